@@ -1,0 +1,16 @@
+"""The one error that stands for a user's mistake."""
+
+
+class InputError(ValueError):
+    """Input that cannot be used. `field` names the culprit, `problem` says what to do about it."""
+
+    def __init__(self, field: str, problem: str) -> None:
+        super().__init__(field, problem)  # both in args, so that it survives pickling
+        self.field, self.problem = field, problem
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.problem}"
+
+    def within(self, parent: str) -> "InputError":
+        """The same error, with the field named from one level further out."""
+        return InputError(f"{parent}.{self.field}", self.problem)

@@ -1,0 +1,1 @@
+"""The mathematics: projected differential equations and the grid surrogates."""

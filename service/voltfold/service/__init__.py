@@ -1,0 +1,1 @@
+"""Everything that talks to people: HTTP routes, workers, the store and the command line."""
