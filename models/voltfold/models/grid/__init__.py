@@ -1,0 +1,1 @@
+"""Grid surrogates: their devices, engines, training and validation."""

@@ -1,0 +1,101 @@
+"""The order in which buses are eliminated, and where the LU factors have entries."""
+
+import heapq
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from voltfold.grid_cases.arrays import Indices
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.pattern import Pattern
+
+MAX_UPDATES = 5_000_000  # a 9241-bus grid needs about 100,000; a full matrix on 250 buses this many
+
+
+class Layout(NamedTuple):
+    """Buses by *position*: first the solved ones in elimination order, then the held ones.
+
+    The factors are one array: the pivots, then L's entries, then U's. Link k of position i joins
+    it to the later position `later[k]`, and holds L[later[k], i] and U[i, later[k]].
+    """
+
+    solved: int
+    row: Indices  # (position,) the grid's row
+    position: Indices  # (row,)
+    entry_order: Indices  # (entry,) the pattern's slot; entries go by position, then column
+    entry_start: Indices  # (position + 1,)
+    entry_held: Indices  # (position,) where this position's entries in held columns start
+    entry_column: Indices  # (entry,)
+    entry_factor: Indices  # (entry,) its place in the factors, if both ends are solved
+    link_start: Indices  # (solved + 1,)
+    later: Indices  # (link,)
+    update_factor: Indices  # for each pivot and each pair of its links, the entry that changes
+
+
+@lru_cache(maxsize=64)
+def layout_for(pattern: Pattern, held_rows: tuple[int, ...]) -> Layout:
+    order, neighbours = _minimum_degree(pattern, set(held_rows))
+    solved, row = len(order), np.array([*order, *held_rows], dtype=np.int64)
+    position = np.argsort(row)
+    links = [np.sort(position[list(near)]) for near in neighbours]
+    link_start = np.cumsum([0, *map(len, links)])
+    later = _joined(links)
+    link_keys = np.repeat(np.arange(solved), np.diff(link_start)) * pattern.size + later
+
+    def factor_slot(i: Indices, j: Indices) -> Indices:
+        link = np.searchsorted(link_keys, np.minimum(i, j) * pattern.size + np.maximum(i, j))
+        return np.where(i == j, i, solved + link + (i < j) * len(later))
+
+    keys = position[pattern.rows] * pattern.size + position[pattern.cols]
+    entry_order = np.argsort(keys)
+    keys = keys[entry_order]
+    return Layout(
+        solved=solved,
+        row=row,
+        position=position,
+        entry_order=entry_order,
+        entry_start=np.searchsorted(keys, np.arange(pattern.size + 1) * pattern.size),
+        entry_held=np.searchsorted(keys, np.arange(pattern.size) * pattern.size + solved),
+        entry_column=keys % pattern.size,
+        entry_factor=factor_slot(keys // pattern.size, keys % pattern.size),
+        link_start=link_start,
+        later=later,
+        update_factor=factor_slot(
+            _joined([np.repeat(near, len(near)) for near in links]),
+            _joined([np.tile(near, len(near)) for near in links]),
+        ),
+    )
+
+
+def _joined(parts: list[Indices]) -> Indices:
+    return np.concatenate([np.zeros(0, dtype=np.int64), *parts])
+
+
+def _minimum_degree(pattern: Pattern, held: set[int]) -> tuple[list[int], list[set[int]]]:
+    """The order, and each bus's neighbours when its turn comes."""
+    graph: dict[int, set[int]] = {row: set() for row in range(pattern.size) if row not in held}
+    for row, col in zip(pattern.rows.tolist(), pattern.cols.tolist(), strict=True):
+        if row != col and row in graph and col in graph:
+            graph[row].add(col)
+    queue = [(len(near), row) for row, near in graph.items()]
+    heapq.heapify(queue)
+    order, neighbours, updates = [], [], 0
+    while queue:
+        degree, row = heapq.heappop(queue)
+        if row not in graph or degree != len(graph[row]):
+            continue  # outdated
+        updates += degree**2
+        if updates > MAX_UPDATES:
+            raise InputError(
+                "admittance",
+                "has too many non-zero entries for a power grid; set absent links to 0.",
+            )
+        near = graph.pop(row)
+        for other in near:
+            graph[other] |= near
+            graph[other] -= {other, row}
+            heapq.heappush(queue, (len(graph[other]), other))
+        order.append(row)
+        neighbours.append(near)
+    return order, neighbours

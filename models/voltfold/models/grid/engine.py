@@ -1,0 +1,50 @@
+"""What an engine is given, and what it must do."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from voltfold.grid_cases.arrays import Complexes, Reals
+from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.timeline import Timeline
+from voltfold.models.grid.traces import Traces
+
+# Of a step's error, as a share of the disturbance; see `dormand_prince`.
+MODEL_TOLERANCE = 1e-4
+SIMULATOR_TOLERANCE = 1e-8
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    timelines: Sequence[Timeline]
+    voltages: Complexes  # (scenario, bus) consistent with the network before any event
+    emf: Complexes  # (scenario, source) at t = 0
+    halt_s: Reals  # (scenario,) stop here; infinite to run to the end
+    time_s: Reals
+    source_outputs: bool = False
+    signal_limits: Reals | None = None  # (source, signal, 2) to watch
+
+    def limits_or_none(self, sources: int, signals: int) -> Reals:
+        """(source * signal, 2), infinite if there is nothing to watch."""
+        if self.signal_limits is None:
+            return np.tile([-np.inf, np.inf], (sources * signals, 1))
+        return np.ascontiguousarray(self.signal_limits.reshape(-1, 2))
+
+    def max_steps(self, tolerance: float) -> int:
+        """Bounds the work on a stiff or absurd scenario: about 50 times what a lively one needs."""
+        acts = max(len(timeline.networks) for timeline in self.timelines)
+        return int((1000 + 100 * acts + 1000 * self.time_s[-1]) * (1e-5 / tolerance) ** 0.2)
+
+
+class Engine(Protocol):
+    @property
+    def grid(self) -> Grid: ...
+
+    @property
+    def impedance_pu(self) -> Complexes:
+        """(source,) between each source's voltage and its bus."""
+
+    def run(self, batch: Batch) -> Traces:
+        """A scenario's result must not depend on the others in the batch."""
