@@ -1,0 +1,94 @@
+"""Grids from MATPOWER case files and pandapower nets.
+
+pandapower takes seconds to load, so the modules that need it are imported on first use.
+"""
+
+import re
+from numbers import Real
+from typing import Any
+
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.importers.messages import refusal
+from voltfold.grid_cases.importers.quiet import quiet
+from voltfold.grid_cases.loads import DEFAULT_BREAK_PU
+
+__all__ = ["from_pandapower", "import_grid"]
+
+MATLAB_CODE = re.compile(r"(?:^|\r)[ \t]*+(?:function\b|mpc\.\w|chgtab\b)", re.MULTILINE)
+BINARY_KINDS = {
+    b"MATLAB ": "a binary MATLAB .mat file",
+    b"PK\x03\x04": "a zip archive or an Excel workbook",
+    b"\x1f\x8b": "a gzip archive",
+    b"\x80": "a Python pickle, which is never loaded",
+    b"SQLite": "an SQLite database",
+}
+WHAT_IS_READ = (
+    "Send a MATPOWER case (.m, from savecase) or a pandapower net (.json, from to_json) "
+    "as UTF-8 text."
+)
+
+
+def import_grid(
+    name: str,
+    content: bytes,
+    *,
+    frequency_hz: float | None = None,
+    load_break_pu: float = DEFAULT_BREAK_PU,
+) -> Grid:
+    """The solved grid in a MATPOWER `.m` file or a pandapower JSON file. Nothing is executed."""
+    _check_options(frequency_hz, load_break_pu)
+    text = _text_of(content)
+    with quiet():
+        if text.lstrip().startswith("{"):
+            from voltfold.grid_cases.importers.nets.convert import grid_from_net
+            from voltfold.grid_cases.importers.nets.json_file import read_net
+
+            return grid_from_net(read_net(text), name, frequency_hz, load_break_pu)
+        if MATLAB_CODE.search(text):
+            from voltfold.grid_cases.importers.matpower.case import read_case
+            from voltfold.grid_cases.importers.matpower.convert import grid_from_case
+
+            return grid_from_case(read_case(text), name, frequency_hz, load_break_pu)
+    raise refusal(f"this is neither a MATPOWER case nor a pandapower net. {WHAT_IS_READ}")
+
+
+def from_pandapower(
+    net: Any,
+    name: str,
+    *,
+    frequency_hz: float | None = None,
+    load_break_pu: float = DEFAULT_BREAK_PU,
+) -> Grid:
+    """The solved grid of a live pandapower net, which is left as it is."""
+    _check_options(frequency_hz, load_break_pu)
+    with quiet():
+        from voltfold.grid_cases.importers.nets.convert import grid_from_net
+
+        return grid_from_net(net, name, frequency_hz, load_break_pu)
+
+
+def _check_options(frequency_hz: float | None, load_break_pu: float) -> None:
+    if frequency_hz is not None and not _within(frequency_hz, 1, 1000):
+        raise InputError(
+            "frequency_hz", f"must be between 1 and 1000, usually 50 or 60; got {frequency_hz!r}."
+        )
+    if not _within(load_break_pu, 0, 1):
+        raise InputError("load_break_pu", f"must be between 0 and 1; got {load_break_pu!r}.")
+
+
+def _within(value: object, low: float, high: float) -> bool:
+    return isinstance(value, Real) and low <= float(value) <= high
+
+
+def _text_of(content: bytes) -> str:
+    for signature, kind in BINARY_KINDS.items():
+        if content.startswith(signature):
+            raise refusal(f"this is {kind}. {WHAT_IS_READ}")
+    if b"\0" in content:
+        raise refusal(f"this is binary data or UTF-16 text. {WHAT_IS_READ}")
+    # Other encodings differ only in comments and names, and neither is used.
+    text = content.decode("utf-8-sig", errors="replace")
+    if not text.strip():
+        raise refusal(f"the file is empty. {WHAT_IS_READ}")
+    return text

@@ -1,0 +1,1 @@
+"""MATPOWER case files: a small part of MATLAB, and the tables that it builds."""

@@ -1,0 +1,1 @@
+"""pandapower nets, live or saved as JSON. Importing these modules loads pandapower."""
