@@ -1,4 +1,4 @@
-"""The disturbances that a scenario can hold. A sample at an event's time shows the state after it."""
+"""A scenario's disturbances. A sample at an event's time shows the state after it."""
 
 from typing import Annotated, Literal, Self
 

@@ -67,6 +67,10 @@ class Grid:
     def size(self) -> int:
         return len(self.bus_ids)
 
+    @property
+    def dynamics_assumed(self) -> bool:
+        return any(source.assumed for source in self.sources)
+
     def row_of(self, bus: str, field: str) -> int:
         if bus not in self.bus_rows:
             raise InputError(

@@ -1,14 +1,11 @@
 """A grid as stored: one JSON document that reads back to the last bit."""
 
-import hashlib
 from typing import Self
 
-import numpy as np
-
-from voltfold.grid_cases.arrays import Complexes
+from voltfold.grid_cases.arrays import Complexes, from_parts
 from voltfold.grid_cases.grid import Branch, Grid, Source
 from voltfold.grid_cases.loads import Loads
-from voltfold.grid_cases.stored import Stored
+from voltfold.grid_cases.stored import Stored, digest
 from voltfold.grid_cases.strict import Strict
 
 
@@ -21,7 +18,7 @@ class _Vector(Strict):
         return cls(re=values.real.tolist(), im=values.imag.tolist())
 
     def values(self) -> Complexes:
-        return np.array(self.re) + 1j * np.array(self.im)
+        return from_parts(self.re, self.im)
 
 
 class _GridFile(Stored):
@@ -84,4 +81,4 @@ def load_grid(content: bytes) -> Grid:
 
 
 def grid_digest(grid: Grid) -> str:
-    return hashlib.sha256(dump_grid(grid)).hexdigest()
+    return digest(dump_grid(grid))

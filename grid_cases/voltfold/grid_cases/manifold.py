@@ -4,7 +4,7 @@ Distances are Euclidean in the real and imaginary parts, and slacks stay where t
 the sparse counterpart of the orthogonal projection, so that it works on grids of any size.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -41,10 +41,11 @@ class Manifold:
     def repeated(self, copies: int) -> "Manifold":
         """Many unconnected copies as one grid: one sparse solve then serves a whole batch."""
         offsets = np.arange(copies)[:, None] * self.admittance.shape[0]
-        parts = ("power_pu", "current_pu", "impedance_pu")
+        parts = self.loads.power_pu, self.loads.current_pu, self.loads.impedance_pu
+        power, current, impedance = (np.tile(part, copies) for part in parts)
         return Manifold(
             sparse.block_diag([self.admittance] * copies, format="csr"),
-            replace(self.loads, **{p: np.tile(getattr(self.loads, p), copies) for p in parts}),
+            Loads(power, current, impedance, self.loads.break_pu),
             (offsets + self.constrained).ravel(),
             (offsets + self.movable).ravel(),
         )
@@ -109,7 +110,7 @@ def ambient_forcing(grid: Grid, forces: Complexes, tau: float = 0.2) -> Complexe
 def random_forces(grid: Grid, count: int, rng: np.random.Generator) -> Complexes:
     """The paper's draw: squared length uniform on [0.15, 1], direction uniform."""
     shape = count, grid.size
-    return np.sqrt(rng.uniform(0.15, 1, shape)) * np.exp(2j * np.pi * rng.random(shape))
+    return np.asarray(np.sqrt(rng.uniform(0.15, 1, shape)) * np.exp(2j * np.pi * rng.random(shape)))
 
 
 def _real_form(values: Complexes) -> Reals:

@@ -99,7 +99,9 @@ def _network_response(grid: Grid, impedance_pu: Complexes) -> tuple[Complexes, C
     unit = sparse.hstack([sparse.eye_array(size), 1j * sparse.eye_array(size)], format="csr")
     # A source's equation is v + z conj(S / v) = e, which also holds for z = 0.
     z, terminal = impedance_pu[:, None], v[rows, None]
-    current_change = by_v[rows] / terminal - unit[rows] * (grid.source_power_pu[:, None] / terminal**2)
+    current_change = by_v[rows] / terminal - unit[rows] * (
+        grid.source_power_pu[:, None] / terminal**2
+    )
     equations = sparse.vstack(
         [unit[rows] + current_change.conj() * z, by_v[grid.load_rows], unit[grid.slack_rows]]
     )

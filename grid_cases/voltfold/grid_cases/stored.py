@@ -1,5 +1,6 @@
 """The base of every document that is written to disk."""
 
+import hashlib
 from typing import ClassVar, Self
 
 from pydantic import BaseModel, ValidationError
@@ -16,7 +17,7 @@ class _Header(BaseModel):
 
 
 class Stored(Strict):
-    """A kind whose format changes raises its `format_version` and migrates older files in `read`."""
+    """A kind whose format changes raises its `format_version`, and migrates in `read`."""
 
     format_version: int = 1
     CURRENT_FORMAT: ClassVar[int] = 1
@@ -35,3 +36,7 @@ class Stored(Strict):
             first = error.errors()[0]
             where = ".".join(map(str, first["loc"])) or "the document"
             raise UnreadableError(f"it is damaged ({where}: {first['msg']})") from None
+
+
+def digest(content: bytes | memoryview) -> str:
+    return hashlib.sha256(content).hexdigest()

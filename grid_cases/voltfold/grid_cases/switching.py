@@ -28,7 +28,9 @@ def apply_event(grid: Grid, network: Network, event: Event) -> Network:
             return _switch(grid, network, event.branch, close=isinstance(event, CloseBranch))
         case LoadStep():
             power = network.loads.power_pu.copy()
-            power[grid.row_of(event.bus, "bus")] += complex(event.dp_mw, event.dq_mvar) / grid.base_mva
+            power[grid.row_of(event.bus, "bus")] += (
+                complex(event.dp_mw, event.dq_mvar) / grid.base_mva
+            )
             return replace(network, loads=replace(network.loads, power_pu=power))
         case Fault():
             grid.row_of(event.bus, "bus")

@@ -1,7 +1,8 @@
-"""Turns a scenario's matrix and events into the sequence of networks that an engine runs through."""
+"""Turns a scenario's matrix and events into the networks that an engine runs through."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import groupby
 
 import numpy as np
@@ -29,7 +30,7 @@ class Timeline:
     islanding: Islanding | None
     matrix_changed: bool
 
-    @property
+    @cached_property
     def dead_rows(self) -> Indices:
         """Buses that are dead at any time."""
         return np.flatnonzero(np.any([network.dead for network in self.networks], axis=0))
@@ -52,7 +53,9 @@ def build_timelines(grid: Grid, scenarios: Sequence[Scenario], t_end_s: float) -
 
 
 def _timeline(grid: Grid, intact: Network, scenario: Scenario, t_end_s: float) -> Timeline:
-    given = intact if scenario.admittance is None else with_matrix(grid, intact, scenario.admittance)
+    given = (
+        intact if scenario.admittance is None else with_matrix(grid, intact, scenario.admittance)
+    )
     healthy, islanding = _follow_topology(grid, intact, given)
     before_events = healthy
     networks = {0.0: healthy}
