@@ -1,4 +1,4 @@
-"""The Dormand-Prince 5(4) pair with its interpolant, and the step rules that both engines follow."""
+"""The Dormand-Prince 5(4) pair with its interpolant, and both engines' step rules."""
 
 import numpy as np
 

@@ -32,10 +32,10 @@ class Batch:
             return np.tile([-np.inf, np.inf], (sources * signals, 1))
         return np.ascontiguousarray(self.signal_limits.reshape(-1, 2))
 
-    def max_steps(self, tolerance: float) -> int:
+    def max_steps(self, timeline: Timeline, tolerance: float) -> int:
         """Bounds the work on a stiff or absurd scenario: about 50 times what a lively one needs."""
-        acts = max(len(timeline.networks) for timeline in self.timelines)
-        return int((1000 + 100 * acts + 1000 * self.time_s[-1]) * (1e-5 / tolerance) ** 0.2)
+        steps = 1000 + 200 * len(timeline.networks) + 2000 * float(self.time_s[-1])
+        return int(steps * (MODEL_TOLERANCE / tolerance) ** 0.2)
 
 
 class Engine(Protocol):

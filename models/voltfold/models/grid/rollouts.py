@@ -89,8 +89,8 @@ def _known_stop(engine: Engine, timeline: Timeline) -> Outcome:
         held = np.r_[grid.slack_rows, grid.source_rows[network.online & (engine.impedance_pu == 0)]]
         for row in held[network.shorted[held]]:
             detail = (
-                f"Bus {grid.bus_ids[row]} is held by an ideal voltage source, so a bolted fault there"
-                " would draw an infinite current; give the fault an impedance."
+                f"Bus {grid.bus_ids[row]} is held by an ideal voltage source, so a bolted fault"
+                " there would draw an infinite current; give the fault an impedance."
             )
             return Outcome("no_solution", detail, network.start_s)
     return OK if islanding is None else Outcome("islanded", islanding.detail, islanding.at_s)

@@ -74,7 +74,7 @@ def _checked(
         if np.any(culprits):
             raise InputError(f"scenarios[{members[int(np.argmax(culprits))]}].voltages", problem)
 
-    lists = [scenarios[index].voltages for index in members]
+    lists = [np.asarray(scenarios[index].voltages) for index in members]
     refuse(
         [np.shape(voltages) != (grid.size,) for voltages in lists],
         f"needs {grid.size} values, one for each of the grid's bus_ids.",

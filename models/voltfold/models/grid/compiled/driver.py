@@ -146,7 +146,10 @@ def _stop_hopeless(
         ending = traces.FINISHED
         if work.amplitude[0, lane] > rk.UNBOUNDED_AMPLITUDE:
             ending = traces.UNBOUNDED
-        elif work.step_s[0, lane] < rk.SMALLEST_STEP_S or work.steps[lane] > script.max_steps:
+        elif (
+            work.step_s[0, lane] < rk.SMALLEST_STEP_S
+            or work.steps[lane] > script.max_steps[first + lane]
+        ):
             ending = traces.NO_SOLUTION if net.failed[0, lane] else traces.TOO_STIFF
         if ending != traces.FINISHED:
             _stop(

@@ -47,7 +47,8 @@ def pack_scenarios(layout: Layout, batch: Batch, members: Indices, tolerance: fl
     """Networks become edits of one table, so a scenario takes memory only for what it changes."""
     base = _table(layout, batch.timelines[members[0]].networks[0])
     spans: dict[int, tuple[int, int]] = {}
-    times, slots, values = [], [], []
+    times: list[float] = []
+    slots, values = [], []
     for timeline in (batch.timelines[member] for member in members):
         if id(timeline) in spans:
             continue
@@ -63,7 +64,7 @@ def pack_scenarios(layout: Layout, batch: Batch, members: Indices, tolerance: fl
     return Script(
         time_s=batch.time_s,
         tolerance=tolerance,
-        max_steps=batch.max_steps(tolerance),
+        max_steps=np.array([batch.max_steps(batch.timelines[m], tolerance) for m in members]),
         table=base,
         scenario=members,
         emf=np.ascontiguousarray(batch.emf[members]),

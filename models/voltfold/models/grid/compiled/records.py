@@ -48,11 +48,11 @@ class Script(NamedTuple):
 
     time_s: Reals
     tolerance: float
-    max_steps: int
     table: Complexes
     scenario: Indices  # (scenario,) its index in the outputs
     emf: Complexes  # (scenario, source)
     halt_s: Reals  # (scenario,)
+    max_steps: Indices  # (scenario,)
     acts: Indices  # (scenario, 2) first, and one past the last
     act_time_s: Reals  # (act,)
     act_edits: Indices  # (act + 1,)

@@ -1,0 +1,164 @@
+"""The bus-local hybrid model's parameters, and how they fold into a `DeviceLaw`.
+
+A source's rates are an expert plus a correction. The expert is the droop (or swing) equation
+
+    tau_p dw/dt = -w - k_p dp,   d(angle)/dt = w,   tau_q d|e|/dt = -de - k_q dq
+
+or, with no hidden state, d(angle)/dt = -k_p dp. The correction has linear terms in the directions
+that the expert leaves open, and a network that all sources share, conditioned on each one's code.
+The network has neither value nor slope at the operating point: the grid stays at rest, and the
+correction cannot mimic the expert's parameters.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from voltfold.grid_cases.arrays import Reals
+from voltfold.grid_cases.devices import (
+    ANGLE_RATE,
+    DE,
+    DP,
+    DQ,
+    DV,
+    MAGNITUDE_RATE,
+    MEASURED_SIGNALS,
+    VOLTAGE_RATES,
+    W_RATE,
+    W,
+)
+from voltfold.grid_cases.grid import Grid
+from voltfold.models.grid.device_law import DeviceLaw
+
+Weights = dict[str, Tensor]
+# With a first axis over sources. `code` and `gain` together are the paper's z_a.
+OWN = (
+    "expert",  # (4,) z_e as rates, which may be zero: k_p/tau_p, 1/tau_p, k_q/tau_q, 1/tau_q
+    "linear",  # (rate, signal)
+    "impedance",  # (2,) r and x per unit of rating
+    "code",  # (code,) shifts the network's units
+    "gain",  # (rate,) scales its outputs
+)
+SHARED = (
+    "input",  # (unit, signal)
+    "bias",  # (unit,)
+    "code_input",  # (unit, code)
+    "output",  # (rate, unit)
+)
+HOLDS_BUS = "holds_bus"  # (source,) 1 where the impedance is exactly 0; not trained
+CODE_SIZE = 2
+
+
+def activation(z: Tensor) -> Tensor:
+    return z * (1 + z * z).rsqrt()
+
+
+def _structure(hidden_states: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Where each expert parameter goes, the fixed slopes, and where linear corrections may go."""
+    shape = VOLTAGE_RATES + hidden_states, MEASURED_SIGNALS + hidden_states
+    expert, fixed = np.zeros((4, *shape)), np.zeros(shape)
+    expert[2, MAGNITUDE_RATE, DQ] = expert[3, MAGNITUDE_RATE, DE] = -1
+    if hidden_states:
+        expert[0, W_RATE, DP] = expert[1, W_RATE, W] = -1
+        fixed[ANGLE_RATE, W] = 1
+    else:
+        expert[0, ANGLE_RATE, DP] = -1
+    open_slopes = (expert.sum(axis=0) == 0) & (fixed == 0)
+    if hidden_states:  # these would only redefine w
+        open_slopes[ANGLE_RATE, [DV, DE]] = False
+    return torch.tensor(expert), torch.tensor(fixed), torch.tensor(open_slopes)
+
+
+def fold_source(own: Weights, shared: Weights, holds_bus: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """One source's impedance (r, x), hidden weights and output weights."""
+    rates, signals = own["linear"].shape
+    placing, fixed, open_slopes = _structure(rates - VOLTAGE_RATES)
+    distinct = 1 - holds_bus * (torch.arange(signals) == DV)  # with no impedance, dv is de
+    inputs, bias = shared["input"] * distinct, shared["bias"] + shared["code_input"] @ own["code"]
+    outputs = own["gain"][:, None] * shared["output"]
+    at_rest = outputs @ activation(bias)
+    slope_at_rest = outputs @ ((1 + bias**2)[:, None] ** -1.5 * inputs)
+    slopes = (
+        fixed + torch.tensordot(own["expert"], placing, 1) + own["linear"] * open_slopes * distinct
+    )
+    return (
+        own["impedance"] * (1 - holds_bus),
+        torch.cat([inputs, bias[:, None]], dim=1),
+        torch.cat([slopes - slope_at_rest, -at_rest[:, None], outputs], dim=1),
+    )
+
+
+def fold(grid: Grid, weights: Mapping[str, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+    """All sources' impedance on the grid's base, hidden weights and output weights."""
+    if not grid.sources:
+        law = DeviceLaw.frozen(0)
+        return (
+            torch.tensor(law.impedance_pu),
+            torch.tensor(law.hidden_weights),
+            torch.tensor(law.output_weights),
+        )
+    own, shared = ({name: weights[name] for name in names} for names in (OWN, SHARED))
+    parts, hidden, output = torch.vmap(fold_source, (0, None, 0))(own, shared, weights[HOLDS_BUS])
+    return torch.complex(parts[:, 0], parts[:, 1]) / torch.tensor(grid.ratings_pu), hidden, output
+
+
+def device_law(grid: Grid, weights: Mapping[str, Tensor]) -> DeviceLaw:
+    return DeviceLaw(*(part.detach().numpy() for part in fold(grid, weights)))
+
+
+def expert_parameters(weights: Mapping[str, Tensor]) -> dict[str, Reals]:
+    """Each (source,), per unit of rating. A loop that a source lacks has a huge time constant."""
+    power, damping, reactive, recovery = weights["expert"].numpy().T
+    with np.errstate(divide="ignore", invalid="ignore"):
+        named = {"k_p": power, "k_q": reactive / recovery, "tau_q_s": 1 / recovery}
+        if weights["linear"].shape[1] > VOLTAGE_RATES:
+            named |= {"k_p": power / damping, "tau_p_s": 1 / damping}
+    r_pu, x_pu = (weights["impedance"] * (1 - weights[HOLDS_BUS][:, None])).numpy().T
+    return named | {"r_pu": r_pu, "x_pu": x_pu}
+
+
+def first_guess(impedance: Reals, hidden_states: int) -> Weights:
+    """A generic droop with no correction. `impedance` is (source, 2), with 0 for none."""
+    sources, rates = len(impedance), VOLTAGE_RATES + hidden_states
+    signals = MEASURED_SIGNALS + hidden_states
+    arrays = {
+        "expert": np.tile([5.0, 1.0, 0.05, 0.5], (sources, 1)),
+        "linear": np.zeros((sources, rates, signals)),
+        "impedance": impedance,
+        "code": np.zeros((sources, 0)),
+        "gain": np.zeros((sources, rates)),
+        "input": np.zeros((0, signals)),
+        "bias": np.zeros(0),
+        "code_input": np.zeros((0, 0)),
+        "output": np.zeros((rates, 0)),
+        HOLDS_BUS: (impedance == 0).all(axis=1).astype(float),
+    }
+    return {name: torch.tensor(array) for name, array in arrays.items()}
+
+
+def with_network(
+    weights: Weights, units: int, signal_sizes: Reals, rng: np.random.Generator
+) -> Weights:
+    """The same model with a fresh network whose output is zero."""
+    sources, rates, signals = weights["linear"].shape
+    slopes = np.abs(weights["expert"].numpy())
+    gain = np.ones((sources, rates))
+    gain[:, MAGNITUDE_RATE] = slopes[:, 2] + slopes[:, 3]
+    gain[:, min(W_RATE, rates - 1)] = slopes[:, 0]
+    # Each unit starts out on one signal, as most device nonlinearities are limits on one.
+    leading = np.eye(signals)[np.resize([DP, signals - 1, DQ, signals - 1, DP, DE], units)]
+    arrays = {
+        "code": 0.1 * rng.standard_normal((sources, CODE_SIZE)),
+        "gain": gain,
+        "input": (
+            leading * rng.uniform(0.5, 1.5, (units, 1))
+            + 0.03 * rng.standard_normal((units, signals))
+        )
+        / signal_sizes,
+        "bias": rng.uniform(-1, 1, units),
+        "code_input": 0.1 * rng.standard_normal((units, CODE_SIZE)),
+        "output": np.zeros((rates, units)),
+    }
+    return weights | {name: torch.tensor(array) for name, array in arrays.items()}

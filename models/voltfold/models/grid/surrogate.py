@@ -1,0 +1,98 @@
+"""A trained grid model, and the engines that can run it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import torch
+
+from voltfold.grid_cases.arrays import Reals
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.network import Network, with_matrix
+from voltfold.grid_cases.scenario import Scenario
+from voltfold.models.grid.compiled.engine import CompiledEngine
+from voltfold.models.grid.device_law import DeviceLaw
+from voltfold.models.grid.engine import Engine
+from voltfold.models.grid.local_weights import Weights, device_law
+from voltfold.models.grid.rollouts import Rollouts, roll_out
+from voltfold.models.grid.torch_engine.dense_system import DenseNetwork, DenseSystem
+from voltfold.models.grid.torch_engine.engine import TorchEngine
+from voltfold.models.grid.torch_engine.local_system import LocalSystem
+from voltfold.models.grid.trust import Envelope
+
+Architecture = Literal["bus-local", "dense"]
+EngineName = Literal["compiled", "torch"]
+
+
+@dataclass(frozen=True, eq=False)
+class Surrogate:
+    grid: Grid
+    architecture: Architecture
+    weights: Weights
+    envelope: Envelope | None = None  # until it has been validated
+    _engines: dict[tuple[str, str], Engine] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def law(self) -> DeviceLaw:
+        return device_law(self.grid, self.weights)
+
+    @property
+    def fastest_engine(self) -> EngineName:
+        return "compiled" if self.architecture == "bus-local" else "torch"
+
+    def engine(self, name: EngineName | None = None, device: str = "cpu") -> Engine:
+        key = name or self.fastest_engine, device
+        if key not in self._engines:
+            self._engines[key] = self._new_engine(*key)
+        return self._engines[key]
+
+    def roll_out(
+        self,
+        scenarios: Sequence[Scenario],
+        time_s: Reals,
+        *,
+        engine: EngineName | None = None,
+        device: str = "cpu",
+        source_outputs: bool = False,
+    ) -> Rollouts:
+        if self.architecture == "dense":
+            self._refuse_network_changes(scenarios)
+        return roll_out(
+            self.engine(engine, device),
+            scenarios,
+            time_s,
+            source_outputs=source_outputs,
+            signal_limits=self.envelope.limits if self.envelope else None,
+        )
+
+    def _new_engine(self, name: EngineName, device: str) -> Engine:
+        if self.architecture == "dense":
+            if name != "torch":
+                raise InputError("engine", "a dense model runs only on the torch engine.")
+            network = DenseNetwork.of(self.weights).to(device, torch.float64)
+            return TorchEngine(DenseSystem(self.grid, network))
+        if name == "torch":
+            return TorchEngine(LocalSystem.of(self.grid, self.law, torch.device(device)))
+        return CompiledEngine.learned(self.grid, self.law)
+
+    def _refuse_network_changes(self, scenarios: Sequence[Scenario]) -> None:
+        """A dense model never sees the network: it would answer smoothly, and wrongly."""
+        grid, intact = self.grid, Network.intact(self.grid)
+        way_out = (
+            "a dense model knows only the network that it was trained on; use a bus-local one."
+        )
+        for index, scenario in enumerate(scenarios):
+            try:
+                if scenario.events:
+                    raise InputError("events", way_out)
+                if scenario.admittance is not None:
+                    given = with_matrix(grid, intact, scenario.admittance)
+                    if given.pattern != grid.pattern or not np.allclose(
+                        given.admittance_values, grid.admittance_values, rtol=1e-6, atol=0
+                    ):
+                        raise InputError("admittance", way_out)
+            except InputError as error:
+                raise error.within(f"scenarios[{index}]") from None

@@ -1,0 +1,86 @@
+"""The paper's model: one network from all voltages to their rates, projected orthogonally."""
+
+from collections.abc import Mapping
+from functools import partial
+from itertools import pairwise
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from voltfold.grid_cases.grid import Grid
+from voltfold.models.grid.torch_engine.networks import Networks, real_form, real_matrix
+from voltfold.models.grid.torch_engine.system import GridSystem
+from voltfold.models.projection import Projection
+
+
+class DenseNetwork(nn.Module):
+    """A GELU perceptron between standardised states and standardised rates."""
+
+    mean: Tensor
+    spread: Tensor
+    rate_spread: Tensor
+
+    def __init__(self, size: int, width: int, depth: int) -> None:
+        super().__init__()
+        for name in ("mean", "spread", "rate_spread"):
+            self.register_buffer(name, torch.ones(size))
+        sizes = [size, *[width] * depth]
+        hidden = [layer for a, b in pairwise(sizes) for layer in (nn.Linear(a, b), nn.GELU())]
+        self.layers = nn.Sequential(*hidden, nn.Linear(width, size))
+
+    @classmethod
+    def of(cls, weights: Mapping[str, Tensor]) -> Self:
+        width, size = weights["layers.0.weight"].shape
+        network = cls(size, width, depth=sum(name.endswith(".weight") for name in weights) - 1)
+        network.load_state_dict(weights)
+        return network
+
+    def forward(self, u: Tensor) -> Tensor:
+        """In the weights' precision, whatever that of `u`."""
+        rate: Tensor = self.layers(((u - self.mean) / self.spread).to(self.mean)) * self.rate_spread
+        return rate.to(u)
+
+
+class DenseSystem(GridSystem):
+    """The state is the voltages alone; the constraints are the load buses' powers."""
+
+    def __init__(self, grid: Grid, network: DenseNetwork) -> None:
+        zeros = torch.zeros(len(grid.sources), dtype=torch.complex128, device=network.mean.device)
+        super().__init__(grid, zeros)
+        self.network, self._loads = network, self.tensor(grid.load_rows)
+        self._sources_in_state = torch.searchsorted(self.moving, self.sources)
+
+    def state(self, v: Tensor, emf: Tensor) -> Tensor:
+        return self.voltage_state(v)
+
+    def emf(self, u: Tensor) -> Tensor:
+        index = self._sources_in_state
+        return torch.complex(u[:, index], u[:, index + len(self.moving)])
+
+    def signals(self, networks: Networks, u: Tensor) -> Tensor:
+        v = self.voltages(u)
+        return self.measured_signals(networks, v, self.emf(u), self.source_power(networks, v))
+
+    def unconstrained_rates(self, networks: Networks, u: Tensor) -> Tensor:
+        rate: Tensor = self.network(u)
+        return rate
+
+    def projection(self, networks: Networks) -> Projection:
+        return Projection(
+            lambda u: real_form(self.power_mismatch(networks, u)), partial(self._jacobian, networks)
+        )
+
+    def after_switching(self, networks: Networks, u: Tensor) -> Tensor:
+        return self.projection(networks).restore(u, 1)  # the start; this model takes no events
+
+    def power_mismatch(self, networks: Networks, u: Tensor) -> Tensor:
+        v = self.voltages(u)
+        return (v * networks.outflow(v).conj())[:, self._loads]
+
+    def _jacobian(self, networks: Networks, u: Tensor) -> Tensor:
+        v = self.voltages(u)
+        a, b = networks.outflow_slopes(v)
+        by_v = torch.diag_embed(networks.outflow(v).conj() + v * b.conj())
+        by_conj_v = v[..., None] * a.conj()
+        return real_matrix(*(m[:, self._loads][:, :, self.moving] for m in (by_v, by_conj_v)))

@@ -1,0 +1,78 @@
+"""What the bus-local and the dense model have in common as projected equations."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from voltfold.grid_cases.arrays import Complexes
+from voltfold.grid_cases.grid import Grid
+from voltfold.models.grid.torch_engine.networks import Networks, complex_form, real_form
+from voltfold.models.projection import Projection
+
+
+class GridSystem(ABC):
+    """The state ends with Re v, then Im v, of every bus but the slacks, which so cannot drift."""
+
+    hidden_states = 0
+
+    def __init__(self, grid: Grid, impedance: Tensor) -> None:
+        self.grid, self.impedance, self.device = grid, impedance, impedance.device
+        self.moving = self.tensor(np.setdiff1d(np.arange(grid.size), grid.slack_rows))
+        self.sources, self.ratings = self.tensor(grid.source_rows), self.tensor(grid.ratings_pu)
+        self.rest_voltage = self.tensor(grid.operating_point)
+        self.rest_power = self.tensor(grid.source_power_pu)
+        terminal = self.rest_voltage[self.sources]
+        self.rest_emf = terminal + impedance * (self.rest_power / terminal).conj()
+        self.holds_bus = impedance == 0
+
+    def tensor(self, values: object) -> Tensor:
+        return torch.tensor(values, device=self.device)
+
+    @property
+    def impedance_pu(self) -> Complexes:
+        return self.impedance.detach().cpu().numpy()
+
+    def voltages(self, u: Tensor) -> Tensor:
+        """(batch, state) to (batch, bus)."""
+        moving = complex_form(u[:, u.shape[1] - 2 * len(self.moving) :])
+        return self.rest_voltage.expand(len(u), -1).index_copy(1, self.moving, moving)
+
+    def voltage_state(self, v: Tensor) -> Tensor:
+        return real_form(v[:, self.moving])
+
+    def source_power(self, networks: Networks, v: Tensor) -> Tensor:
+        return (v * networks.outflow(v).conj())[:, self.sources]
+
+    def measured_signals(self, networks: Networks, v: Tensor, emf: Tensor, power: Tensor) -> Tensor:
+        """(batch, source, 4): dp, dq, dv, de."""
+        change = (power - self.rest_power - networks.setpoint_shift_pu) / self.ratings
+        dv = v[:, self.sources].abs() - self.rest_voltage[self.sources].abs()
+        return torch.stack([change.real, change.imag, dv, emf.abs() - self.rest_emf.abs()], dim=-1)
+
+    @abstractmethod
+    def state(self, v: Tensor, emf: Tensor) -> Tensor:
+        """With the hidden states at rest."""
+
+    @abstractmethod
+    def emf(self, u: Tensor) -> Tensor:
+        """(batch, source). Linear in `u`, so it also turns a rate into the rate of e."""
+
+    @abstractmethod
+    def signals(self, networks: Networks, u: Tensor) -> Tensor:
+        """(batch, source, signal); zero for a tripped source."""
+
+    @abstractmethod
+    def unconstrained_rates(self, networks: Networks, u: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def projection(self, networks: Networks) -> Projection: ...
+
+    @abstractmethod
+    def after_switching(self, networks: Networks, u: Tensor) -> Tensor:
+        """The state with its voltages solved for a changed network."""
+
+    @abstractmethod
+    def power_mismatch(self, networks: Networks, u: Tensor) -> Tensor:
+        """(batch, bus) complex; zero where a bus has no load equation."""

@@ -1,0 +1,83 @@
+"""A model against the simulator, scenario by scenario, beside the trivial predictors."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from voltfold.grid_cases.arrays import Complexes, Flags, Reals
+from voltfold.grid_cases.scenario import Scenario
+from voltfold.models.grid.compiled.engine import CompiledEngine
+from voltfold.models.grid.rollouts import Rollouts, roll_out
+from voltfold.models.grid.surrogate import Surrogate
+from voltfold.models.grid.traces import HIGHEST, LOWEST
+from voltfold.models.progress import Progress
+
+VALUES_AT_ONCE = 2**23  # of one engine's voltages: 130 MB
+TRUTH_TOLERANCE = 1e-6  # a hundredth of the models' own
+# A disturbance with less effect than this, such as a load step at an infinite bus, has none.
+NO_EFFECT_MSE = 1e-14
+
+
+class Comparison(NamedTuple):
+    """Each (scenario,). Errors are over the samples that both reached."""
+
+    mse: Reals
+    nothing_changes_mse: Reals
+    operating_point_mse: Reals
+    finished: Flags  # by both
+    wrong_status: Flags
+    inside: Flags
+    max_residual_pu: Reals
+    ranges: Reals  # (scenario, source * signal, 2) of the model's signals
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls._make(np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+
+    @property
+    def relative_error(self) -> Reals:
+        """RMS error as a share of that of "nothing changes"; at least 1 for a wrong status."""
+        error = np.sqrt(self.mse / np.maximum(self.nothing_changes_mse, NO_EFFECT_MSE))
+        return np.maximum(error, self.wrong_status)
+
+    @property
+    def typical_error(self) -> float:
+        """The geometric mean. Errors under 0.01% are the integrator's, so they count alike."""
+        return float(np.exp(np.log(np.maximum(self.relative_error, 1e-4)).mean()))
+
+
+def compare(
+    model: Surrogate, scenarios: Sequence[Scenario], time_s: Reals, progress: Progress | None = None
+) -> Comparison:
+    simulator = CompiledEngine.simulator(model.grid, TRUTH_TOLERANCE)
+    size, parts = max(16, VALUES_AT_ONCE // (len(time_s) * model.grid.size)), []
+    for first in range(0, len(scenarios), size):
+        (progress or Progress()).report(first / len(scenarios), "validating")
+        some = scenarios[first : first + size]
+        parts.append(
+            _compare(model, model.roll_out(some, time_s), roll_out(simulator, some, time_s))
+        )
+    return Comparison.joined(parts)
+
+
+def mean_squared(difference: Complexes) -> Reals:
+    """(scenario, time, bus) to (scenario,), over real and imaginary parts; NaN samples left out."""
+    by_sample = (difference.real**2 + difference.imag**2).mean(axis=2) / 2
+    return np.asarray(
+        np.nansum(by_sample, axis=1) / np.maximum(np.isfinite(by_sample).sum(axis=1), 1)
+    )
+
+
+def _compare(model: Surrogate, ours: Rollouts, truth: Rollouts) -> Comparison:
+    our_ok, true_ok = (np.array([o.status == "ok" for o in r.outcomes]) for r in (ours, truth))
+    return Comparison(
+        mse=mean_squared(ours.voltages - truth.voltages),
+        nothing_changes_mse=mean_squared(truth.voltages - truth.start[:, None]),
+        operating_point_mse=mean_squared(truth.voltages - model.grid.operating_point),
+        finished=our_ok & true_ok,
+        wrong_status=our_ok != true_ok,
+        inside=model.envelope.inside(ours) if model.envelope else np.zeros_like(our_ok),
+        max_residual_pu=ours.traces.max_residual_pu,
+        ranges=ours.traces.ranges[:, :, [LOWEST, HIGHEST]],
+    )

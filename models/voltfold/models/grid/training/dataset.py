@@ -1,0 +1,73 @@
+"""Seeded training runs from the simulator. A learner sees these and the network, no more."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from voltfold.grid_cases.arrays import Complexes, Reals
+from voltfold.grid_cases.events import Event
+from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.sampling import Sampler
+from voltfold.grid_cases.scenario import Scenario
+from voltfold.grid_cases.stored import digest
+from voltfold.models.grid.compiled.engine import CompiledEngine
+from voltfold.models.grid.rollouts import roll_out
+
+# First numbers of the seeds, which keep the three sets apart whatever seed a user picks.
+TRAINING, SELECTION, VALIDATION = range(3)
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    scenarios: list[Scenario]
+    time_s: Reals
+    voltages: Complexes  # (run, time, bus); NaN after a run stops
+
+    @property
+    def digest(self) -> str:
+        return digest(np.ascontiguousarray(self.voltages).data)
+
+
+def simulate(grid: Grid, scenarios: list[Scenario], time_s: Reals) -> Runs:
+    return Runs(
+        scenarios, time_s, roll_out(CompiledEngine.simulator(grid), scenarios, time_s).voltages
+    )
+
+
+def perturbed_starts(sampler: Sampler, count: int) -> list[Scenario]:
+    return (
+        [Scenario(voltages) for voltages in sampler.starts(count)] if sampler.grid.sources else []
+    )
+
+
+def mixed_scenarios(
+    sampler: Sampler, count: int, t_end_s: float, *, events: bool
+) -> list[Scenario]:
+    """Starts from mild to half as large again as usual, and faults, steps and source trips.
+
+    No branch is ever switched, so every outage is one that the model has not seen.
+    """
+    sizes = (0.3, 1.0, 1.5)
+    starts = np.concatenate([sampler.starts(-(-count // len(sizes)), size) for size in sizes])
+    scenarios = []
+    for index, voltages in enumerate(sampler.rng.permutation(starts)[:count]):
+        chosen = _events(sampler, index, t_end_s) if events else ()
+        scenarios.append(Scenario(None if chosen and index % 2 else voltages, events=chosen))
+    return scenarios
+
+
+def _events(sampler: Sampler, index: int, t_end_s: float) -> tuple[Event, ...]:
+    early_s, late_s = (sampler.time_s(a * t_end_s, (a + 0.2) * t_end_s) for a in (0.05, 0.4))
+    sources = len(sampler.grid.sources)
+    match index % 5:
+        case 0:
+            return ()
+        case 1:
+            near = int(sampler.rng.integers(sources))
+            return sampler.fault(early_s, 1.3, near), sampler.load_step(late_s, 1.3)
+        case 2:
+            return sampler.load_step(early_s, 1.3), sampler.fault(late_s, 1.3)
+        case 3:
+            return sampler.setpoint_step(early_s, 1.3), sampler.fault(late_s, 1.3)
+        case _:
+            return sampler.load_step(early_s, 1.3), sampler.source_trip(late_s)

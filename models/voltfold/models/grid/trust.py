@@ -1,0 +1,61 @@
+"""Whether a rollout stayed within what its model was validated on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from voltfold.grid_cases.arrays import Flags, Reals
+from voltfold.grid_cases.devices import MEASURED_SIGNALS
+from voltfold.models.grid.rollouts import Rollouts
+from voltfold.models.grid.traces import HIGHEST, LEFT_RANGE_S, LOWEST
+
+MOST_REASONS = 3
+_SIGNALS = [
+    ("active power change", "pu of its rating"),
+    ("reactive power change", "pu of its rating"),
+    ("terminal voltage change", "pu"),
+    ("internal voltage change", "pu"),
+    ("frequency deviation", "rad/s"),
+]
+
+
+@dataclass(frozen=True, eq=False)
+class Envelope:
+    limits: Reals  # (source, signal, 2): lowest and highest
+    horizon_s: float
+
+    def inside(self, rollouts: Rollouts) -> Flags:
+        """For rollouts that watched these limits."""
+        stayed = np.isinf(rollouts.traces.ranges[:, :, LEFT_RANGE_S]).all(axis=1)
+        # An islanding follows from the switching alone; the other stops depend on the model.
+        ended_well = np.array([o.status in ("ok", "islanded") for o in rollouts.outcomes])
+        return np.asarray(stayed & ended_well & (rollouts.time_s[-1] <= self.horizon_s))
+
+    def reasons(self, rollouts: Rollouts, index: int) -> list[str]:
+        """Why rollout `index` is outside, the earliest departure first."""
+        ranges = rollouts.traces.ranges[index]
+        left = np.flatnonzero(np.isfinite(ranges[:, LEFT_RANGE_S]))
+        left = left[np.argsort(ranges[left, LEFT_RANGE_S], kind="stable")]
+        reasons = [self._departure(rollouts, ranges[slot], slot) for slot in left[:MOST_REASONS]]
+        if len(left) > MOST_REASONS:
+            reasons.append(f"{len(left) - MOST_REASONS} more signals left their ranges too.")
+        if rollouts.time_s[-1] > self.horizon_s:
+            reasons.append(
+                f"The rollout runs to {rollouts.time_s[-1]:g} s, but the model was validated only"
+                f" up to {self.horizon_s:g} s."
+            )
+        if rollouts.outcomes[index].status not in ("ok", "islanded"):
+            reasons.append("The rollout failed, and the model was not validated on failures.")
+        return reasons
+
+    def _departure(self, rollouts: Rollouts, seen: Reals, slot: int) -> str:
+        source, signal = divmod(int(slot), self.limits.shape[1])
+        low, high = self.limits[source, signal]
+        extreme = seen[HIGHEST] if seen[HIGHEST] - high > low - seen[LOWEST] else seen[LOWEST]
+        hidden = f"hidden state {signal - MEASURED_SIGNALS + 1}", "units"
+        name, unit = _SIGNALS[signal] if signal < len(_SIGNALS) else hidden
+        return (
+            f"Source at bus {rollouts.grid.sources[source].bus}: its {name} left the validated"
+            f" range ({low:.3g} to {high:.3g} {unit}) at {seen[LEFT_RANGE_S]:.3g} s and"
+            f" reached {extreme:.3g}."
+        )
