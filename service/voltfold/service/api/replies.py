@@ -1,0 +1,76 @@
+"""The shape of a rollout reply, for the API docs. `encoding.to_json` writes it."""
+
+from typing import Literal
+
+from voltfold.grid_cases.strict import Strict
+from voltfold.models.grid.rollouts import Status
+
+Series = list[list[float | None]]  # time by element; null after a stop
+
+
+class VoltageSeries(Strict):
+    """Time by bus."""
+
+    re: Series
+    im: Series
+    vm_pu: Series | None = None
+    va_degree: Series | None = None
+
+
+class SourceSeries(Strict):
+    """Time by `source_buses`. Power is into the grid; a tripped source's frequency is null."""
+
+    frequency_hz: Series
+    p_mw: Series
+    q_mvar: Series
+
+
+class BranchSeries(Strict):
+    """Time by `branch_ids`. Power is into the branch at that end."""
+
+    p_from_mw: Series
+    q_from_mvar: Series
+    p_to_mw: Series
+    q_to_mvar: Series
+
+
+class Trust(Strict):
+    level: Literal["inside", "outside"]
+    """Of what the model was validated on."""
+    reasons: list[str]
+
+
+class RolloutOut(Strict):
+    status: Status
+    detail: str | None = None
+    """Unless the status is `ok`, like `stopped_at_s`."""
+    stopped_at_s: float | None = None
+    max_residual_pu: float
+    """The largest power mismatch of any load equation, in any returned sample."""
+    start_correction_pu: float
+    """The most that a given voltage had to move to meet the load equations."""
+    trust: Trust
+    dead_buses: list[str]
+    """Cut off from every source at some time, and at 0 pu then."""
+    load_break_at_s: float | None
+    """When a load first fell below the grid's `load_break_pu` and acted as an impedance."""
+    voltages: VoltageSeries
+    sources: SourceSeries | None = None
+    branches: BranchSeries | None = None
+
+
+class _Reply(Strict):
+    bus_ids: list[str]
+    time_s: list[float]
+    source_buses: list[str] | None = None
+    branch_ids: list[str] | None = None
+    rollouts: list[RolloutOut]
+
+
+class RolloutReply(_Reply):
+    model: str
+    """The version that answered."""
+
+
+class SimulationReply(_Reply):
+    grid: str

@@ -1,0 +1,69 @@
+"""What the subcommands share."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+from tqdm import tqdm
+
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.stored import UnreadableError
+from voltfold.models.progress import Progress
+
+F = TypeVar("F", bound=Callable[..., Any])
+EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+NEW_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
+
+
+class Commands(click.Group):
+    """Shows a user's mistake as one line, without a traceback."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (InputError, UnreadableError, OSError) as error:
+            raise click.ClickException(str(error)) from None
+
+
+def option(flag: str, help: str, **settings: Any) -> Callable[[F], F]:
+    name = flag.removeprefix("--").split("/")[0].replace("-", "_")
+    return click.option(
+        flag, name, envvar=f"VOLTFOLD_{name.upper()}", help=help, show_default=True, **settings
+    )
+
+
+def plot_option(default_file: str, help: str) -> Callable[[F], F]:
+    return option(
+        "--plot",
+        f"{help} [file: {default_file}]",
+        type=NEW_FILE,
+        is_flag=False,
+        flag_value=default_file,
+    )
+
+
+data_dir_option = option(
+    "--data-dir",
+    "Where grids and models are kept.",
+    default="~/.voltfold",
+    type=click.Path(file_okay=False, path_type=Path),
+    callback=lambda _context, _option, path: path.expanduser().absolute(),
+)
+device_option = option("--device", "auto, cpu, cuda or cuda:N.", default="auto")
+
+
+@contextmanager
+def progress_bar(losses: list[tuple[str, float]]) -> Iterator[Progress]:
+    """Adds each reported stage and loss to `losses`."""
+    shape = "{percentage:3.0f}%|{bar:30}| {elapsed} {desc}"
+    with tqdm(total=1.0, bar_format=shape, mininterval=0.5, miniters=0) as bar:
+
+        def show(share: float, stage: str, loss: float | None) -> None:
+            bar.set_description_str(stage + ("" if loss is None else f", loss {loss:.1e}"), False)
+            bar.update(share - bar.n)
+            if loss is not None:
+                losses.append((stage, loss))
+
+        yield Progress(show)

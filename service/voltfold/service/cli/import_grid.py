@@ -1,0 +1,49 @@
+"""voltfold import."""
+
+from pathlib import Path
+
+import click
+
+from voltfold.service.cli.common import EXISTING_FILE, data_dir_option, option
+
+
+@click.command("import")
+@click.argument("file", type=EXISTING_FILE)
+@option("--name", "What to call the grid. By default, the file's name.")
+@option("--frequency-hz", "By default the file's own, else 50.", type=float)
+@option("--load-break-pu", "Below this voltage a load acts as an impedance.", default=0.7)
+@option("--dynamics", "A JSON file that sets the sources' devices.", type=EXISTING_FILE)
+@data_dir_option
+def import_grid(
+    file: Path,
+    name: str | None,
+    frequency_hz: float | None,
+    load_break_pu: float,
+    dynamics: Path | None,
+    data_dir: Path,
+) -> None:
+    """Import a MATPOWER case (.m) or a pandapower net (.json)."""
+    from voltfold.grid_cases import importers
+    from voltfold.grid_cases.dynamics import Dynamics, with_dynamics
+    from voltfold.service.store.grids import GridStore
+    from voltfold.service.validation_errors import parsed
+
+    grids, name = GridStore(data_dir), name or file.stem
+    grids.check_free(name)
+    chosen = (
+        parsed(Dynamics, dynamics.read_text("utf-8-sig", "replace"), "dynamics")
+        if dynamics
+        else None
+    )
+    imported = importers.import_grid(
+        name, file.read_bytes(), frequency_hz=frequency_hz, load_break_pu=load_break_pu
+    )
+    grid = with_dynamics(imported, chosen)
+    grids.add(grid)
+    click.echo(
+        f"Imported {name}: {grid.size} buses, {len(grid.branches)} branches,"
+        f" {len(grid.sources)} sources."
+    )
+    for line in grid.report:
+        click.echo(f"  {line}")
+    click.echo(f"Next: voltfold train --grid {name}")

@@ -1,0 +1,72 @@
+"""The pictures that `--plot` draws."""
+
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from voltfold.grid_cases.arrays import Reals
+from voltfold.grid_cases.errors import InputError
+from voltfold.service.answers import Answer
+
+MOST_CURVES = 6
+
+
+def draw_rollout(answer: Answer, truth: Answer, path: Path) -> None:
+    """The buses and sources that move most: the simulator as a pale band, the model as a line."""
+    grid, time_s = answer.rollouts.grid, answer.rollouts.time_s
+    ours, true = answer.rollouts.voltages[0], truth.rollouts.voltages[0]
+    figure = Figure(figsize=(9, 7.5), layout="constrained")
+    voltage, frequency, error = figure.subplots(3, 1, sharex=True, height_ratios=[3, 3, 2])
+    speeds = [a.extras["sources"]["frequency_hz"][0] for a in (answer, truth)]
+    panels = [
+        (voltage, "Voltage (pu)", np.abs(ours), np.abs(true), grid.bus_ids),
+        (frequency, "Source frequency (Hz)", speeds[0], speeds[1], [s.bus for s in grid.sources]),
+    ]
+    for axes, label, model, simulator, buses in panels:
+        for colour, column in enumerate(_liveliest(simulator)):
+            axes.plot(time_s, simulator[:, column], f"C{colour}", linewidth=4, alpha=0.25)
+            axes.plot(
+                time_s, model[:, column], f"C{colour}", linewidth=1, label=f"bus {buses[column]}"
+            )
+        axes.set_ylabel(label)
+        axes.ticklabel_format(useOffset=False)
+        if axes.lines:
+            axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    for label, difference in (
+        ("nothing changes", true - truth.rollouts.start[0]),
+        ("model", true - ours),
+    ):
+        error.semilogy(time_s, np.abs(difference).max(axis=1).clip(1e-9), label=label)
+    error.set(xlabel="Time (s)", ylabel="Largest error (pu)")
+    error.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    outcome, trust = answer.rollouts.outcomes[0], "inside" if answer.inside[0] else "OUTSIDE"
+    figure.suptitle(
+        f"{answer.origin['model']} (lines) on the simulator (bands): {outcome.status},"
+        f" {trust} its validated range"
+    )
+    _save(figure, path)
+
+
+def draw_losses(losses: list[tuple[str, float]], path: Path) -> None:
+    figure = Figure(figsize=(8, 4.5), layout="constrained")
+    axes = figure.subplots()
+    for stage, points in groupby(enumerate(losses, start=1), key=lambda point: point[1][0]):
+        steps, values = zip(*((step, loss) for step, (_, loss) in points), strict=True)
+        axes.semilogy(steps, values, label=stage)
+    axes.set(xlabel="Iteration", ylabel="Training loss")
+    if losses:
+        axes.legend(frameon=False)
+    _save(figure, path)
+
+
+def _liveliest(series: Reals) -> list[int]:
+    swing = np.nan_to_num(np.abs(series - series[0])).max(axis=0)
+    return sorted(np.argsort(-swing)[:MOST_CURVES].tolist())
+
+
+def _save(figure: Figure, path: Path) -> None:
+    if path.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
+        raise InputError("plot", f"{path.name!r} needs an ending such as .png, .svg or .pdf.")
+    figure.savefig(path, dpi=110)

@@ -1,0 +1,10 @@
+"""Sizes past which a request is refused before any work is done. All are far above real use."""
+
+MAX_BODY_BYTES = 256 * 2**20
+MAX_SCENARIOS = 100_000
+MAX_EVENTS = 1000  # per scenario
+MAX_HORIZON_S = 3600.0
+# Numbers in a reply: 2 GB as npz, and about 1.3 GB as JSON.
+MAX_NPZ_VALUES = 2**28
+MAX_JSON_VALUES = 2**26
+MAX_WAITING = 64  # requests per inference worker

@@ -1,0 +1,217 @@
+"""Rollout and simulation requests, as users write them, and their translation into scenarios."""
+
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import ConfigDict, Discriminator, Field, Tag
+from scipy.sparse import coo_array
+
+from voltfold.grid_cases.arrays import Complexes, from_parts
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.events import Event
+from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.scenario import Scenario, StartRule
+from voltfold.grid_cases.strict import Strict
+from voltfold.models.grid.surrogate import EngineName
+from voltfold.service.limits import MAX_EVENTS, MAX_HORIZON_S, MAX_SCENARIOS
+
+Magnitude = Annotated[float, Field(ge=0)]
+Entry = Annotated[float, Field(ge=-1e15, le=1e15)]
+Index = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+def _check_lengths(record: Strict, length: int, why: str) -> None:
+    for name, values in record:
+        if len(values) != length:
+            raise InputError(name, f"has {len(values)} entries but needs {length}, {why}.")
+
+
+_PER_BUS = "one for each of the grid's bus_ids"
+
+
+class Rectangular(Strict):
+    """Per unit, in the order of the grid's `bus_ids`."""
+
+    re: list[float]
+    im: list[float]
+
+    def on(self, grid: Grid) -> Complexes:
+        _check_lengths(self, grid.size, _PER_BUS)
+        return from_parts(self.re, self.im)
+
+
+class Polar(Strict):
+    vm_pu: list[Magnitude]
+    va_degree: list[float]
+
+    def on(self, grid: Grid) -> Complexes:
+        _check_lengths(self, grid.size, _PER_BUS)
+        return np.asarray(self.vm_pu * np.exp(1j * np.radians(self.va_degree)))
+
+
+class BusVoltage(Strict):
+    """What is left out stays as at the operating point."""
+
+    vm_pu: Magnitude | None = None
+    va_degree: float | None = None
+
+
+class DenseMatrix(Strict):
+    """Per unit on `base_mva`, in the order of the grid's `bus_ids`. Need not be symmetric."""
+
+    re: list[list[Entry]]
+    im: list[list[Entry]]
+
+    def on(self, grid: Grid) -> coo_array:
+        _check_lengths(self, grid.size, f"a row {_PER_BUS.removeprefix('one ')}")
+        for name, rows in self:
+            for index, row in enumerate(rows):
+                if len(row) != grid.size:
+                    raise InputError(
+                        f"{name}[{index}]", f"has {len(row)} entries but needs {grid.size}."
+                    )
+        return coo_array(from_parts(self.re, self.im))
+
+
+class SparseMatrix(Strict):
+    """Rows and columns count from 0, as in `bus_rows`. Entries at the same place add up."""
+
+    row: list[Index]
+    col: list[Index]
+    re: list[Entry]
+    im: list[Entry]
+
+    def on(self, grid: Grid) -> coo_array:
+        _check_lengths(self, len(self.row), "as many as row")
+        for name, indices in (("row", self.row), ("col", self.col)):
+            if max(indices, default=0) >= grid.size:
+                raise InputError(
+                    name, f"holds {max(indices)}, but the grid's rows go from 0 to {grid.size - 1}."
+                )
+        where = np.array(self.row, dtype=int), np.array(self.col, dtype=int)
+        return coo_array((from_parts(self.re, self.im), where), shape=(grid.size,) * 2)
+
+
+# The form is told by its keys, so that an error is about that form and not about all of them.
+def _voltage_form(value: Any) -> str:
+    if _keys(value) & {"vm_pu", "va_degree"}:
+        return "<polar>"
+    by_bus = isinstance(value, dict) and not _keys(value) & {"re", "im"}
+    return "<by bus>" if by_bus else "<rectangular>"
+
+
+def _matrix_form(value: Any) -> str:
+    return "<sparse>" if _keys(value) & {"row", "col"} else "<dense>"
+
+
+def _keys(value: Any) -> set[str]:
+    return set(value if isinstance(value, dict) else getattr(value, "model_fields_set", ()))
+
+
+Voltages = Annotated[
+    Annotated[Rectangular, Tag("<rectangular>")]
+    | Annotated[Polar, Tag("<polar>")]
+    | Annotated[dict[str, BusVoltage], Tag("<by bus>")],
+    Discriminator(_voltage_form),
+]
+Matrix = Annotated[
+    Annotated[DenseMatrix, Tag("<dense>")] | Annotated[SparseMatrix, Tag("<sparse>")],
+    Discriminator(_matrix_form),
+]
+
+
+class ScenarioIn(Strict):
+    """`{}` stays at the operating point."""
+
+    voltages: Voltages | None = None
+    """At t = 0, before any event. Hidden device states start at rest."""
+    admittance: Matrix | None = None
+    """In force from t = 0. Set points stay those of the grid's operating point."""
+    events: Annotated[tuple[Event, ...], Field(max_length=MAX_EVENTS)] = ()
+    start: StartRule | None = None
+    """Overrides the request's."""
+
+    def on(self, grid: Grid, start: StartRule) -> Scenario:
+        field = "voltages"
+        try:
+            given = self.voltages
+            voltages = None if given is None else _voltages(grid, given)
+            field = "admittance"
+            matrix = None if self.admittance is None else self.admittance.on(grid)
+        except InputError as error:
+            raise error.within(field) from None
+        return Scenario(voltages, matrix, self.events, self.start or start)
+
+
+def _voltages(grid: Grid, changes: Rectangular | Polar | dict[str, BusVoltage]) -> Complexes:
+    if not isinstance(changes, dict):
+        return changes.on(grid)
+    voltages, named = grid.operating_point.copy(), dict[int, str]()
+    for bus, change in changes.items():
+        row = grid.row_of(bus, bus)
+        if changes[named.setdefault(row, bus)] != change:
+            raise InputError(
+                bus, f"is joined to bus {named[row]!r} by a switch; give one voltage for both."
+            )
+        rest = grid.operating_point[row]
+        vm = abs(rest) if change.vm_pu is None else change.vm_pu
+        angle = np.angle(rest) if change.va_degree is None else np.radians(change.va_degree)
+        voltages[row] = vm * np.exp(1j * angle)
+    return voltages
+
+
+Output = Literal["polar", "sources", "branches"]
+
+
+class Question(Strict):
+    t_end_s: Annotated[float, Field(ge=1e-6, le=MAX_HORIZON_S)] = 10.0
+    dt_s: Annotated[float, Field(ge=1e-6)] = 0.1
+    """Spaces the output only; the engine picks its own steps."""
+    scenarios: Annotated[list[ScenarioIn], Field(min_length=1, max_length=MAX_SCENARIOS)]
+    start: StartRule = "keep_sources"
+    """For voltages off the constraints: keep the sources' and solve the loads', or move all."""
+    outputs: frozenset[Output] = frozenset()
+    """Beside the voltages: their polar form, sources' frequency and power, branches' flows."""
+
+    def scenarios_on(self, grid: Grid) -> list[Scenario]:
+        scenarios = []
+        for index, scenario in enumerate(self.scenarios):
+            try:
+                scenarios.append(scenario.on(grid, self.start))
+            except InputError as error:
+                raise error.within(f"scenarios[{index}]") from None
+        return scenarios
+
+
+_EXAMPLE_SCENARIOS: list[Any] = [
+    {"voltages": {"3": {"vm_pu": 0.95, "va_degree": -12}}},
+    {
+        "events": [
+            {"type": "fault", "at_s": 1.0, "clear_s": 1.1, "bus": "4"},
+            {"type": "trip_branch", "at_s": 1.1, "branch": "7"},
+        ]
+    },
+]
+
+
+class RolloutRequest(Question):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [{"model": "ieee14-droop", "t_end_s": 5, "scenarios": _EXAMPLE_SCENARIOS}]
+        }
+    )
+
+    model: str
+    """`name` (its production version), `name@3` or `name@alias`."""
+    engine: EngineName | None = None
+    """By default the fastest that can run the model. `torch` runs on a GPU if there is one."""
+
+
+class SimulationRequest(Question):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [{"grid": "ieee14-droop", "t_end_s": 5, "scenarios": _EXAMPLE_SCENARIOS}]
+        }
+    )
+
+    grid: str

@@ -1,0 +1,1 @@
+"""The data directory: plain files, which several processes and machines can share."""

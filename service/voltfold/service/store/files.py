@@ -1,0 +1,88 @@
+"""Writes that a crash or a full disk cannot leave half done, and names that are safe as paths."""
+
+import errno
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from voltfold.grid_cases.errors import InputError
+
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+
+
+def checked_name(name: str, field: str) -> str:
+    if not NAME.fullmatch(name):
+        raise InputError(
+            field,
+            f"{name[:80]!r} is not a name: use up to 64 letters, digits, '.', '_' and '-', starting"
+            " with a letter or a digit.",
+        )
+    return name
+
+
+def names_in(folder: Path) -> list[str]:
+    """Drafts, whose names start with a dot, are left out."""
+    return (
+        sorted(p.name for p in folder.iterdir() if NAME.fullmatch(p.name))
+        if folder.is_dir()
+        else []
+    )
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    with _draft(path) as draft:
+        _write(draft, content)
+        draft.replace(path)
+
+
+def create_folder(path: Path, files: Mapping[str, bytes]) -> None:
+    """Appears whole or not at all. Of several writers one wins; the others get FileExistsError."""
+    with _draft(path) as draft:
+        draft.mkdir()
+        for name, content in files.items():
+            _write(draft / name, content)
+        _sync(draft)
+        try:
+            draft.rename(path)
+        except OSError as error:
+            if error.errno == errno.ENOTEMPTY:
+                raise FileExistsError(path) from None
+            raise
+
+
+def remove_folder(path: Path) -> None:
+    """Vanishes whole or not at all."""
+    with _draft(path) as draft:
+        path.rename(draft)
+
+
+@contextmanager
+def _draft(path: Path) -> Iterator[Path]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.parent / f".{uuid.uuid4().hex}"
+    try:
+        yield draft
+        _sync(path.parent)
+    finally:
+        if draft.is_dir():
+            shutil.rmtree(draft)
+        draft.unlink(missing_ok=True)
+
+
+def _write(path: Path, content: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

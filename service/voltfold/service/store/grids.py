@@ -1,0 +1,67 @@
+"""The built-in grids and those that users have imported. A stored grid never changes."""
+
+from functools import lru_cache
+from pathlib import Path
+
+from voltfold.grid_cases.builtin import BUILTIN_GRIDS
+from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.grid_file import dump_grid, load_grid
+from voltfold.grid_cases.stored import UnreadableError
+from voltfold.grid_cases.wording import some_of
+from voltfold.service.errors import ConflictError, NotFoundError
+from voltfold.service.store.files import checked_name, create_folder, names_in, remove_folder
+
+FILE = "grid.json"
+
+
+class GridStore:
+    def __init__(self, data_dir: Path) -> None:
+        self._root = data_dir / "grids"
+
+    def names(self) -> list[str]:
+        return [*BUILTIN_GRIDS, *names_in(self._root)]
+
+    def get(self, name: str, field: str = "grid") -> Grid:
+        if name in BUILTIN_GRIDS:
+            return BUILTIN_GRIDS[name]()
+        path = self._folder(name, field) / FILE
+        try:
+            return _load(path, path.stat().st_mtime_ns)
+        except (UnreadableError, FileNotFoundError) as error:
+            reason = error if isinstance(error, UnreadableError) else f"its {FILE} is missing"
+            raise UnreadableError(f"Grid {name!r} cannot be read: {reason}.") from None
+
+    def check_free(self, name: str) -> None:
+        if checked_name(name, "name") in self.names():
+            raise _taken(name)
+
+    def add(self, grid: Grid) -> None:
+        self.check_free(grid.name)
+        try:
+            create_folder(self._root / grid.name, {FILE: dump_grid(grid)})
+        except FileExistsError:
+            raise _taken(grid.name) from None
+
+    def delete(self, name: str) -> None:
+        if name in BUILTIN_GRIDS:
+            raise ConflictError("grid", f"{name!r} is built in and cannot be deleted.")
+        remove_folder(self._folder(name, "grid"))
+
+    def _folder(self, name: str, field: str) -> Path:
+        if name not in names_in(self._root):
+            raise NotFoundError(
+                field, f"there is no grid {name[:80]!r}; there are {some_of(self.names(), 12)}."
+            )
+        return self._root / name
+
+
+@lru_cache(maxsize=16)
+def _load(path: Path, written_ns: int) -> Grid:
+    """The time tells a grid from a deleted one of the same name."""
+    return load_grid(path.read_bytes())
+
+
+def _taken(name: str) -> ConflictError:
+    return ConflictError(
+        "name", f"there already is a grid {name!r}; pick another name or delete it."
+    )
