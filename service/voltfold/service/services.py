@@ -26,6 +26,12 @@ class Services:
     def at(cls, data_dir: Path, device: str = "auto") -> Self:
         return cls(GridStore(data_dir), ModelStore(data_dir), Workers(device))
 
+    def start(self) -> None:
+        threading.Thread(target=self.warm_up, name="warm-up", daemon=True).start()
+
+    def stop(self) -> None:
+        self.workers.close()
+
     def warm_up(self) -> None:
         """Loads each production model and runs it once, which also compiles the kernels."""
         for name in self.models.names():

@@ -40,6 +40,11 @@ class Score(Strict):
     linearised_mse: float | None
     """Of the true equations linearised at the operating point; only for perturbed starts."""
     max_residual_pu: float
+    swing_error: float | None = None
+    """On recordings: the RMS error as a share of that of "nothing changes", once the turn that all
+    buses share is taken out."""
+    drift_error: float | None = None
+    """The same with that turn left in."""
 
     @property
     def relative_error(self) -> float:
@@ -52,6 +57,8 @@ class Validation(Strict):
     typical_error: float
     """The geometric mean of each scenario's relative error, which one unstable run cannot swamp."""
     horizon_s: float
+    held_out_runs: tuple[str, ...] = ()
+    """On recordings: the runs that these scores are from. Training never saw them."""
 
 
 class ModelCard(Stored):
@@ -60,6 +67,8 @@ class ModelCard(Stored):
     dynamics_assumed: bool
     """Some sources' equations were defaults, not the owner's: so is what the model learned."""
     settings: TrainingSettings
+    dataset: str | None = None
+    """The recordings that it learned from. None: runs of the grid's physical simulator."""
     data_digest: str
     hidden_states: int
     hidden_units: int

@@ -1,6 +1,5 @@
 """Assembles the FastAPI app."""
 
-import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -9,9 +8,9 @@ from fastapi import FastAPI
 from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
 
-from voltfold.service.api import grids, health, models, rollouts
 from voltfold.service.api.body_limit import BodyLimit
 from voltfold.service.api.problems import PROBLEM_RESPONSES, add_problem_handlers
+from voltfold.service.api.routes import ROUTERS
 from voltfold.service.limits import MAX_BODY_BYTES
 from voltfold.service.services import Services
 
@@ -19,9 +18,9 @@ from voltfold.service.services import Services
 def create_app(services: Services, max_body_bytes: int = MAX_BODY_BYTES) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        threading.Thread(target=services.warm_up, name="warm-up", daemon=True).start()
+        services.start()
         yield
-        services.workers.close()
+        services.stop()
 
     app: FastAPI = FastAPIOffline(
         title="Voltfold",
@@ -34,7 +33,7 @@ def create_app(services: Services, max_body_bytes: int = MAX_BODY_BYTES) -> Fast
     app.state.services = services
     app.add_middleware(BodyLimit, max_bytes=max_body_bytes)
     add_problem_handlers(app)
-    for routes in (rollouts, grids, models, health):
-        app.include_router(routes.router)
+    for router in ROUTERS:
+        app.include_router(router)
     app.add_api_route("/", lambda: RedirectResponse("docs"), include_in_schema=False)
     return app

@@ -65,7 +65,7 @@ def train(
     (out or data_dir).mkdir(parents=True, exist_ok=True)  # fail now, not after the training
     losses: list[tuple[str, float]] = []
     with progress_bar(losses) as progress:
-        trained, card = training.train(network, settings, progress, device)
+        trained, card = training.train(network, settings, progress, device=device)
     click.echo(_report(card))
     if out:
         for file, content in model_files(trained, card).items():

@@ -5,9 +5,9 @@ into the network, over the full horizon, on scenarios that it was not fitted to.
 """
 
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
+import torch
 
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.devices import VOLTAGE_RATES
@@ -15,6 +15,7 @@ from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.sampling import Sampler
 from voltfold.grid_cases.scenario import sample_times
 from voltfold.grid_cases.small_signal import linearise
+from voltfold.models.checkpoints import Checkpoints
 from voltfold.models.grid.card import TrainingSettings
 from voltfold.models.grid.local_weights import Weights, first_guess, with_network
 from voltfold.models.grid.surrogate import Surrogate
@@ -38,7 +39,9 @@ class _Candidate:
     error: float
 
 
-def train_local(grid: Grid, settings: TrainingSettings, progress: Progress) -> tuple[Weights, str]:
+def train_local(
+    grid: Grid, settings: TrainingSettings, progress: Progress, checkpoints: Checkpoints
+) -> tuple[Weights, str]:
     """The weights, and a digest of the data."""
     if not grid.sources:  # only infinite buses: the network is all there is, and it is exact
         return first_guess(np.zeros((0, 2)), 0), ""
@@ -57,6 +60,7 @@ def train_local(grid: Grid, settings: TrainingSettings, progress: Progress) -> t
             LINEAR_ITERATIONS,
             part,
             f"{states} hidden states",
+            checkpoints,
         )
         for states, part in enumerate([progress.part(0.1, 0.15), progress.part(0.15, 0.25)])
     )
@@ -68,7 +72,7 @@ def train_local(grid: Grid, settings: TrainingSettings, progress: Progress) -> t
             break
         start = with_network(linear, units, _signal_sizes(tapes, linear), sampler.rng)
         part = progress.part(edges[k], edges[k + 1])
-        fitted = _fit(tapes, start, NETWORK_ITERATIONS, part, f"{units} network units")
+        fitted = _fit(tapes, start, NETWORK_ITERATIONS, part, f"{units} network units", checkpoints)
         candidate = _judged(grid, fitted.weights, settings)
         if candidate.error > 0.8 * best.error and k:
             break  # size is not what limits it
@@ -76,14 +80,27 @@ def train_local(grid: Grid, settings: TrainingSettings, progress: Progress) -> t
     return best.weights, digest
 
 
-def _fit(tapes: Tapes, start: Weights, iterations: int, progress: Progress, label: str) -> Iterate:
-    history: list[Iterate] = []
-    for iterate in islice(PlaybackFit(tapes, start).iterates(), iterations):
-        history.append(iterate)
-        progress.report(len(history) / iterations, f"fitting {label}", iterate.error**2)
-        if len(history) > PATIENCE and iterate.error > LEAST_GAIN * history[-1 - PATIENCE].error:
-            break
-    return history[-1]
+def _fit(
+    tapes: Tapes,
+    start: Weights,
+    iterations: int,
+    progress: Progress,
+    label: str,
+    checkpoints: Checkpoints,
+) -> Iterate:
+    key = label.replace(" ", "-")
+    weights = checkpoints.load(key) or start | {"errors": torch.zeros(0)}
+    errors: list[float] = weights.pop("errors").tolist()
+    iterates = PlaybackFit(tapes, weights).iterates()
+    while len(errors) < iterations and not _stalled(errors) and (iterate := next(iterates, None)):
+        weights, errors = iterate.weights, [*errors, iterate.error]
+        checkpoints.save(key, weights | {"errors": torch.tensor(errors, dtype=torch.float64)})
+        progress.report(len(errors) / iterations, f"fitting {label}", iterate.error**2)
+    return Iterate(weights, errors[-1])
+
+
+def _stalled(errors: list[float]) -> bool:
+    return len(errors) > PATIENCE and errors[-1] > LEAST_GAIN * errors[-1 - PATIENCE]
 
 
 def _judged(grid: Grid, weights: Weights, settings: TrainingSettings) -> _Candidate:

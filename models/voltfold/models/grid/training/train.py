@@ -10,7 +10,9 @@ from voltfold.grid_cases.devices import VOLTAGE_RATES
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.grid_file import grid_digest
+from voltfold.grid_cases.recordings.runs import Dataset
 from voltfold.grid_cases.small_signal import linearise_devices
+from voltfold.models.checkpoints import NO_CHECKPOINTS, Checkpoints
 from voltfold.models.grid.card import ModelCard, TrainingSettings
 from voltfold.models.grid.local_weights import expert_parameters
 from voltfold.models.grid.surrogate import Surrogate
@@ -21,7 +23,7 @@ from voltfold.models.grid.training.validation import validate
 from voltfold.models.progress import Progress
 
 
-def check_trainable(grid: Grid, settings: TrainingSettings) -> None:
+def check_trainable(grid: Grid, settings: TrainingSettings, dataset: Dataset | None = None) -> None:
     if instability := linearise_devices(grid).instability():
         raise InputError(
             "grid",
@@ -35,7 +37,13 @@ def check_trainable(grid: Grid, settings: TrainingSettings) -> None:
 
 
 def train(
-    grid: Grid, settings: TrainingSettings, progress: Progress, device: str = "cpu"
+    grid: Grid,
+    settings: TrainingSettings,
+    progress: Progress,
+    *,
+    dataset: Dataset | None = None,
+    device: str = "cpu",
+    checkpoints: Checkpoints = NO_CHECKPOINTS,
 ) -> tuple[Surrogate, ModelCard]:
     started = time.monotonic()
     check_trainable(grid, settings)
@@ -44,7 +52,7 @@ def train(
         states, units, parameters = 0, settings.width, {}
     else:
         with threadpool_limits(1):  # the sources are already spread over the cores
-            weights, data_digest = train_local(grid, settings, progress.part(0, 0.7))
+            weights, data_digest = train_local(grid, settings, progress.part(0, 0.7), checkpoints)
         states, units = weights["linear"].shape[1] - VOLTAGE_RATES, len(weights["bias"])
         parameters = expert_parameters(weights)
     validating = progress.part(0.95 if settings.architecture == "dense" else 0.7, 1)
@@ -67,6 +75,11 @@ def train(
         created=datetime.now(UTC).replace(microsecond=0),
         training_s=round(time.monotonic() - started, 1),
     )
+
+
+def held_out_error(model: Surrogate, horizon_s: float, dataset: Dataset | None = None) -> float:
+    """Any model's typical error on the set that `train` validates on, given the same arguments."""
+    return validate(model, horizon_s, Progress())[1].typical_error
 
 
 def _rounded(value: float) -> float | None:

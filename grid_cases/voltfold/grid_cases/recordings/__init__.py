@@ -1,0 +1,1 @@
+"""Bus voltages recorded by another simulator, or measured."""

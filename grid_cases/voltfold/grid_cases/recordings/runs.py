@@ -1,0 +1,37 @@
+"""Runs as a learner gets them, whatever file or simulator they came from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from voltfold.grid_cases.arrays import Complexes, Reals
+from voltfold.grid_cases.events import Event
+from voltfold.grid_cases.stored import digest
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """The sources' hidden states are at rest at t = 0."""
+
+    name: str
+    time_s: Reals  # (sample,) from 0, strictly rising, at any spacing
+    voltages: Complexes  # (sample, bus) all finite; at an event's time, the state just after it
+    events: tuple[Event, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    name: str
+    runs: tuple[Run, ...]
+    noise_pu: float = 0.0  # estimated standard deviation of each part of each voltage
+
+
+def runs_digest(runs: Sequence[Run]) -> str:
+    """Of the content, without the names."""
+    parts = (
+        digest(np.c_[run.time_s, run.voltages].tobytes())
+        + "".join(event.model_dump_json() for event in run.events)
+        for run in runs
+    )
+    return digest("".join(parts).encode())
