@@ -1,0 +1,39 @@
+"""The app on an empty data directory, as a user of the same machine sees it."""
+
+import os
+
+import pytest
+from fastapi.testclient import TestClient
+
+from voltfold.service.api.app import create_app
+from voltfold.service.services import Services
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_of_the_user(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("VOLTFOLD_")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def data_dir(tmp_path):
+    return tmp_path / "data"
+
+
+@pytest.fixture
+def services(data_dir):
+    """Not started: nothing warms up and no job runs until a test calls `start`."""
+    services = Services.at(data_dir, "cpu")
+    yield services
+    services.stop()
+
+
+@pytest.fixture
+def app(services):
+    return create_app(services)
+
+
+@pytest.fixture
+def client(app):
+    """`with client:` also starts the services. The default host name would be refused."""
+    return TestClient(app, base_url="http://127.0.0.1:8000")
