@@ -1,12 +1,17 @@
 """The app on an empty data directory, as a user of the same machine sees it."""
 
 import os
+import warnings
 
 import pytest
-from fastapi.testclient import TestClient
 
 from voltfold.service.api.app import create_app
 from voltfold.service.services import Services
+
+with warnings.catch_warnings():
+    # Starlette would rather have httpx2, but works as well with the httpx that the tests use.
+    warnings.filterwarnings("ignore", "Using `httpx`")
+    from fastapi.testclient import TestClient
 
 
 @pytest.fixture(autouse=True)
