@@ -9,9 +9,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from voltfold.grid_cases.errors import InputError
+from voltfold.service.errors import OverloadedError
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+LOCK_WAIT_S = 60.0
 
 
 def checked_name(name: str, field: str) -> str:
@@ -58,6 +62,21 @@ def remove_folder(path: Path) -> None:
     """Vanishes whole or not at all."""
     with _draft(path) as draft:
         path.rename(draft)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keeps other threads, processes and machines out; a thread may nest it. Readers need none."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock", is_singleton=True)
+    try:
+        lock.acquire(timeout=LOCK_WAIT_S, poll_interval=0.01)
+    except Timeout:
+        raise OverloadedError(f"Another process is changing {folder.name}; try again.") from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 @contextmanager

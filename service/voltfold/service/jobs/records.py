@@ -1,0 +1,69 @@
+"""What is stored about a job."""
+
+from datetime import UTC, datetime
+from typing import Any, Literal, Self, get_args
+
+from pydantic import JsonValue
+
+from voltfold.grid_cases.stored import Stored
+from voltfold.grid_cases.strict import Strict
+
+Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+Document = dict[str, JsonValue]
+UsedKind = Literal["grid", "dataset", "model"]
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Use(Strict):
+    """Something that a job needs, and that therefore cannot be deleted."""
+
+    kind: UsedKind
+    name: str
+
+    def needs(self, kind: UsedKind, name: str) -> bool:
+        """To use `mine@3` is to use `mine`, but not the other way round."""
+        return self.kind == kind and name in (self.name, self.name.partition("@")[0])
+
+
+class Job(Stored):
+    id: str
+    request: Document
+    uses: tuple[Use, ...] = ()
+    schedule: str | None = None
+    created: datetime
+    status: Status = "queued"
+    attempt: int = 0
+    """How often it was started. Only the latest attempt may write."""
+    crashes: int = 0
+    started: datetime | None = None
+    ended: datetime | None = None
+    result: Document | None = None
+    error: str | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.status not in ("queued", "running")
+
+    def is_run_by(self, attempt: int) -> bool:
+        return self.status == "running" and self.attempt == attempt
+
+    def changed(self, **fields: Any) -> Self:
+        return self.model_validate(dict(self) | fields)
+
+
+class Loss(Strict):
+    attempt: int
+    progress: float
+    stage: str
+    loss: float
+
+
+class JobProgress(Stored):
+    share: float = 0.0
+    stage: str | None = None
+    time_left_s: float | None = None
+    losses: tuple[Loss, ...] = ()
