@@ -32,6 +32,7 @@ class Linearisation:
     grid: Grid
     rates: Reals  # (state, state)
     voltages: Complexes  # (bus, 2 source) the bus voltages' change by de and angle
+    signals: Reals  # (source, measured signal, 2 source) likewise
 
     def rollout(self, starts: Complexes, time_s: Reals) -> Complexes:
         """(scenario, bus) to (scenario, time, bus), at evenly spaced times."""
@@ -80,7 +81,7 @@ def linearise(grid: Grid, impedance_pu: Complexes, slopes: Reals) -> Linearisati
     rates[:, :, [MAGNITUDE_RATE, ANGLE_RATE]] = by_emf.reshape(states, count, 2, count)
     own = np.arange(count)
     rates[:, own, VOLTAGE_RATES:, own] = slopes[:, :, MEASURED_SIGNALS:]
-    return Linearisation(grid, rates.reshape(states * count, states * count), voltages)
+    return Linearisation(grid, rates.reshape(states * count, states * count), voltages, signals)
 
 
 def linearise_devices(grid: Grid) -> Linearisation:

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Protocol
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
 
 class Checkpoints(Protocol):
@@ -26,3 +28,24 @@ class NoCheckpoints:
 
 
 NO_CHECKPOINTS = NoCheckpoints()
+
+
+def snapshot(epoch: int, network: nn.Module, optimiser: Optimizer) -> dict[str, Tensor]:
+    tensors = {f"network/{name}": tensor for name, tensor in network.state_dict().items()}
+    for index, moments in optimiser.state_dict()["state"].items():
+        tensors |= {f"{index}/{name}": tensor for name, tensor in moments.items()}
+    return {name: t.cpu().clone() for name, t in tensors.items()} | {"epoch": torch.tensor(epoch)}
+
+
+def resume(saved: Mapping[str, Tensor] | None, network: nn.Module, optimiser: Optimizer) -> int:
+    """Restores a `snapshot`, if there is one, and returns the epoch to go on with."""
+    if saved is None:
+        return 0
+    groups: dict[str, dict[str, Tensor]] = {}
+    for key, tensor in saved.items():
+        group, _, name = key.partition("/")
+        groups.setdefault(group, {})[name] = tensor
+    network.load_state_dict(groups["network"])
+    moments = {int(group): named for group, named in groups.items() if group.isdecimal()}
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
+    return int(saved["epoch"])

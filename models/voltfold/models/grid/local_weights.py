@@ -5,7 +5,8 @@ A source's rates are an expert plus a correction. The expert is the droop (or sw
     tau_p dw/dt = -w - k_p dp,   d(angle)/dt = w,   tau_q d|e|/dt = -de - k_q dq
 
 or, with no hidden state, d(angle)/dt = -k_p dp. The correction has linear terms in the directions
-that the expert leaves open, and a network that all sources share, conditioned on each one's code.
+that the expert leaves open, and a network. Either all sources share that, conditioned on each
+one's code, or each has its own, as unlike machines with many hidden states need.
 The network has neither value nor slope at the operating point: the grid stays at rest, and the
 correction cannot mimic the expert's parameters.
 """
@@ -41,14 +42,14 @@ OWN = (
     "code",  # (code,) shifts the network's units
     "gain",  # (rate,) scales its outputs
 )
-SHARED = (
+# With a first axis over sources only if each has its own network.
+NETWORK = (
     "input",  # (unit, signal)
     "bias",  # (unit,)
     "code_input",  # (unit, code)
     "output",  # (rate, unit)
 )
 HOLDS_BUS = "holds_bus"  # (source,) 1 where the impedance is exactly 0; not trained
-CODE_SIZE = 2
 
 
 def activation(z: Tensor) -> Tensor:
@@ -71,20 +72,33 @@ def _structure(hidden_states: int) -> tuple[Tensor, Tensor, Tensor]:
     return torch.tensor(expert), torch.tensor(fixed), torch.tensor(open_slopes)
 
 
-def fold_source(own: Weights, shared: Weights, holds_bus: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """One source's impedance (r, x), hidden weights and output weights."""
-    rates, signals = own["linear"].shape
+def own_and_shared(weights: Mapping[str, Tensor]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    return (OWN, NETWORK) if weights["bias"].ndim == 1 else (OWN + NETWORK, ())
+
+
+def _distinct(signals: int, holds_bus: Tensor) -> Tensor:
+    """0 for a signal that repeats another: with no impedance, dv is de."""
+    return 1 - holds_bus * (torch.arange(signals) == DV)
+
+
+def source_slopes(source: Weights, holds_bus: Tensor) -> Tensor:
+    """(rate, signal) of one source, at the operating point."""
+    rates, signals = source["linear"].shape
     placing, fixed, open_slopes = _structure(rates - VOLTAGE_RATES)
-    distinct = 1 - holds_bus * (torch.arange(signals) == DV)  # with no impedance, dv is de
-    inputs, bias = shared["input"] * distinct, shared["bias"] + shared["code_input"] @ own["code"]
-    outputs = own["gain"][:, None] * shared["output"]
+    linear = source["linear"] * open_slopes * _distinct(signals, holds_bus)
+    return fixed + torch.tensordot(source["expert"], placing, 1) + linear
+
+
+def fold_source(source: Weights, holds_bus: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """One source's impedance (r, x), hidden weights and output weights."""
+    inputs = source["input"] * _distinct(source["linear"].shape[1], holds_bus)
+    bias = source["bias"] + source["code_input"] @ source["code"]
+    outputs = source["gain"][:, None] * source["output"]
     at_rest = outputs @ activation(bias)
     slope_at_rest = outputs @ ((1 + bias**2)[:, None] ** -1.5 * inputs)
-    slopes = (
-        fixed + torch.tensordot(own["expert"], placing, 1) + own["linear"] * open_slopes * distinct
-    )
+    slopes = source_slopes(source, holds_bus)
     return (
-        own["impedance"] * (1 - holds_bus),
+        source["impedance"] * (1 - holds_bus),
         torch.cat([inputs, bias[:, None]], dim=1),
         torch.cat([slopes - slope_at_rest, -at_rest[:, None], outputs], dim=1),
     )
@@ -99,8 +113,9 @@ def fold(grid: Grid, weights: Mapping[str, Tensor]) -> tuple[Tensor, Tensor, Ten
             torch.tensor(law.hidden_weights),
             torch.tensor(law.output_weights),
         )
-    own, shared = ({name: weights[name] for name in names} for names in (OWN, SHARED))
-    parts, hidden, output = torch.vmap(fold_source, (0, None, 0))(own, shared, weights[HOLDS_BUS])
+    own, shared = ({name: weights[name] for name in names} for names in own_and_shared(weights))
+    fold_each = torch.vmap(lambda own, holds_bus: fold_source(own | shared, holds_bus))
+    parts, hidden, output = fold_each(own, weights[HOLDS_BUS])
     return torch.complex(parts[:, 0], parts[:, 1]) / torch.tensor(grid.ratings_pu), hidden, output
 
 
@@ -117,48 +132,3 @@ def expert_parameters(weights: Mapping[str, Tensor]) -> dict[str, Reals]:
             named |= {"k_p": power / damping, "tau_p_s": 1 / damping}
     r_pu, x_pu = (weights["impedance"] * (1 - weights[HOLDS_BUS][:, None])).numpy().T
     return named | {"r_pu": r_pu, "x_pu": x_pu}
-
-
-def first_guess(impedance: Reals, hidden_states: int) -> Weights:
-    """A generic droop with no correction. `impedance` is (source, 2), with 0 for none."""
-    sources, rates = len(impedance), VOLTAGE_RATES + hidden_states
-    signals = MEASURED_SIGNALS + hidden_states
-    arrays = {
-        "expert": np.tile([5.0, 1.0, 0.05, 0.5], (sources, 1)),
-        "linear": np.zeros((sources, rates, signals)),
-        "impedance": impedance,
-        "code": np.zeros((sources, 0)),
-        "gain": np.zeros((sources, rates)),
-        "input": np.zeros((0, signals)),
-        "bias": np.zeros(0),
-        "code_input": np.zeros((0, 0)),
-        "output": np.zeros((rates, 0)),
-        HOLDS_BUS: (impedance == 0).all(axis=1).astype(float),
-    }
-    return {name: torch.tensor(array) for name, array in arrays.items()}
-
-
-def with_network(
-    weights: Weights, units: int, signal_sizes: Reals, rng: np.random.Generator
-) -> Weights:
-    """The same model with a fresh network whose output is zero."""
-    sources, rates, signals = weights["linear"].shape
-    slopes = np.abs(weights["expert"].numpy())
-    gain = np.ones((sources, rates))
-    gain[:, MAGNITUDE_RATE] = slopes[:, 2] + slopes[:, 3]
-    gain[:, min(W_RATE, rates - 1)] = slopes[:, 0]
-    # Each unit starts out on one signal, as most device nonlinearities are limits on one.
-    leading = np.eye(signals)[np.resize([DP, signals - 1, DQ, signals - 1, DP, DE], units)]
-    arrays = {
-        "code": 0.1 * rng.standard_normal((sources, CODE_SIZE)),
-        "gain": gain,
-        "input": (
-            leading * rng.uniform(0.5, 1.5, (units, 1))
-            + 0.03 * rng.standard_normal((units, signals))
-        )
-        / signal_sizes,
-        "bias": rng.uniform(-1, 1, units),
-        "code_input": 0.1 * rng.standard_normal((units, CODE_SIZE)),
-        "output": np.zeros((rates, units)),
-    }
-    return weights | {name: torch.tensor(array) for name, array in arrays.items()}

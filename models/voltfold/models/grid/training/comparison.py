@@ -55,9 +55,8 @@ def compare(
     for first in range(0, len(scenarios), size):
         (progress or Progress()).report(first / len(scenarios), "validating")
         some = scenarios[first : first + size]
-        parts.append(
-            _compare(model, model.roll_out(some, time_s), roll_out(simulator, some, time_s))
-        )
+        ours, truth = model.roll_out(some, time_s), roll_out(simulator, some, time_s)
+        parts.append(compare_voltages(model, ours, truth.voltages, truth.start, _finished(truth)))
     return Comparison.joined(parts)
 
 
@@ -69,12 +68,18 @@ def mean_squared(difference: Complexes) -> Reals:
     )
 
 
-def _compare(model: Surrogate, ours: Rollouts, truth: Rollouts) -> Comparison:
-    our_ok, true_ok = (np.array([o.status == "ok" for o in r.outcomes]) for r in (ours, truth))
+def _finished(rollouts: Rollouts) -> Flags:
+    return np.array([outcome.status == "ok" for outcome in rollouts.outcomes])
+
+
+def compare_voltages(
+    model: Surrogate, ours: Rollouts, true: Complexes, true_start: Complexes, true_ok: Flags
+) -> Comparison:
+    our_ok = _finished(ours)
     return Comparison(
-        mse=mean_squared(ours.voltages - truth.voltages),
-        nothing_changes_mse=mean_squared(truth.voltages - truth.start[:, None]),
-        operating_point_mse=mean_squared(truth.voltages - model.grid.operating_point),
+        mse=mean_squared(ours.voltages - true),
+        nothing_changes_mse=mean_squared(true - true_start[:, None]),
+        operating_point_mse=mean_squared(true - model.grid.operating_point),
         finished=our_ok & true_ok,
         wrong_status=our_ok != true_ok,
         inside=model.envelope.inside(ours) if model.envelope else np.zeros_like(our_ok),

@@ -1,15 +1,13 @@
 """Seeded training runs from the simulator. A learner sees these and the network, no more."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Reals
 from voltfold.grid_cases.events import Event
 from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.recordings.runs import Run
 from voltfold.grid_cases.sampling import Sampler
 from voltfold.grid_cases.scenario import Scenario
-from voltfold.grid_cases.stored import digest
 from voltfold.models.grid.compiled.engine import CompiledEngine
 from voltfold.models.grid.rollouts import roll_out
 
@@ -17,21 +15,18 @@ from voltfold.models.grid.rollouts import roll_out
 TRAINING, SELECTION, VALIDATION = range(3)
 
 
-@dataclass(frozen=True, eq=False)
-class Runs:
-    scenarios: list[Scenario]
-    time_s: Reals
-    voltages: Complexes  # (run, time, bus); NaN after a run stops
-
-    @property
-    def digest(self) -> str:
-        return digest(np.ascontiguousarray(self.voltages).data)
+def simulate(grid: Grid, scenarios: list[Scenario], time_s: Reals) -> Complexes:
+    """(scenario, time, bus); NaN after a stop."""
+    return roll_out(CompiledEngine.simulator(grid), scenarios, time_s).voltages
 
 
-def simulate(grid: Grid, scenarios: list[Scenario], time_s: Reals) -> Runs:
-    return Runs(
-        scenarios, time_s, roll_out(CompiledEngine.simulator(grid), scenarios, time_s).voltages
-    )
+def simulated_runs(grid: Grid, scenarios: list[Scenario], time_s: Reals) -> list[Run]:
+    """Each as far as it got."""
+    runs = []
+    for index, voltages in enumerate(simulate(grid, scenarios, time_s)):
+        if (count := np.isfinite(voltages[:, 0]).sum()) > 1:
+            runs.append(Run(str(index), time_s[:count], voltages[:count], scenarios[index].events))
+    return runs
 
 
 def perturbed_starts(sampler: Sampler, count: int) -> list[Scenario]:

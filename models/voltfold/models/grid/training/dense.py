@@ -6,14 +6,16 @@ from torch import Tensor
 
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.network import Network
+from voltfold.grid_cases.recordings.runs import runs_digest
 from voltfold.grid_cases.sampling import Sampler
 from voltfold.grid_cases.scenario import sample_times
+from voltfold.models.checkpoints import Checkpoints, resume, snapshot
 from voltfold.models.fields import NDE, PNDE, integrate
 from voltfold.models.grid.card import TrainingSettings
 from voltfold.models.grid.local_weights import Weights
 from voltfold.models.grid.torch_engine.dense_system import DenseNetwork, DenseSystem
 from voltfold.models.grid.torch_engine.networks import Networks
-from voltfold.models.grid.training.dataset import TRAINING, perturbed_starts, simulate
+from voltfold.models.grid.training.dataset import TRAINING, perturbed_starts, simulated_runs
 from voltfold.models.progress import Progress
 
 RUNS, SAMPLE_S, SEGMENT_STEPS, DEPTH = 100, 0.1, 4, 3
@@ -22,18 +24,23 @@ PROJECTED_SHARE = 0.1  # of the epochs, the last ones
 
 
 def train_dense(
-    grid: Grid, settings: TrainingSettings, progress: Progress, device: str
+    grid: Grid,
+    settings: TrainingSettings,
+    progress: Progress,
+    device: str,
+    checkpoints: Checkpoints,
 ) -> tuple[Weights, str]:
     """The weights, and a digest of the data."""
     progress.report(0, "simulating training runs")
     sampler = Sampler(grid, (TRAINING, settings.seed))
     starts = perturbed_starts(sampler, settings.runs or RUNS)
-    runs = simulate(grid, starts, sample_times(round(settings.horizon_s, 1), SAMPLE_S))
+    time_s = sample_times(round(settings.horizon_s, 1), SAMPLE_S)
+    runs = [run for run in simulated_runs(grid, starts, time_s) if len(run.time_s) == len(time_s)]
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(settings.seed)
         network = DenseNetwork(2 * (grid.size - len(grid.slacks)), settings.width, DEPTH).to(device)
     system = DenseSystem(grid, network)
-    voltages = system.tensor(runs.voltages[np.isfinite(runs.voltages).all(axis=(1, 2))])
+    voltages = system.tensor(np.array([run.voltages for run in runs]))
     states = system.voltage_state(voltages.flatten(0, 1)).unflatten(0, voltages.shape[:2])
     network.mean.copy_(states.mean(dim=(0, 1)))
     network.spread.copy_(states.std(dim=(0, 1)).clamp(min=1e-4))
@@ -42,7 +49,7 @@ def train_dense(
 
     projection = system.projection(Networks.of([Network.intact(grid)], system.device))
     optimiser = torch.optim.AdamW(network.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY)
-    for epoch in range(settings.epochs):
+    for epoch in range(resume(checkpoints.load("dense"), network, optimiser), settings.epochs):
         share = epoch / settings.epochs
         projected = epoch + 1 > (1 - PROJECTED_SHARE) * settings.epochs
         field = PNDE(network, projection) if projected else NDE(network)
@@ -53,12 +60,13 @@ def train_dense(
         losses = [
             _step(field, segments[some], network.spread, optimiser) for some in order.split(BATCH)
         ]
+        checkpoints.save("dense", snapshot(epoch + 1, network, optimiser))
         progress.report(
             share,
             "fitting with the projection" if projected else "fitting unconstrained",
             float(np.mean(losses)),
         )
-    return {name: tensor.cpu() for name, tensor in network.state_dict().items()}, runs.digest
+    return {name: tensor.cpu() for name, tensor in network.state_dict().items()}, runs_digest(runs)
 
 
 def _step(field: NDE, segments: Tensor, spread: Tensor, optimiser: torch.optim.Optimizer) -> float:

@@ -7,21 +7,28 @@ into the network, over the full horizon, on scenarios that it was not fitted to.
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.devices import VOLTAGE_RATES
 from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.recordings.runs import runs_digest
 from voltfold.grid_cases.sampling import Sampler
 from voltfold.grid_cases.scenario import sample_times
 from voltfold.grid_cases.small_signal import linearise
 from voltfold.models.checkpoints import Checkpoints
 from voltfold.models.grid.card import TrainingSettings
-from voltfold.models.grid.local_weights import Weights, first_guess, with_network
+from voltfold.models.grid.local_weights import Weights
 from voltfold.models.grid.surrogate import Surrogate
 from voltfold.models.grid.training.comparison import compare
-from voltfold.models.grid.training.dataset import SELECTION, TRAINING, mixed_scenarios, simulate
-from voltfold.models.grid.training.gauss_newton import Iterate, PlaybackFit
+from voltfold.models.grid.training.dataset import (
+    SELECTION,
+    TRAINING,
+    mixed_scenarios,
+    simulated_runs,
+)
+from voltfold.models.grid.training.growing import first_guess, with_shared_network
+from voltfold.models.grid.training.playback_fit import PlaybackFit
+from voltfold.models.grid.training.stages import run_stage
 from voltfold.models.grid.training.tapes import CHECK_EVERY_S, Tapes, record_tapes
 from voltfold.models.grid.training.validation import SAMPLE_S, held_out_scenarios
 from voltfold.models.progress import Progress
@@ -30,7 +37,6 @@ RUN_S, RUN_SAMPLE_S = 3.0, 0.01
 NETWORK_UNITS = (12, 16, 24)
 GOAL = 2e-3  # the relative error that nine in ten selection scenarios must be under
 LINEAR_ITERATIONS, NETWORK_ITERATIONS = 30, 100
-PATIENCE, LEAST_GAIN = 10, 0.97  # stop when this many iterations gain less than 3%
 
 
 @dataclass(frozen=True)
@@ -49,58 +55,44 @@ def train_local(
     sampler = Sampler(grid, (TRAINING, settings.seed))
     count = settings.runs or int(np.clip(4000 // len(grid.sources), 50, 300))
     scenarios = mixed_scenarios(sampler, count, RUN_S, events=settings.events)
-    runs = simulate(grid, scenarios, sample_times(RUN_S, RUN_SAMPLE_S))
-    (tapes, impedance), digest = record_tapes(grid, runs), runs.digest
+    runs = simulated_runs(grid, scenarios, sample_times(RUN_S, RUN_SAMPLE_S))
+    (tapes, impedance), digest = record_tapes(grid, runs, degree=5), runs_digest(runs)
     del runs
 
-    without, with_state = (
-        _fit(
-            tapes,
-            first_guess(impedance, states),
-            LINEAR_ITERATIONS,
-            part,
-            f"{states} hidden states",
-            checkpoints,
-        )
-        for states, part in enumerate([progress.part(0.1, 0.15), progress.part(0.15, 0.25)])
-    )
-    linear = (with_state if with_state.error < 0.5 * without.error else without).weights
+    linear = fit_expert(tapes, impedance, progress.part(0.1, 0.25), checkpoints, mild_runs=True)
     best = _judged(grid, linear, settings)
     edges = np.linspace(0.3, 1, len(NETWORK_UNITS) + 1)
     for k, units in enumerate(NETWORK_UNITS):
         if best.error < GOAL:
             break
-        start = with_network(linear, units, _signal_sizes(tapes, linear), sampler.rng)
-        part = progress.part(edges[k], edges[k + 1])
-        fitted = _fit(tapes, start, NETWORK_ITERATIONS, part, f"{units} network units", checkpoints)
-        candidate = _judged(grid, fitted.weights, settings)
-        if candidate.error > 0.8 * best.error and k:
-            break  # size is not what limits it
-        best = min(best, candidate, key=lambda c: c.error)
+        fitted = run_stage(
+            lambda weights: PlaybackFit(tapes, weights).iterates(),
+            with_shared_network(linear, units, _signal_sizes(tapes, linear), sampler.rng),
+            NETWORK_ITERATIONS,
+            f"{units} network units",
+            progress.part(edges[k], edges[k + 1]),
+            checkpoints,
+        )
+        best = min(best, _judged(grid, fitted.weights, settings), key=lambda c: c.error)
     return best.weights, digest
 
 
-def _fit(
-    tapes: Tapes,
-    start: Weights,
-    iterations: int,
-    progress: Progress,
-    label: str,
-    checkpoints: Checkpoints,
-) -> Iterate:
-    key = label.replace(" ", "-")
-    weights = checkpoints.load(key) or start | {"errors": torch.zeros(0)}
-    errors: list[float] = weights.pop("errors").tolist()
-    iterates = PlaybackFit(tapes, weights).iterates()
-    while len(errors) < iterations and not _stalled(errors) and (iterate := next(iterates, None)):
-        weights, errors = iterate.weights, [*errors, iterate.error]
-        checkpoints.save(key, weights | {"errors": torch.tensor(errors, dtype=torch.float64)})
-        progress.report(len(errors) / iterations, f"fitting {label}", iterate.error**2)
-    return Iterate(weights, errors[-1])
-
-
-def _stalled(errors: list[float]) -> bool:
-    return len(errors) > PATIENCE and errors[-1] > LEAST_GAIN * errors[-1 - PATIENCE]
+def fit_expert(
+    tapes: Tapes, impedance: Reals, progress: Progress, checkpoints: Checkpoints, *, mild_runs: bool
+) -> Weights:
+    """The expert with its linear corrections; with a frequency state if that halves the error."""
+    without, with_state = (
+        run_stage(
+            lambda weights: PlaybackFit(tapes, weights, mild_runs=mild_runs).iterates(),
+            first_guess(impedance, states),
+            LINEAR_ITERATIONS,
+            f"the expert {word} inertia",
+            progress.part(states / 2, (states + 1) / 2),
+            checkpoints,
+        )
+        for states, word in enumerate(["without", "with"])
+    )
+    return (with_state if with_state.error < 0.5 * without.error else without).weights
 
 
 def _judged(grid: Grid, weights: Weights, settings: TrainingSettings) -> _Candidate:

@@ -1,7 +1,7 @@
 """Runs one source alone on its measured inputs, with the derivatives of its errors.
 
 No network is solved, so a pass over all runs takes a fraction of a second. The state is de, the
-angle of e and the hidden states. Parameters go in the order: r, x, hidden weights, output weights.
+angle of e and the hidden states. Parameters are the folded ones of `vectors`.
 """
 
 import cmath
@@ -14,15 +14,15 @@ from numba import njit
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.devices import DE, MEASURED_SIGNALS, VOLTAGE_RATES
 from voltfold.models.grid.training.tapes import Tapes
+from voltfold.models.grid.training.vectors import IMPEDANCE_PARAMETERS
 
-IMPEDANCE_PARAMETERS = 2
-_compiled: Callable[[Callable[..., None]], Callable[..., None]] = njit(
+compiled: Callable[[Callable[..., None]], Callable[..., None]] = njit(
     cache=True, nogil=True, error_model="numpy", fastmath={"contract"}
 )
 
 
-@_compiled
-def _rates(
+@compiled
+def source_rates(
     hidden: Reals, output: Reals, measured: Reals, state: Reals, features: Reals, rates: Reals
 ) -> None:
     units, inputs = hidden.shape
@@ -43,7 +43,7 @@ def _rates(
         rates[rate] = total
 
 
-@_compiled
+@compiled
 def _rate_slopes(
     hidden: Reals, output: Reals, features: Reals, by_state: Reals, by_weight: Reals
 ) -> None:
@@ -67,7 +67,7 @@ def _rate_slopes(
             by_weight[rate, first + j] = features[j]
 
 
-@_compiled
+@compiled
 def _advance(
     by_state: Reals, by_weight: Reals, start: Reals, at: Reals, step_s: float, end: Reals
 ) -> None:
@@ -81,7 +81,7 @@ def _advance(
                 end[rate, p] += pull * at[j, p]
 
 
-@_compiled
+@compiled
 def _measure(tapes: Tapes, source: int, check: int, z: complex, seen: Reals, by_z: Reals) -> None:
     """de and the angle of e = v + z i, unwrapped from the last `seen`, and their slopes by z."""
     current, rest_current = tapes.current[source, check], tapes.rest[source, 1]
@@ -94,7 +94,7 @@ def _measure(tapes: Tapes, source: int, check: int, z: complex, seen: Reals, by_
     by_z[1, 0], by_z[1, 1] = turn.imag / abs(emf), turn.real / abs(emf)
 
 
-@_compiled
+@compiled
 def play(
     tapes: Tapes,
     source: int,
@@ -128,7 +128,9 @@ def play(
                 point = (stage + 1) // 2
                 for j in range(states):
                     trial[j] = state[j] + (step_s * point / 2 * k[stage - 1, j] if stage else 0.0)
-                _rates(hidden, output, tapes.inputs[source, step, point], trial, features, k[stage])
+                source_rates(
+                    hidden, output, tapes.inputs[source, step, point], trial, features, k[stage]
+                )
                 if stage == 2 and len(slopes):
                     _rate_slopes(hidden, output, features, by_state, by_weight)
                     _advance(by_state, by_weight, sensitivity, sensitivity, step_s / 2, middle)

@@ -48,12 +48,14 @@ def train(
     started = time.monotonic()
     check_trainable(grid, settings)
     if settings.architecture == "dense":
-        weights, data_digest = train_dense(grid, settings, progress.part(0, 0.95), device)
+        weights, data_digest = train_dense(
+            grid, settings, progress.part(0, 0.95), device, checkpoints
+        )
         states, units, parameters = 0, settings.width, {}
     else:
         with threadpool_limits(1):  # the sources are already spread over the cores
             weights, data_digest = train_local(grid, settings, progress.part(0, 0.7), checkpoints)
-        states, units = weights["linear"].shape[1] - VOLTAGE_RATES, len(weights["bias"])
+        states, units = weights["linear"].shape[1] - VOLTAGE_RATES, weights["bias"].shape[-1]
         parameters = expert_parameters(weights)
     validating = progress.part(0.95 if settings.architecture == "dense" else 0.7, 1)
     unvalidated = Surrogate(grid, settings.architecture, weights)

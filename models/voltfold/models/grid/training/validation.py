@@ -74,18 +74,20 @@ def validate(
         for k, (name, scenarios) in enumerate(families.items())
     }
     scores = {
-        name: _score(
+        name: score_of(
             result, _linearised_mse(grid, families[name], time_s) if name == STARTS else None
         )
         for name, result in results.items()
     }
     overall = Comparison.joined(list(results.values()))
-    limits = _limits(overall).reshape(len(grid.sources), -1 if grid.sources else 0, 2)
+    limits = envelope_limits(overall, GOOD_ERROR).reshape(
+        len(grid.sources), -1 if grid.sources else 0, 2
+    )
     report = Validation(scores=scores, typical_error=overall.typical_error, horizon_s=horizon_s)
     return replace(model, envelope=Envelope(limits, horizon_s)), report
 
 
-def _score(result: Comparison, linearised_mse: Reals | None) -> Score:
+def score_of(result: Comparison, linearised_mse: Reals | None) -> Score:
     def mean(values: Reals) -> float:
         return float(values[result.finished].sum() / max(result.finished.sum(), 1))
 
@@ -101,14 +103,14 @@ def _score(result: Comparison, linearised_mse: Reals | None) -> Score:
 
 
 def _linearised_mse(grid: Grid, starts: list[Scenario], time_s: Reals) -> Reals:
-    truth = simulate(grid, starts, time_s).voltages
+    truth = simulate(grid, starts, time_s)
     return mean_squared(linearise_devices(grid).rollout(np.nan_to_num(truth[:, 0]), time_s) - truth)
 
 
-def _limits(result: Comparison) -> Reals:
+def envelope_limits(result: Comparison, good_error: float) -> Reals:
     """(source * signal, 2): the box around the good runs, less the wildest if it holds bad ones."""
     error, ranges = result.relative_error, result.ranges
-    good, bad = ranges[result.finished & (error < GOOD_ERROR)], ranges[error > BAD_ERROR]
+    good, bad = ranges[result.finished & (error < good_error)], ranges[error > BAD_ERROR]
     usual = np.median(good[:, :, 1] - good[:, :, 0], axis=0) if len(good) else 0
     wildness = ((good[:, :, 1] - good[:, :, 0]) / (usual + SMALLEST_MARGIN)).max(axis=1, initial=0)
     good = good[np.argsort(wildness)]

@@ -6,71 +6,28 @@ interpolated (a voltage collapse, a pole slip) from spoiling the rest.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from voltfold.grid_cases.arrays import Reals
-from voltfold.models.grid.local_weights import HOLDS_BUS, OWN, SHARED, Weights, fold_source
-from voltfold.models.grid.training.playback import IMPEDANCE_PARAMETERS, play
+from voltfold.models.grid.local_weights import Weights
+from voltfold.models.grid.training.playback import play
+from voltfold.models.grid.training.stages import Iterate
 from voltfold.models.grid.training.tapes import Tapes
+from voltfold.models.grid.training.vectors import Vectors
 from voltfold.models.threads import on_all_cores
 
-FLOOR_OVER_MEDIAN = 10.0
 SMALLEST_SQUARED_ERROR = 1e-16  # the simulator's own
 TRIES = 8
 
 
-class Vectors:
-    """Weights as one row per source, `own`, and one `shared` vector."""
-
-    def __init__(self, like: Weights) -> None:
-        self._like = like
-
-    def of(self, weights: Weights) -> tuple[Tensor, Tensor]:
-        own = torch.cat([weights[name].flatten(1) for name in OWN], dim=1)
-        return own, torch.cat([weights[name].flatten() for name in SHARED])
-
-    def weights(self, own: Tensor, shared: Tensor) -> Weights:
-        return self._like | self._split(own, OWN, 1) | self._split(shared, SHARED, 0)
-
-    def folded(self, own: Tensor, shared: Tensor) -> Reals:
-        """(source, parameter), in playback's order."""
-        return np.asarray(torch.vmap(self._fold, (0, None, 0))(own, shared, self._like[HOLDS_BUS]))
-
-    def folding_slopes(self, own: Tensor, shared: Tensor) -> Reals:
-        """(source, playback's parameter, own then shared)."""
-        by_each = torch.func.jacrev(self._fold, argnums=(0, 1))
-        parts = torch.vmap(by_each, (0, None, 0))(own, shared, self._like[HOLDS_BUS])
-        return torch.cat(parts, dim=-1).numpy()
-
-    def _fold(self, own: Tensor, shared: Tensor, holds_bus: Tensor) -> Tensor:
-        parts = fold_source(self._split(own, OWN, 1), self._split(shared, SHARED, 0), holds_bus)
-        return torch.cat([part.flatten() for part in parts])
-
-    def _split(self, vector: Tensor, names: tuple[str, ...], source_axes: int) -> Weights:
-        shapes = [self._like[name].shape[source_axes:] for name in names]
-        parts = vector.split([shape.numel() for shape in shapes], dim=-1)
-        return {
-            name: part.reshape(*vector.shape[:-1], *shape)
-            for name, part, shape in zip(names, parts, shapes, strict=True)
-        }
-
-
-@dataclass(frozen=True)
-class Iterate:
-    weights: Weights
-    error: float  # the typical root-mean-square error of e, in pu
-
-
 class PlaybackFit:
-    def __init__(self, tapes: Tapes, start: Weights) -> None:
+    def __init__(self, tapes: Tapes, start: Weights, *, mild_runs: bool = False) -> None:
+        """With `mild_runs` the floor is low, so that the runs that it can fit exactly decide."""
         self._tapes, self._vectors = tapes, Vectors(start)
+        self._floor_quantile, self._floor_factor = (0.1, 1.0) if mild_runs else (0.5, 10.0)
         self._own, self._shared = self._vectors.of(start)
-        self._rates, signals = start["linear"].shape[1:]
-        self._hidden_shape = len(start["bias"]), signals + 1
         self._checks = np.diff(tapes.run_checks)
         self._sources = range(len(self._own))
 
@@ -79,10 +36,8 @@ class PlaybackFit:
         folded = self._vectors.folded(self._own, self._shared)
         squares, damping = self._squares(folded), np.full(len(self._sources), 1e-3)
         while True:
-            floor = (
-                FLOOR_OVER_MEDIAN * np.median(squares, axis=1, keepdims=True)
-                + SMALLEST_SQUARED_ERROR
-            )
+            usual = np.quantile(squares, self._floor_quantile, axis=1, keepdims=True)
+            floor = self._floor_factor * usual + SMALLEST_SQUARED_ERROR
             cost = np.log(squares + floor).mean(axis=(1, 2))
             matrix, gradient = self._normal_equations(folded, 1 / (squares + floor))
             own, shared, improved = self._own, self._shared, np.zeros(len(cost), dtype=bool)
@@ -110,9 +65,8 @@ class PlaybackFit:
     def _play(self, source: int, parameters: Reals, with_slopes: bool) -> tuple[Reals, Reals]:
         checks = self._tapes.run_checks[-1]
         errors, slopes = np.zeros((checks, 2)), np.zeros((checks * with_slopes, 2, len(parameters)))
-        hidden, output = np.split(parameters[IMPEDANCE_PARAMETERS:], [np.prod(self._hidden_shape)])
-        hidden, output = hidden.reshape(self._hidden_shape), output.reshape(self._rates, -1)
-        play(self._tapes, source, complex(*parameters[:2]), hidden, output, errors, slopes)
+        impedance, hidden, output = self._vectors.unpacked(parameters)
+        play(self._tapes, source, complex(*impedance), hidden, output, errors, slopes)
         return errors, slopes
 
     def _squares(self, folded: Reals) -> Reals:
