@@ -1,5 +1,6 @@
 """One "what happens if" question about a grid."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,6 +12,16 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.events import TIME_DECIMALS, Event
 
 StartRule = Literal["keep_sources", "nearest"]
+Parameters = Mapping[str, Mapping[str, float]]  # by source bus, then by name
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """Measured voltages, with no event among them."""
+
+    time_s: Reals  # (sample,) rising, from any origin
+    voltages: Complexes  # (sample, bus)
+    admittance: coo_array | None = None  # in force meanwhile; None is the grid's own
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +30,9 @@ class Scenario:
     admittance: coo_array | None = None  # in force from t = 0; None is the grid's own
     events: tuple[Event, ...] = ()
     start: StartRule = "keep_sources"  # how voltages that break the load equations are mended
+    parameters: Parameters | None = None  # those left out stay the model's, or the history's
+    history: Window | None = None  # in place of `voltages`: it ends at t = 0
+    refine: bool = True  # whether the history is fitted, starting from the encoder's answer
 
 
 def sample_count(t_end_s: float, dt_s: float) -> int:

@@ -1,7 +1,7 @@
 """What an engine is given, and what it must do."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -25,6 +25,15 @@ class Batch:
     time_s: Reals
     source_outputs: bool = False
     signal_limits: Reals | None = None  # (source, signal, 2) to watch
+    # (scenario, source, number) in place of the engine's: a learned law's output weights,
+    # flattened, or the physical devices' constants.
+    own_numbers: Reals | None = None
+    hidden_states: Reals | None = None  # (scenario, source, state) at t = 0; None is at rest
+
+    def part(self, members: slice) -> "Batch":
+        names = "timelines", "voltages", "emf", "halt_s", "own_numbers", "hidden_states"
+        values = {name: getattr(self, name) for name in names}
+        return replace(self, **{name: v[members] for name, v in values.items() if v is not None})
 
     def limits_or_none(self, sources: int, signals: int) -> Reals:
         """(source * signal, 2), infinite if there is nothing to watch."""
@@ -45,6 +54,10 @@ class Engine(Protocol):
     @property
     def impedance_pu(self) -> Complexes:
         """(source,) between each source's voltage and its bus."""
+
+    @property
+    def is_simulator(self) -> bool:
+        """Whether it runs the grid's physical devices."""
 
     def run(self, batch: Batch) -> Traces:
         """A scenario's result must not depend on the others in the batch."""

@@ -93,6 +93,7 @@ def _checked(
     largest = moved.max(axis=1)
     # Sources that differ only by the rounding of a typed value have not been moved.
     lost = (largest > SMALLEST_MOVE_PU) & (counted <= np.minimum(1e-4, 0.01 * largest))
+    lost &= np.array([scenarios[index].history is None for index in members])
     refuse(
         lost & ~np.array([timelines[index].matrix_changed for index in members]),
         "only load buses or the slack are moved. Their voltages follow from the sources', so this"

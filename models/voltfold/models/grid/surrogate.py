@@ -15,9 +15,10 @@ from voltfold.grid_cases.network import Network, with_matrix
 from voltfold.grid_cases.scenario import Scenario
 from voltfold.models.grid.compiled.engine import CompiledEngine
 from voltfold.models.grid.device_law import DeviceLaw
+from voltfold.models.grid.droop_loops import retuned
 from voltfold.models.grid.engine import Engine
 from voltfold.models.grid.local_weights import Weights, device_law
-from voltfold.models.grid.rollouts import Rollouts, roll_out
+from voltfold.models.grid.rollouts import OwnDevices, Rollouts, refuse_histories, roll_out
 from voltfold.models.grid.torch_engine.dense_system import DenseNetwork, DenseSystem
 from voltfold.models.grid.torch_engine.engine import TorchEngine
 from voltfold.models.grid.torch_engine.local_system import LocalSystem
@@ -60,13 +61,26 @@ class Surrogate:
     ) -> Rollouts:
         if self.architecture == "dense":
             self._refuse_network_changes(scenarios)
+        scenarios, devices = self._own_devices(scenarios)
         return roll_out(
             self.engine(engine, device),
             scenarios,
             time_s,
             source_outputs=source_outputs,
             signal_limits=self.envelope.limits if self.envelope else None,
+            devices=devices,
         )
+
+    def _own_devices(
+        self, scenarios: Sequence[Scenario]
+    ) -> tuple[Sequence[Scenario], OwnDevices | None]:
+        """None where there are none, or where `roll_out` is to refuse them."""
+        if self.architecture == "dense" or self.envelope is None:
+            return scenarios, None
+        if not any(scenario.parameters for scenario in scenarios):
+            return scenarios, None
+        refuse_histories(scenarios)
+        return scenarios, retuned(self.grid, self.law, self.envelope.limits, scenarios)
 
     def _new_engine(self, name: EngineName, device: str) -> Engine:
         if self.architecture == "dense":

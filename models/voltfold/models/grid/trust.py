@@ -29,6 +29,7 @@ class Envelope:
         stayed = np.isinf(rollouts.traces.ranges[:, :, LEFT_RANGE_S]).all(axis=1)
         # An islanding follows from the switching alone; the other stops depend on the model.
         ended_well = np.array([o.status in ("ok", "islanded") for o in rollouts.outcomes])
+        stayed &= ~np.isin(np.arange(len(ended_well)), list(rollouts.devices.doubts))
         return np.asarray(stayed & ended_well & (rollouts.time_s[-1] <= self.horizon_s))
 
     def reasons(self, rollouts: Rollouts, index: int) -> list[str]:
@@ -36,7 +37,8 @@ class Envelope:
         ranges = rollouts.traces.ranges[index]
         left = np.flatnonzero(np.isfinite(ranges[:, LEFT_RANGE_S]))
         left = left[np.argsort(ranges[left, LEFT_RANGE_S], kind="stable")]
-        reasons = [self._departure(rollouts, ranges[slot], slot) for slot in left[:MOST_REASONS]]
+        reasons = list(rollouts.devices.doubts.get(index, ()))
+        reasons += [self._departure(rollouts, ranges[slot], slot) for slot in left[:MOST_REASONS]]
         if len(left) > MOST_REASONS:
             reasons.append(f"{len(left) - MOST_REASONS} more signals left their ranges too.")
         if rollouts.time_s[-1] > self.horizon_s:

@@ -7,7 +7,7 @@ output spacing has no effect on the trajectory.
 import math
 from collections.abc import Callable
 
-from voltfold.grid_cases.devices import DP, DQ
+from voltfold.grid_cases.devices import DP, DQ, VOLTAGE_RATES
 from voltfold.models import dormand_prince as rk
 from voltfold.models.grid import traces
 from voltfold.models.grid.compiled.elimination import Layout
@@ -66,6 +66,11 @@ def _begin(fixed: Fixed, script: Script, net: Solver, work: Stepper, first: int)
         for source, emf in enumerate(script.emf[first + lane]):
             work.state[source * fixed.states_per_source, lane] = emf.real
             work.state[source * fixed.states_per_source + 1, lane] = emf.imag
+        for source in range(script.hidden_states.shape[1]):
+            for j, state in enumerate(script.hidden_states[first + lane, source]):
+                work.state[source * fixed.states_per_source + VOLTAGE_RATES + j, lane] = state
+        for j, number in enumerate(script.own_numbers[first + lane]):
+            work.own_numbers[j, lane] = number
 
 
 @inlined

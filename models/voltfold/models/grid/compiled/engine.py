@@ -43,6 +43,10 @@ class CompiledEngine:
     def simulator(cls, grid: Grid, tolerance: float = SIMULATOR_TOLERANCE) -> Self:
         return cls(grid, grid.device_impedance_pu, physical_law(grid), tolerance)
 
+    @property
+    def is_simulator(self) -> bool:
+        return len(self.law.kind) > 0
+
     def run(self, batch: Batch) -> Traces:
         out = new_traces(
             len(batch.timelines),
@@ -65,7 +69,8 @@ class CompiledEngine:
 
     def _run_share(self, out: Traces, share: tuple[Layout, Fixed, Script, range]) -> None:
         layout, fixed, script, firsts = share
-        net, work = new_solver(layout, len(self.grid.sources)), new_stepper(fixed, self.law)
+        net = new_solver(layout, len(self.grid.sources))
+        work = new_stepper(fixed, self.law, script.own_numbers.shape[1])
         for first in firsts:
             run_lanes(layout, fixed, self.law, script, net, work, out, first)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voltfold.grid_cases.arrays import Complexes, Indices
+from voltfold.grid_cases.arrays import Complexes, Indices, Reals
 from voltfold.grid_cases.devices import MEASURED_SIGNALS, VOLTAGE_RATES
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.network import Network
@@ -68,6 +68,8 @@ def pack_scenarios(layout: Layout, batch: Batch, members: Indices, tolerance: fl
         table=base,
         scenario=members,
         emf=np.ascontiguousarray(batch.emf[members]),
+        hidden_states=_of_members(batch.hidden_states, members),
+        own_numbers=_of_members(batch.own_numbers, members).reshape(len(members), -1),
         halt_s=batch.halt_s[members],
         acts=np.array([spans[id(batch.timelines[member])] for member in members]),
         act_time_s=np.array(times),
@@ -75,6 +77,12 @@ def pack_scenarios(layout: Layout, batch: Batch, members: Indices, tolerance: fl
         edit_slot=np.concatenate(slots),
         edit_value=np.concatenate(values),
     )
+
+
+def _of_members(values: Reals | None, members: Indices) -> Reals:
+    if values is None:
+        return np.zeros((len(members), 0, 0))
+    return np.ascontiguousarray(values[members], dtype=float)
 
 
 def _table(layout: Layout, network: Network) -> Complexes:

@@ -51,6 +51,8 @@ class Script(NamedTuple):
     table: Complexes
     scenario: Indices  # (scenario,) its index in the outputs
     emf: Complexes  # (scenario, source)
+    hidden_states: Reals  # (scenario, source, state); no states if all start at rest
+    own_numbers: Reals  # (scenario, source * number) as in `Batch`; no numbers if all share the law
     halt_s: Reals  # (scenario,)
     max_steps: Indices  # (scenario,)
     acts: Indices  # (scenario, 2) first, and one past the last
@@ -94,6 +96,7 @@ class Stepper(NamedTuple):
     signals: Reals  # (source * signal,) at `trial`
     features: Reals  # of one source
     rates: Reals  # of one source: d|e|/dt, d(angle)/dt, hidden states
+    own_numbers: Reals  # (source * number,) as in `Script`
     time_s: Reals  # (1,) like all the rest, down to `lowest`
     step_s: Reals  # to try next
     last_start_s: Reals
@@ -142,7 +145,7 @@ def new_solver(layout: Layout, sources: int) -> Solver:
     )
 
 
-def new_stepper(fixed: Fixed, law: Law) -> Stepper:
+def new_stepper(fixed: Fixed, law: Law, own_numbers: int = 0) -> Stepper:
     states, signals = len(fixed.rest_state), len(fixed.signal_limits)
     _, rates, features = law.output_weights.shape
     sizes = {
@@ -153,6 +156,7 @@ def new_stepper(fixed: Fixed, law: Law) -> Stepper:
         "signals": signals,
         "features": features,
         "rates": rates,
+        "own_numbers": own_numbers,
         "scratch": 2,
         "lowest": signals,
         "highest": signals,

@@ -50,8 +50,14 @@ def _learned_rates(law: Law, source: int, work: Stepper) -> None:
         put(features, inputs + unit, z / sqrt(z * z + 1.0))
     for rate in range(len(work.rates)):
         total = splat(0.0)
-        for j in range(inputs + units):
-            total += get(features, j) * law.output_weights[source, rate, j]
+        # The same sum either way, so a scenario's result does not depend on the branch.
+        if len(work.own_numbers):
+            first = (source * len(work.rates) + rate) * (inputs + units)
+            for j in range(inputs + units):
+                total += get(features, j) * get(work.own_numbers, first + j)
+        else:
+            for j in range(inputs + units):
+                total += get(features, j) * law.output_weights[source, rate, j]
         put(work.rates, rate, total)
 
 
@@ -85,7 +91,7 @@ def evaluate_sources(
             for lane in range(WIDTH):
                 setpoint = fixed.rest_power[source] + work.scratch[0, lane]
                 rest_emf = fixed.rest_emf[source]
-                physical_rates(law, source, setpoint, rest_emf, features, work.rates, lane)
+                physical_rates(law, source, setpoint, rest_emf, work, lane)
         else:
             _learned_rates(law, source, work)
 

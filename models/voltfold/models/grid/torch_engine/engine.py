@@ -1,6 +1,6 @@
 """Runs a batch through its events and samples, as the compiled driver does for its lanes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -35,21 +35,19 @@ class TorchEngine:
     def impedance_pu(self) -> Complexes:
         return self.system.impedance_pu
 
+    @property
+    def is_simulator(self) -> bool:
+        return False
+
     def run(self, batch: Batch) -> Traces:
         if self.grid.size > MAX_BUSES:
             raise InputError("engine", f"torch takes up to {MAX_BUSES} buses; use compiled.")
         size, parts = MATRIX_ENTRIES_AT_ONCE // self.grid.size**2, []
         for first in range(0, len(batch.timelines), size):
-            part = slice(first, first + size)
-            members = replace(
-                batch,
-                timelines=batch.timelines[part],
-                voltages=batch.voltages[part],
-                emf=batch.emf[part],
-                halt_s=batch.halt_s[part],
-            )
+            members = batch.part(slice(first, first + size))
+            system = self.system.for_batch(members)
             with torch.no_grad():
-                parts.append(_Run(self.system, members, self.tolerance).traces())
+                parts.append(_Run(system, members, self.tolerance).traces())
         return Traces._make(np.concatenate(arrays) for arrays in zip(*parts, strict=True))
 
 
@@ -60,6 +58,8 @@ class _Run:
         self._system, self._batch = system, batch
         count, tensor = len(batch.timelines), system.tensor
         start = system.state(tensor(batch.voltages), tensor(batch.emf))
+        if batch.hidden_states is not None:
+            start = system.with_hidden_states(start, tensor(batch.hidden_states))
         rest = system.state(system.rest_voltage[None], system.rest_emf[None])
         self._stepper = AdaptiveStepper(start, rest, tolerance)
         self._networks = Networks.of([t.networks[0] for t in batch.timelines], system.device)

@@ -1,5 +1,6 @@
 """The bus-local model as a projected equation in which moving a bus voltage costs nothing."""
 
+from copy import copy
 from functools import partial
 from typing import Self
 
@@ -9,6 +10,7 @@ from torch import Tensor
 from voltfold.grid_cases.devices import ANGLE_RATE, MAGNITUDE_RATE, VOLTAGE_RATES
 from voltfold.grid_cases.grid import Grid
 from voltfold.models.grid.device_law import DeviceLaw
+from voltfold.models.grid.engine import Batch
 from voltfold.models.grid.local_weights import activation
 from voltfold.models.grid.torch_engine.networks import (
     Networks,
@@ -48,6 +50,16 @@ class LocalSystem(GridSystem):
         arrays = law.impedance_pu, law.hidden_weights, law.output_weights
         return cls(grid, *(torch.tensor(array, device=device) for array in arrays))
 
+    def for_batch(self, batch: Batch) -> GridSystem:
+        if batch.own_numbers is None:
+            return self
+        system = copy(self)
+        system.output_weights = self.tensor(batch.own_numbers).view(-1, *self.output_weights.shape)
+        return system
+
+    def with_hidden_states(self, u: Tensor, hidden: Tensor) -> Tensor:
+        return torch.cat([u[:, : 2 * self._count], hidden.flatten(1), u[:, self._own :]], dim=1)
+
     def state(self, v: Tensor, emf: Tensor) -> Tensor:
         hidden = emf.real.new_zeros(len(emf), self._count * self.hidden_states)
         return torch.cat([real_form(emf), hidden, self.voltage_state(v)], dim=1)
@@ -65,7 +77,9 @@ class LocalSystem(GridSystem):
     def unconstrained_rates(self, networks: Networks, u: Tensor) -> Tensor:
         inputs = torch.nn.functional.pad(self.signals(networks, u), (0, 1), value=1.0)
         units = activation(torch.einsum("sui,bsi->bsu", self.hidden_weights, inputs))
-        rates = torch.einsum("srf,bsf->bsr", self.output_weights, torch.cat([inputs, units], -1))
+        whose = "bsrf" if self.output_weights.ndim == 4 else "srf"
+        features = torch.cat([inputs, units], -1)
+        rates = torch.einsum(f"{whose},bsf->bsr", self.output_weights, features)
         rates, emf = rates * networks.online[..., None], self.emf(u)
         turn = emf * torch.complex(rates[..., MAGNITUDE_RATE] / emf.abs(), rates[..., ANGLE_RATE])
         hidden = rates[..., VOLTAGE_RATES:].flatten(1)

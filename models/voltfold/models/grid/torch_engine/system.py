@@ -8,6 +8,7 @@ from torch import Tensor
 
 from voltfold.grid_cases.arrays import Complexes
 from voltfold.grid_cases.grid import Grid
+from voltfold.models.grid.engine import Batch
 from voltfold.models.grid.torch_engine.networks import Networks, complex_form, real_form
 from voltfold.models.projection import Projection
 
@@ -50,6 +51,14 @@ class GridSystem(ABC):
         change = (power - self.rest_power - networks.setpoint_shift_pu) / self.ratings
         dv = v[:, self.sources].abs() - self.rest_voltage[self.sources].abs()
         return torch.stack([change.real, change.imag, dv, emf.abs() - self.rest_emf.abs()], dim=-1)
+
+    def for_batch(self, batch: Batch) -> "GridSystem":
+        """With the laws of the batch's own, if it has any."""
+        return self
+
+    def with_hidden_states(self, u: Tensor, hidden: Tensor) -> Tensor:
+        """`hidden` is (batch, source, state)."""
+        return u
 
     @abstractmethod
     def state(self, v: Tensor, emf: Tensor) -> Tensor:

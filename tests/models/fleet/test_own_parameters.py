@@ -1,0 +1,100 @@
+"""Scenarios that set their sources' parameters, in the simulator and on ordinary models."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from voltfold.grid_cases.builtin import BUILTIN_GRIDS
+from voltfold.grid_cases.devices import ClassicalMachine, Droop, SaturatingDroop, VirtualOscillator
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.events import LoadStep
+from voltfold.grid_cases.scenario import Scenario, sample_times
+from voltfold.models.grid.compiled.engine import CompiledEngine
+from voltfold.models.grid.device_law import DeviceLaw
+from voltfold.models.grid.model_file import read_model
+from voltfold.models.grid.rollouts import roll_out
+from voltfold.models.grid.surrogate import Surrogate
+from voltfold.models.grid.trust import Envelope
+from voltfold.service.store.models import PRETRAINED
+
+GRID = BUILTIN_GRIDS["ieee14-droop"]()
+TIME_S = sample_times(2, 0.1)
+STEP = (LoadStep(at_s=0.1, bus="4", dp_mw=40, dq_mvar=20),)
+
+
+def simulated(grid, scenarios):
+    return roll_out(CompiledEngine.simulator(grid), scenarios, TIME_S).voltages
+
+
+def with_device_at_bus_3(device):
+    sources = [replace(s, device=device) if s.bus == "3" else s for s in GRID.sources]
+    return replace(GRID, sources=tuple(sources))
+
+
+@pytest.mark.parametrize(
+    ("kind", "values"),
+    [
+        (Droop, {"k_p": 9, "tau_p_s": 0.3, "k_q": 0.2, "tau_q_s": 2}),
+        (SaturatingDroop, {"tau_p_s": 0.3}),
+        (ClassicalMachine, {"inertia_s": 2, "damping_pu": 7}),
+        (VirtualOscillator, {"eta": 0.1, "alpha": 2}),
+    ],
+)
+def test_parameters_in_the_simulator_equal_a_grid_built_with_them(kind, values):
+    scenarios = [Scenario(events=STEP, parameters={"3": values}), Scenario(events=STEP)]
+    changed, plain = simulated(with_device_at_bus_3(kind()), scenarios)
+    assert np.array_equal(
+        changed, simulated(with_device_at_bus_3(kind(**values)), scenarios[1:])[0]
+    )
+    assert np.array_equal(plain, simulated(with_device_at_bus_3(kind()), scenarios[1:])[0])
+    assert np.abs(changed - plain).max() > 1e-4
+
+
+@pytest.mark.parametrize(
+    ("parameters", "field", "words"),
+    [
+        ({"4": {"k_p": 5}}, "4", "not a source"),
+        ({"99": {"k_p": 5}}, "99", "no energised bus"),
+        ({"3": {"inertia_s": 5}}, "3.inertia_s", "use k_p or tau_p_s"),
+        ({"3": {"x_pu": 0.1}}, "3.x_pu", "cannot be set"),
+        ({"3": {"tau_p_s": 0}}, "3.tau_p_s", "from 0.001"),
+        ({"3": {"k_p": float("nan")}}, "3.k_p", "must be from"),
+    ],
+)
+def test_bad_parameters_are_named(parameters, field, words):
+    with pytest.raises(InputError, match=words) as caught:
+        simulated(GRID, [Scenario(), Scenario(parameters=parameters)])
+    assert caught.value.field == f"scenarios[1].parameters.{field}"
+
+
+class ExactDroop(Surrogate):
+    @property
+    def law(self):
+        weights = np.pad(self.grid.device_slopes, [(0, 0), (0, 0), (0, 1)])
+        return DeviceLaw(np.zeros(4, dtype=complex), np.zeros((4, 0, 6)), weights)
+
+
+@pytest.mark.parametrize("engine", ["compiled", "torch"])
+def test_a_model_that_is_pure_droop_takes_parameters_but_does_not_vouch_for_them(engine):
+    grid = replace(GRID, sources=tuple(replace(s, device=Droop(x_pu=0)) for s in GRID.sources))
+    limits = np.tile([-5.0, 5.0], (4, 5, 1))
+    model = ExactDroop(grid, "bus-local", {}, Envelope(limits, 10))
+    own = {"1": {"k_p": 12, "tau_p_s": 0.8}, "3": {"k_q": 0.5}}
+    scenarios = [Scenario(events=STEP, parameters=own), Scenario(events=STEP)]
+    time_s = TIME_S[:8]
+    ours, truth = (
+        model.roll_out(scenarios, time_s, engine=engine),
+        simulated(grid, scenarios)[:, :8],
+    )
+    assert np.abs(ours.voltages - truth).max() < 0.01 * np.abs(truth[0] - truth[1]).max()
+    assert model.envelope.inside(ours).tolist() == [False, True]
+    assert "validated only" in model.envelope.reasons(ours, 0)[0]
+    if engine == "compiled":
+        assert np.array_equal(ours.voltages[1], model.roll_out(scenarios[1:], time_s).voltages[0])
+
+
+def test_a_model_whose_correction_was_fitted_to_fixed_parameters_refuses_others():
+    model = read_model(PRETRAINED / "ieee14-droop")
+    with pytest.raises(InputError, match="ieee14-fleet"):
+        model.roll_out([Scenario(parameters={"3": {"k_p": 7}})], TIME_S)
