@@ -1,0 +1,92 @@
+"""The files of a zip or a folder. Nothing is unpacked to disk: names are only ever labels."""
+
+import io
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path, PurePosixPath
+
+from voltfold.grid_cases.errors import InputError
+
+MAX_FILES = 20_000
+MAX_UNPACKED_BYTES = 2**30
+WHAT_IS_READ = "Send a zip of CSV files with an events.json, or an npz."
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: PurePosixPath
+    size_bytes: int
+    read: Callable[[], bytes]
+
+    @property
+    def suffix(self) -> str:
+        return self.path.suffix.lower()
+
+
+def entries_of(source: Path | bytes) -> list[Entry]:
+    """By name, without the hidden files that operating systems and editors leave behind."""
+    if isinstance(source, Path) and source.is_dir():
+        return _bounded(_in_folder(source))
+    if isinstance(source, Path):
+        _check_size(source.stat().st_size)
+        source = source.read_bytes()
+    try:
+        archive = zipfile.ZipFile(io.BytesIO(source))
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        kind = "a damaged or incomplete zip" if source.startswith(b"PK") else "not a zip or an npz"
+        raise InputError("file", f"is {kind if source else 'empty'}. {WHAT_IS_READ}") from None
+    return _bounded(
+        # Some Windows programs write backslashes.
+        Entry(PurePosixPath(name), info.file_size, partial(_unpack, archive, info))
+        for info in archive.infolist()
+        if not (name := info.filename.replace("\\", "/")).endswith("/")
+    )
+
+
+def _in_folder(folder: Path) -> Iterator[Entry]:
+    for path in folder.rglob("*"):
+        if path.is_file():
+            name = PurePosixPath(path.relative_to(folder).as_posix())
+            yield Entry(name, path.stat().st_size, path.read_bytes)
+
+
+def _bounded(entries: Iterable[Entry]) -> list[Entry]:
+    found = list(islice(filter(_is_content, entries), MAX_FILES + 1))
+    if len(found) > MAX_FILES:
+        raise InputError("file", f"holds more than {MAX_FILES:,} files; add them in several parts.")
+    _check_size(sum(entry.size_bytes for entry in found))
+    return sorted(found, key=lambda entry: entry.path)
+
+
+def _is_content(entry: Entry) -> bool:
+    return not any(
+        part == "__MACOSX" or (part != ".." and part.startswith((".", "~$")))
+        for part in entry.path.parts
+    )
+
+
+def _check_size(size_bytes: int) -> None:
+    if size_bytes > MAX_UNPACKED_BYTES:
+        raise InputError(
+            "file",
+            f"unpacks to {size_bytes:,} bytes, over the limit of {MAX_UNPACKED_BYTES:,}; add the"
+            " runs in several parts.",
+        )
+
+
+def _unpack(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> bytes:
+    name = info.filename[:200]
+    if info.flag_bits & 1:
+        raise InputError(name, "is protected by a password; zip the runs without one.")
+    # The bzip2 and LZMA readers take no bound on their output, and an entry can misstate its size.
+    if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise InputError(name, "is not compressed by Deflate, the usual method; zip it again.")
+    try:
+        with archive.open(info) as file:
+            return file.read(info.file_size + 1)
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError):
+        raise InputError(name, "is damaged in the zip; zip the runs again.") from None

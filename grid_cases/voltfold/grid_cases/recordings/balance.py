@@ -1,0 +1,114 @@
+"""How far recorded voltages are from meeting the load equations, and how far noise explains it.
+
+A bus's power mismatch is a poor yardstick: behind a short line, a little noise makes megawatts.
+So the mismatch is taken back through the admittances, to the distance between each load voltage and
+the one that the sources' voltages imply. That is of the size of the noise on any grid.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse.linalg import SuperLU, splu
+
+from voltfold.grid_cases.arrays import Complexes, Indices, Reals
+from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.loads import SMALLEST_VM_PU
+from voltfold.grid_cases.network import Network
+from voltfold.grid_cases.power_balance import generation_pu
+
+# Noise passes this many standard deviations less than once in 1e7 values, even if it is all in one
+# part of the voltage.
+DEVIATIONS = 8.0
+NOISE_PROBES = 128
+PROBE_PU = 1e-7
+MAX_NOISE_GAIN = 10.0  # constant power at 0 pu would otherwise excuse anything
+
+
+@dataclass(frozen=True)
+class Allowance:
+    noise_pu: float  # of each part of the noisiest voltage; it averages out
+    bias_pu: float  # rounding and the source's accuracy; it does not
+
+    def limit_pu(self, frames: int = 1) -> float:
+        """For the error of a voltage, averaged over this many frames."""
+        return float(DEVIATIONS * self.noise_pu / np.sqrt(frames) + self.bias_pu)
+
+    def first_excess(self, errors_pu: Complexes) -> slice | None:
+        """The frames of (frame, bus) from the first to the last that are beyond the limit.
+
+        Means over ever longer windows find a lasting error that is below the noise of one frame.
+        """
+        count = len(errors_pu)
+        sums = np.cumsum(np.r_[np.zeros((1, errors_pu.shape[1])), errors_pu], axis=0)
+        for width in sorted({min(4**power, count) for power in range(12)} - {0}):
+            means = np.abs(sums[width:] - sums[:-width]).max(axis=1, initial=0) / width
+            if len(beyond := np.flatnonzero(means > self.limit_pu(width))):
+                return slice(int(beyond[0]), int(beyond[-1]) + width)
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Equations:
+    """Those of one network. Voltages are (frame, bus) throughout."""
+
+    grid: Grid
+    network: Network
+
+    @cached_property
+    def rows(self) -> Indices:
+        """Live buses with no running source."""
+        unsupplied = np.union1d(self.grid.load_rows, self.grid.source_rows[~self.network.online])
+        return np.asarray(unsupplied[~self.network.at_zero_volts[unsupplied]])
+
+    def errors_pu(self, v: Complexes) -> Complexes:
+        """(frame, bus), scaled so that noise on the voltages shows at its own size."""
+        if not len(v):
+            return v
+        # Noise reaches a bus from the sources and through the loads too; a trial measures that.
+        rng = np.random.default_rng(0)
+        at = v[np.linspace(0, len(v) - 1, NOISE_PROBES).astype(int)]
+        probes = PROBE_PU * np.exp(2j * np.pi * rng.random(at.shape))
+        response = np.abs(self._distance_pu(at + probes) - self._distance_pu(at)) / PROBE_PU
+        gain = np.clip(np.sqrt(np.mean(response**2, axis=0)), 1, MAX_NOISE_GAIN)
+        return np.asarray(self._distance_pu(v) / gain / common_turn(self.grid, v)[:, None])
+
+    def hold(self, v: Complexes, allowance: Allowance) -> bool:
+        return allowance.first_excess(self.errors_pu(v)) is None
+
+    def unexplained_load_pu(self, v: Complexes) -> Complexes:
+        """(frame, bus) consumption that the voltages show and the network lacks."""
+        power = np.zeros_like(v)
+        balance = generation_pu(self.network.admittance, self.network.loads, v)
+        power[:, self.rows] = -balance[:, self.rows]
+        return power
+
+    def _distance_pu(self, v: Complexes) -> Complexes:
+        distance = np.where(self.network.at_zero_volts, v, 0)
+        if len(self.rows):
+            live, vm = v - distance, np.maximum(np.abs(v), SMALLEST_VM_PU)
+            drawn = np.conj(self.network.loads.consumption_pu(vm)) / vm**2 * v
+            current = self.network.admittance @ live.T + drawn.T
+            distance[:, self.rows] = self._factors.solve(current[self.rows]).T
+        return distance
+
+    @cached_property
+    def _factors(self) -> SuperLU:
+        return splu(self.network.admittance[self.rows][:, self.rows].tocsc())
+
+
+def common_turn(grid: Grid, v: Complexes) -> Complexes:
+    """(frame,) the unit number by which all voltages together have turned from the grid's own."""
+    return np.asarray(np.exp(1j * np.angle(v @ np.conj(grid.operating_point))))
+
+
+def roughness_pu(series: Complexes, order: int) -> Reals:
+    """(bus,) the standard deviation of the white noise in each part of (frame, bus).
+
+    Differences remove whatever is smooth, such as the error that a wrong grid leaves, and the few
+    large ones at events are left out. So neither passes as noise.
+    """
+    spread = np.sum(np.diff(np.eye(order + 1), order) ** 2)
+    squares = np.abs(np.diff(series, order, axis=0)) ** 2 / (2 * spread)
+    usual = squares <= 10 * np.quantile(squares, 0.75, axis=0)
+    return np.asarray(np.sqrt((squares * usual).sum(axis=0) / usual.sum(axis=0)))
