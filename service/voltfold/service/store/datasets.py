@@ -1,0 +1,227 @@
+"""Checked recordings. A dataset only grows: each upload is a folder that never changes.
+
+datasets/NAME/ holds dataset.json and the first upload; later ones are in 2/, 3/ and so on.
+"""
+
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+
+from voltfold.grid_cases.events import Event
+from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.grid_file import grid_digest
+from voltfold.grid_cases.recordings.checking import CheckedRun
+from voltfold.grid_cases.recordings.reading import Upload, dataset_of, pooled_noise_pu
+from voltfold.grid_cases.recordings.repeats import without_repeats
+from voltfold.grid_cases.recordings.runs import Dataset, Run
+from voltfold.grid_cases.stored import Stored, UnreadableError, digest
+from voltfold.grid_cases.strict import Strict
+from voltfold.grid_cases.wording import some_of
+from voltfold.service.errors import ConflictError, NotFoundError
+from voltfold.service.store.files import (
+    checked_name,
+    create_folder,
+    locked,
+    names_in,
+    remove_folder,
+)
+from voltfold.service.store.grids import GridStore
+
+HEADER, RECORD, ARRAYS = "dataset.json", "upload.json", "runs.npz"
+
+
+class RunEntry(Strict):
+    name: str
+    frames: int
+    duration_s: float
+    noise_pu: float
+    events: tuple[Event, ...]
+    """Their times count from the run's first frame."""
+
+
+class _Header(Stored):
+    grid: str
+    grid_digest: str
+
+
+class UploadRecord(Stored):
+    added_at: datetime
+    runs: tuple[RunEntry, ...]
+    report: tuple[str, ...]
+    arrays_digest: str
+
+
+@dataclass(frozen=True)
+class Contents:
+    """All about a dataset but its voltages."""
+
+    name: str
+    grid: str
+    uploads: tuple[UploadRecord, ...]
+
+    @property
+    def runs(self) -> list[RunEntry]:
+        return [run for upload in self.uploads for run in upload.runs]
+
+    @property
+    def noise_pu(self) -> float:
+        return pooled_noise_pu([(run.noise_pu, run.frames) for run in self.runs])
+
+
+class DatasetStore:
+    def __init__(self, data_dir: Path) -> None:
+        self._root = data_dir / "datasets"
+        self._grids = GridStore(data_dir)
+
+    def names(self) -> list[str]:
+        return names_in(self._root)
+
+    def grid_of(self, name: str) -> str:
+        return self._header(name).grid
+
+    def on_grid(self, grid: str) -> list[str]:
+        """The datasets that were checked against this grid; unreadable ones are left out."""
+        found = []
+        for name in self.names():
+            try:
+                found += [name] * (self.grid_of(name) == grid)
+            except (UnreadableError, NotFoundError):
+                continue
+        return found
+
+    def checked_grid(self, name: str) -> Grid:
+        """The dataset's grid, if it still is the one that the runs were checked against."""
+        header = self._header(name)
+        if header.grid in self._grids.names():
+            grid = self._grids.get(header.grid)
+            if grid_digest(grid) == header.grid_digest:
+                return grid
+        raise ConflictError(
+            "dataset",
+            f"{name!r} was checked against a grid {header.grid!r} that has since been deleted or"
+            " replaced. Import that grid again as it was, or add the runs as a new dataset.",
+        )
+
+    def contents(self, name: str) -> Contents:
+        with self._reading(name):
+            records = [UploadRecord.read((f / RECORD).read_bytes()) for f in self._uploads(name)]
+        return Contents(name, self.grid_of(name), tuple(records))
+
+    def load(self, name: str) -> Dataset:
+        """All runs so far, in the order in which they were added."""
+        self.checked_grid(name)
+        return dataset_of(name, self._runs(name))
+
+    def check_free(self, name: str) -> None:
+        if checked_name(name, "name") in self.names():
+            raise ConflictError(
+                "name",
+                f"there already is a dataset {name!r}; pick another name, or add the runs to it"
+                f" with POST /v1/datasets/{name}/runs.",
+            )
+
+    def create(self, name: str, grid: Grid, upload: Upload) -> Contents:
+        header = _Header(grid=grid.name, grid_digest=grid_digest(grid)).model_dump_json()
+        files = {HEADER: header.encode(), **_files(upload.runs, upload.report)}
+        with locked(self._root):
+            self.check_free(name)
+            create_folder(self._root / name, files)
+            return self.contents(name)
+
+    def append(self, name: str, grid: Grid, upload: Upload) -> Contents:
+        """`grid` is the one that the upload was checked against."""
+        with locked(self._root):
+            if self._header(name).grid_digest != grid_digest(grid):
+                raise ConflictError("dataset", f"{name!r} is on another grid than these runs.")
+            earlier, number = self._runs(name), len(self._uploads(name)) + 1
+            renamed = _renamed(upload.runs, {each.run.name for each in earlier}, number)
+            runs, notes = without_repeats(renamed, earlier)
+            report = list(dict.fromkeys([*upload.report, *notes]))
+            create_folder(self._root / name / str(number), _files(runs, report))
+            return self.contents(name)
+
+    def delete(self, name: str) -> None:
+        with locked(self._root):
+            remove_folder(self._folder(name))
+
+    def _folder(self, name: str) -> Path:
+        if name not in (names := self.names()):
+            known = f"there are {some_of(names, 12)}" if names else "none has been added yet"
+            raise NotFoundError("dataset", f"there is no dataset {name[:80]!r}; {known}.")
+        return self._root / name
+
+    def _header(self, name: str) -> _Header:
+        with self._reading(name):
+            return _Header.read((self._folder(name) / HEADER).read_bytes())
+
+    def _uploads(self, name: str) -> list[Path]:
+        """Counted up to the highest number, so that a lost upload is an error and not a gap."""
+        folder = self._folder(name)
+        last = max((int(each) for each in names_in(folder) if each.isdecimal()), default=1)
+        return [folder, *(folder / str(number) for number in range(2, last + 1))]
+
+    def _runs(self, name: str) -> list[CheckedRun]:
+        with self._reading(name):
+            return [run for folder in self._uploads(name) for run in _read_runs(folder)]
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError as error:
+            missing = Path(error.filename).relative_to(self._folder(name))  # unless just deleted
+            raise UnreadableError(
+                f"Dataset {name!r} cannot be read: its {missing} is missing."
+            ) from None
+        except UnreadableError as error:
+            raise UnreadableError(f"Dataset {name!r} cannot be read: {error}.") from None
+
+
+def _renamed(runs: Sequence[CheckedRun], taken: set[str], number: int) -> list[CheckedRun]:
+    """A simulator names every batch's files alike; the upload's number tells them apart."""
+    result = []
+    for each in runs:
+        name = each.run.name
+        while name in taken:
+            name = f"{name} (upload {number})"
+        taken.add(name)
+        result.append(replace(each, run=replace(each.run, name=name)))
+    return result
+
+
+def _files(runs: Sequence[CheckedRun], report: Sequence[str]) -> dict[str, bytes]:
+    buffer = io.BytesIO()
+    np.savez(buffer, *(array for each in runs for array in (each.run.time_s, each.run.voltages)))
+    arrays = buffer.getvalue()
+    record = UploadRecord(
+        added_at=datetime.now(UTC),
+        runs=tuple(
+            RunEntry(
+                name=each.run.name,
+                frames=len(each.run.time_s),
+                duration_s=float(each.run.time_s[-1]),
+                noise_pu=each.noise_pu,
+                events=each.run.events,
+            )
+            for each in runs
+        ),
+        report=tuple(report),
+        arrays_digest=digest(arrays),
+    )
+    return {RECORD: record.model_dump_json().encode(), ARRAYS: arrays}
+
+
+def _read_runs(folder: Path) -> Iterator[CheckedRun]:
+    record = UploadRecord.read((folder / RECORD).read_bytes())
+    content = (folder / ARRAYS).read_bytes()
+    if digest(content) != record.arrays_digest:
+        raise UnreadableError(f"a {ARRAYS} is damaged")
+    with np.load(io.BytesIO(content)) as arrays:
+        for index, entry in enumerate(record.runs):
+            time_s, voltages = arrays[f"arr_{2 * index}"], arrays[f"arr_{2 * index + 1}"]
+            yield CheckedRun(Run(entry.name, time_s, voltages, entry.events), entry.noise_pu)
