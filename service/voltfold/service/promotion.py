@@ -1,11 +1,23 @@
 """Decides whether a new model version takes over from the one in production."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.recordings.runs import Dataset
+from voltfold.grid_cases.stored import UnreadableError
 from voltfold.models.grid.card import ModelCard
+from voltfold.models.grid.surrogate import Surrogate
+from voltfold.models.grid.training.train import held_out_error
+from voltfold.service.errors import NotFoundError
+from voltfold.service.same_grid import same_grid
 from voltfold.service.store.models import PRODUCTION, ModelStore, ModelVersion
 
 CLEARLY_BETTER = 0.25  # of the RMS error of "nothing changes"
+# Training repeats itself only up to rounding. Errors, or weights, this close are the same.
+SAME_ERROR, SAME_WEIGHTS = 1e-5, 1e-3
+BY_HAND = "To serve it anyway, set the production alias yourself."
 
 
 @dataclass(frozen=True)
@@ -14,29 +26,95 @@ class Verdict:
     reason: str
 
 
-def promote_if_good(models: ModelStore, version: ModelVersion) -> Verdict:
-    present = models.aliases(version.name).get(PRODUCTION)
-    rival = None if present is None else models.card(ModelVersion(version.name, present))
-    verdict = judge(models.card(version), rival)
-    if verdict.promoted:
-        models.set_alias(PRODUCTION, version)
-    return verdict
+@dataclass(frozen=True)
+class Candidate:
+    model: Surrogate
+    card: ModelCard
+    error: float  # its typical error on the held-out set
+    dataset: Dataset | None = None  # the recordings from which that set is taken
 
 
-def judge(candidate: ModelCard, present: ModelCard | None) -> Verdict:
-    error = candidate.validation.typical_error
+def publish(
+    models: ModelStore,
+    name: str,
+    candidate: Candidate,
+    job_id: str | None = None,
+    before_writing: Callable[[], None] = lambda: None,
+) -> tuple[ModelVersion, Verdict]:
+    """Saves the candidate, and promotes it if it deserves that. A job gets one version at most.
+
+    Scoring is slow, so it holds no lock, and a rollback never waits for it. If production has
+    moved by the time the verdict is in, the candidate is judged again.
+    """
+    while True:
+        state = models.state(name)
+        verdict = judge(models, name, candidate)
+        with models.locked(name):
+            if models.state(name) != state:
+                continue
+            before_writing()
+            version = models.made_by(name, job_id) if job_id else None
+            version = version or models.add(name, candidate.model, candidate.card, job_id)
+            if models.production(name) == version:
+                return version, Verdict(True, "It was promoted just before the job was cut off.")
+            if verdict.promoted:
+                models.set_alias(PRODUCTION, version)
+            return version, verdict
+
+
+def judge(models: ModelStore, name: str, candidate: Candidate) -> Verdict:
+    error = candidate.error
     ours = f'Its typical error is {error:.3%} of that of "nothing changes"'
-    if error > CLEARLY_BETTER:
+    if not error <= CLEARLY_BETTER:
         return Verdict(False, f"{ours}; production needs {CLEARLY_BETTER:.0%} or less.")
+    # Or the night's retraining on unchanged data would undo the evening's rollback.
+    for rejected in (ModelVersion(name, number) for number in models.state(name).rolled_back):
+        with suppress(UnreadableError, NotFoundError):
+            if _same_weights(candidate.model, models.load(rejected)):
+                return Verdict(False, f"It repeats {rejected}, which was rolled back. {BY_HAND}")
+    present = models.production(name)
     if present is None:
         return Verdict(True, f"{ours}, and there was no production version.")
-    setting = [
-        (c.grid_digest, c.validation.horizon_s, set(c.validation.scores))
-        for c in (candidate, present)
-    ]
-    if setting[0] != setting[1]:
-        return Verdict(
-            False, "It was validated on another grid, horizon or set than the production version."
+    try:
+        rival = models.load(present)
+        if difference := _difference(candidate, rival, models.card(present)):
+            return Verdict(False, f"It cannot stand in for {present}: {difference}. {BY_HAND}")
+        # The rival's stored figure may be from other runs or another horizon, or from an archive.
+        theirs = held_out_error(rival, candidate.card.settings.horizon_s, candidate.dataset)
+    except (UnreadableError, InputError) as problem:
+        return Verdict(False, f"It could not be compared with {present}. {problem} {BY_HAND}")
+    worse = error > theirs * (1 + SAME_ERROR)
+    outcome = "worse than" if worse else "no worse than"
+    return Verdict(
+        not worse, f"{ours}: {outcome} the {theirs:.3%} of {present} on the same held-out set."
+    )
+
+
+def _difference(candidate: Candidate, rival: Surrogate, rival_card: ModelCard) -> str | None:
+    """What would make a lower error no sign of a better model for the present one's users."""
+    if not same_grid(candidate.model.grid, rival.grid):
+        return f"that one is a model of another grid, {rival_card.grid!r} as it was then"
+    if candidate.model.architecture != rival.architecture:
+        return (
+            f"that one is {rival.architecture} and this one {candidate.model.architecture}, and"
+            " the two are validated on different scenarios"
         )
-    theirs = present.validation.typical_error
-    return Verdict(error <= theirs, f"{ours}; the production version's is {theirs:.3%}.")
+    if candidate.dataset is not None:
+        return None
+    if rival_card.dataset is not None:
+        return (
+            f"that one learned from the recordings {rival_card.dataset!r}, and being closer to"
+            " the simulator does not make this one closer to them"
+        )
+    horizon_s, rival_horizon_s = (c.validation.horizon_s for c in (candidate.card, rival_card))
+    if horizon_s < rival_horizon_s:
+        return f"that one is validated up to {rival_horizon_s:g} s and this one to {horizon_s:g} s"
+    return None
+
+
+def _same_weights(one: Surrogate, other: Surrogate) -> bool:
+    shapes = [{name: t.shape for name, t in model.weights.items()} for model in (one, other)]
+    return shapes[0] == shapes[1] and all(
+        (t.double() - other.weights[name].double()).norm() <= SAME_WEIGHTS * t.double().norm()
+        for name, t in one.weights.items()
+    )

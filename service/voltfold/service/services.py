@@ -8,38 +8,67 @@ from typing import Self
 
 from voltfold.grid_cases.scenario import Scenario, sample_times
 from voltfold.grid_cases.stored import UnreadableError
-from voltfold.grid_cases.wording import some_of
-from voltfold.service.errors import ConflictError
+from voltfold.service.errors import NotFoundError
 from voltfold.service.inference import Workers
-from voltfold.service.jobs.records import UsedKind
+from voltfold.service.jobs.dispatch import Dispatcher
+from voltfold.service.jobs.in_use import refuse_if_in_use
+from voltfold.service.jobs.queue import EmbeddedQueue
+from voltfold.service.jobs.records import UsedKind, now
+from voltfold.service.jobs.redis_queue import RedisQueue
+from voltfold.service.jobs.runner import Runner
 from voltfold.service.jobs.store import JobStore
+from voltfold.service.periodic import Periodic
+from voltfold.service.schedules.store import ScheduleStore
 from voltfold.service.store.grids import GridStore
 from voltfold.service.store.models import PRODUCTION, ModelStore
+from voltfold.service.store.stores import Stores
+
+FIRE_EVERY_S = 2.0
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Services:
-    grids: GridStore
-    models: ModelStore
+    stores: Stores
     workers: Workers
     jobs: JobStore
+    schedules: ScheduleStore
+    dispatcher: Dispatcher
+    scheduler: Periodic
     ready: threading.Event = field(default_factory=threading.Event)
 
     @classmethod
     def at(cls, data_dir: Path, device: str = "auto", redis_url: str | None = None) -> Self:
-        return cls(GridStore(data_dir), ModelStore(data_dir), Workers(device), JobStore(data_dir))
+        """Without Redis, this process also runs the jobs."""
+        workers, jobs = Workers(device), JobStore(data_dir)
+        queue = RedisQueue(redis_url) if redis_url else EmbeddedQueue(Runner(jobs, device))
+        schedules = ScheduleStore(data_dir, jobs)
+        scheduler = Periodic("Firing schedules", lambda: schedules.fire_due(now()), FIRE_EVERY_S)
+        return cls(
+            Stores.at(data_dir), workers, jobs, schedules, Dispatcher(jobs, queue), scheduler
+        )
+
+    @property
+    def grids(self) -> GridStore:
+        return self.stores.grids
+
+    @property
+    def models(self) -> ModelStore:
+        return self.stores.models
 
     def refuse_if_in_use(self, kind: UsedKind, name: str) -> None:
-        jobs = [j.id for j in self.jobs.unfinished() if any(u.needs(kind, name) for u in j.uses)]
-        if jobs:
-            raise ConflictError(kind, f"{name!r} is needed by job {some_of(jobs)}.")
+        """Raises `ConflictError` if an unfinished job or a schedule needs it."""
+        refuse_if_in_use(self.jobs, self.schedules, kind, name)
 
     def start(self) -> None:
         threading.Thread(target=self.warm_up, name="warm-up", daemon=True).start()
+        self.dispatcher.start()
+        self.scheduler.start()
 
     def stop(self) -> None:
+        self.scheduler.stop()
+        self.dispatcher.stop()
         self.workers.close()
 
     def warm_up(self) -> None:
@@ -49,7 +78,7 @@ class Services:
                 if PRODUCTION not in self.models.aliases(name):
                     continue
                 model = self.models.load(self.models.resolve(name))
-            except UnreadableError as error:
+            except (UnreadableError, NotFoundError) as error:
                 log.error("%s", error)  # the other models are still served
                 continue
             worker, engine = self.workers.choose(model, None)

@@ -1,14 +1,22 @@
 """/v1/models."""
 
-from fastapi import APIRouter
+from typing import Annotated
+
+from fastapi import APIRouter, Form, Path, Response, UploadFile
+from pydantic import Field
 
 from voltfold.grid_cases.stored import UnreadableError
 from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.card import ModelCard
 from voltfold.service.api.dependencies import ServicesDep
-from voltfold.service.store.models import ModelStore, ModelVersion
+from voltfold.service.errors import NotFoundError
+from voltfold.service.store.archives import export_model, import_model
+from voltfold.service.store.models import PRODUCTION, ModelStore, ModelVersion, Origin
 
 router = APIRouter(prefix="/v1/models", tags=["models"])
+ZIP = "application/zip"
+MAX_VERSION = 10**9
+Number = Annotated[int, Path(ge=1, le=MAX_VERSION)]
 
 
 class ModelEntry(Strict):
@@ -19,13 +27,32 @@ class ModelEntry(Strict):
 
 class ModelList(Strict):
     models: list[ModelEntry]
+    unreadable: dict[str, str]
+    """Names whose aliases cannot be read, and why."""
 
 
 class ModelOut(ModelEntry):
     cards: dict[int, ModelCard]
-    """By version."""
+    """By version, like `origins`."""
+    origins: dict[int, Origin]
     unreadable: dict[int, str]
     """Versions whose card cannot be read, and why."""
+
+
+class AliasTarget(Strict):
+    version: Annotated[int, Field(ge=1, le=MAX_VERSION, strict=True)]
+
+
+class ModelUpload(Strict):
+    file: UploadFile
+    """An exported model."""
+
+
+class Imported(Strict):
+    model: str
+    """Such as `mine@3`."""
+    version: int
+    notes: list[str]
 
 
 def _entry(models: ModelStore, name: str) -> ModelEntry:
@@ -34,15 +61,83 @@ def _entry(models: ModelStore, name: str) -> ModelEntry:
 
 @router.get("")
 def list_models(services: ServicesDep) -> ModelList:
-    return ModelList(models=[_entry(services.models, name) for name in services.models.names()])
+    entries, unreadable = [], {}
+    for name in services.models.names():
+        try:
+            entries.append(_entry(services.models, name))
+        except UnreadableError as error:
+            unreadable[name] = str(error)
+    return ModelList(models=entries, unreadable=unreadable)
 
 
 @router.get("/{name}")
 def get_model(name: str, services: ServicesDep) -> ModelOut:
-    cards, unreadable = {}, {}
-    for number in services.models.existing_versions(name):
+    models = services.models
+    cards, origins, unreadable = {}, {}, {}
+    for number in models.existing_versions(name):
+        version = ModelVersion(name, number)
         try:
-            cards[number] = services.models.card(ModelVersion(name, number))
-        except UnreadableError as error:
+            cards[number], origins[number] = models.card(version), models.origin(version)
+        except (UnreadableError, NotFoundError) as error:
             unreadable[number] = str(error)
-    return ModelOut(**dict(_entry(services.models, name)), cards=cards, unreadable=unreadable)
+    entry = dict(_entry(models, name))
+    return ModelOut(**entry, cards=cards, origins=origins, unreadable=unreadable)
+
+
+@router.put("/{name}/aliases/{alias}")
+def set_alias(name: str, alias: str, body: AliasTarget, services: ServicesDep) -> ModelEntry:
+    """Takes effect on every replica with its next request. The version's quality is not checked."""
+    services.models.set_alias(alias, ModelVersion(name, body.version))
+    return _entry(services.models, name)
+
+
+@router.delete("/{name}/aliases/{alias}", status_code=204)
+def remove_alias(name: str, alias: str, services: ServicesDep) -> None:
+    services.refuse_if_in_use("model", f"{name}@{alias}")
+    if alias == PRODUCTION:  # what the bare name stands for
+        services.refuse_if_in_use("model", name)
+    services.models.remove_alias(name, alias)
+
+
+@router.post("/{name}/rollback")
+def roll_back(name: str, services: ServicesDep) -> ModelEntry:
+    """Returns `production` to the version that had it before. Each call goes one further back."""
+    services.models.roll_back(name)
+    return _entry(services.models, name)
+
+
+@router.get(
+    "/{name}/versions/{version}/archive",
+    response_class=Response,
+    responses={200: {"content": {ZIP: {}}}},
+)
+def export_version(name: str, version: Number, services: ServicesDep) -> Response:
+    """The weights, the card and the grid, as one file."""
+    found = services.models.resolve(f"{name}@{version}")
+    disposition = f'attachment; filename="{found.name}-{found.number}.zip"'
+    content = export_model(services.models, found)
+    return Response(content, media_type=ZIP, headers={"Content-Disposition": disposition})
+
+
+@router.post("/{name}/versions", status_code=201)
+def import_version(
+    name: str,
+    form: Annotated[ModelUpload, Form(media_type="multipart/form-data")],
+    services: ServicesDep,
+) -> Imported:
+    """Adds an exported model as the next version. No alias moves."""
+    version, notes = import_model(services.stores, name, form.file.file.read())
+    return Imported(model=str(version), version=version.number, notes=notes)
+
+
+@router.delete("/{name}/versions/{version}", status_code=204)
+def delete_version(name: str, version: Number, services: ServicesDep) -> None:
+    services.refuse_if_in_use("model", f"{name}@{version}")
+    services.models.delete(name, version)
+
+
+@router.delete("/{name}", status_code=204)
+def delete_model(name: str, services: ServicesDep) -> None:
+    """Every version. Remove the aliases first."""
+    services.refuse_if_in_use("model", name)
+    services.models.delete(name)

@@ -11,6 +11,7 @@ from tqdm import tqdm
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.stored import UnreadableError
 from voltfold.models.progress import Progress
+from voltfold.service.errors import OverloadedError
 
 F = TypeVar("F", bound=Callable[..., Any])
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -23,7 +24,7 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (InputError, UnreadableError, OSError) as error:
+        except (InputError, UnreadableError, OverloadedError, OSError) as error:
             raise click.ClickException(str(error)) from None
 
 
@@ -46,7 +47,7 @@ def plot_option(default_file: str, help: str) -> Callable[[F], F]:
 
 data_dir_option = option(
     "--data-dir",
-    "Where grids and models are kept.",
+    "Where grids, models and jobs are kept.",
     default="~/.voltfold",
     type=click.Path(file_okay=False, path_type=Path),
     callback=lambda _context, _option, path: path.expanduser().absolute(),

@@ -46,35 +46,35 @@ def train(
     **chosen: Any,
 ) -> None:
     """Learn a grid's sources from simulated bus voltages, and validate the model."""
-    from voltfold.models.grid.card import TrainingSettings
     from voltfold.models.grid.model_file import model_files
     from voltfold.models.grid.training import train as training
     from voltfold.service.cli.plots import draw_losses
     from voltfold.service.inference import gpus_for
-    from voltfold.service.promotion import promote_if_good
-    from voltfold.service.store.files import checked_name, replace_file
-    from voltfold.service.store.grids import GridStore
-    from voltfold.service.store.models import ModelStore
+    from voltfold.service.jobs.kinds.train import TrainJob
+    from voltfold.service.promotion import Candidate, publish
+    from voltfold.service.store.files import replace_file
+    from voltfold.service.store.stores import Stores
     from voltfold.service.validation_errors import parsed
 
-    settings = parsed(
-        TrainingSettings, json.dumps({k: v for k, v in chosen.items() if v is not None}), "settings"
-    )
-    name, network = checked_name(model or grid, "model"), GridStore(data_dir).get(grid)
+    given = {name: value for name, value in chosen.items() if value is not None}
+    request = {"kind": "train", "model": model or grid, "grid": grid, **given}
+    job, stores = parsed(TrainJob, json.dumps(request), "settings"), Stores.at(data_dir)
+    network, dataset = job.checked_inputs(stores)
     device = [*gpus_for(device), "cpu"][0]
     (out or data_dir).mkdir(parents=True, exist_ok=True)  # fail now, not after the training
     losses: list[tuple[str, float]] = []
     with progress_bar(losses) as progress:
-        trained, card = training.train(network, settings, progress, device=device)
+        trained, card = training.train(
+            network, job.settings, progress, dataset=dataset, device=device
+        )
     click.echo(_report(card))
     if out:
         for file, content in model_files(trained, card).items():
             replace_file(out / file, content)
         click.echo(f"Wrote {out}.")
     else:
-        models = ModelStore(data_dir)
-        version = models.add(name, trained, card)
-        verdict = promote_if_good(models, version)
+        candidate = Candidate(trained, card, card.validation.typical_error, dataset)
+        version, verdict = publish(stores.models, job.model, candidate)
         click.echo(
             f"Saved {version}, {'now' if verdict.promoted else 'NOT'} in production."
             f" {verdict.reason}"

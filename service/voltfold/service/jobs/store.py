@@ -10,8 +10,16 @@ from typing import Any
 
 from voltfold.grid_cases.stored import UnreadableError
 from voltfold.service.errors import ConflictError, NotFoundError
+from voltfold.service.jobs.leases import remove_leases
 from voltfold.service.jobs.records import STATUSES, Job, JobProgress, Status, now
-from voltfold.service.store.files import NAME, create_folder, locked, names_in, replace_file
+from voltfold.service.store.files import (
+    LOCK_WAIT_S,
+    NAME,
+    create_folder,
+    locked,
+    names_in,
+    replace_file,
+)
 
 RECORD, PROGRESS, LOG, CHECKPOINTS = "job.json", "progress.json", "log.txt", "checkpoints"
 MAX_CRASHES = 5
@@ -86,8 +94,8 @@ class JobStore:
             return self.get(job.id)
         return job
 
-    def locked(self, job_id: str) -> AbstractContextManager[None]:
-        return locked(self.folder(job_id))
+    def locked(self, job_id: str, wait_s: float = LOCK_WAIT_S) -> AbstractContextManager[None]:
+        return locked(self.folder(job_id), wait_s)
 
     def save(self, job: Job, **changes: Any) -> Job:
         """For callers that hold the lock, and have read `job` under it."""
@@ -96,6 +104,7 @@ class JobStore:
         replace_file(self.folder(job.id) / RECORD, job.model_dump_json().encode())
         if job.finished:
             shutil.rmtree(self.folder(job.id) / CHECKPOINTS, ignore_errors=True)
+            remove_leases(self.folder(job.id))
             self.note(job.id, f"The job has ended: {job.status}. {job.error or ''}".strip())
         return job
 
@@ -109,10 +118,11 @@ class JobStore:
 
     def interrupt(self, job_id: str, attempt: int, cause: str, *, crashed: bool = True) -> None:
         """Queues the job again, unless that attempt is already over."""
-        with self.locked(job_id):
+        with self.locked(job_id, wait_s=5):  # a sweep that gives up comes round again
             job = self.get(job_id)
             if not job.is_run_by(attempt):
                 return
+            self.note(job_id, f"Attempt {attempt} was cut off: {cause}.")
             crashes = job.crashes + crashed
             if crashes < MAX_CRASHES:
                 self.save(job, status="queued", crashes=crashes)
@@ -122,7 +132,6 @@ class JobStore:
                     " ran out, make the job smaller or give its worker more."
                 )
                 self.save(job, status="failed", crashes=crashes, error=error)
-            self.note(job_id, f"Attempt {attempt} was cut off: {cause}.")
             log.warning("Attempt %d of job %s was cut off: %s.", attempt, job_id, cause)
 
     def _readable(self, job_id: str) -> Job | None:

@@ -65,12 +65,12 @@ def remove_folder(path: Path) -> None:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, wait_s: float = LOCK_WAIT_S) -> Iterator[None]:
     """Keeps other threads, processes and machines out; a thread may nest it. Readers need none."""
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / ".lock", is_singleton=True)
     try:
-        lock.acquire(timeout=LOCK_WAIT_S, poll_interval=0.01)
+        lock.acquire(timeout=wait_s, poll_interval=0.01)
     except Timeout:
         raise OverloadedError(f"Another process is changing {folder.name}; try again.") from None
     try:

@@ -1,19 +1,32 @@
 """The model registry: immutable numbered versions, and aliases that point at them."""
 
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any, TypeVar
 
+from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.stored import Stored, UnreadableError
 from voltfold.grid_cases.wording import some_of
 from voltfold.models.grid.card import ModelCard
 from voltfold.models.grid.model_file import model_files, read_card, read_model
 from voltfold.models.grid.surrogate import Surrogate
-from voltfold.service.errors import NotFoundError
-from voltfold.service.store.files import checked_name, create_folder, names_in, replace_file
+from voltfold.service.errors import ConflictError, NotFoundError
+from voltfold.service.store.files import (
+    checked_name,
+    create_folder,
+    locked,
+    names_in,
+    remove_folder,
+    replace_file,
+)
+
+T = TypeVar("T")
 
 PRODUCTION = "production"
+STATE, ORIGIN = "aliases.json", "origin.json"
 # Each of these is version 1 of its name, in every data directory.
 PRETRAINED = Path(__file__).parent.parent / "pretrained"
 
@@ -27,8 +40,24 @@ class ModelVersion:
         return f"{self.name}@{self.number}"
 
 
-class _Alias(Stored):
-    version: int
+class Origin(Stored):
+    """How a version got into this registry."""
+
+    job: str | None = None
+    imported: bool = False
+    """Its card's figures are the archive's word; they were not measured here."""
+
+
+class ModelState(Stored):
+    """All that can change about a name. It is one file, so that a change is whole."""
+
+    aliases: dict[str, int] = {}  # noqa: RUF012 (pydantic copies defaults)
+    earlier_production: tuple[int, ...] = ()
+    """What rollbacks return to, the last one first in line."""
+    rolled_back: tuple[int, ...] = ()
+    """Versions that somebody took out of production for an earlier one."""
+    highest_deleted: int = 0
+    """A number is never given out twice."""
 
 
 class ModelStore:
@@ -44,8 +73,8 @@ class ModelStore:
         ]
 
     def versions(self, name: str) -> list[int]:
-        stored = names_in(self._root / checked_name(name, "model") / "versions")
-        return sorted([1] * (name in self._pretrained) + [int(n) for n in stored if n.isdecimal()])
+        stored = names_in(self._home(name) / "versions")
+        return sorted({*[1] * (name in self._pretrained), *map(int, filter(str.isdecimal, stored))})
 
     def existing_versions(self, name: str) -> list[int]:
         if versions := self.versions(name):
@@ -59,24 +88,37 @@ class ModelStore:
         for version in (
             ModelVersion(name, n) for name in self.names() for n in self.versions(name)
         ):
-            with suppress(UnreadableError):
+            with suppress(UnreadableError, NotFoundError):
                 found += [version] * (self.card(version).grid == grid)
         return found
 
+    def made_by(self, name: str, job_id: str) -> ModelVersion | None:
+        for version in (ModelVersion(name, n) for n in reversed(self.versions(name))):
+            with suppress(UnreadableError, NotFoundError):
+                if self.origin(version).job == job_id:
+                    return version
+        return None
+
+    def state(self, name: str) -> ModelState:
+        try:
+            return ModelState.read((self._home(name) / STATE).read_bytes())
+        except FileNotFoundError:
+            return ModelState(aliases={PRODUCTION: 1} if name in self._pretrained else {})
+        except UnreadableError as error:
+            raise UnreadableError(f"The {STATE} of {name!r} cannot be read: {error}.") from None
+
     def aliases(self, name: str) -> dict[str, int]:
-        folder = self._root / checked_name(name, "model") / "aliases"
-        stored = {
-            alias: _Alias.read((folder / alias).read_bytes()).version for alias in names_in(folder)
-        }
-        return ({PRODUCTION: 1} if name in self._pretrained else {}) | stored
+        return self.state(name).aliases
+
+    def production(self, name: str) -> ModelVersion | None:
+        number = self.aliases(name).get(PRODUCTION)
+        return None if number is None else ModelVersion(name, number)
 
     def resolve(self, reference: str) -> ModelVersion:
         """`name` for its production version, `name@3` or `name@alias`."""
         name, at, tag = reference.partition("@")
-        known = {str(number): number for number in self.existing_versions(name)} | self.aliases(
-            name
-        )
-        tag = tag if at else PRODUCTION
+        numbers = {str(number): number for number in self.existing_versions(name)}
+        known, tag = numbers | self.aliases(name), tag if at else PRODUCTION
         if tag not in known:
             choices = some_of([f"{name}@{other}" for other in reversed(known)])
             raise NotFoundError(
@@ -85,38 +127,148 @@ class ModelStore:
         return ModelVersion(name, known[tag])
 
     def load(self, version: ModelVersion) -> Surrogate:
-        folder = self._folder(version)
-        try:
-            return _load(folder, folder.stat().st_mtime_ns)
-        except UnreadableError as error:
-            raise UnreadableError(f"Model {version} cannot be read: {error}.") from None
+        return self.read(version, lambda folder: _load(folder, folder.stat().st_mtime_ns))
 
     def card(self, version: ModelVersion) -> ModelCard:
+        return self.read(version, read_card)
+
+    def origin(self, version: ModelVersion) -> Origin:
+        return self.read(version, _read_origin)
+
+    def read(self, version: ModelVersion, reader: Callable[[Path], T]) -> T:
+        folder = self._folder(version)
         try:
-            return read_card(self._folder(version))
-        except UnreadableError as error:
+            return reader(folder)
+        except (UnreadableError, FileNotFoundError) as error:
+            if not folder.is_dir():
+                raise NotFoundError(
+                    "model", f"there is no {version}; see GET /v1/models/{version.name}."
+                ) from None
             raise UnreadableError(f"Model {version} cannot be read: {error}.") from None
 
-    def add(self, name: str, model: Surrogate, card: ModelCard) -> ModelVersion:
-        files = model_files(model, card)
-        while True:
-            version = ModelVersion(name, max(self.versions(name), default=0) + 1)
-            try:
-                create_folder(self._folder(version), files)
-            except FileExistsError:  # another process took that number
-                continue
-            return version
+    def locked(self, name: str) -> AbstractContextManager[None]:
+        """For several changes, or a look and a change, that nobody may come between."""
+        return locked(self._home(name))
+
+    def add(
+        self, name: str, model: Surrogate, card: ModelCard, job_id: str | None = None
+    ) -> ModelVersion:
+        return self.add_files(name, model_files(model, card), Origin(job=job_id))
+
+    def add_files(self, name: str, files: Mapping[str, bytes], origin: Origin) -> ModelVersion:
+        with self.locked(name):
+            highest = max([self.state(name).highest_deleted, *self.versions(name)])
+            version = ModelVersion(name, highest + 1)
+            create_folder(
+                self._folder(version), {**files, ORIGIN: origin.model_dump_json().encode()}
+            )
+        return version
 
     def set_alias(self, alias: str, version: ModelVersion) -> None:
-        path = self._root / version.name / "aliases" / checked_name(alias, "alias")
-        replace_file(path, _Alias(version=version.number).model_dump_json().encode())
+        if not checked_name(alias, "alias")[0].isalpha():
+            raise InputError("alias", "must start with a letter, or it would read as a version.")
+        with self._changing(version.name) as state:
+            self.read(version, read_model)  # past the cache: every replica must be able to load it
+            earlier, present = state.earlier_production, self.production(version.name)
+            if alias != PRODUCTION:
+                self._save(version.name, state, aliases=state.aliases | {alias: version.number})
+            elif present != version:
+                earlier = (*earlier, present.number) if present else earlier
+                going_back = present and present.number > version.number
+                self._serve(version, state, earlier, rejected=present if going_back else None)
+
+    def remove_alias(self, name: str, alias: str) -> None:
+        with self._changing(name) as state:
+            if alias not in state.aliases:
+                raise NotFoundError(
+                    "alias", f"{name!r} has no alias {alias[:80]!r}; see GET /v1/models/{name}."
+                )
+            self._save(name, state, aliases={a: n for a, n in state.aliases.items() if a != alias})
+
+    def roll_back(self, name: str) -> ModelVersion:
+        """Returns production to the last version before this one that can still be served."""
+        with self._changing(name) as state:
+            earlier, present = list(state.earlier_production), self.production(name)
+            while earlier:
+                version = ModelVersion(name, earlier.pop())
+                if version != present and self._sound(version):
+                    self._serve(version, state, tuple(earlier), rejected=present)
+                    return version
+        raise ConflictError(
+            "model",
+            f"{name!r} has no earlier production version to return to; pick a version with"
+            f" PUT /v1/models/{name}/aliases/{PRODUCTION}.",
+        )
+
+    def delete(self, name: str, number: int | None = None) -> None:
+        """One version, or all. If any of them has to stay, none goes."""
+        with self._changing(name) as state:
+            numbers = self.versions(name) if number is None else [number]
+            doomed = [self.resolve(f"{name}@{n}") for n in numbers]
+            if name in self._pretrained and 1 in numbers:
+                raise ConflictError("model", f"{name}@1 is built in and cannot be deleted.")
+            for alias, target in state.aliases.items():
+                if target in numbers:
+                    raise ConflictError(
+                        "model",
+                        f"{name}@{target} is in use as {alias!r}; move that alias, or remove it"
+                        f" with DELETE /v1/models/{name}/aliases/{alias}.",
+                    )
+            self._save(name, state, highest_deleted=max(state.highest_deleted, *numbers))
+            for version in doomed:
+                remove_folder(self._folder(version))
+
+    @contextmanager
+    def _changing(self, name: str) -> Iterator[ModelState]:
+        self.existing_versions(name)  # a misspelt name must not leave a folder behind
+        with self.locked(name):
+            self.existing_versions(name)
+            yield self.state(name)
+
+    def _serve(
+        self,
+        version: ModelVersion,
+        state: ModelState,
+        earlier: tuple[int, ...],
+        rejected: ModelVersion | None,
+    ) -> None:
+        unwanted = {*state.rolled_back, (rejected or version).number} - {version.number}
+        self._save(
+            version.name,
+            state,
+            aliases=state.aliases | {PRODUCTION: version.number},
+            earlier_production=earlier,
+            rolled_back=tuple(sorted(unwanted)),
+        )
+
+    def _save(self, name: str, state: ModelState, **changes: Any) -> None:
+        content = state.model_copy(update=changes).model_dump_json()
+        replace_file(self._home(name) / STATE, content.encode())
+
+    def _sound(self, version: ModelVersion) -> bool:
+        try:
+            self.read(version, read_model)
+        except (UnreadableError, NotFoundError):
+            return False
+        return True
+
+    def _home(self, name: str) -> Path:
+        return self._root / checked_name(name, "model")
 
     def _folder(self, version: ModelVersion) -> Path:
-        if version.number == 1 and version.name in self._pretrained:
+        stored = self._home(version.name) / "versions" / str(version.number)
+        # A user's own version 1 stays theirs if a later release ships a model of that name.
+        if version.number == 1 and version.name in self._pretrained and not stored.is_dir():
             return PRETRAINED / version.name
-        return self._root / version.name / "versions" / str(version.number)
+        return stored
 
 
 @lru_cache(maxsize=32)
 def _load(folder: Path, written_ns: int) -> Surrogate:
     return read_model(folder)
+
+
+def _read_origin(folder: Path) -> Origin:
+    if folder.is_dir() and not (folder / ORIGIN).exists():  # built in
+        return Origin()
+    return Origin.read((folder / ORIGIN).read_bytes())

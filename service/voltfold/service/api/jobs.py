@@ -1,0 +1,116 @@
+"""/v1/jobs."""
+
+from datetime import datetime
+from typing import Annotated, Self
+
+from fastapi import APIRouter, Body, Header, Query, Response
+from fastapi.responses import PlainTextResponse
+
+from voltfold.grid_cases.strict import Strict
+from voltfold.service.api.dependencies import ServicesDep
+from voltfold.service.jobs.kinds import JobRequest
+from voltfold.service.jobs.records import Document, Job, JobProgress, Loss, Status
+from voltfold.service.jobs.submission import submit
+
+router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+
+
+class JobEntry(Strict):
+    id: str
+    kind: str
+    status: Status
+    progress: float
+    """From 0 to 1."""
+    stage: str | None
+    """What a running job is doing, like `time_left_s`, which is a rough guess."""
+    time_left_s: float | None
+    result: Document | None
+    error: str | None
+    request: Document
+    schedule: str | None
+    """The schedule that submitted it."""
+    attempts: int
+    created: datetime
+    started: datetime | None
+    ended: datetime | None
+
+    @classmethod
+    def of(cls, job: Job, progress: JobProgress, **more: object) -> Self:
+        running = job.status == "running"
+        derived = {
+            "kind": job.request["kind"],
+            "progress": 1.0 if job.status == "succeeded" else progress.share,
+            "stage": progress.stage if running else None,
+            "time_left_s": progress.time_left_s if running else None,
+            "attempts": job.attempt,
+        }
+        copied = {name: value for name, value in job if name in cls.model_fields}
+        return cls.model_validate(copied | derived | more)
+
+
+class JobOut(JobEntry):
+    losses: list[Loss]
+    """Thinned to at most 1000 points."""
+
+
+class JobList(Strict):
+    jobs: list[JobEntry]
+    total: int
+    """Of those that match, on all pages."""
+
+
+def _out(services: ServicesDep, job: Job) -> JobOut:
+    progress = services.jobs.progress(job.id)
+    return JobOut.of(job, progress, losses=progress.losses)
+
+
+@router.post("", status_code=202)
+def submit_job(
+    body: Annotated[JobRequest, Body()],
+    response: Response,
+    services: ServicesDep,
+    key: Annotated[
+        str | None, Header(alias="Idempotency-Key", min_length=1, max_length=255)
+    ] = None,
+) -> JobOut:
+    """Checks the request and stores it. A repeat with the same key gives the same job."""
+    job = submit(services.jobs, services.stores, body, key)
+    services.dispatcher.wake()
+    response.headers["Location"] = f"{router.prefix}/{job.id}"
+    return _out(services, job)
+
+
+@router.get("")
+def list_jobs(
+    services: ServicesDep,
+    status: Status | None = None,
+    schedule: str | None = None,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    offset: Annotated[int, Query(ge=0)] = 0,
+) -> JobList:
+    """Newest first."""
+    found = [
+        job
+        for job in reversed(services.jobs.all())
+        if status in (None, job.status) and schedule in (None, job.schedule)
+    ]
+    page = [JobEntry.of(job, services.jobs.progress(job.id)) for job in found[offset:][:limit]]
+    return JobList(jobs=page, total=len(found))
+
+
+@router.get("/{job_id}")
+def get_job(job_id: str, services: ServicesDep) -> JobOut:
+    return _out(services, services.jobs.get(job_id))
+
+
+@router.get("/{job_id}/log", response_class=PlainTextResponse)
+def get_log(job_id: str, services: ServicesDep) -> Response:
+    """Its last megabyte."""
+    headers = {"X-Content-Type-Options": "nosniff"}
+    return PlainTextResponse(services.jobs.log_tail(job_id), headers=headers)
+
+
+@router.post("/{job_id}/cancel")
+def cancel_job(job_id: str, services: ServicesDep) -> JobOut:
+    """Takes effect at once, whether or not the job's worker is alive."""
+    return _out(services, services.jobs.cancel(job_id))

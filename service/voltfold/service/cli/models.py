@@ -1,0 +1,114 @@
+"""voltfold models."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.stored import UnreadableError
+from voltfold.service.cli.common import EXISTING_FILE, NEW_FILE, data_dir_option
+
+if TYPE_CHECKING:
+    from voltfold.service.store.models import ModelStore, ModelVersion
+    from voltfold.service.store.stores import Stores
+
+
+@click.group()
+def models() -> None:
+    """List, promote, roll back, export, import and delete models. A server may be running."""
+
+
+@models.command("list")
+@data_dir_option
+def list_models(data_dir: Path) -> None:
+    """Show every version, with its aliases and its typical error."""
+    store = _stores(data_dir).models
+    for name in store.names():
+        for number in store.versions(name):
+            try:
+                click.echo(_line(store, store.resolve(f"{name}@{number}")))
+            except UnreadableError as error:
+                click.echo(f"{name}@{number}: {error}")
+
+
+@models.command()
+@click.argument("version")
+@click.option("--alias", default="production", show_default=True, help="The alias to move.")
+@data_dir_option
+def promote(version: str, alias: str, data_dir: Path) -> None:
+    """Point an alias at VERSION, such as mine@3, however good that is."""
+    store = _stores(data_dir).models
+    found = store.resolve(version)
+    store.set_alias(alias, found)
+    click.echo(f"{found} is now {alias}.")
+
+
+@models.command()
+@click.argument("name")
+@data_dir_option
+def rollback(name: str, data_dir: Path) -> None:
+    """Return production to the version that had it before."""
+    click.echo(f"{_stores(data_dir).models.roll_back(name)} is now production.")
+
+
+@models.command()
+@click.argument("version")
+@click.argument("file", type=NEW_FILE)
+@data_dir_option
+def export(version: str, file: Path, data_dir: Path) -> None:
+    """Write VERSION (name, name@3 or name@alias) to a zip FILE."""
+    from voltfold.service.store.archives import export_model
+    from voltfold.service.store.files import replace_file
+
+    store = _stores(data_dir).models
+    found = store.resolve(version)
+    replace_file(file, export_model(store, found))
+    click.echo(f"Wrote {found} to {file}.")
+
+
+@models.command("import")
+@click.argument("name")
+@click.argument("file", type=EXISTING_FILE)
+@data_dir_option
+def import_(name: str, file: Path, data_dir: Path) -> None:
+    """Add an exported FILE as the next version of NAME."""
+    from voltfold.service.limits import MAX_BODY_BYTES
+    from voltfold.service.store.archives import import_model
+
+    if file.stat().st_size > MAX_BODY_BYTES:
+        raise InputError("file", f"is over the limit of {MAX_BODY_BYTES:,} bytes.")
+    version, notes = import_model(_stores(data_dir), name, file.read_bytes())
+    click.echo(" ".join([f"Saved {version}.", *notes]))
+    click.echo(f"To serve it: voltfold models promote {version}")
+
+
+@models.command()
+@click.argument("version")
+@data_dir_option
+def delete(version: str, data_dir: Path) -> None:
+    """Delete VERSION, such as mine@3, unless an alias, a job or a schedule needs it."""
+    from voltfold.service.jobs.in_use import refuse_if_in_use
+    from voltfold.service.jobs.store import JobStore
+    from voltfold.service.schedules.store import ScheduleStore
+
+    store, jobs = _stores(data_dir).models, JobStore(data_dir)
+    found = store.resolve(version)
+    refuse_if_in_use(jobs, ScheduleStore(data_dir, jobs), "model", str(found))
+    store.delete(found.name, found.number)
+    click.echo(f"Deleted {found}.")
+
+
+def _stores(data_dir: Path) -> "Stores":
+    from voltfold.service.store.stores import Stores
+
+    return Stores.at(data_dir)
+
+
+def _line(store: "ModelStore", version: "ModelVersion") -> str:
+    card = store.card(version)
+    aliases = [alias for alias, n in store.aliases(version.name).items() if n == version.number]
+    return (
+        f"{version!s:24} {card.created:%Y-%m-%d %H:%M}  grid {card.grid:16}"
+        f" error {card.validation.typical_error:8.3%}  {', '.join(aliases)}"
+    ).rstrip()

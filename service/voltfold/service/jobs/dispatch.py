@@ -1,0 +1,47 @@
+"""Keeps the queue in step with the records. Every server and worker does; any one is enough."""
+
+import logging
+
+from voltfold.service.errors import OverloadedError
+from voltfold.service.jobs.leases import LEASE_S, LeaseWatcher, lease_path
+from voltfold.service.jobs.queue import Queue
+from voltfold.service.jobs.store import JobStore
+from voltfold.service.periodic import Periodic
+
+SWEEP_EVERY_S = 1.0
+
+log = logging.getLogger(__name__)
+
+
+class Dispatcher:
+    def __init__(self, jobs: JobStore, queue: Queue, lease_s: float = LEASE_S) -> None:
+        self._jobs, self._queue, self._leases = jobs, queue, LeaseWatcher(lease_s)
+        self._sweeps = Periodic("Queueing jobs", self.sweep, SWEEP_EVERY_S)
+
+    def start(self) -> None:
+        self._queue.start()
+        self._sweeps.start()
+
+    def wake(self) -> None:
+        """Never waits for the queue: a job is safe once it is on disk."""
+        self._sweeps.wake()
+
+    def stop(self) -> None:
+        self._sweeps.stop()
+        self._queue.stop()
+
+    def sweep(self) -> None:
+        """Takes back the jobs whose worker is gone, and offers all that wait."""
+        running = {
+            lease_path(self._jobs.folder(job.id), job.attempt): job
+            for job in self._jobs.unfinished()
+            if job.status == "running"
+        }
+        self._leases.keep_only(set(running))
+        for lease, job in running.items():
+            if cause := self._leases.lapse(lease):
+                try:
+                    self._jobs.interrupt(job.id, job.attempt, cause)
+                except (OverloadedError, OSError) as error:  # must not hold up the others
+                    log.error("Job %s cannot be queued again yet: %s", job.id, error)
+        self._queue.offer([job for job in self._jobs.unfinished() if job.status == "queued"])

@@ -1,0 +1,81 @@
+"""The `train` job: a new version of a model, promoted if it is good enough."""
+
+from importlib.metadata import version as release_of
+from typing import Literal
+
+from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.grid_file import grid_digest
+from voltfold.grid_cases.recordings.runs import Dataset, runs_digest
+from voltfold.models.grid.card import TrainingSettings
+from voltfold.models.grid.training.train import check_trainable, held_out_error, train
+from voltfold.service.jobs.attempt import Attempt
+from voltfold.service.jobs.kinds.spec import JobSpec
+from voltfold.service.jobs.records import Document, Use
+from voltfold.service.promotion import Candidate, publish
+from voltfold.service.store.files import checked_name
+from voltfold.service.store.stores import Stores
+
+TRAINING_SHARE = 0.9  # of the progress; the rest is the comparison with production
+
+
+class TrainJob(TrainingSettings, JobSpec):
+    kind: Literal["train"]
+    model: str
+    """The name that gets a new version."""
+    grid: str
+
+    @property
+    def settings(self) -> TrainingSettings:
+        chosen = self.model_fields_set & set(TrainingSettings.model_fields)
+        return TrainingSettings(**{name: getattr(self, name) for name in chosen})
+
+    def uses(self) -> tuple[Use, ...]:
+        return Use(kind="model", name=self.model), Use(kind="grid", name=self.grid)
+
+    def check(self, stores: Stores) -> None:
+        self.checked_inputs(stores)
+
+    def checked_inputs(self, stores: Stores) -> tuple[Grid, Dataset | None]:
+        stores.models.state(checked_name(self.model, "model"))  # or it could not be saved
+        grid, dataset = stores.grids.get(self.grid), None
+        check_trainable(grid, self.settings, dataset)
+        return grid, dataset
+
+    def run(self, stores: Stores, attempt: Attempt) -> Document:
+        grid, dataset = self.checked_inputs(stores)
+        if saved := stores.models.made_by(self.model, attempt.job_id):
+            attempt.note(f"An earlier attempt has already saved {saved}.")
+            model, card = stores.models.load(saved), stores.models.card(saved)
+            # The dataset may have grown since, and both sides must be scored on the same runs.
+            error = held_out_error(model, self.horizon_s, dataset)
+        else:
+            checkpoints = attempt.checkpoints(
+                release_of("voltfold"),
+                grid_digest(grid),
+                self.settings.model_dump_json(),
+                runs_digest(dataset.runs) if dataset else "",
+            )
+            progress = attempt.progress.part(0, TRAINING_SHARE)
+            model, card = train(
+                grid,
+                self.settings,
+                progress,
+                dataset=dataset,
+                device=attempt.device,
+                checkpoints=checkpoints,
+            )
+            error = card.validation.typical_error
+        attempt.progress.report(TRAINING_SHARE, "comparing with production")
+        version, verdict = publish(
+            stores.models,
+            self.model,
+            Candidate(model, card, error, dataset),
+            attempt.job_id,
+            attempt.commit,
+        )
+        return {
+            "model": str(version),
+            "promoted": verdict.promoted,
+            "reason": verdict.reason,
+            "typical_error": error,
+        }

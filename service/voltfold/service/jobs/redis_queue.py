@@ -1,0 +1,55 @@
+"""The queue for several machines: RQ on Redis. A message is a job's id, and nothing more."""
+
+from collections.abc import Sequence
+
+import rq
+from redis import Redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+from rq.serializers import JSONSerializer
+
+from voltfold.grid_cases.errors import InputError
+from voltfold.service.jobs.records import Job
+
+QUEUE = "voltfold"
+TIMEOUT_S = 5
+
+
+def connect(url: str) -> Redis:
+    """Connects at the first command. Callers try again by themselves, so the client does not."""
+    try:
+        return Redis.from_url(
+            url,
+            socket_connect_timeout=TIMEOUT_S,
+            socket_timeout=TIMEOUT_S,
+            retry=Retry(NoBackoff(), 1),
+        )
+    except ValueError:  # its text may quote a piece of the password
+        raise InputError(
+            "VOLTFOLD_REDIS_URL",
+            "must look like redis://:PASSWORD@HOST:6379/0 (or rediss:// or unix://), with special"
+            " characters in the password percent-encoded.",
+        ) from None
+
+
+def rq_queue(connection: Redis) -> rq.Queue:
+    return rq.Queue(QUEUE, connection=connection, serializer=JSONSerializer)
+
+
+class RedisQueue:
+    def __init__(self, url: str) -> None:
+        self._queue = rq_queue(connect(url))
+
+    def offer(self, queued: Sequence[Job]) -> None:
+        """Adds those that Redis lacks, be they new, cut off, or lost with Redis's memory."""
+        present = set(self._queue.get_job_ids()) if queued else set()
+        for job in queued:
+            if job.id not in present:
+                # Our workers read only the id; the function is there because RQ wants one.
+                self._queue.enqueue("voltfold.job", job_id=job.id, at_front=job.attempt > 0)
+
+    def start(self) -> None:
+        """The workers are processes of their own."""
+
+    def stop(self) -> None:
+        self._queue.connection.close()

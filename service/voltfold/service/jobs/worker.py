@@ -1,0 +1,105 @@
+"""`voltfold worker`: takes job ids from Redis, and gives them to a `Runner`."""
+
+import logging
+import signal
+import socket
+from contextlib import suppress
+from pathlib import Path
+
+import rq
+from redis import Redis, RedisError
+from redis.client import Pipeline
+from rq.exceptions import StopRequested
+from rq.serializers import JSONSerializer
+from rq.worker import BaseWorker, WorkerStatus
+
+from voltfold.service.errors import NotFoundError
+from voltfold.service.jobs.dispatch import Dispatcher
+from voltfold.service.jobs.redis_queue import RedisQueue, connect, rq_queue
+from voltfold.service.jobs.runner import Runner
+from voltfold.service.jobs.store import JobStore
+from voltfold.service.periodic import Periodic
+
+HEARTBEAT_S, HEALTHY_S = 5.0, 20
+RECONNECT_S = 1.0
+
+log = logging.getLogger(__name__)
+
+
+class _IdWorker(BaseWorker):
+    """RQ delivers; the runner spawns the child, and the job's record decides on retries.
+
+    So there is no job timeout, Redis can be away while a job runs, the child never gets Redis's
+    password, and whoever can write to Redis cannot name a function for us to call.
+    """
+
+    max_connection_wait_time = 2.0
+
+    def __init__(self, connection: Redis, runner: Runner) -> None:
+        queue = rq_queue(connection)
+        # RQ waits for a message for 15 s less than `worker_ttl`, so a stop is seen within 1 s.
+        super().__init__(queue, connection=connection, serializer=JSONSerializer, worker_ttl=16)
+        self._runner = runner
+
+    def execute_job(self, job: rq.job.Job, queue: rq.Queue) -> None:
+        with self.connection.pipeline() as pipeline:
+            pipeline.lrem(queue.intermediate_queue_key, 0, job.id)
+            job.delete(pipeline)
+            self.set_state(WorkerStatus.BUSY, pipeline)
+            pipeline.execute()
+        try:
+            self._runner.run(job.id)
+        except NotFoundError:
+            log.error("Job %s is unknown here: is --data-dir the server's directory?", job.id)
+        except Exception as error:  # a full disk, say; the job will be offered again
+            log.error("Job %s could not be run: %r", job.id, error)
+
+    def heartbeat(self, timeout: int | None = None, pipeline: Pipeline | None = None) -> None:
+        """RQ calls this before each wait for a message, also while Redis is away."""
+        if self._runner.stopping.is_set():
+            raise StopRequested
+        super().heartbeat(timeout, pipeline)
+
+    def _install_signal_handlers(self) -> None:
+        """RQ's would wait for the running job, which can take hours; ours hand it back."""
+
+    def subscribe(self) -> None:
+        """RQ's commands would be lost while a worker is down; a cancel is in the job's record."""
+
+
+def work(data_dir: Path, redis_url: str, device: str) -> None:
+    """Until SIGTERM or SIGINT. Waits for Redis whenever it is away."""
+    jobs, connection = JobStore(data_dir), connect(redis_url)
+    runner, worker = Runner(jobs, device), None
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: runner.stopping.set())
+
+    def beat() -> None:
+        connection.set(_health_key(), 1, ex=HEALTHY_S)
+        if listening := worker:  # so that `rq info` keeps showing it during a long job
+            BaseWorker.heartbeat(listening)
+
+    # Workers recover each other's jobs, so that this goes on while no server is up.
+    dispatcher = Dispatcher(jobs, RedisQueue(redis_url))
+    heart = Periodic("The heartbeat to Redis", beat, HEARTBEAT_S)
+    dispatcher.start()
+    heart.start()
+    log.info("Taking jobs for %s, on device %s.", data_dir, device)
+    while not runner.stopping.is_set():
+        with suppress(RedisError):  # the heartbeat logs it
+            worker = _IdWorker(connect(redis_url), runner)
+            worker.work(logging_level="WARNING")
+        worker = None
+        runner.stopping.wait(RECONNECT_S)
+    heart.stop()
+    dispatcher.stop()
+
+
+def is_healthy(redis_url: str) -> bool:
+    """Whether a worker on this host has reached Redis lately."""
+    with connect(redis_url) as connection:
+        return bool(connection.exists(_health_key()))
+
+
+def _health_key() -> str:
+    return f"voltfold:worker:{socket.gethostname()}"

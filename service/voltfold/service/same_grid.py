@@ -1,0 +1,36 @@
+"""Whether two grids are the same. Digests cannot tell: a power flow rounds differently by CPU."""
+
+from dataclasses import fields, is_dataclass, replace
+
+import numpy as np
+from pydantic import BaseModel
+
+from voltfold.grid_cases.grid import Grid
+
+TOLERANCE = 1e-9
+
+
+def same_grid(one: Grid, other: Grid) -> bool:
+    """Names and import reports aside."""
+    return _close(one, replace(other, name=one.name, report=one.report))
+
+
+def _close(one: object, other: object) -> bool:
+    if isinstance(one, float | complex | np.ndarray):
+        ours, theirs = np.asarray(one), np.asarray(other)
+        return (
+            ours.shape == theirs.shape
+            and theirs.dtype.kind in "ifc"
+            and bool(np.allclose(ours, theirs, rtol=TOLERANCE, atol=TOLERANCE))
+        )
+    if isinstance(one, tuple) and isinstance(other, tuple):
+        return len(one) == len(other) and all(map(_close, one, other))
+    if isinstance(one, BaseModel):
+        names = list(type(one).model_fields)
+    elif is_dataclass(one):
+        names = [field.name for field in fields(one)]
+    else:
+        return one == other
+    return type(one) is type(other) and all(
+        _close(getattr(one, name), getattr(other, name)) for name in names
+    )
