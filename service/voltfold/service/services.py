@@ -8,7 +8,8 @@ from typing import Self
 
 from voltfold.grid_cases.scenario import Scenario, sample_times
 from voltfold.grid_cases.stored import UnreadableError
-from voltfold.service.errors import NotFoundError
+from voltfold.grid_cases.wording import some_of
+from voltfold.service.errors import ConflictError, NotFoundError
 from voltfold.service.inference import Workers
 from voltfold.service.jobs.dispatch import Dispatcher
 from voltfold.service.jobs.in_use import refuse_if_in_use
@@ -19,6 +20,7 @@ from voltfold.service.jobs.runner import Runner
 from voltfold.service.jobs.store import JobStore
 from voltfold.service.periodic import Periodic
 from voltfold.service.schedules.store import ScheduleStore
+from voltfold.service.store.datasets import DatasetStore
 from voltfold.service.store.grids import GridStore
 from voltfold.service.store.models import PRODUCTION, ModelStore
 from voltfold.service.store.stores import Stores
@@ -54,12 +56,20 @@ class Services:
         return self.stores.grids
 
     @property
+    def datasets(self) -> DatasetStore:
+        return self.stores.datasets
+
+    @property
     def models(self) -> ModelStore:
         return self.stores.models
 
     def refuse_if_in_use(self, kind: UsedKind, name: str) -> None:
-        """Raises `ConflictError` if an unfinished job or a schedule needs it."""
+        """Raises `ConflictError` if an unfinished job or a schedule needs it, or a dataset."""
         refuse_if_in_use(self.jobs, self.schedules, kind, name)
+        if kind == "grid" and (datasets := self.datasets.on_grid(name)):
+            raise ConflictError(
+                kind, f"{name!r} is the grid of the dataset {some_of(datasets)}; delete that first."
+            )
 
     def start(self) -> None:
         threading.Thread(target=self.warm_up, name="warm-up", daemon=True).start()

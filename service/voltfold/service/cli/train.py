@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @option("--grid", "A built-in or imported grid.", required=True)
+@option("--dataset", "Recordings of that grid to learn from. By default, its simulator's runs.")
 @option("--model", "The model's name. By default, the grid's.")
 @option("--architecture", "dense is the paper's.", type=click.Choice(["bus-local", "dense"]))
 @option("--seed", "Of the training runs and the first weights.", type=int)
@@ -45,7 +46,7 @@ def train(
     device: str,
     **chosen: Any,
 ) -> None:
-    """Learn a grid's sources from simulated bus voltages, and validate the model."""
+    """Learn a grid's sources from simulated or recorded bus voltages, and validate the model."""
     from voltfold.models.grid.model_file import model_files
     from voltfold.models.grid.training import train as training
     from voltfold.service.cli.plots import draw_losses

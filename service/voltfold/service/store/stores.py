@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from voltfold.service.store.datasets import DatasetStore
 from voltfold.service.store.grids import GridStore
 from voltfold.service.store.models import ModelStore
 
@@ -11,8 +12,9 @@ from voltfold.service.store.models import ModelStore
 @dataclass(frozen=True)
 class Stores:
     grids: GridStore
+    datasets: DatasetStore
     models: ModelStore
 
     @classmethod
     def at(cls, data_dir: Path) -> Self:
-        return cls(GridStore(data_dir), ModelStore(data_dir))
+        return cls(GridStore(data_dir), DatasetStore(data_dir), ModelStore(data_dir))

@@ -3,6 +3,7 @@
 from importlib.metadata import version as release_of
 from typing import Literal
 
+from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.grid_file import grid_digest
 from voltfold.grid_cases.recordings.runs import Dataset, runs_digest
@@ -23,6 +24,8 @@ class TrainJob(TrainingSettings, JobSpec):
     model: str
     """The name that gets a new version."""
     grid: str
+    dataset: str | None = None
+    """Recordings of that grid, as they are when the job starts. By default, simulated runs."""
 
     @property
     def settings(self) -> TrainingSettings:
@@ -30,7 +33,8 @@ class TrainJob(TrainingSettings, JobSpec):
         return TrainingSettings(**{name: getattr(self, name) for name in chosen})
 
     def uses(self) -> tuple[Use, ...]:
-        return Use(kind="model", name=self.model), Use(kind="grid", name=self.grid)
+        dataset = [] if self.dataset is None else [Use(kind="dataset", name=self.dataset)]
+        return Use(kind="model", name=self.model), Use(kind="grid", name=self.grid), *dataset
 
     def check(self, stores: Stores) -> None:
         self.checked_inputs(stores)
@@ -38,6 +42,14 @@ class TrainJob(TrainingSettings, JobSpec):
     def checked_inputs(self, stores: Stores) -> tuple[Grid, Dataset | None]:
         stores.models.state(checked_name(self.model, "model"))  # or it could not be saved
         grid, dataset = stores.grids.get(self.grid), None
+        if self.dataset is not None:
+            if (recorded := stores.datasets.grid_of(self.dataset)) != self.grid:
+                raise InputError(
+                    "dataset",
+                    f"{self.dataset!r} holds runs of the grid {recorded!r}, not of {self.grid!r};"
+                    " name that grid, or another dataset.",
+                )
+            dataset = stores.datasets.load(self.dataset)
         check_trainable(grid, self.settings, dataset)
         return grid, dataset
 
@@ -53,7 +65,7 @@ class TrainJob(TrainingSettings, JobSpec):
                 release_of("voltfold"),
                 grid_digest(grid),
                 self.settings.model_dump_json(),
-                runs_digest(dataset.runs) if dataset else "",
+                *([runs_digest(dataset.runs), *(r.name for r in dataset.runs)] if dataset else []),
             )
             progress = attempt.progress.part(0, TRAINING_SHARE)
             model, card = train(
