@@ -14,7 +14,8 @@ from voltfold.grid_cases.loads import DEFAULT_BREAK_PU
 from voltfold.grid_cases.strict import Strict
 from voltfold.grid_cases.wording import some_of
 from voltfold.service.api.dependencies import ServicesDep
-from voltfold.service.errors import ConflictError
+from voltfold.service.errors import ConflictError, TooLargeError
+from voltfold.service.limits import MAX_GRID_FILE_BYTES
 from voltfold.service.schemas import Rectangular, SparseMatrix
 from voltfold.service.validation_errors import parsed
 
@@ -148,6 +149,10 @@ def upload_grid(
 ) -> GridOut:
     """Imports a grid file and solves its power flow. If it is refused, nothing is stored."""
     services.grids.check_free(form.name)
+    if (form.file.size or 0) > MAX_GRID_FILE_BYTES:
+        raise TooLargeError(
+            "file", f"is over {MAX_GRID_FILE_BYTES:,} bytes; import it with `voltfold import`."
+        )
     dynamics = parsed(Dynamics, form.dynamics, "dynamics") if form.dynamics else None
     imported = import_grid(
         form.name,
@@ -163,6 +168,7 @@ def upload_grid(
 @router.post("/{name}/variants", status_code=201)
 def add_variant(name: str, body: Variant, services: ServicesDep) -> GridOut:
     """The same network with other dynamics, under a new name. A stored grid never changes."""
+    services.grids.check_free(body.name)
     grid = with_dynamics(replace(services.grids.get(name), name=body.name), body.dynamics)
     services.grids.add(grid)
     return GridOut.of(grid)
@@ -170,6 +176,12 @@ def add_variant(name: str, body: Variant, services: ServicesDep) -> GridOut:
 
 @router.delete("/{name}", status_code=204)
 def delete_grid(name: str, services: ServicesDep) -> None:
+    """Not a built-in grid, nor one that a model, a dataset, a job or a schedule uses."""
+    services.grids.check_deletable(name)
     if users := services.models.trained_on(name):
-        raise ConflictError("grid", f"{name!r} is the grid of {some_of([str(u) for u in users])}.")
+        raise ConflictError(
+            "grid",
+            f"{name!r} is the grid of {some_of([str(u) for u in users])}; delete those first.",
+        )
+    services.refuse_if_in_use("grid", name)
     services.grids.delete(name)

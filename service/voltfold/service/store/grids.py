@@ -1,5 +1,6 @@
 """The built-in grids and those that users have imported. A stored grid never changes."""
 
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -42,10 +43,15 @@ class GridStore:
         except FileExistsError:
             raise _taken(grid.name) from None
 
-    def delete(self, name: str) -> None:
+    def check_deletable(self, name: str) -> None:
         if name in BUILTIN_GRIDS:
             raise ConflictError("grid", f"{name!r} is built in and cannot be deleted.")
-        remove_folder(self._folder(name, "grid"))
+        self._folder(name, "grid")
+
+    def delete(self, name: str) -> None:
+        self.check_deletable(name)
+        with suppress(FileNotFoundError):  # another request deleted it a moment ago
+            remove_folder(self._root / name)
 
     def _folder(self, name: str, field: str) -> Path:
         if name not in names_in(self._root):
