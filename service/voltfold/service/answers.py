@@ -26,6 +26,10 @@ class Answer:
     reasons: dict[int, list[str]]  # for those outside
     extras: dict[str, dict[str, Reals]]  # by output, then by name: (scenario, time, element)
 
+    @property
+    def trust(self) -> list[str]:
+        return ["inside" if inside else "outside" for inside in self.inside.tolist()]
+
 
 def check_size(question: Question, grid: Grid, *, as_json: bool) -> None:
     widths = {

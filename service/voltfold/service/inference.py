@@ -1,5 +1,6 @@
 """The inference workers: one per device, each with a bounded queue, all off the event loop."""
 
+import contextvars
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -31,17 +32,21 @@ def gpus_for(device: str) -> list[str]:
 class Worker:
     def __init__(self, device: str, threads: int, capacity: int = MAX_WAITING) -> None:
         self.device, self.load, self._capacity = device, 0, capacity
-        self._lock = threading.Lock()
+        self._at_once, self._lock = threads, threading.Lock()
         self._threads = ThreadPoolExecutor(threads, thread_name_prefix=f"worker-{device}")
+
+    @property
+    def waiting(self) -> int:
+        return max(0, self.load - self._at_once)
 
     def submit(self, work: Callable[[], T]) -> Future[T]:
         with self._lock:
             if self.load >= self._capacity:
                 raise OverloadedError(
-                    f"{self.load} requests are already waiting; try again in a moment."
+                    f"{self.load} requests are already running or waiting; try again in a moment."
                 )
             self.load += 1
-        future = self._threads.submit(work)
+        future = self._threads.submit(contextvars.copy_context().run, work)  # keeps the request id
         future.add_done_callback(self._release)
         return future
 

@@ -1,6 +1,8 @@
 """Sizes past which a request is refused before any work is done. All are far above real use."""
 
 MAX_BODY_BYTES = 256 * 2**20
+MAX_JSON_CONTAINERS = 2**21  # objects and lists in a body; each takes up to 1 kB once parsed
+MAX_GRID_FILE_BYTES = 64 * 2**20
 MAX_SCENARIOS = 100_000
 MAX_EVENTS = 1000  # per scenario
 MAX_HORIZON_S = 3600.0

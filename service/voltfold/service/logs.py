@@ -27,7 +27,8 @@ def hide_in_logs(secret: str) -> None:
 def configure_logging(log_format: str | None = None, level: str | None = None) -> None:
     """By default as VOLTFOLD_LOG_FORMAT and VOLTFOLD_LOG_LEVEL say: text on a terminal, else JSON.
 
-    What `structlog.contextvars` has bound, such as a request's id, is added to every line.
+    What `structlog.contextvars` has bound, such as a request's id, is added to every line, and
+    so is a standard record's `extra`.
     """
     log_format = _choice("log_format", log_format, FORMATS, "auto")
     level = _choice("log_level", level, LEVELS, "info")
@@ -46,7 +47,7 @@ def configure_logging(log_format: str | None = None, level: str | None = None) -
     handler = logging.StreamHandler()
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
-            foreign_pre_chain=common,
+            foreign_pre_chain=[*common, structlog.stdlib.ExtraAdder()],
             processors=[
                 structlog.stdlib.ProcessorFormatter.remove_processors_meta,
                 # A plain traceback: the pretty ones print local variables, secrets among them.

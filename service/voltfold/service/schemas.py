@@ -1,9 +1,10 @@
 """Rollout and simulation requests, as users write them, and their translation into scenarios."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
-from pydantic import ConfigDict, Discriminator, Field, Tag
+import orjson
+from pydantic import ConfigDict, Discriminator, FailFast, Field, Tag
 from scipy.sparse import coo_array
 
 from voltfold.grid_cases.arrays import Complexes, from_parts
@@ -15,13 +16,16 @@ from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.surrogate import EngineName
 from voltfold.service.limits import MAX_EVENTS, MAX_HORIZON_S, MAX_SCENARIOS
 
+T = TypeVar("T")
+# Stops at the first bad entry: a report on each of millions would fill the memory.
+Many = Annotated[list[T], FailFast()]
 Magnitude = Annotated[float, Field(ge=0)]
 Entry = Annotated[float, Field(ge=-1e15, le=1e15)]
 Index = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 def _check_lengths(record: Strict, length: int, why: str) -> None:
-    for name, values in record:
+    for name, values in vars(record).items():
         if len(values) != length:
             raise InputError(name, f"has {len(values)} entries but needs {length}, {why}.")
 
@@ -32,8 +36,8 @@ _PER_BUS = "one for each of the grid's bus_ids"
 class Rectangular(Strict):
     """Per unit, in the order of the grid's `bus_ids`."""
 
-    re: list[float]
-    im: list[float]
+    re: Many[float]
+    im: Many[float]
 
     def on(self, grid: Grid) -> Complexes:
         _check_lengths(self, grid.size, _PER_BUS)
@@ -41,8 +45,8 @@ class Rectangular(Strict):
 
 
 class Polar(Strict):
-    vm_pu: list[Magnitude]
-    va_degree: list[float]
+    vm_pu: Many[Magnitude]
+    va_degree: Many[float]
 
     def on(self, grid: Grid) -> Complexes:
         _check_lengths(self, grid.size, _PER_BUS)
@@ -59,8 +63,8 @@ class BusVoltage(Strict):
 class DenseMatrix(Strict):
     """Per unit on `base_mva`, in the order of the grid's `bus_ids`. Need not be symmetric."""
 
-    re: list[list[Entry]]
-    im: list[list[Entry]]
+    re: Many[Many[Entry]]
+    im: Many[Many[Entry]]
 
     def on(self, grid: Grid) -> coo_array:
         _check_lengths(self, grid.size, f"a row {_PER_BUS.removeprefix('one ')}")
@@ -76,10 +80,10 @@ class DenseMatrix(Strict):
 class SparseMatrix(Strict):
     """Rows and columns count from 0, as in `bus_rows`. Entries at the same place add up."""
 
-    row: list[Index]
-    col: list[Index]
-    re: list[Entry]
-    im: list[Entry]
+    row: Many[Index]
+    col: Many[Index]
+    re: Many[Entry]
+    im: Many[Entry]
 
     def on(self, grid: Grid) -> coo_array:
         _check_lengths(self, len(self.row), "as many as row")
@@ -119,6 +123,8 @@ Matrix = Annotated[
     Discriminator(_matrix_form),
 ]
 
+Matrices = dict[bytes, coo_array]  # those of a request so far, by their JSON
+
 
 class ScenarioIn(Strict):
     """`{}` stays at the operating point."""
@@ -127,20 +133,32 @@ class ScenarioIn(Strict):
     """At t = 0, before any event. Hidden device states start at rest."""
     admittance: Matrix | None = None
     """In force from t = 0. Set points stay those of the grid's operating point."""
-    events: Annotated[tuple[Event, ...], Field(max_length=MAX_EVENTS)] = ()
+    events: Annotated[tuple[Event, ...], Field(max_length=MAX_EVENTS), FailFast()] = ()
     start: StartRule | None = None
     """Overrides the request's."""
 
-    def on(self, grid: Grid, start: StartRule) -> Scenario:
+    def on(self, grid: Grid, start: StartRule, matrices: Matrices | None = None) -> Scenario:
         field = "voltages"
         try:
             given = self.voltages
             voltages = None if given is None else _voltages(grid, given)
             field = "admittance"
-            matrix = None if self.admittance is None else self.admittance.on(grid)
+            matrix = _matrix(grid, self.admittance, {} if matrices is None else matrices)
         except InputError as error:
             raise error.within(field) from None
         return Scenario(voltages, matrix, self.events, self.start or start)
+
+
+def _matrix(
+    grid: Grid, given: DenseMatrix | SparseMatrix | None, known: Matrices
+) -> coo_array | None:
+    """Equal matrices become one object, so that their network is prepared only once."""
+    if given is None:
+        return None
+    key = orjson.dumps(vars(given))
+    if key not in known:
+        known[key] = given.on(grid)
+    return known[key]
 
 
 def _voltages(grid: Grid, changes: Rectangular | Polar | dict[str, BusVoltage]) -> Complexes:
@@ -167,17 +185,17 @@ class Question(Strict):
     t_end_s: Annotated[float, Field(ge=1e-6, le=MAX_HORIZON_S)] = 10.0
     dt_s: Annotated[float, Field(ge=1e-6)] = 0.1
     """Spaces the output only; the engine picks its own steps."""
-    scenarios: Annotated[list[ScenarioIn], Field(min_length=1, max_length=MAX_SCENARIOS)]
+    scenarios: Annotated[Many[ScenarioIn], Field(min_length=1, max_length=MAX_SCENARIOS)]
     start: StartRule = "keep_sources"
     """For voltages off the constraints: keep the sources' and solve the loads', or move all."""
-    outputs: frozenset[Output] = frozenset()
+    outputs: Annotated[frozenset[Output], FailFast()] = frozenset()
     """Beside the voltages: their polar form, sources' frequency and power, branches' flows."""
 
     def scenarios_on(self, grid: Grid) -> list[Scenario]:
-        scenarios = []
+        scenarios, matrices = [], Matrices()
         for index, scenario in enumerate(self.scenarios):
             try:
-                scenarios.append(scenario.on(grid, self.start))
+                scenarios.append(scenario.on(grid, self.start, matrices))
             except InputError as error:
                 raise error.within(f"scenarios[{index}]") from None
         return scenarios

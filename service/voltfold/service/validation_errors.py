@@ -1,40 +1,48 @@
 """Puts pydantic's findings into one sentence that names the field."""
 
+import json
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from voltfold.grid_cases.devices import Device
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.events import Event
 
 M = TypeVar("M", bound=BaseModel)
 
-# pydantic puts the member of a union that it tried into the path; users did not write that.
-_TAGS = {
-    member.model_fields["type"].default
-    for union in (Event, Device)
-    for member in get_args(get_args(union)[0])
-}
+# The braces are filled from the error's context.
 _PROBLEMS = {
     "extra_forbidden": "is not a known field; check its spelling",
     "missing": "is required",
     "finite_number": "must be a finite number, not NaN or infinity",
+    "float_type": "must be a number, without quotes",
+    "int_type": "must be a whole number, without quotes",
+    "string_type": "must be a string",
     "model_attributes_type": "must be a JSON object",
     "model_type": "must be a JSON object",
+    "dict_type": "must be a JSON object",
+    "list_type": "must be a list",
     "tuple_type": "must be a list",
     "frozen_set_type": "must be a list",
+    "too_short": "has {actual_length} entries but needs at least {min_length}",
+    "too_long": "has more than the limit of {max_length:,} entries; send fewer at a time",
+    "union_tag_not_found": "is required",
+    "union_tag_invalid": "must be one of {expected_tags}",
 }
 
 
-def as_input_error(errors: Sequence[Mapping[str, Any]], root: str) -> InputError:
+def as_input_error(errors: Sequence[Mapping[str, Any]], root: str, given: Any = None) -> InputError:
+    """`given` is what was validated. `root` names it, for an error that is about the whole."""
     # A misspelt field is also a missing one; the misspelling is the more useful news.
     first = min(errors, key=lambda error: error["type"] != "extra_forbidden")
-    steps = [s for s in first["loc"] if s not in _TAGS and not str(s).startswith("<")]
+    steps = _as_written(first, given)
     path = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:80]}" for step in steps)
-    problem = _PROBLEMS.get(first["type"], first["msg"].removeprefix("Value error, ")[:500])
-    more = f" ({len(errors) - 1} more problems follow it)" if len(errors) > 1 else ""
+    if first["type"] in _PROBLEMS:
+        problem = _PROBLEMS[first["type"]].format(**first.get("ctx", {}))
+    else:
+        message = first["msg"].removeprefix("Value error, ").removesuffix(".")
+        problem = message.replace("Input should ", "must ", 1)[:500]
+    more = f" (and {len(errors) - 1} more)" if len(errors) > 1 else ""
     return InputError(path.removeprefix(".") or root, f"{problem}{more}.")
 
 
@@ -43,5 +51,26 @@ def parsed(kind: type[M], text: str | bytes, field: str) -> M:
     try:
         return kind.model_validate_json(text)
     except ValidationError as error:
-        found = as_input_error(error.errors(), field)
+        unreadable = error.errors()[0]["type"] in ("json_invalid", "string_unicode")
+        found = as_input_error(error.errors(), field, None if unreadable else json.loads(text))
         raise (found if found.field == field else found.within(field)) from None
+
+
+def _as_written(error: Mapping[str, Any], given: Any) -> list[str | int]:
+    """pydantic puts the member of a union that it tried into the path; users did not write that."""
+    steps = list(error["loc"])
+    last = [steps.pop()] if error["type"] == "missing" and steps else []
+    if error["type"].startswith("union_tag"):
+        last = [error["ctx"]["discriminator"].strip("'")]
+    if not isinstance(given, dict):
+        return [*steps, *last]
+    written = []
+    for step in steps:
+        if isinstance(given, dict):
+            there = step in given
+        else:
+            there = isinstance(given, list) and isinstance(step, int) and step < len(given)
+        if there:
+            written.append(step)
+            given = given[step]
+    return [*written, *last]

@@ -3,25 +3,37 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI
 from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
 
+from voltfold.service.access import Access
 from voltfold.service.api.body_limit import BodyLimit
+from voltfold.service.api.guard import SECURITY_SCHEMES, Guard
+from voltfold.service.api.observer import Observer
 from voltfold.service.api.problems import PROBLEM_RESPONSES, add_problem_handlers
 from voltfold.service.api.routes import ROUTERS
 from voltfold.service.limits import MAX_BODY_BYTES
+from voltfold.service.metrics import Metrics
 from voltfold.service.services import Services
 
 
-def create_app(services: Services, max_body_bytes: int = MAX_BODY_BYTES) -> FastAPI:
+def create_app(
+    services: Services, access: Access | None = None, max_body_bytes: int = MAX_BODY_BYTES
+) -> FastAPI:
+    """Without `access`, the app answers this machine only."""
+
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         services.start()
-        yield
-        services.stop()
+        try:
+            yield
+        finally:
+            services.stop()
 
+    access = access or Access()
     app: FastAPI = FastAPIOffline(
         title="Voltfold",
         version=version("voltfold"),
@@ -30,10 +42,28 @@ def create_app(services: Services, max_body_bytes: int = MAX_BODY_BYTES) -> Fast
         responses=PROBLEM_RESPONSES,
         redoc_url=None,
     )
-    app.state.services = services
+    app.state.services, app.state.metrics = services, Metrics(services)
+    # A request meets these from the last to the first.
     app.add_middleware(BodyLimit, max_bytes=max_body_bytes)
+    app.add_middleware(Guard, access=access)
+    app.add_middleware(Observer, metrics=app.state.metrics)
     add_problem_handlers(app)
     for router in ROUTERS:
         app.include_router(router)
     app.add_api_route("/", lambda: RedirectResponse("docs"), include_in_schema=False)
+    if access.keys:
+        _ask_for_a_key_in_docs(app)
     return app
+
+
+def _ask_for_a_key_in_docs(app: FastAPI) -> None:
+    """Gives /docs its Authorize button."""
+    plain = app.openapi
+
+    def with_keys() -> dict[str, Any]:
+        schema = plain()
+        schema["components"]["securitySchemes"] = SECURITY_SCHEMES
+        schema["security"] = [{name: []} for name in SECURITY_SCHEMES]
+        return schema
+
+    app.openapi = with_keys  # type: ignore[method-assign]

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
+from voltfold.service.metrics import Metrics
 from voltfold.service.services import Services
 
 
@@ -12,4 +13,10 @@ async def _services(request: Request) -> Services:
     return services
 
 
+async def _metrics(request: Request) -> Metrics:
+    metrics: Metrics = request.app.state.metrics
+    return metrics
+
+
 ServicesDep = Annotated[Services, Depends(_services)]
+MetricsDep = Annotated[Metrics, Depends(_metrics)]

@@ -1,9 +1,11 @@
-"""/healthz and /readyz."""
+"""/healthz, /readyz and /metrics."""
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import generate_latest
 
 from voltfold.grid_cases.strict import Strict
-from voltfold.service.api.dependencies import ServicesDep
+from voltfold.service.api.dependencies import MetricsDep, ServicesDep
 from voltfold.service.errors import OverloadedError
 
 router = APIRouter(tags=["health"])
@@ -26,3 +28,8 @@ async def ready(services: ServicesDep) -> Health:
             "The models are still loading; a first start also compiles the engine."
         )
     return Health(status="ready", devices=[worker.device for worker in services.workers.all])
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+def prometheus_metrics(metrics: MetricsDep) -> Response:
+    return Response(generate_latest(metrics.registry), media_type="text/plain; version=0.0.4")

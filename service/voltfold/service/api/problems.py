@@ -1,6 +1,8 @@
 """Every error leaves as an RFC 9457 problem document."""
 
+import errno
 import json
+import logging
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
@@ -15,8 +17,11 @@ from voltfold.grid_cases.stored import UnreadableError
 from voltfold.service.errors import ConflictError, NotFoundError, OverloadedError, TooLargeError
 from voltfold.service.validation_errors import as_input_error
 
+log = logging.getLogger(__name__)
+
 MEDIA_TYPE = "application/problem+json"
-_STATUS = {NotFoundError: 404, ConflictError: 409, TooLargeError: 413}
+_STATUS = {NotFoundError: 404, ConflictError: 409, TooLargeError: 413, InputError: 422}
+_LONGEST_TEXT = 2000
 
 
 class Problem(BaseModel):
@@ -36,9 +41,15 @@ PROBLEM_RESPONSES: dict[int | str, dict[str, Any]] = {
 def problem(
     status: int, detail: str, field: str | None = None, headers: Mapping[str, str] | None = None
 ) -> Response:
-    document = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, field=field)
+    document = Problem.model_construct(
+        type="about:blank",
+        title=HTTPStatus(status).phrase,
+        status=status,
+        detail=_shortened(detail),
+        field=field and _shortened(field),
+    )
     # Not pydantic's encoder, which fails on a lone surrogate quoted from the request.
-    return Response(json.dumps(document.model_dump(exclude_none=True)), status, headers, MEDIA_TYPE)
+    return Response(json.dumps({k: v for k, v in document if v}), status, headers, MEDIA_TYPE)
 
 
 def add_problem_handlers(app: FastAPI) -> None:
@@ -48,7 +59,7 @@ def add_problem_handlers(app: FastAPI) -> None:
         OverloadedError,
         UnreadableError,
         HTTPException,
-        Exception,
+        OSError,
     ):
         app.add_exception_handler(kind, _handle)
 
@@ -58,15 +69,35 @@ async def _handle(request: Request, error: Exception) -> Response:
         case RequestValidationError():
             return await _handle(request, _explained(error))
         case InputError():
-            return problem(_STATUS.get(type(error), 422), str(error), error.field)
+            status = next(code for kind, code in _STATUS.items() if isinstance(error, kind))
+            return problem(status, str(error), error.field)
         case OverloadedError():
             return problem(503, str(error), headers={"Retry-After": "1"})
         case UnreadableError():
+            log.error("%s", error)
             return problem(500, str(error))
         case HTTPException():
-            return problem(error.status_code, error.detail, headers=error.headers)
-        case _:  # the server logs it, with its traceback
-            return problem(500, "An unexpected error occurred; the server's log has the details.")
+            return _from_framework(request, error)
+        case OSError(errno=errno.ENOSPC | errno.EDQUOT):
+            log.error("%s", error)
+            return problem(507, "The server's disk is full; free some space and try again.")
+    raise error  # `Observer` logs it, with its traceback
+
+
+def _from_framework(request: Request, error: HTTPException) -> Response:
+    status, detail, field = error.status_code, str(error.detail), None
+    if status in (404, 405) and detail == HTTPStatus(status).phrase:
+        field = "path" if status == 404 else "method"
+        detail = f"there is no {request.method} {request.scope['path'][:200]}; /docs lists the API."
+    elif status in (400, 413):  # all from reading the body
+        field, detail = "body", detail.removeprefix("body: ")
+    return problem(status, f"{field}: {detail}" if field else detail, field, error.headers)
+
+
+def _shortened(text: str) -> str:
+    """A message may quote the request. Its start names the field and its end the way out."""
+    half = _LONGEST_TEXT // 2
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:half]} ... {text[-half:]}"
 
 
 def _explained(error: RequestValidationError) -> InputError:
@@ -75,8 +106,10 @@ def _explained(error: RequestValidationError) -> InputError:
         return InputError(
             "body", f"is not valid JSON: {first['ctx']['error']} at character {first['loc'][1]}."
         )
-    if isinstance(error.body, bytes):
+    in_body = first["loc"][0] == "body"
+    if in_body and isinstance(error.body, bytes):
         return InputError(
             "body", "must be JSON, sent with the header Content-Type: application/json."
         )
-    return as_input_error([{**e, "loc": e["loc"][1:]} for e in error.errors()], "body")
+    errors = [{**e, "loc": e["loc"][1:]} for e in error.errors() if e["loc"][0] == first["loc"][0]]
+    return as_input_error(errors, "body", error.body if in_body else None)

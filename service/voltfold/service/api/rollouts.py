@@ -1,28 +1,37 @@
 """POST /v1/rollouts and /v1/simulations."""
 
 import asyncio
-from collections.abc import Callable
+import re
+import time
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
 
 from voltfold.grid_cases.grid import Grid
 from voltfold.models.grid.surrogate import Surrogate
 from voltfold.service.answers import Answer, ask_model, ask_simulator, check_size
-from voltfold.service.api.dependencies import ServicesDep
+from voltfold.service.api.dependencies import MetricsDep, ServicesDep
+from voltfold.service.api.json_body import LargeJsonRoute
 from voltfold.service.api.replies import RolloutReply, SimulationReply
-from voltfold.service.encoding import NPZ, to_json, to_npz
+from voltfold.service.encoding import NPZ, Pieces, to_json, to_npz
 from voltfold.service.inference import Worker
+from voltfold.service.metrics import Metrics
 from voltfold.service.schemas import Question, RolloutRequest, SimulationRequest
 from voltfold.service.store.models import ModelVersion
 
-router = APIRouter(prefix="/v1", tags=["rollouts"])
+router = APIRouter(prefix="/v1", tags=["rollouts"], route_class=LargeJsonRoute)
 _OR_NPZ: dict[int | str, dict[str, Any]] = {200: {"content": {NPZ: {}}}}
+_CHUNK_BYTES = 2**20
 
 
 @router.post("/rollouts", response_model=RolloutReply, responses=_OR_NPZ)
-async def rollouts(body: RolloutRequest, request: Request, services: ServicesDep) -> Response:
+async def rollouts(
+    body: RolloutRequest, request: Request, services: ServicesDep, metrics: MetricsDep
+) -> Response:
     """Transients from a trained model. Send `Accept: application/x-npz` for large batches."""
 
     def load() -> tuple[ModelVersion, Surrogate]:
@@ -33,6 +42,7 @@ async def rollouts(body: RolloutRequest, request: Request, services: ServicesDep
     worker, engine = services.workers.choose(model, body.engine)
     return await _reply(
         request,
+        metrics,
         body,
         model.grid,
         worker,
@@ -41,21 +51,67 @@ async def rollouts(body: RolloutRequest, request: Request, services: ServicesDep
 
 
 @router.post("/simulations", response_model=SimulationReply, responses=_OR_NPZ)
-async def simulations(body: SimulationRequest, request: Request, services: ServicesDep) -> Response:
+async def simulations(
+    body: SimulationRequest, request: Request, services: ServicesDep, metrics: MetricsDep
+) -> Response:
     """The same scenarios on the grid's physical device models, at a much tighter tolerance."""
     grid = await run_in_threadpool(services.grids.get, body.grid)
     return await _reply(
-        request, body, grid, services.workers.cpu, lambda: ask_simulator(body, grid)
+        request, metrics, body, grid, services.workers.cpu, lambda: ask_simulator(body, grid)
     )
 
 
 async def _reply(
-    request: Request, question: Question, grid: Grid, worker: Worker, ask: Callable[[], Answer]
+    request: Request,
+    metrics: Metrics,
+    question: Question,
+    grid: Grid,
+    worker: Worker,
+    ask: Callable[[], Answer],
 ) -> Response:
-    as_npz = NPZ in request.headers.get("accept", "").lower()
+    as_npz = _prefers_npz(request.headers.get("accept", ""))
     check_size(question, grid, as_json=not as_npz)
-    encode = to_npz if as_npz else to_json
-    content = await asyncio.wrap_future(worker.submit(lambda: encode(ask())))
-    return Response(
-        content, media_type=NPZ if as_npz else "application/json", headers={"Vary": "Accept"}
-    )
+    queued = time.perf_counter()
+
+    def work() -> Pieces:
+        metrics.count_wait(worker.device, time.perf_counter() - queued)
+        answer = ask()
+        metrics.count_answer(answer)
+        return to_npz(answer) if as_npz else to_json(answer)
+
+    pieces = await _unless_abandoned(request, worker.submit(work))
+    if pieces is None:
+        return Response(status_code=499)  # as proxies log it; nobody is there to read it
+    media_type, size = NPZ if as_npz else "application/json", sum(map(len, pieces))
+    headers = {"Vary": "Accept", "Content-Length": str(size)}
+    if size <= _CHUNK_BYTES:
+        return Response(b"".join(pieces), headers=headers, media_type=media_type)
+    return StreamingResponse(_chunks(pieces), headers=headers, media_type=media_type)
+
+
+def _prefers_npz(accept: str) -> bool:
+    weights = {}
+    for entry in accept.lower().replace(" ", "").split(","):
+        weight = re.search(r";q=([01](?:\.[0-9]*)?)", entry)
+        weights[entry.partition(";")[0]] = float(weight[1]) if weight else 1.0
+    return weights.get(NPZ, 0) > 0 and weights[NPZ] >= weights.get("application/json", 0)
+
+
+async def _unless_abandoned(request: Request, work: Future[Pieces]) -> Pieces | None:
+    """Work that still waits when its client hangs up is dropped, so that retries do not pile up."""
+    result = asyncio.wrap_future(work)
+    hang_up = asyncio.ensure_future(request.receive())  # the body is read; nothing else can come
+    try:
+        either: list[asyncio.Future[Any]] = [result, hang_up]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        return result.result() if result.done() else None
+    finally:
+        hang_up.cancel()
+        result.cancel()
+
+
+async def _chunks(pieces: Pieces) -> AsyncIterator[memoryview]:
+    """Small enough that the server's own buffer never holds a second copy of a large reply."""
+    for piece in pieces:
+        for start in range(0, len(piece), _CHUNK_BYTES):
+            yield piece[start : start + _CHUNK_BYTES]

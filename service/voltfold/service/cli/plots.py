@@ -4,6 +4,7 @@ from itertools import groupby
 from pathlib import Path
 
 import numpy as np
+from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from voltfold.grid_cases.arrays import Reals
@@ -11,6 +12,15 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.service.answers import Answer
 
 MOST_CURVES = 6
+SMALLEST_ERROR_PU = 1e-7
+
+
+def check_plot_path(path: Path) -> None:
+    """Call this before the work whose picture it is."""
+    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+        raise InputError("plot", f"{path.name!r} needs an ending such as .png, .svg or .pdf.")
+    if not path.parent.is_dir():
+        raise InputError("plot", f"there is no folder {str(path.parent)!r}; make it first.")
 
 
 def draw_rollout(answer: Answer, truth: Answer, path: Path) -> None:
@@ -38,8 +48,9 @@ def draw_rollout(answer: Answer, truth: Answer, path: Path) -> None:
         ("nothing changes", true - truth.rollouts.start[0]),
         ("model", true - ours),
     ):
-        error.semilogy(time_s, np.abs(difference).max(axis=1).clip(1e-9), label=label)
-    error.set(xlabel="Time (s)", ylabel="Largest error (pu)")
+        error.plot(time_s, np.abs(difference).max(axis=1).clip(SMALLEST_ERROR_PU), label=label)
+    error.set(xlabel="Time (s)", ylabel="Largest error (pu)", ylim=(SMALLEST_ERROR_PU, 3))
+    error.set_yscale("log")
     error.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     outcome, trust = answer.rollouts.outcomes[0], "inside" if answer.inside[0] else "OUTSIDE"
     figure.suptitle(
@@ -67,6 +78,5 @@ def _liveliest(series: Reals) -> list[int]:
 
 
 def _save(figure: Figure, path: Path) -> None:
-    if path.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
-        raise InputError("plot", f"{path.name!r} needs an ending such as .png, .svg or .pdf.")
+    check_plot_path(path)
     figure.savefig(path, dpi=110)

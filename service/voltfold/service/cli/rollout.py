@@ -1,9 +1,11 @@
 """voltfold rollout."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
+from voltfold.grid_cases.errors import InputError
 from voltfold.service.cli.common import (
     EXISTING_FILE,
     NEW_FILE,
@@ -11,6 +13,11 @@ from voltfold.service.cli.common import (
     option,
     plot_option,
 )
+
+if TYPE_CHECKING:
+    from voltfold.grid_cases.grid import Grid
+    from voltfold.service.answers import Answer
+    from voltfold.service.schemas import Question
 
 
 @click.command()
@@ -35,51 +42,77 @@ def rollout(
     data_dir: Path,
 ) -> None:
     """Roll out one scenario, and compare it with the physical simulator."""
-    from pydantic import ValidationError
-
-    from voltfold.grid_cases.sampling import Sampler
-    from voltfold.models.grid.training.comparison import mean_squared
     from voltfold.service.answers import ask_model, ask_simulator, check_size
-    from voltfold.service.cli.plots import draw_rollout
+    from voltfold.service.cli.plots import check_plot_path, draw_rollout
     from voltfold.service.encoding import to_json, to_npz
-    from voltfold.service.schemas import Question, Rectangular, ScenarioIn
+    from voltfold.service.store.files import replace_file
     from voltfold.service.store.models import ModelStore
-    from voltfold.service.validation_errors import as_input_error, parsed
 
+    encode = {".json": to_json, ".npz": to_npz}.get(out.suffix.lower()) if out else None
+    if out and not encode:
+        raise InputError("out", f"{out.name!r} needs the ending .npz or .json.")
+    if plot:
+        check_plot_path(plot)
     models = ModelStore(data_dir)
     version = models.resolve(model)
     surrogate = models.load(version)
-    if scenario:
-        chosen = parsed(ScenarioIn, scenario.read_text("utf-8-sig", "replace"), "scenario")
-    else:
-        start = Sampler(surrogate.grid, seed).starts(1)[0]
-        chosen = ScenarioIn(voltages=Rectangular(re=start.real.tolist(), im=start.imag.tolist()))
+    question = _question(surrogate.grid, scenario, seed, t_end_s, dt_s)
     try:
-        question = Question(
-            t_end_s=t_end_s, dt_s=dt_s, scenarios=[chosen], outputs=frozenset({"sources"})
+        check_size(question, surrogate.grid, as_json=encode is to_json)
+        answer = ask_model(question, version, surrogate)
+    except InputError as error:  # there is one scenario here, not a list of them
+        field = "dt_s" if error.field == "scenarios" else error.field
+        raise InputError(field.replace("scenarios[0]", "scenario"), error.problem) from None
+    truth = ask_simulator(question, surrogate.grid)
+    click.echo(_report(answer, truth))
+    if dataset := models.card(version).dataset:
+        click.echo(
+            f"This model learned from the recordings {dataset!r}. The simulator runs the grid's own"
+            " devices instead, so a difference between the two need not be the model's error."
         )
-    except ValidationError as error:
-        raise as_input_error(error.errors(), "options") from None
-    check_size(question, surrogate.grid, as_json=True)
-    answer, truth = ask_model(question, version, surrogate), ask_simulator(question, surrogate.grid)
-
-    ours, true = answer.rollouts, truth.rollouts
-    for label, outcome in ((version, ours.outcomes[0]), ("simulator", true.outcomes[0])):
-        stop = f" at {outcome.stopped_at_s:g} s. {outcome.detail}" if outcome.detail else ""
-        click.echo(f"{label}: {outcome.status}{stop}")
-    click.echo(
-        " ".join(
-            ["trust:", "inside" if answer.inside[0] else "outside.", *answer.reasons.get(0, [])]
-        )
-    )
-    click.echo(
-        f"voltage MSE {mean_squared(ours.voltages - true.voltages)[0]:.1e} pu^2"
-        f" (nothing changes: {mean_squared(true.voltages - true.start[:, None])[0]:.1e}),"
-        f" largest residual {ours.traces.max_residual_pu[0]:.1e} pu"
-    )
-    if out:
-        out.write_bytes(to_json(answer) if out.suffix.lower() == ".json" else to_npz(answer))
+    if out and encode:
+        replace_file(out, b"".join(encode(answer)))
         click.echo(f"Wrote {out}.")
     if plot:
         draw_rollout(answer, truth, plot)
         click.echo(f"Wrote {plot}.")
+
+
+def _question(
+    grid: "Grid", scenario: Path | None, seed: int, t_end_s: float, dt_s: float
+) -> "Question":
+    from pydantic import ValidationError
+
+    from voltfold.grid_cases.sampling import Sampler
+    from voltfold.service.schemas import Question, Rectangular, ScenarioIn
+    from voltfold.service.validation_errors import as_input_error, parsed
+
+    if scenario:
+        chosen = parsed(ScenarioIn, scenario.read_text("utf-8-sig", "replace"), "scenario")
+    else:
+        start = Sampler(grid, seed).starts(1)[0]
+        chosen = ScenarioIn(voltages=Rectangular(re=start.real.tolist(), im=start.imag.tolist()))
+    try:
+        return Question(
+            t_end_s=t_end_s, dt_s=dt_s, scenarios=[chosen], outputs=frozenset({"sources"})
+        )
+    except ValidationError as error:
+        raise as_input_error(error.errors(), "options") from None
+
+
+def _report(answer: "Answer", truth: "Answer") -> str:
+    from voltfold.models.grid.training.comparison import mean_squared
+
+    ours, true, lines = answer.rollouts, truth.rollouts, []
+    for label, rollouts in ((answer.origin["model"], ours), ("simulator", true)):
+        outcome = rollouts.outcomes[0]
+        stop = f" at {outcome.stopped_at_s:g} s. {outcome.detail}" if outcome.detail else ""
+        lines.append(f"{label}: {outcome.status}{stop}")
+    lines += [f"trust: {answer.trust[0]}", *(f"  {why}" for why in answer.reasons.get(0, []))]
+    if min(ours.traces.samples[0], true.traces.samples[0]):  # else there is nothing to compare
+        lines.append(
+            f"voltage MSE {mean_squared(ours.voltages - true.voltages)[0]:.1e} pu^2"
+            f" (nothing changes: {mean_squared(true.voltages - true.start[:, None])[0]:.1e}),"
+            f" largest residual {ours.traces.max_residual_pu[0]:.1e} pu"
+        )
+    return "\n".join(lines)

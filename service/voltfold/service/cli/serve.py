@@ -1,24 +1,86 @@
 """voltfold serve."""
 
+import gc
 import logging
+import os
+import socket
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
+from voltfold.grid_cases.errors import InputError
+from voltfold.service.access import Access
 from voltfold.service.cli.common import data_dir_option, device_option, option
+
+log = logging.getLogger(__name__)
+
+SHUTDOWN_GRACE_S = 20
 
 
 @click.command()
-@option("--host", "The address to listen on.", default="127.0.0.1")
-@option("--port", "The port to listen on.", default=8000, type=click.IntRange(1, 65535))
+@option("--host", "The address to listen on. Any but loopback needs a key.", default="127.0.0.1")
+@option(
+    "--port", "The port to listen on; 0 picks one.", default=8000, type=click.IntRange(0, 65535)
+)
+@option("--allowed-hosts", "The names that browsers use for this server, with commas.", default="")
 @data_dir_option
 @device_option
-def serve(host: str, port: int, data_dir: Path, device: str) -> None:
-    """Start the HTTP service."""
+def serve(host: str, port: int, allowed_hosts: str, data_dir: Path, device: str) -> None:
+    """Start the HTTP service.
+
+    Secrets come from the environment only: VOLTFOLD_API_KEY (read and roll out) and
+    VOLTFOLD_ADMIN_KEY (everything), each also as a file named by ..._FILE, and VOLTFOLD_REDIS_URL.
+    """
+    from voltfold.service.logs import configure_logging, hide_in_logs
+
+    access = Access.from_environment(os.environ, allowed_hosts.split(","))
+    access.check_address(host)
+    # First, so that a second server on this port fails before it has started anybody's job.
+    with _listen(host, port) as listener:
+        for key in access.keys:
+            hide_in_logs(key)
+        configure_logging()
+        _run(listener, access, data_dir, device)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        reason = str(error.strerror).partition(" (while")[0]
+        raise InputError(
+            "port", f"cannot listen on {host}:{port} ({reason}); pick another --port or --host."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or small replies wait 40 ms
+    return listener
+
+
+def _run(listener: socket.socket, access: Access, data_dir: Path, device: str) -> None:
     import uvicorn
 
     from voltfold.service.api.app import create_app
     from voltfold.service.services import Services
 
-    logging.basicConfig(level=logging.INFO, format="%(levelname)s:     %(message)s")
-    uvicorn.run(create_app(Services.at(data_dir, device)), host=host, port=port)
+    services = Services.at(data_dir, device, os.environ.get("VOLTFOLD_REDIS_URL") or None)
+    config = uvicorn.Config(
+        create_app(services, access),
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        ws="none",
+        timeout_graceful_shutdown=SHUTDOWN_GRACE_S,
+    )
+    # Otherwise each large request makes the collector walk all of torch's and Numba's objects.
+    gc.collect()
+    gc.freeze()
+    host, port = listener.getsockname()[:2]
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    log.info("Listening.", extra={"url": url, "docs": f"{url}/docs", "data_dir": data_dir})
+    server = uvicorn.Server(config)
+    with suppress(KeyboardInterrupt):  # raised again after a clean shutdown
+        server.run([listener])
+    if not server.started:
+        raise click.ClickException("The server could not start; the log above says why.")

@@ -1,0 +1,67 @@
+"""Gives each request an id, a log line and its metrics, and turns a crash into a problem."""
+
+import logging
+import re
+import time
+import uuid
+
+import structlog
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from voltfold.service.api.problems import problem
+from voltfold.service.metrics import Metrics
+
+log = logging.getLogger(__name__)
+
+_USABLE_ID = re.compile(r"[A-Za-z0-9._-]{1,64}")
+_PROBES = ("/healthz", "/readyz", "/metrics")
+# Another site may neither frame our pages nor run a reply as a script.
+_ALWAYS = {"X-Frame-Options": "DENY", "X-Content-Type-Options": "nosniff"}
+
+
+class Observer:
+    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+        self._app, self._metrics = app, metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        given = Headers(scope=scope).get("x-request-id", "")
+        request_id = given if _USABLE_ID.fullmatch(given) else uuid.uuid4().hex
+        started, status = time.perf_counter(), 0
+
+        async def stamped(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                MutableHeaders(scope=message).update({"X-Request-ID": request_id, **_ALWAYS})
+            await send(message)
+
+        with structlog.contextvars.bound_contextvars(request_id=request_id):
+            try:
+                await self._app(scope, receive, stamped)
+            except Exception:
+                if status:
+                    raise  # too late for a reply: the server logs it and drops the connection
+                log.exception("Unexpected error.")
+                detail = f"An unexpected error occurred; see request {request_id} in the log."
+                await problem(500, detail)(scope, receive, stamped)
+            finally:
+                self._record(scope, status or 500, time.perf_counter() - started)
+
+    def _record(self, scope: Scope, status: int, duration_s: float) -> None:
+        route = getattr(scope.get("route"), "path", None)
+        self._metrics.count_request(scope["method"], route, status, duration_s)
+        routine = route in _PROBES and status in (200, 503)
+        level = logging.DEBUG if routine else logging.WARNING if status >= 500 else logging.INFO
+        # Neither the query nor a header is logged: that is where keys end up.
+        facts = {
+            "method": scope["method"],
+            "path": scope["path"],
+            "status": status,
+            "duration_ms": round(1000 * duration_s, 1),
+            "client": (scope.get("client") or [None])[0],
+        }
+        log.log(level, "request", extra=facts)

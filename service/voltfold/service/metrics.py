@@ -1,0 +1,111 @@
+"""What /metrics reports. No label takes its value from a request's text, so all stay bounded."""
+
+import logging
+import threading
+from collections import Counter as Tally
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from http import HTTPMethod
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.stored import UnreadableError
+from voltfold.service.answers import Answer
+from voltfold.service.services import Services
+
+log = logging.getLogger(__name__)
+
+OTHER = "other"
+MOST_MODELS = 100  # that get a label of their own
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
+_SCENARIOS = (1, 4, 16, 64, 256, 1024, 4096, 16384, 65536)
+_RESIDUALS_PU = (1e-14, 1e-13, 1e-12, 1e-11, 1e-10, 1e-9, 1e-8, 1e-6)
+
+
+class Metrics:
+    def __init__(self, services: Services) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        registry.register(_PresentState(services))
+        self._models, self._lock = set[str](), threading.Lock()
+
+        def counter(name: str, about: str, *labels: str) -> Counter:
+            return Counter(f"voltfold_{name}", about, labels, registry=registry)
+
+        def histogram(name: str, about: str, label: str, buckets: tuple[float, ...]) -> Histogram:
+            return Histogram(f"voltfold_{name}", about, [label], registry=registry, buckets=buckets)
+
+        self._requests = counter("requests", "HTTP requests.", "method", "route", "status")
+        self._rollouts = counter("rollouts", "Scenarios answered.", "model", "status", "trust")
+        self._latency = histogram(
+            "request_duration_seconds", "From a request's arrival to its end.", "route", _SECONDS
+        )
+        self._wait = histogram(
+            "queue_wait_seconds", "Until an inference worker took a request.", "device", _SECONDS
+        )
+        self._batch = histogram("batch_size", "Scenarios in a request.", "kind", _SCENARIOS)
+        self._residual = histogram(
+            "residual_pu", "The largest load-power residual in a reply.", "model", _RESIDUALS_PU
+        )
+
+    def count_request(self, method: str, route: str | None, status: int, duration_s: float) -> None:
+        """`route` is the pattern, such as /v1/grids/{name}; None if the request reached none."""
+        method = method if method in HTTPMethod.__members__ else OTHER
+        self._requests.labels(method, route or OTHER, status).inc()
+        self._latency.labels(route or OTHER).observe(duration_s)
+
+    def count_wait(self, device: str, wait_s: float) -> None:
+        self._wait.labels(device).observe(wait_s)
+
+    def count_answer(self, answer: Answer) -> None:
+        outcomes, version = answer.rollouts.outcomes, answer.origin.get("model")
+        self._batch.labels("rollout" if version else "simulation").observe(len(outcomes))
+        if not version:
+            return
+        model = self._label_of(version.partition("@")[0])
+        self._residual.labels(model).observe(answer.rollouts.traces.max_residual_pu.max())
+        tally = Tally(zip((outcome.status for outcome in outcomes), answer.trust, strict=True))
+        for (status, trust), count in tally.items():
+            self._rollouts.labels(model, status, trust).inc(count)
+
+    def _label_of(self, model: str) -> str:
+        with self._lock:
+            if len(self._models) < MOST_MODELS:
+                self._models.add(model)
+            return model if model in self._models else OTHER
+
+
+class _PresentState(Collector):
+    """Read at each scrape, because other processes change the jobs and the models."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        for name, about, label, read in (
+            ("queue_depth", "Requests waiting for an inference worker.", "device", self._waiting),
+            ("jobs", "Jobs in each state.", "status", self._services.jobs.counts),
+            ("model_age_seconds", "Since the production version was trained.", "model", self._ages),
+        ):
+            gauge = GaugeMetricFamily(f"voltfold_{name}", about, labels=[label])
+            try:
+                for key, value in read().items():
+                    gauge.add_metric([key], value)
+            except (OSError, UnreadableError) as error:  # the other metrics matter most just then
+                log.warning("The metric %s cannot be read: %s", gauge.name, error)
+            yield gauge
+
+    def _waiting(self) -> dict[str, int]:
+        return {worker.device: worker.waiting for worker in self._services.workers.all}
+
+    def _ages(self) -> dict[str, float]:
+        models, now, ages = self._services.models, datetime.now(UTC), {}
+        for name in models.names()[:MOST_MODELS]:
+            with suppress(InputError, UnreadableError):  # not in production, or damaged
+                created = models.card(models.resolve(name)).created
+                ages[name] = now.timestamp() - created.timestamp()
+        return ages
