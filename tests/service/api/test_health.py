@@ -1,4 +1,69 @@
-def test_a_server_is_alive_before_it_is_ready(client):
+"""Readiness, a full queue, and clients that hang up."""
+
+import asyncio
+import json
+import threading
+from contextlib import contextmanager
+
+import pytest
+
+from service.api.calls import MODEL, send
+from voltfold.grid_cases.errors import InputError
+from voltfold.service.inference import Worker, Workers
+
+PATIENCE_S = 120
+
+
+@contextmanager
+def busy(services, capacity):
+    """One thread, taken, with room for `capacity` requests in all."""
+    services.workers.cpu = worker = Worker("cpu", 1, capacity)
+    release = threading.Event()
+    worker.submit(lambda: release.wait(PATIENCE_S))
+    try:
+        yield worker
+    finally:
+        release.set()
+
+
+def test_a_server_is_alive_before_it_is_ready(client, services):
     assert client.get("/healthz").json() == {"status": "alive"}
     waiting = client.get("/readyz")
     assert (waiting.status_code, waiting.headers["retry-after"]) == (503, "1")
+    services.warm_up()
+    assert client.get("/readyz").json() == {"status": "ready", "devices": ["cpu"]}
+
+
+def test_a_full_queue_answers_503_and_then_recovers(client, services):
+    with busy(services, capacity=3) as worker:
+        waiting = [worker.submit(int) for _ in range(2)]
+        reply = send(client, {})
+        assert (reply.status_code, reply.headers["retry-after"]) == (503, "1")
+        assert reply.headers["content-type"] == "application/problem+json"
+        assert client.get("/healthz").status_code == 200
+        assert 'voltfold_queue_depth{device="cpu"} 2.0' in client.get("/metrics").text
+    waiting[-1].result(PATIENCE_S)
+    assert send(client, {}).status_code == 200
+
+
+def test_a_waiting_request_is_dropped_when_its_client_hangs_up(app, services):
+    body = json.dumps({"model": MODEL, "scenarios": [{}]}).encode()
+    incoming = iter([{"type": "http.request", "body": body}, {"type": "http.disconnect"}])
+    headers = [(b"host", b"localhost"), (b"content-type", b"application/json")]
+    scope = {"type": "http", "method": "POST", "path": "/v1/rollouts", "query_string": b""}
+    sent = []
+
+    async def receive():
+        return next(incoming)
+
+    async def record(message):
+        sent.append(message)
+
+    with busy(services, capacity=3) as worker:
+        asyncio.run(app(scope | {"headers": headers}, receive, record))
+        assert (sent[0]["status"], worker.waiting) == (499, 0)
+
+
+def test_a_device_that_is_not_there_is_refused():
+    with pytest.raises(InputError, match=r"device: there is no 'cuda:99'.*cpu"):
+        Workers("cuda:99")
