@@ -13,7 +13,7 @@ from voltfold.grid_cases.errors import InputError
 
 MAX_FILES = 20_000
 MAX_UNPACKED_BYTES = 2**30
-WHAT_IS_READ = "Send a zip of CSV files with an events.json, or an npz."
+WHAT_IS_READ = "Runs are read from a zip or folder of CSV files with events.json, or an npz."
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,9 @@ def entries_of(source: Path | bytes) -> list[Entry]:
     if isinstance(source, Path):
         _check_size(source.stat().st_size)
         source = source.read_bytes()
+    # Opening a zip lists all its entries, each of which has this mark; litter may double them.
+    if source.count(b"PK\x01\x02") > 4 * MAX_FILES:
+        raise _too_many()
     try:
         archive = zipfile.ZipFile(io.BytesIO(source))
     except (zipfile.BadZipFile, NotImplementedError, ValueError):
@@ -47,19 +50,28 @@ def entries_of(source: Path | bytes) -> list[Entry]:
     )
 
 
+def storable(name: str) -> str:
+    """Without the lone surrogates that a file system or JSON allows and UTF-8 does not."""
+    return name.encode(errors="replace").decode()
+
+
 def _in_folder(folder: Path) -> Iterator[Entry]:
     for path in folder.rglob("*"):
         if path.is_file():
-            name = PurePosixPath(path.relative_to(folder).as_posix())
+            name = PurePosixPath(storable(path.relative_to(folder).as_posix()))
             yield Entry(name, path.stat().st_size, path.read_bytes)
 
 
 def _bounded(entries: Iterable[Entry]) -> list[Entry]:
     found = list(islice(filter(_is_content, entries), MAX_FILES + 1))
     if len(found) > MAX_FILES:
-        raise InputError("file", f"holds more than {MAX_FILES:,} files; add them in several parts.")
+        raise _too_many()
     _check_size(sum(entry.size_bytes for entry in found))
     return sorted(found, key=lambda entry: entry.path)
+
+
+def _too_many() -> InputError:
+    return InputError("file", f"holds more than {MAX_FILES:,} files; add them in several parts.")
 
 
 def _is_content(entry: Entry) -> bool:

@@ -68,7 +68,7 @@ def _cause(frames: Frames, index: int, bad: slice, row: int, allowance: Allowanc
         return "A single frame is likely a bad value; blank it or delete the row."
     if index and bad.start == stretch.start:
         return (
-            f"Check the place and size of the event at {frames.changes_s[index - 1]:.10g} s,"
+            f"Check the place and size of the event at {frames.changes_s[index - 1]:.15g} s,"
             " whether another is missing, and the load model."
         )
     return (
@@ -84,13 +84,13 @@ def _alternatives(
     grid, network = frames.grid, frames.equations[index].network
     stretch = frames.stretches[index]
     if index and bad.start == stretch.start:
-        event = f"the event at {frames.changes_s[index - 1]:.10g} s"
+        event = f"the event at {frames.changes_s[index - 1]:.15g} s"
         yield (
             frames.equations[index - 1].network,
             f"These frames fit the grid as it was before {event}: it happened later, or never.",
         )
     if index < len(frames.changes_s) and bad.stop == stretch.stop:
-        event = f"the event at {frames.changes_s[index]:.10g} s"
+        event = f"the event at {frames.changes_s[index]:.15g} s"
         yield (
             frames.equations[index + 1].network,
             f"These frames fit the grid as it is after {event}: it happened earlier.",

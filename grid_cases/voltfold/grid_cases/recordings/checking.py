@@ -30,6 +30,7 @@ MAX_ROUNDING_PU = 5e-3
 # A clock that starts this near 0 has only lost its first frames, or has a few before 0.
 NEAR_ZERO_S = 0.1
 EVENT_DELAY_S = 1e-5
+LONG_GAP_S = 0.25  # enough to hide half a swing
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,8 +128,13 @@ def _checked(
     motion.check_rest(frames, allowance)
     motion.check_slacks(frames, allowance)
     motion.check_jumps(frames, allowance)
-    if np.abs(frames.voltages - grid.operating_point).max() <= allowance.limit_pu():
+    if allowance.first_excess(frames.voltages - grid.operating_point) is None:
         notes.append("Nothing moves beyond the noise, so there is nothing to learn.")
+    steps_s = np.diff(frames.time_s)
+    if steps_s.max() > max(LONG_GAP_S, 5 * np.median(steps_s)):
+        notes.append(
+            f"No frame for {steps_s.max():.3g} s after {frames.when(int(steps_s.argmax()))}."
+        )
     return CheckedRun(_from_zero(frames), noise_pu, tuple(notes))
 
 
@@ -163,7 +169,7 @@ def _start(
         raise InputError(
             frames.name,
             f"has no frame at the operating point before its first event, at"
-            f" {frames.changes_s[0]:.10g} s, so neither its start nor its angles' frame can be"
+            f" {frames.changes_s[0]:.15g} s, so neither its start nor its angles' frame can be"
             " checked. Record from before the event.",
         )
     if every.time_s[1] > start_s:

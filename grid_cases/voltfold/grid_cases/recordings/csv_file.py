@@ -37,7 +37,8 @@ def find_table(name: str, content: bytes) -> Table | None:
         try:
             for _, cells in islice(rows, MAX_TITLE_ROWS + 1):
                 if is_header(cells):
-                    return Table(cells, rows)
+                    # NumPy's savetxt starts the header with "# ", which names no column.
+                    return Table(cells[separator == " " and cells[0] == "#" :], rows)
         except InputError:
             continue  # under the wrong separator a wide row is one enormous cell
     return None

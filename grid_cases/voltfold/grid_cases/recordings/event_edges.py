@@ -28,7 +28,7 @@ def check_shared_times(frames: Frames, allowance: Allowance) -> None:
         raise InputError(
             frames.name,
             f"rows {frames.rows[at]} and {frames.rows[at + 1]} are both at"
-            f" {frames.time_s[at]:.10g} s and differ by {gaps_pu[at]:.2g} pu, but no event is"
+            f" {frames.time_s[at]:.15g} s and differ by {gaps_pu[at]:.2g} pu, but no event is"
             " listed then. Add the event, or save the times with more decimals.",
         )
 

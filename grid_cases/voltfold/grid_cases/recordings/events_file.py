@@ -8,6 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.events import Event
+from voltfold.grid_cases.recordings.archive import storable
 
 FILE = "events.json"
 EXAMPLE = '{"run_01.csv": [{"type": "trip_branch", "at_s": 0.2, "branch": "7"}]}'
@@ -33,7 +34,7 @@ def read_events(content: bytes) -> EventsByRun:
         document = {str(index): events for index, events in enumerate(document)}
     if not isinstance(document, dict):
         raise InputError(FILE, f"must give each run's list of events, like {EXAMPLE}.")
-    return {run: _checked(run[:200], events) for run, events in document.items()}
+    return {storable(run): _checked(run[:200], events) for run, events in document.items()}
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

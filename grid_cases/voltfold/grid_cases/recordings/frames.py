@@ -57,7 +57,7 @@ class Frames:
         )
 
     def when(self, index: int) -> str:
-        return f"{self.time_s[index]:.10g} s (row {self.rows[index]})"
+        return f"{self.time_s[index]:.15g} s (row {self.rows[index]})"
 
 
 def change_times_s(events: Sequence[Event]) -> Reals:

@@ -9,7 +9,7 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.recordings.balance import Allowance, common_turn
 from voltfold.grid_cases.recordings.causes import worst_mismatch
-from voltfold.grid_cases.recordings.event_edges import AT_EVENT_S
+from voltfold.grid_cases.recordings.event_edges import AT_EVENT_S, BESIDE_EVENT_S
 from voltfold.grid_cases.recordings.frames import Frames
 
 SMALLEST_JUMP_PU = 1e-3
@@ -101,13 +101,13 @@ def check_reference(frames: Frames, allowance: Allowance, notes: list[str]) -> N
     """Angles against one bus meet every equation, and hide the frequency that devices follow."""
     grid, v = frames.grid, frames.voltages
     turned = np.abs(np.angle(v * np.conj(v[0]))).max(axis=0)
-    if turned.max() < 10 * allowance.limit_pu():
+    if turned.max() < 20 * allowance.bias_pu:
         return
     islands = frames.equations[0].network.islands
     free = (islands == islands[turned.argmax()]) & ~np.isin(islands, islands[grid.slack_rows])
     for row in np.flatnonzero(free & (turned < 1e-9))[:1]:
         bus = grid.bus_ids[row]
-        if np.ptp(np.abs(v[:, row])) > allowance.limit_pu():
+        if np.ptp(np.abs(v[:, row])) > allowance.bias_pu:
             raise InputError(
                 frames.name,
                 f"the angle at bus {bus} never moves, so the angles are relative to that bus, which"
@@ -135,7 +135,13 @@ def check_jumps(frames: Frames, allowance: Allowance) -> None:
     large = np.minimum(sizes_pu, own * steps_s) > SMALLEST_JUMP_PU + 2 * allowance.limit_pu()
     # A gap in the recording may hide a whole swing.
     gap = steps_s > 3 * np.maximum(np.r_[0, steps_s[:-1]], np.r_[steps_s[1:], 0])
-    for at in np.flatnonzero(large & (own > JUMP_OVER_BEND * around) & ~listed & ~gap)[:1]:
+    # A machine's subtransient follows a jump with a steep curve, which only the calm before and
+    # the slowing down after tell from a bend.
+    speeds = np.linalg.norm(slopes, axis=1)
+    sudden = (own > 2 * JUMP_OVER_BEND * bends[:-3]) & (speeds[2:-2] > 2 * speeds[3:-1])
+    sudden &= (speeds[2:-2] > 2 * JUMP_OVER_BEND * speeds[1:-3]) & (steps_s <= BESIDE_EVENT_S)
+    jumps = (own > JUMP_OVER_BEND * around) | sudden
+    for at in np.flatnonzero(large & jumps & ~listed & ~gap)[:1]:
         bus = frames.grid.bus_ids[np.abs(steps[at]).argmax()]
         raise InputError(
             frames.name,

@@ -18,6 +18,7 @@ from voltfold.grid_cases.recordings.npz_file import read_npz
 from voltfold.grid_cases.recordings.recording import DEFAULT_TOLERANCE_PU, Recording
 from voltfold.grid_cases.recordings.repeats import without_repeats
 from voltfold.grid_cases.recordings.runs import Dataset
+from voltfold.grid_cases.recordings.source_jumps import check_source_jumps
 from voltfold.grid_cases.wording import some_of
 
 MAX_TOLERANCE_PU = 0.02
@@ -61,6 +62,7 @@ def read_upload(
     given = None if events is None else read_events(events)
     checked = _check_all(_recordings(entries_of(source), given, grid, report), grid, tolerance_pu)
     runs, repeats = without_repeats(checked)
+    check_source_jumps(grid, runs)
     if tolerance_pu > DEFAULT_TOLERANCE_PU:
         report.append(f"Errors of up to {tolerance_pu:g} pu beyond the noise are accepted.")
     if not len(grid.load_rows):

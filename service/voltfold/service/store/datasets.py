@@ -19,6 +19,7 @@ from voltfold.grid_cases.recordings.checking import CheckedRun
 from voltfold.grid_cases.recordings.reading import Upload, dataset_of, pooled_noise_pu
 from voltfold.grid_cases.recordings.repeats import without_repeats
 from voltfold.grid_cases.recordings.runs import Dataset, Run
+from voltfold.grid_cases.recordings.source_jumps import check_source_jumps
 from voltfold.grid_cases.stored import Stored, UnreadableError, digest
 from voltfold.grid_cases.strict import Strict
 from voltfold.grid_cases.wording import some_of
@@ -141,6 +142,7 @@ class DatasetStore:
             earlier, number = self._runs(name), len(self._uploads(name)) + 1
             renamed = _renamed(upload.runs, {each.run.name for each in earlier}, number)
             runs, notes = without_repeats(renamed, earlier)
+            check_source_jumps(grid, runs, earlier)
             report = list(dict.fromkeys([*upload.report, *notes]))
             create_folder(self._root / name / str(number), _files(runs, report))
             return self.contents(name)
