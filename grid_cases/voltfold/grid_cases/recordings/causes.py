@@ -53,9 +53,13 @@ def worst_mismatch(frames: Frames, equations: Equations, bad: slice) -> tuple[in
 
 def _cause(frames: Frames, index: int, bad: slice, row: int, allowance: Allowance) -> str:
     v, stretch = frames.voltages[bad], frames.stretches[index]
+    fitting = []
     for network, cause in _alternatives(frames, index, bad, row):
-        if Equations(frames.grid, network).hold(v, allowance):
-            return cause
+        errors_pu = Equations(frames.grid, network).errors_pu(v)
+        if allowance.first_excess(errors_pu) is None:
+            fitting.append((float(np.linalg.norm(errors_pu)), cause))
+    if fitting:  # under noise, several may
+        return min(fitting, key=lambda each: each[0])[1]
     bus, loads = frames.grid.bus_ids[row], frames.equations[index].network.loads
     lowest_pu = np.abs(v[:, row]).min()
     if lowest_pu < max(loads.break_pu, DEFAULT_BREAK_PU) and loads.power_pu[row]:

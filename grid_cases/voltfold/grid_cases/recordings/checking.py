@@ -107,7 +107,7 @@ def _checked(
     if len(frames.time_s) < len(every.time_s):
         notes.append("Of rows with the same time, the last is kept.")
     noise_pu, allowance = _noise(frames, recording.rounding_pu, tolerance_pu)
-    frames, rest = _start(every, frames, recording.in_grid_frame, allowance, notes)
+    frames, rest = _start(every, frames, recording.from_voltfold, allowance, notes)
     if noise_pu > MAX_NOISE_PU:
         raise InputError(
             frames.name,
@@ -115,7 +115,10 @@ def _checked(
             f" learn from; the limit is {MAX_NOISE_PU:g} pu.",
         )
     event_edges.check_shared_times(every, allowance)
-    if (wrong := event_edges.on_wrong_side(frames, allowance)).any():
+    if (
+        not recording.from_voltfold
+        and (wrong := event_edges.on_wrong_side(frames, allowance)).any()
+    ):
         notes.append(
             "Rows at an event that show its other side, or a blend of both, are dropped:"
             f" {listed_rows(frames.rows[wrong])}."
@@ -147,7 +150,7 @@ def _noise(frames: Frames, rounding_pu: float, tolerance_pu: float) -> tuple[flo
     else:
         each_pu = roughness_pu(unturned, 4)
     each_pu = np.minimum(each_pu, 4 * np.median(each_pu))
-    if (count := motion.resting_count(frames)) >= 5:
+    if (count := min(motion.resting_count(frames), 8)) >= 5:
         # Real noise is there before the first event too; an error that comes with it is not noise.
         resting_pu = np.sqrt(np.mean(np.abs(np.diff(frames.voltages[:count], axis=0)) ** 2) / 4)
         each_pu = np.minimum(each_pu, 4 * resting_pu + rounding_pu + tolerance_pu / 10)
@@ -156,14 +159,14 @@ def _noise(frames: Frames, rounding_pu: float, tolerance_pu: float) -> tuple[flo
 
 
 def _start(
-    every: Frames, frames: Frames, own_frame: bool, allowance: Allowance, notes: list[str]
+    every: Frames, frames: Frames, from_voltfold: bool, allowance: Allowance, notes: list[str]
 ) -> tuple[Frames, Complexes]:
     """`frames`, with a checked start, and the voltages before any event."""
     grid, start_s = frames.grid, frames.time_s[0]
     if count := motion.resting_count(frames):
         motion.check_start(frames, allowance)
         return frames, frames.voltages[:count]
-    if frames.changes_s[0] == start_s and own_frame:
+    if frames.changes_s[0] == start_s and from_voltfold:
         return frames, frames.voltages[:0]
     if frames.changes_s[0] < start_s or not motion.at_rest(grid, every.voltages[0], allowance):
         raise InputError(

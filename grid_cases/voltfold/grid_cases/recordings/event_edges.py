@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voltfold.grid_cases.arrays import Flags
+from voltfold.grid_cases.arrays import Flags, Indices
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.events import SetpointStep
 from voltfold.grid_cases.recordings.balance import Allowance
@@ -64,15 +64,26 @@ def on_wrong_side(frames: Frames, allowance: Allowance) -> Flags:
             # belongs with the neighbour that it resembles more.
             steps_pu = np.linalg.norm(np.diff(v[at - 1 : at + 2], axis=0), axis=1)
             wrong[at] |= steps_pu[0] < steps_pu[1] and old.hold(v[at : at + 1], allowance)
-        for edge, inner, own, other in (at - 1, at - 2, before, new), (at, at + 1, after, old):
-            # One that fits the other side exactly is no blend: it shows a mistimed event.
-            if (
-                own.start <= inner < own.stop
-                and abs(time_s[edge] - change_s) <= BESIDE_EVENT_S
-                and fits[inner]
-                and not fits[edge]
-                and not other.hold(v[edge : edge + 1], allowance)
-            ):
-                wrong[edge] = True
+        for edge, inward, own, other in (at - 1, -1, before, new), (at, 1, after, old):
+            inner = edge + inward
+            if not own.start <= inner < own.stop or abs(time_s[edge] - change_s) > BESIDE_EVENT_S:
+                continue
+            if not fits[edge]:
+                # One that fits the other side exactly is no blend: it shows a mistimed event.
+                wrong[edge] |= fits[inner] and not other.hold(v[edge : edge + 1], allowance)
+            elif own.start <= inner + inward < own.stop and 0 <= edge - inward < len(v):
+                wrong[edge] |= _part_way(frames, edge + inward * np.arange(-1, 3), allowance)
     wrong[0] = False  # the start has its own check
     return np.asarray(wrong)
+
+
+def _part_way(frames: Frames, four: Indices, allowance: Allowance) -> bool:
+    """Whether the second frame has made up to half of the jump to the first, across an event."""
+    across, own, calm = np.diff(frames.voltages[four], axis=0)
+    _, own_s, calm_s = np.abs(np.diff(frames.time_s[four]))
+    jump_pu, own_pu, calm_pu = np.linalg.norm([across, own, calm], axis=1)
+    return bool(
+        np.abs(own).max() > allowance.bias_pu
+        and 4 * calm_pu * own_s / calm_s < own_pu <= 1.1 * jump_pu
+        and np.vdot(across, own).real > 0.9 * jump_pu * own_pu
+    )

@@ -46,9 +46,11 @@ def in_grid_frame(
     frames: Frames, rest: Complexes, allowance: Allowance, notes: list[str]
 ) -> Frames:
     """Without a constant angle offset. `rest` is (frame, bus), before any event."""
-    offset = float(np.angle(common_turn(frames.grid, rest[:16].mean(axis=0))))
+    # Frames that have moved are refused later, and must not make the earlier ones look wrong.
+    rest = rest[np.abs(rest - rest[0]).max(axis=1) <= allowance.limit_pu()]
+    offset = float(np.angle(common_turn(frames.grid, rest.mean(axis=0))))
     # Turning by an estimate of nothing but noise would add an error.
-    if abs(offset) <= replace(allowance, bias_pu=1e-6).limit_pu(rest[:16].size):
+    if abs(offset) <= replace(allowance, bias_pu=1e-6).limit_pu(rest.size):
         return frames
     notes.append(f"An angle offset of {np.degrees(offset):.3g} degrees is removed.")
     return replace(frames, voltages=frames.voltages * np.exp(-1j * offset))

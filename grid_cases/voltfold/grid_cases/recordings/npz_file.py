@@ -51,7 +51,7 @@ def read_npz(
             np.where(np.abs(values) < 1e30, values, np.nan)[~padding],
             1 + np.flatnonzero(~padding),
             events[names[index]],
-            in_grid_frame="max_residual_pu" in arrays,
+            from_voltfold="max_residual_pu" in arrays,
         )
 
 

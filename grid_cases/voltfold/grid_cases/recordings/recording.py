@@ -23,7 +23,7 @@ class Recording:
     rows: Indices  # (frame,) where the file has each frame, counted from 1
     events: tuple[Event, ...]
     rounding_pu: float = 0.0  # the last decimal place of the voltages
-    in_grid_frame: bool = False  # Voltfold wrote it, so its angles have no offset
+    from_voltfold: bool = False  # then its angles have no offset, and no frame is on the wrong side
     notes: tuple[str, ...] = ()
 
 
