@@ -1,0 +1,73 @@
+"""IEEE 14 as simulated by ANDES."""
+
+import json
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from grid_cases.recordings.samples import noisy, npz, refusal
+from voltfold.grid_cases.importers import import_grid
+from voltfold.grid_cases.recordings.reading import read_dataset, read_upload
+
+FOLDERS = Path(__file__).resolve().parents[4] / "shared" / "recordings"
+pytestmark = pytest.mark.skipif(not FOLDERS.is_dir(), reason="../shared/recordings is not there")
+both = pytest.mark.parametrize("name", ["ieee14_classical", "ieee14_detailed"])
+
+
+@cache
+def grid_of(name):
+    content = (FOLDERS / name / "grid.m").read_bytes()
+    return import_grid(name, content, frequency_hz=60, load_break_pu=0)
+
+
+@cache
+def voltages_of(name):
+    files = sorted((FOLDERS / name).glob("run_*.csv"))
+    tables = np.array([np.loadtxt(file, delimiter=",", skiprows=1) for file in files])
+    return tables[..., 1:15] * np.exp(1j * np.radians(tables[..., 15:]))
+
+
+def events_of(name):
+    return list(json.loads((FOLDERS / name / "events.json").read_text()).values())
+
+
+def packed(voltages, events):
+    time_s, bus_ids = np.arange(301) / 50, np.arange(1, 15)
+    return npz(voltages=voltages, time_s=time_s, bus_ids=bus_ids, events=json.dumps(events))
+
+
+@both
+def test_the_folders_are_accepted_as_they_are(name):
+    upload = read_upload(FOLDERS / name, grid_of(name))
+    assert upload.report == ()
+    found = [each.run.voltages for each in upload.runs]
+    np.testing.assert_allclose(found, voltages_of(name), rtol=0, atol=1e-14)
+    assert all(2e-8 < each.noise_pu < 1e-7 for each in upload.runs)
+
+
+@both
+@pytest.mark.parametrize("noise_pu", [1e-4, 1e-3])
+def test_added_noise_is_accepted_and_estimated(name, noise_pu):
+    voltages = noisy(voltages_of(name), noise_pu)
+    dataset = read_dataset(packed(voltages, events_of(name)), grid_of(name))
+    np.testing.assert_array_equal([run.voltages for run in dataset.runs], voltages)
+    assert dataset.noise_pu == pytest.approx(noise_pu, rel=0.03)
+
+
+def test_the_default_load_break_is_refused_where_a_voltage_falls_below_it():
+    grid = grid_of("ieee14_detailed")
+    default = replace(grid, loads=replace(grid.loads, break_pu=0.7))
+    found = refusal(FOLDERS / "ieee14_detailed", default)
+    assert found.startswith("run_16.csv: ")
+    assert "fit load_break_pu=0, and the grid has 0.7" in found
+
+
+@both
+def test_a_missing_trip_between_two_sources_is_found_behind_a_faults_clearing(name):
+    events = events_of(name)
+    assert events[11].pop()["branch"] == "3"
+    found = refusal(packed(voltages_of(name), events), grid_of(name))
+    assert found.startswith("run 11: by the events listed at 0.29 s")

@@ -1,0 +1,11 @@
+import pytest
+
+from grid_cases.recordings.samples import ring
+from voltfold.service.store.grids import GridStore
+
+
+@pytest.fixture
+def grid(data_dir):
+    """Stored as "ring"."""
+    GridStore(data_dir).add(ring())
+    return ring()

@@ -1,0 +1,105 @@
+"""/v1/datasets."""
+
+import io
+import json
+
+import numpy as np
+import pytest
+
+from grid_cases.recordings.samples import (
+    EVENTS,
+    assert_run,
+    many_runs,
+    noisy,
+    one_run,
+    simulated,
+    table,
+    trip,
+)
+from voltfold.service.errors import ConflictError
+from voltfold.service.services import Services
+
+pytestmark = pytest.mark.usefixtures("grid")
+
+
+def upload(client, content, **fields):
+    form = {"name": "runs", "grid": "ring"} | fields
+    return client.post("/v1/datasets", data=form, files={"file": ("runs.zip", content)})
+
+
+def test_an_upload_is_stored_described_extended_and_deleted(client, services):
+    rows = table(noisy(simulated(), 1e-4))
+    rows[30][3] = ""
+    created = upload(client, one_run(rows))
+    assert created.status_code == 201
+    found = client.get("/v1/datasets/runs").json()
+    assert found == created.json()
+    assert found["noise_pu"] == pytest.approx(1e-4, rel=0.15)
+    (run,) = found["runs"]
+    assert (run["name"], run["frames"], run["duration_s"]) == ("run.csv", 60, 1.2)
+    assert run["events"] == EVENTS
+    assert found["report"] == ["run.csv: Rows with missing values are dropped: 31."]
+
+    more = {"file": one_run(table(simulated([trip(1)])), [trip(1)])}
+    added = client.post("/v1/datasets/runs/runs", files=more)
+    assert added.status_code == 201
+    assert [each["run_count"] for each in added.json()["uploads"]] == [1, 1]
+    assert_run(services.datasets.load("runs").runs[1], [trip(1)])
+
+    assert client.get("/v1/datasets").json() == {"datasets": [{"name": "runs"}]}
+    assert client.delete("/v1/datasets/runs").status_code == 204
+    assert client.get("/v1/datasets/runs").status_code == 404
+    assert client.post("/v1/datasets/runs/runs", files=more).status_code == 404
+
+
+@pytest.mark.parametrize(
+    ("listed", "fields", "status", "message"),
+    [
+        ([[trip(1)], []], {}, 422, "run_1.csv: the load equations do not hold from 0.22 s"),
+        (None, {"grid": "ieee14"}, 422, "bus 7, 8, 9, 10, 11, 12 and 2 more of grid 'ieee14'"),
+        (None, {"grid": "nowhere"}, 404, "there is no grid 'nowhere'"),
+        (None, {"name": "../runs"}, 422, "is not a name"),
+        (None, {"tolerance_pu": "1"}, 422, "tolerance_pu: must be above 0"),
+        (None, {"noise": "1"}, 422, "noise: is not a known field"),
+    ],
+)
+def test_a_refused_upload_stores_nothing(client, listed, fields, status, message):
+    reply = upload(client, many_runs([[trip(1)], [trip(2)]], listed), **fields)
+    assert (reply.status_code, message in reply.json()["detail"]) == (status, True)
+    assert client.get("/v1/datasets").json() == {"datasets": []}
+
+
+def test_a_taken_name_is_a_conflict(client):
+    upload(client, one_run(table()))
+    reply = upload(client, many_runs([[trip(1)]]))
+    assert reply.status_code == 409
+    assert "POST /v1/datasets/runs/runs" in reply.json()["detail"]
+
+
+def test_a_dataset_in_use_is_not_deleted(client, monkeypatch):
+    def in_use(_, kind, name):
+        raise ConflictError(kind, f"{name!r} is needed.")
+
+    upload(client, one_run(table()))
+    monkeypatch.setattr(Services, "refuse_if_in_use", in_use)
+    assert client.delete("/v1/datasets/runs").json()["detail"] == "dataset: 'runs' is needed."
+    assert client.get("/v1/datasets/runs").status_code == 200
+
+
+def test_a_simulations_reply_is_a_dataset_given_its_request(client, services):
+    events = [
+        [trip(3, at_s=0.0)],
+        [{"type": "fault", "at_s": 0.1, "clear_s": 0.2, "bus": "14"}],
+        [{"type": "trip_source", "at_s": 0.1, "bus": "3"}],
+        [trip(14, at_s=0.1)],  # cuts off the source at bus 8
+    ]
+    scenarios = [{"events": each} for each in events]
+    body = {"grid": "ieee14-droop", "t_end_s": 0.4, "dt_s": 0.02, "scenarios": scenarios}
+    reply = client.post("/v1/simulations", json=body, headers={"Accept": "application/x-npz"})
+    as_text = upload(client, reply.content, grid="ieee14-droop", events=json.dumps(body))
+    assert as_text.json()["report"] == ["Run 3 is left out: its status is not ok."]
+    files = {"file": reply.content, "events": ("request.json", json.dumps(body))}
+    client.post("/v1/datasets", data={"name": "again", "grid": "ieee14-droop"}, files=files)
+    for name in "runs", "again":
+        stored = [run.voltages for run in services.datasets.load(name).runs]
+        np.testing.assert_array_equal(stored, np.load(io.BytesIO(reply.content))["voltages"][:3])
