@@ -206,6 +206,13 @@ def test_a_frame_interpolated_across_an_event_is_dropped(frame, events):
     assert f"a blend of both, are dropped: {frame + 2}." in report
 
 
+def test_a_run_resampled_at_a_finer_step_loses_only_the_frames_around_its_event():
+    events, time_s = [step(5)], np.arange(241) / 200
+    v = np.column_stack([np.interp(time_s, TIME_S, bus) for bus in simulated(events).T])
+    run, _ = read(table(v, time_s), events)
+    assert np.setdiff1d(time_s, run.time_s).tolist() == [0.205, 0.21, 0.215]
+
+
 def test_an_event_at_the_first_row():
     events = [trip(3, at_s=0.0)]
     titles, after, *later = table(simulated(events))

@@ -10,7 +10,7 @@ from voltfold.grid_cases.recordings.frames import Frames, change_times_s
 
 # This close to an event, a frame may show either side of it.
 AT_EVENT_S = 1e-3
-# This close, the nearest frame may be interpolated across it.
+# This close, frames may be interpolated across it.
 BESIDE_EVENT_S = 0.025
 
 
@@ -64,15 +64,17 @@ def on_wrong_side(frames: Frames, allowance: Allowance) -> Flags:
             # belongs with the neighbour that it resembles more.
             steps_pu = np.linalg.norm(np.diff(v[at - 1 : at + 2], axis=0), axis=1)
             wrong[at] |= steps_pu[0] < steps_pu[1] and old.hold(v[at : at + 1], allowance)
-        for edge, inward, own, other in (at - 1, -1, before, new), (at, 1, after, old):
-            inner = edge + inward
-            if not own.start <= inner < own.stop or abs(time_s[edge] - change_s) > BESIDE_EVENT_S:
+        every = np.arange(len(v))
+        for inward, other in (every[before][::-1], new), (every[after], old):
+            close = np.abs(time_s[inward] - change_s) <= BESIDE_EVENT_S
+            if not fits[inward].any() or not close[0]:
                 continue
-            if not fits[edge]:
-                # One that fits the other side exactly is no blend: it shows a mistimed event.
-                wrong[edge] |= fits[inner] and not other.hold(v[edge : edge + 1], allowance)
-            elif own.start <= inner + inward < own.stop and 0 <= edge - inward < len(v):
-                wrong[edge] |= _part_way(frames, edge + inward * np.arange(-1, 3), allowance)
+            if count := int(fits[inward].argmax()):
+                # Frames that fit the other side are no blend: they show a mistimed event.
+                blend = inward[:count]
+                wrong[blend] |= close[count - 1] and not other.hold(v[blend[-1:]], allowance)
+            elif len(inward) > 2 and 0 <= (across := 2 * inward[0] - inward[1]) < len(v):
+                wrong[inward[0]] |= _part_way(frames, np.r_[across, inward[:3]], allowance)
     wrong[0] = False  # the start has its own check
     return np.asarray(wrong)
 
