@@ -67,8 +67,10 @@ def _structure(hidden_states: int) -> tuple[Tensor, Tensor, Tensor]:
     else:
         expert[0, ANGLE_RATE, DP] = -1
     open_slopes = (expert.sum(axis=0) == 0) & (fixed == 0)
-    if hidden_states:  # these would only redefine w
+    if hidden_states == 1:  # these would only redefine w
         open_slopes[ANGLE_RATE, [DV, DE]] = False
+    elif hidden_states:  # the angle follows w, and whatever the other states pass on of it
+        open_slopes[ANGLE_RATE, W] = True
     return torch.tensor(expert), torch.tensor(fixed), torch.tensor(open_slopes)
 
 
@@ -86,7 +88,8 @@ def source_slopes(source: Weights, holds_bus: Tensor) -> Tensor:
     rates, signals = source["linear"].shape
     placing, fixed, open_slopes = _structure(rates - VOLTAGE_RATES)
     linear = source["linear"] * open_slopes * _distinct(signals, holds_bus)
-    return fixed + torch.tensordot(source["expert"], placing, 1) + linear
+    expert: Tensor = torch.tensordot(source["expert"], placing, 1)
+    return fixed + expert + linear
 
 
 def fold_source(source: Weights, holds_bus: Tensor) -> tuple[Tensor, Tensor, Tensor]:

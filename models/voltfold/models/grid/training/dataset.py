@@ -36,22 +36,22 @@ def perturbed_starts(sampler: Sampler, count: int) -> list[Scenario]:
 
 
 def mixed_scenarios(
-    sampler: Sampler, count: int, t_end_s: float, *, events: bool
+    sampler: Sampler, count: int, t_end_s: float, *, events: bool, size: float = 1.3
 ) -> list[Scenario]:
-    """Starts from mild to half as large again as usual, and faults, steps and source trips.
+    """Starts from mild to half as large again as usual, and steps, trips and faults of `size`.
 
     No branch is ever switched, so every outage is one that the model has not seen.
     """
     sizes = (0.3, 1.0, 1.5)
-    starts = np.concatenate([sampler.starts(-(-count // len(sizes)), size) for size in sizes])
+    starts = np.concatenate([sampler.starts(-(-count // len(sizes)), each) for each in sizes])
     scenarios = []
     for index, voltages in enumerate(sampler.rng.permutation(starts)[:count]):
-        chosen = _events(sampler, index, t_end_s) if events else ()
+        chosen = _events(sampler, index, t_end_s, size) if events else ()
         scenarios.append(Scenario(None if chosen and index % 2 else voltages, events=chosen))
     return scenarios
 
 
-def _events(sampler: Sampler, index: int, t_end_s: float) -> tuple[Event, ...]:
+def _events(sampler: Sampler, index: int, t_end_s: float, size: float) -> tuple[Event, ...]:
     early_s, late_s = (sampler.time_s(a * t_end_s, (a + 0.2) * t_end_s) for a in (0.05, 0.4))
     sources = len(sampler.grid.sources)
     match index % 5:
@@ -59,10 +59,10 @@ def _events(sampler: Sampler, index: int, t_end_s: float) -> tuple[Event, ...]:
             return ()
         case 1:
             near = int(sampler.rng.integers(sources))
-            return sampler.fault(early_s, 1.3, near), sampler.load_step(late_s, 1.3)
+            return sampler.fault(early_s, size, near), sampler.load_step(late_s, size)
         case 2:
-            return sampler.load_step(early_s, 1.3), sampler.fault(late_s, 1.3)
+            return sampler.load_step(early_s, size), sampler.fault(late_s, size)
         case 3:
-            return sampler.setpoint_step(early_s, 1.3), sampler.fault(late_s, 1.3)
+            return sampler.setpoint_step(early_s, size), sampler.fault(late_s, size)
         case _:
-            return sampler.load_step(early_s, 1.3), sampler.source_trip(late_s)
+            return sampler.load_step(early_s, size), sampler.source_trip(late_s)

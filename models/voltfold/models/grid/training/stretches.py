@@ -43,7 +43,7 @@ class Stretch(NamedTuple):
         network = self.network
         change = self.power - (grid.source_power_pu + network.setpoint_shift_pu) / grid.ratings_pu
         dv = np.abs(self.voltage) - np.abs(grid.operating_point[grid.source_rows])
-        return np.stack([change.real, change.imag, dv], axis=-1) * network.online[:, None]
+        return np.where(network.online[:, None], np.stack([change.real, change.imag, dv], -1), 0)
 
 
 def samples_by_network(grid: Grid, run: Run) -> list[tuple[Network, Indices]]:

@@ -10,30 +10,44 @@ from voltfold.grid_cases.devices import VOLTAGE_RATES
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.grid_file import grid_digest
-from voltfold.grid_cases.recordings.runs import Dataset
+from voltfold.grid_cases.recordings.runs import Dataset, runs_digest
 from voltfold.grid_cases.small_signal import linearise_devices
 from voltfold.models.checkpoints import NO_CHECKPOINTS, Checkpoints
-from voltfold.models.grid.card import ModelCard, TrainingSettings
+from voltfold.models.grid.card import ModelCard, TrainingSettings, Validation
 from voltfold.models.grid.local_weights import expert_parameters
 from voltfold.models.grid.surrogate import Surrogate
 from voltfold.models.grid.torch_engine.engine import MAX_BUSES
 from voltfold.models.grid.training.dense import train_dense
 from voltfold.models.grid.training.local import train_local
+from voltfold.models.grid.training.recorded.ladder import Ladder
+from voltfold.models.grid.training.recorded.scoring import validate_on_runs
+from voltfold.models.grid.training.recorded.split import split_runs
 from voltfold.models.grid.training.validation import validate
 from voltfold.models.progress import Progress
 
 
 def check_trainable(grid: Grid, settings: TrainingSettings, dataset: Dataset | None = None) -> None:
-    if instability := linearise_devices(grid).instability():
+    if dataset is not None:
+        _check_recordings(grid, settings, dataset)
+    elif instability := linearise_devices(grid).instability():
         raise InputError(
             "grid",
             f"is unstable at its operating point: {instability}. Change their dynamics first.",
         )
-    if settings.architecture == "dense":
+    elif settings.architecture == "dense":
         if grid.size > MAX_BUSES or not grid.sources:
             raise InputError("architecture", f"dense needs a source and at most {MAX_BUSES} buses.")
     elif not settings.events and grid.device_impedance_pu.any():
         raise InputError("events", "are needed on this grid: they reveal the sources' impedances.")
+
+
+def _check_recordings(grid: Grid, settings: TrainingSettings, dataset: Dataset) -> None:
+    for name, value in settings:
+        if name != "seed" and value != TrainingSettings.model_fields[name].default:
+            raise InputError(name, "does not apply to training on a dataset; leave it out.")
+    if not grid.sources:
+        raise InputError("grid", "has no source, so there is nothing to learn from recordings.")
+    split_runs(dataset)
 
 
 def train(
@@ -45,27 +59,32 @@ def train(
     device: str = "cpu",
     checkpoints: Checkpoints = NO_CHECKPOINTS,
 ) -> tuple[Surrogate, ModelCard]:
+    """From `dataset` or, without one, from runs of the grid's physical simulator."""
     started = time.monotonic()
-    check_trainable(grid, settings)
+    check_trainable(grid, settings, dataset)
+    fitting, validating = progress.part(0, 0.9), progress.part(0.9, 1)
     if settings.architecture == "dense":
-        weights, data_digest = train_dense(
-            grid, settings, progress.part(0, 0.95), device, checkpoints
-        )
+        weights, data_digest = train_dense(grid, settings, fitting, device, checkpoints)
         states, units, parameters = 0, settings.width, {}
     else:
-        with threadpool_limits(1):  # the sources are already spread over the cores
-            weights, data_digest = train_local(grid, settings, progress.part(0, 0.7), checkpoints)
+        with threadpool_limits(1):  # sources or runs are already spread over the cores
+            if dataset is None:
+                weights, data_digest = train_local(grid, settings, fitting, checkpoints)
+            else:
+                ladder = Ladder(grid, split_runs(dataset), dataset.noise_pu, fitting, checkpoints)
+                weights = ladder.climb(np.random.default_rng(settings.seed))
+                data_digest = runs_digest(dataset.runs)
         states, units = weights["linear"].shape[1] - VOLTAGE_RATES, weights["bias"].shape[-1]
         parameters = expert_parameters(weights)
-    validating = progress.part(0.95 if settings.architecture == "dense" else 0.7, 1)
     unvalidated = Surrogate(grid, settings.architecture, weights)
-    model, validation = validate(unvalidated, settings.horizon_s, validating)
+    model, validation = _validated(unvalidated, settings.horizon_s, dataset, validating)
     progress.report(1, "done")
     return model, ModelCard(
         grid=grid.name,
         grid_digest=grid_digest(grid),
-        dynamics_assumed=grid.dynamics_assumed,
+        dynamics_assumed=grid.dynamics_assumed and dataset is None,
         settings=settings,
+        dataset=dataset.name if dataset else None,
         data_digest=data_digest,
         hidden_states=states,
         hidden_units=units,
@@ -81,7 +100,16 @@ def train(
 
 def held_out_error(model: Surrogate, horizon_s: float, dataset: Dataset | None = None) -> float:
     """Any model's typical error on the set that `train` validates on, given the same arguments."""
-    return validate(model, horizon_s, Progress())[1].typical_error
+    return _validated(model, horizon_s, dataset, Progress())[1].typical_error
+
+
+def _validated(
+    model: Surrogate, horizon_s: float, dataset: Dataset | None, progress: Progress
+) -> tuple[Surrogate, Validation]:
+    progress.report(0, "validating")
+    if dataset is None:
+        return validate(model, horizon_s, progress)
+    return validate_on_runs(model, split_runs(dataset), dataset.noise_pu)
 
 
 def _rounded(value: float) -> float | None:

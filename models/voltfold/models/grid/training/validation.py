@@ -14,7 +14,12 @@ from voltfold.grid_cases.small_signal import linearise_devices
 from voltfold.models.grid.card import Score, Validation
 from voltfold.models.grid.surrogate import Surrogate
 from voltfold.models.grid.training.comparison import Comparison, compare, mean_squared
-from voltfold.models.grid.training.dataset import VALIDATION, perturbed_starts, simulate
+from voltfold.models.grid.training.dataset import (
+    VALIDATION,
+    mixed_scenarios,
+    perturbed_starts,
+    simulate,
+)
 from voltfold.models.grid.trust import Envelope
 from voltfold.models.progress import Progress
 
@@ -31,7 +36,8 @@ SMALLEST_MARGIN = 1e-3
 def held_out_scenarios(
     grid: Grid, seed: tuple[int, ...], count: int, *, events: bool = True, every_source: bool = True
 ) -> dict[str, list[Scenario]]:
-    """By family. With `every_source`, each source also meets a close fault and trips once."""
+    """By family. With `every_source`, the full set: each source also meets a close fault and trips
+    once, and disturbances come together and larger, so that ordinary ones lie well inside."""
     sampler = Sampler(grid, seed)
     families = {STARTS: perturbed_starts(sampler, count)}
     sources = range(len(grid.sources) if every_source else 0)
@@ -57,6 +63,13 @@ def held_out_scenarios(
         families["source trips"] = [
             Scenario(events=(TripSource(at_s=at_s(), bus=grid.sources[s].bus),)) for s in sources
         ]
+    if events and every_source:
+        families["starts with outages"] = [
+            replace(start, events=sampler.switching(0, 1 + k % 2))
+            for k, start in enumerate(perturbed_starts(sampler, count))
+        ]
+    if events and every_source and grid.sources:
+        families["severe mixes"] = mixed_scenarios(sampler, 2 * count, 1.0, events=True, size=1.5)
     return {name: scenarios for name, scenarios in families.items() if scenarios}
 
 

@@ -1,0 +1,53 @@
+"""Thins a run, and moves each sample to the nearest point that meets the load equations."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from voltfold.grid_cases.arrays import Complexes, Indices, Reals
+from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.manifold import Manifold
+from voltfold.grid_cases.network import Network
+from voltfold.grid_cases.recordings.runs import Run
+from voltfold.models.grid.training.stretches import LOWEST_READABLE_PU, samples_by_network
+
+CLOSEST_SAMPLES_S = 0.015
+
+
+def cleaned(grid: Grid, run: Run) -> Run:
+    """Noise off the constraints would come back many times larger in the sources' currents."""
+    times, voltages = [], []
+    for network, samples in samples_by_network(grid, run):
+        if not len(samples):
+            continue
+        samples = samples[_spaced(run.time_s[samples])]
+        target = np.where(network.at_zero_volts, 0, run.voltages[samples])
+        target[:, grid.slack_rows] = grid.operating_point[grid.slack_rows]
+        manifold, v = manifold_along(grid, network, target), target.ravel()
+        for _ in range(2):
+            v = v + manifold.closest_move(v, target.ravel() - v, manifold.residual(v))
+        times.append(run.time_s[samples])
+        voltages.append(v.reshape(target.shape))
+    return replace(run, time_s=np.concatenate(times), voltages=np.concatenate(voltages))
+
+
+def manifold_along(grid: Grid, network: Network, voltages: Complexes) -> Manifold:
+    """One copy for each sample. A bus near 0 V is left out: its power equation says nothing."""
+    readable = np.flatnonzero(np.abs(voltages).min(axis=0) > LOWEST_READABLE_PU)
+    movable = np.setdiff1d(readable, grid.slack_rows)
+    constrained = np.setdiff1d(movable, grid.source_rows[network.online])
+    return Manifold(network.admittance, network.loads, constrained, movable).repeated(len(voltages))
+
+
+def starts_at_rest(grid: Grid, run: Run, noise_pu: float) -> bool:
+    """If an event hides the first state, it is taken to be the operating point."""
+    offset_pu = np.abs(run.voltages[0] - grid.operating_point).max()
+    return bool(offset_pu < 1e-4 + 6 * noise_pu or any(event.at_s == 0 for event in run.events))
+
+
+def _spaced(time_s: Reals) -> Indices:
+    kept = [0]
+    for index, now_s in enumerate(time_s):
+        if now_s - time_s[kept[-1]] >= CLOSEST_SAMPLES_S:
+            kept.append(index)
+    return np.array(kept)

@@ -1,0 +1,83 @@
+"""Fits a large grid's sources in groups, so that the work grows only linearly with their number.
+
+To one group, the other sources are voltages that follow the recording.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from typing import Self
+
+import numpy as np
+import torch
+
+from voltfold.grid_cases.arrays import Indices, Reals
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.recordings.runs import Run
+from voltfold.models.grid.local_weights import Weights, own_and_shared
+from voltfold.models.grid.training.recorded.cleaning import cleaned, starts_at_rest
+from voltfold.models.grid.training.recorded.loop_fit import LoopFit
+from voltfold.models.grid.training.recorded.loop_tapes import LoopTape, loop_tape
+from voltfold.models.grid.training.recorded.machine_form import directions
+from voltfold.models.grid.training.stages import Iterate
+
+MOST_IN_ONE_LOOP, GROUP_SIZE = 10, 5
+
+
+@dataclass(frozen=True)
+class _Group:
+    members: Indices
+    grid: Grid  # with the other sources as infinite buses
+    tapes: list[LoopTape]
+
+
+@dataclass(frozen=True)
+class Groups:
+    parts: list[_Group]
+
+    @classmethod
+    def of(cls, grid: Grid, runs: Sequence[Run], noise_pu: float) -> Self:
+        count = len(grid.sources)
+        clean = [(cleaned(grid, run), starts_at_rest(grid, run, noise_pu)) for run in runs]
+        pieces = 1 if count <= MOST_IN_ONE_LOOP else -(-count // GROUP_SIZE)
+        parts = []
+        for members in np.array_split(np.arange(count), pieces):
+            sources = tuple(grid.sources[member] for member in members)
+            others = tuple(source.bus for source in grid.sources if source not in sources)
+            tapes = [loop_tape(grid, run, at_rest, members) for run, at_rest in clean]
+            if not (usable := [tape for tape in tapes if tape is not None]):
+                raise InputError("dataset", "its runs are too short to learn from.")
+            alone = replace(grid, sources=sources, slacks=grid.slacks + others)
+            parts.append(_Group(members, alone, usable))
+        return cls(parts)
+
+    def until(self, horizon_s: float) -> "Groups":
+        """Each run up to so long after its first disturbance."""
+        return Groups([replace(p, tapes=[t.until(horizon_s) for t in p.tapes]) for p in self.parts])
+
+    def signal_sizes(self, weights: Weights) -> Reals:
+        return np.concatenate([fit.signal_sizes() for fit in self._fits(weights, True, True)])
+
+    def iterates(
+        self, weights: Weights, *, keep_form: bool, hold_impedance: bool
+    ) -> Iterator[Iterate]:
+        latest = [Iterate(weights, np.inf)] * len(self.parts)
+        fits = (fit.iterates() for fit in self._fits(weights, keep_form, hold_impedance))
+        for news in zip_longest(*fits):
+            latest = [new or old for new, old in zip(news, latest, strict=True)]
+            joined = {name: torch.cat([i.weights[name] for i in latest]) for name in _own(weights)}
+            yield Iterate(weights | joined, float(np.mean([i.error**2 for i in latest]) ** 0.5))
+
+    def _fits(self, weights: Weights, keep_form: bool, hold_impedance: bool) -> list[LoopFit]:
+        fits = []
+        for part in self.parts:
+            start = weights | {name: weights[name][part.members] for name in _own(weights)}
+            moves = directions(start, keep_form=keep_form, hold_impedance=hold_impedance)
+            fits.append(LoopFit(part.grid, part.tapes, start, moves))
+        return fits
+
+
+def _own(weights: Weights) -> list[str]:
+    """The names of the tensors whose first axis is over sources."""
+    return [name for name in weights if name not in own_and_shared(weights)[1]]
