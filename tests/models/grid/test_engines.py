@@ -1,0 +1,206 @@
+"""What both engines promise, on each device that there is."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.sparse import coo_array
+
+from small_grids import load_mismatch_pu, matrix_without, ring, shipped, simulated
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.events import (
+    CloseBranch,
+    Fault,
+    LoadStep,
+    SetpointStep,
+    TripBranch,
+    TripSource,
+)
+from voltfold.grid_cases.sampling import Sampler
+from voltfold.grid_cases.scenario import Scenario, sample_times
+from voltfold.models.grid.surrogate import Surrogate
+from voltfold.models.grid.training.growing import first_guess
+
+TIME_S = sample_times(1, 0.1)
+no_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
+TORCH = [("torch", "cpu"), pytest.param(("torch", "cuda:0"), marks=no_gpu)]
+
+
+@pytest.fixture(params=[("compiled", "cpu"), *TORCH], ids="-".join)
+def run(request):
+    engine, device = request.param
+    return lambda model, scenarios: model.roll_out(scenarios, TIME_S, engine=engine, device=device)
+
+
+def droop():
+    return shipped("ieee14-droop")
+
+
+@cache
+def exact_ring():
+    """The expert with the true parameters of `ring`."""
+    weights = first_guess(np.array([[0, 0.3], [0, 0.15], [0, 0.25]]), 1)
+    rows = [[100 * np.pi / 12, 15 / 12, 0, 0], [30, 2, 0.05, 1], [100 * np.pi / 8, 10 / 8, 0, 0]]
+    return Surrogate(ring(), "bus-local", weights | {"expert": torch.tensor(rows).double()})
+
+
+def happening(*events):
+    return Scenario(events=events)
+
+
+@cache
+def mixed_batch():
+    grid = droop().grid
+    linked = grid.admittance.toarray()
+    linked[np.ix_([0, 13], [0, 13])] += np.array([[1, -1], [-1, 1]]) / 0.5j
+    return [
+        Scenario(),
+        *map(Scenario, Sampler(grid, 5).starts(3)),
+        Scenario(admittance=coo_array(linked)),
+        happening(Fault(at_s=0.25, clear_s=0.35, bus="4"), TripBranch(at_s=0.35, branch="7")),
+        happening(TripSource(at_s=0.33, bus="3"), SetpointStep(at_s=0.5, bus="1", dp_mw=-30)),
+        happening(TripBranch(at_s=0.2, branch="14")),
+        happening(TripBranch(at_s=0.1, branch="17"), TripBranch(at_s=0.4, branch="20")),
+        happening(Fault(at_s=0.5, clear_s=0.6, bus="1")),
+        happening(LoadStep(at_s=0.15, bus="9", dp_mw=900)),
+    ]
+
+
+@pytest.mark.parametrize("where", TORCH, ids="-".join)
+def test_the_engines_agree_within_their_tolerance(where):
+    ours, other = (
+        droop().roll_out(mixed_batch(), TIME_S, engine=engine, device=device, source_outputs=True)
+        for engine, device in (("compiled", "cpu"), where)
+    )
+    assert ours.outcomes == other.outcomes
+    np.testing.assert_allclose(ours.voltages, other.voltages, rtol=0, atol=2e-5)
+    np.testing.assert_allclose(ours.traces.sources, other.traces.sources, rtol=0, atol=1e-3)
+
+
+def test_a_model_with_the_true_parameters_follows_the_simulator(run):
+    scenarios = [
+        happening(Fault(at_s=0.05, clear_s=0.17, bus="2"), CloseBranch(at_s=0.17, branch="8")),
+        happening(TripSource(at_s=0.2, bus="2"), LoadStep(at_s=0.45, bus="2", dq_mvar=10)),
+        happening(TripBranch(at_s=0.3, branch="7"), CloseBranch(at_s=0.7, branch="7")),
+        Scenario(Sampler(ring(), 0).starts(1)[0]),
+    ]
+    ours, true = run(exact_ring(), scenarios), simulated(ring(), scenarios, 1)
+    assert [outcome.status for outcome in ours.outcomes] == ["ok"] * 4
+    assert np.abs(ours.voltages - true.voltages).max() < 3e-5
+
+
+def test_an_undisturbed_grid_stays_put(run):
+    assert np.abs(run(droop(), [Scenario()]).voltages - droop().grid.operating_point).max() < 1e-9
+
+
+def test_a_result_does_not_depend_on_the_batch(run):
+    together = run(droop(), mixed_batch())
+    for index in (1, 4, 5, 6, 10):
+        alone = run(droop(), [mixed_batch()[index]])
+        assert alone.outcomes[0] == together.outcomes[index]
+        np.testing.assert_allclose(alone.voltages[0], together.voltages[index], rtol=0, atol=1e-9)
+
+
+@settings(max_examples=20, derandomize=True, deadline=None)
+@given(st.lists(st.integers(0, 10), min_size=1, max_size=40))
+def test_compiled_results_are_the_same_to_the_last_bit_in_any_company(picks):
+    each = droop().roll_out(mixed_batch(), TIME_S).voltages
+    shuffled = droop().roll_out([mixed_batch()[pick] for pick in picks], TIME_S).voltages
+    np.testing.assert_array_equal(shuffled, each[picks])
+
+
+def test_the_output_spacing_does_not_change_the_trajectory():
+    coarse, fine = (droop().roll_out(mixed_batch(), sample_times(1, dt)) for dt in (0.5, 0.01))
+    np.testing.assert_allclose(coarse.voltages, fine.voltages[:, ::50], rtol=0, atol=1e-9)
+
+
+def test_tripping_a_branch_equals_sending_the_matrix_without_it(run):
+    grid = droop().grid
+    matrix = matrix_without(grid, "7", "11")
+    by_events = happening(*(TripBranch(at_s=0, branch=branch) for branch in ("7", "11")))
+    rollouts = run(droop(), [by_events, Scenario(admittance=coo_array(matrix))])
+    assert np.abs(rollouts.voltages[0] - rollouts.voltages[1]).max() < 1e-9
+    assert np.abs(rollouts.voltages[0] - grid.operating_point).max() > 1e-2
+    assert load_mismatch_pu(grid, matrix, rollouts.voltages) < 1e-10
+
+
+def test_a_matrix_is_not_assumed_symmetric(run):
+    matrix = droop().grid.admittance.toarray()
+    matrix[3, 6], matrix[6, 3] = matrix[3, 6] * np.exp(0.1j), matrix[6, 3] * np.exp(-0.1j)
+    voltages = run(droop(), [Scenario(admittance=coo_array(matrix))]).voltages
+    assert load_mismatch_pu(droop().grid, matrix, voltages) < 1e-10
+    assert load_mismatch_pu(droop().grid, matrix.T, voltages) > 0.1
+
+
+def test_a_bolted_fault_rolls_through_and_shows_just_after_each_event(run):
+    rollouts = run(droop(), [happening(Fault(at_s=0.3, clear_s=0.4, bus="9"))])
+    vm = np.abs(rollouts.voltages[0, 2:5, 8])
+    assert rollouts.outcomes[0].status == "ok"
+    assert (vm[0] > 0.9, vm[1] < 1e-12, vm[2] > 0.9) == (True, True, True)
+    assert rollouts.traces.load_break_at_s[0] == 0.3
+    assert rollouts.traces.max_residual_pu[0] < 1e-10
+
+
+def test_each_way_to_stop_has_its_status_and_time(run):
+    rollouts = run(droop(), [mixed_batch()[7], mixed_batch()[9]])
+    stops = [(outcome.status, outcome.stopped_at_s) for outcome in rollouts.outcomes]
+    assert stops == [("islanded", 0.2), ("no_solution", 0.5)]
+    assert "bus 8" in rollouts.outcomes[0].detail
+    assert np.isfinite(rollouts.voltages).all(axis=2).sum(axis=1).tolist() == [2, 5]
+
+
+def test_a_bus_cut_off_from_all_supply_is_dead_and_the_rest_goes_on(run):
+    rollouts = run(droop(), [mixed_batch()[8]])
+    assert rollouts.outcomes[0].status == "ok"
+    assert rollouts.timelines[0].dead_rows.tolist() == [13]
+    assert np.abs(rollouts.voltages[0, 4:, 13]).max() < 1e-12 < np.abs(rollouts.voltages[0, 3, 13])
+
+
+def test_constant_power_past_the_nose_has_no_solution(run):
+    grid = replace(droop().grid, loads=replace(droop().grid.loads, break_pu=0))
+    rollouts = run(replace(droop(), grid=grid), [mixed_batch()[10], Scenario()])
+    assert [(o.status, o.stopped_at_s) for o in rollouts.outcomes] == [
+        ("no_solution", 0.15),
+        ("ok", None),
+    ]
+
+
+def test_a_runaway_model_is_reported_and_not_drawn():
+    weights = exact_ring().weights | {"expert": torch.tensor([[30, -40.0, 0, 1]] * 3).double()}
+    model = Surrogate(ring(), "bus-local", weights)
+    rollouts = model.roll_out([happening(LoadStep(at_s=0, bus="4", dp_mw=5))], TIME_S)
+    assert rollouts.outcomes[0].status == "diverged"
+    assert np.isnan(rollouts.voltages[0, -1]).all()
+
+
+def test_a_start_keeps_the_sources_or_moves_to_the_nearest_point(run):
+    grid, given = droop().grid, droop().grid.operating_point.copy()
+    given[[2, 9]] *= 0.95
+    rollouts = run(droop(), [Scenario(given), Scenario(given, start="nearest")])
+    kept, nearest = rollouts.voltages[:, 0]
+    assert kept[grid.source_rows] == pytest.approx(given[grid.source_rows], abs=1e-10)
+    assert np.linalg.norm(nearest - given) < np.linalg.norm(kept - given)
+    assert rollouts.start_correction_pu == pytest.approx(
+        np.abs([kept, nearest] - given).max(axis=1)
+    )
+    assert load_mismatch_pu(grid, grid.admittance.toarray(), rollouts.voltages) < 1e-10
+
+
+@pytest.mark.parametrize(
+    ("events", "message"),
+    [
+        ([TripBranch(at_s=0, branch="99")], r"events\[0\].branch: .*no branch '99'"),
+        ([CloseBranch(at_s=0, branch="1")], "already closed"),
+        ([TripBranch(at_s=t, branch="1") for t in (0.5, 0.2)], r"events\[0\].*already open"),
+        ([TripSource(at_s=0, bus="2")], "is a slack bus"),
+        ([TripSource(at_s=0, bus="3"), SetpointStep(at_s=1, bus="3", dp_mw=1)], "already tripped"),
+        ([LoadStep(at_s=2, bus="4")], "after the end"),
+    ],
+)
+def test_events_that_make_no_sense_are_refused(events, message):
+    with pytest.raises(InputError, match=message):
+        droop().roll_out([happening(*events)], TIME_S)
