@@ -1,5 +1,6 @@
 """What is recorded about a trained model: how it was made, and how good it is."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -7,6 +8,7 @@ from pydantic import Field
 
 from voltfold.grid_cases.stored import Stored
 from voltfold.grid_cases.strict import Strict
+from voltfold.models.grid.fleet.settings import FleetCard
 
 
 class TrainingSettings(Strict):
@@ -72,9 +74,12 @@ class ModelCard(Stored):
     data_digest: str
     hidden_states: int
     hidden_units: int
-    source_parameters: dict[str, dict[str, float | None]]
-    """The learned expert, by source bus, per unit of the source's rating."""
+    source_parameters: Mapping[str, Mapping[str, float | None]]
+    """The learned expert, by source bus, per unit of the source's rating. Of a fleet model: the
+    nominal parameters, which a scenario gets where it gives none."""
     validation: Validation
+    fleet: FleetCard | None = None
+    """Of a model with an encoder, which takes parameters and histories."""
     created: datetime
     training_s: float
     weights_digest: str = ""

@@ -35,7 +35,19 @@ def read_model(folder: Path) -> Surrogate:
         raise UnreadableError("its weights or its grid do not match the manifest's checksums")
     tensors = safetensors.torch.load(weights)
     envelope = Envelope(tensors.pop(_LIMITS).numpy(), card.validation.horizon_s)
-    return Surrogate(load_grid(grid), card.settings.architecture, tensors, envelope)
+    model = Surrogate(load_grid(grid), card.settings.architecture, tensors, envelope)
+    _check_fleet(model, card)
+    return model
+
+
+def _check_fleet(model: Surrogate, card: ModelCard) -> None:
+    """Users read the validated ranges off the card, so they must be the ones that are enforced."""
+    try:
+        found = model.fleet and (model.fleet.ranges, model.fleet.noise_pu, model.architecture)
+    except (ValueError, RuntimeError):
+        raise UnreadableError("its encoder or its decoder does not fit its grid") from None
+    if found != (card.fleet and (card.fleet.ranges, card.fleet.settings.noise_pu, "bus-local")):
+        raise UnreadableError("its manifest and its weights disagree about its encoder")
 
 
 def _read(path: Path) -> bytes:

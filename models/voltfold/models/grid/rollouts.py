@@ -9,8 +9,7 @@ import numpy as np
 from voltfold.grid_cases.arrays import Complexes, Reals
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.parameters import ParameterTable
-from voltfold.grid_cases.scenario import Scenario
+from voltfold.grid_cases.scenario import Parameters, Scenario
 from voltfold.grid_cases.timeline import Timeline, build_timelines
 from voltfold.models.grid import traces as endings
 from voltfold.models.grid.compiled.physics import physical_constants
@@ -42,7 +41,7 @@ class OwnDevices:
 
     numbers: Reals | None = None  # this and the next as in `Batch`
     hidden_states: Reals | None = None
-    parameters: ParameterTable = field(default_factory=dict)  # as used; NaN where they are plain
+    estimated: Mapping[int, Parameters] = field(default_factory=dict)  # by scenario with a history
     doubts: Mapping[int, list[str]] = field(default_factory=dict)  # by scenario: why it is outside
 
 

@@ -12,11 +12,14 @@ from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.network import Network, with_matrix
-from voltfold.grid_cases.scenario import Scenario
+from voltfold.grid_cases.scenario import Scenario, Window
 from voltfold.models.grid.compiled.engine import CompiledEngine
 from voltfold.models.grid.device_law import DeviceLaw
 from voltfold.models.grid.droop_loops import retuned
 from voltfold.models.grid.engine import Engine
+from voltfold.models.grid.fleet.estimates import Estimate, estimate
+from voltfold.models.grid.fleet.model import RANGES, Fleet
+from voltfold.models.grid.fleet.scenarios import resolve_scenarios
 from voltfold.models.grid.local_weights import Weights, device_law
 from voltfold.models.grid.rollouts import OwnDevices, Rollouts, refuse_histories, roll_out
 from voltfold.models.grid.torch_engine.dense_system import DenseNetwork, DenseSystem
@@ -37,8 +40,27 @@ class Surrogate:
     _engines: dict[tuple[str, str], Engine] = field(default_factory=dict, init=False)
 
     @cached_property
+    def fleet(self) -> Fleet | None:
+        """The encoder and decoder, if it is a fleet model."""
+        return Fleet.of(self.grid, self.weights) if RANGES in self.weights else None
+
+    @cached_property
     def law(self) -> DeviceLaw:
-        return device_law(self.grid, self.weights)
+        return self.fleet.law if self.fleet else device_law(self.grid, self.weights)
+
+    def fleet_or_refuse(self) -> Fleet:
+        if self.fleet is None:
+            raise InputError(
+                "model", "has no encoder. Use a fleet model, such as ieee14-fleet, for estimates."
+            )
+        return self.fleet
+
+    def estimate(self, window: Window, *, refine: bool = False) -> Estimate:
+        return estimate(self.fleet_or_refuse(), window, self._limits, refine=refine)
+
+    @property
+    def _limits(self) -> Reals | None:
+        return self.envelope.limits if self.envelope else None
 
     @property
     def fastest_engine(self) -> EngineName:
@@ -67,7 +89,7 @@ class Surrogate:
             scenarios,
             time_s,
             source_outputs=source_outputs,
-            signal_limits=self.envelope.limits if self.envelope else None,
+            signal_limits=self._limits,
             devices=devices,
         )
 
@@ -75,6 +97,8 @@ class Surrogate:
         self, scenarios: Sequence[Scenario]
     ) -> tuple[Sequence[Scenario], OwnDevices | None]:
         """None where there are none, or where `roll_out` is to refuse them."""
+        if self.fleet:
+            return resolve_scenarios(self.fleet, scenarios, self._limits)
         if self.architecture == "dense" or self.envelope is None:
             return scenarios, None
         if not any(scenario.parameters for scenario in scenarios):

@@ -1,0 +1,109 @@
+"""Turns scenarios' `parameters` and `history` into what the engines run, and into doubts."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from voltfold.grid_cases.arrays import Reals
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.parameters import filled, parameter_table
+from voltfold.grid_cases.scenario import Scenario, Window
+from voltfold.models.grid.fleet.estimates import Estimate, estimate
+from voltfold.models.grid.fleet.model import RANGES, Fleet, by_bus, output_weights
+from voltfold.models.grid.fleet.settings import NAMES
+from voltfold.models.grid.rollouts import OwnDevices
+
+MOST_NAMED = 3
+
+
+def resolve_scenarios(
+    fleet: Fleet, scenarios: Sequence[Scenario], signal_limits: Reals | None
+) -> tuple[Sequence[Scenario], OwnDevices]:
+    """A history becomes starting voltages. Given parameters win over its, and its over nominal."""
+    count, sources = len(scenarios), len(fleet.grid.sources)
+    if not any(scenario.parameters or scenario.history for scenario in scenarios):
+        doubts = range_doubts(fleet, fleet.nominal)
+        return scenarios, OwnDevices(doubts=dict.fromkeys(range(count) if doubts else (), doubts))
+
+    table = parameter_table(fleet.grid, scenarios, [NAMES] * sources)
+    given = np.stack([table[name] for name in NAMES], axis=-1)
+    values, hidden = filled(given, fleet.nominal), np.zeros((count, sources, 1))
+    weights = output_weights(values, fleet.weight_terms(fleet.code))
+    resolved, found = list(scenarios), defaultdict[int, list[str]](list)
+    histories = _read_histories(fleet, scenarios, signal_limits)
+    for index, read in histories.items():
+        scenario = scenarios[index]
+        values[index], hidden[index, :, 0] = filled(given[index], read.parameters), read.speed_rad_s
+        weights[index] = output_weights(values[index], fleet.weight_terms(read.code))
+        resolved[index] = _continuing(scenario, read)
+        used = np.isnan(given[index]).any(axis=1)
+        own = [doubt for source, doubt in read.parameter_doubts.items() if used[source]]
+        if own or read.window_doubts:
+            found[index] += _first_few(read.window_doubts + own)
+    low, high = fleet.weights[RANGES].numpy().T
+    for index in np.flatnonzero(((values < low) | (values > high)).any(axis=(1, 2))).tolist():
+        found[index] += range_doubts(fleet, values[index])
+    estimated = {index: by_bus(fleet.grid, values[index]) for index in histories}
+    return resolved, OwnDevices(weights.reshape(count, sources, -1), hidden, estimated, dict(found))
+
+
+def estimate_doubts(fleet: Fleet, read: Estimate) -> list[str]:
+    """Why an estimate is outside what the model was validated on; empty if it is inside."""
+    told = np.where(read.too_quiet[:, None], np.nan, read.parameters)
+    return [*read.window_doubts, *read.parameter_doubts.values(), *range_doubts(fleet, told)]
+
+
+def range_doubts(fleet: Fleet, values: Reals) -> list[str]:
+    """For one scenario's parameters, (source, parameter)."""
+    low, high = fleet.weights[RANGES].numpy().T
+    return _first_few(
+        [
+            f"Source at bus {fleet.grid.sources[source].bus}: its {NAMES[k]} of"
+            f" {values[source, k]:.4g} is outside the validated range, {low[k]:g} to {high[k]:g}."
+            for source, k in np.argwhere((values < low) | (values > high))
+        ]
+    )
+
+
+def _first_few(doubts: list[str]) -> list[str]:
+    more = len(doubts) - MOST_NAMED
+    return doubts if more < 2 else [*doubts[:MOST_NAMED], f"There are {more} more like these."]
+
+
+def _continuing(scenario: Scenario, read: Estimate) -> Scenario:
+    assert scenario.history is not None
+    matrix = scenario.history.admittance if scenario.admittance is None else scenario.admittance
+    return replace(scenario, voltages=read.voltages, admittance=matrix, start="keep_sources")
+
+
+def _read_histories(
+    fleet: Fleet, scenarios: Sequence[Scenario], signal_limits: Reals | None
+) -> dict[int, Estimate]:
+    """One at a time, so that none affects another. A history that many share is read once."""
+    known: dict[tuple[object, ...], Estimate] = {}
+    found = {}
+    for index, scenario in enumerate(scenarios):
+        if scenario.history is None:
+            continue
+        if scenario.voltages is not None:
+            raise InputError(
+                f"scenarios[{index}].voltages",
+                "cannot go with a history, whose end is the start; leave one of them out.",
+            )
+        key = *_content(scenario.history), scenario.refine
+        if key not in known:
+            try:
+                known[key] = estimate(
+                    fleet, scenario.history, signal_limits, refine=scenario.refine
+                )
+            except InputError as error:
+                raise error.within(f"scenarios[{index}].history") from None
+        found[index] = known[key]
+    return found
+
+
+def _content(window: Window) -> tuple[object, ...]:
+    time_s, voltages = np.asarray(window.time_s), np.asarray(window.voltages)
+    return time_s.tobytes(), voltages.shape, voltages.tobytes(), id(window.admittance)

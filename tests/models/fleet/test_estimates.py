@@ -1,0 +1,147 @@
+"""What the shipped model reads off a window, and what it says when it cannot."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.sparse import coo_array
+
+from models.fleet.fleet_cases import GRID, LOW_INERTIA, MODEL, WINDOW_S, measure
+from voltfold.grid_cases.devices import Droop
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.events import LoadStep, SetpointStep, TripBranch
+from voltfold.grid_cases.scenario import Scenario, Window, sample_times
+from voltfold.grid_cases.timeline import build_timelines
+from voltfold.models.grid.fleet.population import draw_trials
+from voltfold.models.grid.fleet.scenarios import estimate_doubts
+from voltfold.models.grid.fleet.settings import Ranges
+from voltfold.models.grid.fleet.validation import estimate_all, parameter_error
+
+
+def read(window, refine=True):
+    found = MODEL.estimate(window, refine=refine)
+    return found, estimate_doubts(MODEL.fleet, found)
+
+
+def error_of(found):
+    return np.abs(found.parameters / LOW_INERTIA - 1).mean()
+
+
+@pytest.mark.parametrize(("refine", "target"), [(False, 0.08), (True, 0.03)])
+def test_the_shifted_fleet_is_read_within_the_target_and_the_stated_uncertainty(refine, target):
+    trials = draw_trials(GRID, Ranges(k_p=(6, 9), tau_p_s=(0.5, 2)), 1e-4, 60, (2000,))
+    estimated, deviation = estimate_all(MODEL, trials, refine=refine)
+    assert parameter_error(estimated, trials) < target
+    scaled = np.abs(np.log(estimated / trials.parameters)) / deviation
+    assert (scaled < 1.96).mean() > 0.88
+    assert (scaled < 0.5).mean() < 0.55  # nor is the uncertainty padded: a normal gives 0.38
+
+
+@pytest.mark.parametrize(
+    ("time_s", "note"),
+    [
+        (WINDOW_S, None),
+        (WINDOW_S[:-1], None),
+        (sample_times(2, 1 / 25), "resampled"),
+        (sample_times(2, 1 / 60), "resampled"),
+        (sample_times(2, 1 / 500), "resampled"),
+        (np.delete(WINDOW_S, [17, 60]), "resampled"),
+        (sample_times(7, 0.02), "4 pieces"),
+    ],
+)
+def test_other_rates_and_lengths_are_read_too(time_s, note):
+    for refine in (False, True):
+        found, doubts = read(measure(time_s), refine)
+        assert error_of(found) < 0.03
+        assert doubts == []
+        assert note in found.notes[0] if note else not found.notes
+
+
+@settings(max_examples=8, deadline=None, derandomize=True)
+@given(first=st.integers(0, 50), origin_s=st.floats(-1e3, 2e9), exponent=st.floats(-7, -3.7))
+def test_a_window_may_start_mid_swing_on_any_clock_with_less_noise(first, origin_s, exponent):
+    whole, part = measure(sample_times(3, 0.02), 10**exponent), slice(first, first + 101)
+    found, _ = read(Window(origin_s + whole.time_s[part], whole.voltages[part]))
+    assert found.noise_pu == pytest.approx(10**exponent, rel=0.25)
+    assert (np.abs(found.parameters / LOW_INERTIA - 1) < 4 * found.relative_deviation).all()
+
+
+@pytest.mark.parametrize("refine", [False, True])
+@pytest.mark.parametrize(("tau", "noise_pu"), [(0, 0), (0, 1e-4), (0, 2e-3), (2e-4, 1e-4)])
+def test_a_quiet_window_is_called_that(tau, noise_pu, refine):
+    found, doubts = read(measure(tau=tau, noise_pu=noise_pu), refine)
+    assert found.too_quiet.all()
+    assert all("too quiet" in doubt for doubt in doubts)
+    assert len(doubts) == 4
+
+
+def test_more_noise_widens_the_uncertainty():
+    usual, noisy = (read(measure(noise_pu=noise), False)[0] for noise in (1e-4, 1e-3))
+    assert (noisy.relative_deviation > 2 * usual.relative_deviation).all()
+    assert (np.abs(noisy.parameters / LOW_INERTIA - 1) < 4 * noisy.relative_deviation).all()
+
+
+def test_parameters_beyond_the_validated_range_are_reported_and_doubted():
+    values = LOW_INERTIA.copy()
+    values[1] = 13, 1.0
+    found, (doubt,) = read(measure(values=values))
+    assert found.parameters[1] == pytest.approx(values[1], rel=0.05)
+    assert "bus 3: its k_p of 1" in doubt
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"events": (SetpointStep(at_s=0.5, bus="1", dp_mw=5),)},
+        {"events": (TripBranch(at_s=0, branch="1"),)},  # to the slack: no load equation sees it
+        {
+            "grid": replace(
+                GRID, sources=tuple(replace(s, device=Droop(x_pu=0)) for s in GRID.sources)
+            )
+        },
+    ],
+)
+def test_a_window_that_no_parameters_explain_is_doubted(options):
+    _, doubts = read(measure(**options))
+    assert "bus 1: no parameters make the model follow" in doubts[0]
+
+
+def test_a_window_under_an_outage_needs_its_matrix():
+    outage = Scenario(events=(TripBranch(at_s=0, branch="8"),))
+    window = measure(events=outage.events)
+    with pytest.raises(InputError, match="send admittance"):
+        read(window)
+    matrix = coo_array(build_timelines(GRID, [outage], 1)[0].networks[0].admittance)
+    found, doubts = read(replace(window, admittance=matrix))
+    assert (error_of(found) < 0.03, doubts) == (True, [])
+
+
+def test_a_load_step_in_the_window_is_refused_with_its_place_time_and_size():
+    window = measure(events=(LoadStep(at_s=1, bus="9", dp_mw=20, dq_mvar=0),))
+    with pytest.raises(InputError, match=r"from 1 s to 2 s, most at bus 9, by (19\.\d|20)"):
+        read(window)
+
+
+@pytest.mark.parametrize(
+    ("change", "field", "words"),
+    [
+        (lambda t, v: (t[:50], v[:50]), "time_s", "spans 0.98 s"),
+        (lambda t, v: (t[:0], v[:0]), "time_s", "spans 0 s"),
+        (lambda t, v: (1000 * t, v), "time_s", "in seconds"),
+        (lambda t, v: (t[::5], v[::5]), "time_s[", "25 Hz or more"),
+        (lambda t, v: (t[::-1], v), "time_s[1]", "must rise"),
+        (lambda t, v: (t, v[:-1]), "voltages", "101 rows"),
+        (lambda t, v: (t, v[:, :13]), "voltages", "14 values"),
+        (lambda t, v: (t, 110 * v), "voltages", "per unit"),
+        (lambda t, v: (t, np.where(t[:, None] == 1, np.nan, v)), "voltages", "in row 50"),
+        (lambda t, v: (t, v[:, ::-1]), "voltages", "order of the buses"),
+        (lambda t, v: (t, v * np.exp(0.3j)), "voltages", "relative to the slack"),
+    ],
+)
+def test_a_window_that_cannot_be_read_is_refused(change, field, words):
+    window = measure()
+    with pytest.raises(InputError, match=words) as caught:
+        read(Window(*change(window.time_s, window.voltages)))
+    assert caught.value.field.startswith(field)

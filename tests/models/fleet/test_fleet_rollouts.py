@@ -1,0 +1,135 @@
+"""Rollouts of the shipped fleet model with `parameters` or a `history`."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from models.fleet.fleet_cases import (
+    GRID,
+    LOW_INERTIA,
+    MODEL,
+    measure,
+    relative_error,
+    simulate,
+    start,
+)
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.events import TripBranch
+from voltfold.grid_cases.scenario import Scenario, sample_times
+from voltfold.models.grid.compiled.engine import CompiledEngine
+from voltfold.models.grid.fleet.model import by_bus, output_weights, rates_of
+from voltfold.models.grid.local_weights import activation
+from voltfold.models.grid.model_file import read_model
+from voltfold.models.grid.rollouts import roll_out
+from voltfold.service.store.models import PRETRAINED
+
+TIME_S = sample_times(4, 0.1)
+TRIP = (TripBranch(at_s=0.5, branch="7"),)
+
+
+def answer(*scenarios, time_s=TIME_S, **options):
+    rollouts = MODEL.roll_out(scenarios, time_s, **options)
+    inside = MODEL.envelope.inside(rollouts)
+    reasons = [MODEL.envelope.reasons(rollouts, k) for k in range(len(scenarios))]
+    assert inside.tolist() == [not why for why in reasons]
+    return rollouts.voltages, reasons
+
+
+@settings(max_examples=10, deadline=None, derandomize=True)
+@given(seed=st.integers(0, 2**32))
+def test_the_folded_law_is_the_decoder(seed):
+    rng, fleet = np.random.default_rng(seed), MODEL.fleet
+    values, code = rng.uniform(0.4, 9, (4, 2)), rng.standard_normal((4, 2))
+    signals = torch.tensor(2 * rng.standard_normal((4, 1, 5)))
+    inputs = torch.nn.functional.pad(signals[:, 0], (0, 1), value=1.0)
+    units = activation(inputs @ torch.tensor(fleet.law.hidden_weights[0]).T)
+    weights = output_weights(values, fleet.weight_terms(code))
+    folded = np.einsum("srf,sf->rs", weights, torch.cat([inputs, units], dim=1).numpy())
+    speed, magnitude = fleet.decoder.rates(
+        signals, torch.tensor(rates_of(values)), torch.tensor(code)
+    )
+    assert np.allclose(folded, [magnitude[:, 0], signals[:, 0, 4], speed[:, 0]], atol=1e-12)
+
+
+@settings(max_examples=10, deadline=None, derandomize=True)
+@given(k_p=st.floats(3.5, 9.5), tau_p_s=st.floats(0.4, 5.5))
+def test_any_validated_parameters_follow_the_simulator_and_leave_the_grid_at_rest(k_p, tau_p_s):
+    values = np.where([[1], [0], [1], [0]], [k_p, tau_p_s], LOW_INERTIA)
+    own = by_bus(GRID, values)
+    (moved, still), reasons = answer(
+        Scenario(start(), events=TRIP, parameters=own), Scenario(parameters=own)
+    )
+    assert relative_error(moved, simulate(TIME_S, values, events=TRIP)) < 0.01
+    assert np.abs(still - GRID.operating_point).max() < 1e-7
+    assert reasons == [[], []]
+
+
+def test_what_a_scenario_leaves_out_is_as_in_the_grids_simulator():
+    scenarios = [Scenario(start()), Scenario(start(), parameters={"6": {"tau_p_s": 0.5}})]
+    truth = roll_out(CompiledEngine.simulator(GRID), scenarios, TIME_S).voltages
+    ours, _ = answer(*scenarios)
+    assert max(map(relative_error, ours, truth)) < 0.01 < 0.2 < relative_error(*truth)
+
+
+@pytest.mark.parametrize("refine", [False, True])
+def test_a_history_is_continued_through_an_event(refine):
+    later = (TripBranch(at_s=2.5, branch="7"),)
+    truth = simulate(np.r_[0, 2 + TIME_S], events=later)[1:]
+    window = measure()
+    at_rest = Scenario(window.voltages[-1], events=TRIP, parameters=by_bus(GRID, LOW_INERTIA))
+    (ours, without), reasons = answer(Scenario(events=TRIP, history=window, refine=refine), at_rest)
+    # Even the true parameters are not enough without the hidden states.
+    assert relative_error(ours, truth) < 0.01 < 0.05 < relative_error(without, truth)
+    assert reasons[0] == []
+
+
+def test_both_engines_agree():
+    scenarios = Scenario(history=measure()), Scenario(start(), parameters={"3": {"k_p": 9}})
+    compiled, by_torch = (
+        answer(*scenarios, time_s=TIME_S[:6], engine=engine)[0] for engine in ("compiled", "torch")
+    )
+    assert np.abs(compiled - by_torch).max() < 2e-5
+
+
+def test_a_result_does_not_depend_on_its_company():
+    kinds = [
+        Scenario(start()),
+        Scenario(start(), parameters={"1": {"k_p": 8}}),
+        Scenario(history=measure()),
+        Scenario(history=measure(tau=0.05), parameters={"3": {"tau_p_s": 90}}),
+    ]
+    together, reasons = answer(*kinds * 5)
+    for k, scenario in enumerate(kinds):
+        (alone,), (why,) = answer(scenario)
+        assert all(np.array_equal(alone, voltages) for voltages in together[k::4])
+        assert reasons[k::4] == [why] * 5
+
+
+@pytest.mark.parametrize("values", [{"k_p": 3.49}, {"k_p": 9.51}, {"tau_p_s": 0.39}])
+def test_parameters_beyond_the_validated_range_are_outside(values):
+    for scenario in (
+        Scenario(parameters={"8": values}),
+        Scenario(parameters={"8": values}, history=measure()),
+    ):
+        _, [(reason,)] = answer(scenario)
+        assert reason.startswith(f"Source at bus 8: its {next(iter(values))} of")
+
+
+def test_a_quiet_history_is_outside_unless_the_parameters_are_given():
+    quiet = measure(tau=0)
+    given = Scenario(history=quiet, parameters=by_bus(GRID, LOW_INERTIA))
+    _, reasons = answer(Scenario(history=quiet), given)
+    assert "too quiet" in reasons[0][0]
+    assert reasons[1] == []
+
+
+def test_a_history_is_refused_where_it_would_be_ignored():
+    with pytest.raises(InputError, match=r"scenarios\[0\].voltages: cannot go with a history"):
+        answer(Scenario(start(), history=measure()))
+    scenarios = [Scenario(), Scenario(history=measure())]
+    with pytest.raises(InputError, match=r"scenarios\[1\].history: only a model with an encoder"):
+        read_model(PRETRAINED / "ieee14-droop").roll_out(scenarios, TIME_S)
+    with pytest.raises(InputError, match=r"scenarios\[1\].history"):
+        roll_out(CompiledEngine.simulator(GRID), scenarios, TIME_S)
