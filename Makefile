@@ -10,7 +10,7 @@ serve: install
 install: .venv/installed
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .
