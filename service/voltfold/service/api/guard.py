@@ -4,6 +4,7 @@ This runs before routing and before the body is read. A route needs the admin ke
 says otherwise, so a new one is safe without doing anything.
 """
 
+import re
 from typing import Any
 
 from starlette.datastructures import Headers
@@ -16,7 +17,7 @@ from voltfold.service.api.problems import problem
 # These hold no data, and a browser or a health probe asks for them without a key.
 OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
 OPEN_FOLDERS = ("/static-offline-docs/",)
-POSTS_THAT_ONLY_READ = frozenset({"/v1/rollouts", "/v1/simulations", "/v1/estimates"})
+POSTS_THAT_ONLY_READ = re.compile(r"/v1/(simulations|(systems/[^/]+/)?(rollouts|estimates))")
 
 SECURITY_SCHEMES: dict[str, Any] = {
     "bearer": {"type": "http", "scheme": "bearer"},
@@ -72,7 +73,7 @@ class Guard:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         keys = [token.strip() if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")]
         roles = {self._access.role_of(key) for key in keys}
-        reads = gets or (scope.get("method") == "POST" and path in POSTS_THAT_ONLY_READ)
+        reads = gets or (scope.get("method") == "POST" and POSTS_THAT_ONLY_READ.fullmatch(path))
         if "admin" in roles or ("reader" in roles and reads):
             return None
         if "reader" in roles:
