@@ -1,0 +1,1 @@
+"""The papers' experiments, as `voltfold reproduce` runs them."""

@@ -1,0 +1,42 @@
+"""What is recorded about a trained model of a plugin system."""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from voltfold.grid_cases.stored import Stored
+from voltfold.grid_cases.strict import Strict
+
+SystemKind = Literal["constrained", "hybrid"]
+
+
+class SystemValidation(Strict):
+    """On held-out runs that depend on neither the seed nor the training budget."""
+
+    typical_error: float
+    """The RMS error as a share of that of "nothing changes". Promotion goes by this."""
+    horizon_s: float
+    """Longer rollouts are `outside`."""
+    figures: dict[str, float] = Field(default_factory=dict)
+    """Whatever else was measured, baselines included."""
+
+
+class SystemCard(Stored):
+    system: str
+    kind: SystemKind
+    settings: dict[str, JsonValue]
+    """Those of the plugin, defaults included."""
+    state_size: int
+    state_layout: str
+    """In words: what a scenario's `state` holds, in which order and units."""
+    ranges: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    """Of a hybrid model: the expert's parameters, and the range that each was validated on."""
+    details: dict[str, JsonValue] = Field(default_factory=dict)
+    """Anything else that the plugin needs to read its model back."""
+    data_digest: str
+    validation: SystemValidation
+    created: datetime = Field(default_factory=lambda: datetime.now(UTC).replace(microsecond=0))
+    training_s: float
+    weights_digest: str = ""
+    """Set when the model is saved."""
