@@ -99,6 +99,8 @@ def _difference(candidate: Candidate, rival: Surrogate, rival_card: ModelCard) -
             f"that one is {rival.architecture} and this one {candidate.model.architecture}, and"
             " the two are validated on different scenarios"
         )
+    if rival.fleet and not candidate.model.fleet:
+        return "that one has an encoder, for estimates and histories, and this one has none"
     if candidate.dataset is not None:
         return None
     if rival_card.dataset is not None:

@@ -27,7 +27,9 @@ def run_attempt(data_dir: Path, job_id: str, number: int, device: str) -> None:
     with suppress(SupersededError):
         attempt = Attempt(jobs, job_id, number, [*gpus_for(device), "cpu"][0])
         try:
-            result = spec_of(jobs.get(job_id).request).run(Stores.at(data_dir), attempt)
+            job = jobs.get(job_id)
+            result = spec_of(job.request).run(Stores.at(data_dir), attempt)
+            job.changed(result=result)  # one that cannot be stored is the job's error, not a crash
         except Exception as error:
             attempt.note(traceback.format_exc().rstrip())
             attempt.finish(error=_in_words(error))
@@ -42,7 +44,7 @@ def _in_words(error: Exception) -> str:
         case OSError():
             return (
                 f"A file could not be read or written: {error.strerror or error}. Nothing stored"
-                " was changed. Check the data directory's free space and permissions, and submit"
+                " was damaged. Check the data directory's free space and permissions, and submit"
                 " the job again."
             )
         case _:

@@ -1,7 +1,5 @@
 """Keeps the queue in step with the records. Every server and worker does; any one is enough."""
 
-import logging
-
 from voltfold.service.errors import OverloadedError
 from voltfold.service.jobs.leases import LEASE_S, LeaseWatcher, lease_path
 from voltfold.service.jobs.queue import Queue
@@ -9,8 +7,6 @@ from voltfold.service.jobs.store import JobStore
 from voltfold.service.periodic import Periodic
 
 SWEEP_EVERY_S = 1.0
-
-log = logging.getLogger(__name__)
 
 
 class Dispatcher:
@@ -38,10 +34,13 @@ class Dispatcher:
             if job.status == "running"
         }
         self._leases.keep_only(set(running))
+        stuck = None
         for lease, job in running.items():
             if cause := self._leases.lapse(lease):
                 try:
                     self._jobs.interrupt(job.id, job.attempt, cause)
                 except (OverloadedError, OSError) as error:  # must not hold up the others
-                    log.error("Job %s cannot be queued again yet: %s", job.id, error)
+                    stuck = error
         self._queue.offer([job for job in self._jobs.unfinished() if job.status == "queued"])
+        if stuck:
+            raise stuck

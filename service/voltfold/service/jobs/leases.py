@@ -47,6 +47,7 @@ class LeaseWatcher:
         except BlockingIOError:
             if path not in self._seen or self._seen[path][0] != touched_ns:
                 self._seen[path] = touched_ns, time.monotonic()
+                return None
             silent = time.monotonic() - self._seen[path][1] > self._lease_s
             return f"its worker was silent for {self._lease_s:g} s" if silent else None
         return "its worker died"

@@ -1,14 +1,11 @@
 """The interface of a queue, and the one that needs nothing installed."""
 
-import logging
 import threading
 from collections.abc import Sequence
 from typing import Protocol
 
 from voltfold.service.jobs.records import Job
 from voltfold.service.jobs.runner import Runner
-
-log = logging.getLogger(__name__)
 
 
 class Queue(Protocol):
@@ -52,7 +49,4 @@ class EmbeddedQueue:
                 if self._runner.stopping.is_set():
                     return
                 job_id = self._waiting.pop(0)
-            try:
-                self._runner.run(job_id)
-            except Exception as error:  # a full disk, say; the job will be offered again
-                log.error("Job %s could not be run: %r", job_id, error)
+            self._runner.run(job_id)

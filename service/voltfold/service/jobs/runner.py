@@ -9,12 +9,13 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
+from voltfold.service.errors import NotFoundError
 from voltfold.service.jobs.leases import holding, lease_path
 from voltfold.service.jobs.records import Job, now
 from voltfold.service.jobs.store import LOG, JobStore
 
 CHILD = "voltfold.service.jobs.child"
-WATCH_EVERY_S = 0.25
+WATCH_EVERY_S, REST_AFTER_ERROR_S = 0.25, 10.0
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,15 @@ class Runner:
 
     def run(self, job_id: str) -> None:
         """Does nothing if the job is not queued, so it is safe to hear of a job twice."""
+        try:
+            self._run(job_id)
+        except NotFoundError:
+            log.error("Job %s is unknown here: is --data-dir the server's directory?", job_id)
+        except Exception as error:  # a full disk, say; the job will be offered again
+            log.error("Job %s could not be run: %s: %s", job_id, type(error).__name__, error)
+            self.stopping.wait(REST_AFTER_ERROR_S)
+
+    def _run(self, job_id: str) -> None:
         with ExitStack() as stack:
             with self._jobs.locked(job_id):
                 job = self._jobs.get(job_id)

@@ -122,10 +122,10 @@ class JobStore:
             job = self.get(job_id)
             if not job.is_run_by(attempt):
                 return
-            self.note(job_id, f"Attempt {attempt} was cut off: {cause}.")
             crashes = job.crashes + crashed
             if crashes < MAX_CRASHES:
                 self.save(job, status="queued", crashes=crashes)
+                self.note(job_id, f"Attempt {attempt} was cut off: {cause}.")
             else:
                 error = (
                     f"The job was cut off {crashes} times, the last time because {cause}. If memory"

@@ -12,9 +12,10 @@ from redis.client import Pipeline
 from rq.exceptions import StopRequested
 from rq.serializers import JSONSerializer
 from rq.worker import BaseWorker, WorkerStatus
+from rq.worker_registration import clean_worker_registry
 
-from voltfold.service.errors import NotFoundError
 from voltfold.service.jobs.dispatch import Dispatcher
+from voltfold.service.jobs.records import now
 from voltfold.service.jobs.redis_queue import RedisQueue, connect, rq_queue
 from voltfold.service.jobs.runner import Runner
 from voltfold.service.jobs.store import JobStore
@@ -47,12 +48,14 @@ class _IdWorker(BaseWorker):
             job.delete(pipeline)
             self.set_state(WorkerStatus.BUSY, pipeline)
             pipeline.execute()
-        try:
-            self._runner.run(job.id)
-        except NotFoundError:
-            log.error("Job %s is unknown here: is --data-dir the server's directory?", job.id)
-        except Exception as error:  # a full disk, say; the job will be offered again
-            log.error("Job %s could not be run: %r", job.id, error)
+        self._runner.run(job.id)
+
+    def run_maintenance_tasks(self) -> None:
+        """RQ's also recovers jobs, and calls the callbacks that Redis names for them."""
+        [queue] = self.queues
+        clean_worker_registry(queue)
+        self.connection.delete(queue.intermediate_queue_key)
+        self.last_cleaned_at = now()  # type: ignore[assignment]
 
     def heartbeat(self, timeout: int | None = None, pipeline: Pipeline | None = None) -> None:
         """RQ calls this before each wait for a message, also while Redis is away."""
