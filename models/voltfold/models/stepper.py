@@ -56,7 +56,7 @@ class AdaptiveStepper:
         self.time_s = torch.where(accepted, end_s, self.time_s)
         return accepted
 
-    def state_at(self, time_s: float) -> Tensor:
+    def state_at(self, time_s: float | Tensor) -> Tensor:
         """Interpolated within each member's last accepted step."""
         length = torch.where(self._last_step_s > 0, self._last_step_s, torch.inf)
         s = ((time_s - self._last_start_s) / length).clamp(0, 1)[:, None]

@@ -5,7 +5,7 @@ Authors fill in a `ConstrainedPlugin` or a `HybridPlugin`, which supply all of t
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -31,6 +31,10 @@ class Work:
     checkpoints: Checkpoints = NO_CHECKPOINTS
     device: str = "cpu"
     measurements: Path | None = None  # a folder of measured data, which only the operator names
+
+    def part(self, start: float, end: float) -> "Work":
+        """For a step that counts its own share of the progress from 0 to 1."""
+        return replace(self, progress=self.progress.part(start, end))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,32 +2,23 @@
 
 from collections.abc import Mapping
 from functools import partial
-from itertools import pairwise
 from typing import Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from voltfold.grid_cases.grid import Grid
 from voltfold.models.grid.torch_engine.networks import Networks, real_form, real_matrix
 from voltfold.models.grid.torch_engine.system import GridSystem
+from voltfold.models.perceptron import Perceptron
 from voltfold.models.projection import Projection
 
 
-class DenseNetwork(nn.Module):
-    """A GELU perceptron between standardised states and standardised rates."""
-
-    mean: Tensor
-    spread: Tensor
-    rate_spread: Tensor
+class DenseNetwork(Perceptron):
+    """From all voltages to their rates."""
 
     def __init__(self, size: int, width: int, depth: int) -> None:
-        super().__init__()
-        for name in ("mean", "spread", "rate_spread"):
-            self.register_buffer(name, torch.ones(size))
-        sizes = [size, *[width] * depth]
-        hidden = [layer for a, b in pairwise(sizes) for layer in (nn.Linear(a, b), nn.GELU())]
-        self.layers = nn.Sequential(*hidden, nn.Linear(width, size))
+        super().__init__(size, size, width, depth)
 
     @classmethod
     def of(cls, weights: Mapping[str, Tensor]) -> Self:
@@ -35,11 +26,6 @@ class DenseNetwork(nn.Module):
         network = cls(size, width, depth=sum(name.endswith(".weight") for name in weights) - 1)
         network.load_state_dict(weights)
         return network
-
-    def forward(self, u: Tensor) -> Tensor:
-        """In the weights' precision, whatever that of `u`."""
-        rate: Tensor = self.layers(((u - self.mean) / self.spread).to(self.mean)) * self.rate_spread
-        return rate.to(u)
 
 
 class DenseSystem(GridSystem):
@@ -50,6 +36,7 @@ class DenseSystem(GridSystem):
         super().__init__(grid, zeros)
         self.network, self._loads = network, self.tensor(grid.load_rows)
         self._sources_in_state = torch.searchsorted(self.moving, self.sources)
+        self._own_column = self._loads[:, None] == self.moving
 
     def state(self, v: Tensor, emf: Tensor) -> Tensor:
         return self.voltage_state(v)
@@ -79,8 +66,13 @@ class DenseSystem(GridSystem):
         return (v * networks.outflow(v).conj())[:, self._loads]
 
     def _jacobian(self, networks: Networks, u: Tensor) -> Tensor:
-        v = self.voltages(u)
-        a, b = networks.outflow_slopes(v)
-        by_v = torch.diag_embed(networks.outflow(v).conj() + v * b.conj())
-        by_conj_v = v[..., None] * a.conj()
-        return real_matrix(*(m[:, self._loads][:, :, self.moving] for m in (by_v, by_conj_v)))
+        """Built for the load rows alone: whole matrices would cost more than the solve."""
+        v, loads = self.voltages(u), self._loads
+        admittance, slope = networks.load_admittance(v)
+        by_own_v = slope * (v.real**2 + v.imag**2)
+        by_v = networks.outflow(v).conj() + v.conj() * by_own_v.conj()
+        own = self._own_column * (admittance + by_own_v)[:, loads, None]
+        by_conj_v = (
+            v[:, loads, None] * (networks.admittance[:, loads][..., self.moving] + own).conj()
+        )
+        return real_matrix(self._own_column * by_v[:, loads, None], by_conj_v)

@@ -1,0 +1,54 @@
+"""Samples the solutions of du/dt = rates(u), each with its own steps and its own fate."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from voltfold.models import dormand_prince as rk
+from voltfold.models.projection import StateFunction
+from voltfold.models.stepper import AdaptiveStepper
+
+UNBOUNDED = 1e6  # times the start's largest number, or 1
+
+
+class Solutions(NamedTuple):
+    states: Tensor  # (batch, time, size); NaN after a stop
+    unbounded: Tensor  # (batch,) it stopped as it grew without bound, not for want of steps
+    steps: Tensor  # (batch,) rejected ones included
+
+
+@torch.no_grad()
+def solve(
+    rates: StateFunction,
+    start: Tensor,
+    time_s: Tensor,
+    *,
+    tolerance: float,
+    max_steps: int,
+    restore: StateFunction = lambda u: u,
+) -> Solutions:
+    """`time_s` rises from 0. `restore` follows every step."""
+    count, last = len(start), len(time_s) - 1
+    states = start.new_full((count, last + 1, start.shape[1]), torch.nan)
+    states[:, 0] = start
+    running = start.isfinite().all(dim=1)
+    unbounded, bound = torch.zeros_like(running), UNBOUNDED * start.abs().amax(dim=1).clamp(min=1)
+    steps = torch.zeros(count, dtype=torch.int64, device=start.device)
+    sampled = torch.zeros_like(steps)
+    stepper = AdaptiveStepper(start, start, tolerance)
+    stepper.restart(rates, start, running)
+    while running.any():
+        stepper.try_step(rates, restore, running, time_s[-1].expand(count))
+        steps += running
+        unbounded |= running & (stepper.amplitude > bound)
+        running &= ~unbounded
+        while True:
+            next_s = time_s[(sampled + 1).clamp(max=last)]
+            due = running & (sampled < last) & (next_s <= stepper.time_s)
+            if not due.any():
+                break
+            sampled += due
+            states[due, sampled[due]] = stepper.state_at(next_s)[due]
+        running &= (sampled < last) & (steps < max_steps) & (stepper.step_s >= rk.SMALLEST_STEP_S)
+    return Solutions(states, unbounded, steps)
