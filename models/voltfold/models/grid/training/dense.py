@@ -1,26 +1,105 @@
-"""Trains the paper's dense model as the paper does: on short segments, unconstrained at first."""
+"""Trains the paper's dense model: unconstrained at first, then through the projection.
+
+The paper fits segments of four steps. Where the sources have hidden states, those teach only that
+a swing is as likely to go either way; whole runs teach the model to go to the swing's middle.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.network import Network
 from voltfold.grid_cases.recordings.runs import runs_digest
 from voltfold.grid_cases.sampling import Sampler
 from voltfold.grid_cases.scenario import sample_times
-from voltfold.models.checkpoints import Checkpoints, resume, snapshot
-from voltfold.models.fields import NDE, PNDE, integrate
+from voltfold.models.checkpoints import NO_CHECKPOINTS, Checkpoints
+from voltfold.models.descent import descend, learning_rate
 from voltfold.models.grid.card import TrainingSettings
 from voltfold.models.grid.local_weights import Weights
 from voltfold.models.grid.torch_engine.dense_system import DenseNetwork, DenseSystem
 from voltfold.models.grid.torch_engine.networks import Networks
 from voltfold.models.grid.training.dataset import TRAINING, perturbed_starts, simulated_runs
+from voltfold.models.hybrid.training import Schedule
+from voltfold.models.methods import Method
 from voltfold.models.progress import Progress
 
-RUNS, SAMPLE_S, SEGMENT_STEPS, DEPTH = 100, 0.1, 4, 3
-BATCH, LEARNING_RATE, WEIGHT_DECAY = 256, 1e-3, 1e-4
+RUNS, LONGEST_STEP_S, DEPTH = 1000, 0.5, 3
+# An epoch draws this many of the runs, so more of them cost only their simulation. A step through
+# the projection costs about a hundred times as much as one without.
+FREE_RUNS_PER_EPOCH, LAST_RUNS_PER_EPOCH, BATCHES_PER_EPOCH = 100, 10, 3
 PROJECTED_SHARE = 0.1  # of the epochs, the last ones
+LAST_RATE_SHARE = 0.003
+
+
+@dataclass(frozen=True, eq=False)
+class DenseFit:
+    grid: Grid
+    network: DenseNetwork
+    runs: Tensor  # (run, time, state)
+    step_s: float
+    settings: TrainingSettings
+    data_digest: str
+
+    @classmethod
+    def prepared(cls, grid: Grid, settings: TrainingSettings, device: str) -> Self:
+        """With fresh runs, and a network that starts as "nothing changes"."""
+        starts = perturbed_starts(Sampler(grid, (TRAINING, settings.seed)), settings.runs or RUNS)
+        step_s = settings.horizon_s / math.ceil(settings.horizon_s / LONGEST_STEP_S)
+        time_s = sample_times(settings.horizon_s, step_s)
+        runs = [r for r in simulated_runs(grid, starts, time_s) if len(r.time_s) == len(time_s)]
+        if not runs:
+            raise InputError("grid", "has no perturbed start that the simulator runs to the end.")
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(settings.seed)
+            network = DenseNetwork(2 * (grid.size - len(grid.slacks)), settings.width, DEPTH)
+        for parameter in network.layers[-1].parameters():
+            nn.init.zeros_(parameter)
+        system = DenseSystem(grid, network.to(device))
+        voltages = system.tensor(np.array([run.voltages for run in runs]))
+        states = system.voltage_state(voltages.flatten(0, 1)).unflatten(0, voltages.shape[:2])
+        network.standardise_on(states, states.diff(dim=1) / step_s)
+        return cls(grid, network, states, step_s, settings, runs_digest(runs))
+
+    def with_network(self, network: DenseNetwork) -> Self:
+        return replace(self, network=network)
+
+    def fit(
+        self,
+        method: Method,
+        epochs: int,
+        progress: Progress,
+        checkpoints: Checkpoints = NO_CHECKPOINTS,
+        *,
+        last: bool,
+    ) -> None:
+        """In place. The `last` epochs only adjust a network that has been fitted already."""
+        system = DenseSystem(self.grid, self.network)
+        projection = system.projection(Networks.of([Network.intact(self.grid)], system.device))
+
+        def loss_of(runs: Tensor) -> Tensor:
+            steps = runs.shape[1] - 1
+            predicted = method.fixed_steps(self.network, projection, runs[:, 0], self.step_s, steps)
+            return (predicted - runs).square().mean()
+
+        count = min(len(self.runs), LAST_RUNS_PER_EPOCH if last else FREE_RUNS_PER_EPOCH)
+        rate = learning_rate(self.settings.width) * (LAST_RATE_SHARE if last else 1)
+        batch_size = count if last else math.ceil(count / BATCHES_PER_EPOCH)
+        descend(
+            self.network,
+            self.runs if last else self.runs.float(),
+            loss_of,
+            Schedule(epochs, batch_size, rate, seed=self.settings.seed),
+            "fitting with the constraints" if last else "fitting unconstrained",
+            progress,
+            checkpoints,
+            per_epoch=count,
+        )
 
 
 def train_dense(
@@ -32,50 +111,10 @@ def train_dense(
 ) -> tuple[Weights, str]:
     """The weights, and a digest of the data."""
     progress.report(0, "simulating training runs")
-    sampler = Sampler(grid, (TRAINING, settings.seed))
-    starts = perturbed_starts(sampler, settings.runs or RUNS)
-    time_s = sample_times(round(settings.horizon_s, 1), SAMPLE_S)
-    runs = [run for run in simulated_runs(grid, starts, time_s) if len(run.time_s) == len(time_s)]
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(settings.seed)
-        network = DenseNetwork(2 * (grid.size - len(grid.slacks)), settings.width, DEPTH).to(device)
-    system = DenseSystem(grid, network)
-    voltages = system.tensor(np.array([run.voltages for run in runs]))
-    states = system.voltage_state(voltages.flatten(0, 1)).unflatten(0, voltages.shape[:2])
-    network.mean.copy_(states.mean(dim=(0, 1)))
-    network.spread.copy_(states.std(dim=(0, 1)).clamp(min=1e-4))
-    network.rate_spread.copy_(states.diff(dim=1).std(dim=(0, 1)) / SAMPLE_S)
-    segments = states.unfold(1, SEGMENT_STEPS + 1, SEGMENT_STEPS).flatten(0, 1).mT
-
-    projection = system.projection(Networks.of([Network.intact(grid)], system.device))
-    optimiser = torch.optim.AdamW(network.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY)
-    for epoch in range(resume(checkpoints.load("dense"), network, optimiser), settings.epochs):
-        share = epoch / settings.epochs
-        projected = epoch + 1 > (1 - PROJECTED_SHARE) * settings.epochs
-        field = PNDE(network, projection) if projected else NDE(network)
-        optimiser.param_groups[0]["lr"] = LEARNING_RATE * (1 + np.cos(np.pi * share)) / 2
-        order = system.tensor(
-            np.random.default_rng((settings.seed, epoch)).permutation(len(segments))
-        )
-        losses = [
-            _step(field, segments[some], network.spread, optimiser) for some in order.split(BATCH)
-        ]
-        checkpoints.save("dense", snapshot(epoch + 1, network, optimiser))
-        progress.report(
-            share,
-            "fitting with the projection" if projected else "fitting unconstrained",
-            float(np.mean(losses)),
-        )
-    return {name: tensor.cpu() for name, tensor in network.state_dict().items()}, runs_digest(runs)
-
-
-def _step(field: NDE, segments: Tensor, spread: Tensor, optimiser: torch.optim.Optimizer) -> float:
-    time_s = SAMPLE_S * torch.arange(SEGMENT_STEPS + 1).to(segments)
-    loss = (
-        ((integrate(field, segments[:, 0], time_s, method="rk4") - segments) / spread) ** 2
-    ).mean()
-    optimiser.zero_grad()
-    # Scale-free, as the squared errors of a slow grid would vanish under Adam's epsilon.
-    loss.log().backward()
-    optimiser.step()
-    return loss.item()
+    fit = DenseFit.prepared(grid, settings, device)
+    projected = int(PROJECTED_SHARE * settings.epochs)
+    fit.fit(
+        Method("nde"), settings.epochs - projected, progress.part(0, 0.8), checkpoints, last=False
+    )
+    fit.fit(Method("pnde"), projected, progress.part(0.8, 1), checkpoints, last=True)
+    return {name: t.cpu() for name, t in fit.network.state_dict().items()}, fit.data_digest

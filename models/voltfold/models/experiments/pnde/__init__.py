@@ -1,0 +1,1 @@
+"""The experiments of "Projected Neural Differential Equations"."""
