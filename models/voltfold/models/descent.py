@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from voltfold.models.checkpoints import Checkpoints, resume, snapshot
-from voltfold.models.hybrid.training import CHECKPOINTS_PER_RUN, Schedule
+from voltfold.models.hybrid.training import Schedule
 from voltfold.models.progress import Progress
 
 WEIGHT_DECAY = 1e-4
@@ -53,7 +53,5 @@ def descend(
                 losses.append(loss.item())
         if not losses:
             raise ArithmeticError(f"No batch of epoch {epoch + 1} had a finite gradient.")
-        done = epoch + 1
-        if done % -(-schedule.epochs // CHECKPOINTS_PER_RUN) == 0 or done == schedule.epochs:
-            checkpoints.save(key, snapshot(done, network, optimiser))
-        progress.report(done / schedule.epochs, stage, float(np.mean(losses)))
+        checkpoints.save(key, snapshot(epoch + 1, network, optimiser))
+        progress.report((epoch + 1) / schedule.epochs, stage, float(np.mean(losses)))
