@@ -1,7 +1,7 @@
 """One "what happens if" question about a grid."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -33,6 +33,12 @@ class Scenario:
     parameters: Parameters | None = None  # those left out stay the model's, or the history's
     history: Window | None = None  # in place of `voltages`: it ends at t = 0
     refine: bool = True  # whether the history is fitted, starting from the encoder's answer
+
+    def continuing(self, voltages: Complexes) -> "Scenario":
+        """From these voltages at its history's end, on the history's matrix unless it has one."""
+        assert self.history is not None
+        matrix = self.history.admittance if self.admittance is None else self.admittance
+        return replace(self, voltages=voltages, admittance=matrix, start="keep_sources")
 
 
 def sample_count(t_end_s: float, dt_s: float) -> int:

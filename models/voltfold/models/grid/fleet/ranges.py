@@ -9,7 +9,7 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.small_signal import linearise_devices
 from voltfold.models.grid.fleet.calculus import WINDOW_S
-from voltfold.models.grid.fleet.settings import FleetCard, Ranges, WiderRanges
+from voltfold.models.grid.fleet.settings import LARGEST, SMALLEST, FleetCard, Ranges, WiderRanges
 
 FASTEST_HZ = 5.0  # the window's modes reach 8 Hz, and its smoothing is exact up to about here
 LONGEST_TAU_S = 10 * WINDOW_S  # slower damping does not show in a window
@@ -44,13 +44,21 @@ def check_ranges(grid: Grid, ranges: Ranges) -> None:
             )
 
 
+def usual_widening(ranges: Ranges) -> Ranges:
+    wider = {
+        name: [
+            float(f"{np.clip(end * by, SMALLEST, LARGEST):.3g}")
+            for end, by in zip(pair, WIDENING[name], strict=True)
+        ]
+        for name, pair in ranges
+    }
+    return Ranges.model_validate(wider)
+
+
 def widened(card: FleetCard, wanted: WiderRanges | None) -> Ranges:
     given = wanted.model_dump(exclude_none=True) if wanted else {}
     if not given and not card.augmentations:
-        given = {
-            name: [float(f"{end * by:.3g}") for end, by in zip(pair, WIDENING[name], strict=True)]
-            for name, pair in card.ranges
-        }
+        return usual_widening(card.ranges)
     ranges = Ranges.model_validate(card.ranges.model_dump() | given)
     if not ranges.covers(card.settings.ranges):
         raise InputError(

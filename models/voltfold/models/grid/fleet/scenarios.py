@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -37,7 +36,7 @@ def resolve_scenarios(
         scenario = scenarios[index]
         values[index], hidden[index, :, 0] = filled(given[index], read.parameters), read.speed_rad_s
         weights[index] = output_weights(values[index], fleet.weight_terms(read.code))
-        resolved[index] = _continuing(scenario, read)
+        resolved[index] = scenario.continuing(read.voltages)
         used = np.isnan(given[index]).any(axis=1)
         own = [doubt for source, doubt in read.parameter_doubts.items() if used[source]]
         if own or read.window_doubts:
@@ -70,12 +69,6 @@ def range_doubts(fleet: Fleet, values: Reals) -> list[str]:
 def _first_few(doubts: list[str]) -> list[str]:
     more = len(doubts) - MOST_NAMED
     return doubts if more < 2 else [*doubts[:MOST_NAMED], f"There are {more} more like these."]
-
-
-def _continuing(scenario: Scenario, read: Estimate) -> Scenario:
-    assert scenario.history is not None
-    matrix = scenario.history.admittance if scenario.admittance is None else scenario.admittance
-    return replace(scenario, voltages=read.voltages, admittance=matrix, start="keep_sources")
 
 
 def _read_histories(

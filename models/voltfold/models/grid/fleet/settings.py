@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field
 from voltfold.grid_cases.strict import Strict
 
 NAMES = "k_p", "tau_p_s"  # the order of every array's last axis
+SMALLEST, LARGEST = 1e-2, 1e3  # of a range's ends
 
 
 def _rising(pair: tuple[float, float]) -> tuple[float, float]:
@@ -15,7 +16,7 @@ def _rising(pair: tuple[float, float]) -> tuple[float, float]:
     return pair
 
 
-_Bound = Annotated[float, Field(ge=1e-2, le=1e3)]
+_Bound = Annotated[float, Field(ge=SMALLEST, le=LARGEST)]
 Range = Annotated[tuple[_Bound, _Bound], AfterValidator(_rising)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Runs = Annotated[int, Field(ge=20, le=10_000)]

@@ -31,7 +31,7 @@ from voltfold.models.grid.fleet.settings import (
     WiderRanges,
 )
 from voltfold.models.grid.fleet.signals import local_signals
-from voltfold.models.grid.fleet.validation import PER_FAMILY, Validated, validate_fleet
+from voltfold.models.grid.fleet.validation import Validated, held_out_count, validate_fleet
 from voltfold.models.grid.local_weights import Weights
 from voltfold.models.grid.rollouts import OwnDevices, roll_out
 from voltfold.models.grid.surrogate import Surrogate
@@ -154,11 +154,6 @@ def augment_fleet(
     spent_s = card.training_s + time.monotonic() - started
     outcome = _outcome(found, before, (*card.fleet.augmentations, done), spent_s)
     return found.model, card.model_copy(update=outcome | {"weights_digest": ""})
-
-
-def held_out_count(settings: FleetSettings) -> int:
-    """Scenarios in each family. A model that was trained in a hurry is validated in one."""
-    return min(PER_FAMILY, settings.runs // 4)
 
 
 def _check_runs(grid: Grid, runs: int) -> None:

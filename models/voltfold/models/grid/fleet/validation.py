@@ -16,7 +16,7 @@ from voltfold.models.grid.fleet.population import (
     forced_starts,
     with_parameters,
 )
-from voltfold.models.grid.fleet.settings import Ranges
+from voltfold.models.grid.fleet.settings import FleetSettings, Ranges
 from voltfold.models.grid.surrogate import Surrogate
 from voltfold.models.grid.training.comparison import Comparison, compare, compare_voltages
 from voltfold.models.grid.training.dataset import VALIDATION
@@ -43,6 +43,11 @@ class Validated:
     refined_parameter_error: float
 
 
+def held_out_count(settings: FleetSettings) -> int:
+    """Scenarios in each family. A model that was trained in a hurry is validated in one."""
+    return min(PER_FAMILY, settings.runs // 4)
+
+
 def estimate_all(model: Surrogate, trials: Trials, *, refine: bool) -> tuple[Reals, Reals]:
     """Parameters and their relative deviations, each (run, source, parameter)."""
     found = [model.estimate(window, refine=refine) for window in trials.windows]
@@ -60,7 +65,7 @@ def forecast(model: Surrogate, trials: Trials, *, refine: bool) -> Comparison:
 
 
 def validate_fleet(
-    model: Surrogate, ranges: Ranges, noise_pu: float, progress: Progress, count: int = PER_FAMILY
+    model: Surrogate, ranges: Ranges, noise_pu: float, progress: Progress, count: int
 ) -> Validated:
     """The set depends on the grid, the ranges and the noise alone, so two models can share it."""
     grid, rng = model.grid, np.random.default_rng((VALIDATION, 1))
@@ -99,6 +104,11 @@ def validate_fleet(
 
 
 def _margin(estimated: Reals, deviation: Reals, trials: Trials) -> float:
-    """What must be added to the deviations, in quadrature, for their 95% intervals to be that."""
+    """What must be added to the deviations, in quadrature, for their 95% intervals to be that.
+
+    The decoder's own error shows most where the noise matters least, so each quarter of the
+    estimates, from the surest to the least sure, must be covered by itself.
+    """
     needed = (np.log(estimated / trials.parameters) / COVERAGE_DEVIATIONS) ** 2 - deviation**2
-    return float(np.sqrt(max(np.quantile(needed, COVERAGE), 0)))
+    quarters = np.array_split(needed.ravel()[deviation.argsort(axis=None)], 4)
+    return float(np.sqrt(max(0, *(np.quantile(quarter, COVERAGE) for quarter in quarters))))
