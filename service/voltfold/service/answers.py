@@ -1,6 +1,6 @@
 """Runs a request's scenarios. The HTTP routes and the command line both come through here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,11 +9,12 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.scenario import sample_count, sample_times
 from voltfold.models.grid.compiled.engine import CompiledEngine
+from voltfold.models.grid.compiled.physics import physical_constants
 from voltfold.models.grid.quantities import branch_flows, polar_voltages, source_outputs
-from voltfold.models.grid.rollouts import Rollouts, roll_out
+from voltfold.models.grid.rollouts import OwnDevices, Rollouts, roll_out
 from voltfold.models.grid.surrogate import EngineName, Surrogate
 from voltfold.service.errors import TooLargeError
-from voltfold.service.limits import MAX_JSON_VALUES, MAX_NPZ_VALUES
+from voltfold.service.limits import MAX_JSON_VALUES, MAX_NPZ_VALUES, MAX_OWN_DEVICES
 from voltfold.service.schemas import Question
 from voltfold.service.store.models import ModelVersion
 
@@ -47,6 +48,13 @@ def check_size(question: Question, grid: Grid, *, as_json: bool) -> None:
             f"the reply would hold {values:,} numbers and the limit is {limit:,}. Send fewer"
             f" scenarios at a time or raise dt_s{npz}.",
         )
+    most = MAX_OWN_DEVICES // max(len(grid.sources), 1)
+    if len(question.scenarios) > most and any(
+        s.parameters or s.history for s in question.scenarios
+    ):
+        raise TooLargeError(
+            "scenarios", f"with parameters or a history, send at most {most:,} at a time."
+        )
 
 
 def ask_model(
@@ -69,13 +77,22 @@ def ask_model(
     return Answer({"model": str(version)}, rollouts, inside, reasons, _extras(question, rollouts))
 
 
-def ask_simulator(question: Question, grid: Grid) -> Answer:
-    """The simulator is what models are validated against, so it is always inside."""
+def ask_simulator(question: Question, grid: Grid, like: Rollouts | None = None) -> Answer:
+    """The simulator is what models are validated against, so it is always inside.
+
+    It cannot read a history, but can take the state and the parameters from a model's rollouts.
+    """
+    scenarios, devices = question.scenarios_on(grid), None
+    if like is not None and like.devices.estimated:
+        for k, parameters in like.devices.estimated.items():
+            scenarios[k] = replace(scenarios[k].continuing(like.start[k]), parameters=parameters)
+        devices = OwnDevices(physical_constants(grid, scenarios), like.devices.hidden_states)
     rollouts = roll_out(
         CompiledEngine.simulator(grid),
-        question.scenarios_on(grid),
+        scenarios,
         sample_times(question.t_end_s, question.dt_s),
         source_outputs="sources" in question.outputs,
+        devices=devices,
     )
     inside = np.ones(len(question.scenarios), dtype=bool)
     return Answer({"grid": grid.name}, rollouts, inside, {}, _extras(question, rollouts))

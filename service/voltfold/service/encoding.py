@@ -8,6 +8,7 @@ import numpy as np
 import orjson
 from numpy.lib import format as npy
 
+from voltfold.models.grid.fleet.settings import NAMES
 from voltfold.service.answers import Answer
 
 NPZ = "application/x-npz"
@@ -33,6 +34,8 @@ def to_json(answer: Answer) -> Pieces:
             "dead_buses": [grid.bus_ids[row] for row in rollouts.timelines[k].dead_rows],
             "load_break_at_s": traces.load_break_at_s[k],  # infinity becomes null
         }
+        if k in rollouts.devices.estimated:
+            entry["parameters"] = rollouts.devices.estimated[k]
         for group, arrays in groups.items():
             entry[group] = {name: np.ascontiguousarray(a[k]) for name, a in arrays.items()}
         entries.append(entry)
@@ -62,7 +65,20 @@ def to_npz(answer: Answer) -> Pieces:
     prefixes = {"polar": "", "sources": "source_", "branches": "branch_"}
     for group, named in answer.extras.items():
         arrays |= {prefixes[group] + name: array for name, array in named.items()}
-    return _zipped(arrays)
+    return _zipped(arrays | _estimated(answer))
+
+
+def _estimated(answer: Answer) -> dict[str, Any]:
+    """The parameters of scenarios with a history, each (scenario, source); NaN for the others."""
+    rollouts, arrays = answer.rollouts, dict[str, Any]()
+    for k, by_bus in rollouts.devices.estimated.items():
+        if not arrays:
+            shape = len(rollouts.outcomes), len(by_bus)
+            arrays = {name: np.full(shape, np.nan) for name in NAMES}
+            arrays["source_buses"] = list(by_bus)
+        for name in NAMES:
+            arrays[name][k] = [own[name] for own in by_bus.values()]
+    return arrays
 
 
 class _Collector(io.RawIOBase):

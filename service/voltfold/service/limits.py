@@ -5,6 +5,7 @@ MAX_JSON_CONTAINERS = 2**21  # objects and lists in a body; each takes up to 1 k
 MAX_GRID_FILE_BYTES = 64 * 2**20
 MAX_SCENARIOS = 100_000
 MAX_EVENTS = 1000  # per scenario
+MAX_OWN_DEVICES = 2**20  # scenarios times sources, if any has parameters: about 1 kB each
 MAX_HORIZON_S = 3600.0
 # Numbers in a reply: 2 GB as npz, and about 1.3 GB as JSON.
 MAX_NPZ_VALUES = 2**28

@@ -8,8 +8,11 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.recordings.runs import Dataset
 from voltfold.grid_cases.stored import UnreadableError
 from voltfold.models.grid.card import ModelCard
+from voltfold.models.grid.fleet.settings import FleetCard
+from voltfold.models.grid.fleet.validation import held_out_count, validate_fleet
 from voltfold.models.grid.surrogate import Surrogate
 from voltfold.models.grid.training.train import held_out_error
+from voltfold.models.progress import Progress
 from voltfold.service.errors import NotFoundError
 from voltfold.service.same_grid import same_grid
 from voltfold.service.store.models import PRODUCTION, ModelStore, ModelVersion
@@ -17,6 +20,7 @@ from voltfold.service.store.models import PRODUCTION, ModelStore, ModelVersion
 CLEARLY_BETTER = 0.25  # of the RMS error of "nothing changes"
 # Training repeats itself only up to rounding. Errors, or weights, this close are the same.
 SAME_ERROR, SAME_WEIGHTS = 1e-5, 1e-3
+FLEET_ROLLOUT_SLACK = 1.02  # any change of encoder moves the rollouts' error a little
 BY_HAND = "To serve it anyway, set the production alias yourself."
 
 
@@ -79,6 +83,8 @@ def judge(models: ModelStore, name: str, candidate: Candidate) -> Verdict:
         rival = models.load(present)
         if difference := _difference(candidate, rival, models.card(present)):
             return Verdict(False, f"It cannot stand in for {present}: {difference}. {BY_HAND}")
+        if candidate.card.fleet:
+            return _judge_fleet(candidate.card.fleet, error, rival, present)
         # The rival's stored figure may be from other runs or another horizon, or from an archive.
         theirs = held_out_error(rival, candidate.card.settings.horizon_s, candidate.dataset)
     except (UnreadableError, InputError) as problem:
@@ -87,6 +93,23 @@ def judge(models: ModelStore, name: str, candidate: Candidate) -> Verdict:
     outcome = "worse than" if worse else "no worse than"
     return Verdict(
         not worse, f"{ours}: {outcome} the {theirs:.3%} of {present} on the same held-out set."
+    )
+
+
+def _judge_fleet(ours: FleetCard, error: float, rival: Surrogate, present: ModelVersion) -> Verdict:
+    """By the encoder, which is all that augmentation changes; but rollouts must not suffer."""
+    count = held_out_count(ours.settings)
+    theirs = validate_fleet(rival, ours.ranges, ours.settings.noise_pu, Progress(), count)
+    their_error = theirs.validation.typical_error
+    worse = (
+        ours.parameter_error > theirs.parameter_error * (1 + SAME_ERROR)
+        or error > their_error * FLEET_ROLLOUT_SLACK
+    )
+    return Verdict(
+        not worse,
+        f"Its parameter error is {ours.parameter_error:.3%} and its typical error {error:.3%}:"
+        f" {'worse' if worse else 'no worse'} than the {theirs.parameter_error:.3%} and"
+        f" {their_error:.3%} of {present} on the same held-out set.",
     )
 
 
@@ -101,6 +124,11 @@ def _difference(candidate: Candidate, rival: Surrogate, rival_card: ModelCard) -
         )
     if rival.fleet and not candidate.model.fleet:
         return "that one has an encoder, for estimates and histories, and this one has none"
+    if candidate.model.fleet and not rival.fleet:
+        return "this one is a fleet model, with an encoder, and that one is validated without one"
+    ours, theirs = candidate.card.fleet, rival_card.fleet
+    if ours and theirs and not ours.ranges.covers(theirs.ranges):
+        return f"that one is validated for {theirs.ranges}, and this one only for {ours.ranges}"
     if candidate.dataset is not None:
         return None
     if rival_card.dataset is not None:

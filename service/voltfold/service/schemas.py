@@ -11,7 +11,7 @@ from voltfold.grid_cases.arrays import Complexes, from_parts
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.events import Event
 from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.scenario import Scenario, StartRule
+from voltfold.grid_cases.scenario import Scenario, StartRule, Window
 from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.surrogate import EngineName
 from voltfold.service.limits import MAX_EVENTS, MAX_HORIZON_S, MAX_SCENARIOS
@@ -31,6 +31,15 @@ def _check_lengths(record: Strict, length: int, why: str) -> None:
 
 
 _PER_BUS = "one for each of the grid's bus_ids"
+
+
+def _check_rows(record: Strict, grid: Grid) -> None:
+    for name, rows in vars(record).items():
+        for index, row in enumerate(rows):
+            if len(row) != grid.size:
+                raise InputError(
+                    f"{name}[{index}]", f"has {len(row)} entries but needs {grid.size}, {_PER_BUS}."
+                )
 
 
 class Rectangular(Strict):
@@ -68,12 +77,7 @@ class DenseMatrix(Strict):
 
     def on(self, grid: Grid) -> coo_array:
         _check_lengths(self, grid.size, f"a row {_PER_BUS.removeprefix('one ')}")
-        for name, rows in self:
-            for index, row in enumerate(rows):
-                if len(row) != grid.size:
-                    raise InputError(
-                        f"{name}[{index}]", f"has {len(row)} entries but needs {grid.size}."
-                    )
+        _check_rows(self, grid)
         return coo_array(from_parts(self.re, self.im))
 
 
@@ -96,12 +100,36 @@ class SparseMatrix(Strict):
         return coo_array((from_parts(self.re, self.im), where), shape=(grid.size,) * 2)
 
 
+class RectangularSeries(Strict):
+    """Per unit, time by bus."""
+
+    re: Many[Many[Entry]]
+    im: Many[Many[Entry]]
+
+    def phasors(self) -> Complexes:
+        return from_parts(self.re, self.im)
+
+
+class PolarSeries(Strict):
+    """Time by bus."""
+
+    vm_pu: Many[Many[Magnitude]]
+    va_degree: Many[Many[float]]
+
+    def phasors(self) -> Complexes:
+        return np.asarray(self.vm_pu * np.exp(1j * np.radians(self.va_degree)))
+
+
 # The form is told by its keys, so that an error is about that form and not about all of them.
 def _voltage_form(value: Any) -> str:
     if _keys(value) & {"vm_pu", "va_degree"}:
         return "<polar>"
     by_bus = isinstance(value, dict) and not _keys(value) & {"re", "im"}
     return "<by bus>" if by_bus else "<rectangular>"
+
+
+def _series_form(value: Any) -> str:
+    return "<polar>" if _keys(value) & {"vm_pu", "va_degree"} else "<rectangular>"
 
 
 def _matrix_form(value: Any) -> str:
@@ -122,8 +150,38 @@ Matrix = Annotated[
     Annotated[DenseMatrix, Tag("<dense>")] | Annotated[SparseMatrix, Tag("<sparse>")],
     Discriminator(_matrix_form),
 ]
+Series = Annotated[
+    Annotated[RectangularSeries, Tag("<rectangular>")] | Annotated[PolarSeries, Tag("<polar>")],
+    Discriminator(_series_form),
+]
 
 Matrices = dict[bytes, coo_array]  # those of a request so far, by their JSON
+
+
+class WindowIn(Strict):
+    """At least 2 s of all buses' voltages, at 25 Hz or more, with no event among them."""
+
+    time_s: Many[float]
+    """Rising, on any clock."""
+    voltages: Series
+    admittance: Matrix | None = None
+    """In force during the window. By default the grid's own."""
+
+    def on(self, grid: Grid, matrices: Matrices | None = None) -> Window:
+        field = "voltages"
+        try:
+            _check_lengths(self.voltages, len(self.time_s), "a row for each of time_s")
+            _check_rows(self.voltages, grid)
+            field = "admittance"
+            matrix = _matrix(grid, self.admittance, {} if matrices is None else matrices)
+        except InputError as error:
+            raise error.within(field) from None
+        return Window(np.array(self.time_s), self.voltages.phasors(), matrix)
+
+
+class HistoryIn(WindowIn):
+    refine: bool = True
+    """Fit the decoder to the window, starting from the encoder's answer."""
 
 
 class ScenarioIn(Strict):
@@ -136,6 +194,10 @@ class ScenarioIn(Strict):
     events: Annotated[tuple[Event, ...], Field(max_length=MAX_EVENTS), FailFast()] = ()
     start: StartRule | None = None
     """Overrides the request's."""
+    parameters: dict[str, dict[str, float]] | None = None
+    """By source bus, such as `{"3": {"tau_p_s": 0.5}}`. The rest stay nominal, or the history's."""
+    history: HistoryIn | None = None
+    """For a fleet model, in place of `voltages`: the rollout continues this window from its end."""
 
     def on(self, grid: Grid, start: StartRule, matrices: Matrices | None = None) -> Scenario:
         field = "voltages"
@@ -144,9 +206,13 @@ class ScenarioIn(Strict):
             voltages = None if given is None else _voltages(grid, given)
             field = "admittance"
             matrix = _matrix(grid, self.admittance, {} if matrices is None else matrices)
+            field = "history"
+            history = None if self.history is None else self.history.on(grid, matrices)
         except InputError as error:
             raise error.within(field) from None
-        return Scenario(voltages, matrix, self.events, self.start or start)
+        refine = self.history is None or self.history.refine
+        start = self.start or start
+        return Scenario(voltages, matrix, self.events, start, self.parameters, history, refine)
 
 
 def _matrix(

@@ -54,6 +54,8 @@ class RolloutOut(Strict):
     """Cut off from every source at some time, and at 0 pu then."""
     load_break_at_s: float | None
     """When a load first fell below the grid's `load_break_pu` and acted as an impedance."""
+    parameters: dict[str, dict[str, float]] | None = None
+    """Of a scenario with a history: those that it ran with, by source bus."""
     voltages: VoltageSeries
     sources: SourceSeries | None = None
     branches: BranchSeries | None = None

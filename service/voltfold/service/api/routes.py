@@ -1,5 +1,17 @@
 """Every router of the API."""
 
-from voltfold.service.api import datasets, grids, health, jobs, models, rollouts, schedules
+from voltfold.service.api import (
+    datasets,
+    estimates,
+    grids,
+    health,
+    jobs,
+    models,
+    rollouts,
+    schedules,
+)
 
-ROUTERS = [module.router for module in (rollouts, grids, datasets, models, jobs, schedules, health)]
+ROUTERS = [
+    module.router
+    for module in (rollouts, estimates, grids, datasets, models, jobs, schedules, health)
+]

@@ -4,6 +4,7 @@ import click
 
 from voltfold.service.cli.common import Commands
 from voltfold.service.cli.datasets import dataset
+from voltfold.service.cli.fleet import augment, estimate, train_fleet
 from voltfold.service.cli.import_grid import import_grid
 from voltfold.service.cli.models import models
 from voltfold.service.cli.rollout import rollout
@@ -11,8 +12,10 @@ from voltfold.service.cli.serve import serve
 from voltfold.service.cli.train import train
 from voltfold.service.cli.worker import worker
 
+_SERVING = [serve, worker, import_grid, dataset, models]
 
-@click.group(cls=Commands, commands=[serve, worker, import_grid, dataset, train, rollout, models])
+
+@click.group(cls=Commands, commands=[*_SERVING, train, train_fleet, augment, rollout, estimate])
 @click.version_option(package_name="voltfold")
 def main() -> None:
     """Fast power-grid transients. Each option can also be set as VOLTFOLD_<NAME>."""

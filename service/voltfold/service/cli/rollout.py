@@ -63,8 +63,13 @@ def rollout(
     except InputError as error:  # there is one scenario here, not a list of them
         field = "dt_s" if error.field == "scenarios" else error.field
         raise InputError(field.replace("scenarios[0]", "scenario"), error.problem) from None
-    truth = ask_simulator(question, surrogate.grid)
+    truth = ask_simulator(question, surrogate.grid, like=answer.rollouts)
     click.echo(_report(answer, truth))
+    if answer.rollouts.devices.estimated:
+        click.echo(
+            "The simulator was given the state and the parameters that the model read off the"
+            " history, so the comparison does not test those."
+        )
     if dataset := models.card(version).dataset:
         click.echo(
             f"This model learned from the recordings {dataset!r}. The simulator runs the grid's own"

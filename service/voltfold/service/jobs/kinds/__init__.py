@@ -5,13 +5,14 @@ from typing import Annotated, get_args
 from pydantic import PlainValidator, SerializeAsAny
 
 from voltfold.grid_cases.wording import some_of
+from voltfold.service.jobs.kinds.augment import AugmentJob
 from voltfold.service.jobs.kinds.spec import JobSpec
 from voltfold.service.jobs.kinds.train import TrainJob
 
-_Kinds = TrainJob  # a union, such as `TrainJob | OtherJob`
+_Kinds = TrainJob | AugmentJob
 
 KINDS: dict[str, type[JobSpec]] = {
-    get_args(spec.model_fields["kind"].annotation)[0]: spec for spec in get_args(_Kinds) or [_Kinds]
+    get_args(spec.model_fields["kind"].annotation)[0]: spec for spec in get_args(_Kinds)
 }
 
 

@@ -1,0 +1,96 @@
+"""What the training commands do with a model: report on it, and save it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from voltfold.service.cli.common import F, data_dir_option, option, plot_option
+
+if TYPE_CHECKING:
+    from voltfold.grid_cases.recordings.runs import Dataset
+    from voltfold.models.grid.card import ModelCard
+    from voltfold.models.grid.surrogate import Surrogate
+
+
+def destination_options(command: F) -> F:
+    out_option = option(
+        "--out",
+        "Write the model into this folder, not the data directory.",
+        type=click.Path(file_okay=False, path_type=Path),
+    )
+    return out_option(plot_option("training.png", "Draw the loss.")(data_dir_option(command)))
+
+
+@dataclass(frozen=True)
+class Destination:
+    data_dir: Path
+    name: str
+    out: Path | None
+    plot: Path | None
+    losses: list[tuple[str, float]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        """Fails now, not after the training."""
+        from voltfold.service.cli.plots import check_plot_path
+        from voltfold.service.store.files import checked_name
+
+        checked_name(self.name, "model")
+        if self.plot:
+            check_plot_path(self.plot)
+        (self.out or self.data_dir).mkdir(parents=True, exist_ok=True)
+
+    def deliver(
+        self, model: "Surrogate", card: "ModelCard", dataset: "Dataset | None" = None
+    ) -> None:
+        from voltfold.models.grid.model_file import model_files
+        from voltfold.service.cli.plots import draw_losses
+        from voltfold.service.promotion import Candidate, publish
+        from voltfold.service.store.files import replace_file
+        from voltfold.service.store.models import ModelStore
+
+        click.echo(_report(card))
+        if self.out:
+            for file, content in model_files(model, card).items():
+                replace_file(self.out / file, content)
+            click.echo(f"Wrote {self.out}.")
+        else:
+            candidate = Candidate(model, card, card.validation.typical_error, dataset)
+            version, verdict = publish(ModelStore(self.data_dir), self.name, candidate)
+            click.echo(
+                f"Saved {version}, {'now' if verdict.promoted else 'NOT'} in production."
+                f" {verdict.reason}"
+            )
+        if self.plot:
+            draw_losses(self.losses, self.plot)
+            click.echo(f"Wrote {self.plot}.")
+
+
+def _report(card: "ModelCard") -> str:
+    columns = "runs", "model", "nothing changes", "operating point", "linearised", "residual pu"
+    lines = [
+        f"Trained in {card.training_s:.0f} s: {card.hidden_states} hidden states a source,"
+        f" {card.hidden_units} network units.",
+        f"Voltage MSE in pu^2 over {card.validation.horizon_s:g} s, on held-out scenarios:",
+        f"{'':20}" + "".join(f"{column:>17}" for column in columns)[11:],
+    ]
+    for family, s in card.validation.scores.items():
+        values = (
+            s.mse,
+            s.nothing_changes_mse,
+            s.operating_point_mse,
+            s.linearised_mse,
+            s.max_residual_pu,
+        )
+        cells = "".join(f"{'-' if value is None else f'{value:.1e}':>17}" for value in values)
+        wrong = f"  ({s.wrong_status} more had the wrong status)" if s.wrong_status else ""
+        lines.append(f"{family:20}{s.scenarios:6}{cells}{wrong}")
+    if fleet := card.fleet:
+        lines.append(
+            f"With {fleet.ranges}, the parameters' mean relative error is"
+            f" {fleet.parameter_error:.2%}, and {fleet.refined_parameter_error:.2%} refined."
+        )
+    if card.dynamics_assumed:
+        lines.append("This grid's dynamics are assumed, so the model is only as right as they are.")
+    return "\n".join(lines)

@@ -1,0 +1,58 @@
+"""A request for parameter estimates, and its reply. HTTP and the command line share both."""
+
+from voltfold.grid_cases.strict import Strict
+from voltfold.models.grid.fleet.model import by_bus
+from voltfold.models.grid.fleet.scenarios import estimate_doubts
+from voltfold.models.grid.surrogate import Surrogate
+from voltfold.service.api.replies import Trust
+from voltfold.service.schemas import WindowIn
+from voltfold.service.store.models import ModelVersion
+
+ByBus = dict[str, dict[str, float]]
+
+
+class EstimateRequest(WindowIn):
+    model: str
+    """A fleet model: `name` (its production version), `name@3` or `name@alias`."""
+    refine: bool = False
+    """Also fit the decoder to the window, starting from the encoder's answer."""
+
+
+class EstimateReply(Strict):
+    model: str
+    """The version that answered."""
+    parameters: ByBus
+    """By source bus, in the form that a scenario takes. Without those that are `too_quiet`."""
+    uncertainty: ByBus
+    """One standard deviation of each, in its own unit."""
+    too_quiet: list[str]
+    """Source buses that move too little in this window to tell their parameters."""
+    refined: bool
+    noise_pu: float
+    """As measured in the window: on each part of each voltage, at 50 Hz."""
+    trust: Trust
+    notes: list[str]
+    """What was done to the window."""
+
+
+def ask_estimate(
+    window: WindowIn, version: ModelVersion, model: Surrogate, *, refine: bool
+) -> EstimateReply:
+    grid, fleet = model.grid, model.fleet_or_refuse()
+    found = model.estimate(window.on(grid), refine=refine)
+    quiet = [s.bus for s, is_quiet in zip(grid.sources, found.too_quiet, strict=True) if is_quiet]
+    parameters, uncertainty = (
+        {bus: own for bus, own in by_bus(grid, values).items() if bus not in quiet}
+        for values in (found.parameters, found.parameters * found.relative_deviation)
+    )
+    doubts = estimate_doubts(fleet, found)
+    return EstimateReply(
+        model=str(version),
+        parameters=parameters,
+        uncertainty=uncertainty,
+        too_quiet=quiet,
+        refined=refine,
+        noise_pu=found.noise_pu,
+        trust=Trust(level="outside" if doubts else "inside", reasons=doubts),
+        notes=list(found.notes),
+    )
