@@ -1,0 +1,126 @@
+"""Parameter and forecast errors of fleet models on ieee14-droop, in range and shifted.
+
+Trains both learners with their defaults, augments them, and scores them on runs that neither
+training nor validation has seen. Prints Markdown.
+
+    python benchmarks/fleet.py [--models FOLDER] [--windows 500]
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import click
+import numpy as np
+
+from voltfold.grid_cases.arrays import Complexes, Reals
+from voltfold.grid_cases.builtin import BUILTIN_GRIDS
+from voltfold.grid_cases.scenario import Scenario
+from voltfold.models.grid.card import ModelCard
+from voltfold.models.grid.fleet.least_squares import as_windows, plain_rates
+from voltfold.models.grid.fleet.model import parameters_of
+from voltfold.models.grid.fleet.population import Trials, draw_trials, with_parameters
+from voltfold.models.grid.fleet.settings import AugmentSettings, FleetSettings, Ranges, WiderRanges
+from voltfold.models.grid.fleet.training import augment_fleet, train_fleet
+from voltfold.models.grid.fleet.validation import estimate_all, forecast, parameter_error
+from voltfold.models.grid.fleet.window import read_window
+from voltfold.models.grid.model_file import MANIFEST, model_files, read_card, read_model
+from voltfold.models.grid.surrogate import Surrogate
+from voltfold.models.grid.training.comparison import mean_squared
+from voltfold.models.progress import Progress
+from voltfold.service.cli.common import progress_bar
+
+GRID = BUILTIN_GRIDS["ieee14-droop"]()
+DEFAULTS = FleetSettings()
+FLEETS = {"in range": DEFAULTS.ranges, "shifted": Ranges(k_p=(6, 9), tau_p_s=(0.5, 2))}
+WIDER = AugmentSettings(ranges=WiderRanges(k_p=(3.5, 9.5), tau_p_s=(0.4, 5.5)))
+SEED = 1000  # no set of training or validation starts with it
+
+Trained = tuple[Surrogate, ModelCard]
+
+
+def kept(folder: Path | None, name: str, make: Callable[[Progress], Trained]) -> Trained:
+    if folder and (folder / name / MANIFEST).exists():
+        return read_model(folder / name), read_card(folder / name)
+    with progress_bar([]) as progress:
+        trained = make(progress)
+    if folder:
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        for file, content in model_files(*trained).items():
+            (folder / name / file).write_bytes(content)
+    return trained
+
+
+def all_models(folder: Path | None) -> Iterator[tuple[str, Surrogate]]:
+    for learner in ("aphynity", "hvae"):
+        plain = kept(folder, learner, partial(train_fleet, GRID, FleetSettings(learner=learner)))
+        yield learner.upper(), plain[0]
+        yield (
+            f"{learner.upper()}+",
+            kept(folder, f"{learner}+", partial(augment_fleet, *plain, WIDER))[0],
+        )
+
+
+def forecast_error(mse: Reals, trials: Trials) -> float:
+    """RMS, as a share of that of jumping to the operating point."""
+    return float(np.sqrt(mse.mean() / mean_squared(trials.future - GRID.operating_point).mean()))
+
+
+def forecast_with(model: Surrogate, trials: Trials, parameters: Reals) -> Complexes:
+    scenarios = with_parameters(GRID, [Scenario(history=w) for w in trials.windows], parameters)
+    return model.roll_out(scenarios, trials.future_s).voltages
+
+
+def baselines(model: Surrogate, trials: Trials) -> dict[str, list[float]]:
+    """Their parameters go into the model's decoder, for a forecast from the same state."""
+    middle = np.mean(list(dict(DEFAULTS.ranges).values()), axis=1)
+    windows = (as_windows(read_window(GRID, w).signals, DEFAULTS.noise_pu) for w in trials.windows)
+    guesses = {
+        "Middle of the training range": np.broadcast_to(middle, trials.parameters.shape),
+        "Least squares, expert alone": np.array(
+            [parameters_of(plain_rates(w).numpy()) for w in windows]
+        ),
+    }
+    return {
+        name: [
+            parameter_error(guess, trials),
+            np.nan,
+            forecast_error(
+                mean_squared(forecast_with(model, trials, guess) - trials.future), trials
+            ),
+            np.nan,
+            np.nan,
+        ]
+        for name, guess in guesses.items()
+    }
+
+
+def scores(model: Surrogate, trials: Trials) -> list[float]:
+    found = [estimate_all(model, trials, refine=refine) for refine in (False, True)]
+    estimated, deviation = found[0]
+    return [
+        *(parameter_error(values, trials) for values, _ in found),
+        *(forecast_error(forecast(model, trials, refine=r).mse, trials) for r in (False, True)),
+        float((np.abs(np.log(estimated / trials.parameters)) < 1.96 * deviation).mean()),
+    ]
+
+
+@click.command()
+@click.option("--models", type=Path, help="Keep the trained models here, and reuse them.")
+@click.option("--windows", default=500, help="Held-out runs of each fleet.")
+def main(models: Path | None, windows: int) -> None:
+    trained = dict(all_models(models))
+    columns = "Parameters", "refined", "Forecast", "refined", "In the 95% interval"
+    for index, (fleet, ranges) in enumerate(FLEETS.items()):
+        trials = draw_trials(GRID, ranges, DEFAULTS.noise_pu, windows, (SEED, index))
+        rows = baselines(trained["HVAE+"], trials)
+        rows |= {name: scores(model, trials) for name, model in trained.items()}
+        click.echo(f"\n| {fleet.capitalize()}: {ranges} | {' | '.join(columns)} |")
+        click.echo("|---|" + "---:|" * len(columns))
+        for name, values in rows.items():
+            cells = ("" if np.isnan(value) else f"{value:.2%}" for value in values)
+            click.echo(f"| {name} | {' | '.join(cells)} |")
+
+
+if __name__ == "__main__":
+    main()
