@@ -1,0 +1,73 @@
+"""Scores a learner on held-out runs, and keeps what they vouch for."""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from voltfold.models.hybrid.learner import Learner
+from voltfold.models.systems.card import SystemValidation
+from voltfold.models.systems.hybrid.definition import HybridDefinition
+from voltfold.models.systems.hybrid.scoring import Score, misfits
+from voltfold.models.systems.hybrid.summary import summarise
+
+MARGIN = 0.1  # of a variable's span, on either side
+USUAL_SHARE, MISFIT_ALLOWANCE = 0.9, 2.0  # twice the misfit that 9 in 10 held-out runs stay under
+MISFIT_LIMITS = 0.02, 0.3  # below the first nobody would mind; above the second nobody would trust
+_PREFIX = "envelope."
+
+
+@dataclass(frozen=True, eq=False)
+class Envelope:
+    limits: Tensor  # (2, variable): the lowest and the highest value
+    misfit_limits: Tensor  # (time,) for a history that ends at that sample
+    typical_code: Tensor  # z_a, where no history gives it
+    example: Tensor  # a held-out starting state
+
+    def as_weights(self) -> dict[str, Tensor]:
+        return {_PREFIX + part.name: getattr(self, part.name) for part in fields(self)}
+
+    @classmethod
+    def taken_from(cls, weights: dict[str, Tensor], system: HybridDefinition) -> Self:
+        """Removes its own entries from `weights`."""
+        parts = [weights.pop(_PREFIX + part.name).double() for part in fields(cls)]
+        shapes = [(2, system.state_shape[0]), (system.run_samples,), (system.correction.codes,)]
+        if [part.shape for part in parts] != [*shapes, system.state_shape]:
+            raise ValueError("its envelope does not fit the system")
+        return cls(*parts)
+
+
+@torch.no_grad()
+def envelope_of(learner: Learner, score: Score) -> Envelope:
+    system, (observed, z_e) = score.system, score.runs
+    limits = torch.stack(observed.movedim(2, 0).flatten(1).aminmax(dim=1))
+    starts = observed[:, 0]
+    if system.estimates_start:
+        limits = torch.cat([limits, torch.stack(z_e.aminmax(dim=0))], dim=1)
+        starts = torch.cat([starts, z_e], dim=1)
+    limits += MARGIN * (limits - limits.flip(0))
+    usual = misfits(system, score.predicted, observed).quantile(USUAL_SHARE, dim=0)
+    codes = learner.encoder.encode(summarise(system, observed)).z_a
+    # A mild start, so that it stays inside with typical parameters too.
+    sizes = starts.flatten(1).norm(dim=1)
+    return Envelope(
+        limits.double(),
+        (MISFIT_ALLOWANCE * usual).clamp(*MISFIT_LIMITS),
+        codes.median(dim=0).values.double(),
+        starts[sizes.argsort()[len(sizes) // 4]].double(),
+    )
+
+
+def validation_of(score: Score) -> SystemValidation:
+    return SystemValidation(
+        typical_error=score.typical_error,
+        horizon_s=score.system.horizon_s,
+        figures={
+            "log_mse": score.log_mse,
+            "nothing_changes_log_mse": score.still_log_mse,
+            "parameter_error": score.parameter_error,
+            "mean_guess_parameter_error": score.mean_guess_error,
+            "runs": len(score.z_e),
+        },
+    )
