@@ -19,7 +19,7 @@ from voltfold.models.grid.local_weights import Weights, own_and_shared
 from voltfold.models.grid.training.recorded.cleaning import cleaned, starts_at_rest
 from voltfold.models.grid.training.recorded.loop_fit import LoopFit
 from voltfold.models.grid.training.recorded.loop_tapes import LoopTape, loop_tape
-from voltfold.models.grid.training.recorded.machine_form import directions
+from voltfold.models.grid.training.recorded.machine_form import Freedom, directions
 from voltfold.models.grid.training.stages import Iterate
 
 MOST_IN_ONE_LOOP, GROUP_SIZE = 10, 5
@@ -57,23 +57,21 @@ class Groups:
         return Groups([replace(p, tapes=[t.until(horizon_s) for t in p.tapes]) for p in self.parts])
 
     def signal_sizes(self, weights: Weights) -> Reals:
-        return np.concatenate([fit.signal_sizes() for fit in self._fits(weights, True, True)])
+        return np.concatenate([fit.signal_sizes() for fit in self._fits(weights, Freedom.FORM)])
 
-    def iterates(
-        self, weights: Weights, *, keep_form: bool, hold_impedance: bool
-    ) -> Iterator[Iterate]:
+    def iterates(self, weights: Weights, freedom: Freedom) -> Iterator[Iterate]:
         latest = [Iterate(weights, np.inf)] * len(self.parts)
-        fits = (fit.iterates() for fit in self._fits(weights, keep_form, hold_impedance))
+        fits = (fit.iterates() for fit in self._fits(weights, freedom))
         for news in zip_longest(*fits):
             latest = [new or old for new, old in zip(news, latest, strict=True)]
             joined = {name: torch.cat([i.weights[name] for i in latest]) for name in _own(weights)}
             yield Iterate(weights | joined, float(np.mean([i.error**2 for i in latest]) ** 0.5))
 
-    def _fits(self, weights: Weights, keep_form: bool, hold_impedance: bool) -> list[LoopFit]:
+    def _fits(self, weights: Weights, freedom: Freedom) -> list[LoopFit]:
         fits = []
         for part in self.parts:
             start = weights | {name: weights[name][part.members] for name in _own(weights)}
-            moves = directions(start, keep_form=keep_form, hold_impedance=hold_impedance)
+            moves = directions(start, freedom)
             fits.append(LoopFit(part.grid, part.tapes, start, moves))
         return fits
 

@@ -15,7 +15,11 @@ from voltfold.models.grid.training.growing import first_guess
 from voltfold.models.grid.training.recorded.cleaning import cleaned
 from voltfold.models.grid.training.recorded.groups import Groups
 from voltfold.models.grid.training.recorded.loop_tapes import SPLINE_DEGREE
-from voltfold.models.grid.training.recorded.machine_form import with_more_states, with_own_networks
+from voltfold.models.grid.training.recorded.machine_form import (
+    Freedom,
+    with_more_states,
+    with_own_networks,
+)
 from voltfold.models.grid.training.recorded.scoring import replay
 from voltfold.models.grid.training.recorded.split import Split
 from voltfold.models.grid.training.stages import run_stage
@@ -28,14 +32,14 @@ HIDDEN_STATES, UNITS = (4, 6, 8), 8
 GOAL = 2e-3  # of the selection runs' error, beyond their noise
 WORTH_ITS_SIZE = 0.95  # a larger model must bring the error below this share
 A_MACHINE = (20.0, 1.0, 0.3, 2.0)  # the expert's first rates: about 8 s of inertia
-EXPECTED_ITERATIONS = 210  # of the whole ladder, for the progress bar
+EXPECTED_ITERATIONS = 190  # of the whole ladder, for the progress bar
 
 
 @dataclass(frozen=True)
 class _Candidate:
     weights: Weights
     error: float  # infinite if it is unstable
-    free: bool  # of the machine form
+    freedom: Freedom
 
 
 class Ladder:
@@ -56,16 +60,15 @@ class Ladder:
         runs = (cleaned(self._grid, run) for run in self._split.fitting)
         guess = first_guess(record_tapes(self._grid, runs, SPLINE_DEGREE)[1], 1, A_MACHINE)
         expert = self._from_scratch(guess, "the expert")
-        best = self._better(expert, self._fit(expert.weights, "the expert, freely", 15, free=True))
+        best = self._loosened(expert, "the expert")
         if best.error > GOAL:
-            best = self._better(best, self._with_network(expert, "the expert", 20, rng))
-        if best.error > GOAL:
-            linear = self._with_states(guess)
-            best = self._better(best, linear)
-            if best.error > GOAL:
-                best = self._better(best, self._with_network(linear, "the states", 40, rng))
-        if best.error > GOAL:
-            best = self._better(best, self._fit(best.weights, "all terms freely", 15, free=True))
+            larger = self._better(best, self._with_network(expert, "the expert", 15, rng))
+            if larger.error > GOAL:
+                linear = self._with_states(guess)
+                larger = self._better(larger, linear)
+                larger = self._better(larger, self._with_network(linear, "the states", 35, rng))
+            if larger is not best:
+                best = self._better(best, self._loosened(larger, "the model"))
         if not np.isfinite(best.error):
             raise InputError(
                 "dataset",
@@ -76,14 +79,22 @@ class Ladder:
         self._groups = Groups.of(
             self._grid, self._split.fitting + self._split.selection, self._noise_pu
         )
-        final = self._fit(best.weights, "with the selection runs", 12, best.free)
+        final = self._fit(best.weights, "with the selection runs", 10, best.freedom)
         return (final if final.error <= best.error else best).weights
 
     def _from_scratch(self, weights: Weights, label: str) -> _Candidate:
         for horizon_s in HORIZONS_S:
             stage = f"{label} over {1000 * horizon_s:.0f} ms"
-            weights = self._run(self._groups.until(horizon_s), weights, stage, 8, free=False)
+            weights = self._run(self._groups.until(horizon_s), weights, stage, 8, Freedom.FORM)
         return self._fit(weights, label, 15)
+
+    def _loosened(self, best: _Candidate, label: str) -> _Candidate:
+        last = best
+        for freedom in (Freedom.IMPEDANCE, Freedom.ALL):
+            if best.error > GOAL:
+                last = self._fit(last.weights, f"{label} {freedom.value}", 8, freedom)
+                best = self._better(best, last)
+        return best
 
     def _with_states(self, guess: Weights) -> _Candidate:
         """Not from the fitted expert, whose parameters have bent to make up for missing states."""
@@ -109,19 +120,22 @@ class Ladder:
     def _better(simpler: _Candidate, other: _Candidate) -> _Candidate:
         return other if other.error <= WORTH_ITS_SIZE * simpler.error else simpler
 
-    def _fit(self, start: Weights, label: str, iterations: int, free: bool = False) -> _Candidate:
+    def _fit(
+        self, start: Weights, label: str, iterations: int, freedom: Freedom = Freedom.FORM
+    ) -> _Candidate:
         model = Surrogate(
-            self._grid, "bus-local", self._run(self._groups, start, label, iterations, free)
+            self._grid, "bus-local", self._run(self._groups, start, label, iterations, freedom)
         )
         if linearise(self._grid, model.law.impedance_pu, model.law.slopes).instability():
-            return _Candidate(model.weights, np.inf, free)
+            return _Candidate(model.weights, np.inf, freedom)
         return _Candidate(
-            model.weights, replay(model, self._split.selection, self._noise_pu).excess, free
+            model.weights, replay(model, self._split.selection, self._noise_pu).excess, freedom
         )
 
-    def _run(self, groups: Groups, start: Weights, label: str, most: int, free: bool) -> Weights:
-        """`free` lets go of the machine form and of the impedances."""
-        fit = partial(groups.iterates, keep_form=not free, hold_impedance=not free)
+    def _run(
+        self, groups: Groups, start: Weights, label: str, most: int, freedom: Freedom
+    ) -> Weights:
+        fit = partial(groups.iterates, freedom=freedom)
         shares = np.minimum([self._iterations, self._iterations + most], EXPECTED_ITERATIONS)
         self._iterations += most
         progress = self._progress.part(*shares / EXPECTED_ITERATIONS)

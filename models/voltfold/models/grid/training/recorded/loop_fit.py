@@ -24,7 +24,7 @@ from voltfold.models.grid.training.vectors import IMPEDANCE_PARAMETERS, Vectors
 from voltfold.models.threads import core_count, on_all_cores
 
 DRIFT_WEIGHT = 0.4
-TRIES, CORRECTIONS = 10, 2
+TRIES, CORRECTIONS = 10, 3
 FIRST_DAMPING, SMALLEST_DAMPING = 1.0, 1e-6
 TYPICAL_PER_S, TYPICAL_IMPEDANCE_STEP_PU = 3.0, 0.01
 
@@ -35,6 +35,7 @@ class _Point(NamedTuple):
     couplings: list[Coupling]
     paths: list[Path]
     residuals: Reals
+    modes: tuple[Reals, Reals]  # as from `mode_penalties`
     cost: float  # with the penalties on the modes; infinite if a run blew up
 
 
@@ -68,8 +69,9 @@ class LoopFit:
                 folding = self._vectors.folding_slopes(own, self._shared) @ self._directions
                 jacobian, matrix, gradient = self._normal_equations(point, folding)
                 metric = point.cost * self._metric(folding)
+                by_move = self._vectors.rest_slopes(own, self._shared) @ self._directions
                 for _ in range(TRIES):
-                    trial = self._step(jacobian, matrix + damping * metric, gradient)
+                    trial = self._step(jacobian, matrix + damping * metric, gradient, by_move)
                     if improved := trial.cost < point.cost:
                         self._point, damping = trial, max(damping / 3, SMALLEST_DAMPING)
                         break
@@ -96,26 +98,31 @@ class LoopFit:
         blocks = linalg.block_diag(*(scaled.mT @ scaled))
         return np.asarray(blocks + 1e-6 * np.eye(len(blocks)))
 
-    def _step(self, jacobian: Reals, damped: Reals, gradient: Reals) -> _Point:
-        """The straight step, then corrections for how the residuals bent away from it.
+    def _step(self, jacobian: Reals, damped: Reals, gradient: Reals, by_move: Reals) -> _Point:
+        """The straight step, then corrections for what it ran into.
 
-        The cost has long curved valleys, which plain steps follow only very slowly.
+        The cost has long curved valleys, which plain steps follow only very slowly, and a mode has
+        no penalty to warn of it until a step has pushed it too far.
         """
-        point = self._point
-        try:
-            factors = linalg.cho_factor(damped, check_finite=False)
-        except linalg.LinAlgError:
-            return point
-        best, bend = point._replace(cost=np.inf), np.zeros_like(gradient)
+        point = trial = self._point
+        best, step, bend = point, np.zeros_like(gradient), np.zeros_like(gradient)
         for _ in range(1 + CORRECTIONS):
-            step = -linalg.cho_solve(factors, gradient + bend, check_finite=False)
+            penalties, by_slope = trial.modes
+            rows = np.einsum("msrj,srjp->msp", by_slope, by_move).reshape(-1, len(step))
+            damped, gradient = damped + rows.T @ rows, gradient + (penalties - rows @ step) @ rows
+            try:
+                step = -linalg.cho_solve(linalg.cho_factor(damped), gradient + bend)
+            except linalg.LinAlgError:
+                break
             moves = step.reshape(len(point.own), -1) @ self._directions.T
             trial = self._evaluate(point.own + moves, point)
-            if not trial.cost < min(best.cost, 1e3 * point.cost):
+            if trial.cost < best.cost:
+                best = trial
+            elif best is not point or not np.isfinite(trial.cost):
                 break
-            best, surprise = trial, trial.residuals - point.residuals
-            surprise -= jacobian @ step.astype(np.float32)
-            bend = surprise.astype(np.float32) @ jacobian
+            surprise = trial.residuals - point.residuals - jacobian @ step.astype(SINGLE)
+            if surprise @ surprise < 1e3 * point.cost:
+                bend = surprise.astype(SINGLE) @ jacobian
         return best
 
     def _evaluate(self, own: Reals, last: _Point | None) -> _Point:
@@ -142,17 +149,18 @@ class LoopFit:
             return coupling, path, errors.ravel()
 
         couplings, paths, errors = zip(*on_all_cores(of_run, self._runs), strict=True)
-        residuals, cost = np.concatenate(errors), np.inf
+        residuals, modes, cost = np.concatenate(errors), (np.zeros(0), np.zeros(0)), np.inf
         if np.abs(residuals).max() < 1e6:
-            cost = float((residuals**2).sum() + (mode_penalties(grid, law)[0] ** 2).sum())
-        return _Point(own, law, list(couplings), list(paths), residuals, cost)
+            modes = mode_penalties(grid, law)
+            cost = float(residuals @ residuals + modes[0] @ modes[0])
+        return _Point(own, law, list(couplings), list(paths), residuals, modes, cost)
 
     def _normal_equations(self, point: _Point, folding: Reals) -> tuple[Reals, Reals, Reals]:
-        """The data's Jacobian in single precision, and J^T J and J^T r with the penalties."""
-        own, law = torch.tensor(point.own), point.law
+        """The data's Jacobian in single precision, J^T J and J^T r."""
+        own, law = point.own, point.law
         size = len(own) * folding.shape[2]
         edges = np.cumsum([0, *(weights[..., 0].size for weights in self._weighting)])
-        jacobian = np.empty((edges[-1], size), dtype=np.float32)
+        jacobian = np.empty((edges[-1], size), dtype=SINGLE)
 
         def of_runs(runs: range) -> tuple[Reals, Reals]:
             matrix, gradient = np.zeros((size,) * 2), np.zeros(size)
@@ -177,10 +185,7 @@ class LoopFit:
 
         shares = [self._runs[k :: core_count()] for k in range(core_count())]
         matrices, gradients = zip(*on_all_cores(of_runs, shares), strict=True)
-        penalties, by_slope = mode_penalties(self._grid, law)
-        rows = np.einsum("msrj,srjp->msp", by_slope, self._vectors.rest_slopes(own, self._shared))
-        rows = (rows @ self._directions).reshape(len(penalties), size)
-        return jacobian, sum(matrices) + rows.T @ rows, sum(gradients) + penalties @ rows
+        return jacobian, np.sum(matrices, axis=0), np.sum(gradients, axis=0)
 
 
 def _weighting(tapes: Sequence[LoopTape], anchored: bool) -> list[Reals]:

@@ -6,6 +6,8 @@ only through the network. A small error on the field side then cannot upset the 
 which would add up, second by second, to a wrong angle.
 """
 
+from enum import Enum
+
 import numpy as np
 import torch
 
@@ -32,6 +34,14 @@ LAGS = (
 STATE_SIZE = 0.1  # about as far as the other states swing, as step control treats all alike
 UNIT_SIGNALS = (W, DP, DV, DQ, W, DP, DE, DV)  # what each unit starts out on
 ROTOR_EVERY = 4  # one unit in so many belongs to the rotor side
+
+
+class Freedom(Enum):
+    """What a fit may change. A model that is still too small would bend the impedances to fit."""
+
+    FORM = "within the machine form"
+    IMPEDANCE = "with the impedances"
+    ALL = "with all terms"
 
 
 def with_more_states(weights: Weights, hidden_states: int, signal_sizes: Reals) -> Weights:
@@ -67,15 +77,15 @@ def with_own_networks(
     return weights | {name: torch.tensor(array) for name, array in arrays.items()}
 
 
-def directions(weights: Weights, *, keep_form: bool, hold_impedance: bool) -> Reals:
+def directions(weights: Weights, freedom: Freedom) -> Reals:
     """(own parameter, direction): the moves that a fit may make in each source's parameters."""
     vectors, rates = Vectors(weights), weights["linear"].shape[1]
     size = vectors.of(weights)[0].shape[1]
     named = vectors.weights(torch.arange(size)[None], vectors.of(weights)[1])
     slot = {name: named[name][0].numpy() for name in ("expert", "impedance", "linear", "gain")}
     moves, free = np.eye(size), np.ones(size, dtype=bool)
-    free[slot["gain"]], free[slot["impedance"]] = False, not hold_impedance
-    if keep_form:
+    free[slot["gain"]], free[slot["impedance"]] = False, freedom is not Freedom.FORM
+    if freedom is not Freedom.ALL:
         linear, inputs, outputs = _links(rates, weights["bias"].shape[-1])
         free[slot["linear"]], tied = linear, [slot["linear"]]
         if weights["bias"].ndim > 1:

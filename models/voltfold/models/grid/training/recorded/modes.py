@@ -13,7 +13,7 @@ from voltfold.grid_cases.small_signal import linearise
 from voltfold.models.grid.device_law import DeviceLaw
 
 SLOWEST_DECAY_PER_S, FASTEST_PER_S = 2e-3, 60.0
-GROWTH_WEIGHT, SPEED_WEIGHT = 0.3, 5e-4  # against relative errors
+GROWTH_WEIGHT, SPEED_WEIGHT = 2.0, 5e-4  # against relative errors
 TURNING_PER_S = 1e-7  # below this, the mode in which all angles turn alike
 
 

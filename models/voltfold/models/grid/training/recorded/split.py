@@ -18,7 +18,7 @@ class Split(NamedTuple):
 
 
 def split_runs(dataset: Dataset) -> Split:
-    """Runs that switch the same branches stay together, so a held-out outage is an unseen one.
+    """Runs with the same events, or that switch the same branches, stay together.
 
     Groups take turns in the order in which they were added. So adding runs moves no earlier run,
     and an older model can be scored on the new held-out set without having seen any of it.
@@ -29,7 +29,7 @@ def split_runs(dataset: Dataset) -> Split:
             f"has {len(dataset.runs)} runs, and training needs {FEWEST_RUNS} or more, as some are"
             " held out. About 30, of different events, are a good start.",
         )
-    keys = [_switched(run) or index for index, run in enumerate(dataset.runs)]
+    keys = [_switched(run) or run.events or index for index, run in enumerate(dataset.runs)]
     groups = list(dict.fromkeys(keys))
     turns = [groups.index(key) for key in keys] if len(groups) >= FEWEST_RUNS else range(len(keys))
     split = Split([], [], [])

@@ -1,0 +1,155 @@
+"""Training on recordings. The learner's grid holds assumed devices, unlike those that were run."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from small_grids import ring, simulated
+from voltfold.grid_cases.devices import Droop
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.events import Fault, TripBranch
+from voltfold.grid_cases.recordings.runs import Dataset, Run
+from voltfold.grid_cases.sampling import Sampler
+from voltfold.grid_cases.scenario import Scenario, sample_times
+from voltfold.models.grid.card import TrainingSettings
+from voltfold.models.grid.device_law import DeviceLaw
+from voltfold.models.grid.local_weights import device_law
+from voltfold.models.grid.training.growing import first_guess
+from voltfold.models.grid.training.recorded import groups
+from voltfold.models.grid.training.recorded.loop import miss_slopes, run_loop
+from voltfold.models.grid.training.recorded.loop_tapes import couple, loop_tape
+from voltfold.models.grid.training.recorded.machine_form import with_more_states, with_own_networks
+from voltfold.models.grid.training.recorded.modes import mode_penalties
+from voltfold.models.grid.training.recorded.scoring import replay
+from voltfold.models.grid.training.recorded.split import split_runs
+from voltfold.models.grid.training.train import train
+from voltfold.models.grid.training.vectors import Vectors
+from voltfold.models.progress import Progress
+
+IMPEDANCE = np.array([[0, 0.3], [0, 0.15], [0, 0.25]])
+
+
+def unknown_ring():
+    return replace(
+        ring(), sources=tuple(replace(s, device=Droop(), assumed=True) for s in ring().sources)
+    )
+
+
+def recorded(scenarios, noise_pu=0.0):
+    """At 100 Hz, with one frame in five missing."""
+    rng, rollouts, runs = np.random.default_rng(0), simulated(ring(), scenarios, 3, 0.01), []
+    for index, (scenario, v) in enumerate(zip(scenarios, rollouts.voltages, strict=True)):
+        kept = (rng.random(len(v)) > 0.2) | np.isin(np.arange(len(v)), [0, len(v) - 1])
+        v = v + noise_pu * (rng.standard_normal(v.shape) + 1j * rng.standard_normal(v.shape))
+        runs.append(Run(f"run {index}", rollouts.time_s[kept], v[kept], scenario.events))
+    return Dataset("runs", tuple(runs), noise_pu)
+
+
+@cache
+def disturbances():
+    s = Sampler(ring(), 3)
+    events = [(make(0.215, 0.4),) for make in (s.load_step, s.setpoint_step) for _ in range(3)]
+    events += [(s.source_trip(0.5),), (TripBranch(at_s=0, branch="6"),)]
+    events += [
+        (Fault(at_s=0.105, clear_s=0.205, bus=b, x_pu=x),)
+        for b, x in (("4", 1), ("2", 0), ("5", 0))
+    ]
+    return [*(Scenario(events=e) for e in events), *map(Scenario, s.starts(3, 0.5))]
+
+
+def unseen_outages():
+    return recorded([Scenario(events=(TripBranch(at_s=0.1, branch=b),)) for b in "123"]).runs
+
+
+@pytest.mark.parametrize(("noise_pu", "allowed"), [(0, 2e-3), (1e-4, 2e-2)])
+def test_machines_are_learned_from_ragged_runs_of_every_event(noise_pu, allowed):
+    dataset = recorded(disturbances(), noise_pu)
+    model, card = train(unknown_ring(), TrainingSettings(), Progress(), dataset=dataset)
+    result = replay(model, unseen_outages(), 0)
+    assert max(result.swing_error, result.drift_error) < allowed
+    learned = [card.source_parameters[bus]["x_pu"] for bus in "123"]
+    assert learned == pytest.approx(IMPEDANCE[:, 1], rel=10 * allowed)
+    assert (card.dataset, card.dynamics_assumed) == ("runs", False)
+    assert (card.validation.held_out_runs, card.validation.horizon_s) == (("run 3", "run 10"), 3)
+    assert result.comparison.inside.any()
+    assert not model.envelope.inside(model.roll_out([Scenario()], sample_times(4, 1)))[0]
+
+
+def test_sources_fitted_in_groups_make_one_model(monkeypatch):
+    monkeypatch.setattr(groups, "MOST_IN_ONE_LOOP", 2)
+    monkeypatch.setattr(groups, "GROUP_SIZE", 2)
+    model, _ = train(
+        unknown_ring(), TrainingSettings(), Progress(), dataset=recorded(disturbances())
+    )
+    result = replay(model, unseen_outages(), 0)
+    assert max(result.swing_error, result.drift_error) < 1e-2
+
+
+def some_weights():
+    rng, sizes = np.random.default_rng(0), np.full((3, 8), 0.3)
+    weights = with_more_states(first_guess(IMPEDANCE, 1, (26.0, 1.5, 0.05, 1.0)), 4, sizes)
+    weights = with_own_networks(weights, 4, sizes, rng)
+    return weights | {
+        name: weights[name] + 0.01 * torch.tensor(rng.standard_normal(weights[name].shape))
+        for name in ("linear", "output")
+    }
+
+
+@pytest.mark.parametrize("run", [0, 11], ids=["from rest", "from a perturbed start"])
+def test_the_loops_derivatives_match_finite_differences(run):
+    grid, weights = ring(), some_weights()
+    tape = loop_tape(grid, recorded(disturbances()).runs[run], run == 0, np.arange(3)).until(1)
+    vectors = Vectors(weights)
+    folded = vectors.folded(*vectors.of(weights))
+
+    def loop(parameters):
+        parts, hidden, output = vectors.unpacked(parameters)
+        z = parts[:, 0] + 1j * parts[:, 1]
+        at_rest = np.c_[np.zeros(3), np.angle(grid.emf_pu(z / grid.ratings_pu))].ravel()
+        arguments = tape, couple(grid, tape, z), hidden, output
+        return *arguments, run_loop(at_rest, *arguments)
+
+    move = 1e-6 * np.random.default_rng(1).standard_normal(folded.shape)
+    move[:, :2] = 0  # the impedance also moves the coupling, which is of second order near the data
+    change = (loop(folded + move)[-1].misses - loop(folded)[-1].misses)[tape.check_steps[:, -1]]
+    predicted = np.einsum("csmp,sp->cm", miss_slopes(*loop(folded)), move)
+    assert np.linalg.norm(predicted - change) < 0.01 * np.linalg.norm(change)
+
+
+def test_the_penalty_on_a_growing_mode_has_the_right_slopes():
+    law = device_law(ring(), first_guess(IMPEDANCE, 1, (26.0, -0.5, 0.05, 1.0)))
+    move = 1e-7 * np.random.default_rng(2).standard_normal(law.output_weights.shape)
+    penalties, slopes = mode_penalties(ring(), law)
+    moved = DeviceLaw(law.impedance_pu, law.hidden_weights, law.output_weights + move)
+    change = mode_penalties(ring(), moved)[0].sum() - penalties.sum()
+    assert len(penalties) == 5
+    assert (slopes * move[:, :, :-1]).sum() == pytest.approx(change, rel=1e-3)
+
+
+def empty_runs(branches):
+    return tuple(
+        Run(str(k), np.zeros(1), np.ones((1, 1)), (TripBranch(at_s=0, branch=str(b)),) * bool(b))
+        for k, b in enumerate(branches)
+    )
+
+
+@settings(max_examples=50, derandomize=True, deadline=None)
+@given(st.lists(st.integers(0, 12), max_size=30), st.lists(st.integers(0, 12), max_size=30))
+def test_added_runs_move_no_earlier_run_and_an_outage_stays_in_one_part(first, added):
+    runs = empty_runs([0] * 5 + first + added)
+    before, after = (split_runs(Dataset("d", r)) for r in (runs[: 5 + len(first)], runs))
+    assert all(set(old) <= set(new) and old for old, new in zip(before, after, strict=True))
+    outages = [{event.branch for run in part for event in run.events} for part in after]
+    assert sum(map(len, outages)) == len(set().union(*outages))
+
+
+def test_what_cannot_work_is_refused_at_once():
+    with pytest.raises(InputError, match="has 4 runs, and training needs 5"):
+        train(ring(), TrainingSettings(), Progress(), dataset=Dataset("d", empty_runs([0] * 4)))
+    with pytest.raises(InputError, match="architecture: does not apply"):
+        train(ring(), TrainingSettings(architecture="dense"), Progress(), dataset=Dataset("d", ()))
