@@ -9,11 +9,12 @@ import numpy as np
 from voltfold.grid_cases.devices import Droop
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid, Source
-from voltfold.grid_cases.importers.messages import about, first_few, refusal
+from voltfold.grid_cases.importers.messages import about, refusal
 from voltfold.grid_cases.importers.ratings import Unit, rating_mva
 from voltfold.grid_cases.importers.rounding import attainable_mismatch_pu
 from voltfold.grid_cases.power_balance import generation_pu
 from voltfold.grid_cases.power_flow import solve_power_flow
+from voltfold.grid_cases.wording import some_of
 
 TOLERANCE_PU = 1e-6
 COLLAPSED_PU = 0.01
@@ -60,7 +61,7 @@ def _check_not_collapsed(grid: Grid) -> None:
     if len(rows):
         raise refusal(
             "the power flow does not converge to an operating point: the voltage collapses at bus "
-            f"{first_few(grid.bus_ids[row] for row in rows)}. Check the shunts, impedances and "
+            f"{some_of(grid.bus_ids[row] for row in rows)}. Check the shunts, impedances and "
             "phase shifts there."
         )
 
@@ -74,7 +75,7 @@ def _check_loads_above_break(grid: Grid) -> None:
         rows = rows[np.argsort(vm_pu[rows])]
         raise InputError(
             "load_break_pu",
-            f"the load at bus {first_few(grid.bus_ids[row] for row in rows)} is below "
+            f"the load at bus {some_of(grid.bus_ids[row] for row in rows)} is below "
             f"load_break_pu = {loads.break_pu:g} at the operating point, as low as "
             f"{vm_pu[rows[0]]:.4f} pu. Set load_break_pu lower than that, or check the case.",
         )

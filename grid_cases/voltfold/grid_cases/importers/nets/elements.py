@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.importers.messages import first_few, refusal
+from voltfold.grid_cases.importers.messages import refusal
+from voltfold.grid_cases.wording import some_of
 
 Net = Any  # pandapower has no type information
 Table = Any
@@ -75,7 +76,7 @@ def blamed_on_net(action: str) -> Iterator[None]:
 
 def require(name: str, table: Table, good: Any, problem: str) -> None:
     if not np.all(good):
-        raise refusal(f"{name} {first_few(table.index[~np.asarray(good)])}: {problem}")
+        raise refusal(f"{name} {some_of(table.index[~np.asarray(good)])}: {problem}")
 
 
 def check_flags(name: str, table: Table) -> None:
@@ -132,7 +133,7 @@ def _check_index(name: str, table: Table) -> None:
 def _check_cells(name: str, table: Table, columns: list[str]) -> None:
     flags = {"switch": ["closed"], "gen": ["in_service", "slack"]}.get(name, ["in_service"])
     if missing := [column for column in (*flags, *columns) if column not in table]:
-        raise refusal(f"table {name} lacks the column {first_few(missing)}; add it.")
+        raise refusal(f"table {name} lacks the column {some_of(missing)}; add it.")
     check_flags(name, table)
     table[flags] = table[flags].astype(bool)
     for column in columns:
@@ -145,7 +146,7 @@ def _check_buses(net: Net, name: str) -> None:
     table = net[name]
     for column in (column for column in BUS_COLUMNS if column in table and name != "bus"):
         known = table[column].isin(net.bus.index)
-        unknown = first_few(table[column][~known])
+        unknown = some_of(table[column][~known])
         require(
             name, table, known, f"{column} {unknown} is an unknown bus; add it, or correct this."
         )
