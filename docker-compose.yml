@@ -29,6 +29,7 @@ x-voltfold: &voltfold
 x-worker: &worker
   <<: *voltfold
   command: [worker]
+  cpu_shares: 128 # training gives way to rollouts; niceness does not reach across containers
   environment: *redis-url
   networks: [queue]
   healthcheck:

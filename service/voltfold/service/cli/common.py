@@ -1,5 +1,6 @@
 """What the subcommands share."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,6 +23,8 @@ class Commands(click.Group):
     """Shows a user's mistake as one line, without a traceback."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        # By default torch's threads spin while they wait, which is ruinous beside other work.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         try:
             return super().invoke(ctx)
         except (InputError, UnreadableError, OverloadedError, OSError) as error:

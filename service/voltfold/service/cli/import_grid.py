@@ -46,4 +46,5 @@ def import_grid(
     )
     for line in grid.report:
         click.echo(f"  {line}")
-    click.echo(f"Next: voltfold train --grid {name}")
+    click.echo(f"To learn these dynamics:  voltfold train --grid {name}")
+    click.echo(f"To learn from recordings: voltfold dataset add FOLDER --grid {name}")
