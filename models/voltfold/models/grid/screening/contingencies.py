@@ -1,0 +1,118 @@
+"""The standard lists of contingencies. All begin at t = 0."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Annotated, Literal, NamedTuple, overload
+
+from pydantic import Field
+
+from voltfold.grid_cases.arrays import Complexes
+from voltfold.grid_cases.events import Event, Fault, Impedance, TripBranch, TripSource
+from voltfold.grid_cases.grid import Branch, Grid
+from voltfold.grid_cases.strict import Strict
+from voltfold.grid_cases.switching import BOLTED_BELOW_PU
+
+Elements = Literal["all", "branches", "sources"]
+
+
+class Contingency(NamedTuple):
+    name: str
+    events: tuple[Event, ...]
+
+
+class FaultSettings(Strict):
+    """With no impedance the fault is bolted."""
+
+    duration_s: Annotated[float, Field(ge=1e-3, le=10)] = 0.1
+    r_pu: Impedance = 0.0
+    x_pu: Impedance = 0.0
+
+
+def outages(grid: Grid, elements: Elements = "all") -> list[Contingency]:
+    """N-1: each branch in service, then each source."""
+    found = []
+    if elements != "sources":
+        found += [
+            Contingency(f"Trip {_described(name, parts)}", (TripBranch(at_s=0, branch=name),))
+            for name, parts in _switchable(grid).items()
+        ]
+    if elements != "branches":
+        found += [
+            Contingency(f"Trip source at bus {source.bus}", (TripSource(at_s=0, bus=source.bus),))
+            for source in grid.sources
+        ]
+    return found
+
+
+class Pairs(Sequence[Contingency]):
+    """N-2. Made on demand, as a large grid has millions."""
+
+    def __init__(self, singles: Sequence[Contingency]) -> None:
+        self._singles = singles
+
+    def __len__(self) -> int:
+        return math.comb(len(self._singles), 2)
+
+    @overload
+    def __getitem__(self, index: int) -> Contingency: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Contingency]: ...
+    def __getitem__(self, index: int | slice) -> Contingency | list[Contingency]:
+        place = range(len(self))[index]
+        if isinstance(place, range):
+            return [self[k] for k in place]
+        later = (1 + math.isqrt(1 + 8 * place)) // 2
+        one, other = self._singles[place - math.comb(later, 2)], self._singles[later]
+        name = f"{one.name} and {other.name.removeprefix('Trip ')}"
+        return Contingency(name, one.events + other.events)
+
+
+def cleared_faults(
+    grid: Grid, source_impedance_pu: Complexes, settings: FaultSettings
+) -> list[Contingency]:
+    """A fault at each end of each branch, cleared by that branch's trip.
+
+    An ideal source cannot be shorted, so a bolted fault leaves such an end out. If that leaves no
+    end, the fault is in the middle of the branch.
+    """
+    held = {*grid.slack_rows.tolist(), *grid.source_rows[source_impedance_pu == 0].tolist()}
+    bolted = abs(complex(settings.r_pu, settings.x_pu)) < BOLTED_BELOW_PU
+    clear_s, found = settings.duration_s, []
+    for name, parts in _switchable(grid).items():
+        label, trip = _described(name, parts), TripBranch(at_s=clear_s, branch=name)
+        ends = [bus for bus in _terminals(parts) if not (bolted and grid.bus_rows[bus] in held)]
+        for bus in ends:
+            fault = Fault(at_s=0, clear_s=clear_s, bus=bus, r_pu=settings.r_pu, x_pu=settings.x_pu)
+            found.append(Contingency(f"Fault on {label} at bus {bus}", (fault, trip)))
+        if not ends:
+            found.append(Contingency(f"Fault halfway along {label}", _halfway(name, parts, clear_s)))
+    return found
+
+
+def _halfway(name: str, parts: list[Branch], clear_s: float) -> tuple[Event, ...]:
+    """Shorted in the middle, a branch joins nothing, and each half ties its end to ground."""
+    half = -0.5 / parts[0].admittance_pu[1]
+    r_pu, x_pu = abs(half.real), abs(half.imag)
+    faults = (
+        Fault(at_s=0, clear_s=clear_s, bus=bus, r_pu=r_pu, x_pu=x_pu) for bus in _terminals(parts)
+    )
+    return TripBranch(at_s=0, branch=name), *faults
+
+
+def _switchable(grid: Grid) -> dict[str, list[Branch]]:
+    """A three-winding transformer trips as one."""
+    groups: dict[str, list[Branch]] = {}
+    for branch in (branch for branch in grid.branches if branch.in_service):
+        groups.setdefault(re.sub(r":(hv|mv|lv)$", "", branch.id), []).append(branch)
+    return groups
+
+
+def _terminals(parts: list[Branch]) -> list[str]:
+    """Without the star point that windings share."""
+    ends = [bus for branch in parts for bus in (branch.from_bus, branch.to_bus)]
+    return [bus for bus in dict.fromkeys(ends) if len(parts) == 1 or ends.count(bus) == 1]
+
+
+def _described(name: str, parts: list[Branch]) -> str:
+    return f"branch {name} ({' to '.join(_terminals(parts))})"

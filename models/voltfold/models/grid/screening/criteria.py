@@ -1,0 +1,90 @@
+"""What is measured of a scenario, and what it must keep to."""
+
+from typing import Annotated, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.strict import Strict
+
+Voltage = Annotated[float, Field(gt=0, le=3)]
+Positive = Annotated[float, Field(gt=0, le=1e6)]
+
+
+class Kind(NamedTuple):
+    """A kind of figure. A limit has the name of the figure that it bounds."""
+
+    stem: str  # of the fields that say where and when
+    words: str
+    unit: str
+    sign: int  # 1 if higher is worse, -1 if lower is
+
+
+KINDS = {
+    "vm_min_pu": Kind("vm_min", "lowest voltage", "pu", -1),
+    "vm_max_pu": Kind("vm_max", "highest voltage", "pu", 1),
+    "recovery_s": Kind("recovery", "time to recover", "s", 1),
+    "frequency_min_hz": Kind("frequency_min", "frequency nadir", "Hz", -1),
+    "frequency_max_hz": Kind("frequency_max", "frequency peak", "Hz", 1),
+    "rocof_hz_per_s": Kind("rocof", "RoCoF", "Hz/s", 1),
+    "angle_spread_degree": Kind("angle_spread", "angle spread", "degrees", 1),
+    "damping_percent": Kind("damping", "damping", "%", -1),
+    "settling_s": Kind("settling", "settling time", "s", 1),
+}
+
+
+class Limits(Strict):
+    """Only those that are given apply. Islanding, lost load and a pole slip are always insecure."""
+
+    vm_min_pu: Voltage | None = None
+    """At every live bus, except while a fault is on; like `vm_max_pu`."""
+    vm_max_pu: Voltage | None = None
+    recovery_s: Annotated[float, Field(ge=0, le=1e6)] | None = None
+    """At most this long until all voltages are back in `recovery_band_pu`."""
+    frequency_min_hz: Positive | None = None
+    frequency_max_hz: Positive | None = None
+    rocof_hz_per_s: Positive | None = None
+    angle_spread_degree: Positive | None = None
+    damping_percent: Annotated[float, Field(ge=-100, le=100)] | None = None
+    """At least this much."""
+    settling_s: Positive | None = None
+
+    @model_validator(mode="after")
+    def _leave_room(self) -> Self:
+        for low, high in (("vm_min_pu", "vm_max_pu"), ("frequency_min_hz", "frequency_max_hz")):
+            if self.given.get(low, 0) >= self.given.get(high, float("inf")):
+                raise ValueError(f"{low} must be below {high}")
+        return self
+
+    @classmethod
+    def usual(cls, grid: Grid) -> Self:
+        """Damping, settling and angles differ too much between sound grids to have a default."""
+        return cls(
+            vm_min_pu=0.8,
+            vm_max_pu=1.2,
+            recovery_s=2.0,
+            frequency_min_hz=grid.frequency_hz - 1,
+            frequency_max_hz=grid.frequency_hz + 1,
+            rocof_hz_per_s=2.0,
+        )
+
+    @property
+    def given(self) -> dict[str, float]:
+        return {name: value for name, value in self if value is not None}
+
+
+class Measures(Strict):
+    """The windows and bands in the figures' definitions."""
+
+    rocof_window_s: Annotated[float, Field(ge=0.01, le=2)] = 0.5
+    recovery_band_pu: tuple[Voltage, Voltage] = (0.9, 1.1)
+    """At a bus that rests outside it, or nearly, it reaches 0.01 pu past that voltage."""
+    settling_band_pu: Annotated[float, Field(ge=1e-4, le=1)] = 0.01
+    """Settled is this close to the last voltages, and as close to the last frequencies as:"""
+    settling_band_hz: Annotated[float, Field(ge=1e-4, le=10)] = 0.02
+
+    @model_validator(mode="after")
+    def _band_rises(self) -> Self:
+        if self.recovery_band_pu[0] >= self.recovery_band_pu[1]:
+            raise ValueError("recovery_band_pu must be [lowest, highest]")
+        return self

@@ -1,0 +1,98 @@
+"""A batch of rollouts as the curves that figures are read from, each (scenario, element, time)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.sparse.csgraph import breadth_first_order
+
+from voltfold.grid_cases.arrays import Complexes, Indices, Reals
+from voltfold.grid_cases.events import TIME_DECIMALS, Fault
+from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.network import Network
+from voltfold.grid_cases.power_balance import generation_pu
+from voltfold.grid_cases.scenario import Scenario
+from voltfold.models.grid.rollouts import Rollouts
+from voltfold.models.grid.screening.samples import Samples
+from voltfold.models.grid.traces import SPEED
+
+
+@dataclass(frozen=True, eq=False)
+class Supplies:
+    """The sources, then the slacks: all that has an angle of its own."""
+
+    grid: Grid
+    impedance_pu: Complexes  # (source,)
+    buses: tuple[str, ...]
+    rest_degree: Reals
+    islands: list[Indices]  # those that are connected at the operating point
+
+    @classmethod
+    def of(cls, grid: Grid, impedance_pu: Complexes) -> Self:
+        rows, rest = np.r_[grid.source_rows, grid.slack_rows], grid.operating_point
+        labels = Network.intact(grid).islands[rows]
+        islands = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+        # Summed along branches, as a large grid may span more than a half turn.
+        angles, links = np.zeros(grid.size), abs(grid.admittance) > 0
+        for members in islands:
+            order, parents = breadth_first_order(links, rows[members[0]], directed=False)
+            for row in order[1:]:
+                angles[row] = angles[parents[row]] + np.angle(rest[row] / rest[parents[row]])
+        angles[grid.source_rows] += np.angle(grid.emf_pu(impedance_pu) / rest[grid.source_rows])
+        buses = (*(source.bus for source in grid.sources), *grid.slacks)
+        return cls(grid, impedance_pu, buses, np.degrees(angles[rows]), islands)
+
+    def start_turn_degree(self, rollouts: Rollouts) -> Reals:
+        """(scenario, source) how far from rest each source's own voltage starts."""
+        grid, rows = self.grid, self.grid.source_rows
+        rest, emf = grid.emf_pu(self.impedance_pu), rollouts.start[:, rows]
+        moved = (rollouts.start != grid.operating_point).any(axis=1)
+        for index in np.flatnonzero(moved & self.impedance_pu.any()):
+            network = rollouts.timelines[index].before_events
+            power = generation_pu(network.admittance, network.loads, rollouts.start[index])[rows]
+            emf[index] += self.impedance_pu * np.conj(power / emf[index])
+        return np.where(moved[:, None], np.angle(emf / rest, deg=True), 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Curves:
+    """NaN after a stop, and for a source once it has tripped."""
+
+    samples: Samples
+    vm_pu: Reals  # by bus; NaN too where the bus is dead, and everywhere while a fault is on
+    offset_hz: Reals  # by source: its frequency less the nominal one
+    offset_before_hz: Reals  # (scenario, source, 1) before t = 0
+    turn_degree: Reals  # by supply: its own angle less that at rest, never wrapped
+
+    @classmethod
+    def of(
+        cls, rollouts: Rollouts, scenarios: Sequence[Scenario], samples: Samples, supplies: Supplies
+    ) -> Self:
+        vm_pu = np.abs(rollouts.voltages.transpose(0, 2, 1), order="C")
+        for index, scenario in enumerate(scenarios):
+            _blank(vm_pu[index], scenario, rollouts.timelines[index].networks, samples.time_s)
+        speed = rollouts.traces.sources[..., SPEED].transpose(0, 2, 1)
+        offset_hz = np.divide(speed, 2 * np.pi, order="C")
+        was_moving = np.array([scenario.history is not None for scenario in scenarios])
+        turn = 360 * samples.integrated(offset_hz) + supplies.start_turn_degree(rollouts)[..., None]
+        slacks = np.zeros((len(scenarios), len(supplies.grid.slacks), len(samples.time_s)))
+        slacks += 0 * rollouts.voltages[:, None, :, 0].real  # NaN after a stop
+        return cls(
+            samples,
+            vm_pu,
+            offset_hz,
+            np.where(was_moving[:, None, None], offset_hz[..., :1], 0),
+            np.concatenate([turn, slacks], axis=1),
+        )
+
+
+def _blank(vm_pu: Reals, scenario: Scenario, networks: Sequence[Network], time_s: Reals) -> None:
+    for event in scenario.events:
+        if isinstance(event, Fault):
+            span = round(event.at_s, TIME_DECIMALS), round(event.clear_s, TIME_DECIMALS)
+            vm_pu[:, slice(*np.searchsorted(time_s, span))] = np.nan
+    for k, network in enumerate(networks):
+        if network.dead.any():
+            until_s = networks[k + 1].start_s if k + 1 < len(networks) else np.inf
+            vm_pu[network.dead, slice(*np.searchsorted(time_s, (network.start_s, until_s)))] = np.nan

@@ -1,0 +1,115 @@
+"""From figures to verdicts. Whatever is in doubt is not secure."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, get_args
+
+import numpy as np
+
+from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.timeline import Timeline
+from voltfold.grid_cases.wording import some_of
+from voltfold.models.grid.rollouts import Outcome, Status
+from voltfold.models.grid.screening.criteria import KINDS
+
+Verdict = Literal["insecure", "unsure", "secure"]
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)  # the worst first
+# What is insecure whatever the limits.
+ISLANDED, LOST_LOAD, POLE_SLIP, COLLAPSE = "islanded", "lost_load", "pole_slip", "collapse"
+SLIPPING_DEGREE, SLIPPED_DEGREE = 180.0, 360.0
+
+
+class Reading(NamedTuple):
+    """One scenario's part of a `Figure`."""
+
+    value: float
+    low: float
+    high: float
+    bus: str
+    at_s: float
+
+
+@dataclass
+class Finding:
+    readings: dict[str, Reading]
+    status: Status
+    inside: bool
+    simulated: bool
+    lost_load_mw: float = 0.0
+    broken: list[str] = field(default_factory=list)  # limits' names, and the four above
+    breaches: list[str] = field(default_factory=list)  # the same in words
+    doubts: list[str] = field(default_factory=list)
+    # The share of the room between rest and a limit that is used up; infinite if beyond measure.
+    severity: float = 0.0
+
+    @property
+    def verdict(self) -> Verdict:
+        return "insecure" if self.broken else "unsure" if self.doubts else "secure"
+
+    @property
+    def needs_simulator(self) -> bool:
+        """What follows from the switching alone is certain; what a model says outside is not."""
+        certain = ISLANDED in self.broken or LOST_LOAD in self.broken
+        return not certain and (self.verdict == "unsure" or not self.inside)
+
+    def fail(self, cause: str, words: str) -> None:
+        self.broken.append(cause)
+        self.breaches.append(words)
+        self.severity = math.inf
+
+
+def judge_switching(finding: Finding, grid: Grid, timeline: Timeline) -> None:
+    if timeline.islanding is not None:
+        finding.fail(ISLANDED, timeline.islanding.detail)
+    for network in timeline.networks:
+        if network.dead.any():
+            drawn_pu = network.loads.consumption_pu(np.abs(grid.operating_point)).real
+            rows = np.flatnonzero(network.dead & (drawn_pu > 0))
+            if (lost_mw := float(drawn_pu[rows].sum() * grid.base_mva)) > finding.lost_load_mw:
+                finding.lost_load_mw, buses = lost_mw, some_of([grid.bus_ids[row] for row in rows])
+    if finding.lost_load_mw:
+        finding.fail(LOST_LOAD, f"{finding.lost_load_mw:.4g} MW of load is lost at bus {buses}.")
+
+
+def judge_ending(finding: Finding, outcome: Outcome, swing_degree: float, *, ran: bool) -> None:
+    """`ran` is false if the scenario itself is impossible, which says nothing about the grid."""
+    if outcome.status not in ("ok", "islanded"):
+        words = f"The run stopped at {outcome.stopped_at_s:.3g} s. {outcome.detail}"
+        if finding.simulated and ran:
+            finding.fail(COLLAPSE, words)
+        else:
+            finding.doubts.append(words)
+            finding.severity = math.inf
+    if swing_degree > SLIPPED_DEGREE:
+        finding.fail(POLE_SLIP, "Synchronism is lost: sources turn apart by more than a full turn.")
+    elif swing_degree > SLIPPING_DEGREE:
+        finding.doubts.append(f"Sources turn apart by {swing_degree:.0f} degrees, and may slip.")
+
+
+def judge_limit(finding: Finding, name: str, limit: float, room: float) -> None:
+    reading, kind = finding.readings[name], KINDS[name]
+    best, worst = (reading.low, reading.high)[:: kind.sign]
+    shown = best if math.isnan(reading.value) else reading.value
+    if math.isfinite(shown):
+        finding.severity = max(finding.severity, 1 + kind.sign * (shown - limit) / room)
+    if not kind.sign * (worst - limit) > 0:  # NaN too: there was nothing to measure
+        return
+    side, bound = "above" if kind.sign > 0 else "below", f"{limit:g} {kind.unit}"
+    if kind.sign * (best - limit) > 0:
+        finding.broken.append(name)
+        finding.breaches.append(f"{_in_words(name, reading)}, {side} the limit of {bound}.")
+    elif math.isnan(reading.value):
+        finding.doubts.append(
+            f"The run does not show whether the {kind.words} is {side} {bound}; raise t_end_s."
+        )
+    else:
+        finding.doubts.append(
+            f"{_in_words(name, reading)}, within the error of the limit of {bound}."
+        )
+
+
+def _in_words(name: str, reading: Reading) -> str:
+    kind = KINDS[name]
+    size = f"over {reading.low:.3g}" if math.isnan(reading.value) else f"{reading.value:.5g}"
+    place = "" if math.isnan(reading.at_s) else f" at bus {reading.bus}"
+    return f"The {kind.words} is {size} {kind.unit}{place}"
