@@ -86,7 +86,9 @@ def cleared_faults(
             fault = Fault(at_s=0, clear_s=clear_s, bus=bus, r_pu=settings.r_pu, x_pu=settings.x_pu)
             found.append(Contingency(f"Fault on {label} at bus {bus}", (fault, trip)))
         if not ends:
-            found.append(Contingency(f"Fault halfway along {label}", _halfway(name, parts, clear_s)))
+            found.append(
+                Contingency(f"Fault halfway along {label}", _halfway(name, parts, clear_s))
+            )
     return found
 
 

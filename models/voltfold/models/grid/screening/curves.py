@@ -95,4 +95,6 @@ def _blank(vm_pu: Reals, scenario: Scenario, networks: Sequence[Network], time_s
     for k, network in enumerate(networks):
         if network.dead.any():
             until_s = networks[k + 1].start_s if k + 1 < len(networks) else np.inf
-            vm_pu[network.dead, slice(*np.searchsorted(time_s, (network.start_s, until_s)))] = np.nan
+            vm_pu[network.dead, slice(*np.searchsorted(time_s, (network.start_s, until_s)))] = (
+                np.nan
+            )

@@ -1,8 +1,8 @@
 """The damping ratio of the swing that is left after the last event.
 
-A mode's energy falls as exp(-2 sigma t), and differentiating scales it by omega_n^2. So the sources'
-accelerations, squared and summed under sliding windows, give sigma / omega_n with no fitting. Of
-several modes this finds the one that lasts, which is the one that matters.
+A mode's energy falls as exp(-2 sigma t), and differentiating scales it by omega_n^2. So the
+sources' accelerations, squared and summed under sliding windows, give sigma / omega_n with no
+fitting. Of several modes this finds the one that lasts, which is the one that matters.
 """
 
 from collections.abc import Sequence

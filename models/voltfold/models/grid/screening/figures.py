@@ -33,7 +33,9 @@ def measure(curves: Curves, supplies: Supplies, measures: Measures, error_share:
     swing_degree = np.nan_to_num(largest(_spreads(curves.turn_degree, supplies), axis=(1, 2)))
     rest = np.abs(grid.operating_point)
     rise, fall = largest(curves.vm_pu, axis=2) - rest, rest - np.fmin.reduce(curves.vm_pu, axis=2)
-    moved_pu = np.fmax(largest(np.fmax(rise, fall), axis=1), PU_PER_RADIAN * np.radians(swing_degree))
+    moved_pu = np.fmax(
+        largest(np.fmax(rise, fall), axis=1), PU_PER_RADIAN * np.radians(swing_degree)
+    )
     moved_hz = np.nan_to_num(largest(np.abs(curves.offset_hz), axis=(1, 2)))
     error_pu, error_hz = (error_share * moved + SMALLEST_ERROR for moved in (moved_pu, moved_hz))
     error_degree = (error_share + INTEGRATION_SHARE) * swing_degree + SMALLEST_ERROR

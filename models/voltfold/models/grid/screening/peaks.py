@@ -46,7 +46,9 @@ def highest(curves: Reals, samples: Samples) -> Peak:
     won, sample = scenario[best], sample[best]
     peak.value[won], peak.at_s[won] = values[best, sample], at_s[best, sample]
     peak.element[won] = element[best]
-    peak.error[won] = np.nan_to_num(np.fmax(thirds[best, sample], thirds[best, sample + 1])) / 16
+    # A parabola is off by at most a 16th of the third difference, which is known only nearby.
+    nearby = (sample[:, None] + np.arange(-1, 3)).clip(0, curves.shape[2])
+    peak.error[won] = np.nan_to_num(largest(thirds[best[:, None], nearby], axis=1)) / 16
     allowed = ROUGH_SHARE * np.fmax(largest(ranges, axis=1), SMALLEST_RANGE)
     peak.rough[scenario[largest(thirds, axis=1) > allowed[scenario]]] = True
     return peak

@@ -33,7 +33,7 @@ class Samples:
     def between(
         cls, changes_s: tuple[float, ...], t_end_s: float, spacing_s: float, window_s: float
     ) -> Self:
-        """A moving window's figure has a corner where the window starts at an event: break there."""
+        """It also breaks where a moving window starts at an event, as RoCoF has a corner there."""
         later = (round(time + window_s, TIME_DECIMALS) for time in changes_s)
         breaks = sorted({*changes_s, *(time for time in later if time < t_end_s)})
         ends = [time - JUST_BEFORE_S for time in breaks[1:]] + [t_end_s]

@@ -127,9 +127,7 @@ class Screener:
         return list(zip(members, findings, rough.tolist(), strict=True))
 
     def _judged(self, rollouts: Rollouts, measured: Measured, simulated: bool) -> list[Finding]:
-        envelope, limits = self.model.envelope, self.limits.given
-        assert envelope is not None, "stored models are validated"
-        inside = (envelope.inside(rollouts) | simulated).tolist()
+        limits, outside = self.limits.given, {} if simulated else self._outside(rollouts)
         columns = [
             map(Reading, f.value.tolist(), f.low.tolist(), f.high.tolist(), f.bus, f.at_s.tolist())
             for f in measured.figures.values()
@@ -139,16 +137,22 @@ class Screener:
         findings = []
         for k, readings in enumerate(zip(*columns, strict=True)):
             outcome, by_name = rollouts.outcomes[k], zip(measured.figures, readings, strict=True)
-            finding = Finding(dict(by_name), outcome.status, inside[k], simulated)
+            finding = Finding(dict(by_name), outcome.status, k not in outside, simulated)
             judge_switching(finding, rollouts.grid, rollouts.timelines[k])
             judge_ending(finding, outcome, swings_degree[k], ran=ran[k])
             if outcome.status != "islanded":
                 for name, limit in limits.items():
                     judge_limit(finding, name, limit, self._rooms[name])
-            if not inside[k]:
-                finding.doubts += envelope.reasons(rollouts, k)
+            finding.doubts += outside.get(k, [])
             findings.append(finding)
         return findings
+
+    def _outside(self, rollouts: Rollouts) -> dict[int, list[str]]:
+        """The reasons, for those that left what the model was validated on."""
+        envelope = self.model.envelope
+        assert envelope is not None, "stored models are validated"
+        left = np.flatnonzero(~envelope.inside(rollouts)).tolist()
+        return {k: envelope.reasons(rollouts, k) or ["The rollout is outside."] for k in left}
 
     @cached_property
     def _rooms(self) -> dict[str, float]:
@@ -185,5 +189,7 @@ class Screener:
 
 def renumbered(error: InputError, indices: Sequence[int]) -> InputError:
     """For an error about `scenarios[k]` of a selection, the same about `scenarios[indices[k]]`."""
-    field = re.sub(r"^scenarios\[(\d+)\]", lambda k: f"scenarios[{indices[int(k[1])]}]", error.field)
+    field = re.sub(
+        r"^scenarios\[(\d+)\]", lambda k: f"scenarios[{indices[int(k[1])]}]", error.field
+    )
     return InputError(field, error.problem)
