@@ -48,7 +48,7 @@ class Supplies:
         grid, rows = self.grid, self.grid.source_rows
         rest, emf = grid.emf_pu(self.impedance_pu), rollouts.start[:, rows]
         moved = (rollouts.start != grid.operating_point).any(axis=1)
-        for index in np.flatnonzero(moved & self.impedance_pu.any()):
+        for index in np.flatnonzero(moved & self.impedance_pu.any()).tolist():
             network = rollouts.timelines[index].before_events
             power = generation_pu(network.admittance, network.loads, rollouts.start[index])[rows]
             emf[index] += self.impedance_pu * np.conj(power / emf[index])

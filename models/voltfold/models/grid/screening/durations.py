@@ -86,5 +86,5 @@ def _last_return(outside: Reals, samples: Samples, quiet_s: float) -> _Return:
     until_s[:, :-1] += np.where(crossing, outside[:, :-1] / fall, 0) * np.diff(time_s)
     took_s = np.where(out, until_s - since_s, 0)
     each, sample = np.arange(len(outside)), took_s.argmax(axis=1)
-    unfinished = out[:, time_s >= time_s[-1] - quiet_s].any(axis=1)
+    unfinished = np.asarray(out[:, time_s >= time_s[-1] - quiet_s].any(axis=1))
     return _Return(took_s[each, sample], sample, until_s[each, sample], unfinished)
