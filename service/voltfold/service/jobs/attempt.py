@@ -61,6 +61,18 @@ class Attempt:
                 self._share, self._first_share, self._losses = 0.0, 0.0, []
         return _CheckpointFiles(self, root / name)
 
+    @contextmanager
+    def asking_for_help(self, worth_it: bool) -> Iterator[None]:
+        """Meanwhile, workers with nothing else to do run the job's `assist`."""
+        flag = self._jobs.help_flag(self.job_id, self.number)
+        if worth_it:
+            with self.fenced():
+                replace_file(flag, b"")
+        try:
+            yield
+        finally:
+            flag.unlink(missing_ok=True)
+
     def note(self, text: str) -> None:
         self._jobs.note(self.job_id, text)
 

@@ -1,4 +1,7 @@
-"""The process that runs one attempt at one job: `python -m` this, DATA_DIR ID ATTEMPT DEVICE."""
+"""The process that runs one attempt at one job: `python -m` this, DATA_DIR ID ATTEMPT DEVICE.
+
+With `assist` after that, it helps an attempt that runs elsewhere.
+"""
 
 import os
 import signal
@@ -15,7 +18,9 @@ from voltfold.service.jobs.store import JobStore
 NICENESS = 10
 
 
-def run_attempt(data_dir: Path, job_id: str, number: int, device: str) -> None:
+def run_attempt(
+    data_dir: Path, job_id: str, number: int, device: str, assists: bool = False
+) -> None:
     """Records how the job ended. If it cannot, it raises, and the job counts as cut off."""
     # Only now: importing torch is seconds of work, which should be at low priority too.
     from voltfold.service.inference import gpus_for
@@ -26,6 +31,9 @@ def run_attempt(data_dir: Path, job_id: str, number: int, device: str) -> None:
     jobs = JobStore(data_dir)
     with suppress(SupersededError):
         attempt = Attempt(jobs, job_id, number, [*gpus_for(device), "cpu"][0])
+        if assists:  # how the job ends is not for an assistant to say
+            spec_of(jobs.get(job_id).request).assist(Stores.at(data_dir), attempt)
+            return
         try:
             job = jobs.get(job_id)
             result = spec_of(job.request).run(Stores.at(data_dir), attempt)
@@ -64,4 +72,6 @@ def _give_way_to_rollouts() -> None:
 if __name__ == "__main__":
     _give_way_to_rollouts()  # first: on Linux a priority is per thread, and new threads inherit it
     threading.Thread(target=_die_with_parent, daemon=True).start()
-    run_attempt(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]), sys.argv[4])
+    run_attempt(
+        Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]), sys.argv[4], "assist" in sys.argv[5:]
+    )

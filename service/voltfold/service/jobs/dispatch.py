@@ -42,5 +42,6 @@ class Dispatcher:
                 except (OverloadedError, OSError) as error:  # must not hold up the others
                     stuck = error
         self._queue.offer([job for job in self._jobs.unfinished() if job.status == "queued"])
+        self._queue.offer_help([job for job in running.values() if self._jobs.wants_help(job)])
         if stuck:
             raise stuck

@@ -14,6 +14,9 @@ class Queue(Protocol):
     def offer(self, queued: Sequence[Job]) -> None:
         """All jobs that are waiting, oldest first."""
 
+    def offer_help(self, running: Sequence[Job]) -> None:
+        """The running jobs that could use another worker."""
+
     def start(self) -> None: ...
 
     def stop(self) -> None: ...
@@ -32,6 +35,9 @@ class EmbeddedQueue:
         with self._changed:
             self._waiting = [job.id for job in queued]
             self._changed.notify()
+
+    def offer_help(self, running: Sequence[Job]) -> None:
+        """There is no other worker."""
 
     def start(self) -> None:
         self._thread.start()

@@ -13,6 +13,7 @@ from voltfold.service.jobs.records import Job
 
 QUEUE = "voltfold"
 TIMEOUT_S = 5
+ASSIST = "_assist_"  # before an id, which cannot start like this: a call to help with that job
 
 
 def connect(url: str) -> Redis:
@@ -47,6 +48,11 @@ class RedisQueue:
             if job.id not in present:
                 # Our workers read only the id; the function is there because RQ wants one.
                 self._queue.enqueue("voltfold.job", job_id=job.id, at_front=job.attempt > 0)
+
+    def offer_help(self, running: Sequence[Job]) -> None:
+        """One call at a time, and behind all jobs. Each worker that answers makes room for one."""
+        if running and not self._queue.count:
+            self._queue.enqueue("voltfold.job", job_id=ASSIST + running[0].id)
 
     def start(self) -> None:
         """The workers are processes of their own."""

@@ -26,10 +26,10 @@ class Runner:
         self.stopping = threading.Event()
         """Once set, the running job goes back to the queue and no other starts."""
 
-    def run(self, job_id: str) -> None:
+    def run(self, job_id: str, *, assist: bool = False) -> None:
         """Does nothing if the job is not queued, so it is safe to hear of a job twice."""
         try:
-            self._run(job_id)
+            (self._assist if assist else self._run)(job_id)
         except NotFoundError:
             log.error("Job %s is unknown here: is --data-dir the server's directory?", job_id)
         except Exception as error:  # a full disk, say; the job will be offered again
@@ -57,9 +57,20 @@ class Runner:
                 self._jobs.interrupt(job_id, attempt, _ending(status))
             log.info("Job %s is %s.", job_id, self._jobs.get(job_id).status)
 
-    def _supervise(self, job: Job, renew: Callable[[], None]) -> int:
+    def _assist(self, job_id: str) -> None:
+        """Joins the running attempt, holds no lease, and ends with that attempt at the latest."""
+        job = self._jobs.get(job_id)
+        if not self._jobs.wants_help(job) or self.stopping.is_set():
+            return
+        log.info("Job %s: assisting attempt %d.", job_id, job.attempt)
+        self._jobs.note(job_id, "Another worker joins in.")
+        self._supervise(job, lambda: None, "assist")
+        if not self.stopping.is_set():  # no work is left to share, or the next would fail too
+            self._jobs.help_flag(job_id, job.attempt).unlink(missing_ok=True)
+
+    def _supervise(self, job: Job, renew: Callable[[], None], *role: str) -> int:
         """The child's exit status."""
-        arguments = [str(self._jobs.data_dir), job.id, str(job.attempt), self._device]
+        arguments = [str(self._jobs.data_dir), job.id, str(job.attempt), self._device, *role]
         with (
             (self._jobs.folder(job.id) / LOG).open("ab") as output,
             subprocess.Popen(

@@ -75,6 +75,13 @@ class JobStore:
         except (FileNotFoundError, UnreadableError):  # only for show; the next report replaces it
             return JobProgress()
 
+    def help_flag(self, job_id: str, attempt: int) -> Path:
+        """While this file exists, idle workers join that attempt."""
+        return self.folder(job_id) / CHECKPOINTS / f".help-{attempt}"
+
+    def wants_help(self, job: Job) -> bool:
+        return job.status == "running" and self.help_flag(job.id, job.attempt).exists()
+
     def log_tail(self, job_id: str) -> str:
         with suppress(FileNotFoundError), (self.folder(job_id) / LOG).open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - LOG_TAIL_BYTES))

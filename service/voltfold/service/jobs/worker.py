@@ -16,7 +16,7 @@ from rq.worker_registration import clean_worker_registry
 
 from voltfold.service.jobs.dispatch import Dispatcher
 from voltfold.service.jobs.records import now
-from voltfold.service.jobs.redis_queue import RedisQueue, connect, rq_queue
+from voltfold.service.jobs.redis_queue import ASSIST, RedisQueue, connect, rq_queue
 from voltfold.service.jobs.runner import Runner
 from voltfold.service.jobs.store import JobStore
 from voltfold.service.periodic import Periodic
@@ -48,7 +48,7 @@ class _IdWorker(BaseWorker):
             job.delete(pipeline)
             self.set_state(WorkerStatus.BUSY, pipeline)
             pipeline.execute()
-        self._runner.run(job.id)
+        self._runner.run(job.id.removeprefix(ASSIST), assist=job.id.startswith(ASSIST))
 
     def run_maintenance_tasks(self) -> None:
         """RQ's also recovers jobs, and calls the callbacks that Redis names for them."""

@@ -29,6 +29,12 @@ class JobSpec(Strict):
         that write one that a later attempt can find, or safely repeat.
         """
 
+    def assist(self, stores: Stores, attempt: Attempt) -> None:
+        """Does a share of the work on another worker, if `run` asks for help.
+
+        It may be cut off at any time, or never be called: `run` must not wait for it.
+        """
+
     def as_given(self) -> Document:
         """Without the defaults, so that a schedule follows those of the running release."""
         return self.model_dump(mode="json", exclude_unset=True)
