@@ -1,7 +1,6 @@
 """POST /v1/rollouts and /v1/simulations."""
 
 import asyncio
-import re
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
@@ -16,6 +15,7 @@ from voltfold.models.grid.surrogate import Surrogate
 from voltfold.service.answers import Answer, ask_model, ask_simulator, check_size
 from voltfold.service.api.dependencies import MetricsDep, ServicesDep
 from voltfold.service.api.json_body import LargeJsonRoute
+from voltfold.service.api.negotiation import prefers
 from voltfold.service.api.replies import RolloutReply, SimulationReply
 from voltfold.service.encoding import NPZ, Pieces, to_json, to_npz
 from voltfold.service.inference import Worker
@@ -69,7 +69,7 @@ async def _reply(
     worker: Worker,
     ask: Callable[[], Answer],
 ) -> Response:
-    as_npz = _prefers_npz(request.headers.get("accept", ""))
+    as_npz = prefers(request.headers.get("accept", ""), NPZ)
     check_size(question, grid, as_json=not as_npz)
     queued = time.perf_counter()
 
@@ -87,14 +87,6 @@ async def _reply(
     if size <= _CHUNK_BYTES:
         return Response(b"".join(pieces), headers=headers, media_type=media_type)
     return StreamingResponse(_chunks(pieces), headers=headers, media_type=media_type)
-
-
-def _prefers_npz(accept: str) -> bool:
-    weights = {}
-    for entry in accept.lower().replace(" ", "").split(","):
-        weight = re.search(r";q=([01](?:\.[0-9]*)?)", entry)
-        weights[entry.partition(";")[0]] = float(weight[1]) if weight else 1.0
-    return weights.get(NPZ, 0) > 0 and weights[NPZ] >= weights.get("application/json", 0)
 
 
 async def _unless_abandoned(request: Request, work: Future[Pieces]) -> Pieces | None:

@@ -1,0 +1,1 @@
+"""Studies: their requests, the shards that workers share, and the ranked results."""

@@ -1,0 +1,131 @@
+"""A study's table, one row for each scenario, as JSON and as CSV."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any, Literal
+
+import orjson
+
+from voltfold.grid_cases.events import Event
+from voltfold.grid_cases.scenario import Scenario
+from voltfold.grid_cases.strict import Strict
+from voltfold.models.grid.rollouts import Status
+from voltfold.models.grid.screening.clearing import Clearing
+from voltfold.models.grid.screening.criteria import KINDS
+from voltfold.models.grid.screening.verdicts import Finding, Verdict
+
+_ROWS_AT_ONCE = 500
+# A spreadsheet would take a cell that starts with one of these for a formula.
+_FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+
+
+class Row(Strict):
+    """A figure is null if there is nothing to measure, or if the run is too short to show it."""
+
+    scenario: int
+    """Its number, from 0."""
+    name: str
+    verdict: Verdict
+    severity: float | None
+    """The most that is used of the room between rest and a limit. Null: beyond measure."""
+    broken: list[str]
+    """Names of limits, and `islanded`, `lost_load`, `pole_slip` or `collapse`."""
+    reasons: list[str]
+    status: Status
+    trust: Literal["inside", "outside"]
+    judged_by: Literal["model", "simulator"]
+    lost_load_mw: float
+    vm_min_pu: float | None
+    vm_min_bus: str | None
+    vm_min_at_s: float | None
+    vm_max_pu: float | None
+    vm_max_bus: str | None
+    vm_max_at_s: float | None
+    recovery_s: float | None
+    recovery_bus: str | None
+    recovery_at_s: float | None
+    frequency_min_hz: float | None
+    frequency_min_bus: str | None
+    frequency_min_at_s: float | None
+    frequency_max_hz: float | None
+    frequency_max_bus: str | None
+    frequency_max_at_s: float | None
+    rocof_hz_per_s: float | None
+    rocof_bus: str | None
+    rocof_at_s: float | None
+    angle_spread_degree: float | None
+    angle_spread_bus: str | None
+    angle_spread_at_s: float | None
+    damping_percent: float | None
+    damping_bus: str | None
+    damping_at_s: float | None
+    settling_s: float | None
+    settling_bus: str | None
+    settling_at_s: float | None
+    critical_clearing_s: float | None
+    """On request: the longest that the fault may last and be secure."""
+    insecure_clearing_s: float | None
+    """The shortest that was found insecure."""
+    ranges: dict[str, tuple[float | None, float | None]]
+    """For each figure that has a limit, where the truth lies. Null is an open end."""
+    events: list[Event]
+    parameters: dict[str, dict[str, float]] | None
+
+
+_PLACES = {name: (f"{kind.stem}_bus", f"{kind.stem}_at_s") for name, kind in KINDS.items()}
+
+
+def row_json(
+    number: int,
+    name: str,
+    scenario: Scenario,
+    finding: Finding,
+    limited: Iterable[str],
+    clearing: Clearing | None,
+) -> bytes:
+    """A `Row`, written without pydantic for speed. orjson writes NaN and infinity as null."""
+    row: dict[str, Any] = {
+        "scenario": number,
+        "name": name,
+        "verdict": finding.verdict,
+        "severity": finding.severity,
+        "broken": finding.broken,
+        "reasons": finding.breaches + finding.doubts,
+        "status": finding.status,
+        "trust": "inside" if finding.inside else "outside",
+        "judged_by": "simulator" if finding.simulated else "model",
+        "lost_load_mw": finding.lost_load_mw,
+    }
+    for figure, (value, _, _, bus, at_s) in finding.readings.items():
+        where, when = _PLACES[figure]
+        row[figure], row[where], row[when] = value, bus if at_s >= 0 else None, at_s
+    row["critical_clearing_s"], row["insecure_clearing_s"] = clearing or (None, None)
+    row["ranges"] = {figure: finding.readings[figure][1:3] for figure in limited}
+    row["events"] = [event.model_dump() for event in scenario.events]
+    row["parameters"] = scenario.parameters
+    return orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE)
+
+
+def as_csv(rows: Iterable[bytes]) -> Iterator[str]:
+    """Text is quoted, and never starts like a formula. Nested fields are JSON."""
+    columns, rows = list(Row.model_fields), iter(rows)
+    yield ",".join(columns) + "\r\n"
+    while some := [orjson.loads(row) for row in islice(rows, _ROWS_AT_ONCE)]:
+        text = io.StringIO()
+        writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerows([_cell(column, row[column]) for column in columns] for row in some)
+        yield text.getvalue()
+
+
+def _cell(column: str, value: Any) -> Any:
+    if column in ("broken", "reasons"):
+        value = " ".join(value)
+    elif isinstance(value, list | dict):
+        value = orjson.dumps(value).decode()
+    if isinstance(value, str) and (
+        value.lstrip().startswith(_FORMULA_STARTS) or value.startswith(("\t", "\r", "\n"))
+    ):
+        return f"'{value}"
+    return value

@@ -1,0 +1,173 @@
+"""A study's work, in shards that any number of processes share and that outlive them all.
+
+A shard's file holds its `ShardIndex` on the first line, then its rows. It appears whole or not at
+all, and always with the same content, so it does no harm if two processes make it.
+"""
+
+import fcntl
+import math
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.metadata import version as release_of
+from pathlib import Path
+
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.stored import Stored, UnreadableError
+from voltfold.models.grid.screening.clearing import critical_clearing
+from voltfold.models.grid.screening.monte_carlo import BLOCK
+from voltfold.models.grid.screening.screener import renumbered
+from voltfold.models.grid.screening.verdicts import VERDICTS
+from voltfold.service.jobs.attempt import Attempt
+from voltfold.service.jobs.store import CHECKPOINTS
+from voltfold.service.store.files import replace_file
+from voltfold.service.studies.rows import row_json
+from voltfold.service.studies.study import Study
+
+PLAN = "plan.json"
+BUS_SECONDS = 2**19  # in a shard, at most: a few seconds of work
+SHARD_SIZES, CLEARING_COST = (32, 4096), 16
+
+
+class Plan(Stored):
+    """Fixed by the first attempt, so that a promotion meanwhile does not mix two models."""
+
+    model: str
+    release: str
+    scenarios: int
+    shard_size: int
+
+    @classmethod
+    def of(cls, study: Study) -> "Plan":
+        cost = study.model.grid.size * study.screener.t_end_s
+        cost *= CLEARING_COST if study.settings.critical_clearing else 1
+        least, most = SHARD_SIZES
+        least = BLOCK if study.settings.monte_carlo else least
+        size = min(max(2 ** math.floor(math.log2(BUS_SECONDS / cost)), least), most)
+        return cls(
+            model=str(study.version),
+            release=release_of("voltfold"),
+            scenarios=study.size,
+            shard_size=int(size),
+        )
+
+    @property
+    def shards(self) -> range:
+        return range(math.ceil(self.scenarios / self.shard_size))
+
+    def numbers(self, shard: int) -> range:
+        return range(self.scenarios)[shard * self.shard_size :][: self.shard_size]
+
+
+class ShardIndex(Stored):
+    """All that ranking and counting need. The lists are by row."""
+
+    lengths: list[int]  # in bytes
+    verdicts: list[int]  # places in `VERDICTS`
+    severities: list[float | None]
+    lost_loads_mw: list[float]
+    broken: dict[str, int]  # rows, by cause
+    simulated: int
+    outside: int
+
+
+def shard_path(folder: Path, shard: int) -> Path:
+    return folder / f"shard-{shard}.jsonl"
+
+
+def read_index(folder: Path, shard: int) -> tuple[ShardIndex, int]:
+    """Also where the rows start."""
+    path = shard_path(folder, shard)
+    with path.open("rb") as file:
+        line = file.readline()
+    index = ShardIndex.read(line)
+    if len(line) + sum(index.lengths) != path.stat().st_size:
+        raise UnreadableError("it is damaged (its length has changed)")
+    return index, len(line)
+
+
+class Shards:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt, self.folder = attempt, attempt.folder / CHECKPOINTS / "shards"
+
+    def plan(self) -> Plan | None:
+        """None if there is none that this release can go on with."""
+        with suppress(FileNotFoundError, UnreadableError):
+            plan = Plan.read((self.folder / PLAN).read_bytes())
+            return plan if plan.release == release_of("voltfold") else None
+        return None
+
+    def start_over(self, plan: Plan) -> Plan:
+        with self._attempt.fenced():
+            shutil.rmtree(self.folder, ignore_errors=True)
+            replace_file(self.folder / PLAN, plan.model_dump_json().encode())
+        return plan
+
+    def missing(self, plan: Plan) -> list[int]:
+        present = set(self.folder.glob("shard-*"))
+        return [shard for shard in plan.shards if shard_path(self.folder, shard) not in present]
+
+    def drop_damaged(self, plan: Plan) -> None:
+        for shard in set(plan.shards) - set(self.missing(plan)):
+            try:
+                read_index(self.folder, shard)
+            except UnreadableError:
+                self._attempt.note(f"Shard {shard} is damaged, and is made again.")
+                with self._attempt.fenced():
+                    shard_path(self.folder, shard).unlink()
+
+    def make_unclaimed(self, study: Study, plan: Plan) -> Iterator[int]:
+        """Passes over those that another process is making. Yields after each."""
+        for shard in self.missing(plan):
+            with self._claim(shard) as ours:
+                if ours:
+                    self.make(study, plan, shard)
+            yield shard
+
+    def make(self, study: Study, plan: Plan, shard: int) -> None:
+        path = shard_path(self.folder, shard)
+        if path.exists():
+            return
+        content = _shard_content(study, plan.numbers(shard))
+        with self._attempt.fenced():
+            replace_file(path, content)
+        self._attempt.note(f"Shard {shard} is done.")
+
+    @contextmanager
+    def _claim(self, shard: int) -> Iterator[bool]:
+        """A lock, so that it ends with its process."""
+        with self._attempt.fenced():
+            file = (self.folder / f".claim-{shard}").open("ab")
+        with file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                yield False
+            else:
+                yield True
+
+
+def _shard_content(study: Study, numbers: range) -> bytes:
+    names, scenarios = zip(*study.scenarios(numbers), strict=True)
+    screener, wants_clearing = study.screener, study.settings.critical_clearing
+    try:
+        findings = screener.screen(scenarios)
+    except InputError as error:
+        raise renumbered(error, numbers) from None
+    clearings = critical_clearing(screener, scenarios) if wants_clearing else [None] * len(numbers)
+    limited = list(screener.limits.given)
+    rows = [
+        row_json(number, names[k], scenarios[k], findings[k], limited, clearings[k])
+        for k, number in enumerate(numbers)
+    ]
+    index = ShardIndex(
+        lengths=[len(row) for row in rows],
+        verdicts=[VERDICTS.index(finding.verdict) for finding in findings],
+        severities=[f.severity if math.isfinite(f.severity) else None for f in findings],
+        lost_loads_mw=[finding.lost_load_mw for finding in findings],
+        broken=Counter(cause for finding in findings for cause in finding.broken),
+        simulated=sum(finding.simulated for finding in findings),
+        outside=sum(not finding.inside for finding in findings),
+    )
+    return b"".join([index.model_dump_json().encode(), b"\n", *rows])
