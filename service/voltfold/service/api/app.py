@@ -6,10 +6,10 @@ from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI
-from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
 
 from voltfold.service.access import Access
+from voltfold.service.api import dashboard
 from voltfold.service.api.body_limit import BodyLimit
 from voltfold.service.api.guard import SECURITY_SCHEMES, Guard
 from voltfold.service.api.observer import Observer
@@ -48,9 +48,8 @@ def create_app(
     app.add_middleware(Guard, access=access)
     app.add_middleware(Observer, metrics=app.state.metrics)
     add_problem_handlers(app)
-    for router in ROUTERS:
+    for router in (*ROUTERS, dashboard.router):
         app.include_router(router)
-    app.add_api_route("/", lambda: RedirectResponse("docs"), include_in_schema=False)
     if access.keys:
         _ask_for_a_key_in_docs(app)
     return app

@@ -16,7 +16,7 @@ from voltfold.service.api.problems import problem
 
 # These hold no data, and a browser or a health probe asks for them without a key.
 OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
-OPEN_FOLDERS = ("/static-offline-docs/",)
+OPEN_FOLDERS = ("/static-offline-docs/", "/dashboard/")
 POSTS_THAT_ONLY_READ = re.compile(r"/v1/(simulations|(systems/[^/]+/)?(rollouts|estimates))")
 
 SECURITY_SCHEMES: dict[str, Any] = {

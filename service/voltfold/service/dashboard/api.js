@@ -1,0 +1,61 @@
+// The one way to the server. The key is kept for this tab only, and never put into a link.
+
+const KEY = "voltfold-key";
+
+export class ApiError extends Error {
+  constructor(status, detail) {
+    super(detail);
+    this.status = status;
+  }
+}
+
+export const hasKey = () => sessionStorage.getItem(KEY) !== null;
+export const setKey = (key) => sessionStorage.setItem(KEY, key);
+export const forgetKey = () => sessionStorage.removeItem(KEY);
+
+/** A template whose values each stay one piece of the path. */
+export const path = (pieces, ...values) => String.raw(pieces, ...values.map(encodeURIComponent));
+
+export async function send(method, url, { body, accept, signal } = {}) {
+  const headers = { Accept: accept ?? "application/json" };
+  if (hasKey()) headers.Authorization = `Bearer ${sessionStorage.getItem(KEY)}`;
+  if (body !== undefined && !(body instanceof FormData)) {
+    headers["Content-Type"] = "application/json";
+    body = JSON.stringify(body);
+  }
+  let reply;
+  try {
+    reply = await fetch(url, { method, headers, body, signal, cache: "no-store" });
+  } catch (error) {
+    if (error.name === "AbortError") throw error;
+    throw new ApiError(0, "The server cannot be reached. Check that it runs, and try again.");
+  }
+  if (reply.ok) return reply;
+  const problem = await reply.json().catch(() => ({}));
+  if (reply.status === 401) dispatchEvent(new Event("key-refused"));
+  throw new ApiError(reply.status, problem.detail ?? `The server answered ${reply.status}.`);
+}
+
+export const get = async (url, signal) => (await send("GET", url, { signal })).json();
+export const post = async (url, body, signal) => (await send("POST", url, { body, signal })).json();
+
+/** The API's own description says so, and can be read without one. */
+export const needsKey = async () => "security" in (await get("openapi.json"));
+
+/** Calls `step` until it gives true or the view is left. A hidden tab waits. */
+export async function poll(signal, every_ms, step) {
+  while (document.hidden || !(await step())) {
+    await new Promise((resolve) => setTimeout(resolve, every_ms));
+    signal.throwIfAborted();
+  }
+}
+
+/** Gives signals, each of which ends the one before it, so that a late reply never wins. */
+export function latest(signal) {
+  let controller;
+  return () => {
+    controller?.abort();
+    controller = new AbortController();
+    return AbortSignal.any([signal, controller.signal]);
+  };
+}

@@ -1,0 +1,37 @@
+// The models that can answer questions about a grid.
+
+import { get, path } from "../api.js";
+
+export async function allModels(signal) {
+  const { models, unreadable } = await get("v1/models", signal);
+  const found = await Promise.all(models.map(({ name }) => get(path`v1/models/${name}`, signal)));
+  return { models: found, unreadable };
+}
+
+/** By reference: the bare name for production, and `name@3` for each other version. */
+export async function gridModels(signal) {
+  const choices = new Map();
+  for (const { name, aliases, cards } of (await allModels(signal)).models) {
+    for (const [number, card] of Object.entries(cards).reverse()) {
+      const [version, serving] = [`${name}@${number}`, aliases.production === Number(number)];
+      if (card.grid) choices.set(serving ? name : version, { version, card });
+    }
+  }
+  return choices;
+}
+
+/** `wanted` as it is listed, or with none wanted, a good one to start with. */
+export function pick(choices, wanted) {
+  if (!wanted) return choices.has("ieee14-droop") ? "ieee14-droop" : [...choices.keys()][0];
+  return [...choices].find(([key, { version }]) => wanted === key || wanted === version)?.[0];
+}
+
+/** The simulator is the truth only for a model that learned from it. */
+export const hasSimulator = (card) => card.dataset == null;
+
+export async function cardOf(version, signal) {
+  const [name, number] = version.split("@");
+  const card = (await get(path`v1/models/${name}`, signal)).cards[number];
+  if (!card) throw new Error(`The model ${version} is no longer there.`);
+  return card;
+}

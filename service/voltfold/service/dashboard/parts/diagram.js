@@ -1,0 +1,166 @@
+// The grid, coloured by voltage. Symbols keep their size when zooming, so that crowds come apart.
+
+import { bar, h, svg } from "./dom.js";
+import { button } from "./forms.js";
+import { layOut } from "./layout.js";
+
+const [LOW_PU, HIGH_PU] = [0.9, 1.1];
+// Orange to purple, which all kinds of colour vision tell apart.
+const SCALE = [[0.8, [150, 50, 0]], [0.9, [240, 150, 50]], [1, [238, 238, 238]], [1.1, [150, 135, 200]], [1.2, [70, 30, 130]]];
+const SHAPES = {
+  source: (r) => `M${-r} 0a${r} ${r} 0 1 0 ${2 * r} 0a${r} ${r} 0 1 0 ${-2 * r} 0`,
+  slack: (r) => `M0 ${-1.3 * r}L${1.3 * r} 0L0 ${1.3 * r}L${-1.3 * r} 0Z`,
+  load: (r) => `M${-0.75 * r} ${-0.75 * r}h${1.5 * r}v${1.5 * r}h${-1.5 * r}Z`,
+};
+const PADDING_PX = 46;
+
+function tint(vm) {
+  if (vm == null) return "transparent";
+  const held = Math.min(Math.max(vm, SCALE[0][0]), SCALE.at(-1)[0]);
+  const k = Math.max(1, SCALE.findIndex(([level]) => level >= held));
+  const [[from, below], [to, above]] = [SCALE[k - 1], SCALE[k]];
+  return `rgb(${below.map((part, c) => part + ((above[c] - part) * (held - from)) / (to - from)).join(" ")})`;
+}
+
+export class Diagram {
+  #view = { zoom: 1, x: 0, y: 0 };
+  #shown = { vm: () => null, open: new Set(), switched: new Set(), faulted: new Set() };
+  #hop_px = 0;
+
+  constructor(grid, { onBus, onBranch }) {
+    const links = grid.branches.map(({ from_bus, to_bus }) => [grid.bus_rows[from_bus], grid.bus_rows[to_bus]]);
+    const parallels = new Map();
+    this.points = layOut(grid.bus_ids.length, links);
+    this.branches = grid.branches.map((branch, k) => {
+      const ends = links[k].toSorted((a, b) => a - b);
+      const lane = parallels.get(String(ends)) ?? 0;
+      parallels.set(String(ends), lane + 1);
+      const paths = ["reach", "wire"].map((name) => svg("path", { class: name }));
+      const title = svg("title", {}, `Branch ${branch.id}: bus ${branch.from_bus} to ${branch.to_bus}`);
+      const node = svg("g", { class: "branch", "data-branch": branch.id, onclick: () => this.dragged || onBranch(branch) }, title, paths);
+      return { id: branch.id, ends, lane, paths, node };
+    });
+    this.buses = grid.bus_ids.map((id, row) => {
+      const parts = { title: svg("title"), ring: svg("circle", { class: "ring" }), shape: svg("path", { class: "shape" }), text: svg("text") };
+      const node = svg("g", { class: "bus", "data-bus": id, onclick: () => this.dragged || onBus(id) }, Object.values(parts));
+      return { id, kind: grid.bus_kinds[row], ...parts, node };
+    });
+    const label = `Diagram of ${grid.name}. The Bus and Branch lists do the same by keyboard.`;
+    this.node = svg("svg", { class: "diagram", role: "img", "aria-label": label }, [...this.branches, ...this.buses].map(({ node }) => node));
+    this.#listen();
+    new ResizeObserver(() => this.#place()).observe(this.node);
+  }
+
+  /** The legend, and the buttons that zoom. */
+  controls() {
+    const swatch = ([level]) => {
+      const box = h("span", { class: "swatch" });
+      box.style.background = tint(level);
+      return h("span", {}, box, level.toFixed(1));
+    };
+    const keys = ["pu", `▼ < ${LOW_PU}`, `▲ > ${HIGH_PU}`, "○ source", "◇ slack", "□ load", "╌ open"];
+    const fit = () => {
+      this.#view = { zoom: 1, x: 0, y: 0 };
+      this.#place();
+    };
+    return bar(
+      h("div", { class: "row middle legend grow" }, SCALE.map(swatch), keys.map((key) => h("span", {}, key))),
+      button("+", () => this.#zoom(1.5), { "aria-label": "Zoom in" }),
+      button("−", () => this.#zoom(1 / 1.5), { "aria-label": "Zoom out" }),
+      button("Fit", fit),
+    );
+  }
+
+  /** `vm(bus)` gives a voltage. The others are sets of ids, but for the one bus that is `chosen`. */
+  show(shown) {
+    this.#shown = shown;
+    for (const { id, node } of this.branches) {
+      node.classList.toggle("open", shown.open.has(id));
+      node.classList.toggle("switched", shown.switched.has(id));
+    }
+    for (const { id, kind, node, shape, text, title } of this.buses) {
+      const vm = shown.vm(id);
+      const sign = vm == null ? "" : vm < LOW_PU ? "▼" : vm > HIGH_PU ? "▲" : "";
+      const reading = vm == null ? "" : `${sign}${vm.toFixed(3)}`;
+      const room = id === shown.chosen ? Infinity : this.#hop_px;
+      shape.setAttribute("fill", tint(vm));
+      text.textContent = room > 75 ? `${id} · ${reading}` : room > 36 ? `${id}${sign}` : sign;
+      title.textContent = `Bus ${id} (${kind}) ${reading && `${reading} pu`}`;
+      node.classList.toggle("alarm", sign !== "");
+      node.classList.toggle("chosen", id === shown.chosen);
+      if (id === shown.chosen && node.nextSibling) this.node.append(node); // its label on top
+      node.classList.toggle("faulted", shown.faulted.has(id));
+    }
+  }
+
+  /** Brings a bus into view, if it is not. */
+  reveal(id) {
+    const [x, y] = this.places[this.buses.findIndex((bus) => bus.id === id)];
+    const { clientWidth: width, clientHeight: height } = this.node;
+    if (x < 0 || x > width || y < 0 || y > height) this.#pan(width / 2 - x, height / 2 - y);
+  }
+
+  #place() {
+    const { zoom, x, y } = this.#view;
+    const [across, down] = [this.node.clientWidth, this.node.clientHeight].map((size_px, axis) => {
+      const values = this.points.map((point) => point[axis]);
+      const [low, high] = [Math.min(...values), Math.max(...values)];
+      const hop_px = (zoom * Math.max(size_px - (axis ? 1.3 : 3.4) * PADDING_PX, 1)) / Math.max(high - low, 1);
+      return { hop_px, at: (value) => size_px / 2 + hop_px * (value - (low + high) / 2) };
+    });
+    this.#hop_px = Math.sqrt(across.hop_px * down.hop_px);
+    this.places = this.points.map(([px, py]) => [x + across.at(px), y + down.at(py)]);
+    const radius = Math.min(Math.max(this.#hop_px / 6, 3.5), 11);
+    this.buses.forEach(({ kind, node, ring, shape, text }, row) => {
+      node.setAttribute("transform", `translate(${this.places[row]})`);
+      ring.setAttribute("r", 1.3 * radius + 2);
+      shape.setAttribute("d", SHAPES[kind](radius));
+      text.setAttribute("x", radius + 3);
+      text.setAttribute("y", -radius);
+    });
+    for (const { ends, lane, paths } of this.branches) {
+      const [[x0, y0], [x1, y1]] = ends.map((row) => this.places[row]);
+      const bow = 0.3 * Math.ceil(lane / 2) * (-1) ** lane; // parallel circuits stay apart
+      const d = `M${x0} ${y0}Q${(x0 + x1) / 2 - bow * (y1 - y0)} ${(y0 + y1) / 2 + bow * (x1 - x0)} ${x1} ${y1}`;
+      for (const path of paths) path.setAttribute("d", d);
+    }
+    this.show(this.#shown);
+  }
+
+  #pan(dx, dy) {
+    this.#view.x += dx;
+    this.#view.y += dy;
+    this.#place();
+  }
+
+  /** About a point, counted from the middle. */
+  #zoom(factor, px = 0, py = 0) {
+    const { zoom, x, y } = this.#view;
+    const by = Math.min(Math.max(zoom * factor, 1), 60) / zoom;
+    this.#view = { zoom: zoom * by, x: px + by * (x - px), y: py + by * (y - py) };
+    this.#place();
+  }
+
+  #listen() {
+    let from;
+    const wheel = (event) => {
+      event.preventDefault();
+      const box = this.node.getBoundingClientRect();
+      this.#zoom(1.25 ** -Math.sign(event.deltaY), event.clientX - box.x - box.width / 2, event.clientY - box.y - box.height / 2);
+    };
+    this.node.addEventListener("wheel", wheel, { passive: false });
+    this.node.onpointerdown = (event) => {
+      from = event;
+      this.dragged = false;
+    };
+    this.node.onpointermove = (event) => {
+      if (!from || !event.buttons) return;
+      const [dx, dy] = [event.clientX - from.clientX, event.clientY - from.clientY];
+      this.dragged ||= Math.hypot(dx, dy) > 4;
+      if (!this.dragged) return;
+      from = event;
+      this.#pan(dx, dy);
+    };
+    this.node.onpointerup = () => (from = null);
+  }
+}

@@ -1,0 +1,94 @@
+// Grids and recordings: what is stored, uploads, and what an import merged, dropped or assumed.
+
+import { go, link } from "../address.js";
+import { get, path, post } from "../api.js";
+import { empty, facts, h, list, load, notice, panel, quiet, stack, table } from "../parts/dom.js";
+import { field, form, nameInput, number, select } from "../parts/forms.js";
+import { count, eventWords, fixed, tiny } from "../parts/words.js";
+
+const MOST_RUNS = 200;
+
+export async function dataView(state, signal) {
+  const [{ grids }, { datasets }] = await Promise.all([get("v1/grids", signal), get("v1/datasets", signal)]);
+  const links = (kind, entries) => h("div", { class: "row" }, entries.map(({ name }) => h("a", { href: link("data", { [kind]: name }) }, name)));
+  const report = stack();
+  load(report, signal, async () => {
+    if (state.dataset) return datasetReport(await get(path`v1/datasets/${state.dataset}`, signal));
+    if (state.grid) return gridReport(await get(path`v1/grids/${state.grid}`, signal));
+    return panel("Import report", empty("Choose or upload a grid or recordings to see what was read."));
+  });
+  return h(
+    "div",
+    { class: "split even" },
+    stack(
+      panel("Grids", links("grid", grids), h("h3", {}, "Upload a grid"), gridForm()),
+      panel("Recordings", datasets.length ? links("dataset", datasets) : quiet("None yet."), h("h3", {}, "Upload recordings"), datasetForm(grids, state.grid)),
+    ),
+    report,
+  );
+}
+
+function uploadForm(label, route, kind, inputs, hint) {
+  const upload = async () => {
+    const body = new FormData();
+    for (const [name, [, input]] of Object.entries(inputs)) if (input.value) body.append(name, input.files?.[0] ?? input.value);
+    go("data", { [kind]: (await post(route, body)).name });
+  };
+  return form(label, upload, Object.values(inputs).map(([words, input]) => field(words, input)), quiet(hint));
+}
+
+const fileInput = (accept) => h("input", { type: "file", required: true, accept });
+
+function gridForm() {
+  const inputs = {
+    name: ["Grid name", nameInput()],
+    frequency_hz: ["Frequency (Hz)", number(undefined, { min: 1, placeholder: "auto" })],
+    file: ["Grid file", fileInput(".m,.json")],
+  };
+  return uploadForm("Upload grid", "v1/grids", "grid", inputs, "A MATPOWER case (.m) or a pandapower net (.json).");
+}
+
+function datasetForm(grids, chosen) {
+  const inputs = {
+    name: ["Dataset name", nameInput()],
+    grid: ["Recorded on", select(grids.map(({ name }) => name), chosen)],
+    file: ["Recordings file", fileInput(".zip,.npz")],
+  };
+  return uploadForm("Upload recordings", "v1/datasets", "dataset", inputs, "A zip of CSV files with their events.json, or an npz.");
+}
+
+const reportList = (lines) => [h("h3", {}, "Import report"), list(lines) || quiet("Nothing was merged, dropped or assumed.")];
+
+function gridReport(grid) {
+  const load_mw = grid.loads.reduce((sum, each) => sum + each.p_mw, 0);
+  return panel(
+    `Grid ${grid.name}`,
+    grid.dynamics_assumed && notice("warn", "Some sources' dynamics are assumed defaults. Recordings let a model learn the true ones."),
+    facts([
+      ["Buses", count(grid.bus_ids.length)],
+      ["Branches", count(grid.branches.length)],
+      ["Sources", count(grid.sources.length)],
+      ["Load", `${fixed(load_mw, 1)} MW`],
+      ["Base", `${grid.base_mva} MVA at ${grid.frequency_hz} Hz`],
+    ]),
+    reportList(grid.report),
+    h("a", { href: link("models", { grid: grid.name }) }, "Train a model of this grid"),
+  );
+}
+
+function datasetReport({ name, grid, runs, noise_pu, report }) {
+  const columns = [
+    ["Run", (run) => run.name],
+    ["Frames", (run) => count(run.frames), "number"],
+    ["Length (s)", (run) => fixed(run.duration_s, 2), "number"],
+    ["Events", (run) => run.events.map(eventWords).join("; ")],
+  ];
+  return panel(
+    `Recordings ${name}`,
+    facts([["Grid", grid], ["Runs", count(runs.length)], ["Noise", `${tiny(noise_pu)} pu`]]),
+    reportList(report),
+    h("a", { href: link("models", { grid, dataset: name }) }, "Train a model on these recordings"),
+    table("Runs", columns, runs.slice(0, MOST_RUNS)),
+    runs.length > MOST_RUNS && quiet(`These are the first ${MOST_RUNS}.`),
+  );
+}
