@@ -49,6 +49,7 @@ def test_the_shifted_fleet_is_read_within_the_target_and_the_stated_uncertainty(
         (sample_times(2, 1 / 500), "resampled"),
         (np.delete(WINDOW_S, [17, 60]), "resampled"),
         (sample_times(7, 0.02), "4 pieces"),
+        (sample_times(60, 0.02), "30 pieces"),  # mostly noise, long after the swing
     ],
 )
 def test_other_rates_and_lengths_are_read_too(time_s, note):
@@ -116,6 +117,17 @@ def test_a_window_under_an_outage_needs_its_matrix():
     matrix = coo_array(build_timelines(GRID, [outage], 1)[0].networks[0].admittance)
     found, doubts = read(replace(window, admittance=matrix))
     assert (error_of(found) < 0.03, doubts) == (True, [])
+
+
+def test_a_small_step_late_in_a_long_window_is_doubted():
+    step = SetpointStep(at_s=17, bus="3", dp_mw=1)
+    _, doubts = read(measure(sample_times(20, 0.02), events=(step,)))
+    assert "bus 3: no parameters make the model follow" in doubts[0]
+
+
+def test_samples_that_come_in_bursts_are_refused():
+    with pytest.raises(InputError, match="too uneven"):
+        read(measure((WINDOW_S[::2, None] + 2e-6 * np.arange(9)).ravel()))
 
 
 def test_a_load_step_in_the_window_is_refused_with_its_place_time_and_size():

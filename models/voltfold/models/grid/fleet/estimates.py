@@ -19,6 +19,7 @@ from voltfold.models.hybrid.system import OBSERVED, Windows
 ROUGH, UNKNOWN = 0.1, 0.3
 # Noise alone also seems to obey a droop law, as it is on both sides of the equation.
 LEAST_SWING_OVER_NOISE = 3.0
+LIVELY_SHARE = 0.1  # of the largest swing: pieces with less are checked, but not fitted
 LEAST_NOISE_PU = 1e-6  # the calculus itself is no more exact
 # A window is explained if what is left is within this many noises, plus this share of the swing.
 MISFIT_NOISES, MISFIT_SHARE = 2.0, 0.005
@@ -54,21 +55,28 @@ def estimate(
     reading = read_window(fleet.grid, window)
     windows, by_piece = as_windows(reading.signals, fleet.noise_pu), (reading.pieces, -1)
     noise = max(reading.noise_pu, LEAST_NOISE_PU) / fleet.noise_pu  # in the observations' units
+    energy = windows[OBSERVED][:, :MODES].square().mean(dim=1).numpy().reshape(by_piece) + 1e-12
+    # Once a swing has died away, further pieces add only the noise's own bias.
+    lively = energy >= LIVELY_SHARE**2 * energy.max(axis=0)
+    read, code = _encode(fleet, windows, energy * lively / (energy * lively).sum(axis=0))
+    if reading.pieces > 1:  # a quiet piece cannot tell its own weights
+        drive = np.tile(np.exp(read.log_rates[:, :1]), (reading.pieces, 1))
+        windows = as_windows(reading.signals, fleet.noise_pu, drive)
     observed = windows[OBSERVED].numpy().reshape(*by_piece, 2, MODES)
-    energy = (observed[:, :, 0] ** 2).mean(axis=2) + 1e-12
-    read, code = _encode(fleet, windows, energy / energy.sum(axis=0))
     z_a = torch.tensor(code).repeat(reading.pieces, 1)
     terms = fleet.decoder.fit_terms(windows, z_a).numpy().reshape(*by_piece, 2, MODES)
     magnitude = fleet.decoder.magnitude_modes(windows, z_a).numpy().reshape(*by_piece, MODES)
-    fitted = _fit(terms, observed[:, :, 0], read.log_rates, noise * reading.reuse**0.5)
+    counted = terms * lively[..., None, None]
+    fitted = _fit(counted, observed[:, :, 0], read.log_rates, noise * reading.reuse**0.5)
 
     angle = np.einsum("sk,pskm->psm", np.exp(fitted.log_rates), terms)
-    misfit, swing = (
-        np.sqrt((values**2).mean(axis=(0, 3)))
+    misfit, swing = (  # (piece, source, angle or magnitude)
+        np.sqrt((values**2).mean(axis=3))
         for values in (observed - np.stack([angle, magnitude], axis=2), observed)
     )
-    unexplained = (misfit > MISFIT_NOISES * max(noise, 0.5) + MISFIT_SHARE * swing).any(axis=1)
-    quiet = (swing[:, 0] < LEAST_SWING_OVER_NOISE * noise) | (fitted.deviation > UNKNOWN).any(1)
+    unexplained = (misfit > MISFIT_NOISES * max(noise, 0.5) + MISFIT_SHARE * swing).any(axis=(0, 2))
+    quiet = swing[..., 0].max(axis=0) < LEAST_SWING_OVER_NOISE * noise
+    quiet |= (fitted.deviation > UNKNOWN).any(axis=1)
     read = read._replace(deviation=np.maximum(read.deviation, fitted.deviation))
     answer = fitted if refine else read
     deviation = np.hypot(answer.deviation, float(fleet.weights[MARGINS][int(refine)]))

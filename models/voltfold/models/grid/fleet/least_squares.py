@@ -26,16 +26,19 @@ _LARGEST_RATE = 100.0
 _VOLTAGE_SLOPES = np.array([0.3, 0.3, 3.0])  # likewise expected sizes
 
 
-def as_windows(signals: Signals, noise_pu: float) -> Windows:
-    """In double precision. `noise_pu` is the model's, so that the features ignore the real one."""
+def as_windows(signals: Signals, noise_pu: float, known_drive: Reals | None = None) -> Windows:
+    """In double precision. `noise_pu` is the model's, so that the features ignore the real one.
+
+    The weights depend on a, which is fitted row by row unless `known_drive` (row, 1) gives it.
+    """
     operators, step_s = calculus(), signals.step_s[:, None]
     dp, speed = signals.inputs[..., DP], signals.inputs[..., W]
     bends = [_bend(dp, size) for size in POWER_BENDS] + [_bend(speed, s) for s in SPEED_BENDS]
     terms = -np.stack([dp, speed, *bends], axis=1) @ (operators.modes @ operators.twice).T
     terms, angle = terms * step_s[..., None] ** 2, signals.angle @ operators.modes.T
     drive, broad = np.full((len(angle), 1), 2.0), np.full((len(angle), 2), _LARGEST_RATE)
-    for _ in range(3):  # the weights depend on a
-        weights = _mode_weights(signals, drive) / noise_pu
+    for _ in range(3):
+        weights = _mode_weights(signals, drive if known_drive is None else known_drive) / noise_pu
         design = terms * weights[:, None]
         plain = _solver(design[:, :2], broad)
         drive = (plain @ (angle * weights)[..., None])[:, 0].clip(SMALLEST_RATE, _LARGEST_RATE)

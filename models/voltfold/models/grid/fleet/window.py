@@ -53,8 +53,15 @@ def read_window(grid: Grid, window: Window) -> Reading:
     if np.abs(np.diff(time_s) / STEP_S - 1).max() > 0.01:
         notes.append(f"The window was resampled to {1 / STEP_S:g} Hz.")
     if count > 1:
-        notes.append(f"The window was read in {count} pieces of {WINDOW_S:g} s, which were pooled.")
+        notes.append(
+            f"The window was read in {count} pieces of {WINDOW_S:g} s, and the lively ones pooled."
+        )
     pieces = np.ascontiguousarray(curve(times)).view(complex)
+    reach_pu = np.abs(voltages - voltages[0]).max() + 10 * noise_pu + TOLERANCE_PU
+    if not np.abs(pieces - voltages[0]).max() < 2 * reach_pu:
+        raise InputError(
+            "time_s", "is too uneven to draw a curve through; space the samples evenly."
+        )
     return Reading(
         signals=local_signals(grid, network.admittance, pieces, step_s),
         pieces=count,
