@@ -26,15 +26,16 @@ class CodedNetwork(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, codes: int, width: int) -> None:
         super().__init__()
+        self.outputs = outputs
         self.bent = perceptron(inputs, width, width, outputs * (1 + codes))
         self.straight = nn.Linear(inputs, outputs * (1 + codes), bias=False)
         # Not zero, or z_a and its effect would each wait for the other to move first.
         nn.init.normal_(self.straight.weight, std=0.01)
 
     def forward(self, z_a: Tensor, inputs: Tensor) -> Tensor:
-        terms = (self.bent(inputs) + self.straight(inputs)).chunk(1 + z_a.shape[1], dim=-1)
+        terms = (self.bent(inputs) + self.straight(inputs)).split(self.outputs, dim=-1)
         output: Tensor = terms[0]
-        for term, code in zip(terms[1:], z_a.unbind(dim=1), strict=True):
+        for term, code in zip(terms[1:], z_a.unbind(dim=1), strict=False):
             output = output.addcmul(term, code.view(-1, *[1] * (term.ndim - 1)))
         return output
 

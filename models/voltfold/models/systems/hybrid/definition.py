@@ -60,6 +60,11 @@ class HybridDefinition(SystemPlugin):
         return self.state_shape
 
     @property
+    def codes(self) -> int:
+        """The encoder has one even if F_a takes none."""
+        return max(1, self.correction.codes)
+
+    @property
     def state_size(self) -> int:
         return math.prod(self.state_shape)
 

@@ -13,8 +13,8 @@ from voltfold.models.systems.hybrid.sources import Measurements
 
 UPPER_M, LOWER_M, GRAVITY_M_S2 = 0.091, 0.070, 9.81
 HISTORY_SAMPLES, LOWER_SEEN_FROM = 10, 5
-TYPICAL_RATE_RAD_S, TYPICAL_ACCELERATION_RAD_S2 = 10.0, 30.0
-DRIVES = 6
+TYPICAL_RATE_RAD_S, TYPICAL_ACCELERATION_RAD_S2 = 10.0, 100.0
+DRIVES, HARMONICS = 6, 6
 
 
 def point_masses(time_s: Tensor, y: Tensor, z_e: Tensor) -> Tensor:
@@ -39,7 +39,7 @@ def other_inertia_and_friction(network: Network, y: Tensor, z_e: Tensor) -> Tens
     A network of the whole state would have to guess how its forces go on at higher energy.
     """
     angles, rates = y[:, :2], y[:, 2:] / TYPICAL_RATE_RAD_S
-    bend = angles[:, :1] - angles[:, 1:]
+    bend = (angles[:, :1] - angles[:, 1:]) * torch.arange(1, HARMONICS + 1).to(y)
     gains = network(torch.cat([bend.sin(), bend.cos()], dim=1)).view(-1, 2, DRIVES)
     drives = torch.cat([angles.sin(), rates**2, rates / TYPICAL_RATE_RAD_S], dim=1)
     accelerations = TYPICAL_ACCELERATION_RAD_S2 * (gains * drives[:, None]).sum(dim=2)
@@ -80,13 +80,15 @@ plugin = HybridPlugin(
         Parameter("lower_rate_rad_s", training=(-30, 30), wide=(-40, 40)),
     ),
     expert=point_masses,
-    correction=Correction(inputs=2, outputs=2 * DRIVES, rates=other_inertia_and_friction),
+    correction=Correction(
+        inputs=2 * HARMONICS, outputs=2 * DRIVES, rates=other_inertia_and_friction, codes=0
+    ),
     source=Measurements(read=data.read_runs, about=data.ABOUT),
     sample_s=data.SAMPLE_S,
     run_samples=data.SAMPLES,
     history_samples=HISTORY_SAMPLES,
     fitted_samples=HISTORY_SAMPLES,
-    noise=0.003,
+    noise=0.001,
     estimates_start=True,
     angles=(0, 1),
     summary=glimpse,
@@ -97,6 +99,7 @@ plugin = HybridPlugin(
         epochs=20,
         batch_size=200,
         encoder_width=96,
+        correction_width=16,
         copies=5,
         augmentation_epochs=40,
         held_out_runs=4000,

@@ -57,7 +57,9 @@ def widen(
 
     def loss_of(members: Tensor, rng: torch.Generator) -> Loss:
         encoding = learner.encoder.encode(summaries[members])
-        surprise = encoding.latent.surprise(labels[members]) + encoding.code.surprise(z_a[members])
+        surprise = encoding.latent.surprise(labels[members])
+        if system.correction.codes:
+            surprise = surprise + encoding.code.surprise(z_a[members])
         misfit = (encoding.latent.mean - labels[members]).abs().mean()
         return Loss(surprise.mean(), misfit, encoding)
 
@@ -73,8 +75,7 @@ def widen(
     schedule = Schedule(
         math.ceil(epochs * JOINT_SHARE), system.budget.batch_size, JOINT_RATE, 1, seed
     )
-    if JOINT_RATE:
-        augment(learner, real, few, schedule, progress.part(0.7, 1), work.checkpoints)
+    augment(learner, real, few, schedule, progress.part(0.7, 1), work.checkpoints)
     learner.cpu()
 
 

@@ -4,12 +4,14 @@ from typing import Literal
 
 import torch
 from pydantic import Field, create_model
+from torch import Tensor
 
 from voltfold.grid_cases.strict import Strict
 from voltfold.models.hybrid.aphynity import Aphynity
 from voltfold.models.hybrid.encoder import Encoder, Prior
 from voltfold.models.hybrid.hvae import Hvae
 from voltfold.models.hybrid.learner import Learner
+from voltfold.models.hybrid.system import OBSERVED, Windows, count_of
 from voltfold.models.systems.hybrid.decoder import Decoder
 from voltfold.models.systems.hybrid.definition import HybridDefinition
 from voltfold.models.systems.hybrid.parts import box_of
@@ -47,23 +49,27 @@ def settings_of(system: HybridDefinition) -> type[HybridSettings]:
     )
 
 
-class _Hvae(Hvae):
-    def expert_reading_error(self, windows, rng):  # type: ignore
-        with torch.no_grad():
-            z_e = self.box.draw(len(windows["observed"]), rng).to(windows["observed"])
-            features = self.encoder.standardised(self.system.expert_summary(windows, z_e))
-        error = self.encoder.latent_of(features).mean - self.encoder.prior.to_latent(z_e)
-        return error.square().sum(dim=1)
+class SegmentedHvae(Hvae):
+    """R_DA1 and R_DA2 need the expert's whole history, which its restarted segments are not."""
 
-    def _features(self, windows, observed):  # type: ignore
-        with torch.no_grad():
-            z_e = self.encode(windows).z_e
-            return self.encoder.standardised(self.system.expert_summary(windows, z_e))
+    system: Decoder
+
+    def expert_reading_error(self, windows: Windows, rng: torch.Generator) -> Tensor:
+        z_e = self.box.draw(count_of(windows), rng).to(windows[OBSERVED])
+        latent = self.encoder.latent_of(self._history_features(windows, z_e))
+        return (latent.mean - self.encoder.prior.to_latent(z_e)).square().sum(dim=1)
+
+    @torch.no_grad()
+    def _features(self, windows: Windows, observed: Tensor) -> Tensor:
+        return self._history_features(windows, self.encode(windows).z_e)
+
+    def _history_features(self, windows: Windows, z_e: Tensor) -> Tensor:
+        return self.encoder.standardised(self.system.expert_summary(windows, z_e))
 
 
 def new_learner(system: HybridDefinition, settings: HybridSettings) -> Learner:
     blank = torch.zeros(1, system.history_samples, *system.observed_shape)
-    features, codes = summarise(system, blank).shape[1], system.correction.codes
+    features, codes = summarise(system, blank).shape[1], system.codes
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(settings.seed)
         encoder = Encoder.of_perceptrons(_prior(system), features, codes, settings.encoder_width)
@@ -74,7 +80,7 @@ def new_learner(system: HybridDefinition, settings: HybridSettings) -> Learner:
         return Aphynity(decoder, encoder, MULTIPLIER, MULTIPLIER)
     variables, *field = system.observed_shape
     noise = torch.full((variables, *[1] * len(field)), FIRST_NOISE)
-    return _Hvae(decoder, encoder, box_of([p.wide for p in system.parameters]), noise)
+    return SegmentedHvae(decoder, encoder, box_of([p.wide for p in system.parameters]), noise)
 
 
 def _prior(system: HybridDefinition) -> Prior:

@@ -43,7 +43,7 @@ class Correction:
     inputs: int
     outputs: int
     rates: Callable[[Network, Tensor, Tensor], Tensor] = on_the_state  # given y and z_e
-    codes: int = 1  # the size of z_a
+    codes: int = 1  # the size of z_a; 0 if all runs are of one and the same system
 
 
 @dataclass(frozen=True)

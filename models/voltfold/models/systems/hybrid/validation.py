@@ -32,7 +32,7 @@ class Envelope:
     def taken_from(cls, weights: dict[str, Tensor], system: HybridDefinition) -> Self:
         """Removes its own entries from `weights`."""
         parts = [weights.pop(_PREFIX + part.name).double() for part in fields(cls)]
-        shapes = [(2, system.state_shape[0]), (system.run_samples,), (system.correction.codes,)]
+        shapes = [(2, system.state_shape[0]), (system.run_samples,), (system.codes,)]
         if [part.shape for part in parts] != [*shapes, system.state_shape]:
             raise ValueError("its envelope does not fit the system")
         return cls(*parts)

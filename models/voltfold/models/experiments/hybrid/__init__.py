@@ -1,0 +1,1 @@
+"""The experiments of "Improving Generalization with Physical Equations" (Wehenkel and others)."""

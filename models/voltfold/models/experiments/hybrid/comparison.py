@@ -1,0 +1,79 @@
+"""Trains each learner on a hybrid system, augments it, and scores both on held-out runs."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+from voltfold.models.experiments.experiment import Setup
+from voltfold.models.systems.hybrid.learners import Method
+from voltfold.models.systems.hybrid.parts import Budget
+from voltfold.models.systems.hybrid.plugin import HybridPlugin
+from voltfold.models.systems.hybrid.runs import runs_of
+from voltfold.models.systems.hybrid.scoring import Score, score
+from voltfold.models.systems.hybrid.sources import Split
+from voltfold.models.systems.plugin import Work
+
+SPLITS: tuple[Split, ...] = ("validation", "test")
+LABELS: dict[Method, str] = {"expert": "expert alone", "aphynity": "APHYNITY", "hvae": "HVAE"}
+FEWEST_RUNS = 8
+
+
+@dataclass(frozen=True)
+class Comparison:
+    plugin: HybridPlugin
+    scores: dict[str, dict[Split, list[Score]]]  # by model and split, one for each seed
+
+    def any_score(self, split: Split) -> Score:
+        """For what depends on the runs alone."""
+        return next(iter(self.scores.values()))[split][0]
+
+    @property
+    def budget(self) -> str:
+        budget = self.plugin.budget
+        return (
+            f"{budget.runs} training runs, {budget.epochs} epochs in batches of"
+            f" {budget.batch_size}; encoder {budget.encoder_width} wide, F_a"
+            f" {budget.correction_width} wide; augmentation on {budget.copies} synthetic runs for"
+            f" each real one, {budget.augmentation_epochs} epochs;"
+            f" {len(self.any_score('test').z_e)} test runs, the same for every seed."
+        )
+
+
+def compare(
+    plugin: HybridPlugin, full: Budget, setup: Setup, methods: Sequence[Method]
+) -> Comparison:
+    """By the same calls as `train` and `augment` jobs."""
+    plugin = replace(plugin, budget=_scaled(full if setup.full else plugin.budget, setup))
+    count = plugin.budget.held_out_runs
+    held_out = {split: runs_of(plugin, split, count, setup.measurements) for split in SPLITS}
+    scores: dict[str, dict[Split, list[Score]]] = {}
+    trainings = list(product(setup.seeds, methods))
+    for done, (seed, method) in enumerate(trainings):
+        progress = setup.progress.part(done / len(trainings), (done + 1) / len(trainings))
+        first, second = (
+            Work(progress.part(*part), device=setup.device, measurements=setup.measurements)
+            for part in ((0, 0.7), (0.7, 1))
+        )
+        model = plugin.train(
+            plugin.settings.model_validate({"method": method, "seed": seed}), first
+        )
+        models = {LABELS[method]: model}
+        if method != "expert":
+            models[f"{LABELS[method]}+"] = plugin.augment(model, {}, second, seed=seed, epochs=None)
+        for (label, each), split in product(models.items(), SPLITS):
+            found = score(each.learner, held_out[split])
+            scores.setdefault(label, {}).setdefault(split, []).append(found)
+    return Comparison(plugin, scores)
+
+
+def _scaled(budget: Budget, setup: Setup) -> Budget:
+    """Less effort means fewer runs as well, or a trial would spend its time simulating."""
+    share = min(1.0, setup.effort)
+    return replace(
+        budget,
+        runs=max(FEWEST_RUNS, math.ceil(budget.runs * share)),
+        held_out_runs=max(FEWEST_RUNS, math.ceil(budget.held_out_runs * share)),
+        epochs=setup.scaled(budget.epochs),
+        augmentation_epochs=setup.scaled(budget.augmentation_epochs),
+    )
