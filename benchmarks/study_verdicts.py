@@ -30,6 +30,7 @@ from voltfold.models.grid.screening.contingencies import (
 from voltfold.models.grid.screening.criteria import KINDS, Limits, Measures
 from voltfold.models.grid.screening.margins import model_error_share
 from voltfold.models.grid.screening.screener import Screener
+from voltfold.models.grid.screening.verdicts import Finding
 from voltfold.models.grid.training.validation import held_out_scenarios
 from voltfold.service.store.models import ModelStore
 
@@ -82,6 +83,17 @@ def is_insecure(figures: np.ndarray, limits: np.ndarray) -> np.ndarray:
     return ~(SIGNS * (figures - limits) <= 0).all(axis=1)
 
 
+def other_figures_in_range(findings: list[Finding], simulated: list[Finding]) -> str:
+    """Recovery, angle spread, damping and settling, which take more than a plain maximum."""
+    held = [
+        ours.readings[name].low <= true.readings[name].value <= ours.readings[name].high
+        for ours, true in zip(findings, simulated, strict=True)
+        for name in KINDS.keys() - NAMES
+        if ours.inside and np.isfinite([true.readings[name].value, ours.readings[name].low]).all()
+    ]
+    return f"{sum(held)} of {len(held)}"
+
+
 def check(models: ModelStore, name: str, count: int) -> Counter:
     version = models.resolve(name)
     model, share = models.load(version), model_error_share(models.card(version).validation)
@@ -121,6 +133,8 @@ def check(models: ModelStore, name: str, count: int) -> Counter:
         f"  margin {share:.2%} of each move. Of {used.size} figures inside, the true one is within"
         f" its range in {(used <= 1).sum()}; the worst is off by {used.max():.2f} of its margin."
     )
+    others = other_figures_in_range(findings, screener.simulate(scenarios))
+    print(f"  The other figures, measured alike on the simulator, are in range in {others}.")
     said = np.array(methods["study"])
     return Counter(
         scenarios=len(scenarios),

@@ -57,7 +57,7 @@ def test_a_jump_is_read_on_both_sides_and_never_overshot():
 
 
 @quick
-@given(st.floats(-0.02, 0.15), st.floats(3, 10), st.floats(0, 6))
+@given(st.floats(-0.02, 0.15), st.floats(1.5, 10), st.floats(0, 6))
 def test_the_damping_of_one_mode_is_its_ratio(ratio, omega, phase):
     turn = omega * np.sqrt(1 - ratio**2) * PLAIN.time_s + phase
     ringing = 0.02 + 0.1 * np.exp(-ratio * omega * PLAIN.time_s) * np.sin(turn)

@@ -18,6 +18,8 @@ WINDOWS, WINDOW_SHARE = 4, 0.4  # of the time after the last event
 SHORTEST_S = 3.0
 # A swing has died out once it is below this share of the largest frequency deviation.
 FAINT_SHARE, AT_REST_HZ = 0.03, 1e-5
+LATE_ERROR_SHARE = 1 / 3  # a window's RMS error, as a share of the error at the worst moment
+LEAST_DOUBT_PERCENT = 0.3  # the samples' spacing alone shifts a blend of modes by up to half this
 
 
 def damping(curves: Curves, buses: Sequence[str], error_hz: Reals) -> Figure:
@@ -34,20 +36,25 @@ def damping(curves: Curves, buses: Sequence[str], error_hz: Reals) -> Figure:
     by_source = np.einsum("set,wt->sew", changes[..., 1:] ** 2 + changes[..., :-1] ** 2, weights)
     first = by_source.sum(axis=1) / 2 + 1e-300
     second = np.einsum("st,wt->sw", (np.diff(changes, axis=2) ** 2).sum(axis=1), weights)
-    # Of a sine, each difference is 2 sin(omega h / 2) times the size of the one before.
-    gain = np.sqrt(second / first).clip(1e-6, 2)
+    # By pair of windows. Of a sine, a difference is 2 sin(omega h / 2) times the sine's size.
+    gain = np.sqrt((second[:, :-1] + second[:, 1:]) / (first[:, :-1] + first[:, 1:])).clip(1e-6, 2)
     omega = 2 * np.arcsin(gain / 2) / step_s
-    size_hz = np.sqrt(2 * first) / gain
+    # Both differences together do not depend on the phase, so a window need not hold a full cycle.
+    earlier_hz, later_hz = (
+        np.sqrt(first[:, part] + second[:, part] / gain**2) / gain
+        for part in (slice(None, -1), slice(1, None))
+    )
 
     shift_s = middles_s[1] - middles_s[0]
-    per_decay = 100 / (shift_s * omega[:, 1:])  # from the log of two sizes' ratio to percent
-    ratios = per_decay * np.log(first[:, :-1] / first[:, 1:]) / 2
-    doubt = per_decay * (error_hz[:, None] / size_hz[:, :-1] + error_hz[:, None] / size_hz[:, 1:])
+    per_decay = 100 / (shift_s * omega)  # from the log of two sizes' ratio to percent
+    ratios = per_decay * np.log(earlier_hz / later_hz)
+    unsure_share = LATE_ERROR_SHARE * error_hz[:, None] * (1 / earlier_hz + 1 / later_hz)
+    doubt = per_decay * unsure_share + LEAST_DOUBT_PERCENT
     faint_hz = np.fmax(FAINT_SHARE * largest(np.abs(curves.offset_hz), axis=(1, 2)), AT_REST_HZ)
 
     def counted(values: Reals, leeway_hz: Reals) -> Reals:
         """Only while there is a swing to speak of."""
-        lively = np.maximum(size_hz[:, :-1], size_hz[:, 1:]) > (faint_hz + leeway_hz)[:, None]
+        lively = np.maximum(earlier_hz, later_hz) > (faint_hz + leeway_hz)[:, None]
         return np.where(lively, values.clip(-100, 100), np.nan)
 
     found = counted(ratios, 0 * error_hz)

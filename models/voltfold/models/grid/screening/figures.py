@@ -11,6 +11,7 @@ from voltfold.models.grid.screening.curves import Curves, Supplies
 from voltfold.models.grid.screening.damping import damping
 from voltfold.models.grid.screening.durations import recovery, settling
 from voltfold.models.grid.screening.figure import Figure
+from voltfold.models.grid.screening.margins import integration_error_share
 from voltfold.models.grid.screening.peaks import Peak, highest, largest, lowest, place_of_largest
 
 SMALLEST_ERROR = 1e-7  # in pu, Hz or degrees
@@ -26,8 +27,13 @@ class Measured(NamedTuple):
     rough: Flags  # (scenario,) its samples are too far apart
 
 
-def measure(curves: Curves, supplies: Supplies, measures: Measures, error_share: float) -> Measured:
-    """Each quantity may be off by `error_share` of the furthest that it moved in that scenario."""
+def measure(
+    curves: Curves, supplies: Supplies, measures: Measures, error_share: float, tolerance: float
+) -> Measured:
+    """Each quantity may be off by `error_share` of the furthest that it moved in that scenario.
+
+    `tolerance` is the integrator's.
+    """
     grid, samples = supplies.grid, curves.samples
     sources = supplies.buses[: len(grid.sources)]
     swing_degree = np.nan_to_num(largest(_spreads(curves.turn_degree, supplies), axis=(1, 2)))
@@ -38,9 +44,13 @@ def measure(curves: Curves, supplies: Supplies, measures: Measures, error_share:
     )
     moved_hz = np.nan_to_num(largest(np.abs(curves.offset_hz), axis=(1, 2)))
     error_pu, error_hz = (error_share * moved + SMALLEST_ERROR for moved in (moved_pu, moved_hz))
+    # The engines follow a voltage's real and imaginary parts, so a turn that all share blurs |v|.
+    turned = np.radians(np.nan_to_num(largest(np.abs(curves.turn_degree), axis=(1, 2))))
+    noise_pu = integration_error_share(tolerance) * np.minimum(turned, 1) / 2
+    error_pu += noise_pu
     error_degree = (error_share + INTEGRATION_SHARE) * swing_degree + SMALLEST_ERROR
 
-    dip, swell = lowest(curves.vm_pu, samples), highest(curves.vm_pu, samples)
+    dip, swell = lowest(curves.vm_pu, samples, noise_pu), highest(curves.vm_pu, samples, noise_pu)
     nadir, crest = lowest(curves.offset_hz, samples), highest(curves.offset_hz, samples)
     rocof, spread = _rocof(curves, measures.rocof_window_s), _widest_spread(curves, supplies)
     figures = {

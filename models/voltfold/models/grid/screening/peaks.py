@@ -22,8 +22,8 @@ class Peak(NamedTuple):
     rough: Flags  # the samples are too far apart to be sure of it
 
 
-def highest(curves: Reals, samples: Samples) -> Peak:
-    """Of (scenario, element, time), in which NaN does not count."""
+def highest(curves: Reals, samples: Samples, noise: Reals | float = 0.0) -> Peak:
+    """Of (scenario, element, time), in which NaN does not count. Ripples below `noise` are none."""
     count = len(curves)
     peak = Peak(
         np.full(count, np.nan),
@@ -49,13 +49,13 @@ def highest(curves: Reals, samples: Samples) -> Peak:
     # A parabola is off by at most a 16th of the third difference, which is known only nearby.
     nearby = (sample[:, None] + np.arange(-1, 3)).clip(0, curves.shape[2])
     peak.error[won] = np.nan_to_num(largest(thirds[best[:, None], nearby], axis=1)) / 16
-    allowed = ROUGH_SHARE * np.fmax(largest(ranges, axis=1), SMALLEST_RANGE)
+    allowed = ROUGH_SHARE * np.fmax(largest(ranges, axis=1), SMALLEST_RANGE) + noise
     peak.rough[scenario[largest(thirds, axis=1) > allowed[scenario]]] = True
     return peak
 
 
-def lowest(curves: Reals, samples: Samples) -> Peak:
-    peak = highest(-curves, samples)
+def lowest(curves: Reals, samples: Samples, noise: Reals | float = 0.0) -> Peak:
+    peak = highest(-curves, samples, noise)
     return peak._replace(value=-peak.value)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenario import Scenario
 from voltfold.models.grid.compiled.engine import CompiledEngine
-from voltfold.models.grid.engine import Engine
+from voltfold.models.grid.engine import MODEL_TOLERANCE, Engine
 from voltfold.models.grid.rollouts import Rollouts, roll_out
 from voltfold.models.grid.screening.criteria import KINDS, Limits, Measures
 from voltfold.models.grid.screening.curves import Curves, Supplies
@@ -112,9 +112,10 @@ class Screener:
         except InputError as error:
             raise renumbered(error, members) from None
         supplies = self._true_supplies if simulated else self._supplies
-        share = integration_error_share(TRUTH_TOLERANCE) if simulated else self.error_share
+        tolerance = TRUTH_TOLERANCE if simulated else MODEL_TOLERANCE
+        share = integration_error_share(tolerance) if simulated else self.error_share
         curves = Curves.of(rollouts, some, samples, supplies)
-        measured = measure(curves, supplies, self.measures, share)
+        measured = measure(curves, supplies, self.measures, share, tolerance)
         findings = self._judged(rollouts, measured, simulated)
         if samples.changes_s[-1] > LATEST_EVENT_SHARE * self.t_end_s:
             for finding in findings:
