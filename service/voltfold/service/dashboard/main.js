@@ -23,7 +23,10 @@ const [main, nav, keyButton] = ["main", "nav", "#key"].map((name) => document.qu
 let leaving = new AbortController();
 let isOpen = false; // the server needs no key
 
-fill(nav, [...VIEWS].map(([name, [title]]) => h("a", { href: link(name) }, title)));
+fill(
+  nav,
+  [...VIEWS].map(([name, [title]]) => h("a", { href: link(name) }, title)),
+);
 
 function leave() {
   leaving.abort();
@@ -61,7 +64,11 @@ function keyForm(refused = false) {
     panel(
       "This server needs an API key",
       refused && notice("bad", "The server does not know that key."),
-      h("p", { class: "quiet" }, "The read key shows everything and runs what-ifs. The admin key also runs studies and makes changes. The key is kept until this tab closes."),
+      h(
+        "p",
+        { class: "quiet" },
+        "The read key shows everything and runs what-ifs. The admin key also runs studies and makes changes. The key is kept until this tab closes.",
+      ),
       form("Continue", entered, field("API key", key)),
     ),
   );

@@ -117,4 +117,4 @@ def _terminals(parts: list[Branch]) -> list[str]:
 
 
 def _described(name: str, parts: list[Branch]) -> str:
-    return f"branch {name} ({' to '.join(_terminals(parts))})"
+    return f"branch {name} ({'-'.join(_terminals(parts))})"

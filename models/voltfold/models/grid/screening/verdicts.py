@@ -103,9 +103,10 @@ def judge_limit(finding: Finding, name: str, limit: float, room: float) -> None:
             f"The run does not show whether the {kind.words} is {side} {bound}; raise t_end_s."
         )
     else:
-        reach = f"be {worst:.5g}" if math.isfinite(worst) else "not be over by the end"
+        top = f"{reading.high:.5g}" if math.isfinite(reading.high) else "past the run's end"
         finding.doubts.append(
-            f"{_in_words(name, reading)}, but within its error may {reach}; the limit is {bound}."
+            f"{_in_words(name, reading)}, but may be from {reading.low:.5g} to {top}; the limit is"
+            f" {bound}."
         )
 
 

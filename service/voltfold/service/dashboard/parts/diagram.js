@@ -6,7 +6,13 @@ import { layOut } from "./layout.js";
 
 const [LOW_PU, HIGH_PU] = [0.9, 1.1];
 // Orange to purple, which all kinds of colour vision tell apart.
-const SCALE = [[0.8, [150, 50, 0]], [0.9, [240, 150, 50]], [1, [238, 238, 238]], [1.1, [150, 135, 200]], [1.2, [70, 30, 130]]];
+const SCALE = [
+  [0.8, [150, 50, 0]],
+  [0.9, [240, 150, 50]],
+  [1, [238, 238, 238]],
+  [1.1, [150, 135, 200]],
+  [1.2, [70, 30, 130]],
+];
 const SHAPES = {
   source: (r) => `M${-r} 0a${r} ${r} 0 1 0 ${2 * r} 0a${r} ${r} 0 1 0 ${-2 * r} 0`,
   slack: (r) => `M0 ${-1.3 * r}L${1.3 * r} 0L0 ${1.3 * r}L${-1.3 * r} 0Z`,
@@ -17,7 +23,10 @@ const PADDING_PX = 46;
 function tint(vm) {
   if (vm == null) return "transparent";
   const held = Math.min(Math.max(vm, SCALE[0][0]), SCALE.at(-1)[0]);
-  const k = Math.max(1, SCALE.findIndex(([level]) => level >= held));
+  const k = Math.max(
+    1,
+    SCALE.findIndex(([level]) => level >= held),
+  );
   const [[from, below], [to, above]] = [SCALE[k - 1], SCALE[k]];
   return `rgb(${below.map((part, c) => part + ((above[c] - part) * (held - from)) / (to - from)).join(" ")})`;
 }
@@ -28,7 +37,10 @@ export class Diagram {
   #hop_px = 0;
 
   constructor(grid, { onBus, onBranch }) {
-    const links = grid.branches.map(({ from_bus, to_bus }) => [grid.bus_rows[from_bus], grid.bus_rows[to_bus]]);
+    const links = grid.branches.map(({ from_bus, to_bus }) => [
+      grid.bus_rows[from_bus],
+      grid.bus_rows[to_bus],
+    ]);
     const parallels = new Map();
     this.points = layOut(grid.bus_ids.length, links);
     this.branches = grid.branches.map((branch, k) => {
@@ -36,17 +48,43 @@ export class Diagram {
       const lane = parallels.get(String(ends)) ?? 0;
       parallels.set(String(ends), lane + 1);
       const paths = ["reach", "wire"].map((name) => svg("path", { class: name }));
-      const title = svg("title", {}, `Branch ${branch.id}: bus ${branch.from_bus} to ${branch.to_bus}`);
-      const node = svg("g", { class: "branch", "data-branch": branch.id, onclick: () => this.dragged || onBranch(branch) }, title, paths);
+      const title = svg(
+        "title",
+        {},
+        `Branch ${branch.id}: bus ${branch.from_bus} to ${branch.to_bus}`,
+      );
+      const node = svg(
+        "g",
+        {
+          class: "branch",
+          "data-branch": branch.id,
+          onclick: () => this.dragged || onBranch(branch),
+        },
+        title,
+        paths,
+      );
       return { id: branch.id, ends, lane, paths, node };
     });
     this.buses = grid.bus_ids.map((id, row) => {
-      const parts = { title: svg("title"), ring: svg("circle", { class: "ring" }), shape: svg("path", { class: "shape" }), text: svg("text") };
-      const node = svg("g", { class: "bus", "data-bus": id, onclick: () => this.dragged || onBus(id) }, Object.values(parts));
+      const parts = {
+        title: svg("title"),
+        ring: svg("circle", { class: "ring" }),
+        shape: svg("path", { class: "shape" }),
+        text: svg("text"),
+      };
+      const node = svg(
+        "g",
+        { class: "bus", "data-bus": id, onclick: () => this.dragged || onBus(id) },
+        Object.values(parts),
+      );
       return { id, kind: grid.bus_kinds[row], ...parts, node };
     });
     const label = `Diagram of ${grid.name}. The Bus and Branch lists do the same by keyboard.`;
-    this.node = svg("svg", { class: "diagram", role: "img", "aria-label": label }, [...this.branches, ...this.buses].map(({ node }) => node));
+    this.node = svg(
+      "svg",
+      { class: "diagram", role: "img", "aria-label": label },
+      [...this.branches, ...this.buses].map(({ node }) => node),
+    );
     this.#listen();
     new ResizeObserver(() => this.#place()).observe(this.node);
   }
@@ -58,13 +96,26 @@ export class Diagram {
       box.style.background = tint(level);
       return h("span", {}, box, level.toFixed(1));
     };
-    const keys = ["pu", `▼ < ${LOW_PU}`, `▲ > ${HIGH_PU}`, "○ source", "◇ slack", "□ load", "╌ open"];
+    const keys = [
+      "pu",
+      `▼ < ${LOW_PU}`,
+      `▲ > ${HIGH_PU}`,
+      "○ source",
+      "◇ slack",
+      "□ load",
+      "╌ open",
+    ];
     const fit = () => {
       this.#view = { zoom: 1, x: 0, y: 0 };
       this.#place();
     };
     return bar(
-      h("div", { class: "row middle legend grow" }, SCALE.map(swatch), keys.map((key) => h("span", {}, key))),
+      h(
+        "div",
+        { class: "row middle legend grow" },
+        SCALE.map(swatch),
+        keys.map((key) => h("span", {}, key)),
+      ),
       button("+", () => this.#zoom(1.5), { "aria-label": "Zoom in" }),
       button("−", () => this.#zoom(1 / 1.5), { "aria-label": "Zoom out" }),
       button("Fit", fit),
@@ -105,7 +156,8 @@ export class Diagram {
     const [across, down] = [this.node.clientWidth, this.node.clientHeight].map((size_px, axis) => {
       const values = this.points.map((point) => point[axis]);
       const [low, high] = [Math.min(...values), Math.max(...values)];
-      const hop_px = (zoom * Math.max(size_px - (axis ? 1.3 : 3.4) * PADDING_PX, 1)) / Math.max(high - low, 1);
+      const hop_px =
+        (zoom * Math.max(size_px - (axis ? 1.3 : 3.4) * PADDING_PX, 1)) / Math.max(high - low, 1);
       return { hop_px, at: (value) => size_px / 2 + hop_px * (value - (low + high) / 2) };
     });
     this.#hop_px = Math.sqrt(across.hop_px * down.hop_px);
@@ -146,7 +198,11 @@ export class Diagram {
     const wheel = (event) => {
       event.preventDefault();
       const box = this.node.getBoundingClientRect();
-      this.#zoom(1.25 ** -Math.sign(event.deltaY), event.clientX - box.x - box.width / 2, event.clientY - box.y - box.height / 2);
+      this.#zoom(
+        1.25 ** -Math.sign(event.deltaY),
+        event.clientX - box.x - box.width / 2,
+        event.clientY - box.y - box.height / 2,
+      );
     };
     this.node.addEventListener("wheel", wheel, { passive: false });
     this.node.onpointerdown = (event) => {

@@ -27,8 +27,15 @@ export const row = (...children) => h("div", { class: "row" }, children);
 export const bar = (...children) => h("div", { class: "row middle" }, children);
 export const quiet = (...children) => h("p", { class: "quiet" }, children);
 export const empty = (...children) => h("p", { class: "empty" }, children);
-export const list = (items) => items.length > 0 && h("ul", {}, items.map((item) => h("li", {}, item)));
-export const more = (title, ...children) => h("details", {}, h("summary", {}, title), stack(children));
+export const list = (items) =>
+  items.length > 0 &&
+  h(
+    "ul",
+    {},
+    items.map((item) => h("li", {}, item)),
+  );
+export const more = (title, ...children) =>
+  h("details", {}, h("summary", {}, title), stack(children));
 
 export const panel = (title, ...children) =>
   h("section", { class: "panel", "aria-label": title }, h("h2", {}, title), children);
@@ -47,18 +54,35 @@ const TONES = {
 
 export function badge(word) {
   const [tone, sign] = Object.hasOwn(TONES, word) ? TONES[word] : ["", ""];
-  return h("span", { class: `badge ${tone}` }, sign && h("span", { "aria-hidden": "true" }, sign, " "), word);
+  return h(
+    "span",
+    { class: `badge ${tone}` },
+    sign && h("span", { "aria-hidden": "true" }, sign, " "),
+    word,
+  );
 }
 
 /** Pairs of a term and its value; those without a value are left out. */
 export const facts = (pairs) =>
-  h("dl", {}, pairs.map(([term, value]) => (value || value === 0) && [h("dt", {}, term), h("dd", {}, value)]));
+  h(
+    "dl",
+    {},
+    pairs.map(([term, value]) => (value || value === 0) && [h("dt", {}, term), h("dd", {}, value)]),
+  );
 
-/** A column is `[title, cell(item), "number"?]`. With `onPick`, the first button in a row picks it. */
+/** A column is `[title, cell(item), class?]`. With `onPick`, the first button in a row picks it. */
 export function table(name, columns, items, onPick) {
-  const head = h("tr", {}, columns.map(([title, , kind]) => h("th", { scope: "col", class: kind }, title)));
+  const head = h(
+    "tr",
+    {},
+    columns.map(([title, , kind]) => h("th", { scope: "col", class: kind }, title)),
+  );
   const rows = items.map((item) => {
-    const line = h("tr", {}, columns.map(([, cell, kind]) => h("td", { class: kind }, cell(item))));
+    const line = h(
+      "tr",
+      {},
+      columns.map(([, cell, kind]) => h("td", { class: kind }, cell(item))),
+    );
     if (onPick) {
       line.className = "pickable";
       line.onclick = () => {
@@ -73,7 +97,11 @@ export function table(name, columns, items, onPick) {
     }
     return line;
   });
-  return h("div", { class: "scroll" }, h("table", { "aria-label": name }, h("thead", {}, head), h("tbody", {}, rows)));
+  return h(
+    "div",
+    { class: "scroll" },
+    h("table", { "aria-label": name }, h("thead", {}, head), h("tbody", {}, rows)),
+  );
 }
 
 /** The button in a row that can be picked. */
@@ -87,7 +115,11 @@ export async function load(node, signal, make) {
   try {
     content = await make();
   } catch (error) {
-    const again = h("button", { type: "button", onclick: () => load(node, signal, make) }, "Try again");
+    const again = h(
+      "button",
+      { type: "button", onclick: () => load(node, signal, make) },
+      "Try again",
+    );
     content = notice("bad", bar(h("span", { class: "grow" }, error.message), again));
   }
   if (signal.aborted) return;

@@ -5,9 +5,11 @@ import { fill, h, notice, row, stack } from "./dom.js";
 export const field = (label, input) => h("label", {}, h("span", {}, label), input);
 export const check = (label, input) => h("label", { class: "check" }, input, label);
 export const checkbox = (checked = false) => h("input", { type: "checkbox", checked });
-export const number = (value, more = {}) => h("input", { type: "number", step: "any", value, ...more });
+export const number = (value, more = {}) =>
+  h("input", { type: "number", step: "any", value, ...more });
 export const numberIn = (input) => (input.value === "" ? undefined : Number(input.value));
-export const button = (label, onclick, more = {}) => h("button", { type: "button", onclick, ...more }, label);
+export const button = (label, onclick, more = {}) =>
+  h("button", { type: "button", onclick, ...more }, label);
 
 export const nameInput = () =>
   h("input", {
@@ -19,7 +21,11 @@ export const nameInput = () =>
 /** An option is its value, or `[value, words]`. */
 export function select(options, chosen) {
   const pairs = options.map((option) => (Array.isArray(option) ? option : [option, option]));
-  return h("select", {}, pairs.map(([value, words]) => h("option", { value, selected: value === chosen }, words)));
+  return h(
+    "select",
+    {},
+    pairs.map(([value, words]) => h("option", { value, selected: value === chosen }, words)),
+  );
 }
 
 export function jsonIn(input, name) {
@@ -60,6 +66,10 @@ export function form(label, work, fields, ...below) {
   };
   const node = h("form", { onsubmit }, row(fields, submit), below, outcome);
   // A browser cannot point at a wrong value that is folded away.
-  node.addEventListener("invalid", (event) => event.target.closest("details")?.setAttribute("open", ""), true);
+  node.addEventListener(
+    "invalid",
+    (event) => event.target.closest("details")?.setAttribute("open", ""),
+    true,
+  );
   return node;
 }

@@ -30,7 +30,8 @@ export function layOut(size, links) {
   for (let a = 0; a < size; a++) {
     const pivot = a % every === 0;
     const found = hops(neighbours, a, pivot ? Infinity : 3);
-    for (const [b, distance] of found) if (b > a || (pivot && b % every)) terms.push([a, b, distance]);
+    for (const [b, distance] of found)
+      if (b > a || (pivot && b % every)) terms.push([a, b, distance]);
     for (let b = 0; pivot && found.size < size && b < size; b++) {
       if (!found.has(b)) terms.push([a, b, Math.sqrt(size) + 1]); // another island
     }
@@ -43,7 +44,8 @@ export function layOut(size, links) {
   const first = terms.reduce((most, term) => Math.max(most, term[2]), 1) ** 2;
   for (let round = 0; round < ROUNDS; round++) {
     const rate = first * (0.05 / first) ** (round / (ROUNDS - 1));
-    for (const [a, b, distance] of terms) pull(points[a], points[b], distance, Math.min(rate / distance ** 2, 1));
+    for (const [a, b, distance] of terms)
+      pull(points[a], points[b], distance, Math.min(rate / distance ** 2, 1));
   }
   return lyingFlat(points);
 }
@@ -62,7 +64,11 @@ function pull(p, q, distance, share) {
 function lyingFlat(points) {
   const mean = (of) => points.reduce((sum, point) => sum + of(point), 0) / points.length;
   const [cx, cy] = [mean(([x]) => x), mean(([, y]) => y)];
-  const angle = Math.atan2(2 * mean(([x, y]) => (x - cx) * (y - cy)), mean(([x, y]) => (x - cx) ** 2 - (y - cy) ** 2)) / 2;
+  const angle =
+    Math.atan2(
+      2 * mean(([x, y]) => (x - cx) * (y - cy)),
+      mean(([x, y]) => (x - cx) ** 2 - (y - cy) ** 2),
+    ) / 2;
   const [cos, sin] = [Math.cos(angle), Math.sin(angle)];
   return points.map(([x, y]) => [x * cos + y * sin, y * cos - x * sin]);
 }

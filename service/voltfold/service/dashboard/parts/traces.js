@@ -17,9 +17,11 @@ const STOPS = {
 /** From the model; `simulated()` then asks the simulator, or is null if that is not its truth. */
 export async function rollOut({ version, card, scenario, t_end_s, buses }, signal) {
   const steps_s = [0.001, 0.002, 0.005, 0.01, 0.02, 0.025, 0.05, 0.1, 0.2];
-  const dt_s = steps_s.find((step) => t_end_s / step <= (buses > 100 ? 400 : 1000)) ?? t_end_s / 400;
+  const dt_s =
+    steps_s.find((step) => t_end_s / step <= (buses > 100 ? 400 : 1000)) ?? t_end_s / 400;
   const question = { t_end_s, dt_s, scenarios: [scenario], outputs: ["sources"] };
-  const ask = async (route, target) => curvesOf(await post(route, { ...target, ...question }, signal));
+  const ask = async (route, target) =>
+    curvesOf(await post(route, { ...target, ...question }, signal));
   const comparable = hasSimulator(card) && !scenario.history;
   return {
     model: await ask("v1/rollouts", { model: version }),
@@ -34,7 +36,9 @@ function curvesOf({ time_s, bus_ids, source_buses, rollouts: [rollout] }) {
     ...rollout,
     time_s,
     vm: new Map(bus_ids.map((bus, k) => [bus, time_s.map((_, t) => magnitude(t, k))])),
-    hz: new Map(source_buses.map((bus, k) => [bus, rollout.sources.frequency_hz.map((all) => all[k])])),
+    hz: new Map(
+      source_buses.map((bus, k) => [bus, rollout.sources.frequency_hz.map((all) => all[k])]),
+    ),
   };
 }
 
@@ -50,49 +54,96 @@ function outermost(curves) {
 }
 
 /** The charts. `focus` names the bus and the source to stress; by default those that dip most. */
-export function traceCharts({ model, truth, events, limits = {}, focus = {}, height }) {
-  const spans = events.filter((event) => event.type === "fault").map((fault) => [fault.at_s, fault.clear_s]);
+export function traceCharts({ model, truth, events, limits = {}, band = [], focus = {}, height }) {
+  const spans = events
+    .filter((event) => event.type === "fault")
+    .map((fault) => [fault.at_s, fault.clear_s]);
   const one = (key, title, yLabel, unit, noun, names) => {
     const shown = outermost(model[key]);
     const bus = model[key].has(focus[key]) ? focus[key] : shown[0];
     const others = shown.filter((other) => other !== bus);
     const label = shown.length < model[key].size ? `${others.length} outermost others` : "Others";
-    const lines = others.map((other, k) => ({ values: model[key].get(other), style: "trace", label: !k && label }));
+    const lines = others.map((other, k) => ({
+      values: model[key].get(other),
+      style: "trace",
+      label: !k && label,
+    }));
     lines.push({ values: model[key].get(bus), style: "accent", label: `${noun} ${bus}` });
     if (truth) lines.push({ values: truth[key].get(bus), style: "second", label: "Simulator" });
-    const levels = names.filter((name) => name in limits).map((name) => ({ value: limits[name], label: `limit ${limits[name]} ${unit}` }));
+    const levels = names
+      .filter((name) => name in limits)
+      .map((name) => ({ value: limits[name], label: `limit ${limits[name]} ${unit}` }));
+    const clear = (value) => levels.every((level) => Math.abs(level.value - value) > 0.03);
+    if (key === "vm")
+      levels.push(
+        ...band.filter(clear).map((value) => ({ value, label: `recovered at ${value} pu` })),
+      );
     // A short circuit or a dead bus would flatten all else, so those run off the bottom.
-    const scaleTo = (value, time) => value > DEEP_PU || (value > 0 && !spans.some(([from, to]) => from <= time && time < to));
-    return chart({ title, xLabel: "Time (s)", yLabel, x: model.time_s, lines, limits: levels, spans, height, scaleTo });
+    const faulted = (time) => spans.some(([from, to]) => from <= time && time < to);
+    const deep = lines.some(({ values }) =>
+      values.some((value, t) => value < DEEP_PU && faulted(model.time_s[t])),
+    );
+    const scaleTo = (value, time) => value > 0 && !(deep && faulted(time));
+    return chart({
+      title,
+      xLabel: "Time (s)",
+      yLabel,
+      x: model.time_s,
+      lines,
+      limits: levels,
+      spans,
+      height,
+      scaleTo,
+    });
   };
   if (model.stopped_at_s === 0) return [];
   return [
     one("vm", "Voltage", "Voltage (pu)", "pu", "Bus", ["vm_min_pu", "vm_max_pu"]),
-    model.hz.size > 0 && one("hz", "Frequency", "Frequency (Hz)", "Hz", "Source", ["frequency_min_hz", "frequency_max_hz"]),
+    model.hz.size > 0 &&
+      one("hz", "Frequency", "Frequency (Hz)", "Hz", "Source", [
+        "frequency_min_hz",
+        "frequency_max_hz",
+      ]),
   ].filter(Boolean);
 }
 
 /** What must be read before the curves. `truth` may also be the error that kept it away. */
-export function trustWords(model, truth, card) {
+export function trustWords(model, truth, card, alreadySaid = []) {
   const stop = (run) => `${STOPS[run.status]} at ${rounded(run.stopped_at_s)} s.`;
   const lead = (words) => h("strong", {}, words, " ");
+  const unsaid = model.trust.reasons.filter((reason) => !alreadySaid.includes(reason));
   const failed = truth instanceof Error;
   return [
     model.status !== "ok" && notice("bad", lead(stop(model)), model.detail),
-    model.dead_buses.length > 0 && notice("bad", lead("Cut off from every source:"), `bus ${model.dead_buses.join(", ")}.`),
+    model.dead_buses.length > 0 &&
+      notice("bad", lead("Cut off from every source:"), `bus ${model.dead_buses.join(", ")}.`),
     model.trust.level === "outside" &&
-      notice("warn", lead("Do not rely on these curves."), "The model is outside what it was validated on.", list(model.trust.reasons)),
+      notice(
+        "warn",
+        lead("Do not rely on these curves."),
+        "The model is outside what it was validated on.",
+        list(unsaid),
+      ),
     failed && notice("warn", lead("No simulator curve."), truth.message),
-    truth?.status && truth.status !== model.status &&
-      notice("warn", lead("The simulator disagrees."), truth.status === "ok" ? "It runs to the end." : stop(truth)),
+    truth?.status &&
+      truth.status !== model.status &&
+      notice(
+        "warn",
+        lead("The simulator disagrees."),
+        truth.status === "ok" ? "It runs to the end." : stop(truth),
+      ),
     model.stopped_at_s !== 0 &&
       quiet(
         model.trust.level === "inside" && lead("Inside what the model was validated on."),
         `Network residual ${tiny(model.max_residual_pu)} pu. `,
         truth?.vm && `Largest difference from the simulator ${largestGap(model.vm, truth.vm)} pu. `,
-        model.load_break_at_s != null && `From ${rounded(model.load_break_at_s)} s, a sagging load acts as an impedance. `,
-        !hasSimulator(card) && `It learned from the recordings “${card.dataset}”, so there is no simulator to compare with. `,
-        hasSimulator(card) && card.dynamics_assumed && "The sources' dynamics are assumed defaults.",
+        model.load_break_at_s != null &&
+          `From ${rounded(model.load_break_at_s)} s, a sagging load acts as an impedance. `,
+        !hasSimulator(card) &&
+          `It learned from the recordings “${card.dataset}”, so there is no simulator to compare with. `,
+        hasSimulator(card) &&
+          card.dynamics_assumed &&
+          "The sources' dynamics are assumed defaults.",
       ),
   ];
 }

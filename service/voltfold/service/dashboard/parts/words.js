@@ -4,32 +4,102 @@ export const NONE = "–";
 export const fixed = (value, digits) => (value == null ? NONE : value.toFixed(digits));
 export const count = (value) => value.toLocaleString("en");
 export const rounded = (value, digits = 3) => String(Number(value.toPrecision(digits)));
-export const percent = (share) => (share == null ? NONE : `${rounded(100 * share, 2)}%`);
+export const percent = (share) =>
+  share == null ? NONE : `${rounded(100 * share, share < 0.1 ? 2 : 3)}%`;
 export const tiny = (value) => (value == null ? NONE : value === 0 ? "0" : value.toExponential(1));
 
 export function duration(seconds) {
-  const units = [["d", 86400], ["h", 3600], ["min", 60]];
+  const units = [
+    ["d", 86400],
+    ["h", 3600],
+    ["min", 60],
+  ];
   const [unit, size] = units.find(([, each]) => seconds >= 2 * each) ?? ["s", 1];
   return `${Math.round(seconds / size)} ${unit}`;
 }
 
 export const age = (iso) => duration(Math.max(0, Date.now() - Date.parse(iso)) / 1000);
-export const moment = (iso) => (iso ? `${new Date(iso).toISOString().slice(0, 16).replace("T", " ")} UTC` : NONE);
+export const moment = (iso) =>
+  iso ? `${new Date(iso).toISOString().slice(0, 16).replace("T", " ")} UTC` : NONE;
 
 /** By name in a study's rows and limits. `sign` is 1 where higher is worse. */
 export const FIGURES = {
-  vm_min_pu: { words: "Lowest voltage", short: "V min", unit: "pu", digits: 3, stem: "vm_min", sign: -1 },
-  vm_max_pu: { words: "Highest voltage", short: "V max", unit: "pu", digits: 3, stem: "vm_max", sign: 1 },
-  recovery_s: { words: "Time to recover", short: "Recovery", unit: "s", digits: 2, stem: "recovery", sign: 1 },
-  frequency_min_hz: { words: "Frequency nadir", short: "f min", unit: "Hz", digits: 3, stem: "frequency_min", sign: -1 },
-  frequency_max_hz: { words: "Frequency peak", short: "f max", unit: "Hz", digits: 3, stem: "frequency_max", sign: 1 },
-  rocof_hz_per_s: { words: "RoCoF", short: "RoCoF", unit: "Hz/s", digits: 2, stem: "rocof", sign: 1 },
-  angle_spread_degree: { words: "Angle spread", short: "Spread", unit: "°", digits: 1, stem: "angle_spread", sign: 1 },
-  damping_percent: { words: "Damping", short: "Damping", unit: "%", digits: 1, stem: "damping", sign: -1 },
-  settling_s: { words: "Settling time", short: "Settling", unit: "s", digits: 2, stem: "settling", sign: 1 },
+  vm_min_pu: {
+    words: "Lowest voltage",
+    short: "V min",
+    unit: "pu",
+    digits: 3,
+    stem: "vm_min",
+    sign: -1,
+  },
+  vm_max_pu: {
+    words: "Highest voltage",
+    short: "V max",
+    unit: "pu",
+    digits: 3,
+    stem: "vm_max",
+    sign: 1,
+  },
+  recovery_s: {
+    words: "Time to recover",
+    short: "Recovery",
+    unit: "s",
+    digits: 2,
+    stem: "recovery",
+    sign: 1,
+  },
+  frequency_min_hz: {
+    words: "Frequency nadir",
+    short: "f min",
+    unit: "Hz",
+    digits: 3,
+    stem: "frequency_min",
+    sign: -1,
+  },
+  frequency_max_hz: {
+    words: "Frequency peak",
+    short: "f max",
+    unit: "Hz",
+    digits: 3,
+    stem: "frequency_max",
+    sign: 1,
+  },
+  rocof_hz_per_s: {
+    words: "RoCoF",
+    short: "RoCoF",
+    unit: "Hz/s",
+    digits: 2,
+    stem: "rocof",
+    sign: 1,
+  },
+  angle_spread_degree: {
+    words: "Angle spread",
+    short: "Spread",
+    unit: "°",
+    digits: 1,
+    stem: "angle_spread",
+    sign: 1,
+  },
+  damping_percent: {
+    words: "Damping",
+    short: "Damping",
+    unit: "%",
+    digits: 1,
+    stem: "damping",
+    sign: -1,
+  },
+  settling_s: {
+    words: "Settling time",
+    short: "Settling",
+    unit: "s",
+    digits: 2,
+    stem: "settling",
+    sign: 1,
+  },
 };
 
-export const limitWords = (name, value) => `${FIGURES[name].sign > 0 ? "≤" : "≥"} ${value} ${FIGURES[name].unit}`;
+export const limitWords = (name, value) =>
+  `${FIGURES[name].sign > 0 ? "≤" : "≥"} ${value} ${FIGURES[name].unit}`;
 
 export function eventWords(event) {
   const signed = (value) => `${value < 0 ? "−" : "+"}${Math.abs(value ?? 0)}`;
@@ -37,7 +107,8 @@ export function eventWords(event) {
     trip_branch: () => `Trip branch ${event.branch}`,
     close_branch: () => `Close branch ${event.branch}`,
     trip_source: () => `Trip the source at bus ${event.bus}`,
-    load_step: () => `Load ${signed(event.dp_mw)} MW, ${signed(event.dq_mvar)} Mvar at bus ${event.bus}`,
+    load_step: () =>
+      `Load ${signed(event.dp_mw)} MW, ${signed(event.dq_mvar)} Mvar at bus ${event.bus}`,
     setpoint_step: () => `Set point ${signed(event.dp_mw)} MW at bus ${event.bus}`,
     fault: () => {
       const through = Math.hypot(event.r_pu ?? 0, event.x_pu ?? 0);
@@ -48,7 +119,16 @@ export function eventWords(event) {
   return `${event.at_s} s: ${what?.() ?? event.type}`;
 }
 
-export function jobWords({ kind, model, grid, dataset, system, contingencies, monte_carlo, scenarios }) {
+export function jobWords({
+  kind,
+  model,
+  grid,
+  dataset,
+  system,
+  contingencies,
+  monte_carlo,
+  scenarios,
+}) {
   if (kind === "train") return `Train ${model} on ${dataset ?? grid ?? system}`;
   if (kind !== "study") return `${kind[0].toUpperCase()}${kind.slice(1)} ${model ?? ""}`;
   const sets = { "n-2": "N-2", faults: "Fault" };

@@ -9,20 +9,36 @@ import { count, eventWords, fixed, tiny } from "../parts/words.js";
 const MOST_RUNS = 200;
 
 export async function dataView(state, signal) {
-  const [{ grids }, { datasets }] = await Promise.all([get("v1/grids", signal), get("v1/datasets", signal)]);
-  const links = (kind, entries) => h("div", { class: "row" }, entries.map(({ name }) => h("a", { href: link("data", { [kind]: name }) }, name)));
+  const [{ grids }, { datasets }] = await Promise.all([
+    get("v1/grids", signal),
+    get("v1/datasets", signal),
+  ]);
+  const links = (kind, entries) =>
+    h(
+      "div",
+      { class: "row" },
+      entries.map(({ name }) => h("a", { href: link("data", { [kind]: name }) }, name)),
+    );
   const report = stack();
   load(report, signal, async () => {
     if (state.dataset) return datasetReport(await get(path`v1/datasets/${state.dataset}`, signal));
     if (state.grid) return gridReport(await get(path`v1/grids/${state.grid}`, signal));
-    return panel("Import report", empty("Choose or upload a grid or recordings to see what was read."));
+    return panel(
+      "Import report",
+      empty("Choose or upload a grid or recordings to see what was read."),
+    );
   });
   return h(
     "div",
     { class: "split even" },
     stack(
       panel("Grids", links("grid", grids), h("h3", {}, "Upload a grid"), gridForm()),
-      panel("Recordings", datasets.length ? links("dataset", datasets) : quiet("None yet."), h("h3", {}, "Upload recordings"), datasetForm(grids, state.grid)),
+      panel(
+        "Recordings",
+        datasets.length ? links("dataset", datasets) : quiet("None yet."),
+        h("h3", {}, "Upload recordings"),
+        datasetForm(grids, state.grid),
+      ),
     ),
     report,
   );
@@ -31,10 +47,16 @@ export async function dataView(state, signal) {
 function uploadForm(label, route, kind, inputs, hint) {
   const upload = async () => {
     const body = new FormData();
-    for (const [name, [, input]] of Object.entries(inputs)) if (input.value) body.append(name, input.files?.[0] ?? input.value);
+    for (const [name, [, input]] of Object.entries(inputs))
+      if (input.value) body.append(name, input.files?.[0] ?? input.value);
     go("data", { [kind]: (await post(route, body)).name });
   };
-  return form(label, upload, Object.values(inputs).map(([words, input]) => field(words, input)), quiet(hint));
+  return form(
+    label,
+    upload,
+    Object.values(inputs).map(([words, input]) => field(words, input)),
+    quiet(hint),
+  );
 }
 
 const fileInput = (accept) => h("input", { type: "file", required: true, accept });
@@ -45,25 +67,50 @@ function gridForm() {
     frequency_hz: ["Frequency (Hz)", number(undefined, { min: 1, placeholder: "auto" })],
     file: ["Grid file", fileInput(".m,.json")],
   };
-  return uploadForm("Upload grid", "v1/grids", "grid", inputs, "A MATPOWER case (.m) or a pandapower net (.json).");
+  return uploadForm(
+    "Upload grid",
+    "v1/grids",
+    "grid",
+    inputs,
+    "A MATPOWER case (.m) or a pandapower net (.json).",
+  );
 }
 
 function datasetForm(grids, chosen) {
   const inputs = {
     name: ["Dataset name", nameInput()],
-    grid: ["Recorded on", select(grids.map(({ name }) => name), chosen)],
+    grid: [
+      "Recorded on",
+      select(
+        grids.map(({ name }) => name),
+        chosen,
+      ),
+    ],
     file: ["Recordings file", fileInput(".zip,.npz")],
   };
-  return uploadForm("Upload recordings", "v1/datasets", "dataset", inputs, "A zip of CSV files with their events.json, or an npz.");
+  return uploadForm(
+    "Upload recordings",
+    "v1/datasets",
+    "dataset",
+    inputs,
+    "A zip of CSV files with their events.json, or an npz.",
+  );
 }
 
-const reportList = (lines) => [h("h3", {}, "Import report"), list(lines) || quiet("Nothing was merged, dropped or assumed.")];
+const reportList = (lines) => [
+  h("h3", {}, "Import report"),
+  list(lines) || quiet("Nothing was merged, dropped or assumed."),
+];
 
 function gridReport(grid) {
   const load_mw = grid.loads.reduce((sum, each) => sum + each.p_mw, 0);
   return panel(
     `Grid ${grid.name}`,
-    grid.dynamics_assumed && notice("warn", "Some sources' dynamics are assumed defaults. Recordings let a model learn the true ones."),
+    grid.dynamics_assumed &&
+      notice(
+        "warn",
+        "Some sources' dynamics are assumed defaults. Recordings let a model learn the true ones.",
+      ),
     facts([
       ["Buses", count(grid.bus_ids.length)],
       ["Branches", count(grid.branches.length)],
@@ -85,7 +132,11 @@ function datasetReport({ name, grid, runs, noise_pu, report }) {
   ];
   return panel(
     `Recordings ${name}`,
-    facts([["Grid", grid], ["Runs", count(runs.length)], ["Noise", `${tiny(noise_pu)} pu`]]),
+    facts([
+      ["Grid", grid],
+      ["Runs", count(runs.length)],
+      ["Noise", `${tiny(noise_pu)} pu`],
+    ]),
     reportList(report),
     h("a", { href: link("models", { grid, dataset: name }) }, "Train a model on these recordings"),
     table("Runs", columns, runs.slice(0, MOST_RUNS)),

@@ -16,7 +16,11 @@ export function switchingAt(grid, events, time_s) {
     if (last ? last.type === "trip_branch" : !in_service) open.add(id);
   }
   const faults = past.filter((event) => event.type === "fault" && time_s < event.clear_s);
-  return { open, switched, faulted: new Set(faults.map((fault) => grid.bus_ids[grid.bus_rows[fault.bus]])) };
+  return {
+    open,
+    switched,
+    faulted: new Set(faults.map((fault) => grid.bus_ids[grid.bus_rows[fault.bus]])),
+  };
 }
 
 export function disturbances(grid, card, { events, onEvents, onBus }) {
@@ -24,8 +28,13 @@ export function disturbances(grid, card, { events, onEvents, onBus }) {
   const at = required(0.5, { min: 0 });
   const [lasting, reactance] = [required(100, { min: 1 }), required(0, { min: 0 })];
   const [active, reactive] = [required(20), required(0)];
-  const buses = select([["", "Choose…"], ...grid.bus_ids.map((id, k) => [id, `${id} (${grid.bus_kinds[k]})`])]);
-  const branches = select(grid.branches.map(({ id, from_bus, to_bus }) => [id, `${id} (${from_bus} to ${to_bus})`]));
+  const buses = select([
+    ["", "Choose…"],
+    ...grid.bus_ids.map((id, k) => [id, `${id} (${grid.bus_kinds[k]})`]),
+  ]);
+  const branches = select(
+    grid.branches.map(({ id, from_bus, to_bus }) => [id, `${id} (${from_bus}-${to_bus})`]),
+  );
   const forBus = stack();
 
   function add(inputs, make) {
@@ -49,7 +58,12 @@ export function disturbances(grid, card, { events, onEvents, onBus }) {
     // An ideal source cannot be shorted.
     const ideal = kind === "slack" || (kind === "source" && !card.source_parameters[bus]?.x_pu);
     if (!reactance.dataset.typed) reactance.value = ideal ? 0.2 : 0;
-    const fault = (at_s, ms, x_pu) => ({ type: "fault", bus, clear_s: Number((at_s + ms / 1000).toFixed(6)), x_pu });
+    const fault = (at_s, ms, x_pu) => ({
+      type: "fault",
+      bus,
+      clear_s: Number((at_s + ms / 1000).toFixed(6)),
+      x_pu,
+    });
     const step = (_, dp_mw, dq_mvar) => ({ type: "load_step", bus, dp_mw, dq_mvar });
     return fill(
       forBus,
@@ -60,14 +74,20 @@ export function disturbances(grid, card, { events, onEvents, onBus }) {
         field("Load (MW)", active),
         field("Load (Mvar)", reactive),
         button("Step load", () => add([active, reactive], step)),
-        kind === "source" && button("Trip source", () => add([], () => ({ type: "trip_source", bus }))),
+        kind === "source" &&
+          button("Trip source", () => add([], () => ({ type: "trip_source", bus }))),
       ),
     );
   }
 
   reactance.oninput = () => (reactance.dataset.typed = "yes");
   buses.onchange = () => onBus(buses.value || undefined);
-  const switcher = button("Switch", () => toggle(grid.branches[branches.selectedIndex]), { disabled: !grid.branches.length });
-  const node = stack(row(field("Next event at (s)", at), field("Branch", branches), switcher, field("Bus", buses)), forBus);
+  const switcher = button("Switch", () => toggle(grid.branches[branches.selectedIndex]), {
+    disabled: !grid.branches.length,
+  });
+  const node = stack(
+    row(field("Next event at (s)", at), field("Branch", branches), switcher, field("Bus", buses)),
+    forBus,
+  );
   return { node, toggle, show };
 }

@@ -3,7 +3,22 @@
 import { link } from "../address.js";
 import { get, path, poll, post, send } from "../api.js";
 import { chart } from "../parts/chart.js";
-import { badge, bar, empty, facts, fill, h, load, more, notice, panel, quiet, refresh, stack, table } from "../parts/dom.js";
+import {
+  badge,
+  bar,
+  empty,
+  facts,
+  fill,
+  h,
+  load,
+  more,
+  notice,
+  panel,
+  quiet,
+  refresh,
+  stack,
+  table,
+} from "../parts/dom.js";
 import { action } from "../parts/forms.js";
 import { age, count, duration, jobWords, moment, percent } from "../parts/words.js";
 
@@ -13,7 +28,12 @@ export const isUnfinished = (job) => job.status === "queued" || job.status === "
 const meter = (job) => h("progress", { value: job.progress, "aria-label": "Progress" });
 
 export const cancelButton = (job, outcome) =>
-  action("Cancel job", outcome, async () => confirm(`Cancel “${jobWords(job.request)}”?`) && post(path`v1/jobs/${job.id}/cancel`));
+  action(
+    "Cancel job",
+    outcome,
+    async () =>
+      confirm(`Cancel “${jobWords(job.request)}”?`) && post(path`v1/jobs/${job.id}/cancel`),
+  );
 
 export function progressOf(job) {
   const stage = job.status === "queued" ? "waiting for a worker" : (job.stage ?? "starting");
@@ -38,14 +58,25 @@ export async function jobsView(state, signal) {
 function jobTable({ jobs, total }, offset, chosen) {
   if (!total) return empty("No job yet. Run a study under Screening, or train under Models.");
   const columns = [
-    ["Job", (job) => h("a", { href: link("jobs", { id: job.id, offset: offset || null }) }, jobWords(job.request))],
+    [
+      "Job",
+      (job) =>
+        h(
+          "a",
+          { href: link("jobs", { id: job.id, offset: offset || null }) },
+          jobWords(job.request),
+        ),
+    ],
     ["Status", (job) => badge(job.status)],
-    ["Progress", (job) => isUnfinished(job) && meter(job)],
+    ["Progress", (job) => (isUnfinished(job) ? meter(job) : `${Math.floor(100 * job.progress)}%`)],
     ["Age", (job) => age(job.created), "number"],
   ];
   const node = table("Jobs", columns, jobs);
-  node.querySelector("tbody").children[jobs.findIndex((job) => job.id === chosen)]?.setAttribute("aria-current", "true");
-  const turn = (words, to) => h("a", { href: link("jobs", { id: chosen, offset: to || null }) }, words);
+  node
+    .querySelector("tbody")
+    .children[jobs.findIndex((job) => job.id === chosen)]?.setAttribute("aria-current", "true");
+  const turn = (words, to) =>
+    h("a", { href: link("jobs", { id: chosen, offset: to || null }) }, words);
   return [
     node,
     bar(
@@ -60,7 +91,12 @@ async function follow(id, node, signal) {
   let job = await get(path`v1/jobs/${id}`, signal);
   const [status, losses, outcome, log] = [stack(), stack(), stack(), h("pre", { tabindex: 0 })];
   const [cancel, logBox] = [h("div", {}, cancelButton(job, outcome)), more("Log", log)];
-  const readLog = async () => logBox.open && fill(log, (await (await send("GET", path`v1/jobs/${id}/log`, { signal })).text()) || "Nothing yet.");
+  const readLog = async () =>
+    logBox.open &&
+    fill(
+      log,
+      (await (await send("GET", path`v1/jobs/${id}/log`, { signal })).text()) || "Nothing yet.",
+    );
   logBox.ontoggle = () => readLog().catch((error) => fill(log, error.message));
   const request = more("Request", h("pre", { tabindex: 0 }, JSON.stringify(job.request, null, 2)));
   const content = panel(jobWords(job.request), status, cancel, outcome, losses, request, logBox);
@@ -79,18 +115,35 @@ async function follow(id, node, signal) {
 
 function jobFacts(job) {
   const { result } = job;
-  const model = result?.model && h("a", { href: link("models", { name: result.model.split("@")[0] }) }, result.model);
+  const model =
+    result?.model &&
+    h("a", { href: link("models", { name: result.model.split("@")[0] }) }, result.model);
   return [
     isUnfinished(job) && progressOf(job),
     job.error && notice("bad", job.error),
-    result?.reason && notice(result.promoted ? "good" : "warn", h("strong", {}, result.promoted ? "Promoted. " : "Not promoted. "), result.reason),
+    result?.reason &&
+      notice(
+        result.promoted ? "good" : "warn",
+        h("strong", {}, result.promoted ? "Promoted. " : "Not promoted. "),
+        result.reason,
+      ),
     facts([
       ["Status", badge(job.status)],
       ["Model", model],
       ["Typical error", result?.typical_error != null && percent(result.typical_error)],
-      ["Results", job.kind === "study" && result && h("a", { href: link("screening", { job: job.id }) }, "Open the ranked table")],
+      [
+        "Results",
+        job.kind === "study" &&
+          result &&
+          h("a", { href: link("screening", { job: job.id }) }, "Open the ranked table"),
+      ],
       ["Submitted", moment(job.created)],
-      ["Took", job.started && job.ended && duration((Date.parse(job.ended) - Date.parse(job.started)) / 1000)],
+      [
+        "Took",
+        job.started &&
+          job.ended &&
+          duration((Date.parse(job.ended) - Date.parse(job.started)) / 1000),
+      ],
       ["Attempts", job.attempts > 1 && job.attempts],
       ["Schedule", job.schedule],
       ["Id", job.id],
@@ -102,7 +155,9 @@ function lossChart(losses) {
   if (!losses.length) return null;
   const points = losses.toSorted((a, b) => a.progress - b.progress);
   // Each stage has a loss of its own, so the line breaks between them.
-  const gapped = points.flatMap((point, k) => (k && point.stage !== points[k - 1].stage ? [{ ...point, loss: null }, point] : [point]));
+  const gapped = points.flatMap((point, k) =>
+    k && point.stage !== points[k - 1].stage ? [{ ...point, loss: null }, point] : [point],
+  );
   return chart({
     title: "Training loss",
     xLabel: "Progress (%)",

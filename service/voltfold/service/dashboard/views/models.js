@@ -3,22 +3,44 @@
 import { go, link } from "../address.js";
 import { get, path, post, send } from "../api.js";
 import { allModels } from "../parts/catalog.js";
-import { badge, bar, empty, facts, h, more, notice, panel, quiet, row, stack, table } from "../parts/dom.js";
+import {
+  badge,
+  bar,
+  empty,
+  facts,
+  h,
+  more,
+  notice,
+  panel,
+  quiet,
+  row,
+  stack,
+  table,
+} from "../parts/dom.js";
 import { action, field, form, nameInput, number, numberIn, select } from "../parts/forms.js";
 import { NONE, age, count, duration, moment, percent, rounded, tiny } from "../parts/words.js";
 
 export async function modelsView(state, signal) {
-  const [{ models, unreadable }, { grids }, { datasets }] = await Promise.all([allModels(signal), get("v1/grids", signal), get("v1/datasets", signal)]);
+  const [{ models, unreadable }, { grids }, { datasets }] = await Promise.all([
+    allModels(signal),
+    get("v1/grids", signal),
+    get("v1/datasets", signal),
+  ]);
   const chosen = state.name ? models.find((model) => model.name === state.name) : models[0];
   const serving = (model) => model.cards[model.aliases.production ?? model.versions.at(-1)];
   const columns = [
     ["Model", ({ name }) => h("a", { href: link("models", { name }) }, name)],
     ["Of", (model) => serving(model)?.grid ?? serving(model)?.system ?? NONE],
-    ["Production", (model) => (model.aliases.production ? `version ${model.aliases.production}` : "none")],
+    [
+      "Production",
+      (model) => (model.aliases.production ? `version ${model.aliases.production}` : "none"),
+    ],
     ["Age", (model) => (serving(model) ? age(serving(model).created) : NONE), "number"],
   ];
   const listed = table("Models", columns, models);
-  listed.querySelector("tbody").children[models.indexOf(chosen)]?.setAttribute("aria-current", "true");
+  listed
+    .querySelector("tbody")
+    .children[models.indexOf(chosen)]?.setAttribute("aria-current", "true");
   return h(
     "div",
     { class: "split aside" },
@@ -26,7 +48,9 @@ export async function modelsView(state, signal) {
       panel("Models", problems(unreadable), models.length ? listed : empty("No model yet.")),
       panel("Train", trainForm(grids, datasets, state)),
     ),
-    chosen ? versions(chosen, state) : panel("Model", empty(`There is no model ${state.name ?? ""}.`)),
+    chosen
+      ? versions(chosen, state)
+      : panel("Model", empty(`There is no model ${state.name ?? ""}.`)),
   );
 }
 
@@ -34,41 +58,79 @@ const problems = (unreadable) => Object.values(unreadable).map((why) => notice("
 
 function versions({ name, aliases, cards, origins, unreadable }, state) {
   const [outcome, numbers] = [stack(), Object.keys(cards).map(Number).reverse()];
-  const shown = numbers.includes(Number(state.version)) ? Number(state.version) : (aliases.production ?? numbers[0]);
+  const shown = numbers.includes(Number(state.version))
+    ? Number(state.version)
+    : (aliases.production ?? numbers[0]);
   const confirmed = (question, change) => async () => {
     if (!confirm(question)) return;
     await change();
     go("models", { name });
   };
   const promote = (version) => {
-    const change = () => send("PUT", path`v1/models/${name}/aliases/production`, { body: { version } });
+    const change = () =>
+      send("PUT", path`v1/models/${name}/aliases/production`, { body: { version } });
     const question = `Serve version ${version} of ${name} to everyone? Its quality is not checked again.`;
-    return action("Promote", outcome, confirmed(question, change), { "aria-label": `Promote version ${version}` });
+    return action("Promote", outcome, confirmed(question, change), {
+      "aria-label": `Promote version ${version}`,
+    });
   };
-  const rollBack = confirmed(`Return ${name} to the version that served before?`, () => post(path`v1/models/${name}/rollback`));
+  const rollBack = confirmed(`Return ${name} to the version that served before?`, () =>
+    post(path`v1/models/${name}/rollback`),
+  );
   const columns = [
-    ["Version", (version) => h("a", { href: link("models", { name, version }) }, `${name}@${version}`)],
-    ["Aliases", (version) => Object.keys(aliases).filter((alias) => aliases[alias] === version).map((alias) => [badge(alias), " "])],
+    [
+      "Version",
+      (version) => h("a", { href: link("models", { name, version }) }, `${name}@${version}`),
+    ],
+    [
+      "Aliases",
+      (version) =>
+        Object.keys(aliases)
+          .filter((alias) => aliases[alias] === version)
+          .map((alias) => [badge(alias), " "]),
+    ],
     ["Typical error", (version) => percent(cards[version].validation.typical_error), "number"],
     ["Age", (version) => age(cards[version].created), "number"],
-    [h("span", { class: "unseen" }, "Action"), (version) => version !== aliases.production && promote(version), "number"],
+    [
+      h("span", { class: "unseen" }, "Action"),
+      (version) => version !== aliases.production && promote(version),
+      "number",
+    ],
   ];
   const listed = table("Versions", columns, numbers);
-  listed.querySelector("tbody").children[numbers.indexOf(shown)]?.setAttribute("aria-current", "true");
+  listed
+    .querySelector("tbody")
+    .children[numbers.indexOf(shown)]?.setAttribute("aria-current", "true");
   return stack(
-    panel(`Versions of ${name}`, problems(unreadable), listed, numbers.length > 1 && h("div", {}, action("Roll back", outcome, rollBack)), outcome),
+    panel(
+      `Versions of ${name}`,
+      problems(unreadable),
+      listed,
+      numbers.length > 1 && h("div", {}, action("Roll back", outcome, rollBack)),
+      outcome,
+    ),
     cards[shown] && cardPanel(`${name}@${shown}`, cards[shown], origins[shown]),
   );
 }
 
 function cardPanel(version, card, origin) {
   const { validation } = card;
-  const source = card.dataset ? `the recordings “${card.dataset}”` : card.grid && "runs of the grid's simulator";
-  const ranges = Object.entries(card.fleet?.ranges ?? card.ranges ?? {}).map(([name, [low, high]]) => `${name} ${low} to ${high}`);
+  const source = card.dataset
+    ? `the recordings “${card.dataset}”`
+    : card.grid && "runs of the grid's simulator";
+  const ranges = Object.entries(card.fleet?.ranges ?? card.ranges ?? {}).map(
+    ([name, [low, high]]) => `${name} ${low} to ${high}`,
+  );
   return panel(
     `Card of ${version}`,
-    card.dynamics_assumed && !card.dataset && notice("warn", "Some sources' dynamics are assumed defaults, and so is what this model learned."),
-    origin?.imported && notice("warn", "This version was imported. Its figures were not measured here."),
+    card.dynamics_assumed &&
+      !card.dataset &&
+      notice(
+        "warn",
+        "Some sources' dynamics are assumed defaults, and so is what this model learned.",
+      ),
+    origin?.imported &&
+      notice("warn", "This version was imported. Its figures were not measured here."),
     facts([
       ["Grid", card.grid],
       ["System", card.system],
@@ -82,7 +144,11 @@ function cardPanel(version, card, origin) {
       ...Object.entries(validation.figures ?? {}).map(([name, value]) => [name, rounded(value)]),
     ]),
     validation.scores && scoreTable(validation.scores),
-    card.grid && bar(h("a", { href: link("screening", { model: version }) }, "Screen with it"), h("a", { href: link("what-if", { model: version }) }, "Ask what-if")),
+    card.grid &&
+      bar(
+        h("a", { href: link("screening", { model: version }) }, "Screen with it"),
+        h("a", { href: link("what-if", { model: version }) }, "Ask what-if"),
+      ),
     more("The whole card", h("pre", { tabindex: 0 }, JSON.stringify(card, null, 2))),
   );
 }
@@ -99,11 +165,25 @@ function scoreTable(scores) {
 }
 
 function trainForm(grids, datasets, state) {
-  const [model, grid] = [nameInput(), select(grids.map(({ name }) => name), state.grid)];
-  const dataset = select([["", "Simulated runs"], ...datasets.map(({ name }) => name)], state.dataset);
+  const [model, grid] = [
+    nameInput(),
+    select(
+      grids.map(({ name }) => name),
+      state.grid,
+    ),
+  ];
+  const dataset = select(
+    [["", "Simulated runs"], ...datasets.map(({ name }) => name)],
+    state.dataset,
+  );
   const architecture = select(["bus-local", "dense"]);
   const whole = (placeholder) => number(undefined, { step: 1, min: 0, placeholder });
-  const numbers = { horizon_s: number(undefined, { placeholder: 10 }), runs: whole("auto"), epochs: whole(150), width: whole(512) };
+  const numbers = {
+    horizon_s: number(undefined, { placeholder: 10 }),
+    runs: whole("auto"),
+    epochs: whole(150),
+    width: whole(512),
+  };
   const settings = more(
     "Settings",
     row(
@@ -118,9 +198,22 @@ function trainForm(grids, datasets, state) {
   dataset.onchange();
   const train = async () => {
     const given = Object.entries(numbers).map(([name, input]) => [name, numberIn(input)]);
-    const rest = dataset.value ? { dataset: dataset.value } : { architecture: architecture.value, ...Object.fromEntries(given) };
-    go("jobs", { id: (await post("v1/jobs", { kind: "train", model: model.value, grid: grid.value, ...rest })).id });
+    const rest = dataset.value
+      ? { dataset: dataset.value }
+      : { architecture: architecture.value, ...Object.fromEntries(given) };
+    go("jobs", {
+      id: (await post("v1/jobs", { kind: "train", model: model.value, grid: grid.value, ...rest }))
+        .id,
+    });
   };
-  const hint = quiet("A name that exists gets a new version, which serves only if it is good enough.");
-  return form("Train", train, [field("Model name", model), field("Grid", grid), field("Learn from", dataset)], settings, hint);
+  const hint = quiet(
+    "A name that exists gets a new version, which serves only if it is good enough.",
+  );
+  return form(
+    "Train",
+    train,
+    [field("Model name", model), field("Grid", grid), field("Learn from", dataset)],
+    settings,
+    hint,
+  );
 }

@@ -14,12 +14,21 @@ const EXAMPLES = {
 export async function schedulesView(_, signal) {
   const { schedules, unreadable } = await get("v1/schedules", signal);
   const outcome = stack();
-  const change = (label, work) => action(label, outcome, async () => (await work()) && go("schedules"));
-  const firing = (run) => (run ? h("a", { href: link("jobs", { id: run.job_id }) }, moment(run.at)) : NONE);
+  const change = (label, work) =>
+    action(label, outcome, async () => (await work()) && go("schedules"));
+  const firing = (run) =>
+    run ? h("a", { href: link("jobs", { id: run.job_id }) }, moment(run.at)) : NONE;
   const buttons = ({ id, paused, job }) =>
     bar(
-      change(paused ? "Resume" : "Pause", () => post(path`v1/schedules/${id}/${paused ? "resume" : "pause"}`)),
-      change("Delete", () => confirm(`Delete the schedule of “${jobWords(job)}”?`) && send("DELETE", path`v1/schedules/${id}`)),
+      change(paused ? "Resume" : "Pause", () =>
+        post(path`v1/schedules/${id}/${paused ? "resume" : "pause"}`),
+      ),
+      change(
+        "Delete",
+        () =>
+          confirm(`Delete the schedule of “${jobWords(job)}”?`) &&
+          send("DELETE", path`v1/schedules/${id}`),
+      ),
     );
   const columns = [
     ["Job", ({ job }) => jobWords(job)],
@@ -33,7 +42,9 @@ export async function schedulesView(_, signal) {
     panel(
       "Schedules",
       Object.values(unreadable).map((why) => notice("bad", why)),
-      schedules.length ? table("Schedules", columns, schedules) : empty("No schedule yet. Add one to screen or retrain every night."),
+      schedules.length
+        ? table("Schedules", columns, schedules)
+        : empty("No schedule yet. Add one to screen or retrain every night."),
       outcome,
     ),
     panel("New schedule", scheduleForm()),
@@ -42,12 +53,22 @@ export async function schedulesView(_, signal) {
 
 function scheduleForm() {
   const cron = h("input", { required: true, value: "0 2 * * *" });
-  const timezone = h("input", { required: true, value: Intl.DateTimeFormat().resolvedOptions().timeZone ?? "UTC" });
-  const [example, job] = [select(Object.keys(EXAMPLES)), h("textarea", { rows: 6, required: true, spellcheck: "false" })];
+  const timezone = h("input", {
+    required: true,
+    value: Intl.DateTimeFormat().resolvedOptions().timeZone ?? "UTC",
+  });
+  const [example, job] = [
+    select(Object.keys(EXAMPLES)),
+    h("textarea", { rows: 6, required: true, spellcheck: "false" }),
+  ];
   example.onchange = () => (job.value = JSON.stringify(EXAMPLES[example.value], null, 2));
   example.onchange();
   const add = async () => {
-    await post("v1/schedules", { cron: cron.value, timezone: timezone.value, job: jsonIn(job, "The job") });
+    await post("v1/schedules", {
+      cron: cron.value,
+      timezone: timezone.value,
+      job: jsonIn(job, "The job"),
+    });
     go("schedules");
   };
   return form(
@@ -55,6 +76,8 @@ function scheduleForm() {
     add,
     [field("Cron", cron), field("Time zone", timezone), field("Start from", example)],
     field("Job (JSON)", job),
-    quiet("Cron is minute, hour, day of month, month and day of week. A slot is skipped while the last job is unfinished."),
+    quiet(
+      "Cron is minute, hour, day of month, month and day of week. A slot is skipped while the last job is unfinished.",
+    ),
   );
 }

@@ -10,17 +10,30 @@ import { studyForm } from "./study_form.js";
 import { studyResults } from "./study_results.js";
 
 export async function screeningView(state, signal) {
-  const [choices, job] = await Promise.all([gridModels(signal), state.job && get(path`v1/jobs/${state.job}`, signal)]);
+  const [choices, job] = await Promise.all([
+    gridModels(signal),
+    state.job && get(path`v1/jobs/${state.job}`, signal),
+  ]);
   if (job && job.kind !== "study") throw new Error(`Job ${job.id} is not a study.`);
   const below = stack();
   load(below, signal, () => (job ? follow(job, below, state, signal) : earlier(signal)));
-  return [h("section", { class: "panel", "aria-label": "New study" }, studyForm(choices, job?.request ?? state)), below];
+  return [
+    h(
+      "section",
+      { class: "panel", "aria-label": "New study" },
+      studyForm(choices, job?.request ?? state),
+    ),
+    below,
+  ];
 }
 
 async function follow(job, node, state, signal) {
   const [progress, outcome] = [stack(), stack()];
   if (isUnfinished(job)) {
-    fill(node, panel(jobWords(job.request), progress, h("div", {}, cancelButton(job, outcome)), outcome)).ariaBusy = null;
+    fill(
+      node,
+      panel(jobWords(job.request), progress, h("div", {}, cancelButton(job, outcome)), outcome),
+    ).ariaBusy = null;
     await poll(signal, 500, async () => {
       job = await get(path`v1/jobs/${job.id}`, signal);
       fill(progress, progressOf(job));
@@ -28,11 +41,16 @@ async function follow(job, node, state, signal) {
     });
   }
   if (job.status === "succeeded") return studyResults(job, state, signal);
-  return notice(job.error ? "bad" : "warn", job.error ? `The study failed. ${job.error}` : "The study was cancelled.");
+  return notice(
+    job.error ? "bad" : "warn",
+    job.error ? `The study failed. ${job.error}` : "The study was cancelled.",
+  );
 }
 
 async function earlier(signal) {
-  const studies = (await get("v1/jobs?limit=200", signal)).jobs.filter((job) => job.kind === "study");
+  const studies = (await get("v1/jobs?limit=200", signal)).jobs.filter(
+    (job) => job.kind === "study",
+  );
   const tally = (verdict) => (job) => (job.result ? count(job.result.verdicts[verdict]) : "");
   const columns = [
     ["Study", (job) => h("a", { href: link("screening", { job: job.id }) }, jobWords(job.request))],
@@ -42,6 +60,11 @@ async function earlier(signal) {
     ["Secure", tally("secure"), "number"],
     ["Age", (job) => age(job.created), "number"],
   ];
-  const none = empty("No study yet. Pick a model and press Run study to see which disturbances would hurt.");
-  return panel("Recent studies", studies.length ? table("Recent studies", columns, studies.slice(0, 20)) : none);
+  const none = empty(
+    "No study yet. Pick a model and press Run study to see which disturbances would hurt.",
+  );
+  return panel(
+    "Recent studies",
+    studies.length ? table("Recent studies", columns, studies.slice(0, 20)) : none,
+  );
 }

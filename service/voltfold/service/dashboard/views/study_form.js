@@ -14,13 +14,23 @@ const SETS = [
   ["monte_carlo", "Monte Carlo"],
   ["scenarios", "Own list"],
 ];
-const EXAMPLE = [{ name: "Branch 1 trips", events: [{ type: "trip_branch", at_s: 0, branch: "1" }] }];
+const EXAMPLE = [
+  { name: "Branch 1 trips", events: [{ type: "trip_branch", at_s: 0, branch: "1" }] },
+];
 
 /** Filled in from an earlier request, whose settings that the form does not show are kept. */
 export function studyForm(choices, last) {
-  if (!choices.size) return empty("There is no model of a grid. ", h("a", { href: link("models") }, "Train one"));
-  const lastSet = last.monte_carlo ? "monte_carlo" : last.scenarios ? "scenarios" : last.contingencies;
-  const [model, set] = [select([...choices.keys()], pick(choices, last.model) ?? pick(choices)), select(SETS, lastSet)];
+  if (!choices.size)
+    return empty("There is no model of a grid. ", h("a", { href: link("models") }, "Train one"));
+  const lastSet = last.monte_carlo
+    ? "monte_carlo"
+    : last.scenarios
+      ? "scenarios"
+      : last.contingencies;
+  const [model, set] = [
+    select([...choices.keys()], pick(choices, last.model) ?? pick(choices)),
+    select(SETS, lastSet),
+  ];
   const end = number(last.t_end_s, { min: 0.01, max: 120 });
   const [simulate, clearing] = [checkbox(last.simulate_unsure), checkbox(last.critical_clearing)];
   const lasting = number(1000 * (last.fault?.duration_s ?? 0.1), { min: 1, required: true });
@@ -31,14 +41,25 @@ export function studyForm(choices, last) {
     perturbation: ["Start size", number(drawing.perturbation, { min: 0 })],
     load_step_mw: ["Load step (MW)", number(drawing.load_step_mw, { min: 0 })],
   };
-  const own = h("textarea", { rows: 4, spellcheck: "false" }, JSON.stringify(last.scenarios ?? EXAMPLE));
+  const own = h(
+    "textarea",
+    { rows: 4, spellcheck: "false" },
+    JSON.stringify(last.scenarios ?? EXAMPLE),
+  );
   const limits = Object.fromEntries(
-    Object.entries(FIGURES).map(([name, { short, unit, sign }]) => [name, [`${short} ${sign > 0 ? "≤" : "≥"} (${unit})`, number(last.limits?.[name])]]),
+    Object.entries(FIGURES).map(([name, { short, unit, sign }]) => [
+      name,
+      [`${short} ${sign > 0 ? "≤" : "≥"} (${unit})`, number(last.limits?.[name])],
+    ]),
   );
   const fieldsOf = (inputs) => Object.values(inputs).map(([label, input]) => field(label, input));
-  const valuesOf = (inputs) => Object.fromEntries(Object.entries(inputs).map(([name, [, input]]) => [name, numberIn(input)]));
+  const valuesOf = (inputs) =>
+    Object.fromEntries(Object.entries(inputs).map(([name, [, input]]) => [name, numberIn(input)]));
 
-  const [ownField, clearingField] = [field("Scenarios, as in a rollout request (JSON)", own), check("Find critical clearing times", clearing)];
+  const [ownField, clearingField] = [
+    field("Scenarios, as in a rollout request (JSON)", own),
+    check("Find critical clearing times", clearing),
+  ];
   const simulateField = check("Simulate the unsure", simulate);
   const only = [
     [["faults"], field("Fault (ms)", lasting)],
@@ -47,7 +68,8 @@ export function studyForm(choices, last) {
   ];
 
   function adapt() {
-    for (const [sets, node] of [...only, [["scenarios"], ownField]]) node.hidden = node.control.disabled = !sets.includes(set.value);
+    for (const [sets, node] of [...only, [["scenarios"], ownField]])
+      node.hidden = node.control.disabled = !sets.includes(set.value);
     const { card } = choices.get(model.value);
     end.placeholder = Math.min(10, card.validation.horizon_s);
     simulateField.hidden = !hasSimulator(card);
@@ -57,8 +79,15 @@ export function studyForm(choices, last) {
     const kept = set.value === lastSet ? last : {};
     const given = valuesOf(limits);
     const scenarios = {
-      faults: () => ({ contingencies: "faults", fault: { ...kept.fault, duration_s: numberIn(lasting) / 1000 } }),
-      monte_carlo: () => ({ contingencies: kept.contingencies, fault: kept.fault, monte_carlo: { ...kept.monte_carlo, ...valuesOf(draws) } }),
+      faults: () => ({
+        contingencies: "faults",
+        fault: { ...kept.fault, duration_s: numberIn(lasting) / 1000 },
+      }),
+      monte_carlo: () => ({
+        contingencies: kept.contingencies,
+        fault: kept.fault,
+        monte_carlo: { ...kept.monte_carlo, ...valuesOf(draws) },
+      }),
       scenarios: () => ({ scenarios: jsonIn(own, "The list") }),
     }[set.value]?.() ?? { contingencies: set.value };
     return {
@@ -79,12 +108,20 @@ export function studyForm(choices, last) {
   return form(
     "Run study",
     async () => go("screening", { job: (await post("v1/jobs", request())).id }),
-    [field("Model", model), field("Scenarios", set), field("Run for (s)", end), only.map(([, node]) => node), simulateField],
+    [
+      field("Model", model),
+      field("Scenarios", set),
+      field("Run for (s)", end),
+      only.map(([, node]) => node),
+      simulateField,
+    ],
     ownField,
     more(
       "Limits",
       row(fieldsOf(limits)),
-      quiet("If you give any, only those apply. With none: 0.8 to 1.2 pu, recovery within 2 s, 1 Hz either way, and 2 Hz/s. Islanding, lost load and a pole slip are always insecure."),
+      quiet(
+        "If you give any, only those apply. With none: 0.8 to 1.2 pu, recovery within 2 s, 1 Hz either way, and 2 Hz/s. Islanding, lost load and a pole slip are always insecure.",
+      ),
     ),
   );
 }

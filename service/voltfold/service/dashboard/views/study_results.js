@@ -3,14 +3,33 @@
 import { link, remember } from "../address.js";
 import { get, latest, path, send } from "../api.js";
 import { cardOf } from "../parts/catalog.js";
-import { badge, bar, empty, fill, h, handle, list, load, notice, panel, quiet, stack, table } from "../parts/dom.js";
+import {
+  badge,
+  bar,
+  empty,
+  fill,
+  h,
+  handle,
+  list,
+  load,
+  notice,
+  panel,
+  quiet,
+  stack,
+  table,
+} from "../parts/dom.js";
 import { action, button } from "../parts/forms.js";
 import { rollOut, traceCharts, trustWords } from "../parts/traces.js";
 import { FIGURES, NONE, count, fixed, jobWords, limitWords, percent } from "../parts/words.js";
 
 const PAGE = 50;
 const ALWAYS_SHOWN = ["vm_min_pu", "frequency_min_hz", "angle_spread_degree"];
-const CAUSES = { islanded: "islanded", lost_load: "lost load", pole_slip: "pole slip", collapse: "collapse" };
+const CAUSES = {
+  islanded: "islanded",
+  lost_load: "lost load",
+  pole_slip: "pole slip",
+  collapse: "collapse",
+};
 
 export function studyResults(job, state, signal) {
   const { result } = job;
@@ -18,7 +37,9 @@ export function studyResults(job, state, signal) {
   const [nextPage, nextRow] = [latest(signal), latest(signal)];
   const tallies = [["", result.scenarios], ...Object.entries(result.verdicts)];
   const filters = tallies.map(([verdict, total]) =>
-    button([verdict ? badge(verdict) : "All", " ", count(total)], () => showPage(verdict, 0), { value: verdict }),
+    button([verdict ? badge(verdict) : "All", " ", count(total)], () => showPage(verdict, 0), {
+      value: verdict,
+    }),
   );
 
   function showRow(row) {
@@ -40,16 +61,26 @@ export function studyResults(job, state, signal) {
       }
       const ranked = table("Ranked scenarios", columns(job), page.rows, showRow);
       ranked.classList.add("tall");
-      const first = page.rows.find((row) => String(row.scenario) === wanted) ?? page.rows.find((row) => row.vm_min_pu != null);
+      const first =
+        page.rows.find((row) => String(row.scenario) === wanted) ??
+        page.rows.find((row) => row.vm_min_pu != null);
       const line = ranked.querySelector("tbody").children[Math.max(0, page.rows.indexOf(first))];
       line.click();
       requestAnimationFrame(() => (ranked.scrollTop = line.offsetTop - ranked.clientHeight / 2));
       return [
         ranked,
         bar(
-          h("span", { class: "quiet grow" }, `${count(offset + 1)} to ${count(offset + page.rows.length)} of ${count(page.total)}, worst first. ! marks a broken limit, ? one within the error.`),
-          button("Previous", () => showPage(verdict, Math.max(0, offset - PAGE)), { disabled: !offset }),
-          button("Next", () => showPage(verdict, page.next_offset), { disabled: page.next_offset == null }),
+          h(
+            "span",
+            { class: "quiet grow" },
+            `${count(offset + 1)} to ${count(offset + page.rows.length)} of ${count(page.total)}, worst first. ! marks a broken limit, ? one within the error.`,
+          ),
+          button("Previous", () => showPage(verdict, Math.max(0, offset - PAGE)), {
+            disabled: !offset,
+          }),
+          button("Next", () => showPage(verdict, page.next_offset), {
+            disabled: page.next_offset == null,
+          }),
         ),
       ];
     });
@@ -57,18 +88,32 @@ export function studyResults(job, state, signal) {
 
   showPage(state.verdict ?? "", Number(state.offset) || 0, state.row);
   const title = jobWords({ ...job.request, model: result.model });
-  const tools = bar(filters, h("span", { class: "grow" }), action("Download CSV", outcome, () => download(job)));
+  const tools = bar(
+    filters,
+    h("span", { class: "grow" }),
+    action("Download CSV", outcome, () => download(job)),
+  );
   return h("div", { class: "split" }, panel(title, tools, outcome, summary(result), rows), detail);
 }
 
 function summary({ limits, t_end_s, probability_insecure: chance, simulated, error_share, notes }) {
-  const applied = Object.entries(limits).map(([name, value]) => `${FIGURES[name].short} ${limitWords(name, value)}`);
+  const applied = Object.entries(limits).map(
+    ([name, value]) => `${FIGURES[name].short} ${limitWords(name, value)}`,
+  );
   return [
     chance &&
-      notice("", h("strong", {}, `Probability of an insecure case: ${percent(chance.estimate)}. `), `95% interval ${percent(chance.low)} to ${percent(chance.high)}, allowing for the unsure draws.`),
+      notice(
+        "",
+        h(
+          "strong",
+          {},
+          `Probability of an insecure case: ${percent(chance.low)} to ${percent(chance.high)}. `,
+        ),
+        `This 95% interval allows for the unsure draws; ${percent(chance.estimate)} were found insecure.`,
+      ),
     notes.map((note) => notice("warn", note)),
     quiet(
-      `Over ${t_end_s} s. Limits: ${applied.join(", ") || "none"}. Margin: ${percent(error_share)} of each quantity's largest move.`,
+      `Over ${t_end_s} s. Limits: ${applied.join(", ") || "none"}. Margin: ${percent(error_share)} of each move.`,
       simulated > 0 && ` The simulator judged ${count(simulated)}.`,
     ),
   ];
@@ -78,21 +123,46 @@ function summary({ limits, t_end_s, probability_insecure: chance, simulated, err
 function reading(row, name, limit) {
   const { digits, sign } = FIGURES[name];
   const [low, high] = row.ranges[name] ?? [];
-  const text = row[name] == null && low != null && high == null ? `> ${fixed(low, digits)}` : fixed(row[name], digits);
+  const text =
+    row[name] == null && low != null && high == null
+      ? `> ${fixed(low, digits)}`
+      : fixed(row[name], digits);
   if (row.broken.includes(name)) return h("strong", { class: "bad" }, `! ${text}`);
-  const close = text !== NONE && limit != null && sign * ((sign > 0 ? (high ?? Infinity) : (low ?? -Infinity)) - limit) > 0;
+  const close =
+    text !== NONE &&
+    limit != null &&
+    sign * ((sign > 0 ? (high ?? Infinity) : (low ?? -Infinity)) - limit) > 0;
   return close ? h("strong", { class: "warn" }, `? ${text}`) : text;
 }
 
 function columns({ request, result: { limits } }) {
   const limited = Object.keys(limits);
-  const names = Object.keys(FIGURES).filter((name) => limited.includes(name) || (limited.length < 4 && ALWAYS_SHOWN.includes(name)));
+  const names = Object.keys(FIGURES).filter(
+    (name) => limited.includes(name) || (limited.length < 4 && ALWAYS_SHOWN.includes(name)),
+  );
   const title = (words, unit) => [words, h("br"), `(${unit})`];
-  const flags = (row) => [...row.broken.map((cause) => CAUSES[cause]), row.trust === "outside" && "outside", row.judged_by === "simulator" && "simulated"];
+  const flags = (row) => [
+    ...row.broken.map((cause) => CAUSES[cause]),
+    row.trust === "outside" && "outside",
+    row.judged_by === "simulator" && "simulated",
+  ];
   return [
     ["Verdict", (row) => badge(row.verdict)],
-    ["Scenario", (row) => [handle(row.name), flags(row).filter(Boolean).map((flag) => [" ", badge(flag)])]],
-    ...names.map((name) => [title(FIGURES[name].short, FIGURES[name].unit), (row) => reading(row, name, limits[name]), "number"]),
+    [
+      "Scenario",
+      (row) => [
+        handle(row.name),
+        flags(row)
+          .filter(Boolean)
+          .map((flag) => [" ", badge(flag)]),
+      ],
+      "wide",
+    ],
+    ...names.map((name) => [
+      title(FIGURES[name].short, FIGURES[name].unit),
+      (row) => reading(row, name, limits[name]),
+      "number",
+    ]),
     ...(request.critical_clearing ? [[title("Clearing", "ms"), clearingWords, "number"]] : []),
   ];
 }
@@ -107,17 +177,38 @@ function rowDetail({ id, result }, row, signal) {
   const [curves, opener] = [stack(), h("span")];
   const { model: version, t_end_s, limits } = result;
   load(curves, signal, async () => {
-    const [card, scenario] = await Promise.all([cardOf(version, signal), get(path`v1/jobs/${id}/scenarios/${row.scenario}`, signal)]);
+    const [card, scenario] = await Promise.all([
+      cardOf(version, signal),
+      get(path`v1/jobs/${id}/scenarios/${row.scenario}`, signal),
+    ]);
     const { bus_ids } = await get(path`v1/grids/${card.grid}`, signal);
-    const { model, simulated } = await rollOut({ version, card, scenario, t_end_s, buses: bus_ids.length }, signal);
+    const { model, simulated } = await rollOut(
+      { version, card, scenario, t_end_s, buses: bus_ids.length },
+      signal,
+    );
     const truth = await simulated?.().catch((error) => error);
     if (!(scenario.voltages || scenario.admittance || scenario.parameters || scenario.history)) {
-      const state = { model: version, events: JSON.stringify(row.events), t_end_s, t: row.vm_min_at_s, bus: row.vm_min_bus };
+      const state = {
+        model: version,
+        events: JSON.stringify(row.events),
+        t_end_s,
+        t: row.vm_min_at_s,
+        bus: row.vm_min_bus,
+      };
       fill(opener, h("a", { href: link("what-if", state) }, "Open in What-if"));
     }
-    const worst = (low, high) => row[`${FIGURES[row.broken.includes(high) ? high : low].stem}_bus`];
-    const focus = { vm: worst("vm_min_pu", "vm_max_pu"), hz: worst("frequency_min_hz", "frequency_max_hz") };
-    return [traceCharts({ model, truth: truth?.vm && truth, events: row.events, limits, focus }), trustWords(model, truth, card)];
+    const past = (name) =>
+      name in limits ? FIGURES[name].sign * (row[name] - limits[name]) : -Infinity;
+    const worst = (low, high) => row[`${FIGURES[past(high) > past(low) ? high : low].stem}_bus`];
+    const focus = {
+      vm: worst("vm_min_pu", "vm_max_pu"),
+      hz: worst("frequency_min_hz", "frequency_max_hz"),
+    };
+    const band = "recovery_s" in limits ? result.measures.recovery_band_pu : [];
+    return [
+      trustWords(model, truth, card, row.reasons),
+      traceCharts({ model, truth: truth?.vm && truth, events: row.events, limits, band, focus }),
+    ];
   });
   const place = (name) => {
     const [bus, at_s] = ["bus", "at_s"].map((part) => row[`${FIGURES[name].stem}_${part}`]);

@@ -14,7 +14,9 @@ export async function whatIfView(state, signal) {
   const choices = await gridModels(signal);
   const chosen = pick(choices, state.model);
   if (!chosen) {
-    const why = state.model ? `There is no model of a grid called ${state.model}. ` : "There is no model of a grid. ";
+    const why = state.model
+      ? `There is no model of a grid called ${state.model}. `
+      : "There is no model of a grid. ";
     return notice("warn", why, h("a", { href: link("models") }, "See the models"));
   }
   const { version, card } = choices.get(chosen);
@@ -35,33 +37,60 @@ function eventsIn(text = "[]") {
   } catch {
     // Said below, whatever is wrong with it.
   }
-  throw new Error("This link's events cannot be read; it may have been cut short. Open What-if to start afresh.");
+  throw new Error(
+    "This link's events cannot be read; it may have been cut short. Open What-if to start afresh.",
+  );
 }
 
 class WhatIf {
   charts = [];
 
   constructor(grid, version, card, state, signal) {
-    Object.assign(this, { grid, version, card, events: eventsIn(state.events), next: latest(signal) });
+    Object.assign(this, {
+      grid,
+      version,
+      card,
+      events: eventsIn(state.events),
+      next: latest(signal),
+    });
     this.bus = grid.bus_ids.includes(state.bus) ? state.bus : undefined;
     this.time_s = Number(state.t) || 0;
-    this.end = number(Number(state.t_end_s) || Math.min(10, card.validation.horizon_s), { min: 0.1, max: 120, required: true });
-    this.slider = h("input", { type: "range", class: "grow", min: 0, max: 0, "aria-label": "Time" });
+    this.end = number(Number(state.t_end_s) || Math.min(10, card.validation.horizon_s), {
+      min: 0.1,
+      max: 120,
+      required: true,
+    });
+    this.slider = h("input", {
+      type: "range",
+      class: "grow",
+      min: 0,
+      max: 0,
+      "aria-label": "Time",
+    });
     [this.clock, this.eventList, this.answer] = [h("output", { class: "clock" }), stack(), stack()];
     this.editor = disturbances(grid, card, {
       events: () => this.events,
       onEvents: (events, at_s) => this.change(events, at_s),
       onBus: (bus) => this.choose(bus),
     });
-    this.diagram = new Diagram(grid, { onBus: (bus) => this.choose(bus), onBranch: this.editor.toggle });
+    this.diagram = new Diagram(grid, {
+      onBus: (bus) => this.choose(bus),
+      onBranch: this.editor.toggle,
+    });
   }
 
   build(modelField) {
     const copied = stack();
     const copy = async () => {
       // Browsers give the clipboard to secure pages only.
-      const done = await navigator.clipboard?.writeText(location.href).then(() => true, () => false);
-      return notice("", done ? "The link is copied. It holds no key." : `Copy this link: ${location.href}`);
+      const done = await navigator.clipboard?.writeText(location.href).then(
+        () => true,
+        () => false,
+      );
+      return notice(
+        "",
+        done ? "The link is copied. It holds no key." : `Copy this link: ${location.href}`,
+      );
     };
     this.end.onchange = () => this.end.reportValidity() && this.change(this.events);
     this.slider.oninput = () => this.showTime(this.model.time_s[this.slider.value]);
@@ -75,7 +104,12 @@ class WhatIf {
         h(
           "section",
           { class: "panel", "aria-label": "Grid" },
-          row(modelField, field("Run for (s)", this.end), h("span", { class: "grow" }), action("Copy link", copied, copy)),
+          row(
+            modelField,
+            field("Run for (s)", this.end),
+            h("span", { class: "grow" }),
+            action("Copy link", copied, copy),
+          ),
           copied,
           this.diagram.node,
           bar(h("span", { class: "quiet" }, "Time"), this.slider, this.clock),
@@ -100,19 +134,29 @@ class WhatIf {
     const [signal, t_end_s] = [this.next(), Number(this.end.value)];
     // Nothing of the last answer may stay on the diagram, as if it were this one's.
     Object.assign(this, { events, model: null, truth: null });
-    remember({ model: this.version, events: events.length ? JSON.stringify(events) : null, t_end_s, t: at_s });
+    remember({
+      model: this.version,
+      events: events.length ? JSON.stringify(events) : null,
+      t_end_s,
+      t: at_s,
+    });
     this.listEvents();
     this.showTime(at_s);
     load(this.answer, signal, async () => {
       const { version, card, grid } = this;
-      const { model, simulated } = await rollOut({ version, card, scenario: { events }, t_end_s, buses: grid.bus_ids.length }, signal);
+      const { model, simulated } = await rollOut(
+        { version, card, scenario: { events }, t_end_s, buses: grid.bus_ids.length },
+        signal,
+      );
       signal.throwIfAborted();
       this.model = model;
-      simulated?.().catch((error) => error).then((truth) => {
-        if (signal.aborted) return;
-        this.truth = truth;
-        fill(this.answer, this.response());
-      });
+      simulated?.()
+        .catch((error) => error)
+        .then((truth) => {
+          if (signal.aborted) return;
+          this.truth = truth;
+          fill(this.answer, this.response());
+        });
       return this.response();
     });
   }
@@ -122,7 +166,10 @@ class WhatIf {
     const line = (event) =>
       bar(
         h("span", { class: "grow" }, eventWords(event)),
-        button("Remove", () => without(event), { class: "plain", "aria-label": `Remove ${eventWords(event)}` }),
+        button("Remove", () => without(event), {
+          class: "plain",
+          "aria-label": `Remove ${eventWords(event)}`,
+        }),
       );
     const none = empty("None yet. Click a line to trip it, or a bus to fault it or step its load.");
     fill(this.eventList, this.events.length ? this.events.map(line) : none);
@@ -130,7 +177,13 @@ class WhatIf {
 
   response() {
     const { model, truth, events, bus } = this;
-    this.charts = traceCharts({ model, truth: truth?.vm && truth, events, focus: { vm: bus, hz: bus }, height: 230 });
+    this.charts = traceCharts({
+      model,
+      truth: truth?.vm && truth,
+      events,
+      focus: { vm: bus, hz: bus },
+      height: 230,
+    });
     this.showTime(this.time_s);
     return [trustWords(model, truth, this.card), this.charts];
   }
@@ -143,6 +196,10 @@ class WhatIf {
     this.slider.ariaValueText = this.clock.textContent = `${this.time_s.toFixed(3)} s`;
     for (const chart of this.charts) chart.mark(index);
     const vm = (bus) => this.model?.vm.get(bus)?.[index];
-    this.diagram.show({ vm, chosen: this.bus, ...switchingAt(this.grid, this.events, this.time_s) });
+    this.diagram.show({
+      vm,
+      chosen: this.bus,
+      ...switchingAt(this.grid, this.events, this.time_s),
+    });
   }
 }
