@@ -56,8 +56,8 @@ def _figure(plot: Plot) -> Figure:
             axes = figure.add_subplot(rows, columns, r * columns + c + 1)
             for label, (x, y) in panel.curves.items():
                 turn, colour = divmod(labels.index(label), 10)
-                style = {"color": colormaps["tab10"](colour), "linestyle": "--" if turn else "-"}
-                (lines[label],) = axes.plot(x, y, **style)
+                dashes = "--" if turn else "-"
+                (lines[label],) = axes.plot(x, y, dashes, color=colormaps["tab10"](colour))
             axes.set(title=panel.title, xlabel=panel.x_label, ylabel=panel.y_label)
             axes.set_yscale("log" if panel.log_y else "linear")
             axes.grid(alpha=0.3)

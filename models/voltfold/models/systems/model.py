@@ -92,3 +92,9 @@ class SystemModel(ABC):
                 f"has {size} numbers to a state, and this model takes {self.card.state_size}:"
                 f" {self.card.state_layout}.",
             )
+
+
+def try_out(model: SystemModel) -> Trajectory:
+    """A short rollout of its example."""
+    time_s = np.array([0, model.card.validation.horizon_s / 100])
+    return model.roll_out([model.example()], time_s)[0]

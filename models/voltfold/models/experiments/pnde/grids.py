@@ -192,7 +192,7 @@ def _errors(grid: Grid, true: Complexes, prediction: Prediction) -> Errors:
     admittance = Network.intact(grid).admittance.toarray()
 
     def load_power(voltages: Complexes) -> Complexes:
-        return (voltages * (voltages @ admittance.T).conj())[..., grid.load_rows]
+        return np.asarray(voltages * (voltages @ admittance.T).conj())[..., grid.load_rows]
 
     voltages = prediction.voltages
     differences = voltages - true, load_power(voltages) - load_power(grid.operating_point)

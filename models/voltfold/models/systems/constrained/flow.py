@@ -81,7 +81,8 @@ class Flow:
         true = self._at_each_sample(lambda u, _: self.system.rate(u), runs) / spread
         ours = self._at_each_sample(lambda u, first: self.rates(first)(u), runs) / spread
         error, size = (values.flatten(1).norm(dim=1) for values in (ours - true, true))
-        return torch.where(error == 0, 0, error / size).nan_to_num(torch.inf, torch.inf)
+        share: Tensor = error / size
+        return torch.where(error == 0, 0, share).nan_to_num(torch.inf, torch.inf)
 
     def _offset(self, u: Tensor, start: Tensor) -> Tensor:
         """Zero for an exact state, even where the Jacobian is singular."""
@@ -92,8 +93,10 @@ class Flow:
 
     def _at_each_sample(self, of: Callable[[Tensor, Tensor], Tensor], runs: Tensor) -> Tensor:
         """`of` gets states and the starts of their runs, a bounded number at a time."""
-        states, count = runs.flatten(0, 1), max(1, ENTRIES_AT_ONCE // self.system.size**2)
+        constraints = self.system.residual(runs[:1, 0], runs[:1, 0]).shape[1]
+        entries = self.system.size * max(constraints, self.network.width)
+        states, count = runs.flatten(0, 1), max(1, ENTRIES_AT_ONCE // entries)
         run_of = torch.arange(len(states)) // runs.shape[1]
         parts = zip(states.split(count), run_of.split(count), strict=True)
         values = torch.cat([of(u, runs[members, 0]) for u, members in parts])
-        return values.unflatten(0, runs.shape[:2])
+        return values.reshape(*runs.shape[:2], values.shape[1])
