@@ -11,6 +11,6 @@ MAX_HORIZON_S = 3600.0
 MAX_NPZ_VALUES = 2**28
 MAX_JSON_VALUES = 2**26
 MAX_WAITING = 64  # requests per inference worker
-MAX_STUDY_SCENARIOS = 1_000_000  # about 1.3 GB of results
+MAX_STUDY_SCENARIOS = 1_000_000  # about 1.4 GB of results
 MAX_LISTED_SCENARIOS = 10_000  # in a study's own list, which stays in the job's record
 MAX_STUDY_HORIZON_S = 120.0

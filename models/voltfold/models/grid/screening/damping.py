@@ -19,7 +19,8 @@ SHORTEST_S = 3.0
 # A swing has died out once it is below this share of the largest frequency deviation.
 FAINT_SHARE, AT_REST_HZ = 0.03, 1e-5
 LATE_ERROR_SHARE = 1 / 3  # a window's RMS error, as a share of the error at the worst moment
-LEAST_DOUBT_PERCENT = 0.3  # the samples' spacing alone shifts a blend of modes by up to half this
+# The samples' spacing alone shifts a blend of modes: by this much, and by this share of it.
+LEAST_DOUBT_PERCENT, BLEND_SHARE = 0.3, 0.2
 
 
 def damping(curves: Curves, buses: Sequence[str], error_hz: Reals) -> Figure:
@@ -49,7 +50,7 @@ def damping(curves: Curves, buses: Sequence[str], error_hz: Reals) -> Figure:
     per_decay = 100 / (shift_s * omega)  # from the log of two sizes' ratio to percent
     ratios = per_decay * np.log(earlier_hz / later_hz)
     unsure_share = LATE_ERROR_SHARE * error_hz[:, None] * (1 / earlier_hz + 1 / later_hz)
-    doubt = per_decay * unsure_share + LEAST_DOUBT_PERCENT
+    doubt = per_decay * unsure_share + LEAST_DOUBT_PERCENT + BLEND_SHARE * np.abs(ratios)
     faint_hz = np.fmax(FAINT_SHARE * largest(np.abs(curves.offset_hz), axis=(1, 2)), AT_REST_HZ)
 
     def counted(values: Reals, leeway_hz: Reals) -> Reals:
