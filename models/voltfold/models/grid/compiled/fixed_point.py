@@ -107,7 +107,7 @@ def _one_pass(layout: Layout, fixed: Fixed, net: Solver, unsettled: Lanes) -> La
     return worst + total * 0.0  # the sum passes on any NaN
 
 
-@kernel
+@inlined
 def solve(
     layout: Layout, fixed: Fixed, net: Solver, state: Reals, chosen: Lanes, mismatch_pu: Lanes
 ) -> None:

@@ -30,6 +30,11 @@ def kernel(function: F) -> F:
 
 
 def inlined(function: F) -> F:
+    """For small functions, and for all that a step calls.
+
+    A real call copies every field of every record, about 600 words, onto the stack. Depending on
+    the frame's size, that has taken as long as the step's own work.
+    """
     return cast(F, njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
 
 

@@ -12,7 +12,7 @@ from voltfold.grid_cases.devices import (
 )
 from voltfold.models.grid.compiled.elimination import Layout
 from voltfold.models.grid.compiled.fixed_point import network_power
-from voltfold.models.grid.compiled.jit import inlined, kernel
+from voltfold.models.grid.compiled.jit import inlined
 from voltfold.models.grid.compiled.lanes import (
     WIDTH,
     Lanes,
@@ -61,7 +61,7 @@ def _learned_rates(law: Law, source: int, work: Stepper) -> None:
         put(work.rates, rate, total)
 
 
-@kernel
+@inlined
 def evaluate_sources(
     layout: Layout, fixed: Fixed, law: Law, net: Solver, work: Stepper, stage: int
 ) -> None:

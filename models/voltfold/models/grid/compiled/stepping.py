@@ -41,7 +41,7 @@ def _distance_from_rest(fixed: Fixed, work: Stepper) -> Lanes:
     return distance
 
 
-@kernel
+@inlined
 def try_step(
     layout: Layout, fixed: Fixed, law: Law, script: Script, net: Solver, work: Stepper
 ) -> None:
