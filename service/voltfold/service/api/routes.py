@@ -9,9 +9,10 @@ from voltfold.service.api import (
     models,
     rollouts,
     schedules,
+    studies,
 )
 
 ROUTERS = [
     module.router
-    for module in (rollouts, estimates, grids, datasets, models, jobs, schedules, health)
+    for module in (rollouts, estimates, grids, datasets, models, jobs, schedules, studies, health)
 ]

@@ -7,9 +7,10 @@ from pydantic import PlainValidator, SerializeAsAny
 from voltfold.grid_cases.wording import some_of
 from voltfold.service.jobs.kinds.augment import AugmentJob
 from voltfold.service.jobs.kinds.spec import JobSpec
+from voltfold.service.jobs.kinds.study import StudyJob
 from voltfold.service.jobs.kinds.train import TrainJob
 
-_Kinds = TrainJob | AugmentJob
+_Kinds = TrainJob | AugmentJob | StudyJob
 
 KINDS: dict[str, type[JobSpec]] = {
     get_args(spec.model_fields["kind"].annotation)[0]: spec for spec in get_args(_Kinds)

@@ -1,0 +1,309 @@
+"""The dashboard in a real browser, against a real server. Any console error fails a test."""
+
+import csv
+import json
+import os
+import re
+import shutil
+import socket
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+import uvicorn
+from playwright.sync_api import expect, sync_playwright
+
+from grid_cases.importers.samples import branch, bus, case, gen
+from grid_cases.recordings import samples as recorded
+from service.jobs.deployment import DEADLINE_S, wait_for
+from voltfold.service.access import Access
+from voltfold.service.api.app import create_app
+from voltfold.service.services import Services
+
+MARKUP = '<img src=x onerror="alert(1)">'
+READ, ADMIN = "read-0123456789abcdef", "admin-0123456789abcdef"
+SLOW = {"timeout": 1000 * DEADLINE_S}  # for jobs, and for compiling the engine
+expect.set_options(timeout=60_000)
+
+
+@contextmanager
+def serving(app):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        server = uvicorn.Server(uvicorn.Config(app, lifespan="off", ws="none", log_config=None))
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            wait_for(lambda: server.started, "the server")
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not path:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
+    with sync_playwright() as playwright:
+        started = playwright.chromium.launch(executable_path=path, **SLOW)
+        yield started
+        started.close()
+
+
+@pytest.fixture(scope="module")
+def services(browser, tmp_path_factory):
+    started = Services.at(tmp_path_factory.mktemp("data"), "cpu")
+    started.start()
+    assert started.ready.wait(DEADLINE_S)
+    yield started
+    started.stop()
+
+
+@pytest.fixture(scope="module")
+def address(services):
+    with serving(create_app(services)) as url:
+        yield url
+
+
+@pytest.fixture
+def page(browser, address):
+    """A test takes the errors that it expects out of `page.errors`."""
+    context = browser.new_context(base_url=address, viewport={"width": 1440, "height": 900})
+    context.set_default_timeout(60_000)
+    opened, requests = context.new_page(), []
+    opened.errors = []
+    opened.on("console", lambda said: said.type == "error" and opened.errors.append(said.text))
+    opened.on("pageerror", lambda error: opened.errors.append(str(error)))
+    opened.on("request", lambda request: requests.append(request.url))
+    opened.on("dialog", lambda dialog: dialog.accept())
+    opened.requests = requests
+    yield opened
+    images = opened.locator("main img").count()
+    context.close()
+    assert (opened.errors, images) == ([], 0)
+    assert [url for url in requests if not re.match(r"(blob:)?http://127\.0\.0\.1:", url)] == []
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def region(page, name):
+    return page.get_by_role("region", name=name, exact=True)
+
+
+def attach(page, label, name, content):
+    file = {"name": name, "mimeType": "application/octet-stream", "buffer": content}
+    page.get_by_label(label).set_input_files(file)
+
+
+def another_version(services, name, **changes):
+    first = services.models.resolve("ieee14-droop@1")
+    card = services.models.card(first).model_copy(update=changes)
+    return services.models.add(name, services.models.load(first), card)
+
+
+def test_screening_from_the_form_to_a_rows_curves_and_the_csv(page):
+    page.goto("/")
+    expect(page.get_by_text("No study yet")).to_be_visible()
+    page.get_by_text("Limits", exact=True).click()
+    page.get_by_label("V min").fill("0.92")
+    press(page, "Run study")
+    rows = page.get_by_role("table", name="Ranked scenarios").locator("tbody tr")
+    expect(rows).to_have_count(24, **SLOW)
+    expect(rows.first).to_contain_text("islanded")
+
+    rows.first.get_by_role("button").focus()
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("Enter")
+    chosen = region(page, "Chosen scenario")
+    expect(chosen).to_contain_text("below the limit of 0.92 pu")
+    expect(chosen.locator("canvas")).to_have_count(2)
+    expect(chosen).to_contain_text("Largest difference from the simulator")
+    name = chosen.get_by_role("heading").inner_text()
+    page.reload()
+    expect(chosen.get_by_role("heading")).to_have_text(name)
+
+    with page.expect_download() as download:
+        press(page, "Download CSV")
+    table = list(csv.DictReader(Path(download.value.path()).read_text().splitlines()))
+    assert table[1]["name"] == name
+    page.get_by_role("button", name=re.compile(r"^secure")).click()
+    expect(rows).to_have_count(sum(row["verdict"] == "secure" for row in table))
+    page.get_by_role("link", name="Open in What-if").click()
+    expect(region(page, "Events")).to_contain_text("0 s: Trip")
+
+
+def test_a_name_with_markup_shows_as_text(page):
+    page.goto("/")
+    page.get_by_role("combobox", name="Scenarios").select_option("Own list")
+    page.get_by_label("as in a rollout request").fill(json.dumps([{"name": MARKUP}]))
+    press(page, "Run study")
+    expect(region(page, "Chosen scenario").get_by_role("heading")).to_have_text(MARKUP, **SLOW)
+    expect(page.get_by_role("button", name=MARKUP)).to_be_visible()
+    page.goto(f"/#/what-if?model={MARKUP}")
+    expect(page.get_by_role("status").filter(has_text=MARKUP)).to_be_visible()
+
+
+def test_what_if_answers_each_click_and_its_link_gives_the_same_view(page):
+    page.goto("/#/what-if")
+    response, events, bus_4 = (
+        region(page, "Response"),
+        region(page, "Events"),
+        page.locator("[data-bus='4']"),
+    )
+    expect(response).to_contain_text("Inside what the model was validated on")
+    box = page.locator("[data-branch='7'] .wire").bounding_box()
+    page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+    expect(events).to_contain_text("Trip branch 7")
+    expect(page.locator(".branch.open")).to_have_count(1)
+    bus_4.locator(".shape").click()
+    press(page, "Fault")
+    expect(bus_4).to_contain_text("▼0.000")
+    expect(response).to_contain_text("Network residual")
+    expect(response).to_contain_text("Largest difference from the simulator")
+    page.get_by_role("slider").press("Home")
+    expect(bus_4).not_to_contain_text("▼")
+    expect(page.locator(".branch.open")).to_have_count(0)
+
+    page.get_by_label("Load (MW)").fill("900")
+    press(page, "Step load")
+    expect(response).to_contain_text("Do not rely on these curves")
+    listed, shared = events.inner_text(), page.url
+    page.goto("about:blank")
+    page.goto(shared)
+    expect(events).to_have_text(listed, use_inner_text=True)
+    expect(response).to_contain_text("Do not rely on these curves")
+
+
+def test_a_model_of_recordings_is_not_shown_beside_the_simulator(page, services):
+    version = another_version(services, "recorded", dataset="my-runs")
+    page.goto(f"/#/what-if?model={version}")
+    expect(region(page, "Response")).to_contain_text("no simulator to compare with")
+    expect(page.locator("canvas")).to_have_count(2)
+    assert not [url for url in page.requests if "simulations" in url]
+    page.goto(f"/#/screening?model={version}")
+    expect(page.get_by_role("combobox", name="Model")).to_have_value(str(version))
+    expect(page.get_by_label("Simulate the unsure")).to_be_hidden()
+
+
+def test_a_model_that_is_not_of_a_grid_has_a_card_and_no_screening(page):
+    def as_a_system(route):
+        model = route.fetch().json()
+        card = {key: model["cards"]["1"][key] for key in ("created", "training_s")}
+        validation = {"typical_error": 0.01, "horizon_s": 5, "figures": {"drift": 0.5}}
+        model["cards"]["1"] = card | {"system": "fput", "settings": {}, "validation": validation}
+        route.fulfill(json=model)
+
+    page.route("**/v1/models/rts96", as_a_system)
+    page.goto("/#/models?name=rts96")
+    expect(region(page, "Card of rts96@1")).to_contain_text("fput")
+    page.get_by_role("link", name="Screening").click()
+    models = page.get_by_role("combobox", name="Model")
+    expect(models).to_contain_text("ieee14")
+    expect(models).not_to_contain_text("rts96")
+
+
+def test_uploads_show_their_report_or_why_they_were_refused(page, services):
+    page.goto("/#/data")
+    page.get_by_label("Grid name").fill("mine")
+    attach(page, "Grid file", "mine.m", b"not a case")
+    press(page, "Upload grid")
+    expect(page.get_by_role("alert")).to_contain_text("file")
+    assert "422" in page.errors.pop()
+    text = case([bus(1, 3), bus(2, pd=50), bus(3, 4)], [gen(1)], [branch(1, 2)])
+    attach(page, "Grid file", "mine.m", text.encode())
+    press(page, "Upload grid")
+    expect(region(page, "Grid mine").get_by_role("listitem").first).to_be_visible()
+    report = region(page, "Grid mine").get_by_role("listitem").all_inner_texts()
+    assert report == list(services.grids.get("mine").report)
+
+    services.grids.add(recorded.ring())
+    page.reload()
+    name = "<b onclick=x>.csv"
+    files = {
+        name: recorded.text(recorded.table()),
+        "events.json": json.dumps({name: recorded.EVENTS}),
+    }
+    page.get_by_label("Dataset name").fill("runs")
+    page.get_by_label("Recorded on").select_option("ring")
+    attach(page, "Recordings file", "runs.zip", recorded.zipped(files))
+    press(page, "Upload recordings")
+    expect(page.get_by_role("table", name="Runs")).to_contain_text("<b onclick=x>")
+
+
+def test_training_shows_its_loss_and_can_be_cancelled(page, services):
+    def train(epochs):
+        page.goto("/#/models")
+        page.get_by_label("Model name").fill("small")
+        page.get_by_text("Settings", exact=True).click()
+        page.get_by_role("combobox", name="Architecture").select_option("dense")
+        for label, value in {"Horizon": 1, "Runs": 10, "Epochs": epochs, "Width": 8}.items():
+            page.get_by_role("spinbutton", name=label).fill(str(value))
+        press(page, "Train")
+        return region(page, "Train small on ieee14")
+
+    job = train(100_000)
+    expect(job.get_by_role("progressbar")).to_be_visible()
+    press(page, "Cancel job")
+    expect(job).to_contain_text("cancelled")
+    job = train(5)
+    expect(job).to_contain_text("succeeded", **SLOW)
+    expect(job.get_by_role("img", name="Training loss").locator("canvas")).to_be_visible()
+    job.get_by_role("link", name="small@1").click()
+    expect(region(page, "Card of small@1")).to_contain_text("dense")
+    assert services.models.versions("small") == [1]
+
+
+def test_promoting_and_rolling_back(page, services):
+    version = another_version(services, "ieee14-droop")
+    page.goto("/#/models?name=ieee14-droop")
+    press(page, f"Promote version {version.number}")
+    expect(region(page, f"Card of {version}")).to_be_visible()
+    assert services.models.resolve("ieee14-droop") == version
+    press(page, "Roll back")
+    expect(region(page, "Card of ieee14-droop@1")).to_be_visible()
+    assert services.models.resolve("ieee14-droop").number == 1
+
+
+def test_a_schedule_is_added_paused_and_deleted(page, services):
+    page.goto("/#/schedules")
+    page.get_by_label("Cron").fill("0 2 29 2 *")
+    press(page, "Add schedule")
+    press(page, "Pause")
+    expect(page.get_by_role("table", name="Schedules")).to_contain_text("paused")
+    assert [schedule.next_run for schedule in services.schedules.all()[0]] == [None]
+    press(page, "Delete")
+    expect(page.get_by_text("No schedule yet")).to_be_visible()
+
+
+def test_a_server_with_keys_asks_for_one_and_keeps_it_out_of_links(page, services):
+    def enter(key):
+        page.get_by_label("API key", exact=True).fill(key)
+        page.keyboard.press("Enter")
+
+    with serving(create_app(services, Access(READ, ADMIN))) as url:
+        page.goto(f"{url}/#/what-if")
+        enter("wrong")
+        expect(page.get_by_role("alert")).to_contain_text("does not know that key")
+        assert "401" in page.errors.pop()
+        enter(READ)
+        expect(region(page, "Response")).to_contain_text("Largest difference from the simulator")
+        page.get_by_role("link", name="Screening").click()
+        press(page, "Run study")
+        expect(page.get_by_role("alert")).to_contain_text("VOLTFOLD_ADMIN_KEY")
+        assert "403" in page.errors.pop()
+        assert not [address for address in [page.url, *page.requests] if READ in address]
+        page.goto("about:blank")
+
+
+def test_a_server_that_is_away_can_be_tried_again(page):
+    page.route("**/v1/schedules", lambda route: route.abort())
+    page.goto("/#/schedules")
+    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+    page.errors.pop()
+    page.unroute("**/v1/schedules")
+    press(page, "Try again")
+    expect(region(page, "New schedule")).to_be_visible()
