@@ -65,7 +65,7 @@ def to_npz(answer: Answer) -> Pieces:
     prefixes = {"polar": "", "sources": "source_", "branches": "branch_"}
     for group, named in answer.extras.items():
         arrays |= {prefixes[group] + name: array for name, array in named.items()}
-    return _zipped(arrays | _estimated(answer))
+    return zipped(arrays | _estimated(answer))
 
 
 def _estimated(answer: Answer) -> dict[str, Any]:
@@ -92,7 +92,7 @@ class _Collector(io.RawIOBase):
         return len(self.pieces[-1])
 
 
-def _zipped(arrays: dict[str, Any]) -> Pieces:
+def zipped(arrays: dict[str, Any]) -> Pieces:
     """What `np.savez` writes, without the two copies that it makes of each array."""
     file = _Collector()
     with zipfile.ZipFile(file, "w") as archive:

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections import Counter as Tally
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from http import HTTPMethod
@@ -63,14 +63,18 @@ class Metrics:
 
     def count_answer(self, answer: Answer) -> None:
         outcomes, version = answer.rollouts.outcomes, answer.origin.get("model")
-        self._batch.labels("rollout" if version else "simulation").observe(len(outcomes))
         if not version:
+            self._batch.labels("simulation").observe(len(outcomes))
             return
-        model = self._label_of(version.partition("@")[0])
-        self._residual.labels(model).observe(answer.rollouts.traces.max_residual_pu.max())
-        tally = Tally(zip((outcome.status for outcome in outcomes), answer.trust, strict=True))
-        for (status, trust), count in tally.items():
-            self._rollouts.labels(model, status, trust).inc(count)
+        model, residual_pu = version.partition("@")[0], answer.rollouts.traces.max_residual_pu
+        self._residual.labels(self._label_of(model)).observe(residual_pu.max())
+        self.count_rollouts(model, [outcome.status for outcome in outcomes], answer.trust)
+
+    def count_rollouts(self, model: str, statuses: Sequence[str], levels: Sequence[str]) -> None:
+        """Of one request, for a grid or a plugin system."""
+        self._batch.labels("rollout").observe(len(statuses))
+        for (status, trust), count in Tally(zip(statuses, levels, strict=True)).items():
+            self._rollouts.labels(self._label_of(model), status, trust).inc(count)
 
     def _label_of(self, model: str) -> str:
         with self._lock:
@@ -106,6 +110,6 @@ class _PresentState(Collector):
         models, now, ages = self._services.models, datetime.now(UTC), {}
         for name in models.names()[:MOST_MODELS]:
             with suppress(InputError, UnreadableError):  # not in production, or damaged
-                created = models.card(models.resolve(name)).created
+                created = models.any_card(models.resolve(name)).created
                 ages[name] = now.timestamp() - created.timestamp()
         return ages

@@ -10,12 +10,18 @@ from voltfold.grid_cases.stored import UnreadableError
 from voltfold.models.grid.card import ModelCard
 from voltfold.models.grid.fleet.settings import FleetCard
 from voltfold.models.grid.fleet.validation import held_out_count, validate_fleet
+from voltfold.models.grid.model_file import model_files
 from voltfold.models.grid.surrogate import Surrogate
 from voltfold.models.grid.training.train import held_out_error
 from voltfold.models.progress import Progress
+from voltfold.models.systems.model import SystemModel
+from voltfold.models.systems.model_file import system_model_files
+from voltfold.models.systems.plugin import Work
+from voltfold.models.systems.registry import load_plugin
 from voltfold.service.errors import NotFoundError
 from voltfold.service.same_grid import same_grid
-from voltfold.service.store.models import PRODUCTION, ModelStore, ModelVersion
+from voltfold.service.store.model_kinds import AnyModel
+from voltfold.service.store.models import PRODUCTION, ModelStore, ModelVersion, Origin
 
 CLEARLY_BETTER = 0.25  # of the RMS error of "nothing changes"
 # Training repeats itself only up to rounding. Errors, or weights, this close are the same.
@@ -37,11 +43,46 @@ class Candidate:
     error: float  # its typical error on the held-out set
     dataset: Dataset | None = None  # the recordings from which that set is taken
 
+    def files(self) -> dict[str, bytes]:
+        return model_files(self.model, self.card)
+
+    def against(self, models: ModelStore, present: ModelVersion) -> Verdict:
+        """Scores `present` afresh: its stored figure may be from other runs, or from an archive."""
+        rival = models.load(present)
+        if difference := _difference(self, rival, models.card(present)):
+            return _no_stand_in(present, difference)
+        if self.card.fleet:
+            return _judge_fleet(self.card.fleet, self.error, rival, present)
+        theirs = held_out_error(rival, self.card.settings.horizon_s, self.dataset)
+        return _by_error(self.error, theirs, present)
+
+
+@dataclass(frozen=True)
+class SystemCandidate:
+    """The same for a plugin system, which knows its own held-out runs."""
+
+    model: SystemModel
+    work: Work
+
+    @property
+    def error(self) -> float:
+        return self.model.card.validation.typical_error
+
+    def files(self) -> dict[str, bytes]:
+        return system_model_files(self.model)
+
+    def against(self, models: ModelStore, present: ModelVersion) -> Verdict:
+        card = self.model.card
+        plugin, rival = load_plugin(card.system), models.load_of_system(present, card.system)
+        if difference := plugin.difference(card, rival.card):
+            return _no_stand_in(present, difference)
+        return _by_error(self.error, plugin.held_out_error(rival, card, self.work), present)
+
 
 def publish(
     models: ModelStore,
     name: str,
-    candidate: Candidate,
+    candidate: Candidate | SystemCandidate,
     job_id: str | None = None,
     before_writing: Callable[[], None] = lambda: None,
 ) -> tuple[ModelVersion, Verdict]:
@@ -58,7 +99,7 @@ def publish(
                 continue
             before_writing()
             version = models.made_by(name, job_id) if job_id else None
-            version = version or models.add(name, candidate.model, candidate.card, job_id)
+            version = version or models.add_files(name, candidate.files(), Origin(job=job_id))
             if models.production(name) == version:
                 return version, Verdict(True, "It was promoted just before the job was cut off.")
             if verdict.promoted:
@@ -66,33 +107,38 @@ def publish(
             return version, verdict
 
 
-def judge(models: ModelStore, name: str, candidate: Candidate) -> Verdict:
-    error = candidate.error
-    ours = f'Its typical error is {error:.3%} of that of "nothing changes"'
-    if not error <= CLEARLY_BETTER:
+def judge(models: ModelStore, name: str, candidate: Candidate | SystemCandidate) -> Verdict:
+    ours = _stated(candidate.error)
+    if not candidate.error <= CLEARLY_BETTER:
         return Verdict(False, f"{ours}; production needs {CLEARLY_BETTER:.0%} or less.")
     # Or the night's retraining on unchanged data would undo the evening's rollback.
     for rejected in (ModelVersion(name, number) for number in models.state(name).rolled_back):
         with suppress(UnreadableError, NotFoundError):
-            if _same_weights(candidate.model, models.load(rejected)):
+            if _same_weights(candidate.model, models.load_any(rejected)):
                 return Verdict(False, f"It repeats {rejected}, which was rolled back. {BY_HAND}")
     present = models.production(name)
     if present is None:
         return Verdict(True, f"{ours}, and there was no production version.")
     try:
-        rival = models.load(present)
-        if difference := _difference(candidate, rival, models.card(present)):
-            return Verdict(False, f"It cannot stand in for {present}: {difference}. {BY_HAND}")
-        if candidate.card.fleet:
-            return _judge_fleet(candidate.card.fleet, error, rival, present)
-        # The rival's stored figure may be from other runs or another horizon, or from an archive.
-        theirs = held_out_error(rival, candidate.card.settings.horizon_s, candidate.dataset)
+        return candidate.against(models, present)
     except (UnreadableError, InputError) as problem:
         return Verdict(False, f"It could not be compared with {present}. {problem} {BY_HAND}")
+
+
+def _stated(error: float) -> str:
+    return f'Its typical error is {error:.3%} of that of "nothing changes"'
+
+
+def _no_stand_in(present: ModelVersion, difference: str) -> Verdict:
+    return Verdict(False, f"It cannot stand in for {present}: {difference}. {BY_HAND}")
+
+
+def _by_error(error: float, theirs: float, present: ModelVersion) -> Verdict:
     worse = error > theirs * (1 + SAME_ERROR)
     outcome = "worse than" if worse else "no worse than"
     return Verdict(
-        not worse, f"{ours}: {outcome} the {theirs:.3%} of {present} on the same held-out set."
+        not worse,
+        f"{_stated(error)}: {outcome} the {theirs:.3%} of {present} on the same held-out set.",
     )
 
 
@@ -142,7 +188,7 @@ def _difference(candidate: Candidate, rival: Surrogate, rival_card: ModelCard) -
     return None
 
 
-def _same_weights(one: Surrogate, other: Surrogate) -> bool:
+def _same_weights(one: AnyModel, other: AnyModel) -> bool:
     shapes = [{name: t.shape for name, t in model.weights.items()} for model in (one, other)]
     return shapes[0] == shapes[1] and all(
         (t.double() - other.weights[name].double()).norm() <= SAME_WEIGHTS * t.double().norm()

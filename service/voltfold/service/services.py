@@ -9,6 +9,7 @@ from typing import Self
 from voltfold.grid_cases.scenario import Scenario, sample_times
 from voltfold.grid_cases.stored import UnreadableError
 from voltfold.grid_cases.wording import some_of
+from voltfold.models.systems.model import SystemModel, try_out
 from voltfold.service.errors import ConflictError, NotFoundError
 from voltfold.service.inference import Workers
 from voltfold.service.jobs.dispatch import Dispatcher
@@ -87,9 +88,15 @@ class Services:
             try:
                 if PRODUCTION not in self.models.aliases(name):
                     continue
-                model = self.models.load(self.models.resolve(name))
+                model = self.models.load_any(self.models.resolve(name))
             except (UnreadableError, NotFoundError) as error:
                 log.error("%s", error)  # the other models are still served
+                continue
+            if isinstance(model, SystemModel):
+                try:
+                    try_out(model)
+                except Exception:  # a plugin's own code must not keep the service from being ready
+                    log.exception("The model %s fails on its own example.", name)
                 continue
             worker, engine = self.workers.choose(model, None)
             model.roll_out(

@@ -7,10 +7,10 @@ from pydantic import Field
 
 from voltfold.grid_cases.stored import UnreadableError
 from voltfold.grid_cases.strict import Strict
-from voltfold.models.grid.card import ModelCard
 from voltfold.service.api.dependencies import ServicesDep
 from voltfold.service.errors import NotFoundError
 from voltfold.service.store.archives import export_model, import_model
+from voltfold.service.store.model_kinds import AnyCard, system_of
 from voltfold.service.store.models import PRODUCTION, ModelStore, ModelVersion, Origin
 
 router = APIRouter(prefix="/v1/models", tags=["models"])
@@ -23,6 +23,8 @@ class ModelEntry(Strict):
     name: str
     versions: list[int]
     aliases: dict[str, int]
+    system: str | None
+    """The plugin system that its versions are models of; null for a grid."""
 
 
 class ModelList(Strict):
@@ -32,7 +34,7 @@ class ModelList(Strict):
 
 
 class ModelOut(ModelEntry):
-    cards: dict[int, ModelCard]
+    cards: dict[int, AnyCard]
     """By version, like `origins`."""
     origins: dict[int, Origin]
     unreadable: dict[int, str]
@@ -56,7 +58,13 @@ class Imported(Strict):
 
 
 def _entry(models: ModelStore, name: str) -> ModelEntry:
-    return ModelEntry(name=name, versions=models.versions(name), aliases=models.aliases(name))
+    card = models.newest_card(name)
+    return ModelEntry(
+        name=name,
+        versions=models.versions(name),
+        aliases=models.aliases(name),
+        system=system_of(card) if card else None,
+    )
 
 
 @router.get("")
@@ -77,7 +85,7 @@ def get_model(name: str, services: ServicesDep) -> ModelOut:
     for number in models.existing_versions(name):
         version = ModelVersion(name, number)
         try:
-            cards[number], origins[number] = models.card(version), models.origin(version)
+            cards[number], origins[number] = models.any_card(version), models.origin(version)
         except (UnreadableError, NotFoundError) as error:
             unreadable[number] = str(error)
     entry = dict(_entry(models, name))
@@ -112,7 +120,7 @@ def roll_back(name: str, services: ServicesDep) -> ModelEntry:
     responses={200: {"content": {ZIP: {}}}},
 )
 def export_version(name: str, version: Number, services: ServicesDep) -> Response:
-    """The weights, the card and the grid, as one file."""
+    """The weights, the card and any grid, as one file."""
     found = services.models.resolve(f"{name}@{version}")
     disposition = f'attachment; filename="{found.name}-{found.number}.zip"'
     content = export_model(services.models, found)

@@ -24,11 +24,11 @@ from voltfold.service.schemas import Question, RolloutRequest, SimulationRequest
 from voltfold.service.store.models import ModelVersion
 
 router = APIRouter(prefix="/v1", tags=["rollouts"], route_class=LargeJsonRoute)
-_OR_NPZ: dict[int | str, dict[str, Any]] = {200: {"content": {NPZ: {}}}}
+OR_NPZ: dict[int | str, dict[str, Any]] = {200: {"content": {NPZ: {}}}}
 _CHUNK_BYTES = 2**20
 
 
-@router.post("/rollouts", response_model=RolloutReply, responses=_OR_NPZ)
+@router.post("/rollouts", response_model=RolloutReply, responses=OR_NPZ)
 async def rollouts(
     body: RolloutRequest, request: Request, services: ServicesDep, metrics: MetricsDep
 ) -> Response:
@@ -50,7 +50,7 @@ async def rollouts(
     )
 
 
-@router.post("/simulations", response_model=SimulationReply, responses=_OR_NPZ)
+@router.post("/simulations", response_model=SimulationReply, responses=OR_NPZ)
 async def simulations(
     body: SimulationRequest, request: Request, services: ServicesDep, metrics: MetricsDep
 ) -> Response:
@@ -69,17 +69,31 @@ async def _reply(
     worker: Worker,
     ask: Callable[[], Answer],
 ) -> Response:
-    as_npz = prefers(request.headers.get("accept", ""), NPZ)
+    as_npz = prefers_npz(request)
     check_size(question, grid, as_json=not as_npz)
-    queued = time.perf_counter()
 
     def work() -> Pieces:
-        metrics.count_wait(worker.device, time.perf_counter() - queued)
         answer = ask()
         metrics.count_answer(answer)
         return to_npz(answer) if as_npz else to_json(answer)
 
-    pieces = await _unless_abandoned(request, worker.submit(work))
+    return await reply_from(request, metrics, worker, work, as_npz=as_npz)
+
+
+def prefers_npz(request: Request) -> bool:
+    return prefers(request.headers.get("accept", ""), NPZ)
+
+
+async def reply_from(
+    request: Request, metrics: Metrics, worker: Worker, work: Callable[[], Pieces], *, as_npz: bool
+) -> Response:
+    queued = time.perf_counter()
+
+    def timed() -> Pieces:
+        metrics.count_wait(worker.device, time.perf_counter() - queued)
+        return work()
+
+    pieces = await _unless_abandoned(request, worker.submit(timed))
     if pieces is None:
         return Response(status_code=499)  # as proxies log it; nobody is there to read it
     media_type, size = NPZ if as_npz else "application/json", sum(map(len, pieces))

@@ -10,9 +10,11 @@ from voltfold.service.api import (
     rollouts,
     schedules,
     studies,
+    systems,
 )
 
+_QUESTIONS = rollouts, estimates, systems
 ROUTERS = [
     module.router
-    for module in (rollouts, estimates, grids, datasets, models, jobs, schedules, studies, health)
+    for module in (*_QUESTIONS, grids, datasets, models, jobs, schedules, studies, health)
 ]

@@ -7,15 +7,17 @@ from voltfold.service.cli.datasets import dataset
 from voltfold.service.cli.fleet import augment, estimate, train_fleet
 from voltfold.service.cli.import_grid import import_grid
 from voltfold.service.cli.models import models
+from voltfold.service.cli.reproduce import reproduce
 from voltfold.service.cli.rollout import rollout
 from voltfold.service.cli.serve import serve
 from voltfold.service.cli.train import train
 from voltfold.service.cli.worker import worker
 
+_LEARNING = [train, train_fleet, augment, reproduce]
 _SERVING = [serve, worker, import_grid, dataset, models]
 
 
-@click.group(cls=Commands, commands=[*_SERVING, train, train_fleet, augment, rollout, estimate])
+@click.group(cls=Commands, commands=[*_SERVING, *_LEARNING, rollout, estimate])
 @click.version_option(package_name="voltfold")
 def main() -> None:
     """Fast power-grid transients. Each option can also be set as VOLTFOLD_<NAME>."""

@@ -106,9 +106,12 @@ def _stores(data_dir: Path) -> "Stores":
 
 
 def _line(store: "ModelStore", version: "ModelVersion") -> str:
-    card = store.card(version)
+    from voltfold.models.systems.card import SystemCard
+
+    card = store.any_card(version)
+    subject = f"system {card.system}" if isinstance(card, SystemCard) else f"grid {card.grid}"
     aliases = [alias for alias, n in store.aliases(version.name).items() if n == version.number]
     return (
-        f"{version!s:24} {card.created:%Y-%m-%d %H:%M}  grid {card.grid:16}"
+        f"{version!s:24} {card.created:%Y-%m-%d %H:%M}  {subject:21}"
         f" error {card.validation.typical_error:8.3%}  {', '.join(aliases)}"
     ).rstrip()

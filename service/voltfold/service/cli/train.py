@@ -11,24 +11,32 @@ from voltfold.service.cli.common import (
     option,
     progress_bar,
 )
+from voltfold.service.cli.reproduce import measurements_option
 from voltfold.service.cli.trained import Destination, destination_options
 
 
 @click.command()
-@option("--grid", "A built-in or imported grid.", required=True)
+@option("--grid", "A built-in or imported grid.")
+@option("--system", "In place of a grid: a plugin system, such as fput.")
 @option("--dataset", "Recordings of that grid to learn from. By default, its simulator's runs.")
-@option("--model", "The model's name. By default, the grid's.")
+@option("--model", "The model's name. By default, the grid's or the system's.")
 @option("--architecture", "dense is the paper's.", type=click.Choice(["bus-local", "dense"]))
 @option("--seed", "Of the training runs and the first weights.", type=int)
 @option("--runs", "Simulated training runs. By default, by the number of sources.", type=int)
 @option("--events/--no-events", "Train on faults and steps as well as on starts.", default=True)
 @option("--horizon-s", "Validate up to this time. By default 10.", type=float)
-@option("--epochs", "Dense only.", type=int)
-@option("--width", "Dense only.", type=int)
+@option("--epochs", "Of a dense model or a system's.", type=int)
+@option("--width", "Of a dense model or a constrained system's.", type=int)
+@option("--method", "A system's: pnde, snde or nde; if it is hybrid, aphynity or hvae.")
+@click.option("--set", "assignments", multiple=True, help="A system's setting, such as arms=2.")
+@measurements_option
 @destination_options
 @device_option
 def train(
-    grid: str,
+    grid: str | None,
+    system: str | None,
+    assignments: tuple[str, ...],
+    measurements: Path | None,
     model: str | None,
     out: Path | None,
     plot: Path | None,
@@ -36,7 +44,11 @@ def train(
     device: str,
     **chosen: Any,
 ) -> None:
-    """Learn a grid's sources from simulated or recorded bus voltages, and validate the model."""
+    """Learn a grid's sources from simulated or recorded bus voltages, or a plugin system."""
+    if (grid is None) == (system is None):
+        raise click.UsageError("Give either --grid or --system.")
+    if assignments and grid:
+        raise click.UsageError("--set goes with --system.")
     from voltfold.models.grid.training import train as training
     from voltfold.service.inference import gpus_for
     from voltfold.service.jobs.kinds.train import TrainJob
@@ -44,10 +56,18 @@ def train(
     from voltfold.service.validation_errors import parsed
 
     given = {name: value for name, value in chosen.items() if value is not None}
+    device = [*gpus_for(device), "cpu"][0]
+    if system is not None:
+        from voltfold.service.cli.train_system import train_system
+
+        if given["events"]:  # the default of a flag that only grids have
+            del given["events"]
+        destination = Destination(data_dir, model or system, out, plot)
+        train_system(system, given, assignments, destination, device, measurements)
+        return
     request = {"kind": "train", "model": model or grid, "grid": grid, **given}
     job, stores = parsed(TrainJob, json.dumps(request), "settings"), Stores.at(data_dir)
     network, dataset = job.checked_inputs(stores)
-    device = [*gpus_for(device), "cpu"][0]
     destination = Destination(data_dir, job.model, out, plot)
     with progress_bar(destination.losses) as progress:
         trained, card = training.train(

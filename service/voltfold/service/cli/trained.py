@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from voltfold.grid_cases.recordings.runs import Dataset
     from voltfold.models.grid.card import ModelCard
     from voltfold.models.grid.surrogate import Surrogate
+    from voltfold.service.promotion import Candidate, SystemCandidate
 
 
 def destination_options(command: F) -> F:
@@ -44,19 +45,22 @@ class Destination:
     def deliver(
         self, model: "Surrogate", card: "ModelCard", dataset: "Dataset | None" = None
     ) -> None:
-        from voltfold.models.grid.model_file import model_files
+        from voltfold.service.promotion import Candidate
+
+        click.echo(_report(card))
+        self.save(Candidate(model, card, card.validation.typical_error, dataset))
+
+    def save(self, candidate: "Candidate | SystemCandidate") -> None:
         from voltfold.service.cli.plots import draw_losses
-        from voltfold.service.promotion import Candidate, publish
+        from voltfold.service.promotion import publish
         from voltfold.service.store.files import replace_file
         from voltfold.service.store.models import ModelStore
 
-        click.echo(_report(card))
         if self.out:
-            for file, content in model_files(model, card).items():
+            for file, content in candidate.files().items():
                 replace_file(self.out / file, content)
             click.echo(f"Wrote {self.out}.")
         else:
-            candidate = Candidate(model, card, card.validation.typical_error, dataset)
             version, verdict = publish(ModelStore(self.data_dir), self.name, candidate)
             click.echo(
                 f"Saved {version}, {'now' if verdict.promoted else 'NOT'} in production."

@@ -10,12 +10,14 @@ from tempfile import TemporaryDirectory
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.stored import UnreadableError
-from voltfold.models.grid.model_file import GRID, MANIFEST, WEIGHTS, read_card, read_model
+from voltfold.models.grid.model_file import GRID, MANIFEST, WEIGHTS, read_card
+from voltfold.models.systems.model import SystemModel
 from voltfold.service.errors import ConflictError, TooLargeError
 from voltfold.service.same_grid import same_grid
 from voltfold.service.store.files import checked_name
 from voltfold.service.store.grids import GridStore
-from voltfold.service.store.model_checks import check_model
+from voltfold.service.store.model_checks import check_model, check_system_model
+from voltfold.service.store.model_kinds import read_any_model, system_in
 from voltfold.service.store.models import ModelStore, ModelVersion, Origin
 from voltfold.service.store.stores import Stores
 
@@ -25,10 +27,10 @@ WAY_OUT = "Export the model again and send that file."
 
 def export_model(models: ModelStore, version: ModelVersion) -> bytes:
     def packed(folder: Path) -> bytes:
-        read_model(folder)  # damage is better found here than on the other machine
+        read_any_model(folder)  # damage is better found here than on the other machine
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w") as archive:
-            for name in MAX_BYTES:
+            for name in _file_names((folder / MANIFEST).read_bytes()):
                 # An entry without a date, so that one version always gives the same bytes.
                 entry = zipfile.ZipInfo(name)
                 entry.external_attr = 0o644 << 16
@@ -47,15 +49,21 @@ def import_model(stores: Stores, name: str, content: bytes) -> tuple[ModelVersio
         for file, data in files.items():
             (folder / file).write_bytes(data)
         try:
-            model = read_model(folder)
-            check_model(model, read_card(folder))
+            if isinstance(model := read_any_model(folder), SystemModel):
+                check_system_model(model)
+            else:
+                check_model(model, read_card(folder))
         except UnreadableError as error:
             raise InputError("file", f"is not a sound model: {error}. {WAY_OUT}") from None
         except Exception as error:  # made-up content can fail in any library, in any way
             found = f"{type(error).__name__}: {str(error)[:200]}"
             raise InputError("file", f"is not a sound model ({found}). {WAY_OUT}") from None
     version = stores.models.add_files(name, files, Origin(imported=True))
-    return version, _add_grid(stores.grids, model.grid)
+    return version, [] if isinstance(model, SystemModel) else _add_grid(stores.grids, model.grid)
+
+
+def _file_names(manifest: bytes) -> list[str]:
+    return [name for name in MAX_BYTES if name != GRID or system_in(manifest) is None]
 
 
 def _add_grid(grids: GridStore, grid: Grid) -> list[str]:
@@ -73,10 +81,12 @@ def _add_grid(grids: GridStore, grid: Grid) -> list[str]:
 
 
 def _unpacked(content: bytes) -> dict[str, bytes]:
-    """Reads the three files by name, in whatever folder; no path in the archive is ever used."""
+    """Reads the files by name, in whatever folder; no path in the archive is ever used."""
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            return {name: _member(archive, name) for name in MAX_BYTES}
+            return {
+                name: _member(archive, name) for name in _file_names(_member(archive, MANIFEST))
+            }
     except InputError:
         raise
     except (

@@ -12,6 +12,7 @@ from voltfold.grid_cases.stored import UnreadableError
 from voltfold.models.grid.card import ModelCard
 from voltfold.models.grid.surrogate import Surrogate
 from voltfold.models.grid.torch_engine.engine import MAX_BUSES
+from voltfold.models.systems.model import SystemModel, try_out
 from voltfold.service.store.files import NAME
 
 AT_REST_PU = 1e-5
@@ -43,6 +44,11 @@ def check_model(model: Surrogate, card: ModelCard) -> None:
         and np.abs(samples - grid.operating_point).max() < AT_REST_PU,
         "it does not stay at its operating point when nothing happens",
     )
+
+
+def check_system_model(model: SystemModel) -> None:
+    """Its plugin has checked the weights against the card in reading them."""
+    _require(try_out(model).status == "ok", "it fails on its own example")
 
 
 def _require(condition: object, otherwise: str) -> None:

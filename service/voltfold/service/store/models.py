@@ -11,8 +11,9 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.stored import Stored, UnreadableError
 from voltfold.grid_cases.wording import some_of
 from voltfold.models.grid.card import ModelCard
-from voltfold.models.grid.model_file import model_files, read_card, read_model
+from voltfold.models.grid.model_file import MANIFEST, model_files
 from voltfold.models.grid.surrogate import Surrogate
+from voltfold.models.systems.model import SystemModel
 from voltfold.service.errors import ConflictError, NotFoundError
 from voltfold.service.store.files import (
     checked_name,
@@ -21,6 +22,16 @@ from voltfold.service.store.files import (
     names_in,
     remove_folder,
     replace_file,
+)
+from voltfold.service.store.model_kinds import (
+    AnyCard,
+    AnyModel,
+    read_any_card,
+    read_any_model,
+    subject_of,
+    system_in,
+    system_of,
+    where_to_ask,
 )
 
 T = TypeVar("T")
@@ -89,7 +100,8 @@ class ModelStore:
             ModelVersion(name, n) for name in self.names() for n in self.versions(name)
         ):
             with suppress(UnreadableError, NotFoundError):
-                found += [version] * (self.card(version).grid == grid)
+                card = self.any_card(version)
+                found += [version] * (isinstance(card, ModelCard) and card.grid == grid)
         return found
 
     def made_by(self, name: str, job_id: str) -> ModelVersion | None:
@@ -126,11 +138,46 @@ class ModelStore:
             )
         return ModelVersion(name, known[tag])
 
-    def load(self, version: ModelVersion) -> Surrogate:
+    def load_any(self, version: ModelVersion) -> AnyModel:
         return self.read(version, lambda folder: _load(folder, folder.stat().st_mtime_ns))
 
+    def any_card(self, version: ModelVersion) -> AnyCard:
+        return self.read(version, read_any_card)
+
+    def load(self, version: ModelVersion) -> Surrogate:
+        """Of a grid, like `card`; a model of a plugin system is refused."""
+        if isinstance(model := self.load_any(version), SystemModel):
+            raise _other_subject(version, model.card, "a grid")
+        return model
+
     def card(self, version: ModelVersion) -> ModelCard:
-        return self.read(version, read_card)
+        if not isinstance(card := self.any_card(version), ModelCard):
+            raise _other_subject(version, card, "a grid")
+        return card
+
+    def load_of_system(self, version: ModelVersion, system: str) -> SystemModel:
+        model = self.load_any(version)
+        if not isinstance(model, SystemModel) or model.card.system != system:
+            raise _other_subject(version, self.any_card(version), f"the system {system!r}")
+        return model
+
+    def check_name_for(self, name: str, system: str | None) -> None:
+        """Whether it can take a model of that system or, with None, of a grid.
+
+        A name's versions all answer the same route, so that no alias can break its clients.
+        """
+        self.state(name)  # or nothing could be saved
+        if (card := self.newest_card(name)) and system_of(card) != system:
+            raise ConflictError(
+                "model", f"{name!r} holds models of {subject_of(card)}; choose another name."
+            )
+
+    def newest_card(self, name: str) -> AnyCard | None:
+        """Of those that can be read."""
+        for number in reversed(self.versions(name)):
+            with suppress(UnreadableError, NotFoundError):
+                return self.any_card(ModelVersion(name, number))
+        return None
 
     def origin(self, version: ModelVersion) -> Origin:
         return self.read(version, _read_origin)
@@ -157,6 +204,7 @@ class ModelStore:
 
     def add_files(self, name: str, files: Mapping[str, bytes], origin: Origin) -> ModelVersion:
         with self.locked(name):
+            self.check_name_for(name, system_in(files[MANIFEST]))
             highest = max([self.state(name).highest_deleted, *self.versions(name)])
             version = ModelVersion(name, highest + 1)
             create_folder(
@@ -168,7 +216,7 @@ class ModelStore:
         if not checked_name(alias, "alias")[0].isalpha():
             raise InputError("alias", "must start with a letter, or it would read as a version.")
         with self._changing(version.name) as state:
-            self.read(version, read_model)  # past the cache: every replica must be able to load it
+            self.read(version, read_any_model)  # past the cache: every replica must manage it
             earlier, present = state.earlier_production, self.production(version.name)
             if alias != PRODUCTION:
                 self._save(version.name, state, aliases=state.aliases | {alias: version.number})
@@ -247,7 +295,7 @@ class ModelStore:
 
     def _sound(self, version: ModelVersion) -> bool:
         try:
-            self.read(version, read_model)
+            self.read(version, read_any_model)
         except (UnreadableError, NotFoundError):
             return False
         return True
@@ -264,8 +312,16 @@ class ModelStore:
 
 
 @lru_cache(maxsize=32)
-def _load(folder: Path, written_ns: int) -> Surrogate:
-    return read_model(folder)
+def _load(folder: Path, written_ns: int) -> AnyModel:
+    return read_any_model(folder)
+
+
+def _other_subject(version: ModelVersion, card: AnyCard, wanted: str) -> InputError:
+    return InputError(
+        "model",
+        f"{version} is a model of {subject_of(card)}, not of {wanted}. Name another model, or ask"
+        f" this one at {where_to_ask(card)}.",
+    )
 
 
 def _read_origin(folder: Path) -> Origin:

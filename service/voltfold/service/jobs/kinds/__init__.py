@@ -9,6 +9,7 @@ from voltfold.service.jobs.kinds.augment import AugmentJob
 from voltfold.service.jobs.kinds.spec import JobSpec
 from voltfold.service.jobs.kinds.study import StudyJob
 from voltfold.service.jobs.kinds.train import TrainJob
+from voltfold.service.jobs.kinds.train_system import SystemTrainJob
 
 _Kinds = TrainJob | AugmentJob | StudyJob
 
@@ -22,11 +23,13 @@ def spec_of(request: object) -> JobSpec:
     if isinstance(request, JobSpec):
         return request
     kind = request.get("kind") if isinstance(request, dict) else None
-    if not isinstance(kind, str) or kind not in KINDS:
+    if not isinstance(request, dict) or not isinstance(kind, str) or kind not in KINDS:
         raise ValueError(f'must be a JSON object whose "kind" is one of: {some_of(list(KINDS))}')
+    if kind == "train" and "system" in request:
+        return SystemTrainJob.model_validate(request)
     return KINDS[kind].model_validate(request)
 
 
 JobRequest = Annotated[
-    SerializeAsAny[JobSpec], PlainValidator(spec_of, json_schema_input_type=_Kinds)
+    SerializeAsAny[JobSpec], PlainValidator(spec_of, json_schema_input_type=_Kinds | SystemTrainJob)
 ]

@@ -1,25 +1,41 @@
-"""The `augment` job: a fleet model's encoder, taught wider ranges and promoted if it is better."""
+"""The `augment` job: a model's encoder, taught wider ranges and promoted if it is better."""
 
 from importlib.metadata import version as release_of
 from typing import Literal
 
-from voltfold.models.grid.fleet.settings import AugmentSettings
+from voltfold.grid_cases.errors import InputError
+from voltfold.models.grid.fleet.settings import AugmentSettings, Epochs, Runs, Seed
 from voltfold.models.grid.fleet.training import augment_fleet, check_augmentable
+from voltfold.models.systems.card import SystemCard
+from voltfold.models.systems.model import SystemModel
+from voltfold.models.systems.plugin import Ranges, Work
+from voltfold.models.systems.registry import load_plugin
 from voltfold.service.jobs.attempt import Attempt
 from voltfold.service.jobs.kinds.spec import JobSpec
+from voltfold.service.jobs.kinds.train_system import made_and_published, work_of
 from voltfold.service.jobs.records import Document, Use
+from voltfold.service.measurements import measurements_folder
 from voltfold.service.promotion import Candidate, publish
 from voltfold.service.store.models import ModelStore, ModelVersion
 from voltfold.service.store.stores import Stores
+from voltfold.service.systems.settings import settings_from
 
 AUGMENTING_SHARE = 0.9  # of the progress; the rest is the comparison with production
 
 
-class AugmentJob(AugmentSettings, JobSpec):
+class AugmentJob(JobSpec):
+    """For a fleet model, or a model of a hybrid system."""
+
     kind: Literal["augment"]
     model: str
     """The version to start from, as it is when the job starts: `name` (its production version),
     `name@3` or `name@alias`. That name gets the new version."""
+    ranges: dict[str, tuple[float, float] | None] | None = None
+    """[lowest, highest] by parameter. Those left out get the model's or the system's defaults."""
+    runs: Runs | None = None
+    """Synthetic ones; only for a fleet model."""
+    epochs: Epochs | None = None
+    seed: Seed = 0
 
     @property
     def name(self) -> str:
@@ -27,9 +43,15 @@ class AugmentJob(AugmentSettings, JobSpec):
 
     @property
     def settings(self) -> AugmentSettings:
-        return AugmentSettings(
-            **{name: getattr(self, name) for name in AugmentSettings.model_fields}
+        """For a fleet model."""
+        given = self.model_dump(
+            mode="json", include=set(AugmentSettings.model_fields), exclude_none=True
         )
+        return settings_from(AugmentSettings, given)
+
+    @property
+    def _ranges(self) -> Ranges:
+        return {name: ends for name, ends in (self.ranges or {}).items() if ends}
 
     def uses(self) -> tuple[Use, ...]:
         return (Use(kind="model", name=self.name),)
@@ -39,11 +61,32 @@ class AugmentJob(AugmentSettings, JobSpec):
 
     def checked_version(self, models: ModelStore) -> ModelVersion:
         version = models.resolve(self.model)
-        check_augmentable(models.load(version), models.card(version), self.settings)
+        if not isinstance(model := models.load_any(version), SystemModel):
+            check_augmentable(model, models.card(version), self.settings)
+            return version
+        work = Work(measurements=measurements_folder())
+        load_plugin(model.card.system).check_augmentation(model, self._ranges, work)
+        if self.runs is not None:
+            raise InputError("runs", "applies only to a fleet model; leave it out.")
         return version
 
     def run(self, stores: Stores, attempt: Attempt) -> Document:
         models = stores.models
+        if not isinstance(card := models.newest_card(self.name), SystemCard):
+            return self._augment_fleet(models, attempt)
+
+        def augment() -> SystemModel:
+            start = self.checked_version(models)
+            attempt.note(f"Augmenting {start}.")
+            model = models.load_of_system(start, card.system)
+            work = work_of(attempt, card.system, model.card.weights_digest, self.model_dump_json())
+            return load_plugin(card.system).augment(
+                model, self._ranges, work, seed=self.seed, epochs=self.epochs
+            )
+
+        return made_and_published(models, attempt, self.name, card.system, augment)
+
+    def _augment_fleet(self, models: ModelStore, attempt: Attempt) -> Document:
         if saved := models.made_by(self.name, attempt.job_id):
             attempt.note(f"An earlier attempt has already saved {saved}.")
             model, card = models.load(saved), models.card(saved)

@@ -13,7 +13,6 @@ from voltfold.service.jobs.attempt import Attempt
 from voltfold.service.jobs.kinds.spec import JobSpec
 from voltfold.service.jobs.records import Document, Use
 from voltfold.service.promotion import Candidate, publish
-from voltfold.service.store.files import checked_name
 from voltfold.service.store.stores import Stores
 
 TRAINING_SHARE = 0.9  # of the progress; the rest is the comparison with production
@@ -40,7 +39,7 @@ class TrainJob(TrainingSettings, JobSpec):
         self.checked_inputs(stores)
 
     def checked_inputs(self, stores: Stores) -> tuple[Grid, Dataset | None]:
-        stores.models.state(checked_name(self.model, "model"))  # or it could not be saved
+        stores.models.check_name_for(self.model, None)
         grid, dataset = stores.grids.get(self.grid), None
         if self.dataset is not None:
             if (recorded := stores.datasets.grid_of(self.dataset)) != self.grid:

@@ -1,0 +1,93 @@
+"""The `train` job for a plugin system."""
+
+from collections.abc import Callable
+from importlib.metadata import version as release_of
+from typing import Literal
+
+from pydantic import ConfigDict
+
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.strict import Strict
+from voltfold.models.systems.model import SystemModel
+from voltfold.models.systems.plugin import SystemPlugin, Work
+from voltfold.models.systems.registry import load_plugin, package_of
+from voltfold.service.jobs.attempt import Attempt
+from voltfold.service.jobs.kinds.spec import JobSpec
+from voltfold.service.jobs.records import Document, Use
+from voltfold.service.measurements import measurements_folder, measurements_state
+from voltfold.service.promotion import SystemCandidate, publish
+from voltfold.service.store.models import ModelStore
+from voltfold.service.store.stores import Stores
+from voltfold.service.systems.settings import settings_from
+
+LEARNING_SHARE = 0.9  # of the progress; the rest is the comparison with production
+
+
+class SystemTrainJob(JobSpec):
+    """Its other fields are the system's own settings: see GET /v1/systems/{name}."""
+
+    model_config = ConfigDict(extra="allow")
+
+    kind: Literal["train"]
+    model: str
+    """The name that gets a new version."""
+    system: str
+
+    def uses(self) -> tuple[Use, ...]:
+        return (Use(kind="model", name=self.model),)
+
+    def check(self, stores: Stores) -> None:
+        self.checked_inputs(stores.models, Work(measurements=measurements_folder()))
+
+    def checked_inputs(self, models: ModelStore, work: Work) -> tuple[SystemPlugin, Strict]:
+        plugin, given = load_plugin(self.system), self.model_extra or {}
+        for name in {"grid", "dataset"} & given.keys() - plugin.settings.model_fields.keys():
+            raise InputError(name, "cannot go with system; train a model of one or of the other.")
+        settings = settings_from(plugin.settings, given)
+        models.check_name_for(self.model, self.system)
+        plugin.check(settings, work)
+        return plugin, settings
+
+    def run(self, stores: Stores, attempt: Attempt) -> Document:
+        plugin, settings = self.checked_inputs(
+            stores.models, Work(measurements=measurements_folder())
+        )
+
+        def train() -> SystemModel:
+            work = work_of(attempt, self.system, settings.model_dump_json())
+            return plugin.train(settings, work)
+
+        return made_and_published(stores.models, attempt, self.model, self.system, train)
+
+
+def work_of(attempt: Attempt, system: str, *inputs: str) -> Work:
+    """With the checkpoints that the same code made from the same `inputs` and measurements."""
+    checkpoints = attempt.checkpoints(
+        release_of("voltfold"), system, package_of(system), measurements_state(), *inputs
+    )
+    progress = attempt.progress.part(0, LEARNING_SHARE)
+    return Work(progress, checkpoints, attempt.device, measurements_folder())
+
+
+def made_and_published(
+    models: ModelStore, attempt: Attempt, name: str, system: str, make: Callable[[], SystemModel]
+) -> Document:
+    """The result of a job that gives `name` one new version, however often it is attempted."""
+    if saved := models.made_by(name, attempt.job_id):
+        attempt.note(f"An earlier attempt has already saved {saved}.")
+        model = models.load_of_system(saved, system)
+    else:
+        model = make()
+    attempt.progress.report(LEARNING_SHARE, "comparing with production")
+    candidate = SystemCandidate(
+        model, Work(device=attempt.device, measurements=measurements_folder())
+    )
+    version, verdict = publish(models, name, candidate, attempt.job_id, attempt.commit)
+    card = model.card.model_dump(mode="json")
+    return {
+        "model": str(version),
+        "promoted": verdict.promoted,
+        "reason": verdict.reason,
+        "typical_error": candidate.error,
+        "figures": card["validation"]["figures"],
+    } | ({"ranges": card["ranges"]} if card["ranges"] else {})
