@@ -99,7 +99,8 @@ class HybridPlugin(HybridDefinition):
             raise ValueError("its ranges are not those of the system's parameters")
         if not isinstance(card.details.get(AUGMENTATIONS), int):
             raise ValueError("it does not say how often it was augmented")
-        learner, weights = new_learner(self, self.settings(**card.settings)), dict(weights)
+        settings, weights = self.settings.model_validate(card.settings), dict(weights)
+        learner = new_learner(self, settings)
         envelope = Envelope.taken_from(weights, self)
         learner.load_state_dict(weights)
         return HybridModel(card, learner, envelope)
