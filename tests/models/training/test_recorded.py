@@ -93,7 +93,7 @@ def test_sources_fitted_in_groups_make_one_model(monkeypatch):
 def some_weights():
     rng, sizes = np.random.default_rng(0), np.full((3, 8), 0.3)
     weights = with_more_states(first_guess(IMPEDANCE, 1, (26.0, 1.5, 0.05, 1.0)), 4, sizes)
-    weights = with_own_networks(weights, 4, sizes, rng)
+    weights = with_own_networks(weights, sizes, rng)
     return weights | {
         name: weights[name] + 0.01 * torch.tensor(rng.standard_normal(weights[name].shape))
         for name in ("linear", "output")

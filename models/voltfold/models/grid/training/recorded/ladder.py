@@ -28,11 +28,11 @@ from voltfold.models.progress import Progress
 
 # A first guess rings at the wrong frequency. Over a short horizon that is still a small error.
 HORIZONS_S = (0.5, 2.0)
-HIDDEN_STATES, UNITS = (4, 6, 8), 8
+HIDDEN_STATES = 4, 6, 8
 GOAL = 2e-3  # of the selection runs' error, beyond their noise
 WORTH_ITS_SIZE = 0.95  # a larger model must bring the error below this share
 A_MACHINE = (20.0, 1.0, 0.3, 2.0)  # the expert's first rates: about 8 s of inertia
-EXPECTED_ITERATIONS = 190  # of the whole ladder, for the progress bar
+EXPECTED_ITERATIONS = 200  # of the whole ladder, for the progress bar
 
 
 @dataclass(frozen=True)
@@ -62,11 +62,9 @@ class Ladder:
         expert = self._from_scratch(guess, "the expert")
         best = self._loosened(expert, "the expert")
         if best.error > GOAL:
-            larger = self._better(best, self._with_network(expert, "the expert", 15, rng))
+            larger = self._better(best, self._with_network(expert, "the expert", rng))
             if larger.error > GOAL:
-                linear = self._with_states(guess)
-                larger = self._better(larger, linear)
-                larger = self._better(larger, self._with_network(linear, "the states", 35, rng))
+                larger = self._better(larger, self._with_states(guess, rng))
             if larger is not best:
                 best = self._better(best, self._loosened(larger, "the model"))
         if not np.isfinite(best.error):
@@ -96,25 +94,27 @@ class Ladder:
                 best = self._better(best, last)
         return best
 
-    def _with_states(self, guess: Weights) -> _Candidate:
+    def _with_states(self, guess: Weights, rng: np.random.Generator) -> _Candidate:
         """Not from the fitted expert, whose parameters have bent to make up for missing states."""
 
         def grown(weights: Weights, count: int) -> tuple[Weights, str]:
             sizes = self._groups.signal_sizes(weights)
             return with_more_states(weights, count, sizes), f"{count} hidden states"
 
-        best = last = self._from_scratch(*grown(guess, HIDDEN_STATES[0]))
+        linear = self._from_scratch(*grown(guess, HIDDEN_STATES[0]))
+        # The network comes before more states: limiters would hide what those are good for.
+        last = self._with_network(linear, "the states", rng)
+        best = self._better(linear, last)
         for count in HIDDEN_STATES[1:]:
-            last = self._fit(*grown(last.weights, count), 15)
-            best = self._better(best, last)
+            if best is last and best.error > GOAL:
+                last = self._fit(*grown(last.weights, count), 20)
+                best = self._better(best, last)
         return best
 
-    def _with_network(
-        self, linear: _Candidate, label: str, iterations: int, rng: np.random.Generator
-    ) -> _Candidate:
+    def _with_network(self, linear: _Candidate, label: str, rng: np.random.Generator) -> _Candidate:
         sizes = self._groups.signal_sizes(linear.weights)
-        start = with_own_networks(linear.weights, UNITS, sizes, rng)
-        return self._fit(start, f"a network on {label}", iterations)
+        start = with_own_networks(linear.weights, sizes, rng)
+        return self._fit(start, f"a network on {label}", 15)
 
     @staticmethod
     def _better(simpler: _Candidate, other: _Candidate) -> _Candidate:

@@ -23,7 +23,6 @@ from voltfold.models.grid.training.stages import Iterate
 from voltfold.models.grid.training.vectors import IMPEDANCE_PARAMETERS, Vectors
 from voltfold.models.threads import core_count, on_all_cores
 
-DRIFT_WEIGHT = 0.4
 TRIES, CORRECTIONS = 10, 3
 FIRST_DAMPING, SMALLEST_DAMPING = 1.0, 1e-6
 TYPICAL_PER_S, TYPICAL_IMPEDANCE_STEP_PU = 3.0, 0.01
@@ -201,12 +200,19 @@ def _weighting(tapes: Sequence[LoopTape], anchored: bool) -> list[Reals]:
         moved = (moved * readable[..., None]).reshape(len(ends), -1, 1)
         swings.append(tape.check_s @ ((moved - averages[-1] @ moved) ** 2).sum(axis=(1, 2)))
         drifts.append(tape.check_s @ (moved**2).sum(axis=(1, 2)))
-    # A run is measured by its own size; a quiet one, which is mostly noise, by the usual size.
-    drift = len(tapes) * (drifts + np.median(drifts) + 1e-20)
-    swing = len(tapes) * (swings + np.mean(swings)) + 1e-4 * drift
+    swing, drift = yardsticks(np.array(swings), np.array(drifts))
     identity = np.eye(averages[0].shape[1])
     return [
         np.sqrt(tape.check_s)[:, None, None]
-        * ((identity - average) / swing[run] ** 0.5 + DRIFT_WEIGHT * average / drift[run] ** 0.5)
+        * ((identity - average) / swing[run] ** 0.5 + average / drift[run] ** 0.5)
         for run, (tape, average) in enumerate(zip(tapes, averages, strict=True))
     ]
+
+
+def yardsticks(swings: Reals, drifts: Reals) -> tuple[Reals, Reals]:
+    """What each run's squared errors are divided by, given how far (squared) the runs move.
+
+    A run is measured by its own size; a quiet one, which is mostly noise, by the usual size.
+    """
+    drift = len(drifts) * (drifts + np.median(drifts) + 1e-20)
+    return len(swings) * (swings + np.mean(swings)) + 1e-4 * drift, drift

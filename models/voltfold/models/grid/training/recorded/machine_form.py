@@ -32,8 +32,9 @@ LAGS = (
     (DV, 3.0),
 )
 STATE_SIZE = 0.1  # about as far as the other states swing, as step control treats all alike
-UNIT_SIGNALS = (W, DP, DV, DQ, W, DP, DE, DV)  # what each unit starts out on
-ROTOR_EVERY = 4  # one unit in so many belongs to the rotor side
+# What each unit starts out on, and how sharply it bends. Those on w belong to the rotor side. A
+# governor at its limit has a kink at rest, and outages and load steps meet that at unlike scales.
+UNITS = ((W, 1), (W, 4), (W, 16), (DP, 1), (DV, 1), (DQ, 1), (DP, 1), (DE, 1), (DV, 3))
 
 
 class Freedom(Enum):
@@ -45,7 +46,7 @@ class Freedom(Enum):
 
 
 def with_more_states(weights: Weights, hidden_states: int, signal_sizes: Reals) -> Weights:
-    """The same behaviour, for a model with w and no network. `signal_sizes` is (source, signal)."""
+    """The same behaviour, for a model with w. `signal_sizes` is (source, signal)."""
     sources, rates, signals = weights["linear"].shape
     added = LAGS[rates - LEAD_RATE : hidden_states - 1]
     linear = np.pad(weights["linear"].numpy(), [(0, 0), (0, len(added)), (0, len(added))])
@@ -57,19 +58,28 @@ def with_more_states(weights: Weights, hidden_states: int, signal_sizes: Reals) 
         else:
             followed = np.where(holds_bus & (signal == DV), DE, signal)
             linear[each, rates + k, followed] = STATE_SIZE / signal_sizes[each, followed] / lag_s
-    return weights | linear_only(linear)
+    if weights["bias"].ndim == 1:
+        return weights | linear_only(linear)
+    pad, more = torch.nn.functional.pad, len(added)
+    return weights | {
+        "linear": torch.tensor(linear),
+        "gain": pad(weights["gain"], (0, more), value=1.0),
+        "input": pad(weights["input"], (0, more)),
+        "output": pad(weights["output"], (0, 0, 0, more)),
+    }
 
 
-def with_own_networks(
-    weights: Weights, units: int, signal_sizes: Reals, rng: np.random.Generator
-) -> Weights:
+def with_own_networks(weights: Weights, signal_sizes: Reals, rng: np.random.Generator) -> Weights:
     """The same behaviour, with a fresh network for each source."""
     sources, rates, signals = weights["linear"].shape
-    leading = np.eye(signals)[np.resize(UNIT_SIGNALS, units)]
-    directions = leading + 0.2 * rng.standard_normal((sources, units, signals))
+    units, leading = (
+        len(UNITS),
+        [sharpness * np.eye(signals)[signal] for signal, sharpness in UNITS],
+    )
+    directions = 0.2 * rng.standard_normal((sources, units, signals)) + leading
     arrays = {
         "gain": np.ones((sources, rates)),
-        "input": directions * _links(rates, units)[1] / signal_sizes[:, None],
+        "input": directions * _links(rates)[1] / signal_sizes[:, None],
         "bias": rng.uniform(0.3, 0.7, (sources, units)) * rng.choice([-1, 1], (sources, units)),
         "code_input": np.zeros((sources, units, 0)),
         "output": np.zeros((sources, rates, units)),
@@ -86,7 +96,7 @@ def directions(weights: Weights, freedom: Freedom) -> Reals:
     moves, free = np.eye(size), np.ones(size, dtype=bool)
     free[slot["gain"]], free[slot["impedance"]] = False, freedom is not Freedom.FORM
     if freedom is not Freedom.ALL:
-        linear, inputs, outputs = _links(rates, weights["bias"].shape[-1])
+        linear, inputs, outputs = _links(rates)
         free[slot["linear"]], tied = linear, [slot["linear"]]
         if weights["bias"].ndim > 1:
             free[named["input"][0]], free[named["output"][0]] = inputs, outputs
@@ -98,13 +108,13 @@ def directions(weights: Weights, freedom: Freedom) -> Reals:
     return moves[:, free]
 
 
-def _links(rates: int, units: int) -> tuple[Flags, Flags, Flags]:
+def _links(rates: int) -> tuple[Flags, Flags, Flags]:
     """Which linear terms, network inputs and network outputs the form has."""
     on_rotor = [True, *(signal == W for signal, _ in LAGS[: rates - LEAD_RATE])]
     rotor_rates = np.array([False, False, *on_rotor])
     rotor_signals = np.array([True, False, False, False, *on_rotor])
     field_signals = np.array([True] * (W + 1) + [not rotor for rotor in on_rotor[1:]])
-    rotor_units = np.arange(units) % ROTOR_EVERY == 0
+    rotor_units = np.array([signal == W for signal, _ in UNITS])
     linear = np.where(rotor_rates[:, None], rotor_signals, field_signals)
     outputs = rotor_rates[:, None] == rotor_units
     linear[ANGLE_RATE] = outputs[ANGLE_RATE] = False

@@ -14,7 +14,7 @@ from voltfold.models.grid.rollouts import Rollouts
 from voltfold.models.grid.surrogate import Surrogate
 from voltfold.models.grid.training.comparison import Comparison, compare_voltages, mean_squared
 from voltfold.models.grid.training.recorded.cleaning import starts_at_rest
-from voltfold.models.grid.training.recorded.loop_fit import DRIFT_WEIGHT
+from voltfold.models.grid.training.recorded.loop_fit import yardsticks
 from voltfold.models.grid.training.recorded.split import Split
 from voltfold.models.grid.training.validation import BAD_ERROR, envelope_limits, score_of
 from voltfold.models.grid.trust import Envelope
@@ -27,12 +27,12 @@ class Replay(NamedTuple):
     comparison: Comparison
     swing_error: float
     drift_error: float
-    excess: float  # both in one figure, less what the noise explains
+    excess: float  # both in the fit's own measure, less what the noise explains
 
 
 def replay(model: Surrogate, runs: Sequence[Run], noise_pu: float) -> Replay:
     """A run that the model does not finish counts, from there on, as if nothing had changed."""
-    grid, comparisons, squares = model.grid, [], np.zeros(4)
+    grid, comparisons, squares = model.grid, [], []
     for run in runs:
         at_rest = starts_at_rest(grid, run, noise_pu)
         rollouts, start = (
@@ -45,11 +45,11 @@ def replay(model: Surrogate, runs: Sequence[Run], noise_pu: float) -> Replay:
         ours = np.where(np.isnan(rollouts.voltages), start, rollouts.voltages)
         our_swing, true_swing = (_unturned(v, start) for v in (ours, true))
         differences = our_swing - true_swing, true_swing - start, ours - true, true - start
-        squares += [len(run.time_s) * mean_squared(d)[0] for d in differences]
-    swing, drift = np.sqrt(squares[::2] / np.maximum(squares[1::2], 1e-20))
-    noise = (NOISE_ALLOWANCE * noise_pu) ** 2 * sum(len(run.time_s) for run in runs)
-    beyond = (squares[::2] - noise).clip(min=0) / np.maximum(squares[1::2], 1e-20)
-    excess = (beyond[0] + DRIFT_WEIGHT**2 * beyond[1]) ** 0.5
+        squares.append([len(run.time_s) * mean_squared(d)[0] for d in differences])
+    errors, sizes = np.array(squares).T[::2], np.array(squares).T[1::2]
+    swing, drift = np.sqrt(errors.sum(axis=1) / sizes.sum(axis=1).clip(min=1e-20))
+    noise = (NOISE_ALLOWANCE * noise_pu) ** 2 * np.array([len(run.time_s) for run in runs])
+    excess = np.sqrt(((errors - noise) / yardsticks(*sizes)).sum().clip(min=0))
     return Replay(Comparison.joined(comparisons), float(swing), float(drift), float(excess))
 
 
