@@ -72,10 +72,7 @@ class Study:
     @classmethod
     def of(cls, settings: StudySettings, models: ModelStore, reference: str) -> "Study":
         version = models.resolve(reference)
-        card = models.card(version)
-        if not isinstance(card, ModelCard):
-            raise InputError("model", f"{version} is not a model of a grid; a study needs one.")
-        return cls(settings, version, models.load(version), card)
+        return cls(settings, version, models.load(version), models.card(version))
 
     @cached_property
     def screener(self) -> Screener:
