@@ -1,6 +1,6 @@
 """The shipped models against the simulator, on scenarios that neither training nor validation drew.
 
-.venv/bin/python benchmarks/accuracy.py
+.venv/bin/python -m benchmarks.accuracy
 """
 
 from collections.abc import Iterator

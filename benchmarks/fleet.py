@@ -3,7 +3,7 @@
 Trains both learners with their defaults, augments them, and scores them on runs that neither
 training nor validation has seen. Prints Markdown.
 
-    python benchmarks/fleet.py [--models FOLDER] [--windows 500]
+    python -m benchmarks.fleet [--models FOLDER] [--windows 500]
 """
 
 from collections.abc import Callable, Iterator

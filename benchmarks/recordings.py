@@ -1,6 +1,6 @@
 """Learns a black box through the API, with defaults, and scores it on outages that it never saw.
 
-    .venv/bin/python benchmarks/recordings.py FOLDER [--noise-pu 1e-4]
+    .venv/bin/python -m benchmarks.recordings FOLDER [--noise-pu 1e-4]
 
 FOLDER holds grid.m, events.json and CSV files with time_s, vm_pu_<bus> and va_degree_<bus>. Every
 third of the branches that trip is left out of the upload, with all runs that trip it. Noise goes on
@@ -18,7 +18,7 @@ import click
 import httpx
 import numpy as np
 import pandas as pd
-from speed_server import running_server
+from benchmarks.server import running_server
 
 
 def voltages_of(table: pd.DataFrame, buses: list[str]) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Rollouts over HTTP beside SUNDIALS IDA, on the same starts and the same cores.
 
-    make bench-install && .venv/bin/python benchmarks/speed.py
+    make bench-install && .venv/bin/python -m benchmarks.speed
 
 A time over HTTP runs from the starts as an array to the voltages as an array, so it includes the
 client's encoding and decoding. Nothing is timed before it has been compiled and run once.
@@ -20,11 +20,11 @@ from functools import partial
 
 import click
 import httpx
-import ida
 import numpy as np
 import orjson
 import psutil
-from speed_server import running_server
+from benchmarks import ida
+from benchmarks.server import running_server
 
 from voltfold.grid_cases.arrays import Complexes
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS

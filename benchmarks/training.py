@@ -1,6 +1,6 @@
 """Time and memory from a grid to a trained model, by the command line and with default settings.
 
-    .venv/bin/python benchmarks/training.py ieee14 ieee14-droop rts96 path/to/case118.m
+    .venv/bin/python -m benchmarks.training ieee14 ieee14-droop rts96 path/to/case118.m
 
 The error is on outages that are drawn afterwards. Training switches no branch.
 """

@@ -1,6 +1,6 @@
 """How wrong `inside` and `outside` rollouts are, on scenarios that run from mild to absurd.
 
-.venv/bin/python benchmarks/trust.py [MODEL ...] [--data-dir DIR]
+.venv/bin/python -m benchmarks.trust [MODEL ...] [--data-dir DIR]
 """
 
 from pathlib import Path
