@@ -90,6 +90,8 @@ def _report(card: "ModelCard") -> str:
         cells = "".join(f"{'-' if value is None else f'{value:.1e}':>17}" for value in values)
         wrong = f"  ({s.wrong_status} more had the wrong status)" if s.wrong_status else ""
         lines.append(f"{family:20}{s.scenarios:6}{cells}{wrong}")
+        if s.swing_error is not None:
+            lines.append(f"Swing error {s.swing_error:.2%}, drift error {s.drift_error:.2%}.")
     if fleet := card.fleet:
         lines.append(
             f"With {fleet.ranges}, the parameters' mean relative error is"

@@ -17,7 +17,10 @@ def model_error_share(validation: Validation) -> float:
     envelope holds next to none that is worse than `BAD_ERROR`, so that caps their effect.
     """
     worst = max(
-        (score.relative_error * score.scenarios**0.5 for score in validation.scores.values()),
+        (
+            max(score.relative_error, score.swing_error or 0) * score.scenarios**0.5
+            for score in validation.scores.values()
+        ),
         default=BAD_ERROR,
     )
     learned = max(min(worst, BAD_ERROR), SPREAD_FACTOR * validation.typical_error)

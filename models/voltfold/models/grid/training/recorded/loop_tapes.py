@@ -91,10 +91,12 @@ def loop_tape(grid: Grid, run: Run, starts_at_rest: bool, members: Indices) -> L
 def couple(grid: Grid, tape: LoopTape, impedance: Complexes) -> Coupling:
     """`impedance` is (source,), per unit of rating."""
     terminal = grid.operating_point[grid.source_rows]
-    rest_current = np.conj(grid.source_power_pu / grid.ratings_pu) / np.abs(terminal)
+    rest_current = np.asarray(np.conj(grid.source_power_pu / grid.ratings_pu) / np.abs(terminal))
     rest = impedance * rest_current + np.abs(terminal)
-    current = tape.power.conj() / tape.vm  # like e below, relative to the terminal's angle
-    e = tape.vm + impedance * current
+    current = np.asarray(
+        tape.power.conj() / tape.vm
+    )  # like e below, relative to the terminal's angle
+    e = impedance * current + tape.vm
     emf = np.stack([np.abs(e) - np.abs(rest), tape.angle + np.angle(e)], axis=-1)
     emf = emf.reshape(*e.shape[:2], -1)
     emf_slopes = _polar_change(e, current)
