@@ -127,6 +127,7 @@ def run(name: str, setup: Setup) -> Report:
             NOTES[name],
             "The slack is left out of the state, so that the projection cannot move it.",
             "Dense models are fitted to whole runs, not to segments of four steps.",
+            "Their networks read only the sources' voltages, from which the loads' follow.",
         ],
     )
 

@@ -35,6 +35,7 @@ RUNS, LONGEST_STEP_S, DEPTH = 1000, 0.5, 3
 FREE_RUNS_PER_EPOCH, LAST_RUNS_PER_EPOCH, BATCHES_PER_EPOCH = 100, 10, 3
 PROJECTED_SHARE = 0.1  # of the epochs, the last ones
 LAST_RATE_SHARE = 0.003
+UNSEEN_SPREAD_PU = 1e9
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +65,10 @@ class DenseFit:
         voltages = system.tensor(np.array([run.voltages for run in runs]))
         states = system.voltage_state(voltages.flatten(0, 1)).unflatten(0, voltages.shape[:2])
         network.standardise_on(states, states.diff(dim=1) / step_s)
+        # The loads' voltages follow from the sources'. An unconstrained network that sees them
+        # keeps a memory in their errors, which the projection would then take away.
+        is_load = torch.isin(system.moving, system.tensor(grid.load_rows))
+        network.spread[is_load.repeat(2)] = UNSEEN_SPREAD_PU
         return cls(grid, network, states, step_s, settings, runs_digest(runs))
 
     def with_network(self, network: DenseNetwork) -> Self:
