@@ -190,6 +190,17 @@ def test_a_start_keeps_the_sources_or_moves_to_the_nearest_point(run):
     assert load_mismatch_pu(grid, grid.admittance.toarray(), rollouts.voltages) < 1e-10
 
 
+def test_moving_only_a_load_is_refused_with_a_matrix_too():
+    grid = droop().grid
+    matrix, moved = coo_array(matrix_without(grid, "7")), grid.operating_point.copy()
+    moved[3] *= 0.9
+    with pytest.raises(InputError, match="only load buses"):
+        droop().roll_out([Scenario(moved, matrix)], TIME_S)
+    suited = droop().roll_out([Scenario(grid.operating_point.round(4), matrix)], TIME_S)
+    again = droop().roll_out([Scenario(suited.voltages[0, 0], matrix)], TIME_S)
+    assert np.abs(again.voltages - suited.voltages).max() < 1e-9
+
+
 @pytest.mark.parametrize(
     ("events", "message"),
     [

@@ -19,6 +19,7 @@ from voltfold.models.grid.traces import FINISHED
 
 LARGEST_VOLTAGE_PU = 1e6
 SMALLEST_MOVE_PU = 1e-6
+ROUNDING_PU = 1e-3  # of an operating point that is sent back beside a matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +47,7 @@ def consistent_starts(
     members = [index for index, scenario in enumerate(scenarios) if scenario.voltages is not None]
     if not members:
         return starts
-    given = _checked(grid, scenarios, timelines, members)
+    given = _checked(grid, scenarios, members)
     kept, solved = given[:, grid.source_rows], np.ones(len(members), dtype=bool)
     for k, index in enumerate(members):
         if scenarios[index].start == "nearest":
@@ -64,12 +65,11 @@ def consistent_starts(
             emf[k] += impedance_pu * np.conj(power / emf[k])
     starts.voltages[members], starts.emf[members], starts.solved[members] = voltages, emf, solved
     starts.correction_pu[members] = np.where(solved, np.abs(voltages - given).max(axis=1), 0)
+    _refuse_lost_moves(grid, scenarios, members, given, starts.correction_pu[members])
     return starts
 
 
-def _checked(
-    grid: Grid, scenarios: Sequence[Scenario], timelines: Sequence[Timeline], members: list[int]
-) -> Complexes:
+def _checked(grid: Grid, scenarios: Sequence[Scenario], members: list[int]) -> Complexes:
     def refuse(culprits: Flags | list[bool], problem: str) -> None:
         if np.any(culprits):
             raise InputError(f"scenarios[{members[int(np.argmax(culprits))]}].voltages", problem)
@@ -84,7 +84,17 @@ def _checked(
     refuse(
         (np.abs(given[:, grid.source_rows]) < 1e-9).any(axis=1), "a source's voltage cannot be 0."
     )
+    return given
 
+
+def _refuse_lost_moves(
+    grid: Grid,
+    scenarios: Sequence[Scenario],
+    members: list[int],
+    given: Complexes,
+    correction_pu: Reals,
+) -> None:
+    """Load voltages that already suit a changed matrix are no move, and lose nothing."""
     moved = np.abs(given - grid.operating_point)
     nearest = np.array([scenarios[index].start == "nearest" for index in members])
     at_sources = moved[:, grid.source_rows].max(axis=1, initial=0)
@@ -93,14 +103,17 @@ def _checked(
     largest = moved.max(axis=1)
     # Sources that differ only by the rounding of a typed value have not been moved.
     lost = (largest > SMALLEST_MOVE_PU) & (counted <= np.minimum(1e-4, 0.01 * largest))
+    lost &= correction_pu > 0.1 * largest
     lost &= np.array([scenarios[index].history is None for index in members])
-    refuse(
-        lost & ~np.array([timelines[index].matrix_changed for index in members]),
-        "only load buses or the slack are moved. Their voltages follow from the sources', so this"
-        " would have no effect. To disturb a load, send a load_step event; to move the whole grid"
-        ' towards these load voltages, set "start": "nearest". The slack cannot be moved.',
-    )
-    return given
+    lost &= (largest > ROUNDING_PU) | [scenarios[index].admittance is None for index in members]
+    if lost.any():
+        raise InputError(
+            f"scenarios[{members[int(lost.argmax())]}].voltages",
+            "only load buses or the slack are moved. Their voltages follow from the sources', so"
+            " this would have no effect. To disturb a load, send a load_step event; to move the"
+            ' whole grid towards these load voltages, set "start": "nearest". The slack cannot be'
+            " moved.",
+        )
 
 
 def _nearest(grid: Grid, timeline: Timeline, given: Complexes) -> Complexes | None:
