@@ -49,9 +49,9 @@ class Linearisation:
             state = advance @ state
         return result
 
-    def instability(self) -> str | None:
+    def instability(self, neutral_per_s: float = NEUTRAL_PER_S) -> str | None:
         """The fastest-growing mode and the sources behind it, in words; None if none grows."""
-        if not len(self.rates) or linalg.eigvals(self.rates).real.max() < NEUTRAL_PER_S:
+        if not len(self.rates) or linalg.eigvals(self.rates).real.max() < neutral_per_s:
             return None
         values, left, right = linalg.eig(self.rates, left=True)
         worst = values.real.argmax()

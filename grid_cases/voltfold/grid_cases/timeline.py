@@ -30,6 +30,12 @@ class Timeline:
     islanding: Islanding | None
     matrix_changed: bool
 
+    @property
+    def first_change_s(self) -> float:
+        if self.matrix_changed or self.networks[0] is not self.before_events:
+            return 0.0
+        return self.networks[1].start_s if len(self.networks) > 1 else np.inf
+
     @cached_property
     def dead_rows(self) -> Indices:
         """Buses that are dead at any time."""

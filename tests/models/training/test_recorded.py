@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from small_grids import ring, simulated
 from voltfold.grid_cases.devices import Droop
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.events import Fault, TripBranch
+from voltfold.grid_cases.events import Fault, LoadStep, SetpointStep, TripBranch
 from voltfold.grid_cases.recordings.runs import Dataset, Run
 from voltfold.grid_cases.sampling import Sampler
 from voltfold.grid_cases.scenario import Scenario, sample_times
@@ -27,6 +27,7 @@ from voltfold.models.grid.training.recorded.machine_form import with_more_states
 from voltfold.models.grid.training.recorded.modes import mode_penalties
 from voltfold.models.grid.training.recorded.scoring import replay
 from voltfold.models.grid.training.recorded.split import split_runs
+from voltfold.models.grid.training.tapes import record_tapes
 from voltfold.models.grid.training.train import train
 from voltfold.models.grid.training.vectors import Vectors
 from voltfold.models.progress import Progress
@@ -75,7 +76,7 @@ def test_machines_are_learned_from_ragged_runs_of_every_event(noise_pu, allowed)
     learned = [card.source_parameters[bus]["x_pu"] for bus in "123"]
     assert learned == pytest.approx(IMPEDANCE[:, 1], rel=10 * allowed)
     assert (card.dataset, card.dynamics_assumed) == ("runs", False)
-    assert (card.validation.held_out_runs, card.validation.horizon_s) == (("run 3", "run 10"), 3)
+    assert (card.validation.held_out_runs[0], card.validation.horizon_s) == ("run 3", 3)
     assert result.comparison.inside.any()
     assert not model.envelope.inside(model.roll_out([Scenario()], sample_times(4, 1)))[0]
 
@@ -88,6 +89,41 @@ def test_sources_fitted_in_groups_make_one_model(monkeypatch):
     )
     result = replay(model, unseen_outages(), 0)
     assert max(result.swing_error, result.drift_error) < 1e-2
+
+
+def test_what_no_recording_showed_is_outside():
+    """Load steps of one second, after a long wait."""
+    steps = [LoadStep(at_s=2, bus=bus, dp_mw=mw) for bus in "245" for mw in (-8, 8)]
+    dataset = recorded([Scenario(events=(step,)) for step in steps])
+    model, _ = train(unknown_ring(), TrainingSettings(), Progress(), dataset=dataset)
+    asked = [
+        LoadStep(at_s=2, bus="4", dp_mw=3),
+        LoadStep(at_s=0.1, bus="4", dp_mw=0.1),
+        SetpointStep(at_s=2, bus="3", dp_mw=0.1),
+    ]
+    rollouts = model.roll_out([Scenario(events=(event,)) for event in asked], sample_times(3, 1))
+    assert model.envelope.inside(rollouts).tolist() == [True, False, False]
+    assert "2.9 s after its first disturbance" in model.envelope.reasons(rollouts, 1)[0]
+    assert "bus 3: no recording confirms" in model.envelope.reasons(rollouts, 2)[0]
+
+
+def test_events_at_the_very_start_reveal_the_impedances():
+    trips = [Scenario(events=(TripBranch(at_s=0, branch=branch),)) for branch in "123456"]
+    _, impedance = record_tapes(unknown_ring(), recorded(trips).runs, 3)
+    assert impedance == pytest.approx(IMPEDANCE, abs=1e-6)
+
+
+def test_runs_in_which_nothing_moves_take_no_part():
+    runs = recorded([Scenario(), *disturbances()[:5]], 1e-4)
+    assert sorted(run.name for part in split_runs(runs) for run in part) == [
+        f"run {k}" for k in range(1, 6)
+    ]
+
+
+def test_set_point_steps_alone_cannot_reveal_an_impedance():
+    steps = [Scenario(events=(SetpointStep(at_s=0.2, bus="1", dp_mw=mw),)) for mw in range(1, 7)]
+    with pytest.raises(InputError, match="a trip, a load step or a fault"):
+        train(unknown_ring(), TrainingSettings(), Progress(), dataset=recorded(steps))
 
 
 def some_weights():
@@ -133,7 +169,12 @@ def test_the_penalty_on_a_growing_mode_has_the_right_slopes():
 
 def empty_runs(branches):
     return tuple(
-        Run(str(k), np.zeros(1), np.ones((1, 1)), (TripBranch(at_s=0, branch=str(b)),) * bool(b))
+        Run(
+            str(k),
+            np.arange(2.0),
+            np.array([[1], [0.9]]),
+            (TripBranch(at_s=0, branch=str(b)),) * bool(b),
+        )
         for k, b in enumerate(branches)
     )
 
@@ -149,7 +190,7 @@ def test_added_runs_move_no_earlier_run_and_an_outage_stays_in_one_part(first, a
 
 
 def test_what_cannot_work_is_refused_at_once():
-    with pytest.raises(InputError, match="has 4 runs, and training needs 5"):
+    with pytest.raises(InputError, match="has 4 different disturbances, and training needs 5"):
         train(ring(), TrainingSettings(), Progress(), dataset=Dataset("d", empty_runs([0] * 4)))
     with pytest.raises(InputError, match="architecture: does not apply"):
         train(ring(), TrainingSettings(architecture="dense"), Progress(), dataset=Dataset("d", ()))

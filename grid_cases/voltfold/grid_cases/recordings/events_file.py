@@ -13,6 +13,7 @@ from voltfold.grid_cases.recordings.archive import storable
 FILE = "events.json"
 EXAMPLE = '{"run_01.csv": [{"type": "trip_branch", "at_s": 0.2, "branch": "7"}]}'
 MAX_EVENTS = 1000  # per run
+NOT_EVENTS = "voltages", "admittance", "parameters", "history"
 _EVENTS = TypeAdapter(tuple[Event, ...])
 
 EventsByRun = dict[str, tuple[Event, ...]]
@@ -27,6 +28,14 @@ def read_events(content: bytes) -> EventsByRun:
     except (ValueError, RecursionError) as error:
         raise InputError(FILE, f"is not valid JSON: {error}.") from None
     if isinstance(document, dict) and isinstance(document.get("scenarios"), list):
+        for index, scenario in enumerate(document["scenarios"]):
+            for name in NOT_EVENTS if isinstance(scenario, dict) else ():
+                if scenario.get(name):
+                    raise InputError(
+                        f"{FILE}.scenarios[{index}].{name}",
+                        "a recorded run must start with the grid as it is, at its operating point,"
+                        " and be disturbed by events alone; leave this run out.",
+                    )
         document = [
             s.get("events", []) if isinstance(s, dict) else s for s in document["scenarios"]
         ]

@@ -24,10 +24,10 @@ def without_repeats(
     by_voltages: dict[str, Run] = {}
     kept, notes = [], []
     for index, checked in enumerate([*earlier, *new]):
-        run, key = checked.run, _events_key(checked.run)
+        run, key = checked.run, events_key(checked.run)
         twin = by_voltages.setdefault(digest(run.voltages.tobytes()), run)
         if index >= len(earlier):
-            if _events_key(twin) != key and np.ptp(np.abs(run.voltages), axis=0).max() > SAME_PU:
+            if events_key(twin) != key and np.ptp(np.abs(run.voltages), axis=0).max() > SAME_PU:
                 raise InputError(
                     run.name,
                     f"has the voltages of {twin.name} but other events; one is mislabelled.",
@@ -42,19 +42,19 @@ def without_repeats(
     return kept, notes
 
 
-def _first_event_s(run: Run) -> float:
+def first_event_s(run: Run) -> float:
     return min((event.at_s for event in run.events), default=0.0)
 
 
-def _events_key(run: Run) -> str:
+def events_key(run: Run) -> str:
     """The grid rests until the first event, so when that comes makes no difference."""
-    events = shifted(run.events, -_first_event_s(run), 4)
+    events = shifted(run.events, -first_event_s(run), 4)
     return "".join(sorted(event.model_dump_json() for event in events))
 
 
 def _compare(new: CheckedRun, old: CheckedRun) -> tuple[bool, str]:
     """Whether `new` is a copy of `old`, which has the same events, and what to tell the user."""
-    ours, theirs = ((c.run.time_s - _first_event_s(c.run)).round(5) for c in (new, old))
+    ours, theirs = ((c.run.time_s - first_event_s(c.run)).round(5) for c in (new, old))
     _, here, there = np.intersect1d(ours, theirs, return_indices=True)
     gap_pu = np.abs(new.run.voltages[here] - old.run.voltages[there]).max(initial=0)
     noise_pu = float(np.hypot(new.noise_pu, old.noise_pu))

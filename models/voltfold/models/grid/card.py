@@ -61,6 +61,10 @@ class Validation(Strict):
     horizon_s: float
     held_out_runs: tuple[str, ...] = ()
     """On recordings: the runs that these scores are from. Training never saw them."""
+    disturbed_s: float | None = None
+    """On recordings: it is validated for so long after a first disturbance."""
+    setpoint_buses: tuple[str, ...] | None = None
+    """On recordings: it is validated on set-point steps at these sources only."""
 
 
 class ModelCard(Stored):

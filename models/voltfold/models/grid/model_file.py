@@ -34,7 +34,7 @@ def read_model(folder: Path) -> Surrogate:
     if (digest(weights), digest(grid)) != (card.weights_digest, card.grid_digest):
         raise UnreadableError("its weights or its grid do not match the manifest's checksums")
     tensors = safetensors.torch.load(weights)
-    envelope = Envelope(tensors.pop(_LIMITS).numpy(), card.validation.horizon_s)
+    envelope = Envelope.of(tensors.pop(_LIMITS).numpy(), card.validation)
     model = Surrogate(load_grid(grid), card.settings.architecture, tensors, envelope)
     _check_fleet(model, card)
     return model

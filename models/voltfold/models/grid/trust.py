@@ -1,11 +1,13 @@
 """Whether a rollout stayed within what its model was validated on."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from voltfold.grid_cases.arrays import Flags, Reals
 from voltfold.grid_cases.devices import MEASURED_SIGNALS
+from voltfold.models.grid.card import Validation
 from voltfold.models.grid.rollouts import Rollouts
 from voltfold.models.grid.traces import HIGHEST, LEFT_RANGE_S, LOWEST
 
@@ -23,6 +25,12 @@ _SIGNALS = [
 class Envelope:
     limits: Reals  # (source, signal, 2): lowest and highest
     horizon_s: float
+    disturbed_s: float | None = None  # these two as in `Validation`
+    setpoint_buses: tuple[str, ...] | None = None
+
+    @classmethod
+    def of(cls, limits: Reals, validation: Validation) -> Self:
+        return cls(limits, validation.horizon_s, validation.disturbed_s, validation.setpoint_buses)
 
     def inside(self, rollouts: Rollouts) -> Flags:
         """For rollouts that watched these limits."""
@@ -30,6 +38,8 @@ class Envelope:
         # An islanding follows from the switching alone; the other stops depend on the model.
         ended_well = np.array([o.status in ("ok", "islanded") for o in rollouts.outcomes])
         stayed &= ~np.isin(np.arange(len(ended_well)), list(rollouts.devices.doubts))
+        if self.disturbed_s is not None or self.setpoint_buses is not None:
+            stayed &= [not self._unrecorded(rollouts, k) for k in range(len(stayed))]
         return np.asarray(stayed & ended_well & (rollouts.time_s[-1] <= self.horizon_s))
 
     def reasons(self, rollouts: Rollouts, index: int) -> list[str]:
@@ -37,7 +47,7 @@ class Envelope:
         ranges = rollouts.traces.ranges[index]
         left = np.flatnonzero(np.isfinite(ranges[:, LEFT_RANGE_S]))
         left = left[np.argsort(ranges[left, LEFT_RANGE_S], kind="stable")]
-        reasons = list(rollouts.devices.doubts.get(index, ()))
+        reasons = list(rollouts.devices.doubts.get(index, ())) + self._unrecorded(rollouts, index)
         reasons += [self._departure(rollouts, ranges[slot], slot) for slot in left[:MOST_REASONS]]
         if len(left) > MOST_REASONS:
             reasons.append(f"{len(left) - MOST_REASONS} more signals left their ranges too.")
@@ -48,6 +58,27 @@ class Envelope:
             )
         if rollouts.outcomes[index].status not in ("ok", "islanded"):
             reasons.append("The rollout failed, and the model was not validated on failures.")
+        return reasons
+
+    def _unrecorded(self, rollouts: Rollouts, index: int) -> list[str]:
+        """What recordings may never have shown, although every signal stays in its range."""
+        grid, timeline, reasons = rollouts.grid, rollouts.timelines[index], []
+        if self.setpoint_buses is not None:
+            # The model passes a set point straight to the rotor. A governor would delay it.
+            moved = np.any([network.setpoint_shift_pu for network in timeline.networks], axis=0)
+            reasons += [
+                f"Source at bus {source.bus}: no recording confirms its answer to a set-point step."
+                for source, stepped in zip(grid.sources, moved, strict=True)
+                if stepped and source.bus not in self.setpoint_buses
+            ]
+        if self.disturbed_s is not None:
+            at_rest = (rollouts.start[index] == grid.operating_point).all()
+            disturbed_s = rollouts.time_s[-1] - (timeline.first_change_s if at_rest else 0)
+            if disturbed_s > self.disturbed_s:
+                reasons.append(
+                    f"The rollout runs for {disturbed_s:.3g} s after its first disturbance, but the"
+                    f" model was validated only for {self.disturbed_s:.3g} s after one."
+                )
         return reasons
 
     def _departure(self, rollouts: Rollouts, seen: Reals, slot: int) -> str:

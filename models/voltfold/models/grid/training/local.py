@@ -10,6 +10,7 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.devices import VOLTAGE_RATES
+from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.recordings.runs import runs_digest
 from voltfold.grid_cases.sampling import Sampler
@@ -36,6 +37,7 @@ from voltfold.models.progress import Progress
 RUN_S, RUN_SAMPLE_S = 3.0, 0.01
 NETWORK_UNITS = (12, 16, 24)
 GOAL = 2e-3  # the relative error that nine in ten selection scenarios must be under
+HARMLESS_GROWTH_PER_S = 1e-3  # a mode that is truly neutral is learned a little to either side
 LINEAR_ITERATIONS, NETWORK_ITERATIONS = 30, 100
 
 
@@ -74,6 +76,10 @@ def train_local(
             checkpoints,
         )
         best = min(best, _judged(grid, fitted.weights, settings), key=lambda c: c.error)
+    if not np.isfinite(best.error):
+        raise InputError(
+            "runs", "every model fitted to them is unstable; try more, or another seed."
+        )
     return best.weights, digest
 
 
@@ -97,11 +103,11 @@ def fit_expert(
 
 def _judged(grid: Grid, weights: Weights, settings: TrainingSettings) -> _Candidate:
     model = Surrogate(grid, "bus-local", weights)
-    if linearise(grid, model.law.impedance_pu, model.law.slopes).instability():
+    if linearise(grid, model.law.impedance_pu, model.law.slopes).instability(HARMLESS_GROWTH_PER_S):
         return _Candidate(weights, np.inf)
     seed = SELECTION, settings.seed
     families = held_out_scenarios(grid, seed, 16, events=settings.events, every_source=False)
-    families.pop("branch outages", None)  # kept for validation alone
+    families.pop("branch outages", None)  # plain outages are kept for validation
     scenarios = [scenario for family in families.values() for scenario in family]
     errors = compare(model, scenarios, sample_times(settings.horizon_s, SAMPLE_S)).relative_error
     return _Candidate(weights, float(np.quantile(errors, 0.9)))

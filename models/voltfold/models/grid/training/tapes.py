@@ -31,6 +31,8 @@ class Tapes(NamedTuple):
 
 def record_tapes(grid: Grid, runs: Iterable[Run], degree: int) -> tuple[Tapes, Reals]:
     """Also each source's impedance (r, x per unit of rating), as far as the events show it."""
+    terminal = grid.operating_point[grid.source_rows]
+    rest = np.c_[terminal, np.conj(grid.source_power_pu / terminal) / grid.ratings_pu]
     run_steps, run_checks, steps, after, inputs, checks, jumps = [0], [0], [], [], [], [], []
     for run in runs:
         if not (stretches := stretches_of(grid, run, degree)):
@@ -46,6 +48,8 @@ def record_tapes(grid: Grid, runs: Iterable[Run], degree: int) -> tuple[Tapes, R
         ]
         checks.append(np.concatenate(seen)[points])
         jumps += [b[0] - a[-1] for a, b in pairwise(seen)]
+        if any(event.at_s == 0 for event in run.events):  # which hides the state at rest
+            jumps.append(seen[0][0] - rest.T)
         run_steps.append(run_steps[-1] + len(steps[-1]))
         run_checks.append(run_checks[-1] + len(points))
     if not steps:
@@ -53,7 +57,6 @@ def record_tapes(grid: Grid, runs: Iterable[Run], degree: int) -> tuple[Tapes, R
             "grid", "every training run stopped at once, so there is nothing to learn from."
         )
     voltage, current = np.ascontiguousarray(np.concatenate(checks).transpose(1, 2, 0))
-    terminal = grid.operating_point[grid.source_rows]
     tapes = Tapes(
         run_steps=np.array(run_steps),
         run_checks=np.array(run_checks),
@@ -62,7 +65,7 @@ def record_tapes(grid: Grid, runs: Iterable[Run], degree: int) -> tuple[Tapes, R
         inputs=np.ascontiguousarray(np.concatenate(inputs, axis=1)),
         voltage=voltage,
         current=current,
-        rest=np.c_[terminal, np.conj(grid.source_power_pu / terminal) / grid.ratings_pu],
+        rest=rest,
     )
     return tapes, _impedance(np.array(jumps).reshape(-1, 2, len(grid.sources)))
 

@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from voltfold.grid_cases.devices import VOLTAGE_RATES
 from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.events import SetpointStep
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.grid_file import grid_digest
 from voltfold.grid_cases.recordings.runs import Dataset, runs_digest
@@ -47,7 +48,13 @@ def _check_recordings(grid: Grid, settings: TrainingSettings, dataset: Dataset) 
             raise InputError(name, "does not apply to training on a dataset; leave it out.")
     if not grid.sources:
         raise InputError("grid", "has no source, so there is nothing to learn from recordings.")
-    split_runs(dataset)
+    fitting = split_runs(dataset).fitting
+    if all(isinstance(event, SetpointStep) for run in fitting for event in run.events):
+        raise InputError(
+            "dataset",
+            "needs more runs with a trip, a load step or a fault: only the jump of the voltages at"
+            " such an event reveals the sources' impedances.",
+        )
 
 
 def train(

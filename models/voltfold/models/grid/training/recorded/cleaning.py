@@ -1,17 +1,36 @@
-"""Thins a run, and moves each sample to the nearest point that meets the load equations."""
+"""Trims runs, and moves each sample to the nearest point that meets the load equations."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Indices, Reals
+from voltfold.grid_cases.events import TIME_DECIMALS
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.manifold import Manifold
 from voltfold.grid_cases.network import Network
+from voltfold.grid_cases.recordings.frames import shifted
+from voltfold.grid_cases.recordings.repeats import first_event_s
 from voltfold.grid_cases.recordings.runs import Run
 from voltfold.models.grid.training.stretches import LOWEST_READABLE_PU, samples_by_network
 
-CLOSEST_SAMPLES_S = 0.015
+CLOSEST_SAMPLES_S, LEAD_S = 0.015, 0.5
+SECONDS_IN_ALL, RUN_LENGTHS_S = 1200.0, (3.0, 30.0)
+
+
+def trimmed(runs: Sequence[Run]) -> list[Run]:
+    """Without a long wait for the first event, and short enough for a fit's memory."""
+    longest_s = np.clip(SECONDS_IN_ALL / len(runs), *RUN_LENGTHS_S)
+    result = []
+    for run in runs:
+        event_s = first_event_s(run)
+        first = max(int(np.searchsorted(run.time_s, event_s - LEAD_S)) - 1, 0)
+        kept = slice(first, np.searchsorted(run.time_s, event_s + longest_s) + 1)
+        time_s = (run.time_s[kept] - run.time_s[first]).round(TIME_DECIMALS)
+        events = shifted(run.events, -float(run.time_s[first]), TIME_DECIMALS)
+        result.append(Run(run.name, time_s, run.voltages[kept], events))
+    return result
 
 
 def cleaned(grid: Grid, run: Run) -> Run:

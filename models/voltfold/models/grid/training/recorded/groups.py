@@ -16,7 +16,7 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.recordings.runs import Run
 from voltfold.models.grid.local_weights import Weights, own_and_shared
-from voltfold.models.grid.training.recorded.cleaning import cleaned, starts_at_rest
+from voltfold.models.grid.training.recorded.cleaning import cleaned, starts_at_rest, trimmed
 from voltfold.models.grid.training.recorded.loop_fit import LoopFit
 from voltfold.models.grid.training.recorded.loop_tapes import LoopTape, loop_tape
 from voltfold.models.grid.training.recorded.machine_form import Freedom, directions
@@ -39,7 +39,7 @@ class Groups:
     @classmethod
     def of(cls, grid: Grid, runs: Sequence[Run], noise_pu: float) -> Self:
         count = len(grid.sources)
-        clean = [(cleaned(grid, run), starts_at_rest(grid, run, noise_pu)) for run in runs]
+        clean = [(cleaned(grid, run), starts_at_rest(grid, run, noise_pu)) for run in trimmed(runs)]
         pieces = 1 if count <= MOST_IN_ONE_LOOP else -(-count // GROUP_SIZE)
         parts = []
         for members in np.array_split(np.arange(count), pieces):

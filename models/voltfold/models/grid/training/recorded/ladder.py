@@ -12,7 +12,7 @@ from voltfold.models.checkpoints import Checkpoints
 from voltfold.models.grid.local_weights import Weights
 from voltfold.models.grid.surrogate import Surrogate
 from voltfold.models.grid.training.growing import first_guess
-from voltfold.models.grid.training.recorded.cleaning import cleaned
+from voltfold.models.grid.training.recorded.cleaning import cleaned, trimmed
 from voltfold.models.grid.training.recorded.groups import Groups
 from voltfold.models.grid.training.recorded.loop_tapes import SPLINE_DEGREE
 from voltfold.models.grid.training.recorded.machine_form import (
@@ -57,7 +57,7 @@ class Ladder:
         self._groups = Groups.of(grid, split.fitting, noise_pu)
 
     def climb(self, rng: np.random.Generator) -> Weights:
-        runs = (cleaned(self._grid, run) for run in self._split.fitting)
+        runs = (cleaned(self._grid, run) for run in trimmed(self._split.fitting))
         guess = first_guess(record_tapes(self._grid, runs, SPLINE_DEGREE)[1], 1, A_MACHINE)
         expert = self._from_scratch(guess, "the expert")
         best = self._loosened(expert, "the expert")

@@ -91,11 +91,12 @@ def loop_tape(grid: Grid, run: Run, starts_at_rest: bool, members: Indices) -> L
 def couple(grid: Grid, tape: LoopTape, impedance: Complexes) -> Coupling:
     """`impedance` is (source,), per unit of rating."""
     terminal = grid.operating_point[grid.source_rows]
-    rest_current = np.asarray(np.conj(grid.source_power_pu / grid.ratings_pu) / np.abs(terminal))
+    # Currents and e are relative to their terminal's angle.
+    rest_current = np.asarray(
+        np.conj(grid.source_power_pu / grid.ratings_pu) / np.abs(terminal), complex
+    )
+    current = np.asarray(tape.power.conj() / tape.vm, complex)
     rest = impedance * rest_current + np.abs(terminal)
-    current = np.asarray(
-        tape.power.conj() / tape.vm
-    )  # like e below, relative to the terminal's angle
     e = impedance * current + tape.vm
     emf = np.stack([np.abs(e) - np.abs(rest), tape.angle + np.angle(e)], axis=-1)
     emf = emf.reshape(*e.shape[:2], -1)

@@ -7,6 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes
+from voltfold.grid_cases.events import SetpointStep
+from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.recordings.repeats import first_event_s
 from voltfold.grid_cases.recordings.runs import Run
 from voltfold.grid_cases.scenario import Scenario
 from voltfold.models.grid.card import Score, Validation
@@ -16,7 +19,7 @@ from voltfold.models.grid.training.comparison import Comparison, compare_voltage
 from voltfold.models.grid.training.recorded.cleaning import starts_at_rest
 from voltfold.models.grid.training.recorded.loop_fit import yardsticks
 from voltfold.models.grid.training.recorded.split import Split
-from voltfold.models.grid.training.validation import BAD_ERROR, envelope_limits, score_of
+from voltfold.models.grid.training.validation import BAD_ERROR, MARGIN, envelope_limits, score_of
 from voltfold.models.grid.trust import Envelope
 
 HELD_OUT = "held-out runs"
@@ -62,8 +65,9 @@ def validate_on_runs(
     reproduces vouch for their ranges too.
     """
     held_out = replay(model, split.held_out, noise_pu)
-    parts = [held_out.comparison]
+    parts, runs = [held_out.comparison], split.held_out
     if _without_noise(parts[0], noise_pu).typical_error < BAD_ERROR:
+        runs = runs + split.fitting + split.selection
         parts.append(replay(model, split.fitting + split.selection, noise_pu).comparison)
     seen = _without_noise(Comparison.joined(parts), noise_pu)
     limits = envelope_limits(seen, BAD_ERROR).reshape(len(model.grid.sources), -1, 2)
@@ -75,8 +79,22 @@ def validate_on_runs(
         typical_error=held_out.comparison.typical_error,
         horizon_s=max(float(run.time_s[-1]) for run in split.held_out),
         held_out_runs=tuple(run.name for run in split.held_out),
+        disturbed_s=(1 + MARGIN)
+        * max(run.time_s[-1] - first_event_s(run) for run in split.held_out),
+        setpoint_buses=_confirmed_setpoints(model.grid, runs, seen),
     )
-    return replace(model, envelope=Envelope(limits, validation.horizon_s)), validation
+    return replace(model, envelope=Envelope.of(limits, validation)), validation
+
+
+def _confirmed_setpoints(grid: Grid, runs: list[Run], result: Comparison) -> tuple[str, ...]:
+    """The sources whose set points were stepped, in runs that the model all got right."""
+    right: dict[str, bool] = {}
+    for run, error in zip(runs, result.relative_error, strict=True):
+        for event in run.events:
+            if isinstance(event, SetpointStep):
+                bus = grid.sources[grid.source_at(event.bus, "bus")].bus
+                right[bus] = right.get(bus, True) and error < BAD_ERROR
+    return tuple(bus for bus, confirmed in right.items() if confirmed)
 
 
 def _roll_out(model: Surrogate, run: Run, at_rest: bool) -> Rollouts:

@@ -2,13 +2,17 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.events import CloseBranch, TripBranch
+from voltfold.grid_cases.recordings.repeats import events_key
 from voltfold.grid_cases.recordings.runs import Dataset, Run
 
 # A prime, so that runs that were made in a repeating pattern still fall into all three parts.
 PERIOD, SELECTION_TURN, HELD_OUT_TURN = 7, 1, 3
-FEWEST_RUNS = 5
+FEWEST_GROUPS = 5
+STILL_PU, STILL_NOISES = 1e-6, 10
 
 
 class Split(NamedTuple):
@@ -18,26 +22,32 @@ class Split(NamedTuple):
 
 
 def split_runs(dataset: Dataset) -> Split:
-    """Runs with the same events, or that switch the same branches, stay together.
+    """Runs with the same events stay together; so do those that switch the same branches, if that
+    leaves enough groups. A run in which nothing happens would flatter any model, and is left out.
 
-    Groups take turns in the order in which they were added. So adding runs moves no earlier run,
+    Groups take turns in the order in which they were added. So added runs move no earlier one,
     and an older model can be scored on the new held-out set without having seen any of it.
     """
-    if len(dataset.runs) < FEWEST_RUNS:
+    still_pu = STILL_PU + STILL_NOISES * dataset.noise_pu
+    runs = [run for run in dataset.runs if np.abs(run.voltages - run.voltages[0]).max() > still_pu]
+    keys = [events_key(run) or run.name for run in runs]
+    if len(set(keys)) < FEWEST_GROUPS:
         raise InputError(
             "dataset",
-            f"has {len(dataset.runs)} runs, and training needs {FEWEST_RUNS} or more, as some are"
-            " held out. About 30, of different events, are a good start.",
+            f"has {len(set(keys))} different disturbances, and training needs {FEWEST_GROUPS} or"
+            " more, as some are held out. About 30 are a good start.",
         )
-    keys = [_switched(run) or run.events or index for index, run in enumerate(dataset.runs)]
-    groups = list(dict.fromkeys(keys))
-    turns = [groups.index(key) for key in keys] if len(groups) >= FEWEST_RUNS else range(len(keys))
+    by_outage = [_switched(run) or key for run, key in zip(runs, keys, strict=True)]
+    keys = by_outage if len(set(by_outage)) >= FEWEST_GROUPS else keys
+    turns = {key: turn for turn, key in enumerate(dict.fromkeys(keys))}
     split = Split([], [], [])
     parts = {SELECTION_TURN: split.selection, HELD_OUT_TURN: split.held_out}
-    for run, turn in zip(dataset.runs, turns, strict=True):
-        parts.get(turn % PERIOD, split.fitting).append(run)
+    for run, key in zip(runs, keys, strict=True):
+        parts.get(turns[key] % PERIOD, split.fitting).append(run)
     return split
 
 
-def _switched(run: Run) -> frozenset[str]:
-    return frozenset(e.branch for e in run.events if isinstance(e, TripBranch | CloseBranch))
+def _switched(run: Run) -> str:
+    return " ".join(
+        sorted({e.branch for e in run.events if isinstance(e, TripBranch | CloseBranch)})
+    )
