@@ -102,7 +102,8 @@ def test_a_finding_does_not_depend_on_its_company():
 
 def test_a_worse_model_gets_a_wider_margin():
     scores = {
-        name: s.model_copy(update={"mse": 100 * s.mse}) for name, s in VALIDATION.scores.items()
+        name: s.model_copy(update={"mse": 100 * s.mse, "worst_error": 10 * s.worst_error})
+        for name, s in VALIDATION.scores.items()
     }
     worse = VALIDATION.model_copy(update={"scores": scores})
     assert model_error_share(VALIDATION) < model_error_share(worse)

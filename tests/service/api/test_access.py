@@ -100,7 +100,8 @@ def test_every_route_is_closed_unless_it_is_known_to_be_harmless(connect):
             if method != "get" and as_reader.status_code != 403:
                 for_readers.add(pattern)
     assert unlocked == {"/healthz", "/readyz"}
-    assert for_readers <= {"/v1/rollouts", "/v1/simulations", "/v1/estimates"}
+    systems = {"/v1/systems/{name}/rollouts", "/v1/systems/{name}/estimates"}
+    assert for_readers == {"/v1/rollouts", "/v1/simulations", "/v1/estimates", *systems}
 
 
 def test_with_only_a_read_key_nothing_can_be_changed(connect):

@@ -42,6 +42,8 @@ class Score(Strict):
     linearised_mse: float | None
     """Of the true equations linearised at the operating point; only for perturbed starts."""
     max_residual_pu: float
+    worst_error: float | None = None
+    """The largest relative error of one scenario."""
     swing_error: float | None = None
     """On recordings: the RMS error as a share of that of "nothing changes", once the turn that all
     buses share is taken out."""

@@ -112,6 +112,7 @@ def score_of(result: Comparison, linearised_mse: Reals | None) -> Score:
         operating_point_mse=mean(result.operating_point_mse),
         linearised_mse=None if linearised_mse is None else mean(linearised_mse),
         max_residual_pu=float(result.max_residual_pu.max()),
+        worst_error=float(result.relative_error.max()),
     )
 
 
