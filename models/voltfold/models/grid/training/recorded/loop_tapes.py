@@ -14,6 +14,7 @@ from scipy.sparse.linalg import splu
 from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.power_balance import generation_jacobian
+from voltfold.grid_cases.recordings.repeats import first_event_s
 from voltfold.grid_cases.recordings.runs import Run
 from voltfold.models.grid.training.recorded.cleaning import manifold_along
 from voltfold.models.grid.training.stretches import Stretch, sample_points, stretches_of
@@ -71,7 +72,7 @@ def loop_tape(grid: Grid, run: Run, starts_at_rest: bool, members: Indices) -> L
         return None
     return LoopTape(
         starts_at_rest=starts_at_rest,
-        quiet_s=min((event.at_s for event in run.events), default=0.0) * starts_at_rest,
+        quiet_s=first_event_s(run) * starts_at_rest,
         step_s=np.concatenate([np.diff(s.knots_s) for s in stretches]),
         inputs=np.concatenate([s.inputs(grid).take(members, axis=2) for s in stretches]),
         vm=np.where(readable[:, None], np.abs(voltage), 1.0),
