@@ -14,9 +14,10 @@ from voltfold.grid_cases.pattern import Pattern
 from voltfold.models.grid.compiled.driver import run_lanes
 from voltfold.models.grid.compiled.elimination import Layout, layout_for
 from voltfold.models.grid.compiled.lanes import WIDTH
-from voltfold.models.grid.compiled.packing import pack_grid, pack_scenarios
+from voltfold.models.grid.compiled.packing import pack_grid
 from voltfold.models.grid.compiled.physics import physical_law
 from voltfold.models.grid.compiled.records import Fixed, Law, Script, new_solver, new_stepper
+from voltfold.models.grid.compiled.script import pack_scenarios
 from voltfold.models.grid.device_law import DeviceLaw
 from voltfold.models.grid.engine import MODEL_TOLERANCE, SIMULATOR_TOLERANCE, Batch
 from voltfold.models.grid.traces import Traces, new_traces
