@@ -79,11 +79,11 @@ class Grid:
         return self.bus_rows[bus]
 
     def source_at(self, bus: str, field: str) -> int:
-        found = np.flatnonzero(self.source_rows == self.row_of(bus, field))
-        if not len(found):
+        found = self._source_index.get(self.row_of(bus, field))
+        if found is None:
             kind = self.bus_kinds[self.bus_rows[bus]]
             raise InputError(field, f"bus {bus!r} is a {kind} bus, not a source; see bus_kinds.")
-        return int(found[0])
+        return found
 
     def branches_named(self, name: str, field: str) -> list[int]:
         """One branch, or all windings `name:hv`, `name:mv`, `name:lv` of a transformer."""
@@ -98,6 +98,10 @@ class Grid:
     @cached_property
     def _branch_index(self) -> dict[str, int]:
         return {branch.id: index for index, branch in enumerate(self.branches)}
+
+    @cached_property
+    def _source_index(self) -> dict[int, int]:
+        return {row: index for index, row in enumerate(self.source_rows.tolist())}
 
     @cached_property
     def source_rows(self) -> Indices:

@@ -1,79 +1,122 @@
-"""The grid's switching state between two events."""
+"""The grid's switching state between two events, as arrays."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import coo_array, csr_array
-from scipy.sparse.csgraph import connected_components
 
 from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
-from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.intact import Intact
 from voltfold.grid_cases.loads import Loads
 from voltfold.grid_cases.pattern import Pattern
+from voltfold.grid_cases.state import State
 
-# Taking a branch out by subtraction leaves rounding behind. An entry this far below the grid's own
-# is no connection, and one this close to the grid's own is no change.
-NEGLIGIBLE_SHARE = 1e-6
+T = TypeVar("T", bound=np.generic)
+
+_INTACT: "WeakKeyDictionary[Grid, Network]" = WeakKeyDictionary()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Network:
+    """An array is the grid's own where nothing in it has changed, so do not write to one.
+
+    Otherwise it is made when read and not kept, as a batch may hold thousands of networks of a
+    large grid. Code that runs for each scenario reads `state` instead.
+    """
+
     start_s: float
-    pattern: Pattern
-    admittance_values: Complexes  # on `pattern`, faults through an impedance included
-    loads: Loads
-    branch_pu: Complexes  # (branch, 4) what each branch adds to the matrix
-    online: Flags  # (source,)
-    setpoint_shift_pu: Reals  # (source,)
-    shorted: Flags  # (bus,) under a bolted fault
-    dead: Flags  # (bus,) cut off from every source and slack
+    state: State
 
     @classmethod
     def intact(cls, grid: Grid) -> "Network":
-        return cls(
-            start_s=0.0,
-            pattern=grid.pattern,
-            admittance_values=grid.admittance_values,
-            loads=grid.loads,
-            branch_pu=np.array([b.initial_pu for b in grid.branches], complex).reshape(-1, 4),
-            online=np.ones(len(grid.sources), dtype=bool),
-            setpoint_shift_pu=np.zeros(len(grid.sources)),
-            shorted=np.zeros(grid.size, dtype=bool),
-            dead=np.zeros(grid.size, dtype=bool),
-        )
+        if grid not in _INTACT:
+            intact = Intact(grid)
+            state = State(intact, grid.pattern, grid.loads, intact.forest.whole)
+            _INTACT.setdefault(grid, cls(0.0, state))
+        return _INTACT[grid]
+
+    @property
+    def pattern(self) -> Pattern:
+        return self.state.pattern
+
+    @property
+    def admittance_values(self) -> Complexes:
+        """On `pattern`, faults through an impedance included."""
+        intact, pattern, entries = self.state.intact, self.state.pattern, self.state.entries
+        if not entries:
+            return intact.values
+        values = intact.values_on(pattern).copy()
+        values[pattern.keys.searchsorted(list(entries))] = list(entries.values())
+        return values
 
     @cached_property
     def admittance(self) -> csr_array:
         return self.pattern.matrix(self.admittance_values)
 
-    @cached_property
+    @property
+    def loads(self) -> Loads:
+        loads, steps = self.state.loads, self.state.load_power_pu
+        return replace(loads, power_pu=_edited(loads.power_pu, steps)) if steps else loads
+
+    @property
+    def branch_pu(self) -> Complexes:
+        """(branch, 4) what each branch adds to the matrix."""
+        return _edited(self.state.intact.branch_pu, self.state.branch_pu)
+
+    @property
+    def online(self) -> Flags:
+        """(source,)"""
+        return _edited(self.state.intact.online, dict.fromkeys(self.state.tripped, False))
+
+    @property
+    def setpoint_shift_pu(self) -> Reals:
+        """(source,)"""
+        return _edited(self.state.intact.no_shift_pu, self.state.setpoint_shift_pu)
+
+    @property
+    def shorted(self) -> Flags:
+        """(bus,) under a bolted fault."""
+        return _edited(self.state.intact.no_bus, dict.fromkeys(self.state.shorted, True))
+
+    @property
+    def dead(self) -> Flags:
+        """(bus,) cut off from every source and slack."""
+        return _edited(self.state.intact.no_bus, dict.fromkeys(self.state.dead_rows, True))
+
+    @property
     def at_zero_volts(self) -> Flags:
         return self.shorted | self.dead
 
-    @cached_property
+    @property
     def islands(self) -> Indices:
-        """(bus,) a label that connected buses share."""
-        links = self.pattern.matrix(self.admittance_values != 0).copy()
-        links.eliminate_zeros()
-        return np.asarray(connected_components(links, directed=False)[1])
-
-
-def with_matrix(grid: Grid, intact: Network, matrix: coo_array) -> Network:
-    """`intact` under another admittance matrix; `intact` itself if the matrix is the grid's own."""
-    if matrix.shape != (grid.size, grid.size):
-        raise InputError(
-            "admittance", f"is {matrix.shape}, but the grid has {grid.size} rows and columns."
+        """(bus,) a label that connected buses share, counting from 0."""
+        bounds, labels = self.state.islands
+        numbers = {label: number for number, label in enumerate(dict.fromkeys(labels))}
+        islands = np.empty(self.state.intact.size, dtype=np.int64)
+        islands[self.state.intact.forest.order] = np.repeat(
+            [numbers[label] for label in labels], np.diff(bounds)
         )
-    if not np.isfinite(matrix.data).all():
-        raise InputError("admittance", "holds NaN or infinity.")
-    used = matrix.data != 0
-    rows, cols = matrix.row[used].astype(np.int64), matrix.col[used].astype(np.int64)
-    pattern = grid.pattern.including(rows, cols)
-    values = pattern.gather(rows, cols, matrix.data[used])
-    own = pattern.gather(grid.pattern.rows, grid.pattern.cols, grid.admittance_values)
-    if np.array_equal(values, own):
-        return intact
-    values[np.abs(values) < NEGLIGIBLE_SHARE * np.abs(own)] = 0
-    return replace(intact, pattern=pattern, admittance_values=values)
+        return islands
+
+    def with_loads(self, loads: Loads) -> "Network":
+        return Network(self.start_s, self.state._replace(loads=loads, load_power_pu={}))
+
+
+def with_matrix(intact: Network, matrix: coo_array) -> Network:
+    """`intact` under another admittance matrix; `intact` itself if the matrix is the grid's own."""
+    state = intact.state.with_matrix(matrix)
+    return intact if state is intact.state else Network(0.0, state)
+
+
+def _edited(shared: NDArray[T], edits: Mapping[int, Any]) -> NDArray[T]:
+    if not edits:
+        return shared
+    own = shared.copy()
+    own[list(edits)] = list(edits.values())
+    return own

@@ -1,100 +1,103 @@
-"""Applies events to a network, one at a time, and refuses those that make no sense."""
+"""Applies events to a switching state, one at a time, and refuses those that make no sense."""
 
-from dataclasses import replace
-
-import numpy as np
-
-from voltfold.grid_cases.arrays import Complexes
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.events import (
-    CloseBranch,
-    Event,
-    Fault,
-    LoadStep,
-    SetpointStep,
-    TripBranch,
-    TripSource,
-)
+from voltfold.grid_cases.events import Event, Fault
 from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.network import NEGLIGIBLE_SHARE, Network
+from voltfold.grid_cases.intact import TwoPort
+from voltfold.grid_cases.state import NEGLIGIBLE_SHARE, State
 
 BOLTED_BELOW_PU = 1e-9
+OPEN: TwoPort = (0j, 0j, 0j, 0j)
+# The outcomes of switching that a grid remembers take about 2 kB each.
+MOST_REMEMBERED, MOST_REMEMBERED_ENTRIES = 4096, 12
 
 
-def apply_event(grid: Grid, network: Network, event: Event) -> Network:
+def apply_event(grid: Grid, state: State, event: Event) -> State:
     """Faults are only checked here. They come and go, so `with_faults` lays them on last."""
-    match event:
-        case TripBranch() | CloseBranch():
-            return _switch(grid, network, event.branch, close=isinstance(event, CloseBranch))
-        case LoadStep():
-            power = network.loads.power_pu.copy()
-            power[grid.row_of(event.bus, "bus")] += (
-                complex(event.dp_mw, event.dq_mvar) / grid.base_mva
-            )
-            return replace(network, loads=replace(network.loads, power_pu=power))
-        case Fault():
-            grid.row_of(event.bus, "bus")
-            return network
-        case TripSource():
-            online = network.online.copy()
-            online[_running_source(grid, network, event.bus)] = False
-            return replace(network, online=online)
-        case SetpointStep():
-            shift = network.setpoint_shift_pu.copy()
-            shift[_running_source(grid, network, event.bus)] += event.dp_mw / grid.base_mva
-            return replace(network, setpoint_shift_pu=shift)
+    # By name, as `isinstance` on a pydantic class takes longer than most of these cases.
+    if event.type == "trip_branch" or event.type == "close_branch":
+        return _remembered_switch(grid, state, event.branch, event.type == "close_branch")
+    if event.type == "fault":
+        grid.row_of(event.bus, "bus")
+        return state
+    if event.type == "load_step":
+        row, steps = grid.row_of(event.bus, "bus"), state.load_power_pu
+        power = steps[row] if row in steps else state.loads.power_pu.item(row)
+        power += complex(event.dp_mw, event.dq_mvar) / grid.base_mva
+        return state._replace(load_power_pu={**steps, row: power})
+    source = grid.source_at(event.bus, "bus")
+    if source in state.tripped:
+        raise InputError("bus", f"the source at bus {event.bus!r} has already tripped by then.")
+    if event.type == "trip_source":
+        return state._replace(tripped=state.tripped | {source}).resupplied()
+    shift = state.setpoint_shift_pu.get(source, 0.0) + event.dp_mw / grid.base_mva
+    return state._replace(setpoint_shift_pu={**state.setpoint_shift_pu, source: shift})
 
 
-def with_faults(grid: Grid, network: Network, faults: list[Fault]) -> Network:
-    if not faults:
-        return network
-    values, shorted = network.admittance_values.copy(), network.shorted.copy()
+def with_faults(grid: Grid, state: State, faults: list[Fault]) -> State:
     for fault in faults:
-        row, impedance = np.array([grid.bus_rows[fault.bus]]), complex(fault.r_pu, fault.x_pu)
+        row, impedance = grid.bus_rows[fault.bus], complex(fault.r_pu, fault.x_pu)
         if abs(impedance) < BOLTED_BELOW_PU:
-            shorted[row] = True
+            state = state._replace(shorted=state.shorted | {row})
         else:
-            values[network.pattern.slots(row, row)] += 1 / impedance
-    return replace(network, admittance_values=values, shorted=shorted)
+            key = row * (grid.size + 1)
+            state = state._replace(entries={**state.entries, key: state.entry(key) + 1 / impedance})
+    return state
 
 
-def _running_source(grid: Grid, network: Network, bus: str) -> int:
-    source = grid.source_at(bus, "bus")
-    if not network.online[source]:
-        raise InputError("bus", f"the source at bus {bus!r} has already tripped by then.")
-    return source
+def _remembered_switch(grid: Grid, state: State, name: str, close: bool) -> State:
+    known, key = state.intact.switched, (id(state), name, close)
+    if found := known.get(key):
+        return found[1]
+    after = _switch(grid, state, name, close)
+    # A state with a step of some size in it is unlikely to come again.
+    small = len(after.entries) <= MOST_REMEMBERED_ENTRIES and after.pattern is grid.pattern
+    if small and not (state.load_power_pu or state.setpoint_shift_pu):
+        if len(known) >= MOST_REMEMBERED:
+            known.clear()
+        known[key] = state, after  # keeping `state` keeps its id from being used again
+    return after
 
 
-def _switch(grid: Grid, network: Network, name: str, *, close: bool) -> Network:
-    values, branch_pu = network.admittance_values.copy(), network.branch_pu.copy()
-    rows, cols = grid.branch_entries
-    switched = False
+def _switch(grid: Grid, state: State, name: str, close: bool) -> State:
+    own, size = state.intact.entries, grid.size
+    entries, branch_pu = dict(state.entries), dict(state.branch_pu)
+    links, switched = [], False
     for index in grid.branches_named(name, "branch"):
-        slots = network.pattern.slots(rows[index], cols[index])
-        _reconcile(grid, index, values[slots[1]], branch_pu)
-        if (branch_pu[index, 1] != 0) == close:
+        branch, (start, end) = grid.branches[index], state.intact.ends[index]
+        keys = start * (size + 1), start * size + end, end * size + start, end * (size + 1)
+        before = [entries.get(key, own[key]) for key in keys]
+        if start != end:  # else it is bridged by closed switches
+            links.append((start, end) if start < end else (end, start))
+            _reconcile(grid, state, index, before[1], branch_pu)
+        present = branch_pu.get(index) or branch.initial_pu
+        if (present[1] != 0) == close:
             continue
-        wanted = np.array(grid.branches[index].admittance_pu) * close
-        before = np.abs(values[slots])
-        np.add.at(values, slots, wanted - branch_pu[index])
-        values[slots[np.abs(values[slots]) < NEGLIGIBLE_SHARE * before]] = 0
+        wanted = branch.admittance_pu if close else OPEN
+        for key, new, old in zip(keys, wanted, present, strict=True):
+            entries[key] = entries.get(key, own[key]) + (new - old)
+        for key, was in zip(keys, before, strict=True):
+            if abs(entries[key]) < NEGLIGIBLE_SHARE * abs(was):
+                entries[key] = 0j
         branch_pu[index], switched = wanted, True
     if not switched:
-        state = "closed" if close else "open"
-        raise InputError("branch", f"branch {name!r} is already {state} by then.")
-    return replace(network, admittance_values=values, branch_pu=branch_pu)
+        position = "closed" if close else "open"
+        raise InputError("branch", f"branch {name!r} is already {position} by then.")
+    return state._replace(entries=entries, branch_pu=branch_pu).relinked(links)
 
 
-def _reconcile(grid: Grid, index: int, entry_pu: complex, branch_pu: Complexes) -> None:
+def _reconcile(
+    grid: Grid, state: State, index: int, entry_pu: complex, branch_pu: dict[int, TwoPort]
+) -> None:
     """A user's matrix may have changed the link under branch `index`; update `branch_pu` to it."""
-    start, end = grid.branch_rows[index]
-    if start == end:  # bridged by closed switches: no link to read
-        return
-    forward = (grid.branch_rows == (start, end)).all(axis=1)
-    backward = (grid.branch_rows == (end, start)).all(axis=1)
-    expected = branch_pu[forward, 1].sum() + branch_pu[backward, 2].sum()
+    ends = state.intact.ends
+    start, end = ends[index]
+    parallel, expected = state.intact.parallel[min(start, end), max(start, end)], 0j
+    for other in parallel:
+        two_port = branch_pu.get(other) or grid.branches[other].initial_pu
+        expected += two_port[1 if ends[other][0] == start else 2]
     if entry_pu == 0 and expected != 0:
-        branch_pu[forward | backward] = 0
+        branch_pu.update(dict.fromkeys(parallel, OPEN))
     elif abs(entry_pu - expected) > 1e-3 * abs(grid.branches[index].admittance_pu[1]):
         raise InputError(
             "branch",

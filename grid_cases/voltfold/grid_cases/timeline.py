@@ -1,9 +1,7 @@
 """Turns a scenario's matrix and events into the networks that an engine runs through."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import groupby
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,8 +11,11 @@ from voltfold.grid_cases.events import TIME_DECIMALS, Event, Fault
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.network import Network, with_matrix
 from voltfold.grid_cases.scenario import Scenario
+from voltfold.grid_cases.state import State
 from voltfold.grid_cases.switching import apply_event, with_faults
 from voltfold.grid_cases.wording import some_of
+
+_NO_ROWS: Indices = np.zeros(0, dtype=np.int64)
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Islanding:
     detail: str
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)  # not frozen, which would triple the time to make one
 class Timeline:
     before_events: Network  # what the starting voltages refer to
     networks: tuple[Network, ...]  # from t = 0, after any event there, up to any islanding
@@ -36,51 +37,67 @@ class Timeline:
             return 0.0
         return self.networks[1].start_s if len(self.networks) > 1 else np.inf
 
-    @cached_property
+    @property
     def dead_rows(self) -> Indices:
         """Buses that are dead at any time."""
-        return np.flatnonzero(np.any([network.dead for network in self.networks], axis=0))
+        rows: list[int] = []
+        for network in self.networks:
+            if network.state.dead:
+                rows += network.state.dead_rows
+        return np.array(sorted(set(rows)), dtype=np.int64) if rows else _NO_ROWS
 
 
 def build_timelines(grid: Grid, scenarios: Sequence[Scenario], t_end_s: float) -> list[Timeline]:
     """Scenarios with the same matrix object and equal events share one timeline."""
     intact = Network.intact(grid)
-    known: dict[tuple[int, tuple[Event, ...]], Timeline] = {}
+    uneventful = {id(None): Timeline(intact, (intact,), None, False)}
+    known: dict[tuple[object, ...], Timeline] = {}
     timelines = []
     for index, scenario in enumerate(scenarios):
-        key = id(scenario.admittance), scenario.events
-        if key not in known:
-            try:
-                known[key] = _timeline(grid, intact, scenario, t_end_s)
-            except InputError as error:
-                raise error.within(f"scenarios[{index}]") from None
-        timelines.append(known[key])
+        matrix, events = scenario.admittance, scenario.events
+        try:
+            if matrix is not None and id(matrix) not in uneventful:
+                given = with_matrix(intact, matrix)
+                split = _islanding(grid, intact.state, given.state, 0.0)
+                uneventful[id(matrix)] = Timeline(given, (given,), split, given is not intact)
+            timeline = uneventful[id(matrix)]
+            if events:
+                # The fields as plain values: pydantic hashes and compares a record slowly.
+                key: tuple[object, ...] = (id(matrix),)
+                for event in events:
+                    key += tuple(event.__dict__.values())
+                timeline = known.get(key) or _with_events(grid, timeline, events, t_end_s)
+                known[key] = timeline
+        except InputError as error:
+            raise error.within(f"scenarios[{index}]") from None
+        timelines.append(timeline)
     return timelines
 
 
-def _timeline(grid: Grid, intact: Network, scenario: Scenario, t_end_s: float) -> Timeline:
-    given = (
-        intact if scenario.admittance is None else with_matrix(grid, intact, scenario.admittance)
-    )
-    healthy, islanding = _follow_topology(grid, intact, given)
-    before_events = healthy
-    networks = {0.0: healthy}
+def _with_events(
+    grid: Grid, uneventful: Timeline, events: Sequence[Event], t_end_s: float
+) -> Timeline:
+    first, islanding = uneventful.before_events, uneventful.islanding
+    networks, previous, healthy = [first], first.state, first.state
     faults: list[Fault] = []
-    for time_s, changes in groupby(_changes(scenario.events, t_end_s), key=lambda c: c[0]):
-        previous = healthy
-        for _, index, clears in changes:
-            event = scenario.events[index]
-            try:
-                healthy = apply_event(grid, healthy, event)
-            except InputError as error:
-                raise error.within(f"events[{index}]") from None
-            if isinstance(event, Fault):
-                (faults.remove if clears else faults.append)(event)
-        healthy, split = _follow_topology(grid, previous, healthy, time_s)
-        islanding = islanding or split
+    changes = _changes(events, t_end_s)
+    for following, (time_s, index, clears) in enumerate(changes, 1):
+        event = events[index]
+        try:
+            healthy = apply_event(grid, healthy, event)
+        except InputError as error:
+            raise error.within(f"events[{index}]") from None
+        if event.type == "fault":
+            (faults.remove if clears else faults.append)(event)
+        if following < len(changes) and changes[following][0] == time_s:
+            continue
+        islanding, previous = islanding or _islanding(grid, previous, healthy, time_s), healthy
         if islanding is None:  # later events are still checked, but never happen
-            networks[time_s] = replace(with_faults(grid, healthy, faults), start_s=time_s)
-    return Timeline(before_events, tuple(networks.values()), islanding, given is not intact)
+            if time_s == 0:
+                networks.pop()
+            state = with_faults(grid, healthy, faults) if faults else healthy
+            networks.append(Network(time_s, state))
+    return Timeline(first, tuple(networks), islanding, uneventful.matrix_changed)
 
 
 def _changes(events: Sequence[Event], t_end_s: float) -> list[tuple[float, int, bool]]:
@@ -94,27 +111,18 @@ def _changes(events: Sequence[Event], t_end_s: float) -> list[tuple[float, int, 
                 f"{at_s:g} s is after the end at {t_end_s:g} s; raise t_end_s or drop the event.",
             )
         changes.append((at_s, index, False))
-        if isinstance(event, Fault) and round(event.clear_s, TIME_DECIMALS) <= t_end_s:
-            changes.append((round(event.clear_s, TIME_DECIMALS), index, True))
-    return sorted(changes)
+        if event.type == "fault" and (clear_s := round(event.clear_s, TIME_DECIMALS)) <= t_end_s:
+            changes.append((clear_s, index, True))
+    changes.sort()
+    return changes
 
 
-def _follow_topology(
-    grid: Grid, before: Network, after: Network, time_s: float = 0.0
-) -> tuple[Network, Islanding | None]:
-    """`after` with its dead buses marked, and the islanding if the change splits the supply."""
-    if after.admittance_values is before.admittance_values and after.online is before.online:
-        return after, None
-    supply = np.r_[grid.slack_rows, grid.source_rows[after.online]]
-    was, now = before.islands[supply], after.islands[supply]
-    supplied = np.zeros(grid.size, dtype=bool)
-    supplied[now] = True
-    dead = ~supplied[after.islands]
-    marked = after if np.array_equal(dead, after.dead) else replace(after, dead=dead)
-    for island in set(was.tolist()):
-        parts = now[was == island]
-        if (parts != parts[0]).any():
-            apart = supply[was == island][parts != np.bincount(parts).argmax()]
-            buses = some_of([grid.bus_ids[row] for row in apart])
-            return marked, Islanding(time_s, f"The supply at bus {buses} is cut off from the rest.")
-    return marked, None
+def _islanding(grid: Grid, before: State, after: State, time_s: float) -> Islanding | None:
+    """If the change splits the supply."""
+    if after.islands is before.islands:
+        return None
+    apart = after.intact.forest.cut_off(before.islands, after.islands, after.tripped_rows)
+    if not apart:
+        return None
+    buses = some_of([grid.bus_ids[row] for row in apart])
+    return Islanding(time_s, f"The supply at bus {buses} is cut off from the rest.")

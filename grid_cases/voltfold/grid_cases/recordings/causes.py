@@ -102,7 +102,7 @@ def _alternatives(
     loads = network.loads
     for break_pu in sorted({0.0, 0.5, 0.6, DEFAULT_BREAK_PU, 0.8} - {loads.break_pu}):
         yield (
-            replace(network, loads=replace(loads, break_pu=break_pu)),
+            network.with_loads(replace(loads, break_pu=break_pu)),
             f"These frames fit load_break_pu={break_pu:g}, and the grid has {loads.break_pu:g}:"
             " import the grid again with the simulator's value.",
         )
@@ -114,14 +114,14 @@ def _alternatives(
         ("power", Loads(drawn, none, none, 0.0)),
     ):
         yield (
-            replace(network, loads=other),
+            network.with_loads(other),
             f"These frames fit loads of constant {kind}, which the grid's are not: use the same"
             " load model in both.",
         )
     for at in np.flatnonzero((grid.branch_rows == row).any(axis=1)):
         branch, closed = grid.branches[at].id, network.branch_pu[at, 1] != 0
         switch = (TripBranch if closed else CloseBranch)(at_s=0, branch=branch)
-        switched = apply_event(grid, network, switch)
+        switched = Network(network.start_s, apply_event(grid, network.state, switch))
         if switched.islands.max() == network.islands.max():  # else there is nothing to solve
             yield (
                 switched,

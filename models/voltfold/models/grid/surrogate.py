@@ -127,7 +127,7 @@ class Surrogate:
                 if scenario.events:
                     raise InputError("events", way_out)
                 if scenario.admittance is not None:
-                    given = with_matrix(grid, intact, scenario.admittance)
+                    given = with_matrix(intact, scenario.admittance)
                     if given.pattern != grid.pattern or not np.allclose(
                         given.admittance_values, grid.admittance_values, rtol=1e-6, atol=0
                     ):

@@ -1,47 +1,75 @@
-"""Flattens scenarios into the script that the kernels read."""
+"""Flattens scenarios into the script that the kernels read.
+
+An item of the table has a key that does not depend on the layout. A matrix entry's is its key in
+the pattern. After all of those come the loads' three parts and the flag for zero volts, each by
+row, and then the sources.
+"""
 
 import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Indices, Reals
-from voltfold.grid_cases.network import Network
+from voltfold.grid_cases.state import State
 from voltfold.models.grid.compiled.elimination import Layout
 from voltfold.models.grid.compiled.records import Script
 from voltfold.models.grid.engine import Batch
 
+AS_INTACT = complex(np.nan)  # stands for an item's value in the intact grid
+
 
 def pack_scenarios(layout: Layout, batch: Batch, members: Indices, tolerance: float) -> Script:
-    """Networks become edits of one table, so a scenario takes memory only for what it changes."""
-    base = _table(layout, batch.timelines[members[0]].networks[0])
-    spans: dict[int, tuple[int, int]] = {}
+    """Networks become edits of one table, so a scenario costs only as much as it changes."""
+    timelines = [batch.timelines[member] for member in members.tolist()]
+    base = timelines[0].before_events.state
+    numbers: dict[int, int] = {}  # of the distinct timelines
+    max_steps: dict[int, int] = {}  # by the number of networks
+    moves: dict[tuple[int, int], dict[int, complex]] = {}  # from one state to another
+    items = {id(base): _changed_items(base)}
     times: list[float] = []
-    slots, values = [], []
-    for timeline in (batch.timelines[member] for member in members):
-        if id(timeline) in spans:
+    keys, values = list(items[id(base)]), list(items[id(base)].values())
+    steps: list[int] = []
+    first_acts, first_edits = [0], [len(keys)]
+    for timeline in timelines:
+        if id(timeline) in numbers:
             continue
-        spans[id(timeline)] = len(times), len(times) + len(timeline.networks)
-        previous = base
+        numbers[id(timeline)], previous = len(steps), id(base)
         for network in timeline.networks:
-            table = _table(layout, network)
-            changed = np.flatnonzero(table != previous)
+            now = id(network.state)
+            if now != previous:
+                move = moves.get((previous, now))
+                if move is None:
+                    if now not in items:
+                        items[now] = _changed_items(network.state)
+                    move = moves[previous, now] = _move(items[previous], items[now])
+                keys += move
+                values += move.values()
             times.append(network.start_s)
-            slots.append(changed)
-            values.append(table[changed])
-            previous = table
+            first_edits.append(len(keys))
+            previous = now
+        first_acts.append(len(times))
+        if len(timeline.networks) not in max_steps:
+            max_steps[len(timeline.networks)] = batch.max_steps(timeline, tolerance)
+        steps.append(max_steps[len(timeline.networks)])
+
+    table, slots = _intact_table(layout, base), _slots(layout, base, keys)
+    edits, own = np.array(values, dtype=complex), first_edits[0]
+    edits = np.where(np.isnan(edits), table[slots], edits)
+    table[slots[:own]] = edits[:own]
+    which = np.array([numbers[id(timeline)] for timeline in timelines])
     return Script(
         time_s=batch.time_s,
         tolerance=tolerance,
-        max_steps=np.array([batch.max_steps(batch.timelines[m], tolerance) for m in members]),
-        table=base,
+        max_steps=np.array(steps)[which],
+        table=table,
         scenario=members,
         emf=np.ascontiguousarray(batch.emf[members]),
         hidden_states=_of_members(batch.hidden_states, members),
         own_numbers=_of_members(batch.own_numbers, members).reshape(len(members), -1),
         halt_s=batch.halt_s[members],
-        acts=np.array([spans[id(batch.timelines[member])] for member in members]),
-        act_time_s=np.array(times),
-        act_edits=np.cumsum([0, *map(len, slots)]),
-        edit_slot=np.concatenate(slots),
-        edit_value=np.concatenate(values),
+        acts=np.array(first_acts)[which[:, None] + np.arange(2)],
+        act_time_s=np.array(times, dtype=float),
+        act_edits=np.array(first_edits) - own,
+        edit_slot=slots[own:],
+        edit_value=edits[own:],
     )
 
 
@@ -51,15 +79,50 @@ def _of_members(values: Reals | None, members: Indices) -> Reals:
     return np.ascontiguousarray(values[members], dtype=float)
 
 
-def _table(layout: Layout, network: Network) -> Complexes:
-    """In the order of `Solver.table`. A bus at zero volts has no load."""
-    off, loads = network.at_zero_volts, network.loads
-    by_bus = np.array([loads.power_pu, loads.current_pu, loads.impedance_pu, off])
-    by_bus[:3, off] = 0
-    return np.concatenate(
-        [
-            network.admittance_values[layout.entry_order],
-            by_bus[:, layout.row].ravel(),
-            network.online + 1j * network.setpoint_shift_pu,
-        ]
-    )
+def _changed_items(state: State) -> dict[int, complex]:
+    """Where the state's table differs from the intact grid's. A bus at zero volts has no load."""
+    size, items = state.intact.size, dict(state.entries)
+    loads, flags, sources = size * size, size * (size + 3), size * (size + 4)
+    for row, power in state.load_power_pu.items():
+        items[loads + row] = power
+    if state.shorted or state.dead:
+        for row in (*state.shorted, *state.dead_rows):
+            items[loads + row] = items[loads + size + row] = items[loads + 2 * size + row] = 0j
+            items[flags + row] = 1 + 0j
+    if state.tripped or state.setpoint_shift_pu:
+        for source in state.tripped.union(state.setpoint_shift_pu):
+            shift = state.setpoint_shift_pu.get(source, 0.0)
+            items[sources + source] = complex(source not in state.tripped, shift)
+    return items
+
+
+def _move(before: dict[int, complex], after: dict[int, complex]) -> dict[int, complex]:
+    if not before:
+        return after
+    move = {key: value for key, value in after.items() if before.get(key) != value}
+    for key in before:
+        if key not in after:
+            move[key] = AS_INTACT
+    return move
+
+
+def _intact_table(layout: Layout, state: State) -> Complexes:
+    """In the order of `Solver.table`."""
+    intact, loads = state.intact, state.loads
+    by_bus = np.array([loads.power_pu, loads.current_pu, loads.impedance_pu, intact.no_bus])
+    entries = intact.values_on(state.pattern)[layout.entry_order]
+    return np.concatenate([entries, by_bus[:, layout.row].ravel(), intact.online], dtype=complex)
+
+
+def _slots(layout: Layout, state: State, listed: list[int]) -> Indices:
+    """Where the items with these keys stand in the table."""
+    size, entries = state.intact.size, len(layout.entry_order)
+    keys = np.array(listed, dtype=np.int64)
+    if not listed:
+        return keys
+    entry_slot = np.empty(entries, dtype=np.int64)
+    entry_slot[layout.entry_order] = np.arange(entries)
+    part, row = np.divmod(keys - size * size, size)
+    slots: Indices = entries + part * size + np.where(part < 4, layout.position[row], row)
+    slots[part < 0] = entry_slot[state.pattern.keys.searchsorted(keys[part < 0])]
+    return slots

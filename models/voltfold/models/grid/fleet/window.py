@@ -37,7 +37,7 @@ def read_window(grid: Grid, window: Window) -> Reading:
     _check_voltages(grid, time_s, voltages)
     network = Network.intact(grid)
     if window.admittance is not None:
-        network = with_matrix(grid, network, window.admittance)
+        network = with_matrix(network, window.admittance)
     noise_pu = _check_network(grid, network, np.asarray(window.time_s), voltages)
 
     duration_s, notes = float(time_s[-1]), []
