@@ -1,13 +1,29 @@
-"""The order in which buses are eliminated, and where the LU factors have entries."""
+"""Where the matrix and its factors have entries, in the order that the kernels go through them."""
 
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from voltfold.grid_cases.arrays import Indices
 from voltfold.grid_cases.pattern import Pattern
 from voltfold.models.grid.ordering import minimum_degree
+
+Slots = NDArray[np.uint32]  # unsigned, so that kernels do not test for negative indices
+
+
+class Sweep(NamedTuple):
+    """A triangular solve: for each row in turn, v[row] -= the sum of its terms.
+
+    Rows that do not depend on each other stand together, so that the processor overlaps them, and
+    among those the ones with equally many terms, so that it predicts the loops' ends.
+    """
+
+    row: Slots
+    term_start: Slots  # (row + 1,)
+    column: Slots  # (term,)
+    factor: Slots  # (term,) its place in the factors
 
 
 class Layout(NamedTuple):
@@ -21,13 +37,19 @@ class Layout(NamedTuple):
     row: Indices  # (position,) the grid's row
     position: Indices  # (row,)
     entry_order: Indices  # (entry,) the pattern's slot; entries go by position, then column
-    entry_start: Indices  # (position + 1,)
-    entry_held: Indices  # (position,) where this position's entries in held columns start
-    entry_column: Indices  # (entry,)
-    entry_factor: Indices  # (entry,) its place in the factors, if both ends are solved
-    link_start: Indices  # (solved + 1,)
-    later: Indices  # (link,)
-    update_factor: Indices  # for each pivot and each pair of its links, the entry that changes
+    entry_start: Slots  # (position + 1,)
+    entry_held: Slots  # (position,) where this position's entries in held columns start
+    entry_column: Slots  # (entry,)
+    entry_factor: Slots  # (entry,) its place in the factors, if both ends are solved
+    link_start: Slots  # (solved + 1,)
+    later: Slots  # (link,)
+    update_factor: Slots  # for each pivot and each pair of its links, the entry that changes
+    forward: Sweep  # through all solved positions
+    backward: Sweep  # through those with links
+
+
+def slots(indices: Indices) -> Slots:
+    return indices.astype(np.uint32)
 
 
 @lru_cache(maxsize=64)
@@ -37,12 +59,12 @@ def layout_for(pattern: Pattern, held_rows: tuple[int, ...]) -> Layout:
     position = np.argsort(row)
     links = [np.sort(position[list(near)]) for near in neighbours]
     link_start = np.cumsum([0, *map(len, links)])
-    later = _joined(links)
-    link_keys = np.repeat(np.arange(solved), np.diff(link_start)) * pattern.size + later
+    earlier, later = np.repeat(np.arange(solved), np.diff(link_start)), _joined(links)
+    link_keys = earlier * pattern.size + later
 
-    def factor_slot(i: Indices, j: Indices) -> Indices:
+    def factor_slot(i: Indices, j: Indices) -> Slots:
         link = np.searchsorted(link_keys, np.minimum(i, j) * pattern.size + np.maximum(i, j))
-        return np.where(i == j, i, solved + link + (i < j) * len(later))
+        return slots(np.where(i == j, i, solved + link + (i < j) * len(later)))
 
     keys = position[pattern.rows] * pattern.size + position[pattern.cols]
     entry_order = np.argsort(keys)
@@ -52,18 +74,36 @@ def layout_for(pattern: Pattern, held_rows: tuple[int, ...]) -> Layout:
         row=row,
         position=position,
         entry_order=entry_order,
-        entry_start=np.searchsorted(keys, np.arange(pattern.size + 1) * pattern.size),
-        entry_held=np.searchsorted(keys, np.arange(pattern.size) * pattern.size + solved),
-        entry_column=keys % pattern.size,
+        entry_start=slots(np.searchsorted(keys, np.arange(pattern.size + 1) * pattern.size)),
+        entry_held=slots(np.searchsorted(keys, np.arange(pattern.size) * pattern.size + solved)),
+        entry_column=slots(keys % pattern.size),
         entry_factor=factor_slot(keys // pattern.size, keys % pattern.size),
-        link_start=link_start,
-        later=later,
+        link_start=slots(link_start),
+        later=slots(later),
         update_factor=factor_slot(
             _joined([np.repeat(near, len(near)) for near in links]),
             _joined([np.tile(near, len(near)) for near in links]),
         ),
+        forward=_sweep(np.arange(solved), later, earlier, factor_slot(later, earlier)),
+        backward=_sweep(np.unique(earlier)[::-1], earlier, later, factor_slot(earlier, later)),
     )
 
 
 def _joined(parts: list[Indices]) -> Indices:
     return np.concatenate([np.zeros(0, dtype=np.int64), *parts])
+
+
+def _sweep(rows: Indices, term_row: Indices, column: Indices, factor: Slots) -> Sweep:
+    """`rows` are in an order that works."""
+    terms: dict[int, list[int]] = {row: [] for row in rows.tolist()}
+    for term, row in enumerate(term_row.tolist()):
+        terms[row].append(term)
+    level: dict[int, int] = {}
+    needs = column.tolist()
+    for row, own in terms.items():
+        own.sort(key=lambda term: level.get(needs[term], 0))  # the last to be known goes last
+        level[row] = 1 + level.get(needs[own[-1]], 0) if own else 0
+    order = sorted(terms, key=lambda row: (level[row], len(terms[row])))
+    picked = np.array([term for row in order for term in terms[row]], dtype=np.int64)
+    term_start = np.cumsum([0, *(len(terms[row]) for row in order)])
+    return Sweep(slots(np.array(order)), slots(term_start), slots(column[picked]), factor[picked])

@@ -1,29 +1,41 @@
 """Runs bus-local models, and the physical simulator, on all CPU cores."""
 
+import math
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import Self
+from functools import cached_property, lru_cache
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Indices
+from voltfold.grid_cases.devices import VOLTAGE_RATES
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.pattern import Pattern
-from voltfold.models.grid.compiled.driver import run_lanes
 from voltfold.models.grid.compiled.elimination import Layout, layout_for
+from voltfold.models.grid.compiled.entry import run_scenarios
 from voltfold.models.grid.compiled.lanes import WIDTH
-from voltfold.models.grid.compiled.packing import pack_grid
+from voltfold.models.grid.compiled.packing import for_script, pack_grid
 from voltfold.models.grid.compiled.physics import physical_law
-from voltfold.models.grid.compiled.records import Fixed, Law, Script, new_solver, new_stepper
+from voltfold.models.grid.compiled.records import Fixed, Law, Script
 from voltfold.models.grid.compiled.script import pack_scenarios
+from voltfold.models.grid.compiled.workspace import new_workspace
 from voltfold.models.grid.device_law import DeviceLaw
 from voltfold.models.grid.engine import MODEL_TOLERANCE, SIMULATOR_TOLERANCE, Batch
 from voltfold.models.grid.traces import Traces, new_traces
 from voltfold.models.threads import core_count, on_all_cores
 
 SHARES_PER_CORE = 8  # evens out scenarios of unequal cost
+
+
+class Part(NamedTuple):
+    """The scenarios of a batch that share a layout."""
+
+    layout: Layout
+    fixed: Fixed
+    script: Script
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,33 +61,50 @@ class CompiledEngine:
         return len(self.law.kind) > 0
 
     def run(self, batch: Batch) -> Traces:
+        sources, signals = len(self.grid.sources), self.law.hidden_weights.shape[2] - 1
         out = new_traces(
             len(batch.timelines),
             len(batch.time_s),
             self.grid.size,
-            len(self.grid.sources),
-            signals=self.law.hidden_weights.shape[2] - 1,
+            sources,
+            signals=signals,
             source_outputs=batch.source_outputs,
         )
-        shares = []
-        for layout, members in self._groups(batch):
-            states = self.law.output_weights.shape[1]
-            fixed = pack_grid(self.grid, layout, self.impedance_pu, states, batch)
+        parts = []
+        for layout, fixed, members in self._groups(batch):
             script = pack_scenarios(layout, batch, members, self.tolerance)
-            firsts = range(0, len(members), WIDTH)
-            count = min(len(firsts), SHARES_PER_CORE * core_count())
-            shares += [(layout, fixed, script, firsts[k::count]) for k in range(count)]
-        on_all_cores(partial(self._run_share, out), shares)
+            fixed = for_script(fixed, layout, script, batch.limits_or_none(sources, signals))
+            parts.append(Part(layout, fixed, script))
+        self._run_parts(parts, out)
         return out
 
-    def _run_share(self, out: Traces, share: tuple[Layout, Fixed, Script, range]) -> None:
-        layout, fixed, script, firsts = share
-        net = new_solver(layout, len(self.grid.sources))
-        work = new_stepper(fixed, self.law, script.own_numbers.shape[1])
-        for first in firsts:
-            run_lanes(layout, fixed, self.law, script, net, work, out, first)
+    def _run_parts(self, parts: list[Part], out: Traces) -> None:
+        def run_share(share: tuple[Part, int, int]) -> None:
+            (layout, fixed, script), start, end = share
+            net, work = new_workspace(layout, fixed, self.law, script, out)
+            run_scenarios(layout, fixed, self.law, script, net, work, out, start, end)
 
-    def _groups(self, batch: Batch) -> list[tuple[Layout, Indices]]:
+        shares = []
+        for part in parts:
+            count = len(part.script.scenario)
+            size = WIDTH * math.ceil(count / (WIDTH * SHARES_PER_CORE * core_count()))
+            shares += [(part, start, min(start + size, count)) for start in range(0, count, size)]
+        on_all_cores(run_share, shares)
+
+    @cached_property
+    def _packed(self) -> Callable[[Pattern, bool], tuple[Layout, Fixed]]:
+        grid, impedance_pu = self.grid, self.impedance_pu
+        hidden_states = self.law.output_weights.shape[1] - VOLTAGE_RATES
+
+        @lru_cache(maxsize=8)
+        def packed(pattern: Pattern, hold_to_the_end: bool) -> tuple[Layout, Fixed]:
+            holding = grid.source_rows[(impedance_pu == 0) & hold_to_the_end]
+            layout = layout_for(pattern, (*grid.slack_rows.tolist(), *holding.tolist()))
+            return layout, pack_grid(grid, layout, impedance_pu, hidden_states)
+
+        return packed
+
+    def _groups(self, batch: Batch) -> list[tuple[Layout, Fixed, Indices]]:
         """Scenarios by layout. A scenario's layout depends on nothing but itself."""
         holds_bus = self.impedance_pu == 0
         members: dict[tuple[Pattern, bool], list[int]] = defaultdict(list)
@@ -86,10 +115,9 @@ class CompiledEngine:
                 keys[id(timeline)] = last.pattern, bool(last.online[holds_bus].all())
             members[keys[id(timeline)]].append(index)
         groups = []
-        for (pattern, hold_to_the_end), indices in members.items():
-            held = np.r_[self.grid.slack_rows, self.grid.source_rows[holds_bus & hold_to_the_end]]
+        for key, indices in members.items():
             try:
-                groups.append((layout_for(pattern, tuple(held.tolist())), np.array(indices)))
+                groups.append((*self._packed(*key), np.array(indices)))
             except InputError as error:
                 raise error.within(f"scenarios[{indices[0]}]") from None
         return groups

@@ -6,147 +6,172 @@ at rest, so the iteration contracts quickly and does not mind the whole grid tur
 """
 
 from voltfold.grid_cases.arrays import Reals
-from voltfold.grid_cases.loads import SMALLEST_VM_PU
-from voltfold.models.grid.compiled.elimination import Layout
+from voltfold.models.grid.compiled.arithmetic import (
+    conj,
+    larger,
+    minus_product,
+    squared,
+)
+from voltfold.models.grid.compiled.elimination import Layout, Slots
 from voltfold.models.grid.compiled.jit import inlined, kernel
 from voltfold.models.grid.compiled.lanes import (
-    WIDTH,
     Lanes,
     above,
     any_of,
     below,
     both,
-    conj,
+    but_not,
+    either,
     get,
-    larger,
+    get_pair,
     pair,
     put,
-    put_lane,
     splat,
     sqrt,
-    squared,
     where,
 )
-from voltfold.models.grid.compiled.newton import POINT, factorise, solve_lane
+from voltfold.models.grid.compiled.newton import excess_at, factorise, solve_by_newton
 from voltfold.models.grid.compiled.records import Fixed, Solver
 
-MAX_PASSES = 40  # costs about as much as Newton's method on one lane
+MAX_PASSES = 40  # costs about as much as Newton's method
 
 
 @kernel
-def refresh_lane(layout: Layout, fixed: Fixed, net: Solver, lane: int) -> None:
-    """Derives all that follows from the lane's table, after that has been edited."""
-    for i in range(len(layout.row)):
-        net.free[i, lane] = i < layout.solved and not net.at_zero_volts[i, 0, lane]
-        net.trial[POINT, i] = fixed.rest_voltage[i]
+def refresh(layout: Layout, fixed: Fixed, net: Solver) -> None:
+    """Derives all that follows from the lanes' tables, after one has been edited."""
+    for i in range(layout.solved):
+        put(net.free, i, 1.0 - get(net.at_zero_volts, i).real)
+        put(net.point, i, fixed.rest_voltage[i])
     for source, i in enumerate(fixed.source_position):
-        online, admittance = net.source_state[source, 0, lane], fixed.source_admittance[source]
-        put_lane(net.source_shunt, i, lane, admittance * online)
-        if admittance != 0:
-            put_lane(net.source_gain, source, lane, admittance * online * net.free[i, lane])
+        online = pair(get(net.source_state, source).real, 0.0)
+        shunt = online * fixed.source_admittance[source]
+        put(net.source_shunt, i, shunt)
+        if fixed.holds_bus[source]:
+            put(net.source_gain, source, online)
+            put(net.free, i, get(net.free, i) * (1.0 - online.real))
         else:
-            put_lane(net.source_gain, source, lane, complex(online))
-            net.free[i, lane] *= 1 - online
-    factorise(layout, fixed, net, lane, False)
-    for slot in range(len(net.blocks)):
-        put_lane(net.factors, slot, lane, net.blocks[slot, 0])
+            put(net.source_gain, source, shunt * get(net.free, i))
+    factorise(layout, fixed, net, 0.0)
+    forward, backward = layout.forward, layout.backward
+    for k, i in enumerate(forward.row):
+        per_pivot = get(net.blocks, 2 * i)
+        put(net.per_pivot, i, per_pivot)
+        for term in range(forward.term_start[k], forward.term_start[k + 1]):
+            put(net.lower, term, per_pivot * get(net.blocks, 2 * forward.factor[term]))
+    for term, slot in enumerate(backward.factor):
+        put(net.upper, term, get(net.blocks, 2 * slot))
+    for k, i in enumerate(fixed.loaded):
+        gain = get(net.per_pivot, i) * get(net.free, i)
+        put(net.power_gain, k, gain * conj(get(net.load_power, i)))
+        put(net.current_gain, k, gain * conj(get(net.load_current, i)))
+        put(net.pivot_size, k, 1.0 / squared(get(net.per_pivot, i)))
+
+
+@inlined
+def _minus_terms(
+    total: Lanes, gains: Reals, columns: Slots, v: Reals, first: int, last: int
+) -> Lanes:
+    while first < last:
+        total = minus_product(total, get(gains, first), get(v, columns[first]))
+        first += 1
+    return total
+
+
+@inlined
+def _inflow(layout: Layout, net: Solver, first: int, i: int) -> Lanes:
+    """The current from the network into position i, over its entries from `first`."""
+    last = layout.entry_start[i + 1]
+    return _minus_terms(pair(0.0, 0.0), net.admittance, layout.entry_column, net.v, first, last)
 
 
 @inlined
 def _set_drive(layout: Layout, fixed: Fixed, net: Solver, state: Reals) -> None:
-    for source, i in enumerate(fixed.source_position):
-        first = source * fixed.states_per_source
-        emf = pair(get(state, first), get(state, first + 1))
+    for source in range(len(fixed.source_position)):
+        emf, i = get_pair(state, 2 * source), fixed.source_position[source]
         put(net.emf, source, emf)
         if i >= layout.solved:
             put(net.v, i, emf)
-    for i in range(layout.solved):
-        inflow = pair(0.0, 0.0)
-        for entry in range(layout.entry_held[i], layout.entry_start[i + 1]):
-            inflow -= get(net.admittance, entry) * get(net.v, layout.entry_column[entry])
-        put(net.drive, i, inflow * get(net.free, i))
-    for source, i in enumerate(fixed.source_position):
-        if i < layout.solved:
-            inflow = get(net.source_gain, source) * get(net.emf, source)
-            put(net.drive, i, get(net.drive, i) + inflow)
+    for k in range(len(fixed.driven)):
+        i = fixed.driven[k]
+        inflow = _inflow(layout, net, layout.entry_held[i], i) * get(net.free, i)
+        source = fixed.source_at[i]
+        if source >= 0:
+            inflow += get(net.source_gain, source) * get(net.emf, source)
+        put(net.drive, i, inflow * get(net.per_pivot, i))
 
 
 @inlined
 def _one_pass(layout: Layout, fixed: Fixed, net: Solver, unsettled: Lanes) -> Lanes:
-    """Returns the largest squared change of the excess.
+    """Returns the largest squared change of an excess current.
 
     A settled lane is solved for the same excess again, so it keeps its voltages to the last bit
     however long its neighbours take.
     """
-    solved, upper = layout.solved, layout.solved + len(layout.later)
-    v, factors, later, link_start = net.v, net.factors, layout.later, layout.link_start
-    for i in range(solved):
+    v, sweep = net.v, layout.forward
+    for k in range(len(sweep.row)):
+        i, first, last = sweep.row[k], sweep.term_start[k], sweep.term_start[k + 1]
         excess = where(unsettled, get(net.excess, i), get(net.applied, i))
         put(net.applied, i, excess)
-        put(v, i, get(net.drive, i) - excess)
-    for i in range(solved):
-        value = get(v, i)
-        for link in range(link_start[i], link_start[i + 1]):
-            put(v, later[link], get(v, later[link]) - get(factors, solved + link) * value)
-    lowest = max(fixed.load_break_pu, SMALLEST_VM_PU) ** 2
+        put(v, i, _minus_terms(get(net.drive, i) - excess, net.lower, sweep.column, v, first, last))
+    sweep = layout.backward
+    for k in range(len(sweep.row)):
+        i, first, last = sweep.row[k], sweep.term_start[k], sweep.term_start[k + 1]
+        put(v, i, _minus_terms(get(v, i), net.upper, sweep.column, v, first, last))
     worst, total = splat(0.0), splat(0.0)
-    for i in range(solved - 1, -1, -1):
-        value = get(v, i)
-        for link in range(link_start[i], link_start[i + 1]):
-            value -= get(factors, upper + link) * get(v, later[link])
-        value = value * get(factors, i)
-        put(v, i, value)
-        now, at_rest = 1.0 / larger(lowest, squared(value)), fixed.rest_per_vm[i]
-        power = get(net.load_power, i) * (now - at_rest * at_rest)
-        if fixed.has_current_loads:
-            power += get(net.load_current, i) * (sqrt(now) - at_rest)
-        excess = conj(power) * value * get(net.free, i)
+    for k in range(len(fixed.loaded)):
+        i = fixed.loaded[k]
+        excess = excess_at(fixed, net, k, get(v, i))
         put(net.excess, i, excess)
-        change = squared(excess - get(net.applied, i))
+        change = squared(excess - get(net.applied, i)) * get(net.pivot_size, k)
         worst, total = larger(worst, change), total + change
     return worst + total * 0.0  # the sum passes on any NaN
 
 
 @inlined
 def solve(
-    layout: Layout, fixed: Fixed, net: Solver, state: Reals, chosen: Lanes, mismatch_pu: Lanes
-) -> None:
-    """Starts from `net.excess`. Sets `net.v`, `net.excess` and `net.failed` in the chosen lanes."""
+    layout: Layout, fixed: Fixed, net: Solver, state: Reals, lanes: Lanes, mismatch_pu: Lanes
+) -> Lanes:
+    """From `net.excess`. Sets that and `net.v` in these lanes, and returns those that failed."""
     _set_drive(layout, fixed, net, state)
-    unsettled = chosen
     for _ in range(MAX_PASSES):
-        change = _one_pass(layout, fixed, net, unsettled)
-        unsettled = both(unsettled, above(change, mismatch_pu * mismatch_pu))
-        if not any_of(unsettled):
-            break
-    retry_by_newton(layout, fixed, net, unsettled)
+        change = _one_pass(layout, fixed, net, lanes)
+        lanes = both(lanes, above(change, mismatch_pu * mismatch_pu))
+        if not any_of(lanes):
+            return lanes
+    return solve_by_newton(layout, fixed, net, lanes)
 
 
 @inlined
-def retry_by_newton(layout: Layout, fixed: Fixed, net: Solver, lanes: Lanes) -> None:
-    put(net.failed, 0, where(lanes, 1.0, 0.0))
-    if any_of(lanes):
-        for lane in range(WIDTH):
-            if net.failed[0, lane] and solve_lane(layout, fixed, net, lane):
-                net.failed[0, lane] = 0
+def solve_exactly(
+    layout: Layout, fixed: Fixed, net: Solver, state: Reals, lanes: Lanes
+) -> tuple[Lanes, Lanes]:
+    """As `solve`, down to rounding. Returns the lanes that failed, and the residual."""
+    failed = solve(layout, fixed, net, state, lanes, splat(fixed.mismatch_pu))
+    residual = _residual_pu(layout, fixed, net)
+    rough = both(but_not(lanes, failed), above(residual, fixed.rounding_pu))
+    if any_of(rough):
+        solve_by_newton(layout, fixed, net, rough)
+        residual = _residual_pu(layout, fixed, net)
+    return either(failed, both(lanes, above(residual, 1e3 * fixed.rounding_pu))), residual
 
 
 @inlined
 def network_power(layout: Layout, fixed: Fixed, net: Solver, i: int) -> Lanes:
     """What position i passes into the network plus what its load consumes."""
-    v, outflow = get(net.v, i), pair(0.0, 0.0)
-    for entry in range(layout.entry_start[i], layout.entry_start[i + 1]):
-        outflow += get(net.admittance, entry) * get(net.v, layout.entry_column[entry])
-    lowest, vm2 = fixed.load_break_pu**2, squared(v)
-    held = larger(lowest, vm2)
-    load = get(net.load_power, i) + get(net.load_impedance, i) * held
-    if fixed.has_current_loads:
-        load += get(net.load_current, i) * sqrt(held)
-    return v * conj(outflow) + load * where(below(vm2, lowest), vm2 * (1 / lowest), 1.0)
+    v, power = get(net.v, i), pair(0.0, 0.0)
+    if fixed.has_load[i]:
+        lowest, vm2 = fixed.load_break_pu * fixed.load_break_pu, squared(v)
+        held = larger(lowest, vm2)
+        power = get(net.load_power, i) + get(net.load_impedance, i) * held
+        if fixed.has_current_loads:
+            power += get(net.load_current, i) * sqrt(held)
+        if lowest > 0:
+            power = power * where(below(vm2, lowest), vm2 * (1 / lowest), 1.0)
+    return minus_product(power, v, conj(_inflow(layout, net, layout.entry_start[i], i)))
 
 
-@kernel
-def residual_pu(layout: Layout, fixed: Fixed, net: Solver) -> Lanes:
+@inlined
+def _residual_pu(layout: Layout, fixed: Fixed, net: Solver) -> Lanes:
     """The largest power mismatch of any load equation, from the voltages as they stand."""
     worst, total = splat(0.0), splat(0.0)
     for i in range(layout.solved):

@@ -20,7 +20,7 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 # Numba's cache watches only the file of the function that is called, not those of its callees. An
 # entry point closes over this digest, which then is part of its cache key.
 _CONSTANTS = [Path(str(module.__file__)) for module in (devices, loads, dormand_prince, traces)]
-_PYTHON_ONLY = {"engine", "packing", "script"}
+_PYTHON_ONLY = {"engine", "packing", "script", "workspace"}
 _KERNELS = [file for file in Path(__file__).parent.glob("*.py") if file.stem not in _PYTHON_ONLY]
 _FILES = [*sorted(_KERNELS), *_CONSTANTS]
 SOURCE_DIGEST = hashlib.sha256(b"".join(file.read_bytes() for file in _FILES)).hexdigest()

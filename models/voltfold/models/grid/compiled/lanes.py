@@ -2,20 +2,20 @@
 
 Kernels use them like scalars: `put(v, i, get(y, k) * get(v, j) + 1.0)`. Real ones live in arrays of
 shape (n, WIDTH) and complex ones in (n, 2, WIDTH). No operation mixes lanes, except `any_of`, so a
-scenario's arithmetic is the same whatever runs beside it.
+scenario's arithmetic is the same whatever runs beside it. What cannot be done for all lanes at once
+goes in a loop over `own_lanes()`.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, make_attribute_wrapper, models, overload, register_model
 
-from voltfold.grid_cases.arrays import Reals
 from voltfold.models.grid.compiled.jit import inlined
 
 WIDTH = 8
@@ -23,18 +23,8 @@ Lanes = Any  # real, complex or mask lanes; these types exist only inside compil
 
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _BITS = ir.VectorType(ir.IntType(1), WIDTH)
+_INDEX = ir.IntType(32)
 _FUSE = ("contract",)  # fused multiply-add, but no reordering
-
-
-def real_lanes(count: int) -> Reals:
-    """Zeros that start on a cache line."""
-    raw = np.zeros((count + 8) * WIDTH)
-    skip = -raw.ctypes.data % 64 // 8
-    return raw[skip : skip + count * WIDTH].reshape(count, WIDTH)
-
-
-def complex_lanes(count: int) -> Reals:
-    return real_lanes(2 * count).reshape(count, 2, WIDTH)
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
@@ -60,20 +50,21 @@ def _is_complex(*kinds: Any) -> bool:
     return any(kind == _complex or isinstance(kind, types.Complex) for kind in kinds)
 
 
+def _vector(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    """A scalar is broadcast."""
+    if isinstance(kind, _VectorType):
+        return value
+    scalar = context.cast(builder, value, kind, types.float64)
+    value = builder.insert_element(_VECTOR(None), scalar, _INDEX(0))
+    return builder.shuffle_vector(value, value, ir.VectorType(_INDEX, WIDTH)(None))
+
+
 def _primitive(result: Any, emit: Callable[..., Any]) -> Callable[..., Any]:
-    """The typing and the code of an intrinsic on real lanes. Scalar arguments are broadcast."""
+    """The typing and the code of an intrinsic on real lanes."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vectors = []
-        for kind, value in zip(signature.args, values, strict=True):
-            if not isinstance(kind, _VectorType):
-                first = ir.Constant(ir.IntType(32), 0)
-                scalar = context.cast(builder, value, kind, types.float64)
-                value = builder.insert_element(ir.Constant(_VECTOR, None), scalar, first)
-                everywhere = ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), None)
-                value = builder.shuffle_vector(value, value, everywhere)
-            vectors.append(value)
-        return emit(builder, *vectors)
+        arguments = zip(signature.args, values, strict=True)
+        return emit(builder, *(_vector(context, builder, *argument) for argument in arguments))
 
     return lambda *kinds: (result(*kinds), generate)
 
@@ -86,12 +77,14 @@ def _binary(result: Any, emit: Callable[..., Any]) -> Any:
     return intrinsic(lambda _, a, b: _primitive(result, emit)(a, b))
 
 
-def _llvm_function(name: str) -> Any:
-    def emit(builder: Any, a: Any) -> Any:
-        kind, full_name = ir.FunctionType(_VECTOR, [_VECTOR]), f"llvm.{name}.v{WIDTH}f64"
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, full_name), [a])
+def _call(builder: Any, name: str, *arguments: Any) -> Any:
+    """A function whose result has the type of its first argument."""
+    kind = ir.FunctionType(arguments[0].type, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
-    return _unary(_real, emit)
+
+def _llvm_function(name: str) -> Any:
+    return _unary(_real, lambda builder, a: _call(builder, f"llvm.{name}.v{WIDTH}f64", a))
 
 
 def _any_bit(builder: Any, mask: Any) -> Any:
@@ -106,6 +99,8 @@ any_of = _unary(types.boolean, _any_bit)
 # Both are true where a value is NaN, so that NaN counts as "too large" and "too small".
 above = _binary(_mask, lambda builder, a, b: builder.fcmp_unordered(">", a, b))
 below = _binary(_mask, lambda builder, a, b: builder.fcmp_unordered("<", a, b))
+either = _binary(_mask, lambda builder, a, b: builder.or_(a, b))
+but_not = _binary(_mask, lambda builder, a, b: builder.and_(a, builder.not_(b)))
 both = _binary(_mask, lambda builder, a, b: builder.and_(a, b))
 _add = _binary(_real, lambda builder, a, b: builder.fadd(a, b, flags=_FUSE))
 _sub = _binary(_real, lambda builder, a, b: builder.fsub(a, b, flags=_FUSE))
@@ -117,24 +112,67 @@ _select = intrinsic(
 pair = _binary(_complex, lambda builder, a, b: cgutils.make_anonymous_struct(builder, [a, b]))
 
 
+def _generate_tanh(context: Any, builder: Any, _: Any, values: Any) -> Any:
+    scalar_tanh, result = context.get_function(math.tanh, types.f8(types.f8)), values[0]
+    for lane in map(_INDEX, range(WIDTH)):
+        value = scalar_tanh(builder, [builder.extract_element(result, lane)])
+        result = builder.insert_element(result, value, lane)
+    return result
+
+
+def _generate_root_estimate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+    """Of 1 / sqrt(a), to 14 bits or more. The exact way takes over twenty times as long."""
+    if "+avx512f" in context.codegen().magic_tuple()[2].split(","):
+        every_lane = ir.IntType(WIDTH)(-1)
+        return _call(builder, "llvm.x86.avx512.rsqrt14.pd.512", values[0], values[0], every_lane)
+    singles = ir.VectorType(ir.FloatType(), WIDTH)
+    root = _call(builder, f"llvm.sqrt.v{WIDTH}f32", builder.fptrunc(values[0], singles))
+    return builder.fpext(builder.fdiv(singles([1.0] * WIDTH), root), _VECTOR)
+
+
+def _generate_holds(context: Any, builder: Any, _: Any, values: Any) -> Any:
+    bits = builder.zext(builder.bitcast(values[0], ir.IntType(WIDTH)), values[1].type)
+    return builder.trunc(builder.lshr(bits, values[1]), ir.IntType(1))
+
+
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    # Most loops here have two or three rounds, and LLVM's unrolling doubles what those cost.
+    builder.function.attributes.add("optsize")
     data = context.make_array(signature.args[0])(context, builder, values[0]).data
+    rows = ir.ArrayType(_VECTOR, signature.args[0].ndim - 1)
     index = context.cast(builder, values[1], signature.args[1], types.intp)
-    return builder.gep(builder.bitcast(data, _VECTOR.as_pointer()), [index])
+    return builder.bitcast(
+        builder.gep(builder.bitcast(data, rows.as_pointer()), [index]), _VECTOR.as_pointer()
+    )
 
 
 def _generate_load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    return builder.load(_address(context, builder, signature, values), align=8)
+    address = _address(context, builder, signature, values)
+    real = builder.load(address, align=8)
+    if signature.return_type == _real:
+        return real
+    imag = builder.load(builder.gep(address, [_INDEX(1)]), align=8)
+    return cgutils.make_anonymous_struct(builder, [real, imag])
 
 
 def _generate_store(context: Any, builder: Any, signature: Any, values: Any) -> None:
-    builder.store(values[2], _address(context, builder, signature, values), align=8)
+    address, kind = _address(context, builder, signature, values), signature.args[2]
+    parts, part_kind = [values[2]], kind
+    if _is_complex(kind):
+        parts = cgutils.unpack_tuple(builder, values[2], 2)
+        part_kind = _real if kind == _complex else kind.underlying_float
+    for k, part in enumerate(parts):
+        vector = _vector(context, builder, part_kind, part)
+        builder.store(vector, builder.gep(address, [_INDEX(k)]), align=8)
 
 
-_load = intrinsic(lambda _, array, index: (_real(array, index), _generate_load))
-_store = intrinsic(
-    lambda _, array, index, value: (types.void(array, index, value), _generate_store)
-)
+tanh = intrinsic(lambda _, a: (_real(a), _generate_tanh))
+_root_estimate = intrinsic(lambda _, a: (_real(a), _generate_root_estimate))
+holds = intrinsic(lambda _, mask, lane: (types.boolean(mask, types.intp), _generate_holds))
+get = intrinsic(lambda _, a, i: ((_real if a.ndim == 2 else _complex)(a, i), _generate_load))
+# Rows i and i + 1 of a real array, which `put` also takes as one complex value.
+get_pair = intrinsic(lambda _, a, i: (_complex(a, i), _generate_load))
+put = intrinsic(lambda _, a, i, value: (types.void(a, i, value), _generate_store))
 
 
 def _chosen_by_type(choose: Callable[..., Any], target: Any = None) -> Any:
@@ -142,23 +180,6 @@ def _chosen_by_type(choose: Callable[..., Any], target: Any = None) -> Any:
     target = target or (lambda *arguments: None)
     overload(target, jit_options={"forceinline": True, "_nrt": False}, strict=False)(choose)
     return target
-
-
-@_chosen_by_type
-def get(array: Any, i: Any) -> Any:
-    if array.ndim == 2:
-        return lambda array, i: _load(array, i)
-    return lambda array, i: pair(_load(array, 2 * i), _load(array, 2 * i + 1))
-
-
-@_chosen_by_type
-def put(array: Any, i: Any, value: Any) -> Any:
-    if array.ndim == 2:
-        return lambda array, i, value: _store(array, i, splat(value))
-    return lambda array, i, value: (
-        _store(array, 2 * i, splat(value.real)),
-        _store(array, 2 * i + 1, splat(value.imag)),
-    )[0]
 
 
 @_chosen_by_type
@@ -206,32 +227,13 @@ _operator(operator.truediv, reals=lambda a, b: _div(a, b), complexes=None)
 
 
 @inlined
-def conj(a: Lanes) -> Lanes:
-    return pair(a.real, a.imag * -1.0)
+def own_lanes() -> range:
+    return range(WIDTH)
 
 
 @inlined
-def squared(a: Lanes) -> Lanes:
-    """|a|^2."""
-    return a.real * a.real + a.imag * a.imag
-
-
-@inlined
-def larger(a: Lanes, b: Lanes) -> Lanes:
-    """The maximum. A NaN in `b` is passed on, and one in `a` may be lost."""
-    return where(above(b, a), b, a)
-
-
-@inlined
-def smaller(a: Lanes, b: Lanes) -> Lanes:
-    return where(below(b, a), b, a)
-
-
-@inlined
-def get_lane(array: Reals, i: int, lane: int) -> complex:
-    return complex(array[i, 0, lane], array[i, 1, lane])
-
-
-@inlined
-def put_lane(array: Reals, i: int, lane: int, value: complex) -> None:
-    array[i, 0, lane], array[i, 1, lane] = value.real, value.imag
+def inverse_root(a: Lanes) -> Lanes:
+    """1 / sqrt(a), to 13 digits."""
+    estimate = _root_estimate(a)
+    miss = 1.0 - a * estimate * estimate
+    return estimate + estimate * miss * (0.5 + miss * 0.375)

@@ -1,25 +1,22 @@
-"""Flattens a grid into the records that the kernels read."""
+"""Flattens a grid into the record that the kernels read."""
 
 import numpy as np
 
-from voltfold.grid_cases.arrays import Complexes
-from voltfold.grid_cases.devices import MEASURED_SIGNALS, VOLTAGE_RATES
+from voltfold.grid_cases.arrays import Complexes, Reals
 from voltfold.grid_cases.grid import Grid
-from voltfold.models.grid.compiled.elimination import Layout
-from voltfold.models.grid.compiled.records import Fixed
-from voltfold.models.grid.engine import Batch
+from voltfold.models.grid.compiled.elimination import Layout, slots
+from voltfold.models.grid.compiled.records import Fixed, Script
 from voltfold.models.grid.traces import residual_floor_pu
 
 
-def pack_grid(
-    grid: Grid, layout: Layout, impedance_pu: Complexes, states: int, batch: Batch
-) -> Fixed:
+def pack_grid(grid: Grid, layout: Layout, impedance_pu: Complexes, hidden_states: int) -> Fixed:
+    """Without what depends on the scenarios, which `for_script` adds."""
     sources, loads = len(grid.sources), grid.loads
     rest_voltage, emf = grid.operating_point[layout.row], grid.emf_pu(impedance_pu)
-    rest_state = np.zeros((sources, states))
-    rest_state[:, 0], rest_state[:, 1] = emf.real, emf.imag
+    hidden = sources * hidden_states
     source_at = np.full(grid.size, -1)
-    source_at[grid.source_rows] = np.arange(sources)
+    source_at[layout.position[grid.source_rows]] = np.arange(sources)
+    driven = (source_at >= 0) | (layout.entry_held < layout.entry_start[1:])
     held = impedance_pu == 0
     return Fixed(
         rest_voltage=rest_voltage,
@@ -29,14 +26,27 @@ def pack_grid(
         mismatch_pu=2e-11 * max(1.0, float(np.abs(loads.power_pu).max()) / 50),
         rounding_pu=residual_floor_pu(grid),
         power_scale=float(grid.ratings_pu.min(initial=1.0)),
-        states_per_source=states,
-        source_at=source_at[layout.row],
-        source_position=layout.position[grid.source_rows],
+        hidden_states=hidden_states,
+        driven=slots(np.flatnonzero(driven[: layout.solved])),
+        source_at=source_at,
+        source_position=slots(layout.position[grid.source_rows]),
+        holds_bus=held,
         source_admittance=~held / np.where(held, 1, impedance_pu),
         per_rating=1 / grid.ratings_pu,
         rest_power=grid.source_power_pu / grid.ratings_pu,
         rest_vm=np.abs(grid.operating_point[grid.source_rows]),
         rest_emf=np.abs(emf),
-        rest_state=rest_state.ravel(),
-        signal_limits=batch.limits_or_none(sources, MEASURED_SIGNALS + states - VOLTAGE_RATES),
+        rest_state=np.r_[emf.view(float), np.zeros(hidden + hidden % 2)],
+        signal_limits=np.zeros((0, 2)),
+        has_load=np.zeros(0, dtype=bool),
+        loaded=slots(np.zeros(0, dtype=np.int64)),
     )
+
+
+def for_script(fixed: Fixed, layout: Layout, script: Script, signal_limits: Reals) -> Fixed:
+    used = script.table != 0
+    used[script.edit_slot] = True
+    first, buses = len(layout.entry_order), len(layout.row)
+    has_load = used[first : first + 3 * buses].reshape(3, buses).any(axis=0)
+    loaded = slots(np.flatnonzero(has_load[: layout.solved]))
+    return fixed._replace(signal_limits=signal_limits, has_load=has_load, loaded=loaded)

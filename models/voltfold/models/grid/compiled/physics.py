@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from voltfold.grid_cases.arrays import Reals
-from voltfold.grid_cases.devices import ANGLE_RATE, DE, DP, DQ, MAGNITUDE_RATE, W_RATE, W
+from voltfold.grid_cases.devices import DE, DP, DQ, W_RATE, W
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.parameters import filled, parameter_table, stated_parameters
 from voltfold.grid_cases.scenario import Scenario
 from voltfold.models.grid.compiled.jit import inlined
-from voltfold.models.grid.compiled.records import Law, Stepper
+from voltfold.models.grid.compiled.lanes import Lanes, get, splat, tanh
+from voltfold.models.grid.compiled.records import Fixed, Law, Solver, Stepper
 
 DROOP, CLASSICAL, SATURATING_DROOP, OSCILLATOR = range(4)
 _KINDS = {
@@ -53,41 +53,40 @@ def physical_constants(grid: Grid, scenarios: Sequence[Scenario]) -> Reals:
 
 
 @inlined
-def _constant(law: Law, work: Stepper, source: int, k: int, lane: int) -> Any:
+def _constant(law: Law, work: Stepper, source: int, k: int) -> Lanes:
     if len(work.own_numbers):
-        return work.own_numbers[source * CONSTANTS + k, lane]
-    return law.constants[source, k]
+        return get(work.own_numbers, source * CONSTANTS + k)
+    return splat(law.constants[source, k])
 
 
 @inlined
 def physical_rates(
-    law: Law, source: int, setpoint: complex, rest_emf: float, work: Stepper, lane: int
-) -> None:
-    signals, rates = work.features, work.rates
-    dp, dq, de, w = signals[DP, lane], signals[DQ, lane], signals[DE, lane], signals[W, lane]
-    kind = law.kind[source]
+    fixed: Fixed, law: Law, net: Solver, work: Stepper, source: int
+) -> tuple[Lanes, Lanes, Lanes]:
+    """d|e|/dt, d(angle)/dt and dw/dt."""
+    kind, first = law.kind[source], source * law.output_weights.shape[2]
+    dp, dq = get(work.features, first + DP), get(work.features, first + DQ)
+    de, w = get(work.features, first + DE), get(work.features, first + W)
     constants = (
-        _constant(law, work, source, 0, lane),
-        _constant(law, work, source, 1, lane),
-        _constant(law, work, source, 2, lane),
-        _constant(law, work, source, 3, lane),
+        _constant(law, work, source, 0),
+        _constant(law, work, source, 1),
+        _constant(law, work, source, 2),
+        _constant(law, work, source, 3),
     )
-    angle_rate, magnitude_rate, w_rate = w, 0.0, 0.0
     if kind == DROOP:
-        k_p, tau_p_s, k_q, tau_q_s = constants[0], constants[1], constants[2], constants[3]
-        w_rate = (-w - k_p * dp) / tau_p_s
-        magnitude_rate = (-de - k_q * dq) / tau_q_s
-    elif kind == CLASSICAL:
-        inertia_s, damping_pu, nominal_rad_s = constants[0], constants[1], constants[2]
-        w_rate = (-nominal_rad_s * dp - damping_pu * w) / (2 * inertia_s)
-    elif kind == SATURATING_DROOP:
-        k_p, tau_p_s = constants[0], constants[1]
-        w_rate = (-w - 0.3 * w * math.tanh(w * w) - 1.5 * k_p * math.tanh(dp / 1.5)) / tau_p_s
-        magnitude_rate = (-de - 0.1 * dq - 0.03 * dp) / 2
-    else:
-        eta, alpha, emf = constants[0], constants[1], rest_emf + de
-        n = (emf / rest_emf) ** 2 - 1
-        magnitude_rate = emf * eta * ((setpoint.imag * n - dq) / rest_emf**2 - alpha * n)
-        angle_rate = eta * (setpoint.real * n - dp) / rest_emf**2
-    rates[MAGNITUDE_RATE, lane], rates[ANGLE_RATE, lane] = magnitude_rate, angle_rate
-    rates[W_RATE, lane] = w_rate
+        k_p, tau_p_s, k_q, tau_q_s = constants
+        return (0.0 - de - k_q * dq) / tau_q_s, w, (0.0 - w - k_p * dp) / tau_p_s
+    if kind == CLASSICAL:
+        inertia_s, damping_pu, nominal_rad_s, _ = constants
+        return splat(0.0), w, (nominal_rad_s * dp + damping_pu * w) / (inertia_s * -2.0)
+    if kind == SATURATING_DROOP:
+        k_p, tau_p_s, _, _ = constants
+        pull = 0.0 - w - 0.3 * w * tanh(w * w) - 1.5 * k_p * tanh(dp / 1.5)
+        return (de + 0.1 * dq + 0.03 * dp) * -0.5, w, pull / tau_p_s
+    eta, alpha, _, _ = constants
+    rest, rest_emf = fixed.rest_power[source], fixed.rest_emf[source]
+    setpoint = get(net.source_state, source).imag * fixed.per_rating[source] + rest.real
+    emf, per_square = de + rest_emf, 1 / (rest_emf * rest_emf)
+    n = emf * emf * per_square - 1.0
+    growth = emf * eta * ((n * rest.imag - dq) * per_square - alpha * n)
+    return growth, eta * (setpoint * n - dp) * per_square, splat(0.0)
