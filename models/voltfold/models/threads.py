@@ -1,13 +1,25 @@
 """The one pool of threads on which compiled code, which releases the GIL, uses all cores."""
 
 import os
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+# Whoever starts work may set this, to say later that nobody wants the result any more.
+ABANDONED: ContextVar[Callable[[], bool]] = ContextVar("abandoned", default=lambda: False)
+
+_callers: list[None] = []  # one for each thread in `on_all_cores`; append and pop are atomic
+
+
+def stop_if_abandoned() -> None:
+    if ABANDONED.get()():
+        raise CancelledError
 
 
 def core_count() -> int:
@@ -20,5 +32,31 @@ def _pool() -> ThreadPoolExecutor:
 
 
 def on_all_cores(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """A single item runs in the caller's thread, so it never waits behind a large batch."""
-    return [work(items[0])] if len(items) == 1 else list(_pool().map(work, items))
+    """The caller works too, so it never waits behind another's batch. Spare cores help it."""
+    if len(items) == 1:
+        return [work(items[0])]
+    results: dict[int, R] = {}
+    left, failed = iter(range(len(items))), threading.Event()
+
+    def take_items() -> None:
+        try:
+            for index in left:
+                if failed.is_set():
+                    return
+                stop_if_abandoned()
+                results[index] = work(items[index])
+        except BaseException:
+            failed.set()
+            raise
+
+    _callers.append(None)
+    spare = min(core_count() - len(_callers), len(items) - 1)
+    helpers = [_pool().submit(copy_context().run, take_items) for _ in range(spare)]
+    try:
+        take_items()
+    finally:
+        _callers.pop()
+        errors = [helper.exception() for helper in helpers if not helper.cancel()]
+    for error in filter(None, errors):
+        raise error
+    return [results[index] for index in range(len(items))]

@@ -1,22 +1,28 @@
 """Runs a request's scenarios. The HTTP routes and the command line both come through here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Self
 
 import numpy as np
 
 from voltfold.grid_cases.arrays import Flags, Reals
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.scenario import sample_count, sample_times
+from voltfold.grid_cases.scenario import Scenario, sample_count, sample_times
 from voltfold.models.grid.compiled.engine import CompiledEngine
 from voltfold.models.grid.compiled.physics import physical_constants
+from voltfold.models.grid.engine import Engine
 from voltfold.models.grid.quantities import branch_flows, polar_voltages, source_outputs
-from voltfold.models.grid.rollouts import OwnDevices, Rollouts, roll_out
+from voltfold.models.grid.rollouts import OwnDevices, Plan, Rollouts, plan_rollouts
 from voltfold.models.grid.surrogate import EngineName, Surrogate
 from voltfold.service.errors import TooLargeError
 from voltfold.service.limits import MAX_JSON_VALUES, MAX_NPZ_VALUES, MAX_OWN_DEVICES
-from voltfold.service.schemas import Question
+from voltfold.service.schemas import Output, Question
 from voltfold.service.store.models import ModelVersion
+
+_EXTRAS = {"polar": polar_voltages, "sources": source_outputs, "branches": branch_flows}
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,15 +37,86 @@ class Answer:
     def trust(self) -> list[str]:
         return ["inside" if inside else "outside" for inside in self.inside.tolist()]
 
+    def part(self, first: int, end: int) -> "Answer":
+        reasons = {k - first: self.reasons[k] for k in range(first, end) if k in self.reasons}
+        extras = {
+            output: {name: values[first:end] for name, values in named.items()}
+            for output, named in self.extras.items()
+        }
+        rollouts = self.rollouts.part(first, end)
+        return Answer(self.origin, rollouts, self.inside[first:end], reasons, extras)
 
-def check_size(question: Question, grid: Grid, *, as_json: bool) -> None:
+
+@dataclass(frozen=True, eq=False)
+class Respondent:
+    """A version of a model on one of its engines, or a grid's simulator."""
+
+    origin: dict[str, str]  # as in `Answer`
+    engine: Engine
+    model: Surrogate | None = None
+
+    @classmethod
+    def of_model(
+        cls,
+        version: ModelVersion,
+        model: Surrogate,
+        engine: EngineName | None = None,
+        device: str = "cpu",
+    ) -> Self:
+        return cls({"model": str(version)}, model.engine(engine, device), model)
+
+    @classmethod
+    def of_grid(cls, grid: Grid) -> Self:
+        return cls({"grid": grid.name}, _simulator(grid))
+
+    @property
+    def grid(self) -> Grid:
+        return self.engine.grid
+
+    def plan(
+        self,
+        question: Question,
+        scenarios: Sequence[Scenario] | None = None,
+        devices: OwnDevices | None = None,
+    ) -> Plan:
+        """By default of the question's own scenarios. Only a simulator takes `devices`."""
+        scenarios = question.scenarios_on(self.grid) if scenarios is None else scenarios
+        time_s, sources = _times(question.t_end_s, question.dt_s), "sources" in question.outputs
+        if self.model:
+            plan = self.model.plan(scenarios, time_s, self.engine, sources)
+        else:
+            plan = plan_rollouts(
+                self.engine, scenarios, time_s, source_outputs=sources, devices=devices
+            )
+        if "branches" in question.outputs:
+            _refuse_changed_matrices(plan)
+        return plan
+
+    def answer(self, plan: Plan, outputs: frozenset[Output]) -> Answer:
+        """The simulator is what models are validated against, so it is always inside."""
+        rollouts, inside, reasons = plan.run(), np.ones(len(plan.outcomes), dtype=bool), {}
+        if self.model:
+            envelope = self.model.envelope
+            assert envelope is not None, "stored models are validated"
+            inside = envelope.inside(rollouts)
+            reasons = {k: envelope.reasons(rollouts, k) for k in (~inside).nonzero()[0].tolist()}
+        extras = {str(name): make(rollouts) for name, make in _EXTRAS.items() if name in outputs}
+        return Answer(self.origin, rollouts, inside, reasons, extras)
+
+
+def reply_values(question: Question, grid: Grid) -> int:
+    """The numbers in each scenario's series."""
     widths = {
         "polar": 2 * grid.size,
         "sources": 3 * len(grid.sources),
         "branches": 4 * len(grid.branches),
     }
     width = 2 * grid.size + sum(widths[name] for name in question.outputs)
-    values = len(question.scenarios) * sample_count(question.t_end_s, question.dt_s) * width
+    return sample_count(question.t_end_s, question.dt_s) * width
+
+
+def check_size(question: Question, grid: Grid, *, as_json: bool) -> None:
+    values = len(question.scenarios) * reply_values(question, grid)
     limit = MAX_JSON_VALUES if as_json else MAX_NPZ_VALUES
     if values > limit:
         npz = ", or ask for npz (Accept: application/x-npz)" if values <= MAX_NPZ_VALUES else ""
@@ -57,55 +134,38 @@ def check_size(question: Question, grid: Grid, *, as_json: bool) -> None:
         )
 
 
-def ask_model(
-    question: Question,
-    version: ModelVersion,
-    model: Surrogate,
-    engine: EngineName | None = None,
-    device: str = "cpu",
-) -> Answer:
-    assert model.envelope is not None, "stored models are validated"
-    rollouts = model.roll_out(
-        question.scenarios_on(model.grid),
-        sample_times(question.t_end_s, question.dt_s),
-        engine=engine,
-        device=device,
-        source_outputs="sources" in question.outputs,
-    )
-    inside = model.envelope.inside(rollouts)
-    reasons = {k: model.envelope.reasons(rollouts, k) for k in np.flatnonzero(~inside).tolist()}
-    return Answer({"model": str(version)}, rollouts, inside, reasons, _extras(question, rollouts))
+def ask_model(question: Question, version: ModelVersion, model: Surrogate) -> Answer:
+    respondent = Respondent.of_model(version, model)
+    return respondent.answer(respondent.plan(question), question.outputs)
 
 
-def ask_simulator(question: Question, grid: Grid, like: Rollouts | None = None) -> Answer:
-    """The simulator is what models are validated against, so it is always inside.
-
-    It cannot read a history, but can take the state and the parameters from a model's rollouts.
-    """
-    scenarios, devices = question.scenarios_on(grid), None
-    if like is not None and like.devices.estimated:
+def ask_simulator(question: Question, grid: Grid, like: Rollouts) -> Answer:
+    """It cannot read a history, but takes the state and the parameters from a model's rollouts."""
+    scenarios, devices, simulator = question.scenarios_on(grid), None, Respondent.of_grid(grid)
+    if like.devices.estimated:
         for k, parameters in like.devices.estimated.items():
             scenarios[k] = replace(scenarios[k].continuing(like.start[k]), parameters=parameters)
         devices = OwnDevices(physical_constants(grid, scenarios), like.devices.hidden_states)
-    rollouts = roll_out(
-        CompiledEngine.simulator(grid),
-        scenarios,
-        sample_times(question.t_end_s, question.dt_s),
-        source_outputs="sources" in question.outputs,
-        devices=devices,
-    )
-    inside = np.ones(len(question.scenarios), dtype=bool)
-    return Answer({"grid": grid.name}, rollouts, inside, {}, _extras(question, rollouts))
+    return simulator.answer(simulator.plan(question, scenarios, devices), question.outputs)
 
 
-def _extras(question: Question, rollouts: Rollouts) -> dict[str, dict[str, Reals]]:
-    if "branches" in question.outputs:
-        for index, timeline in enumerate(rollouts.timelines):
-            if timeline.matrix_changed:
-                raise InputError(
-                    f"scenarios[{index}].admittance",
-                    "a changed matrix does not say which branch changed, so there are no branch"
-                    " flows for it; use trip_branch events, or leave branches out of outputs.",
-                )
-    makers = {"polar": polar_voltages, "sources": source_outputs, "branches": branch_flows}
-    return {name: make(rollouts) for name, make in makers.items() if name in question.outputs}
+@lru_cache(maxsize=16)
+def _simulator(grid: Grid) -> CompiledEngine:
+    return CompiledEngine.simulator(grid)
+
+
+_usual_times = lru_cache(maxsize=64)(sample_times)
+
+
+def _times(t_end_s: float, dt_s: float) -> Reals:
+    return (_usual_times if t_end_s / dt_s < 1e4 else sample_times)(t_end_s, dt_s)
+
+
+def _refuse_changed_matrices(plan: Plan) -> None:
+    for index, timeline in enumerate(plan.batch.timelines):
+        if timeline.matrix_changed:
+            raise InputError(
+                f"scenarios[{index}].admittance",
+                "a changed matrix does not say which branch changed, so there are no branch"
+                " flows for it; use trip_branch events, or leave branches out of outputs.",
+            )

@@ -1,26 +1,116 @@
 """An answer as JSON or as npz. The JSON is described by the models in `api/replies.py`."""
 
-import io
-import zipfile
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import orjson
-from numpy.lib import format as npy
+from numpy.typing import NDArray
 
 from voltfold.models.grid.fleet.settings import NAMES
 from voltfold.service.answers import Answer
+from voltfold.service.npz import NpzWriter, Piece, Pieces
 
 NPZ = "application/x-npz"
-Pieces = list[memoryview]  # of a file, in order. They point into the answer's arrays.
+_PREFIXES = {"polar": "", "sources": "source_", "branches": "branch_"}
+
+P = TypeVar("P")
+
+
+class Encoder(Protocol[P]):
+    """Writes one reply from the answers to consecutive slices of its scenarios."""
+
+    def prepare(self, answer: Answer) -> P:
+        """The slow part, which any thread may do, in any order."""
+
+    def add(self, part: P) -> Pieces: ...
+
+    def finish(self) -> Iterator[Piece]: ...
+
+
+class JsonEncoder:
+    """By orjson straight from the arrays, which is many times faster than through pydantic."""
+
+    def __init__(self) -> None:
+        self._begun = False
+
+    def prepare(self, answer: Answer) -> tuple[bytes, bytes]:
+        header, entries = _header(answer), _entries(answer)
+        option = orjson.OPT_SERIALIZE_NUMPY
+        return orjson.dumps(header, option=option), orjson.dumps(entries, option=option)
+
+    def add(self, part: tuple[bytes, bytes]) -> Pieces:
+        header, entries = part
+        before = b"," if self._begun else header[:-1] + b',"rollouts":['
+        self._begun = True
+        return [before, memoryview(entries)[1:-1]]
+
+    def finish(self) -> Iterator[Piece]:
+        yield b"]}"
+
+
+class _Arrays(NamedTuple):
+    header: dict[str, Any]
+    by_scenario: dict[str, NDArray[Any]]
+
+
+class NpzEncoder:
+    """The voltages go out as they come. All else has to wait until they are through."""
+
+    def __init__(self, scenarios: int) -> None:
+        self._scenarios, self._writer = scenarios, NpzWriter()
+        self._header: dict[str, Any] = {}
+        self._kept: list[dict[str, NDArray[Any]]] = []
+
+    def prepare(self, answer: Answer) -> _Arrays:
+        header = _header(answer)
+        for by_bus in answer.rollouts.devices.estimated.values():
+            header["source_buses"] = list(by_bus)
+        return _Arrays(header, _columns(answer))
+
+    def add(self, part: _Arrays) -> Pieces:
+        voltages, pieces = part.by_scenario.pop("voltages"), Pieces()
+        if not self._kept:
+            shape = self._scenarios, *voltages.shape[1:]
+            pieces.append(self._writer.begin("voltages", voltages.dtype, shape))
+        self._header |= part.header
+        self._kept.append(part.by_scenario)
+        return [*pieces, self._writer.rows(voltages)]
+
+    def finish(self) -> Iterator[Piece]:
+        writer, kept = self._writer, self._kept
+        yield writer.end()
+        for name, values in (self._header | kept[0] if len(kept) == 1 else self._header).items():
+            yield from writer.array(name, values)
+        if len(kept) > 1:
+            for name in dict.fromkeys(name for part in kept for name in part):
+                yield from writer.stacked(name, [self._of(part, name) for part in kept])
+        yield writer.close()
+
+    def _of(self, part: dict[str, NDArray[Any]], name: str) -> NDArray[Any]:
+        """A slice without a history has no parameters."""
+        if name in part:
+            return part[name]
+        return np.full((len(part["status"]), len(self._header["source_buses"])), np.nan)
 
 
 def to_json(answer: Answer) -> Pieces:
-    """By orjson straight from the arrays, which is many times faster than through pydantic."""
+    return _whole(JsonEncoder(), answer)
+
+
+def to_npz(answer: Answer) -> Pieces:
+    return _whole(NpzEncoder(len(answer.inside)), answer)
+
+
+def _whole(encoder: Encoder[P], answer: Answer) -> Pieces:
+    return [*encoder.add(encoder.prepare(answer)), *encoder.finish()]
+
+
+def _entries(answer: Answer) -> list[dict[str, Any]]:
     rollouts, traces = answer.rollouts, answer.rollouts.traces
     grid = rollouts.grid
     groups = dict(answer.extras)
-    parts = {"re": rollouts.voltages.real.copy(), "im": rollouts.voltages.imag.copy()}
+    parts = {"re": rollouts.voltages.real, "im": rollouts.voltages.imag}
     groups["voltages"] = parts | groups.pop("polar", {})
     entries, trust = [], answer.trust
     for k, outcome in enumerate(rollouts.outcomes):
@@ -31,7 +121,7 @@ def to_json(answer: Answer) -> Pieces:
             "max_residual_pu": traces.max_residual_pu[k],
             "start_correction_pu": rollouts.start_correction_pu[k],
             "trust": {"level": trust[k], "reasons": answer.reasons.get(k, [])},
-            "dead_buses": [grid.bus_ids[row] for row in rollouts.timelines[k].dead_rows],
+            "dead_buses": [grid.bus_ids[row] for row in rollouts.timelines[k].dead_rows.tolist()],
             "load_break_at_s": traces.load_break_at_s[k],  # infinity becomes null
         }
         if k in rollouts.devices.estimated:
@@ -39,69 +129,46 @@ def to_json(answer: Answer) -> Pieces:
         for group, arrays in groups.items():
             entry[group] = {name: np.ascontiguousarray(a[k]) for name, a in arrays.items()}
         entries.append(entry)
-    document = _header(answer) | {"rollouts": entries}
-    return [memoryview(orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY))]
+    return entries
 
 
-def to_npz(answer: Answer) -> Pieces:
-    rollouts, traces = answer.rollouts, answer.rollouts.traces
-    dead = np.zeros((len(rollouts.outcomes), rollouts.grid.size), dtype=bool)
+def _columns(answer: Answer) -> dict[str, NDArray[Any]]:
+    rollouts, traces, outcomes = answer.rollouts, answer.rollouts.traces, answer.rollouts.outcomes
+    dead, reasons = np.zeros((len(outcomes), rollouts.grid.size), dtype=bool), [""] * len(outcomes)
     for k, timeline in enumerate(rollouts.timelines):
-        dead[k, timeline.dead_rows] = True
-    arrays: dict[str, Any] = _header(answer) | {
+        if len(rows := timeline.dead_rows):
+            dead[k, rows] = True
+    for k, sentences in answer.reasons.items():
+        reasons[k] = " ".join(sentences)
+    arrays: dict[str, NDArray[Any]] = {
         "voltages": rollouts.voltages,
-        "status": [outcome.status for outcome in rollouts.outcomes],
-        "detail": [outcome.detail or "" for outcome in rollouts.outcomes],
-        "stopped_at_s": np.array([o.stopped_at_s for o in rollouts.outcomes], dtype=float),
+        "status": np.array([outcome.status for outcome in outcomes]),
+        "detail": np.array([outcome.detail or "" for outcome in outcomes]),
+        "stopped_at_s": np.array([outcome.stopped_at_s for outcome in outcomes], dtype=float),
         "max_residual_pu": traces.max_residual_pu,
         "start_correction_pu": rollouts.start_correction_pu,
-        "trust": answer.trust,
-        "trust_reasons": [" ".join(answer.reasons.get(k, [])) for k in range(len(dead))],
+        "trust": np.array(answer.trust),
+        "trust_reasons": np.array(reasons),
         "dead_buses": dead,
         "load_break_at_s": np.where(
             np.isinf(traces.load_break_at_s), np.nan, traces.load_break_at_s
         ),
     }
-    prefixes = {"polar": "", "sources": "source_", "branches": "branch_"}
     for group, named in answer.extras.items():
-        arrays |= {prefixes[group] + name: array for name, array in named.items()}
-    return zipped(arrays | _estimated(answer))
+        arrays |= {_PREFIXES[group] + name: array for name, array in named.items()}
+    return arrays | _estimated(answer)
 
 
-def _estimated(answer: Answer) -> dict[str, Any]:
+def _estimated(answer: Answer) -> dict[str, NDArray[Any]]:
     """The parameters of scenarios with a history, each (scenario, source); NaN for the others."""
-    rollouts, arrays = answer.rollouts, dict[str, Any]()
+    rollouts, arrays = answer.rollouts, dict[str, NDArray[Any]]()
     for k, by_bus in rollouts.devices.estimated.items():
         if not arrays:
             shape = len(rollouts.outcomes), len(by_bus)
             arrays = {name: np.full(shape, np.nan) for name in NAMES}
-            arrays["source_buses"] = list(by_bus)
         for name in NAMES:
             arrays[name][k] = [own[name] for own in by_bus.values()]
     return arrays
-
-
-class _Collector(io.RawIOBase):
-    """A file that keeps what it is given without copying it."""
-
-    def __init__(self) -> None:
-        self.pieces: Pieces = []
-
-    def write(self, data: Any) -> int:
-        self.pieces.append(memoryview(data))
-        return len(self.pieces[-1])
-
-
-def zipped(arrays: dict[str, Any]) -> Pieces:
-    """What `np.savez` writes, without the two copies that it makes of each array."""
-    file = _Collector()
-    with zipfile.ZipFile(file, "w") as archive:
-        for name, values in arrays.items():
-            array = np.asarray(values, order="C")
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                npy.write_array_header_1_0(member, npy.header_data_from_array_1_0(array))
-                member.write(array.reshape(-1).view(np.uint8).data)
-    return file.pieces
 
 
 def _header(answer: Answer) -> dict[str, Any]:

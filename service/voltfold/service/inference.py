@@ -1,21 +1,42 @@
 """The inference workers: one per device, each with a bounded queue, all off the event loop."""
 
-import contextvars
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.models.grid.surrogate import EngineName, Surrogate
 from voltfold.models.grid.torch_engine.engine import MAX_BUSES
-from voltfold.models.threads import core_count
+from voltfold.models.threads import ABANDONED, core_count
 from voltfold.service.errors import OverloadedError
 from voltfold.service.limits import MAX_WAITING
 
 T = TypeVar("T")
+R = TypeVar("R")
+
+MOST_SLICES_AT_ONCE = 8  # more would only wait for the GIL; each slice uses spare cores anyway
+
+
+@dataclass(frozen=True)
+class Appetite:
+    """How an engine likes its work, in numbers of the reply."""
+
+    slice_values: int  # of one run: a larger request is sliced, and small ones merge up to this
+    merged_values: int  # the largest request that is merged; 0 if company changes the rounding
+    lanes: int  # a slice is a multiple of this many scenarios
+
+
+APPETITES: dict[EngineName, Appetite] = {
+    # A slice stays in the cache until it is sent, and yet its run dwarfs the Python around it.
+    "compiled": Appetite(slice_values=2**20, merged_values=2**16, lanes=32),
+    "torch": Appetite(slice_values=2**24, merged_values=0, lanes=1),
+}
 
 
 def gpus_for(device: str) -> list[str]:
@@ -29,38 +50,155 @@ def gpus_for(device: str) -> list[str]:
     return chosen
 
 
+class _Member(NamedTuple):
+    item: Any
+    share: float
+    future: Future[Any]
+
+
 class Worker:
+    """Cancelling a future drops its work, or stops it at its next `stop_if_abandoned`."""
+
     def __init__(self, device: str, threads: int, capacity: int = MAX_WAITING) -> None:
-        self.device, self.load, self._capacity = device, 0, capacity
-        self._at_once, self._lock = threads, threading.Lock()
-        self._threads = ThreadPoolExecutor(threads, thread_name_prefix=f"worker-{device}")
+        self.device, self._capacity, self._lock = device, capacity, threading.Lock()
+        self._placed: set[Future[Any]] = set()
+        self._started: set[Future[Any]] = set()
+        self._lines: dict[Hashable, list[_Member]] = {}  # of each key that a thread attends to
+        self._threads = self._for_merged = self._for_slices = self._pool("worker", threads)
+        self.slices_at_once = 1
+        if device == "cpu":  # threads of their own, so that neither kind waits for another
+            self.slices_at_once = min(core_count(), MOST_SLICES_AT_ONCE)
+            self._for_merged = self._pool("merged", threads)
+            self._for_slices = self._pool("slices", self.slices_at_once)
+
+    @property
+    def load(self) -> int:
+        return len(self._placed)
 
     @property
     def waiting(self) -> int:
-        return max(0, self.load - self._at_once)
-
-    def submit(self, work: Callable[[], T]) -> Future[T]:
         with self._lock:
-            if self.load >= self._capacity:
-                raise OverloadedError(
-                    f"{self.load} requests are already running or waiting; try again in a moment."
-                )
-            self.load += 1
-        future = self._threads.submit(contextvars.copy_context().run, work)  # keeps the request id
-        future.add_done_callback(self._release)
+            return len(self._placed - self._started)
+
+    @property
+    def is_full(self) -> bool:
+        return self.load >= self._capacity
+
+    def submit(self, work: Callable[[], R]) -> Future[R]:
+        future = self._place()
+        self._threads.submit(copy_context().run, self._run, work, future)  # keeps the request id
+        return future
+
+    def submit_slice(self, work: Callable[[], R]) -> Future[R]:
+        """For a request that has been let in, and so is never refused."""
+        future: Future[R] = Future()
+        self._for_slices.submit(copy_context().run, self._run, work, future)
+        return future
+
+    def submit_merged(
+        self, key: Hashable, item: T, share: float, work: Callable[[Sequence[T]], Sequence[R]]
+    ) -> Future[R]:
+        """Runs at once if nothing of its key does. Else next, with all that have come by then.
+
+        The shares of one run add up to at most 1. Equal keys must have equivalent `work`. If that
+        fails, each half is tried alone, so that an error reaches only the one that caused it.
+        """
+        future = self._place()
+        with self._lock:
+            attended = key in self._lines
+            self._lines.setdefault(key, []).append(_Member(item, share, future))
+        if not attended:
+            self._for_merged.submit(self._attend, key, work)
         return future
 
     def close(self) -> None:
-        self._threads.shutdown(cancel_futures=True)
+        for future in list(self._placed):
+            future.cancel()
+        for pool in (self._threads, self._for_merged, self._for_slices):
+            pool.shutdown(cancel_futures=True)
 
-    def _release(self, _: Future[T]) -> None:
+    def _pool(self, name: str, threads: int) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(threads, thread_name_prefix=f"{name}-{self.device}")
+
+    def _place(self) -> Future[Any]:
+        future: Future[Any] = Future()
         with self._lock:
-            self.load -= 1
+            if self.is_full:
+                raise queue_is_full(self.load)
+            self._placed.add(future)
+        future.add_done_callback(self._release)
+        return future
+
+    def _release(self, future: Future[Any]) -> None:
+        with self._lock:
+            self._placed.discard(future)
+            self._started.discard(future)
+
+    def _start(self, futures: list[Future[Any]]) -> None:
+        with self._lock:
+            self._started.update(self._placed.intersection(futures))
+
+    def _run(self, work: Callable[[], R], future: Future[R]) -> None:
+        if future.cancelled():
+            return
+        self._start([future])
+        ABANDONED.set(future.cancelled)
+        try:
+            result = work()
+        except BaseException as error:
+            _settle(future.set_exception, error)
+        else:
+            _settle(future.set_result, result)
+
+    def _attend(self, key: Hashable, work: Callable[[Sequence[Any]], Sequence[Any]]) -> None:
+        members, shares = list[_Member](), 0.0
+        with self._lock:
+            line = self._lines[key]
+            while line and (not members or shares + line[0].share <= 1):
+                shares += line[0].share
+                members.append(line.pop(0))
+        self._run_merged(work, members)
+        with self._lock:
+            if not line:
+                del self._lines[key]
+                return
+        with suppress(RuntimeError):  # closed meanwhile
+            self._for_merged.submit(self._attend, key, work)  # behind the other keys
+
+    def _run_merged(
+        self, work: Callable[[Sequence[Any]], Sequence[Any]], members: list[_Member]
+    ) -> None:
+        if not (members := [member for member in members if not member.future.cancelled()]):
+            return
+        self._start([member.future for member in members])
+        try:
+            results = work([member.item for member in members])
+        except BaseException as error:
+            if len(members) == 1:
+                _settle(members[0].future.set_exception, error)
+                return
+        else:
+            for member, result in zip(members, results, strict=True):
+                _settle(member.future.set_result, result)
+            return
+        for half in (members[: len(members) // 2], members[len(members) // 2 :]):
+            self._run_merged(work, half)
+
+
+def _settle(setter: Callable[[T], None], outcome: T) -> None:
+    with suppress(InvalidStateError):  # cancelled meanwhile
+        setter(outcome)
+
+
+def queue_is_full(load: int) -> OverloadedError:
+    return OverloadedError(
+        f"{load} requests are already running or waiting; try again in a moment."
+    )
 
 
 class Workers:
     def __init__(self, device: str = "auto", capacity: int = MAX_WAITING) -> None:
-        # Large requests spread over the cores by themselves. The spare threads let small ones pass.
+        # The spare threads let quick requests pass slow ones.
         self.cpu = Worker("cpu", core_count() + 2, capacity)
         self.gpus = [Worker(gpu, 1, capacity) for gpu in gpus_for(device)]
         self._prefer_gpu = device.startswith("cuda")
@@ -68,6 +206,10 @@ class Workers:
     @property
     def all(self) -> list[Worker]:
         return [self.cpu, *self.gpus]
+
+    def refuse_if_full(self) -> None:
+        if all(worker.is_full for worker in self.all):
+            raise queue_is_full(sum(worker.load for worker in self.all))
 
     def choose(self, model: Surrogate, engine: EngineName | None) -> tuple[Worker, EngineName]:
         """Never by the size of the batch, or a scenario's result would depend on its company."""

@@ -11,6 +11,13 @@ MAX_HORIZON_S = 3600.0
 MAX_NPZ_VALUES = 2**28
 MAX_JSON_VALUES = 2**26
 MAX_WAITING = 64  # requests per inference worker
+# Memory that requests may hold together. A large one that is alone may go over.
+MAX_BYTES_IN_FLIGHT = 2**30
+SMALL_CLAIM_BYTES = 2**22  # up to which a request draws on a further quarter of that, not on it
+# A client may keep a request waiting this long, and then only as long as it keeps up this rate.
+CLIENT_PATIENCE_S = 30.0
+SLOWEST_CLIENT_BYTES_PER_S = 2**16
+MAX_WARM_UP_WAIT_S = 120.0
 MAX_STUDY_SCENARIOS = 1_000_000  # about 1.4 GB of results
 MAX_LISTED_SCENARIOS = 10_000  # in a study's own list, which stays in the job's record
 MAX_STUDY_HORIZON_S = 120.0

@@ -3,8 +3,9 @@
 import logging
 import threading
 from collections import Counter as Tally
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from http import HTTPMethod
 
@@ -24,6 +25,19 @@ MOST_MODELS = 100  # that get a label of their own
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
 _SCENARIOS = (1, 4, 16, 64, 256, 1024, 4096, 16384, 65536)
 _RESIDUALS_PU = (1e-14, 1e-13, 1e-12, 1e-11, 1e-10, 1e-9, 1e-8, 1e-6)
+
+
+@dataclass
+class Served:
+    """What is counted of a reply, which may be made in parts."""
+
+    kinds: Tally[tuple[str, str]] = field(default_factory=Tally)  # by status and trust
+    residual_pu: float = 0.0
+
+    def add(self, answer: Answer) -> None:
+        statuses = [outcome.status for outcome in answer.rollouts.outcomes]
+        self.kinds.update(zip(statuses, answer.trust, strict=True))
+        self.residual_pu = max(self.residual_pu, *answer.rollouts.traces.max_residual_pu.tolist())
 
 
 class Metrics:
@@ -61,19 +75,18 @@ class Metrics:
     def count_wait(self, device: str, wait_s: float) -> None:
         self._wait.labels(device).observe(wait_s)
 
-    def count_answer(self, answer: Answer) -> None:
-        outcomes, version = answer.rollouts.outcomes, answer.origin.get("model")
-        if not version:
-            self._batch.labels("simulation").observe(len(outcomes))
+    def count_served(self, origin: dict[str, str], served: Served) -> None:
+        if "model" not in origin:
+            self._batch.labels("simulation").observe(served.kinds.total())
             return
-        model, residual_pu = version.partition("@")[0], answer.rollouts.traces.max_residual_pu
-        self._residual.labels(self._label_of(model)).observe(residual_pu.max())
-        self.count_rollouts(model, [outcome.status for outcome in outcomes], answer.trust)
+        model = origin["model"].partition("@")[0]
+        self._residual.labels(self._label_of(model)).observe(served.residual_pu)
+        self.count_rollouts(model, served.kinds)
 
-    def count_rollouts(self, model: str, statuses: Sequence[str], levels: Sequence[str]) -> None:
-        """Of one request, for a grid or a plugin system."""
-        self._batch.labels("rollout").observe(len(statuses))
-        for (status, trust), count in Tally(zip(statuses, levels, strict=True)).items():
+    def count_rollouts(self, model: str, kinds: Tally[tuple[str, str]]) -> None:
+        """Of one request, for a grid or a plugin system; by status and trust."""
+        self._batch.labels("rollout").observe(kinds.total())
+        for (status, trust), count in kinds.items():
             self._rollouts.labels(self._label_of(model), status, trust).inc(count)
 
     def _label_of(self, model: str) -> str:

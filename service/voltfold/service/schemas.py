@@ -1,5 +1,8 @@
 """Rollout and simulation requests, as users write them, and their translation into scenarios."""
 
+import struct
+from collections.abc import Collection
+from itertools import starmap
 from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
@@ -122,22 +125,23 @@ class PolarSeries(Strict):
 
 # The form is told by its keys, so that an error is about that form and not about all of them.
 def _voltage_form(value: Any) -> str:
-    if _keys(value) & {"vm_pu", "va_degree"}:
+    keys = _keys(value)
+    if "vm_pu" in keys or "va_degree" in keys:
         return "<polar>"
-    by_bus = isinstance(value, dict) and not _keys(value) & {"re", "im"}
+    by_bus = "re" not in keys and "im" not in keys and isinstance(value, dict)
     return "<by bus>" if by_bus else "<rectangular>"
 
 
 def _series_form(value: Any) -> str:
-    return "<polar>" if _keys(value) & {"vm_pu", "va_degree"} else "<rectangular>"
+    return "<polar>" if {"vm_pu", "va_degree"}.intersection(_keys(value)) else "<rectangular>"
 
 
 def _matrix_form(value: Any) -> str:
-    return "<sparse>" if _keys(value) & {"row", "col"} else "<dense>"
+    return "<sparse>" if {"row", "col"}.intersection(_keys(value)) else "<dense>"
 
 
-def _keys(value: Any) -> set[str]:
-    return set(value if isinstance(value, dict) else getattr(value, "model_fields_set", ()))
+def _keys(value: Any) -> Collection[str]:
+    return value if isinstance(value, dict) else getattr(value, "model_fields_set", ())
 
 
 Voltages = Annotated[
@@ -258,13 +262,38 @@ class Question(Strict):
     """Beside the voltages: their polar form, sources' frequency and power, branches' flows."""
 
     def scenarios_on(self, grid: Grid) -> list[Scenario]:
-        scenarios, matrices = [], Matrices()
-        for index, scenario in enumerate(self.scenarios):
+        scenarios, matrices, start = [], Matrices(), self.start
+        phasors = _plain_phasors(self.scenarios, grid.size)
+        for index, given in enumerate(self.scenarios):
             try:
-                scenarios.append(scenario.on(grid, self.start, matrices))
+                scenarios.append(
+                    Scenario(phasors[index], None, given.events, given.start or start)
+                    if index in phasors
+                    else given.on(grid, start, matrices)
+                )
             except InputError as error:
                 raise error.within(f"scenarios[{index}]") from None
         return scenarios
+
+
+def _plain_phasors(scenarios: list[ScenarioIn], buses: int) -> dict[int, Complexes]:
+    """Of scenarios with rectangular voltages and at most events beside. Batches are mostly such.
+
+    One conversion for all takes a quarter of the time of one for each.
+    """
+    indices, lists = [], list[list[float]]()
+    for index, scenario in enumerate(scenarios):
+        given = scenario.voltages
+        if (
+            type(given) is Rectangular
+            and len(given.re) == len(given.im) == buses
+            and not (scenario.admittance or scenario.history or scenario.parameters)
+        ):
+            indices.append(index)
+            lists += given.re, given.im
+    packed = b"".join(starmap(struct.Struct(f"{buses}d").pack, lists))
+    parts = np.frombuffer(packed).reshape(-1, 2, buses)
+    return dict(zip(indices, from_parts(parts[:, 0], parts[:, 1]), strict=True))
 
 
 _EXAMPLE_SCENARIOS: list[Any] = [

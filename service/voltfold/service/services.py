@@ -10,6 +10,7 @@ from voltfold.grid_cases.scenario import Scenario, sample_times
 from voltfold.grid_cases.stored import UnreadableError
 from voltfold.grid_cases.wording import some_of
 from voltfold.models.systems.model import SystemModel, try_out
+from voltfold.service.budget import Budget
 from voltfold.service.errors import ConflictError, NotFoundError
 from voltfold.service.inference import Workers
 from voltfold.service.jobs.dispatch import Dispatcher
@@ -40,6 +41,8 @@ class Services:
     dispatcher: Dispatcher
     scheduler: Periodic
     ready: threading.Event = field(default_factory=threading.Event)
+    warming_up: threading.Event = field(default_factory=threading.Event)
+    budget: Budget = field(default_factory=Budget)
 
     @classmethod
     def at(cls, data_dir: Path, device: str = "auto", redis_url: str | None = None) -> Self:
@@ -73,6 +76,7 @@ class Services:
             )
 
     def start(self) -> None:
+        self.warming_up.set()
         threading.Thread(target=self.warm_up, name="warm-up", daemon=True).start()
         self.dispatcher.start()
         self.scheduler.start()
@@ -84,6 +88,14 @@ class Services:
 
     def warm_up(self) -> None:
         """Loads each production model and runs it once, which also compiles the kernels."""
+        try:
+            self._try_models()
+        finally:
+            self.warming_up.clear()
+        self.ready.set()
+        log.info("Ready, on %s.", ", ".join(worker.device for worker in self.workers.all))
+
+    def _try_models(self) -> None:
         for name in self.models.names():
             try:
                 if PRODUCTION not in self.models.aliases(name):
@@ -102,5 +114,3 @@ class Services:
             model.roll_out(
                 [Scenario()], sample_times(0.1, 0.1), engine=engine, device=worker.device
             )
-        self.ready.set()
-        log.info("Ready, on %s.", ", ".join(worker.device for worker in self.workers.all))

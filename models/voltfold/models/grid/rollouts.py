@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from voltfold.grid_cases.arrays import Complexes, Reals
+from voltfold.grid_cases.arrays import Complexes, Flags, Reals
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.scenario import Parameters, Scenario
@@ -16,6 +16,7 @@ from voltfold.models.grid.compiled.physics import physical_constants
 from voltfold.models.grid.engine import Batch, Engine
 from voltfold.models.grid.starts import consistent_starts
 from voltfold.models.grid.traces import Traces
+from voltfold.models.threads import stop_if_abandoned
 
 Status = Literal["ok", "islanded", "no_solution", "diverged"]
 
@@ -28,6 +29,9 @@ class Outcome:
 
 
 OK = Outcome("ok")
+_NO_START = Outcome(
+    "no_solution", "No voltages near the given start were found that meet the load equations.", 0.0
+)
 _FAILURES: dict[int, tuple[Status, str]] = {
     endings.NO_SOLUTION: ("no_solution", "No voltages were found that meet the load equations."),
     endings.UNBOUNDED: ("diverged", "The sources' states grew without bound."),
@@ -43,6 +47,17 @@ class OwnDevices:
     hidden_states: Reals | None = None
     estimated: Mapping[int, Parameters] = field(default_factory=dict)  # by scenario with a history
     doubts: Mapping[int, list[str]] = field(default_factory=dict)  # by scenario: why it is outside
+
+    def part(self, first: int, end: int) -> "OwnDevices":
+        if self.numbers is None and self.hidden_states is None and not self.doubts:
+            return self
+        members = range(first, end)
+        return OwnDevices(
+            None if self.numbers is None else self.numbers[first:end],
+            None if self.hidden_states is None else self.hidden_states[first:end],
+            {k - first: self.estimated[k] for k in members if k in self.estimated},
+            {k - first: self.doubts[k] for k in members if k in self.doubts},
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +75,115 @@ class Rollouts:
     def voltages(self) -> Complexes:
         return self.traces.voltages
 
+    def part(self, first: int, end: int) -> "Rollouts":
+        return Rollouts(
+            self.grid,
+            self.time_s,
+            self.timelines[first:end],
+            self.outcomes[first:end],
+            self.start[first:end],
+            self.start_correction_pu[first:end],
+            Traces._make([values[first:end] for values in self.traces]),
+            self.devices.part(first, end),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Scenarios that have been checked, and can be run whole or in parts."""
+
+    engine: Engine
+    batch: Batch
+    outcomes: list[Outcome]  # as far as they are known beforehand
+    correction_pu: Reals  # this and the next as in `Starts`
+    left_to_engine: Flags
+    devices: OwnDevices
+
+    def part(self, first: int, end: int) -> "Plan":
+        return Plan(
+            self.engine,
+            self.batch.part(slice(first, end)),
+            self.outcomes[first:end],
+            self.correction_pu[first:end],
+            self.left_to_engine[first:end],
+            self.devices.part(first, end),
+        )
+
+    def try_networks(self) -> None:
+        """Raises now what the engine would say against a matrix, so that no later part fails."""
+        batch, tried = self.batch, set()
+        for index, timeline in enumerate(batch.timelines):
+            if not timeline.matrix_changed:
+                continue
+            last = timeline.networks[-1]
+            if (shape := (last.pattern, last.online.tobytes())) in tried:
+                continue
+            tried.add(shape)
+            stop_if_abandoned()
+            try:
+                self.engine.run(replace(batch.part(slice(index, index + 1)), time_s=np.zeros(1)))
+            except InputError as error:
+                name = error.field.replace("scenarios[0]", f"scenarios[{index}]")
+                raise InputError(name, error.problem) from None
+
+    def run(self) -> Rollouts:
+        grid, batch, left = self.engine.grid, self.batch, self.left_to_engine
+        traces, outcomes = self.engine.run(batch), self.outcomes.copy()
+        start, correction_pu = batch.voltages, self.correction_pu
+        for index in (traces.ending != endings.FINISHED).nonzero()[0]:
+            traces.voltages[index, traces.samples[index] :] = complex(np.nan, np.nan)
+            traces.sources[index, traces.samples[index] :] = np.nan
+            if left[index] and not traces.samples[index]:
+                outcomes[index] = _NO_START
+            elif traces.ending[index] != endings.HALTED:
+                status, detail = _FAILURES[traces.ending[index]]
+                outcomes[index] = Outcome(status, detail, float(traces.stopped_at_s[index]))
+        if left.any():
+            found, start = left & (traces.samples > 0), start.copy()
+            start[left] = grid.operating_point
+            np.copyto(start, traces.voltages[:, 0], where=found[:, None])
+            moved_pu = np.abs(start - batch.voltages).max(axis=1)
+            correction_pu = np.where(found, moved_pu, correction_pu)
+        timelines, time_s = batch.timelines, batch.time_s
+        return Rollouts(
+            grid, time_s, timelines, outcomes, start, correction_pu, traces, self.devices
+        )
+
+
+def plan_rollouts(
+    engine: Engine,
+    scenarios: Sequence[Scenario],
+    time_s: Reals,
+    *,
+    source_outputs: bool = False,
+    signal_limits: Reals | None = None,
+    devices: OwnDevices | None = None,
+) -> Plan:
+    devices = devices or _physical_devices(engine, scenarios)
+    timelines = build_timelines(engine.grid, scenarios, float(time_s[-1]))
+    numbers: dict[Timeline, int] = {}
+    number_of = [numbers.setdefault(timeline, len(numbers)) for timeline in timelines]
+    known = [_known_stop(engine, timeline) for timeline in numbers]
+    outcomes, which = [known[number] for number in number_of], np.array(number_of, dtype=np.int64)
+    halt_s = np.array([np.inf if o.stopped_at_s is None else o.stopped_at_s for o in known])[which]
+    quiet_start = np.array([line.networks[0] is line.before_events for line in numbers], dtype=bool)
+    sampled = quiet_start[which] & (halt_s > 0) & (time_s[0] == 0)
+    starts = consistent_starts(engine, scenarios, timelines, sampled)
+    for index in (~starts.solved & (halt_s > 0)).nonzero()[0]:
+        outcomes[index], halt_s[index] = _NO_START, 0.0
+    batch = Batch(
+        timelines,
+        starts.voltages,
+        starts.emf,
+        halt_s,
+        time_s,
+        source_outputs,
+        signal_limits,
+        own_numbers=devices.numbers,
+        hidden_states=devices.hidden_states,
+    )
+    return Plan(engine, batch, outcomes, starts.correction_pu, starts.left_to_engine, devices)
+
 
 def roll_out(
     engine: Engine,
@@ -70,31 +194,14 @@ def roll_out(
     signal_limits: Reals | None = None,
     devices: OwnDevices | None = None,
 ) -> Rollouts:
-    grid, devices = engine.grid, devices or _physical_devices(engine, scenarios)
-    timelines = build_timelines(grid, scenarios, float(time_s[-1]))
-    starts = consistent_starts(grid, engine.impedance_pu, scenarios, timelines)
-    known = {key: _known_stop(engine, line) for key, line in {id(t): t for t in timelines}.items()}
-    outcomes = [known[id(timeline)] for timeline in timelines]
-    for index in np.flatnonzero(~starts.solved):
-        if outcomes[index].stopped_at_s != 0:
-            detail = "No voltages near the given start were found that meet the load equations."
-            outcomes[index] = Outcome("no_solution", detail, 0.0)
-    halt_s = np.array([np.inf if o.stopped_at_s is None else o.stopped_at_s for o in outcomes])
-    batch = Batch(
-        timelines, starts.voltages, starts.emf, halt_s, time_s, source_outputs, signal_limits
-    )
-    traces = engine.run(
-        replace(batch, own_numbers=devices.numbers, hidden_states=devices.hidden_states)
-    )
-    for index in np.flatnonzero(traces.ending != endings.FINISHED):
-        traces.voltages[index, traces.samples[index] :] = complex(np.nan, np.nan)
-        traces.sources[index, traces.samples[index] :] = np.nan
-        if traces.ending[index] != endings.HALTED:
-            status, detail = _FAILURES[traces.ending[index]]
-            outcomes[index] = Outcome(status, detail, float(traces.stopped_at_s[index]))
-    return Rollouts(
-        grid, time_s, timelines, outcomes, starts.voltages, starts.correction_pu, traces, devices
-    )
+    return plan_rollouts(
+        engine,
+        scenarios,
+        time_s,
+        source_outputs=source_outputs,
+        signal_limits=signal_limits,
+        devices=devices,
+    ).run()
 
 
 def refuse_histories(scenarios: Sequence[Scenario]) -> None:

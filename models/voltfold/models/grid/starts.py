@@ -1,21 +1,24 @@
 """Turns the voltages that a user gives into a state that meets the load equations."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
-from voltfold.grid_cases.arrays import Complexes, Flags, Reals
+from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.manifold import Manifold
-from voltfold.grid_cases.power_balance import generation_pu
+from voltfold.grid_cases.network import Network
 from voltfold.grid_cases.scenario import Scenario
 from voltfold.grid_cases.timeline import Timeline
 from voltfold.models.grid.compiled.engine import CompiledEngine
 from voltfold.models.grid.device_law import DeviceLaw
-from voltfold.models.grid.engine import Batch
+from voltfold.models.grid.engine import Batch, Engine
 from voltfold.models.grid.traces import FINISHED
+from voltfold.models.threads import stop_if_abandoned
 
 LARGEST_VOLTAGE_PU = 1e6
 SMALLEST_MOVE_PU = 1e-6
@@ -28,112 +31,152 @@ class Starts:
     emf: Complexes  # (scenario, source)
     correction_pu: Reals  # (scenario,) the most that any given voltage had to move
     solved: Flags  # (scenario,)
+    # (scenario,) where the loads' voltages are still as given. The engine reads only `emf`, and
+    # its first sample is the start, so solving for it here would be the same work twice.
+    left_to_engine: Flags
 
 
 def consistent_starts(
-    grid: Grid,
-    impedance_pu: Complexes,
-    scenarios: Sequence[Scenario],
-    timelines: Sequence[Timeline],
+    engine: Engine, scenarios: Sequence[Scenario], timelines: Sequence[Timeline], sampled: Flags
 ) -> Starts:
-    """Without voltages, a scenario starts with the sources as they are at the operating point."""
-    count = len(scenarios)
+    """Without voltages, a scenario starts with the sources as they are at the operating point.
+
+    `sampled` are the scenarios that will have a sample at t = 0, with no event before it.
+    """
+    grid, impedance_pu, count = engine.grid, engine.impedance_pu, len(scenarios)
     starts = Starts(
-        voltages=np.tile(grid.operating_point, (count, 1)),
-        emf=np.tile(grid.emf_pu(impedance_pu), (count, 1)),
+        voltages=grid.operating_point[None].repeat(count, axis=0),
+        emf=grid.emf_pu(impedance_pu)[None].repeat(count, axis=0),
         correction_pu=np.zeros(count),
         solved=np.ones(count, dtype=bool),
+        left_to_engine=np.zeros(count, dtype=bool),
     )
-    members = [index for index, scenario in enumerate(scenarios) if scenario.voltages is not None]
-    if not members:
+    indices = [index for index, scenario in enumerate(scenarios) if scenario.voltages is not None]
+    if not indices:
         return starts
-    given = _checked(grid, scenarios, members)
-    kept, solved = given[:, grid.source_rows], np.ones(len(members), dtype=bool)
-    for k, index in enumerate(members):
-        if scenarios[index].start == "nearest":
-            nearest = _nearest(grid, timelines[index], given[k])
-            solved[k] = nearest is not None
-            kept[k] = kept[k] if nearest is None else nearest[grid.source_rows]
-    voltages, loads_solved = _solve_loads(grid, [timelines[index] for index in members], kept)
-    solved &= loads_solved
-    voltages[~solved] = grid.operating_point
-    emf = voltages[:, grid.source_rows]
-    if impedance_pu.any():
-        for k, index in enumerate(members):
-            network = timelines[index].before_events
-            power = generation_pu(network.admittance, network.loads, voltages[k])[grid.source_rows]
-            emf[k] += impedance_pu * np.conj(power / emf[k])
-    starts.voltages[members], starts.emf[members], starts.solved[members] = voltages, emf, solved
+    members, given = np.array(indices), _checked(grid, scenarios, indices)
+    nearest = np.array([scenarios[index].start == "nearest" for index in indices])
+    lost_above_pu = _lost_above_pu(grid, scenarios, members, given, nearest)
+    if isinstance(engine, CompiledEngine) and not impedance_pu.any():
+        left = sampled[members] & ~nearest & np.isinf(lost_above_pu)
+        starts.left_to_engine[members] = left
+        starts.voltages[members], starts.emf[members] = given, given[:, grid.source_rows]
+        if left.all():
+            return starts
+        members, given, nearest, lost_above_pu = (
+            values[~left] for values in (members, given, nearest, lost_above_pu)
+        )
+    networks = [timelines[index].before_events for index in members.tolist()]
+    voltages, solved = _solved(grid, networks, given, nearest)
+    starts.voltages[members], starts.solved[members] = voltages, solved
+    starts.emf[members] = _emf(grid, impedance_pu, networks, voltages)
     starts.correction_pu[members] = np.where(solved, np.abs(voltages - given).max(axis=1), 0)
-    _refuse_lost_moves(grid, scenarios, members, given, starts.correction_pu[members])
-    return starts
-
-
-def _checked(grid: Grid, scenarios: Sequence[Scenario], members: list[int]) -> Complexes:
-    def refuse(culprits: Flags | list[bool], problem: str) -> None:
-        if np.any(culprits):
-            raise InputError(f"scenarios[{members[int(np.argmax(culprits))]}].voltages", problem)
-
-    lists = [np.asarray(scenarios[index].voltages) for index in members]
-    refuse(
-        [np.shape(voltages) != (grid.size,) for voltages in lists],
-        f"needs {grid.size} values, one for each of the grid's bus_ids.",
-    )
-    given = np.array(lists, dtype=complex)
-    refuse(~(np.abs(given) < LARGEST_VOLTAGE_PU).all(axis=1), "must be finite, and per unit.")
-    refuse(
-        (np.abs(given[:, grid.source_rows]) < 1e-9).any(axis=1), "a source's voltage cannot be 0."
-    )
-    return given
-
-
-def _refuse_lost_moves(
-    grid: Grid,
-    scenarios: Sequence[Scenario],
-    members: list[int],
-    given: Complexes,
-    correction_pu: Reals,
-) -> None:
-    """Load voltages that already suit a changed matrix are no move, and lose nothing."""
-    moved = np.abs(given - grid.operating_point)
-    nearest = np.array([scenarios[index].start == "nearest" for index in members])
-    at_sources = moved[:, grid.source_rows].max(axis=1, initial=0)
-    at_loads = moved[:, grid.load_rows].max(axis=1, initial=0)
-    counted = np.where(nearest, np.maximum(at_sources, at_loads), at_sources)
-    largest = moved.max(axis=1)
-    # Sources that differ only by the rounding of a typed value have not been moved.
-    lost = (largest > SMALLEST_MOVE_PU) & (counted <= np.minimum(1e-4, 0.01 * largest))
-    lost &= correction_pu > 0.1 * largest
-    lost &= np.array([scenarios[index].history is None for index in members])
-    lost &= (largest > ROUNDING_PU) | [scenarios[index].admittance is None for index in members]
+    lost = starts.correction_pu[members] > lost_above_pu
     if lost.any():
         raise InputError(
-            f"scenarios[{members[int(lost.argmax())]}].voltages",
+            f"scenarios[{members[lost.argmax()]}].voltages",
             "only load buses or the slack are moved. Their voltages follow from the sources', so"
             " this would have no effect. To disturb a load, send a load_step event; to move the"
             ' whole grid towards these load voltages, set "start": "nearest". The slack cannot be'
             " moved.",
         )
+    return starts
 
 
-def _nearest(grid: Grid, timeline: Timeline, given: Complexes) -> Complexes | None:
-    target = np.where(timeline.before_events.dead, 0, given)
+def _checked(grid: Grid, scenarios: Sequence[Scenario], members: list[int]) -> Complexes:
+    def refusal(culprits: Flags | list[bool], problem: str) -> InputError:
+        return InputError(f"scenarios[{members[int(np.argmax(culprits))]}].voltages", problem)
+
+    lists, shape = [np.asarray(scenarios[index].voltages) for index in members], (grid.size,)
+    if any(misshapen := [voltages.shape != shape for voltages in lists]):
+        raise refusal(misshapen, f"needs {grid.size} values, one for each of the grid's bus_ids.")
+    given = np.array(lists, dtype=complex)
+    vm_pu = np.abs(given)
+    if not (sound := vm_pu < LARGEST_VOLTAGE_PU).all():
+        raise refusal(~sound.all(axis=1), "must be finite, and per unit.")
+    if (zero := vm_pu[:, grid.source_rows] < 1e-9).any():
+        raise refusal(zero.any(axis=1), "a source's voltage cannot be 0.")
+    return given
+
+
+def _lost_above_pu(
+    grid: Grid, scenarios: Sequence[Scenario], members: Indices, given: Complexes, nearest: Flags
+) -> Reals:
+    """The correction above which all that a scenario moved would be lost; mostly infinite.
+
+    Load voltages that already suit a changed matrix are no move, need no correction and lose
+    nothing.
+    """
+    moved = np.abs(given - grid.operating_point)
+    counted, largest = moved[:, grid.source_rows].max(axis=1, initial=0), moved.max(axis=1)
+    if nearest.any():
+        at_loads = moved[:, grid.load_rows].max(axis=1, initial=0)
+        counted = np.where(nearest, np.maximum(counted, at_loads), counted)
+    # Sources that differ only by the rounding of a typed value have not been moved.
+    at_risk = (largest > SMALLEST_MOVE_PU) & (counted <= np.minimum(1e-4, 0.01 * largest))
+    for k in at_risk.nonzero()[0]:
+        scenario = scenarios[members[k]]
+        rounded = largest[k] <= ROUNDING_PU and scenario.admittance is not None
+        at_risk[k] = scenario.history is None and not rounded
+    return np.where(at_risk, 0.1 * largest, np.inf)
+
+
+def _solved(
+    grid: Grid, networks: list[Network], given: Complexes, nearest: Flags
+) -> tuple[Complexes, Flags]:
+    kept, solved = given[:, grid.source_rows], np.ones(len(given), dtype=bool)
+    for k in nearest.nonzero()[0]:
+        stop_if_abandoned()
+        found = _nearest(grid, networks[k], given[k])
+        solved[k] = found is not None
+        kept[k] = kept[k] if found is None else found[grid.source_rows]
+    voltages, loads_solved = _solve_loads(grid, networks, kept)
+    solved &= loads_solved
+    voltages[~solved] = grid.operating_point
+    return voltages, solved
+
+
+def _emf(
+    grid: Grid, impedance_pu: Complexes, networks: list[Network], voltages: Complexes
+) -> Complexes:
+    rows = grid.source_rows
+    emf = voltages[:, rows]
+    if not impedance_pu.any():
+        return emf
+    sharing = defaultdict(list)
+    for k, network in enumerate(networks):
+        sharing[network].append(k)
+    for network, members in sharing.items():
+        v = voltages[members]
+        to_load = np.conj(network.loads.consumption_pu(np.abs(v))[:, rows] / v[:, rows])
+        current = (network.admittance @ v.T)[rows].T + to_load
+        # In real parts: NumPy rounds a complex product differently for other sizes of array.
+        emf[members] += impedance_pu.real * current + 1j * (impedance_pu.imag * current)
+    return emf
+
+
+def _nearest(grid: Grid, network: Network, given: Complexes) -> Complexes | None:
+    target = np.where(network.dead, 0, given)
     target[grid.slack_rows] = grid.operating_point[grid.slack_rows]
-    return Manifold.of(grid, timeline.before_events).nearest(target)
+    return Manifold.of(grid, network).nearest(target)
 
 
 def _solve_loads(
-    grid: Grid, timelines: list[Timeline], terminals: Complexes
+    grid: Grid, networks: list[Network], terminals: Complexes
 ) -> tuple[Complexes, Flags]:
     """A rollout of no length, with every source holding its bus at the given voltage."""
-    networks = {id(timeline.before_events): timeline.before_events for timeline in timelines}
-    still = {key: Timeline(network, (network,), None, False) for key, network in networks.items()}
+    still = {network: Timeline(network, (network,), None, False) for network in set(networks)}
     batch = Batch(
-        timelines=[still[id(timeline.before_events)] for timeline in timelines],
-        voltages=np.empty((len(timelines), 0), dtype=complex),  # the compiled engine reads only emf
+        timelines=[still[network] for network in networks],
+        voltages=np.empty((len(networks), 0), dtype=complex),  # the compiled engine reads only emf
         emf=terminals,
-        halt_s=np.full(len(timelines), np.inf),
+        halt_s=np.full(len(networks), np.inf),
         time_s=np.zeros(1),
     )
-    traces = CompiledEngine.learned(grid, DeviceLaw.frozen(len(grid.sources))).run(batch)
+    traces = _holding_engine(grid).run(batch)
     return traces.voltages[:, 0], traces.ending == FINISHED
+
+
+@lru_cache(maxsize=32)
+def _holding_engine(grid: Grid) -> CompiledEngine:
+    return CompiledEngine.learned(grid, DeviceLaw.frozen(len(grid.sources)))

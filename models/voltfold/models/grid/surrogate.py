@@ -21,7 +21,13 @@ from voltfold.models.grid.fleet.estimates import Estimate, estimate
 from voltfold.models.grid.fleet.model import RANGES, Fleet
 from voltfold.models.grid.fleet.scenarios import resolve_scenarios
 from voltfold.models.grid.local_weights import Weights, device_law
-from voltfold.models.grid.rollouts import OwnDevices, Rollouts, refuse_histories, roll_out
+from voltfold.models.grid.rollouts import (
+    OwnDevices,
+    Plan,
+    Rollouts,
+    plan_rollouts,
+    refuse_histories,
+)
 from voltfold.models.grid.torch_engine.dense_system import DenseNetwork, DenseSystem
 from voltfold.models.grid.torch_engine.engine import TorchEngine
 from voltfold.models.grid.torch_engine.local_system import LocalSystem
@@ -81,11 +87,16 @@ class Surrogate:
         device: str = "cpu",
         source_outputs: bool = False,
     ) -> Rollouts:
+        return self.plan(scenarios, time_s, self.engine(engine, device), source_outputs).run()
+
+    def plan(
+        self, scenarios: Sequence[Scenario], time_s: Reals, engine: Engine, source_outputs: bool
+    ) -> Plan:
         if self.architecture == "dense":
             self._refuse_network_changes(scenarios)
         scenarios, devices = self._own_devices(scenarios)
-        return roll_out(
-            self.engine(engine, device),
+        return plan_rollouts(
+            engine,
             scenarios,
             time_s,
             source_outputs=source_outputs,
@@ -96,7 +107,7 @@ class Surrogate:
     def _own_devices(
         self, scenarios: Sequence[Scenario]
     ) -> tuple[Sequence[Scenario], OwnDevices | None]:
-        """None where there are none, or where `roll_out` is to refuse them."""
+        """None where there are none, or where `plan_rollouts` is to refuse them."""
         if self.fleet:
             return resolve_scenarios(self.fleet, scenarios, self._limits)
         if self.architecture == "dense" or self.envelope is None:

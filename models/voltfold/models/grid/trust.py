@@ -34,10 +34,11 @@ class Envelope:
 
     def inside(self, rollouts: Rollouts) -> Flags:
         """For rollouts that watched these limits."""
-        stayed = np.isinf(rollouts.traces.ranges[:, :, LEFT_RANGE_S]).all(axis=1)
+        stayed = np.asarray(np.isinf(rollouts.traces.ranges[:, :, LEFT_RANGE_S]).all(axis=1))
         # An islanding follows from the switching alone; the other stops depend on the model.
         ended_well = np.array([o.status in ("ok", "islanded") for o in rollouts.outcomes])
-        stayed &= ~np.isin(np.arange(len(ended_well)), list(rollouts.devices.doubts))
+        if rollouts.devices.doubts:
+            stayed[list(rollouts.devices.doubts)] = False
         if self.disturbed_s is not None or self.setpoint_buses is not None:
             stayed &= [not self._unrecorded(rollouts, k) for k in range(len(stayed))]
         return np.asarray(stayed & ended_well & (rollouts.time_s[-1] <= self.horizon_s))
@@ -45,10 +46,10 @@ class Envelope:
     def reasons(self, rollouts: Rollouts, index: int) -> list[str]:
         """Why rollout `index` is outside, the earliest departure first."""
         ranges = rollouts.traces.ranges[index]
-        left = np.flatnonzero(np.isfinite(ranges[:, LEFT_RANGE_S]))
-        left = left[np.argsort(ranges[left, LEFT_RANGE_S], kind="stable")]
+        left_s = ranges[:, LEFT_RANGE_S]
+        left = left_s.argsort(kind="stable")[: np.count_nonzero(left_s < np.inf)].tolist()
         reasons = list(rollouts.devices.doubts.get(index, ())) + self._unrecorded(rollouts, index)
-        reasons += [self._departure(rollouts, ranges[slot], slot) for slot in left[:MOST_REASONS]]
+        reasons += [self._departure(rollouts, ranges[k].tolist(), k) for k in left[:MOST_REASONS]]
         if len(left) > MOST_REASONS:
             reasons.append(f"{len(left) - MOST_REASONS} more signals left their ranges too.")
         if rollouts.time_s[-1] > self.horizon_s:
@@ -81,9 +82,9 @@ class Envelope:
                 )
         return reasons
 
-    def _departure(self, rollouts: Rollouts, seen: Reals, slot: int) -> str:
-        source, signal = divmod(int(slot), self.limits.shape[1])
-        low, high = self.limits[source, signal]
+    def _departure(self, rollouts: Rollouts, seen: list[float], slot: int) -> str:
+        source, signal = divmod(slot, self.limits.shape[1])
+        low, high = self.limits[source, signal].tolist()
         extreme = seen[HIGHEST] if seen[HIGHEST] - high > low - seen[LOWEST] else seen[LOWEST]
         hidden = f"hidden state {signal - MEASURED_SIGNALS + 1}", "units"
         name, unit = _SIGNALS[signal] if signal < len(_SIGNALS) else hidden

@@ -10,7 +10,9 @@ from fastapi_offline import FastAPIOffline
 
 from voltfold.service.access import Access
 from voltfold.service.api import dashboard
+from voltfold.service.api.admission import Admission
 from voltfold.service.api.body_limit import BodyLimit
+from voltfold.service.api.desk import Desk
 from voltfold.service.api.guard import SECURITY_SCHEMES, Guard
 from voltfold.service.api.observer import Observer
 from voltfold.service.api.problems import PROBLEM_RESPONSES, add_problem_handlers
@@ -43,7 +45,9 @@ def create_app(
         redoc_url=None,
     )
     app.state.services, app.state.metrics = services, Metrics(services)
+    app.state.desk = Desk(services, app.state.metrics)
     # A request meets these from the last to the first.
+    app.add_middleware(Admission, services=services, max_body_bytes=max_body_bytes)
     app.add_middleware(BodyLimit, max_bytes=max_body_bytes)
     app.add_middleware(Guard, access=access)
     app.add_middleware(Observer, metrics=app.state.metrics)

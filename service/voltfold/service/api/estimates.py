@@ -1,9 +1,8 @@
 """POST /v1/estimates."""
 
-import asyncio
+from fastapi import APIRouter, Request
 
-from fastapi import APIRouter
-
+from voltfold.service.api.delivery import result_of
 from voltfold.service.api.dependencies import ServicesDep
 from voltfold.service.api.json_body import LargeJsonRoute
 from voltfold.service.estimates import EstimateReply, EstimateRequest, ask_estimate
@@ -12,11 +11,13 @@ router = APIRouter(prefix="/v1", tags=["estimates"], route_class=LargeJsonRoute)
 
 
 @router.post("/estimates")
-async def estimates(body: EstimateRequest, services: ServicesDep) -> EstimateReply:
+async def estimates(
+    body: EstimateRequest, request: Request, services: ServicesDep
+) -> EstimateReply:
     """Each source's `k_p` and `tau_p_s`, from at least 2 s of all buses' voltages."""
 
     def work() -> EstimateReply:
         version = services.models.resolve(body.model)
         return ask_estimate(body, version, services.models.load(version), refine=body.refine)
 
-    return await asyncio.wrap_future(services.workers.cpu.submit(work))
+    return await result_of(request.receive, services.workers.cpu.submit(work))

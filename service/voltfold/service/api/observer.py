@@ -1,23 +1,27 @@
 """Gives each request an id, a log line and its metrics, and turns a crash into a problem."""
 
 import logging
+import random
 import re
 import time
-import uuid
 
 import structlog
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from voltfold.service.api.admission import StalledError
 from voltfold.service.api.problems import problem
 from voltfold.service.metrics import Metrics
 
 log = logging.getLogger(__name__)
 
 _USABLE_ID = re.compile(r"[A-Za-z0-9._-]{1,64}")
+_HUNG_UP = 499  # as proxies log it; nobody is there to read it
 _PROBES = ("/healthz", "/readyz", "/metrics")
 # Another site may neither frame our pages nor run a reply as a script.
-_ALWAYS = {"X-Frame-Options": "DENY", "X-Content-Type-Options": "nosniff"}
+_ALWAYS = (b"x-frame-options", b"DENY"), (b"x-content-type-options", b"nosniff")
 
 
 class Observer:
@@ -29,21 +33,29 @@ class Observer:
             await self._app(scope, receive, send)
             return
         given = Headers(scope=scope).get("x-request-id", "")
-        request_id = given if _USABLE_ID.fullmatch(given) else uuid.uuid4().hex
+        request_id = given if _USABLE_ID.fullmatch(given) else f"{random.getrandbits(128):032x}"
         started, status = time.perf_counter(), 0
 
         async def stamped(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                MutableHeaders(scope=message).update({"X-Request-ID": request_id, **_ALWAYS})
+                stamp = b"x-request-id", request_id.encode()
+                message["headers"] = [*message.get("headers", ()), stamp, *_ALWAYS]
             await send(message)
 
         with structlog.contextvars.bound_contextvars(request_id=request_id):
             try:
                 await self._app(scope, receive, stamped)
+            except ClientDisconnect:
+                if not status:
+                    await Response(status_code=_HUNG_UP)(scope, receive, stamped)
+                status = _HUNG_UP
+            except StalledError:
+                status = 408  # the reply stays unfinished, so the server drops the connection
             except Exception:
                 if status:
+                    status = 500
                     raise  # too late for a reply: the server logs it and drops the connection
                 log.exception("Unexpected error.")
                 detail = f"An unexpected error occurred; see request {request_id} in the log."

@@ -52,6 +52,10 @@ def problem(
     return Response(json.dumps({k: v for k, v in document if v}), status, headers, MEDIA_TYPE)
 
 
+def busy(error: OverloadedError) -> Response:
+    return problem(503, str(error), headers={"Retry-After": "1"})
+
+
 def add_problem_handlers(app: FastAPI) -> None:
     for kind in (
         RequestValidationError,
@@ -72,7 +76,7 @@ async def _handle(request: Request, error: Exception) -> Response:
             status = next(code for kind, code in _STATUS.items() if isinstance(error, kind))
             return problem(status, str(error), error.field)
         case OverloadedError():
-            return problem(503, str(error), headers={"Retry-After": "1"})
+            return busy(error)
         case UnreadableError():
             log.error("%s", error)
             return problem(500, str(error))
@@ -89,7 +93,7 @@ def _from_framework(request: Request, error: HTTPException) -> Response:
     if status in (404, 405) and detail == HTTPStatus(status).phrase:
         field = "path" if status == 404 else "method"
         detail = f"there is no {request.method} {request.scope['path'][:200]}; /docs lists the API."
-    elif status in (400, 413):  # all from reading the body
+    elif status in (400, 408, 413):  # all from reading the body
         field, detail = "body", detail.removeprefix("body: ")
     return problem(status, f"{field}: {detail}" if field else detail, field, error.headers)
 

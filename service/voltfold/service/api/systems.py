@@ -1,7 +1,7 @@
 """/v1/systems."""
 
-import asyncio
 import math
+from collections import Counter
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -18,11 +18,12 @@ from voltfold.models.systems.registry import (
     package_of,
     system_names,
 )
+from voltfold.service.api.delivery import Delivery, prefers_npz, result_of
 from voltfold.service.api.dependencies import MetricsDep, ServicesDep
 from voltfold.service.api.json_body import LargeJsonRoute
-from voltfold.service.api.rollouts import OR_NPZ, prefers_npz, reply_from
-from voltfold.service.encoding import Pieces
+from voltfold.service.api.rollouts import OR_NPZ
 from voltfold.service.errors import NotFoundError
+from voltfold.service.npz import Pieces
 from voltfold.service.store.models import ModelStore, ModelVersion
 from voltfold.service.systems.replies import (
     SystemAnswer,
@@ -37,6 +38,7 @@ from voltfold.service.systems.requests import (
 )
 
 router = APIRouter(prefix="/v1/systems", tags=["systems"], route_class=LargeJsonRoute)
+_NPZ_BYTES_PER_VALUE, _JSON_BYTES_PER_VALUE = 24, 48  # of memory, with the copies on the way
 
 
 class SystemEntry(Strict):
@@ -102,16 +104,21 @@ async def system_rollouts(
     def work() -> Pieces:
         trajectories = model.roll_out(body.scenarios_for(model), time_s)
         answer = SystemAnswer(str(version), name, time_s, trajectories)
-        statuses, levels = [each.status for each in trajectories], [t.level for t in answer.trust]
-        metrics.count_rollouts(version.name, statuses, levels)
+        kinds = zip([e.status for e in trajectories], [t.level for t in answer.trust], strict=True)
+        metrics.count_rollouts(version.name, Counter(kinds))
         return answer.to_npz() if as_npz else answer.to_json()
 
-    return await reply_from(request, metrics, services.workers.cpu, work, as_npz=as_npz)
+    async def deliver(delivery: Delivery) -> None:
+        values = len(body.scenarios) * len(time_s) * model.card.state_size
+        delivery.claim.add(values * (_NPZ_BYTES_PER_VALUE if as_npz else _JSON_BYTES_PER_VALUE))
+        await delivery.send_whole(await delivery.result_from(services.workers.cpu, work))
+
+    return Delivery(deliver, as_npz=as_npz)
 
 
 @router.post("/{name}/estimates")
 async def system_estimates(
-    name: str, body: SystemEstimateRequest, services: ServicesDep
+    name: str, body: SystemEstimateRequest, request: Request, services: ServicesDep
 ) -> SystemEstimateReply:
     """The parameters of a hybrid system's expert, from an observed stretch of it."""
 
@@ -126,7 +133,7 @@ async def system_estimates(
             trust=SystemTrust.of(estimate.doubts),
         )
 
-    return await asyncio.wrap_future(services.workers.cpu.submit(work))
+    return await result_of(request.receive, services.workers.cpu.submit(work))
 
 
 def _plugin(name: str) -> SystemPlugin:

@@ -9,7 +9,7 @@ import orjson
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.strict import Strict
 from voltfold.models.systems.model import Trajectory
-from voltfold.service.encoding import Pieces, zipped
+from voltfold.service.npz import Pieces, zipped
 
 Level = Literal["inside", "outside"]
 _NUMBERS = "stopped_at_s", "max_residual", "start_correction"
@@ -79,7 +79,7 @@ class SystemAnswer:
                 | {"trust": trust.model_dump(), "states": np.ascontiguousarray(each.states)}
             )
         document = self._header() | {"rollouts": entries}
-        return [memoryview(orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY))]
+        return [orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)]
 
     def to_npz(self) -> Pieces:
         runs = self.trajectories

@@ -13,6 +13,7 @@ from voltfold.models.grid.fleet.estimates import Estimate, estimate
 from voltfold.models.grid.fleet.model import RANGES, Fleet, by_bus, output_weights
 from voltfold.models.grid.fleet.settings import NAMES
 from voltfold.models.grid.rollouts import OwnDevices
+from voltfold.models.threads import stop_if_abandoned
 
 MOST_NAMED = 3
 
@@ -87,6 +88,7 @@ def _read_histories(
             )
         key = *_content(scenario.history), scenario.refine
         if key not in known:
+            stop_if_abandoned()
             try:
                 known[key] = estimate(
                     fleet, scenario.history, signal_limits, refine=scenario.refine
