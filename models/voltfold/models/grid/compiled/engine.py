@@ -61,22 +61,25 @@ class CompiledEngine:
         return len(self.law.kind) > 0
 
     def run(self, batch: Batch) -> Traces:
-        sources, signals = len(self.grid.sources), self.law.hidden_weights.shape[2] - 1
-        out = new_traces(
+        out = self.blank_traces(batch)
+        self._run_parts([self.pack(batch, *group) for group in self.groups(batch)], out)
+        return out
+
+    def blank_traces(self, batch: Batch) -> Traces:
+        return new_traces(
             len(batch.timelines),
             len(batch.time_s),
             self.grid.size,
-            sources,
-            signals=signals,
+            len(self.grid.sources),
+            signals=self.law.hidden_weights.shape[2] - 1,
             source_outputs=batch.source_outputs,
         )
-        parts = []
-        for layout, fixed, members in self._groups(batch):
-            script = pack_scenarios(layout, batch, members, self.tolerance)
-            fixed = for_script(fixed, layout, script, batch.limits_or_none(sources, signals))
-            parts.append(Part(layout, fixed, script))
-        self._run_parts(parts, out)
-        return out
+
+    def pack(self, batch: Batch, layout: Layout, fixed: Fixed, members: Indices) -> Part:
+        """One of the `groups`, or some of its members."""
+        script = pack_scenarios(layout, batch, members, self.tolerance)
+        limits = batch.limits_or_none(len(self.grid.sources), self.law.hidden_weights.shape[2] - 1)
+        return Part(layout, for_script(fixed, layout, script, limits), script)
 
     def _run_parts(self, parts: list[Part], out: Traces) -> None:
         def run_share(share: tuple[Part, int, int]) -> None:
@@ -104,7 +107,7 @@ class CompiledEngine:
 
         return packed
 
-    def _groups(self, batch: Batch) -> list[tuple[Layout, Fixed, Indices]]:
+    def groups(self, batch: Batch) -> list[tuple[Layout, Fixed, Indices]]:
         """Scenarios by layout. A scenario's layout depends on nothing but itself."""
         holds_bus = self.impedance_pu == 0
         members: dict[tuple[Pattern, bool], list[int]] = defaultdict(list)
