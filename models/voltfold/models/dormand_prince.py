@@ -1,4 +1,4 @@
-"""The Dormand-Prince 5(4) pair with its interpolant, and both engines' step rules."""
+"""The Dormand-Prince 5(4) pair with its interpolant, and the rules for its step size."""
 
 import numpy as np
 

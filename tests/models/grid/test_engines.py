@@ -72,8 +72,9 @@ def mixed_batch():
 
 @pytest.mark.parametrize("where", TORCH, ids="-".join)
 def test_the_engines_agree_within_their_tolerance(where):
+    model = replace(droop(), tolerance=2e-5)
     ours, other = (
-        droop().roll_out(mixed_batch(), TIME_S, engine=engine, device=device, source_outputs=True)
+        model.roll_out(mixed_batch(), TIME_S, engine=engine, device=device, source_outputs=True)
         for engine, device in (("compiled", "cpu"), where)
     )
     assert ours.outcomes == other.outcomes
@@ -88,7 +89,10 @@ def test_a_model_with_the_true_parameters_follows_the_simulator(run):
         happening(TripBranch(at_s=0.3, branch="7"), CloseBranch(at_s=0.7, branch="7")),
         Scenario(Sampler(ring(), 0).starts(1)[0]),
     ]
-    ours, true = run(exact_ring(), scenarios), simulated(ring(), scenarios, 1)
+    ours, true = (
+        run(replace(exact_ring(), tolerance=2e-5), scenarios),
+        simulated(ring(), scenarios, 1),
+    )
     assert [outcome.status for outcome in ours.outcomes] == ["ok"] * 4
     assert np.abs(ours.voltages - true.voltages).max() < 3e-5
 

@@ -11,8 +11,9 @@ from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.timeline import Timeline
 from voltfold.models.grid.traces import Traces
 
-# Of a step's error, as a share of the disturbance; see `dormand_prince`.
-MODEL_TOLERANCE = 1e-4
+# Of a step's error, as a share of the furthest that a state has been from rest.
+MODEL_TOLERANCE = 5e-4
+FINE_TOLERANCE = 5e-5  # for judging a model, or a grid by it
 SIMULATOR_TOLERANCE = 1e-8
 
 
@@ -44,7 +45,7 @@ class Batch:
     def max_steps(self, timeline: Timeline, tolerance: float) -> int:
         """Bounds the work on a stiff or absurd scenario: about 50 times what a lively one needs."""
         steps = 1000 + 200 * len(timeline.networks) + 2000 * float(self.time_s[-1])
-        return int(steps * (MODEL_TOLERANCE / tolerance) ** 0.2)
+        return int(steps * (1e-4 / min(tolerance, 1e-4)) ** 0.2)
 
 
 class Engine(Protocol):

@@ -1,7 +1,7 @@
 """A trained grid model, and the engines that can run it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -16,7 +16,7 @@ from voltfold.grid_cases.scenario import Scenario, Window
 from voltfold.models.grid.compiled.engine import CompiledEngine
 from voltfold.models.grid.device_law import DeviceLaw
 from voltfold.models.grid.droop_loops import retuned
-from voltfold.models.grid.engine import Engine
+from voltfold.models.grid.engine import FINE_TOLERANCE, MODEL_TOLERANCE, Engine
 from voltfold.models.grid.fleet.estimates import Estimate, estimate
 from voltfold.models.grid.fleet.model import RANGES, Fleet
 from voltfold.models.grid.fleet.scenarios import resolve_scenarios
@@ -43,7 +43,13 @@ class Surrogate:
     architecture: Architecture
     weights: Weights
     envelope: Envelope | None = None  # until it has been validated
+    tolerance: float = MODEL_TOLERANCE
     _engines: dict[tuple[str, str], Engine] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def fine(self) -> "Surrogate":
+        """The same model in smaller steps, whose error is then the model's and not the steps'."""
+        return replace(self, tolerance=FINE_TOLERANCE)
 
     @cached_property
     def fleet(self) -> Fleet | None:
@@ -122,10 +128,12 @@ class Surrogate:
             if name != "torch":
                 raise InputError("engine", "a dense model runs only on the torch engine.")
             network = DenseNetwork.of(self.weights).to(device, torch.float64)
-            return TorchEngine(DenseSystem(self.grid, network))
+            return TorchEngine(DenseSystem(self.grid, network), self.tolerance)
         if name == "torch":
-            return TorchEngine(LocalSystem.of(self.grid, self.law, torch.device(device)))
-        return CompiledEngine.learned(self.grid, self.law)
+            return TorchEngine(
+                LocalSystem.of(self.grid, self.law, torch.device(device)), self.tolerance
+            )
+        return CompiledEngine.learned(self.grid, self.law, self.tolerance)
 
     def _refuse_network_changes(self, scenarios: Sequence[Scenario]) -> None:
         """A dense model never sees the network: it would answer smoothly, and wrongly."""

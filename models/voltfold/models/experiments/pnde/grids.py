@@ -183,7 +183,7 @@ def _bus_local(
     settings = TrainingSettings(runs=runs, events=False, seed=seed)
     with threadpool_limits(1):  # the sources are already spread over the cores
         weights, _ = train_local(grid, settings, progress, NO_CHECKPOINTS)
-    rollouts = Surrogate(grid, "bus-local", weights).roll_out(starts, TIME_S)
+    rollouts = Surrogate(grid, "bus-local", weights).fine.roll_out(starts, TIME_S)
     evaluations = EVALUATIONS_PER_STEP * float(rollouts.traces.steps.mean())
     return Prediction("bus-local PNDE", rollouts.voltages, evaluations)
 

@@ -84,6 +84,7 @@ def _edit_tables(script: Script, net: Solver, work: Stepper, first: int, lanes: 
             net.table[slot, 0, lane], net.table[slot, 1, lane] = value.real, value.imag
         following_s = script.act_time_s[act + 1] if act + 1 < script.acts[case, 1] else math.inf
         work.next_act[0, lane], work.step_s[0, lane] = act + 1, rk.FIRST_STEP_S
+        work.bearable_s[0, lane] = math.inf
         work.next_act_s[0, lane] = min(following_s, script.halt_s[case])
 
 
@@ -109,15 +110,15 @@ def _act(
         put(work.trial, j, get(work.state, j))
     # Starting from no excess finds the upper solution, also when a fault has just pulled v down.
     for i in range(layout.solved):
-        put(net.excess, i, 0j)
+        put(net.applied, i, 0j)
     failed, _ = solve_exactly(layout, fixed, net, work.trial, lanes)
     stop(work, failed, splat(traces.NO_SOLUTION), time_s)
     lanes = but_not(lanes, failed)
     # A step of no length: nothing that an earlier scenario left in the lane may leak into it.
     for slot in range(len(work.slopes)):
         update(work.slopes, slot, lanes, splat(0.0))
-    for k, i in enumerate(fixed.loaded):
-        update(work.excess_after, k, lanes, get(net.excess, i))
+    for k in range(len(fixed.loaded)):
+        update(work.excess_after, k, lanes, get(net.excess, k))
     evaluate_sources(layout, fixed, law, net, work, LAST)
     update(work.amplitude, 0, lanes, distance_from_rest(fixed, work))
     accept(fixed, law, net, work, lanes, time_s, splat(0.0))

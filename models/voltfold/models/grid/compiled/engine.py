@@ -10,7 +10,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Indices
-from voltfold.grid_cases.devices import VOLTAGE_RATES
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.pattern import Pattern
@@ -97,13 +96,14 @@ class CompiledEngine:
     @cached_property
     def _packed(self) -> Callable[[Pattern, bool], tuple[Layout, Fixed]]:
         grid, impedance_pu = self.grid, self.impedance_pu
-        hidden_states = self.law.output_weights.shape[1] - VOLTAGE_RATES
+        learned = DeviceLaw(impedance_pu, self.law.hidden_weights, self.law.output_weights)
+        slopes = grid.device_slopes if self.is_simulator else learned.slopes
 
         @lru_cache(maxsize=8)
         def packed(pattern: Pattern, hold_to_the_end: bool) -> tuple[Layout, Fixed]:
             holding = grid.source_rows[(impedance_pu == 0) & hold_to_the_end]
             layout = layout_for(pattern, (*grid.slack_rows.tolist(), *holding.tolist()))
-            return layout, pack_grid(grid, layout, impedance_pu, hidden_states)
+            return layout, pack_grid(grid, layout, impedance_pu, slopes)
 
         return packed
 

@@ -11,6 +11,7 @@ from voltfold.models.grid.compiled.arithmetic import (
     larger,
     minus_product,
     squared,
+    update,
 )
 from voltfold.models.grid.compiled.elimination import Layout, Slots
 from voltfold.models.grid.compiled.jit import inlined, kernel
@@ -101,18 +102,13 @@ def _set_drive(layout: Layout, fixed: Fixed, net: Solver, state: Reals) -> None:
 
 
 @inlined
-def _one_pass(layout: Layout, fixed: Fixed, net: Solver, unsettled: Lanes) -> Lanes:
-    """Returns the largest squared change of an excess current.
-
-    A settled lane is solved for the same excess again, so it keeps its voltages to the last bit
-    however long its neighbours take.
-    """
+def _one_pass(layout: Layout, fixed: Fixed, net: Solver) -> Lanes:
+    """Returns the largest squared change of an excess current."""
     v, sweep = net.v, layout.forward
     for k in range(len(sweep.row)):
         i, first, last = sweep.row[k], sweep.term_start[k], sweep.term_start[k + 1]
-        excess = where(unsettled, get(net.excess, i), get(net.applied, i))
-        put(net.applied, i, excess)
-        put(v, i, _minus_terms(get(net.drive, i) - excess, net.lower, sweep.column, v, first, last))
+        inflow = get(net.drive, i) - get(net.applied, i)
+        put(v, i, _minus_terms(inflow, net.lower, sweep.column, v, first, last))
     sweep = layout.backward
     for k in range(len(sweep.row)):
         i, first, last = sweep.row[k], sweep.term_start[k], sweep.term_start[k + 1]
@@ -121,7 +117,7 @@ def _one_pass(layout: Layout, fixed: Fixed, net: Solver, unsettled: Lanes) -> La
     for k in range(len(fixed.loaded)):
         i = fixed.loaded[k]
         excess = excess_at(fixed, net, k, get(v, i))
-        put(net.excess, i, excess)
+        put(net.excess, k, excess)
         change = squared(excess - get(net.applied, i)) * get(net.pivot_size, k)
         worst, total = larger(worst, change), total + change
     return worst + total * 0.0  # the sum passes on any NaN
@@ -131,13 +127,17 @@ def _one_pass(layout: Layout, fixed: Fixed, net: Solver, unsettled: Lanes) -> La
 def solve(
     layout: Layout, fixed: Fixed, net: Solver, state: Reals, lanes: Lanes, mismatch_pu: Lanes
 ) -> Lanes:
-    """From `net.excess`. Sets that and `net.v` in these lanes, and returns those that failed."""
+    """From `net.applied`. Sets `net.v` and `net.excess` in these lanes; returns the failed ones."""
     _set_drive(layout, fixed, net, state)
     for _ in range(MAX_PASSES):
-        change = _one_pass(layout, fixed, net, lanes)
+        change = _one_pass(layout, fixed, net)
         lanes = both(lanes, above(change, mismatch_pu * mismatch_pu))
         if not any_of(lanes):
             return lanes
+        # A settled lane is solved for the same excess again, so it keeps its voltages to the last
+        # bit however long its neighbours take.
+        for k in range(len(fixed.loaded)):
+            update(net.applied, fixed.loaded[k], lanes, get(net.excess, k))
     return solve_by_newton(layout, fixed, net, lanes)
 
 

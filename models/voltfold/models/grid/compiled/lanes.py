@@ -135,9 +135,13 @@ def _generate_holds(context: Any, builder: Any, _: Any, values: Any) -> Any:
     return builder.trunc(builder.lshr(bits, values[1]), ir.IntType(1))
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    # Most loops here have two or three rounds, and LLVM's unrolling doubles what those cost.
+def _generate_rolled(context: Any, builder: Any, *_: Any) -> None:
+    """Most loops here have two or three rounds, and LLVM's unrolling adds to what those cost."""
     builder.function.attributes.add("optsize")
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    _generate_rolled(context, builder)
     data = context.make_array(signature.args[0])(context, builder, values[0]).data
     rows = ir.ArrayType(_VECTOR, signature.args[0].ndim - 1)
     index = context.cast(builder, values[1], signature.args[1], types.intp)
@@ -166,6 +170,8 @@ def _generate_store(context: Any, builder: Any, signature: Any, values: Any) -> 
         builder.store(vector, builder.gep(address, [_INDEX(k)]), align=8)
 
 
+# For a function that has others inlined. One that uses `get` or `put` itself needs no call of this.
+keep_loops_rolled = intrinsic(lambda _: (types.void(), _generate_rolled))
 tanh = intrinsic(lambda _, a: (_real(a), _generate_tanh))
 _root_estimate = intrinsic(lambda _, a: (_real(a), _generate_root_estimate))
 holds = intrinsic(lambda _, mask, lane: (types.boolean(mask, types.intp), _generate_holds))

@@ -175,8 +175,7 @@ def _keep_solution(layout: Layout, fixed: Fixed, net: Solver, lanes: Lanes) -> N
     for i in range(layout.solved):
         update(net.v, i, lanes, get(net.point, i))
     for k in range(len(fixed.loaded)):
-        i = fixed.loaded[k]
-        update(net.excess, i, lanes, excess_at(fixed, net, k, get(net.point, i)))
+        update(net.excess, k, lanes, excess_at(fixed, net, k, get(net.point, fixed.loaded[k])))
 
 
 @inlined

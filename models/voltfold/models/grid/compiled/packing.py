@@ -3,15 +3,22 @@
 import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Reals
+from voltfold.grid_cases.devices import DP, DQ, VOLTAGE_RATES
 from voltfold.grid_cases.grid import Grid
 from voltfold.models.grid.compiled.elimination import Layout, slots
 from voltfold.models.grid.compiled.records import Fixed, Script
 from voltfold.models.grid.traces import residual_floor_pu
 
+# Within a step the loads are solved only as far as the step's own error warrants: to this many
+# times a state's allowed error, per unit of rating, and less for a source that reacts quickly.
+MISMATCH_SHARE, QUICK_PER_S = 3.0, 15.0
 
-def pack_grid(grid: Grid, layout: Layout, impedance_pu: Complexes, hidden_states: int) -> Fixed:
-    """Without what depends on the scenarios, which `for_script` adds."""
-    sources, loads = len(grid.sources), grid.loads
+
+def pack_grid(grid: Grid, layout: Layout, impedance_pu: Complexes, slopes: Reals) -> Fixed:
+    """Without what `for_script` adds. `slopes` are as `DeviceLaw` gives them."""
+    sources, loads, hidden_states = len(grid.sources), grid.loads, slopes.shape[1] - VOLTAGE_RATES
+    reaction_per_s = np.abs(slopes[:, :, [DP, DQ]]).max(axis=(1, 2))
+    share = QUICK_PER_S / np.maximum(reaction_per_s, QUICK_PER_S / MISMATCH_SHARE)
     rest_voltage, emf = grid.operating_point[layout.row], grid.emf_pu(impedance_pu)
     hidden = sources * hidden_states
     source_at = np.full(grid.size, -1)
@@ -25,7 +32,7 @@ def pack_grid(grid: Grid, layout: Layout, impedance_pu: Complexes, hidden_states
         has_current_loads=bool(loads.current_pu.any()),
         mismatch_pu=2e-11 * max(1.0, float(np.abs(loads.power_pu).max()) / 50),
         rounding_pu=residual_floor_pu(grid),
-        power_scale=float(grid.ratings_pu.min(initial=1.0)),
+        power_scale=float((share * grid.ratings_pu).min(initial=MISMATCH_SHARE)),
         hidden_states=hidden_states,
         driven=slots(np.flatnonzero(driven[: layout.solved])),
         source_at=source_at,

@@ -93,8 +93,8 @@ class Solver(NamedTuple):
     emf: Reals  # (source,)
     drive: Reals  # (solved,) the right-hand side without the loads
     v: Reals  # (position,)
-    excess: Reals  # (solved,) what the loads draw beyond their admittance at rest: the unknown
-    applied: Reals  # (solved,) the excess that `v` was solved for
+    excess: Reals  # (loaded,) what the loads draw beyond their admittance at rest: the unknown
+    applied: Reals  # (solved,) the guess of the excess that `v` is solved for
     blocks: Reals  # (factor * 2,) this and the rest are for `newton`
     point: Reals  # (position,)
     change: Reals  # (solved,)
@@ -119,6 +119,7 @@ class Stepper(NamedTuple):
     left_range_s: Reals
     time_s: Reals  # (1,) like all the rest
     step_s: Reals  # to try next
+    bearable_s: Reals  # the step that would just meet the tolerance, by the last few errors
     last_start_s: Reals
     last_step_s: Reals
     amplitude: Reals  # the furthest that any state has been from rest

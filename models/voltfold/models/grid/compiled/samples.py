@@ -82,7 +82,7 @@ def write_samples(
         for j in range(0, followed, 2):
             put(work.trial, j, get_pair(work.notes, note + j))
         for k in range(len(fixed.loaded)):
-            put(net.excess, fixed.loaded[k], get_pair(work.notes, note + followed + 2 * k))
+            put(net.applied, fixed.loaded[k], get_pair(work.notes, note + followed + 2 * k))
         failed, residual = solve_exactly(layout, fixed, net, work.trial, due)
         stop(work, failed, splat(traces.NO_SOLUTION), time_s)
         update(work.noted, 0, failed, splat(sample))

@@ -36,11 +36,13 @@ from voltfold.models.grid.compiled.sources import evaluate_sources
 from voltfold.models.grid.compiled.watching import watch_load_break, watch_signals
 
 LAST = STAGES - 1
+# In place of `rk.LARGEST_AMPLITUDE`. A grid's states swing further than the plugins' do.
+LARGEST_AMPLITUDE = 0.5
 
 
 @inlined
 def _allowed_error(script: Script, amplitude: Lanes) -> Lanes:
-    return larger(rk.SMALLEST_ERROR, smaller(rk.LARGEST_AMPLITUDE, amplitude) * script.tolerance)
+    return larger(rk.SMALLEST_ERROR, smaller(LARGEST_AMPLITUDE, amplitude) * script.tolerance)
 
 
 @inlined
@@ -61,9 +63,20 @@ def distance_from_rest(fixed: Fixed, work: Stepper) -> Lanes:
 @inlined
 def _blend(work: Stepper, j: int, weights: Reals, stages: int) -> Lanes:
     """Of the slopes of states j and j + 1."""
-    total = get_pair(work.slopes, j) * weights[0]
-    for stage in range(1, stages):
-        total += get_pair(work.slopes, stage * len(work.state) + j) * weights[stage]
+    slopes, states = work.slopes, len(work.state)
+    total = get_pair(slopes, j) * weights[0]
+    if stages > 1:
+        total += get_pair(slopes, j + states) * weights[1]
+    if stages > 2:
+        total += get_pair(slopes, j + 2 * states) * weights[2]
+    if stages > 3:
+        total += get_pair(slopes, j + 3 * states) * weights[3]
+    if stages > 4:
+        total += get_pair(slopes, j + 4 * states) * weights[4]
+    if stages > 5:
+        total += get_pair(slopes, j + 5 * states) * weights[5]
+    if stages > 6:
+        total += get_pair(slopes, j + 6 * states) * weights[6]
     return total
 
 
@@ -72,12 +85,29 @@ def _guess_excess(fixed: Fixed, net: Solver, work: Stepper, stage: int, step_s: 
     """Along the line through the step's start and the nearest other point that is known."""
     last_s = get(work.last_step_s, 0)
     reach = where(above(last_s, 0.0), step_s * -rk.NODES[1] / last_s, 0.0)
+    other = work.excess_before
     if stage > 1:
-        reach = splat(rk.NODES[stage] / rk.NODES[stage - 1])
+        other, reach = net.excess, splat(rk.NODES[stage] / rk.NODES[stage - 1])
     for k in range(len(fixed.loaded)):
-        i, start = fixed.loaded[k], get(work.excess_after, k)
-        other = get(net.excess, i) if stage > 1 else get(work.excess_before, k)
-        put(net.excess, i, start + (other - start) * reach)
+        start = get(work.excess_after, k)
+        put(net.applied, fixed.loaded[k], start + (get(other, k) - start) * reach)
+
+
+@inlined
+def _choose_next_step(work: Stepper, lanes: Lanes, step_s: Lanes, error: Lanes) -> None:
+    """Shrinks at once, and grows by the fourth root of what the error allows.
+
+    The error of an oscillation comes and goes with its phase. A step that followed it at once
+    would be refused one time in five.
+    """
+    # The power -3/16 stands in for the textbook -1/5, because square roots vectorise.
+    root = sqrt(sqrt(sqrt(error + 1e-30)))
+    ideal_s = step_s / (root * sqrt(root))
+    cautious_s = smaller(ideal_s, get(work.bearable_s, 0))
+    bearable_s = cautious_s * sqrt(sqrt(ideal_s / cautious_s))
+    next_s = larger(step_s * rk.MOST_SHRINK, bearable_s * rk.SAFETY)
+    update(work.bearable_s, 0, lanes, bearable_s)
+    update(work.step_s, 0, lanes, smaller(step_s * rk.MOST_GROWTH, next_s))
 
 
 @inlined
@@ -110,13 +140,10 @@ def try_step(
     error = (error + (total.real + total.imag) * 0.0) * step_s / _allowed_error(script, amplitude)
     error = where(either(failed, above(error, 1e9)), 1e9, error)
 
-    # The power -3/16 stands in for the textbook -1/5, because square roots vectorise.
-    root = sqrt(sqrt(sqrt(error + 1e-30)))
-    factor = smaller(rk.MOST_GROWTH, larger(rk.MOST_SHRINK, rk.SAFETY / (root * sqrt(root))))
     accepted = both(lanes, below(error, 1.0))
+    _choose_next_step(work, lanes, step_s, error)
     # A step that an event cut short says nothing about the size that would do.
-    next_s = where(both(accepted, reaches_limit), rk.FIRST_STEP_S, step_s * factor)
-    update(work.step_s, 0, lanes, next_s)
+    update(work.step_s, 0, both(accepted, reaches_limit), splat(rk.FIRST_STEP_S))
     if any_of(accepted):
         update(work.time_s, 0, accepted, where(reaches_limit, limit_s, start_s + step_s))
         update(work.amplitude, 0, accepted, amplitude)
@@ -147,7 +174,7 @@ def accept(
         put(work.slopes, j, where(lanes, last, first))
     for k in range(len(fixed.loaded)):
         update(work.excess_before, k, lanes, get(work.excess_after, k))
-        update(work.excess_after, k, lanes, get(net.excess, fixed.loaded[k]))
+        update(work.excess_after, k, lanes, get(net.excess, k))
     watch_signals(fixed, law, net, work, lanes)
     watch_load_break(fixed, net, work, lanes, get(work.time_s, 0))
 

@@ -57,10 +57,11 @@ def new_workspace(
         "blocks": 2 * (solved + 2 * links),
         "curve": CURVE_TERMS * followed // 2,
         **dict.fromkeys(("source_shunt", "v", "point"), buses),
-        **dict.fromkeys(("per_pivot", "drive", "excess", "applied", "change", "saved"), solved),
+        **dict.fromkeys(("per_pivot", "drive", "applied", "change", "saved"), solved),
         **dict.fromkeys(("lower", "upper"), links),
         **dict.fromkeys(("source_gain", "emf"), sources),
-        **dict.fromkeys(("power_gain", "current_gain", "excess_after", "excess_before"), loaded),
+        **dict.fromkeys(("power_gain", "current_gain"), loaded),
+        **dict.fromkeys(("excess", "excess_after", "excess_before"), loaded),
     }
     rows = {
         **{name: 1 for name in Solver._fields + Stepper._fields if name not in table},

@@ -214,7 +214,7 @@ def _synthetic(
         terms = fleet.weight_terms(codes[members].reshape(-1, codes.shape[-1]))
         numbers = stored.output_weights(values.reshape(-1, len(NAMES)), terms)
         voltages = roll_out(
-            model.engine(),
+            model.fine.engine(),
             [Scenario(start) for start in starts[members]],
             population.TRAINING_TIME_S,
             devices=OwnDevices(numbers.reshape(*values.shape[:2], -1)),

@@ -60,7 +60,10 @@ def parameter_error(estimated: Reals, trials: Trials) -> float:
 
 def forecast(model: Surrogate, trials: Trials, *, refine: bool) -> Comparison:
     scenarios = [Scenario(history=window, refine=refine) for window in trials.windows]
-    ours, finished = model.roll_out(scenarios, trials.future_s), np.ones(len(scenarios), dtype=bool)
+    ours, finished = (
+        model.fine.roll_out(scenarios, trials.future_s),
+        np.ones(len(scenarios), dtype=bool),
+    )
     return compare_voltages(model, ours, trials.future, trials.future[:, 0], finished)
 
 
@@ -86,7 +89,7 @@ def validate_fleet(
         ends = np.where(values > bounds.numpy().mean(axis=1), *bounds.numpy().T[::-1])
         values = np.where(rng.random(values.shape) < 0.25, ends, values)
         scenarios = with_parameters(grid, scenarios, values)
-        results[name] = compare(model, scenarios, sample_times(HORIZON_S, SAMPLE_S))
+        results[name] = compare(model.fine, scenarios, sample_times(HORIZON_S, SAMPLE_S))
 
     overall = Comparison.joined(list(results.values()))
     limits = envelope_limits(overall, GOOD_ERROR).reshape(len(grid.sources), -1, 2)

@@ -1,13 +1,13 @@
 """How far a figure may be off, as a share of how far its quantity moved."""
 
 from voltfold.models.grid.card import Score, Validation
-from voltfold.models.grid.engine import MODEL_TOLERANCE
+from voltfold.models.grid.engine import FINE_TOLERANCE
 from voltfold.models.grid.training.validation import BAD_ERROR
 
 # A card's errors are RMS over buses and times; a verdict rests on one point.
 PEAK_FACTOR = 4.0
 SPREAD_FACTOR = 2.0  # from a typical scenario to a poor one
-STEPS_FACTOR = 5.0  # the tolerance bounds one step's error, and steps add up
+STEPS_FACTOR = 10.0  # the tolerance bounds one step's error, and steps add up
 
 
 def model_error_share(validation: Validation) -> float:
@@ -18,7 +18,7 @@ def model_error_share(validation: Validation) -> float:
     """
     worst = max(map(_worst_error, validation.scores.values()), default=BAD_ERROR)
     learned = max(min(worst, BAD_ERROR), SPREAD_FACTOR * validation.typical_error)
-    return float(PEAK_FACTOR * learned) + integration_error_share(MODEL_TOLERANCE)
+    return float(PEAK_FACTOR * learned) + integration_error_share(FINE_TOLERANCE)
 
 
 def integration_error_share(tolerance: float) -> float:

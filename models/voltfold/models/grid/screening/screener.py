@@ -12,7 +12,7 @@ import numpy as np
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenario import Scenario
 from voltfold.models.grid.compiled.engine import CompiledEngine
-from voltfold.models.grid.engine import MODEL_TOLERANCE, Engine
+from voltfold.models.grid.engine import FINE_TOLERANCE, Engine
 from voltfold.models.grid.rollouts import Rollouts, roll_out
 from voltfold.models.grid.screening.criteria import KINDS, Limits, Measures
 from voltfold.models.grid.screening.curves import Curves, Supplies
@@ -108,11 +108,11 @@ class Screener:
             if simulated:
                 rollouts = roll_out(self._simulator, some, samples.time_s, source_outputs=True)
             else:
-                rollouts = self.model.roll_out(some, samples.time_s, source_outputs=True)
+                rollouts = self.model.fine.roll_out(some, samples.time_s, source_outputs=True)
         except InputError as error:
             raise renumbered(error, members) from None
         supplies = self._true_supplies if simulated else self._supplies
-        tolerance = TRUTH_TOLERANCE if simulated else MODEL_TOLERANCE
+        tolerance = TRUTH_TOLERANCE if simulated else FINE_TOLERANCE
         share = integration_error_share(tolerance) if simulated else self.error_share
         curves = Curves.of(rollouts, some, samples, supplies)
         measured = measure(curves, supplies, self.measures, share, tolerance)

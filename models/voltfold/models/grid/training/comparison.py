@@ -8,13 +8,14 @@ import numpy as np
 from voltfold.grid_cases.arrays import Complexes, Flags, Reals
 from voltfold.grid_cases.scenario import Scenario
 from voltfold.models.grid.compiled.engine import CompiledEngine
+from voltfold.models.grid.engine import FINE_TOLERANCE
 from voltfold.models.grid.rollouts import Rollouts, roll_out
 from voltfold.models.grid.surrogate import Surrogate
 from voltfold.models.grid.traces import HIGHEST, LOWEST
 from voltfold.models.progress import Progress
 
 VALUES_AT_ONCE = 2**23  # of one engine's voltages: 130 MB
-TRUTH_TOLERANCE = 1e-6  # a hundredth of the models' own
+TRUTH_TOLERANCE = FINE_TOLERANCE / 100
 # A disturbance with less effect than this, such as a load step at an infinite bus, has none.
 NO_EFFECT_MSE = 1e-14
 

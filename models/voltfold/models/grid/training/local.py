@@ -109,7 +109,9 @@ def _judged(grid: Grid, weights: Weights, settings: TrainingSettings) -> _Candid
     families = held_out_scenarios(grid, seed, 16, events=settings.events, every_source=False)
     families.pop("branch outages", None)  # plain outages are kept for validation
     scenarios = [scenario for family in families.values() for scenario in family]
-    errors = compare(model, scenarios, sample_times(settings.horizon_s, SAMPLE_S)).relative_error
+    errors = compare(
+        model.fine, scenarios, sample_times(settings.horizon_s, SAMPLE_S)
+    ).relative_error
     return _Candidate(weights, float(np.quantile(errors, 0.9)))
 
 

@@ -83,7 +83,7 @@ def validate(
     )
     edges = np.cumsum([0, *map(len, families.values())]) / sum(map(len, families.values()))
     results = {
-        name: compare(model, scenarios, time_s, progress.part(edges[k], edges[k + 1]))
+        name: compare(model.fine, scenarios, time_s, progress.part(edges[k], edges[k + 1]))
         for k, (name, scenarios) in enumerate(families.items())
     }
     scores = {

@@ -100,7 +100,7 @@ def _confirmed_setpoints(grid: Grid, runs: list[Run], result: Comparison) -> tup
 def _roll_out(model: Surrogate, run: Run, at_rest: bool) -> Rollouts:
     events = tuple(event for event in run.events if event.at_s <= run.time_s[-1])
     scenario = Scenario(None if at_rest else run.voltages[0], events=events, start="nearest")
-    return model.roll_out([scenario], run.time_s)
+    return model.fine.roll_out([scenario], run.time_s)
 
 
 def _unturned(v: Complexes, start: Complexes) -> Complexes:

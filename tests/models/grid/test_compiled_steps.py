@@ -1,0 +1,90 @@
+"""The compiled engine's step control, and the windows in which its lanes note samples."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from small_grids import shipped
+from voltfold.grid_cases.events import Fault, LoadStep, TripBranch
+from voltfold.grid_cases.sampling import Sampler
+from voltfold.grid_cases.scenario import Scenario, sample_times
+from voltfold.models.grid.compiled.workspace import LONGEST_WINDOW
+from voltfold.models.grid.engine import MODEL_TOLERANCE
+
+TIME_S = sample_times(10, 0.1)
+EDGE_S = TIME_S[LONGEST_WINDOW]
+
+
+def rms(values):
+    return np.sqrt(np.mean(np.abs(values) ** 2, axis=(1, 2)))
+
+
+@pytest.mark.parametrize("name", ["ieee14-droop", "rts96"])
+@pytest.mark.parametrize("size", [1e-3, 1.0])
+def test_the_steps_error_is_under_one_percent_of_a_small_or_a_large_disturbance(name, size):
+    model = shipped(name)
+    sampler = Sampler(model.grid, 3)
+    scenarios = [*map(Scenario, sampler.starts(8, size))]
+    scenarios += [Scenario(events=(sampler.setpoint_step(1.0, size),)) for _ in range(8)]
+    exact = replace(model, tolerance=1e-9).roll_out(scenarios, TIME_S).voltages
+    moved = rms(exact - model.grid.operating_point)
+    for ours in model, model.fine:
+        error = rms(ours.roll_out(scenarios, TIME_S).voltages - exact)
+        assert (error < 20 * ours.tolerance * moved).all()
+
+
+def test_steps_grow_in_number_as_the_fifth_root_of_the_tolerance():
+    model = shipped("rts96")
+    scenarios = [*map(Scenario, Sampler(model.grid, 3).starts(8))]
+    usual, finer = (
+        replace(model, tolerance=MODEL_TOLERANCE / k).roll_out(scenarios, TIME_S).traces.steps.sum()
+        for k in (1, 32)
+    )
+    assert finer / usual == pytest.approx(2, abs=0.1)
+
+
+@cache
+def around_a_windows_edge():
+    """Lanes that act, stop and run at their own pace; bus 7 has no load until one steps it."""
+    model = shipped("ieee14-droop")
+    grid = replace(model.grid, loads=replace(model.grid.loads, break_pu=0))
+    events = [
+        (Fault(at_s=EDGE_S - 0.1, clear_s=EDGE_S, bus="4", x_pu=0.3),),
+        (TripBranch(at_s=EDGE_S, branch="7"), TripBranch(at_s=10, branch="3")),
+        (TripBranch(at_s=EDGE_S - 0.05, branch="14"),),
+        (LoadStep(at_s=EDGE_S + 0.01, bus="7", dp_mw=20),),
+        (LoadStep(at_s=5.55, bus="9", dp_mw=900),),
+        tuple(LoadStep(at_s=0.07 * k, bus="5", dp_mw=(-1) ** k) for k in range(60)),
+        (),
+    ]
+    scenarios = [Scenario(events=own) for own in events]
+    scenarios += [Scenario(Sampler(grid, 1).starts(1, size)[0]) for size in (0.01, 1, 3)]
+    model = replace(model, grid=grid)
+    alone = [model.roll_out([one], TIME_S, source_outputs=True).traces for one in scenarios]
+    return model, scenarios, alone
+
+
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(st.lists(st.integers(0, 9), min_size=2, max_size=30))
+def test_all_that_a_lane_writes_is_the_same_in_any_company(picks):
+    model, scenarios, alone = around_a_windows_edge()
+    together = model.roll_out([scenarios[k] for k in picks], TIME_S, source_outputs=True).traces
+    for row, pick in enumerate(picks):
+        for name, values in together._asdict().items():
+            np.testing.assert_array_equal(values[row], getattr(alone[pick], name)[0], name)
+
+
+def test_a_sample_is_the_same_wherever_it_falls_in_its_window():
+    model, scenarios, _ = around_a_windows_edge()
+    dense = model.roll_out(scenarios, sample_times(10, 0.02))
+    for skipped in (0, 1, 17):
+        time_s = np.r_[0, TIME_S[1 + skipped :]]
+        ours = model.roll_out(scenarios, time_s)
+        assert ours.outcomes == dense.outcomes
+        at = np.searchsorted(dense.time_s, time_s)
+        np.testing.assert_allclose(ours.voltages, dense.voltages[:, at], rtol=0, atol=1e-9)
+    assert {o.status for o in dense.outcomes} == {"ok", "islanded", "no_solution"}
