@@ -1,7 +1,8 @@
 """Adaptive integration in torch with a time and a step size for each member of the batch.
 
 torchdiffeq shares one step size across a batch, and aborts the batch when one member diverges, so
-its results depend on who else is in the batch. These do not.
+its results depend on who else is in the batch. These do not. A step never reads a tensor on the
+host, so a GPU is not kept waiting.
 """
 
 import torch
@@ -35,7 +36,10 @@ class AdaptiveStepper:
     def try_step(
         self, rates: StateFunction, restore: StateFunction, members: Tensor, limit_s: Tensor
     ) -> Tensor:
-        """One step in these members, to `limit_s` at most. Returns where it was accepted."""
+        """One step in these members, to `limit_s` at most. Returns where it was accepted.
+
+        Where `restore` fails it returns NaN, and the step is rejected like one that is too long.
+        """
         reaches_limit = limit_s - self.time_s < self.step_s * 1.05
         step_s = torch.where(reaches_limit, limit_s - self.time_s, self.step_s) * members
         slopes = [self._slope]
@@ -46,13 +50,15 @@ class AdaptiveStepper:
         stacked = torch.stack(slopes)
         error = torch.tensordot(self._error_weights, stacked, dims=1).abs().amax(dim=1) * step_s
         size = self._distance_from_rest(trial).clamp(max=rk.LARGEST_AMPLITUDE)
-        error = (error / (self._tolerance * size).clamp(min=rk.SMALLEST_ERROR)).nan_to_num(1e9)
+        error = error / (self._tolerance * size).clamp(min=rk.SMALLEST_ERROR)
+        restored = restore(trial)
+        error = torch.where(restored.isfinite().all(dim=1), error, torch.nan).nan_to_num(1e9)
         factor = (rk.SAFETY * error**-0.2).clamp(rk.MOST_SHRINK, rk.MOST_GROWTH)
         accepted: Tensor = members & (error < 1)
         self.step_s = torch.where(members, step_s * factor, self.step_s)
         self.step_s = torch.where(accepted & reaches_limit, rk.FIRST_STEP_S, self.step_s)
         end_s = torch.where(reaches_limit, limit_s, self.time_s + step_s)
-        self._accept(accepted, restore(trial), stacked, step_s)
+        self._accept(accepted, restored, stacked, step_s)
         self.time_s = torch.where(accepted, end_s, self.time_s)
         return accepted
 

@@ -12,7 +12,6 @@ import torch
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.models.grid.surrogate import EngineName, Surrogate
-from voltfold.models.grid.torch_engine.engine import MAX_BUSES
 from voltfold.models.threads import ABANDONED, core_count
 from voltfold.service.errors import OverloadedError
 from voltfold.service.limits import MAX_WAITING
@@ -214,8 +213,7 @@ class Workers:
     def choose(self, model: Surrogate, engine: EngineName | None) -> tuple[Worker, EngineName]:
         """Never by the size of the batch, or a scenario's result would depend on its company."""
         if engine is None:
-            on_gpu = self._prefer_gpu and model.grid.size <= MAX_BUSES
-            engine = "torch" if on_gpu else model.fastest_engine
+            engine = "torch" if self._prefer_gpu else model.fastest_engine
         if engine == "torch" and self.gpus:
             return min(self.gpus, key=lambda worker: worker.load), engine
         return self.cpu, engine

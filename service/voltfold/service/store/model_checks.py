@@ -11,7 +11,7 @@ from voltfold.grid_cases.scenario import Scenario, sample_times
 from voltfold.grid_cases.stored import UnreadableError
 from voltfold.models.grid.card import ModelCard
 from voltfold.models.grid.surrogate import Surrogate
-from voltfold.models.grid.torch_engine.engine import MAX_BUSES
+from voltfold.models.grid.torch_engine.dense_system import MAX_BUSES
 from voltfold.models.systems.model import SystemModel, try_out
 from voltfold.service.store.files import NAME
 

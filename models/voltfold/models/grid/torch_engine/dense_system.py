@@ -1,6 +1,7 @@
 """The paper's model: one network from all voltages to their rates, projected orthogonally."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
@@ -8,10 +9,13 @@ import torch
 from torch import Tensor
 
 from voltfold.grid_cases.grid import Grid
-from voltfold.models.grid.torch_engine.networks import Networks, real_form, real_matrix
+from voltfold.grid_cases.pattern import Pattern
+from voltfold.models.grid.torch_engine.networks import Networks, complex_form, real_form
 from voltfold.models.grid.torch_engine.system import GridSystem
 from voltfold.models.perceptron import Perceptron
 from voltfold.models.projection import Projection
+
+MAX_BUSES = 500  # its network and its projection are full matrices
 
 
 class DenseNetwork(Perceptron):
@@ -26,6 +30,14 @@ class DenseNetwork(Perceptron):
         network = cls(size, width, depth=sum(name.endswith(".weight") for name in weights) - 1)
         network.load_state_dict(weights)
         return network
+
+
+@dataclass(frozen=True)
+class PowerProjection(Projection):
+    """Its residual is the load buses' powers."""
+
+    def power_mismatch(self, u: Tensor) -> Tensor:
+        return complex_form(self.residual(u))
 
 
 class DenseSystem(GridSystem):
@@ -53,8 +65,17 @@ class DenseSystem(GridSystem):
         rate: Tensor = self.network(u)
         return rate
 
-    def projection(self, networks: Networks) -> Projection:
-        return Projection(
+    def into_network(self, networks: Networks, v: Tensor) -> Tensor:
+        return (networks.full_matrix @ v[..., None])[..., 0]
+
+    def working_bytes(self, pattern: Pattern) -> int:
+        return 256 * pattern.size**2
+
+    def constraints(self, networks: Networks) -> PowerProjection:
+        return self.projection(networks)
+
+    def projection(self, networks: Networks) -> PowerProjection:
+        return PowerProjection(
             lambda u: real_form(self.power_mismatch(networks, u)), partial(self._jacobian, networks)
         )
 
@@ -63,16 +84,14 @@ class DenseSystem(GridSystem):
 
     def power_mismatch(self, networks: Networks, u: Tensor) -> Tensor:
         v = self.voltages(u)
-        return (v * networks.outflow(v).conj())[:, self._loads]
+        return (v * self.outflow(networks, v).conj())[:, self._loads]
 
     def _jacobian(self, networks: Networks, u: Tensor) -> Tensor:
         """Built for the load rows alone: whole matrices would cost more than the solve."""
         v, loads = self.voltages(u), self._loads
-        admittance, slope = networks.load_admittance(v)
-        by_own_v = slope * (v.real**2 + v.imag**2)
-        by_v = networks.outflow(v).conj() + v.conj() * by_own_v.conj()
-        own = self._own_column * (admittance + by_own_v)[:, loads, None]
-        by_conj_v = (
-            v[:, loads, None] * (networks.admittance[:, loads][..., self.moving] + own).conj()
-        )
-        return real_matrix(self._own_column * by_v[:, loads, None], by_conj_v)
+        a, b = networks.load_slopes(v)
+        by_v = self._own_column * (self.outflow(networks, v).conj() + v * b.conj())[:, loads, None]
+        matrix = networks.full_matrix[:, loads][..., self.moving]
+        by_conj_v = v[:, loads, None] * (matrix + self._own_column * a[:, loads, None]).conj()
+        both = torch.cat([by_v + by_conj_v, 1j * (by_v - by_conj_v)], dim=-1)
+        return torch.cat([both.real, both.imag], dim=-2)

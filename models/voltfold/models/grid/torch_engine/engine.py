@@ -1,25 +1,24 @@
-"""Runs a batch through its events and samples, as the compiled driver does for its lanes."""
+"""The host's part: splits a batch, and between steps decides what each `Run` does next."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from voltfold.grid_cases.arrays import Complexes
-from voltfold.grid_cases.devices import MEASURED_SIGNALS
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
-from voltfold.models import dormand_prince as rk
-from voltfold.models.grid import traces
+from voltfold.grid_cases.pattern import Pattern
 from voltfold.models.grid.engine import MODEL_TOLERANCE, Batch
 from voltfold.models.grid.torch_engine.networks import Networks
+from voltfold.models.grid.torch_engine.run import Run
 from voltfold.models.grid.torch_engine.system import GridSystem
-from voltfold.models.grid.traces import Traces, residual_floor_pu
-from voltfold.models.stepper import AdaptiveStepper
+from voltfold.models.grid.traces import Traces
 
-MAX_BUSES = 500  # its matrices are dense
-MATRIX_ENTRIES_AT_ONCE = 2**22  # about 1 GB of working memory
+WORKING_BYTES = 2**30
+MOST_STEPS_UNSEEN = 8  # a step that no member needs changes nothing, but costs as much as any
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,151 +39,82 @@ class TorchEngine:
         return False
 
     def run(self, batch: Batch) -> Traces:
-        if self.grid.size > MAX_BUSES:
-            raise InputError("engine", f"torch takes up to {MAX_BUSES} buses; use compiled.")
-        size, parts = MATRIX_ENTRIES_AT_ONCE // self.grid.size**2, []
-        for first in range(0, len(batch.timelines), size):
-            members = batch.part(slice(first, first + size))
-            system = self.system.for_batch(members)
-            with torch.no_grad():
-                parts.append(_Run(system, members, self.tolerance).traces())
-        return Traces._make(np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+        parts, order = [], []
+        for members in self._parts(batch):
+            part = _part_of(batch, members)
+            with torch.inference_mode():
+                parts.append(_Driver(self.system.for_batch(part), part, self.tolerance).traces())
+            order += members
+        if len(parts) == 1:
+            return parts[0]
+        places = np.argsort(order)
+        return Traces._make(np.concatenate(arrays)[places] for arrays in zip(*parts, strict=True))
+
+    def _parts(self, batch: Batch) -> Iterator[list[int]]:
+        """Scenarios that run together. Each keeps its own pattern, and so its own arithmetic."""
+        groups: dict[Pattern, list[int]] = defaultdict(list)
+        for index, timeline in enumerate(batch.timelines):
+            groups[timeline.networks[0].pattern].append(index)
+        for pattern, members in groups.items():
+            try:
+                size = max(1, WORKING_BYTES // self.system.working_bytes(pattern))
+            except InputError as error:
+                raise error.within(f"scenarios[{members[0]}]") from None
+            yield from (members[first : first + size] for first in range(0, len(members), size))
 
 
-class _Run:
-    """One pass over a batch."""
+def _part_of(batch: Batch, members: list[int]) -> Batch:
+    names = "voltages", "emf", "halt_s", "own_numbers", "hidden_states"
+    arrays = {n: getattr(batch, n)[members] for n in names if getattr(batch, n) is not None}
+    return replace(batch, timelines=[batch.timelines[member] for member in members], **arrays)
+
+
+class _Driver:
+    """Takes a run through its events and samples."""
 
     def __init__(self, system: GridSystem, batch: Batch, tolerance: float) -> None:
         self._system, self._batch = system, batch
-        count, tensor = len(batch.timelines), system.tensor
-        start = system.state(tensor(batch.voltages), tensor(batch.emf))
-        if batch.hidden_states is not None:
-            start = system.with_hidden_states(start, tensor(batch.hidden_states))
-        rest = system.state(system.rest_voltage[None], system.rest_emf[None])
-        self._stepper = AdaptiveStepper(start, rest, tolerance)
-        self._networks = Networks.of([t.networks[0] for t in batch.timelines], system.device)
-        self._projection = system.projection(self._networks)
-        self._next_act = [0] * count
-        self._next_act_s = start.new_zeros(count)
-        self._max_steps = tensor([batch.max_steps(t, tolerance) for t in batch.timelines])
-        self._unsolved_pu = 1e3 * residual_floor_pu(system.grid)
-        sources, signals = len(system.grid.sources), MEASURED_SIGNALS + system.hidden_states
-        self._limits = tensor(batch.limits_or_none(sources, signals))
-        empty = traces.new_traces(count, 0, 0, sources, signals, source_outputs=False)
-        self._out = {name: tensor(array) for name, array in empty._asdict().items()}
-        samples = [self._advance_to(float(time_s)) for time_s in batch.time_s]
-        self.voltages, self._sources = (torch.stack(s, dim=1) for s in zip(*samples, strict=True))
-
-    @property
-    def running(self) -> Tensor:
-        return self._out["ending"] == traces.FINISHED
+        self._run = Run(system, batch, tolerance)
+        self._next_network = [0] * len(batch.timelines)
 
     def traces(self) -> Traces:
-        sources = self._sources if self._batch.source_outputs else self._sources[:, :0]
-        out = self._out | {"voltages": self.voltages, "sources": sources}
-        return Traces._make(out[name].cpu().numpy() for name in Traces._fields)
+        ready_s = -np.inf
+        for index, sample_s in enumerate(self._batch.time_s.tolist()):
+            if sample_s >= ready_s:
+                ready_s = self._advance_to(sample_s)
+            self._run.sample(index, sample_s)
+        return self._run.traces()
 
-    def _rates(self, u: Tensor) -> Tensor:
-        return self._projection.tangent(u, self._system.unconstrained_rates(self._networks, u))
-
-    def _stop(self, members: Tensor, ending: int, time_s: Tensor) -> None:
-        members = members & self.running
-        self._out["stopped_at_s"] = torch.where(members, time_s, self._out["stopped_at_s"])
-        self._out["ending"] = torch.where(members, ending, self._out["ending"])
-
-    def _advance_to(self, sample_s: float) -> tuple[Tensor, Tensor]:
-        stepper = self._stepper
+    def _advance_to(self, sample_s: float) -> float:
+        """Returns the time that the slowest member has reached."""
+        run = self._run
         while True:
-            due = self.running & (self._next_act_s <= stepper.time_s.clamp(max=sample_s))
-            behind = self.running & (stepper.time_s < sample_s)
-            if due.any():
-                self._act(due)
-            elif behind.any():
-                self._step(behind, sample_s)
-            else:
-                return self._sample(sample_s)
+            time_s, running = run.stepper.time_s, run.running
+            steps = (run.next_switch_s.clamp(max=sample_s) - time_s) / run.stepper.step_s
+            seen = [
+                run.due(sample_s).any(),
+                torch.where(running, time_s, torch.inf).amin(),
+                torch.where(running, steps, 0).amax(),
+            ]
+            any_due, slowest_s, steps_to_go = torch.stack(seen).tolist()  # waits for the device
+            if any_due:
+                self._switch(sample_s)
+            elif slowest_s >= sample_s:
+                return float(slowest_s)
+            else:  # half of them, since steps tend to grow
+                for _ in range(int(np.clip(steps_to_go / 2, 1, MOST_STEPS_UNSEEN))):
+                    run.step(sample_s)
 
-    def _act(self, members: Tensor) -> None:
-        stepper, batch, system = self._stepper, self._batch, self._system
-        self._stop(
-            members & (stepper.time_s >= system.tensor(batch.halt_s)), traces.HALTED, stepper.time_s
-        )
-        members = members & self.running
-        if not members.any():
-            return
-        indices, networks, following_s = members.nonzero()[:, 0], [], []
+    def _switch(self, sample_s: float) -> None:
+        run, batch, system = self._run, self._batch, self._system
+        run.halt(run.due(sample_s))
+        indices, networks, until_s = run.due(sample_s).nonzero()[:, 0], [], []
         for member in indices.tolist():
-            now, *later = batch.timelines[member].networks[self._next_act[member] :]
-            self._next_act[member] += 1
+            now, *later = batch.timelines[member].networks[self._next_network[member] :]
+            self._next_network[member] += 1
             networks.append(now)
-            following_s.append(min(later[0].start_s if later else np.inf, batch.halt_s[member]))
-        changed = Networks.of(networks, system.device)
-        self._networks = self._networks.with_members(indices, changed)
-        self._projection = system.projection(self._networks)
-        self._next_act_s = self._next_act_s.index_copy(
-            0, indices, system.tensor(np.array(following_s))
-        )
-        solved = system.after_switching(changed, stepper.state[indices])
-        state = stepper.state.index_copy(0, indices, solved)
-        self._stop(
-            members & ~(self._residual(state) < self._unsolved_pu),
-            traces.NO_SOLUTION,
-            stepper.time_s,
-        )
-        stepper.restart(self._rates, state, members & self.running)
-        self._watch(members & self.running)
-
-    def _step(self, members: Tensor, sample_s: float) -> None:
-        stepper, projection = self._stepper, self._projection
-        limit_s = self._next_act_s.clamp(max=float(self._batch.time_s[-1]))
-        accepted = stepper.try_step(
-            self._rates, lambda u: projection.restore(u, 1), members, limit_s
-        )
-        self._watch(accepted)
-        self._out["steps"] += members
-        time_s = stepper.time_s.clamp(max=sample_s)
-        self._stop(members & (stepper.amplitude > rk.UNBOUNDED_AMPLITUDE), traces.UNBOUNDED, time_s)
-        # The projected rates grow without bound where the load equations are about to fail.
-        self._stop(members & (stepper.step_s < rk.SMALLEST_STEP_S), traces.NO_SOLUTION, time_s)
-        self._stop(self._out["steps"] > self._max_steps, traces.TOO_STIFF, time_s)
-
-    def _sample(self, time_s: float) -> tuple[Tensor, Tensor]:
-        system, out = self._system, self._out
-        u = self._projection.restore(self._stepper.state_at(time_s), 2)
-        v, residual = system.voltages(u), self._residual(u)
-        now_s = torch.full_like(residual, time_s)
-        self._stop(~(residual < self._unsolved_pu), traces.NO_SOLUTION, now_s)
-        out["samples"] += self.running
-        out["max_residual_pu"] = out["max_residual_pu"].maximum(
-            torch.where(self.running, residual, 0)
-        )
-        self._watch_load_break(self.running, v, now_s)
-        if not self._batch.source_outputs:
-            return v, v.real.new_zeros(len(v), len(system.sources), 3)
-        online = self._networks.online
-        power = system.source_power(self._networks, v) * online
-        speed = torch.where(online, (system.emf(self._rates(u)) / system.emf(u)).imag, torch.nan)
-        return v, torch.stack([power.real, power.imag, speed], dim=-1)
-
-    def _residual(self, u: Tensor) -> Tensor:
-        mismatch = self._system.power_mismatch(self._networks, u).abs()
-        return torch.nn.functional.pad(mismatch, (0, 1)).amax(dim=1)
-
-    def _watch(self, members: Tensor) -> None:
-        state, time_s = self._stepper.state, self._stepper.time_s
-        signals = torch.where(
-            members[:, None], self._system.signals(self._networks, state).flatten(1), 0
-        )
-        lowest, highest, left_s = self._out["ranges"].unbind(dim=-1)
-        beyond = (signals < self._limits[:, 0]) | (signals > self._limits[:, 1])
-        left_s = left_s.minimum(torch.where(beyond, time_s[:, None], torch.inf))
-        self._out["ranges"] = torch.stack(
-            [lowest.minimum(signals), highest.maximum(signals), left_s], -1
-        )
-        self._watch_load_break(members, self._system.voltages(state), time_s)
-
-    def _watch_load_break(self, members: Tensor, v: Tensor, time_s: Tensor) -> None:
-        loaded = (self._networks.loads[:, :2] != 0).any(dim=1)
-        low = members & (loaded & (v.abs() < self._networks.break_pu)).any(dim=1)
-        first_s = self._out["load_break_at_s"]
-        self._out["load_break_at_s"] = torch.where(low, first_s.minimum(time_s), first_s)
+            until_s.append(min(later[0].start_s if later else np.inf, batch.halt_s[member]))
+        if networks:
+            changed = Networks.of(networks, system.device)
+            state = system.after_switching(changed, run.stepper.state[indices])
+            run.switch(indices, changed, state, system.tensor(np.array(until_s, dtype=float)))

@@ -1,7 +1,6 @@
 """The bus-local model as a projected equation in which moving a bus voltage costs nothing."""
 
 from copy import copy
-from functools import partial
 from typing import Self
 
 import torch
@@ -9,29 +8,23 @@ from torch import Tensor
 
 from voltfold.grid_cases.devices import ANGLE_RATE, MAGNITUDE_RATE, VOLTAGE_RATES
 from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.pattern import Pattern
 from voltfold.models.grid.device_law import DeviceLaw
 from voltfold.models.grid.engine import Batch
 from voltfold.models.grid.local_weights import activation
-from voltfold.models.grid.torch_engine.networks import (
-    Networks,
-    complex_form,
-    real_form,
-    real_matrix,
-)
+from voltfold.models.grid.torch_engine.constraints import LocalConstraints
+from voltfold.models.grid.torch_engine.networks import Networks, complex_form, real_form
+from voltfold.models.grid.torch_engine.rounds import Plan, plan_for
 from voltfold.models.grid.torch_engine.system import GridSystem
-from voltfold.models.projection import FreeTail, Projection, solve_each
 
 # Each round lets the loads' admittances follow the voltage so many times, then tries Newton.
 RELAXING_STEPS = (4, 40, 160)
 NEWTON_STEPS = 8
+CONVERGED_STEP_PU = 1e-10
 
 
 class LocalSystem(GridSystem):
-    """The state is Re e, Im e, the hidden states, Re v, Im v.
-
-    Each bus has one complex constraint: its currents add up to zero or, where an ideal source or
-    a short circuit holds it, its voltage is that source's or zero.
-    """
+    """The state is Re e, Im e, the hidden states, Re v, Im v."""
 
     def __init__(
         self, grid: Grid, impedance: Tensor, hidden_weights: Tensor, output_weights: Tensor
@@ -41,9 +34,6 @@ class LocalSystem(GridSystem):
         self.hidden_states = output_weights.shape[1] - VOLTAGE_RATES
         self._count = len(grid.sources)
         self._own = self._count * output_weights.shape[1]
-        self._admittance = ~self.holds_bus / torch.where(self.holds_bus, 1, impedance)
-        identity = torch.eye(grid.size, dtype=torch.complex128, device=self.device)
-        self._identity, self._at_bus = identity, identity[self.sources]  # (source, bus)
 
     @classmethod
     def of(cls, grid: Grid, law: DeviceLaw, device: torch.device) -> Self:
@@ -85,72 +75,31 @@ class LocalSystem(GridSystem):
         hidden = rates[..., VOLTAGE_RATES:].flatten(1)
         return torch.cat([real_form(turn), hidden, torch.zeros_like(u[:, self._own :])], dim=1)
 
-    def projection(self, networks: Networks) -> Projection:
-        rows = self._rows(networks)
-        return Projection(
-            partial(self._residual, networks, rows),
-            partial(self._jacobian, networks, rows),
-            FreeTail(),
-        )
+    def into_network(self, networks: Networks, v: Tensor) -> Tensor:
+        return networks.into_network(v)
+
+    def constraints(self, networks: Networks) -> LocalConstraints:
+        return LocalConstraints(self, networks, self._plan(networks.pattern))
 
     def after_switching(self, networks: Networks, u: Tensor) -> Tensor:
         """From the loads' admittances at rest, which leads to the upper solution."""
-        projection, at_rest = self.projection(networks), self.rest_voltage.expand(len(u), -1)
+        constraints, at_rest = self.constraints(networks), self.rest_voltage.expand(len(u), -1)
         guess = found = torch.cat([u[:, : self._own], self.voltage_state(at_rest)], dim=1)
         solved = torch.zeros(len(u), dtype=torch.bool, device=self.device)
         for count in RELAXING_STEPS:
             for _ in range(count):
-                guess = self._relaxed(networks, guess)
-            trial = projection.restore(guess, NEWTON_STEPS)
+                guess = constraints.relaxed(guess)
+            trial = constraints.restore(guess, NEWTON_STEPS)
             found = torch.where(solved[:, None], found, trial)
-            solved |= projection.offset(trial).abs().amax(dim=1) < 1e-10
+            solved |= (constraints.restore(trial, 1) - trial).abs().amax(dim=1) < CONVERGED_STEP_PU
             if solved.all():
                 break
         return found
 
-    def power_mismatch(self, networks: Networks, u: Tensor) -> Tensor:
-        rows, v = self._rows(networks), self.voltages(u)
-        held, mismatch = rows[0], v * self._mismatch(networks, rows, u).conj()
-        # With no load break, a load at 0 V has no current but still wants its power.
-        starved = (networks.break_pu == 0) & (v.abs() < 1e-9)
-        mismatch = torch.where(starved, networks.loads[:, 0], mismatch)
-        return torch.where(held, 0, mismatch)[:, self.moving]
+    def working_bytes(self, pattern: Pattern) -> int:
+        """The solver's blocks, and some 40 copies of the state and a few of the units."""
+        state, units = self._own + 2 * self.grid.size, self._count * self.hidden_weights.shape[1]
+        return 32 * self._plan(pattern).blocks + 8 * (40 * state + 5 * units)
 
-    def _rows(self, networks: Networks) -> tuple[Tensor, Tensor, Tensor]:
-        """Which buses are held, each bus's 1/z, and each e's factor in its bus's equation."""
-        holding = networks.online & self.holds_bus
-        held = networks.at_zero_volts.index_copy(
-            1, self.sources, networks.at_zero_volts[:, self.sources] | holding
-        )
-        admittance = networks.online * self._admittance
-        return held, admittance @ self._at_bus, holding + admittance * ~held[:, self.sources]
-
-    def _mismatch(self, networks: Networks, rows: tuple[Tensor, ...], u: Tensor) -> Tensor:
-        (held, shunt, gain), v = rows, self.voltages(u)
-        return (
-            torch.where(held, v, networks.outflow(v) + shunt * v)
-            - (gain * self.emf(u)) @ self._at_bus
-        )
-
-    def _residual(self, networks: Networks, rows: tuple[Tensor, ...], u: Tensor) -> Tensor:
-        return real_form(self._mismatch(networks, rows, u)[:, self.moving])
-
-    def _by_voltage(self, rows: tuple[Tensor, ...], matrix: Tensor) -> Tensor:
-        held, shunt, _ = rows
-        matrix = torch.where(held[..., None], self._identity, matrix + torch.diag_embed(shunt))
-        return matrix[:, self.moving][:, :, self.moving]
-
-    def _jacobian(self, networks: Networks, rows: tuple[Tensor, ...], u: Tensor) -> Tensor:
-        held, _, gain = rows
-        a, b = networks.outflow_slopes(self.voltages(u))
-        by_v = real_matrix(self._by_voltage(rows, a), torch.diag_embed((b * ~held)[:, self.moving]))
-        by_emf = -self._at_bus.T[self.moving] * gain[:, None]
-        by_hidden = by_v.new_zeros(*by_v.shape[:2], self._own - 2 * self._count)
-        return torch.cat([real_matrix(by_emf, torch.zeros_like(by_emf)), by_hidden, by_v], dim=-1)
-
-    def _relaxed(self, networks: Networks, u: Tensor) -> Tensor:
-        rows = self._rows(networks)
-        loads, _ = networks.load_admittance(self.voltages(u))
-        matrix = self._by_voltage(rows, networks.admittance + torch.diag_embed(loads))
-        change = solve_each(matrix, self._mismatch(networks, rows, u)[:, self.moving])
-        return u - torch.nn.functional.pad(real_form(change), (self._own, 0))
+    def _plan(self, pattern: Pattern) -> Plan:
+        return plan_for(pattern, tuple(self.grid.slack_rows.tolist()), self.device)

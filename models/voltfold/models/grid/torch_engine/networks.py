@@ -1,7 +1,9 @@
-"""A batch of networks as dense tensors, and their load equations."""
+"""A batch of networks on one pattern, and their load equations."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -9,11 +11,20 @@ from torch import Tensor
 
 from voltfold.grid_cases.loads import SMALLEST_VM_PU
 from voltfold.grid_cases.network import Network
+from voltfold.grid_cases.pattern import Pattern
+from voltfold.models.grid.torch_engine.sums import Sums
+
+_BY_MEMBER = "admittance", "loads", "break_pu", "at_zero_volts", "online", "setpoint_shift_pu"
 
 
-class Networks(NamedTuple):
-    admittance: Tensor  # (batch, bus, bus)
-    loads: Tensor  # (batch, 3, bus): the parts at constant power, current and impedance
+@dataclass(frozen=True, eq=False)
+class Networks:
+    pattern: Pattern
+    rows: Tensor  # (entry,)
+    cols: Tensor
+    row_sums: Sums
+    admittance: Tensor  # (batch, entry)
+    loads: Tensor  # (batch, 3, bus): conj of the parts at constant power, current and impedance
     break_pu: Tensor  # (batch, 1)
     at_zero_volts: Tensor  # (batch, bus)
     online: Tensor  # (batch, source)
@@ -21,10 +32,11 @@ class Networks(NamedTuple):
 
     @classmethod
     def of(cls, networks: Sequence[Network], device: torch.device) -> Self:
-        rows = [
+        pattern = networks[0].pattern
+        members = [
             (
-                n.admittance.toarray(),
-                np.array([n.loads.power_pu, n.loads.current_pu, n.loads.impedance_pu])
+                n.admittance_values,
+                np.conj([n.loads.power_pu, n.loads.current_pu, n.loads.impedance_pu])
                 * ~n.at_zero_volts,
                 [float(n.loads.break_pu)],
                 n.at_zero_volts,
@@ -33,29 +45,53 @@ class Networks(NamedTuple):
             )
             for n in networks
         ]
-        return cls._make(torch.tensor(np.array(c), device=device) for c in zip(*rows, strict=True))
+        rows, cols = (torch.tensor(index, device=device) for index in (pattern.rows, pattern.cols))
+        tensors = (torch.tensor(np.array(c), device=device) for c in zip(*members, strict=True))
+        return cls(pattern, rows, cols, Sums.by(pattern.rows, pattern.size, device), *tensors)
 
     def with_members(self, members: Tensor, new: "Networks") -> "Networks":
-        return Networks._make(a.index_copy(0, members, b) for a, b in zip(self, new, strict=True))
+        changed = {n: getattr(self, n).index_copy(0, members, getattr(new, n)) for n in _BY_MEMBER}
+        return replace(self, **changed)
 
-    def load_admittance(self, v: Tensor) -> tuple[Tensor, Tensor]:
-        """What each load presents at `v`, and its derivative by |v|^2."""
-        vm2 = v.real**2 + v.imag**2
-        lowest = self.break_pu.clamp(min=SMALLEST_VM_PU) ** 2
-        per_vm = torch.maximum(vm2, lowest).rsqrt()
-        power, current, impedance = self.loads.conj().unbind(dim=1)
-        slope = -(power * per_vm + current / 2) * per_vm**3
-        return (power * per_vm + current) * per_vm + impedance, slope * (vm2 > lowest)
+    @cached_property
+    def full_matrix(self) -> Tensor:
+        """(batch, bus, bus), for the dense model alone."""
+        size = self.pattern.size
+        full = self.admittance.new_zeros(len(self.admittance), size * size)
+        full.index_copy_(1, self.rows * size + self.cols, self.admittance)
+        return full.view(-1, size, size)
 
-    def outflow(self, v: Tensor) -> Tensor:
-        """(batch, bus) the current into the network and the load, which a source must supply."""
-        return (self.admittance @ v[..., None])[..., 0] + self.load_admittance(v)[0] * v
+    @cached_property
+    def _lowest_vm2(self) -> Tensor:
+        return self.break_pu.clamp(min=SMALLEST_VM_PU) ** 2
 
-    def outflow_slopes(self, v: Tensor) -> tuple[Tensor, Tensor]:
-        """A (batch, bus, bus) and b (batch, bus) with d(outflow) = A dv + b conj(dv)."""
-        admittance, slope = self.load_admittance(v)
-        own = admittance + slope * (v.real**2 + v.imag**2)
-        return self.admittance + torch.diag_embed(own), slope * v * v
+    @cached_property
+    def _by_entry(self) -> Tensor:
+        return self.admittance.T.contiguous()
+
+    def into_network(self, v: Tensor) -> Tensor:
+        """Y v, (batch, bus)."""
+        terms = self._by_entry * v.T.contiguous().index_select(0, self.cols)
+        return torch.view_as_complex(self.row_sums.of(torch.view_as_real(terms))).T
+
+    def load_admittance(self, v: Tensor) -> Tensor:
+        """What each load presents at `v`."""
+        per_vm = torch.maximum(_squared(v), self._lowest_vm2).rsqrt()
+        power, current, impedance = self.loads.unbind(dim=1)
+        return (power * per_vm + current) * per_vm + impedance
+
+    def load_slopes(self, v: Tensor) -> tuple[Tensor, Tensor]:
+        """a and b, both (batch, bus), with d(load's current) = a dv + b conj(dv)."""
+        vm2 = _squared(v)
+        per_vm = torch.maximum(vm2, self._lowest_vm2).rsqrt()
+        power, current, impedance = self.loads.unbind(dim=1)
+        power, current = power * per_vm.square(), current * per_vm
+        falling = (power + 0.5 * current) * (vm2 > self._lowest_vm2)  # -|v|^2 dy/d|v|^2
+        return power + current + impedance - falling, -falling * (v * per_vm).square()
+
+
+def _squared(v: Tensor) -> Tensor:
+    return v.real.square() + v.imag.square()
 
 
 def real_form(values: Tensor) -> Tensor:
@@ -64,10 +100,5 @@ def real_form(values: Tensor) -> Tensor:
 
 
 def complex_form(values: Tensor) -> Tensor:
-    return torch.complex(*values.unflatten(-1, (2, values.shape[-1] // 2)).unbind(dim=-2))
-
-
-def real_matrix(a: Tensor, b: Tensor) -> Tensor:
-    """The real form of the map x -> a x + b conj(x)."""
-    both = torch.cat([a + b, 1j * (a - b)], dim=-1)
-    return torch.cat([both.real, both.imag], dim=-2)
+    half = values.shape[-1] // 2
+    return torch.complex(values[..., :half], values[..., half:])

@@ -1,6 +1,7 @@
 """What the bus-local and the dense model have in common as projected equations."""
 
 from abc import ABC, abstractmethod
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -8,9 +9,21 @@ from torch import Tensor
 
 from voltfold.grid_cases.arrays import Complexes
 from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.pattern import Pattern
 from voltfold.models.grid.engine import Batch
 from voltfold.models.grid.torch_engine.networks import Networks, complex_form, real_form
-from voltfold.models.projection import Projection
+
+
+class Constraints(Protocol):
+    """A batch's network equations. Nothing here waits for the device."""
+
+    def tangent(self, u: Tensor, rate: Tensor) -> Tensor: ...
+
+    def restore(self, u: Tensor, steps: int) -> Tensor:
+        """Exactly so many Newton steps; the caller checks the result."""
+
+    def power_mismatch(self, u: Tensor) -> Tensor:
+        """(batch, bus) complex; zero where a bus has no load equation."""
 
 
 class GridSystem(ABC):
@@ -26,6 +39,7 @@ class GridSystem(ABC):
         self.rest_power = self.tensor(grid.source_power_pu)
         terminal = self.rest_voltage[self.sources]
         self.rest_emf = terminal + impedance * (self.rest_power / terminal).conj()
+        self._rest_vm, self._rest_emf_size = terminal.abs(), self.rest_emf.abs()
         self.holds_bus = impedance == 0
 
     def tensor(self, values: object) -> Tensor:
@@ -43,14 +57,18 @@ class GridSystem(ABC):
     def voltage_state(self, v: Tensor) -> Tensor:
         return real_form(v[:, self.moving])
 
+    def outflow(self, networks: Networks, v: Tensor) -> Tensor:
+        """(batch, bus) the current into the network and the load, which a source must supply."""
+        return networks.load_admittance(v) * v + self.into_network(networks, v)
+
     def source_power(self, networks: Networks, v: Tensor) -> Tensor:
-        return (v * networks.outflow(v).conj())[:, self.sources]
+        return (v * self.outflow(networks, v).conj()).index_select(1, self.sources)
 
     def measured_signals(self, networks: Networks, v: Tensor, emf: Tensor, power: Tensor) -> Tensor:
         """(batch, source, 4): dp, dq, dv, de."""
         change = (power - self.rest_power - networks.setpoint_shift_pu) / self.ratings
-        dv = v[:, self.sources].abs() - self.rest_voltage[self.sources].abs()
-        return torch.stack([change.real, change.imag, dv, emf.abs() - self.rest_emf.abs()], dim=-1)
+        dv = v.index_select(1, self.sources).abs() - self._rest_vm
+        return torch.stack([change.real, change.imag, dv, emf.abs() - self._rest_emf_size], dim=-1)
 
     def for_batch(self, batch: Batch) -> "GridSystem":
         """With the laws of the batch's own, if it has any."""
@@ -76,12 +94,16 @@ class GridSystem(ABC):
     def unconstrained_rates(self, networks: Networks, u: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def projection(self, networks: Networks) -> Projection: ...
+    def into_network(self, networks: Networks, v: Tensor) -> Tensor:
+        """Y v, (batch, bus)."""
+
+    @abstractmethod
+    def constraints(self, networks: Networks) -> Constraints: ...
 
     @abstractmethod
     def after_switching(self, networks: Networks, u: Tensor) -> Tensor:
-        """The state with its voltages solved for a changed network."""
+        """The state with its voltages solved for a changed network. May wait for the device."""
 
     @abstractmethod
-    def power_mismatch(self, networks: Networks, u: Tensor) -> Tensor:
-        """(batch, bus) complex; zero where a bus has no load equation."""
+    def working_bytes(self, pattern: Pattern) -> int:
+        """About what a step takes for each scenario."""

@@ -17,7 +17,7 @@ from voltfold.models.checkpoints import NO_CHECKPOINTS, Checkpoints
 from voltfold.models.grid.card import ModelCard, TrainingSettings, Validation
 from voltfold.models.grid.local_weights import expert_parameters
 from voltfold.models.grid.surrogate import Surrogate
-from voltfold.models.grid.torch_engine.engine import MAX_BUSES
+from voltfold.models.grid.torch_engine.dense_system import MAX_BUSES
 from voltfold.models.grid.training.dense import train_dense
 from voltfold.models.grid.training.local import train_local
 from voltfold.models.grid.training.recorded.ladder import Ladder
