@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from voltfold.grid_cases.loads import SMALLEST_VM_PU
@@ -33,18 +34,7 @@ class Networks:
     @classmethod
     def of(cls, networks: Sequence[Network], device: torch.device) -> Self:
         pattern = networks[0].pattern
-        members = [
-            (
-                n.admittance_values,
-                np.conj([n.loads.power_pu, n.loads.current_pu, n.loads.impedance_pu])
-                * ~n.at_zero_volts,
-                [float(n.loads.break_pu)],
-                n.at_zero_volts,
-                n.online,
-                n.setpoint_shift_pu,
-            )
-            for n in networks
-        ]
+        members = map(_member_arrays, networks)
         rows, cols = (torch.tensor(index, device=device) for index in (pattern.rows, pattern.cols))
         tensors = (torch.tensor(np.array(c), device=device) for c in zip(*members, strict=True))
         return cls(pattern, rows, cols, Sums.by(pattern.rows, pattern.size, device), *tensors)
@@ -88,6 +78,19 @@ class Networks:
         power, current = power * per_vm.square(), current * per_vm
         falling = (power + 0.5 * current) * (vm2 > self._lowest_vm2)  # -|v|^2 dy/d|v|^2
         return power + current + impedance - falling, -falling * (v * per_vm).square()
+
+
+def _member_arrays(network: Network) -> tuple[ArrayLike, ...]:
+    """In the order of `_BY_MEMBER`."""
+    loads, at_zero_volts = network.loads, network.at_zero_volts
+    return (
+        network.admittance_values,
+        np.conj([loads.power_pu, loads.current_pu, loads.impedance_pu]) * ~at_zero_volts,
+        [float(loads.break_pu)],
+        at_zero_volts,
+        network.online,
+        network.setpoint_shift_pu,
+    )
 
 
 def _squared(v: Tensor) -> Tensor:
