@@ -102,8 +102,8 @@ def _set_drive(layout: Layout, fixed: Fixed, net: Solver, state: Reals) -> None:
 
 
 @inlined
-def _one_pass(layout: Layout, fixed: Fixed, net: Solver) -> Lanes:
-    """Returns the largest squared change of an excess current."""
+def _one_pass(layout: Layout, fixed: Fixed, net: Solver, mismatch_pu: Lanes) -> Lanes:
+    """Returns the lanes in which an excess current changed by more than `mismatch_pu`."""
     v, sweep = net.v, layout.forward
     for k in range(len(sweep.row)):
         i, first, last = sweep.row[k], sweep.term_start[k], sweep.term_start[k + 1]
@@ -113,14 +113,15 @@ def _one_pass(layout: Layout, fixed: Fixed, net: Solver) -> Lanes:
     for k in range(len(sweep.row)):
         i, first, last = sweep.row[k], sweep.term_start[k], sweep.term_start[k + 1]
         put(v, i, _minus_terms(get(v, i), net.upper, sweep.column, v, first, last))
-    worst, total = splat(0.0), splat(0.0)
+    limit = mismatch_pu * mismatch_pu
+    moving = below(limit, 0.0)
     for k in range(len(fixed.loaded)):
         i = fixed.loaded[k]
         excess = excess_at(fixed, net, k, get(v, i))
         put(net.excess, k, excess)
         change = squared(excess - get(net.applied, i)) * get(net.pivot_size, k)
-        worst, total = larger(worst, change), total + change
-    return worst + total * 0.0  # the sum passes on any NaN
+        moving = either(moving, above(change, limit))
+    return moving
 
 
 @inlined
@@ -130,8 +131,7 @@ def solve(
     """From `net.applied`. Sets `net.v` and `net.excess` in these lanes; returns the failed ones."""
     _set_drive(layout, fixed, net, state)
     for _ in range(MAX_PASSES):
-        change = _one_pass(layout, fixed, net)
-        lanes = both(lanes, above(change, mismatch_pu * mismatch_pu))
+        lanes = both(lanes, _one_pass(layout, fixed, net, mismatch_pu))
         if not any_of(lanes):
             return lanes
         # A settled lane is solved for the same excess again, so it keeps its voltages to the last
@@ -183,4 +183,4 @@ def _residual_pu(layout: Layout, fixed: Fixed, net: Solver) -> Lanes:
             mismatch -= v * conj(inflow)
         size = squared(mismatch) * get(net.free, i)
         worst, total = larger(worst, size), total + size
-    return sqrt(worst + total * 0.0)
+    return sqrt(worst + total * 0.0)  # the sum passes on any NaN

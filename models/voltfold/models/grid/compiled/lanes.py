@@ -63,6 +63,7 @@ def _primitive(result: Any, emit: Callable[..., Any]) -> Callable[..., Any]:
     """The typing and the code of an intrinsic on real lanes."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        _generate_rolled(context, builder)
         arguments = zip(signature.args, values, strict=True)
         return emit(builder, *(_vector(context, builder, *argument) for argument in arguments))
 
@@ -170,7 +171,7 @@ def _generate_store(context: Any, builder: Any, signature: Any, values: Any) -> 
         builder.store(vector, builder.gep(address, [_INDEX(k)]), align=8)
 
 
-# For a function that has others inlined. One that uses `get` or `put` itself needs no call of this.
+# For a function that has others inlined. One that works on lanes itself needs no call of this.
 keep_loops_rolled = intrinsic(lambda _: (types.void(), _generate_rolled))
 tanh = intrinsic(lambda _, a: (_real(a), _generate_tanh))
 _root_estimate = intrinsic(lambda _, a: (_real(a), _generate_root_estimate))
