@@ -1,5 +1,7 @@
 """What is the torch engine's own: sparse solves, and steps that never wait for the device."""
 
+from concurrent.futures import CancelledError
+from contextvars import copy_context
 from dataclasses import replace
 from functools import cache
 
@@ -31,6 +33,7 @@ from voltfold.models.grid.torch_engine.sparse_solver import SparseSolver
 from voltfold.models.grid.training.growing import first_guess
 from voltfold.models.projection import FreeTail, Projection
 from voltfold.models.stepper import AdaptiveStepper
+from voltfold.models.threads import ABANDONED
 
 CPU, aten = torch.device("cpu"), torch.ops.aten
 TIME_S = sample_times(0.4, 0.1)
@@ -316,3 +319,10 @@ def test_a_full_matrix_on_a_large_grid_is_refused():
     full = coo_array(model.grid.admittance.toarray() + 1e-3j)
     with pytest.raises(InputError, match=r"scenarios\[1\].admittance: has too many"):
         model.roll_out([Scenario(), Scenario(admittance=full)], TIME_S, engine="torch")
+
+
+def test_abandoned_work_stops_between_steps():
+    context, answers = copy_context(), iter([False] * 3 + [True])
+    context.run(ABANDONED.set, lambda: next(answers))
+    with pytest.raises(CancelledError):
+        context.run(shipped("ieee14-droop").roll_out, [Scenario()], TIME_S, engine="torch")

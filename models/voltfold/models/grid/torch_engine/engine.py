@@ -16,6 +16,7 @@ from voltfold.models.grid.torch_engine.networks import Networks
 from voltfold.models.grid.torch_engine.run import Run
 from voltfold.models.grid.torch_engine.system import GridSystem
 from voltfold.models.grid.traces import Traces
+from voltfold.models.threads import stop_if_abandoned
 
 WORKING_BYTES = 2**30
 MOST_STEPS_UNSEEN = 8  # a step that no member needs changes nothing, but costs as much as any
@@ -89,6 +90,7 @@ class _Driver:
         """Returns the time that the slowest member has reached."""
         run = self._run
         while True:
+            stop_if_abandoned()
             time_s, running = run.stepper.time_s, run.running
             steps = (run.next_switch_s.clamp(max=sample_s) - time_s) / run.stepper.step_s
             seen = [
