@@ -12,6 +12,12 @@ from small_grids import shipped
 from voltfold.grid_cases.events import Fault, LoadStep, TripBranch
 from voltfold.grid_cases.sampling import Sampler
 from voltfold.grid_cases.scenario import Scenario, sample_times
+from voltfold.models.grid.compiled.tsitouras import (
+    BULGE_WEIGHTS,
+    ERROR_WEIGHTS,
+    NODES,
+    STAGE_WEIGHTS,
+)
 from voltfold.models.grid.compiled.workspace import LONGEST_WINDOW
 from voltfold.models.grid.engine import MODEL_TOLERANCE
 
@@ -88,3 +94,18 @@ def test_a_sample_is_the_same_wherever_it_falls_in_its_window():
         at = np.searchsorted(dense.time_s, time_s)
         np.testing.assert_allclose(ours.voltages, dense.voltages[:, at], rtol=0, atol=1e-9)
     assert {o.status for o in dense.outcomes} == {"ok", "islanded", "no_solution"}
+
+
+def test_the_runge_kutta_pair_and_its_interpolant_have_their_orders():
+    def errors(step):
+        """On y' = -t y^2 from t = 1, whose solution is 2 / (1 + t^2)."""
+        slopes = np.zeros(len(NODES))
+        for stage, node in enumerate(NODES):
+            end = 1 + step * STAGE_WEIGHTS[stage] @ slopes[:-1]
+            slopes[stage] = -(1 + node * step) * end**2
+        bulge = step * BULGE_WEIGHTS @ slopes
+        middle = (1 + end) / 2 + step * (slopes[0] - slopes[-1]) / 8 + bulge / 16
+        exact = 2 / (1 + (1 + step * np.array([1, 0.5])) ** 2)
+        return np.r_[[end, middle] - exact, step * ERROR_WEIGHTS @ slopes]
+
+    assert (np.log2(np.abs(errors(0.08) / errors(0.04))) > [5.5, 4.5, 4.5]).all()

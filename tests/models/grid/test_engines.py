@@ -72,7 +72,7 @@ def mixed_batch():
 
 @pytest.mark.parametrize("where", TORCH, ids="-".join)
 def test_the_engines_agree_within_their_tolerance(where):
-    model = replace(droop(), tolerance=2e-5)
+    model = replace(droop(), tolerance=1e-5)
     ours, other = (
         model.roll_out(mixed_batch(), TIME_S, engine=engine, device=device, source_outputs=True)
         for engine, device in (("compiled", "cpu"), where)

@@ -99,7 +99,7 @@ def test_the_error_falls_with_the_fifth_power_of_the_step():
     )
     errors = [np.abs(r.voltages - exact.voltages).max() for r in (coarse, fine)]
     order = np.log(errors[0] / errors[1]) / np.log(fine.traces.steps[0] / coarse.traces.steps[0])
-    assert order == pytest.approx(5, abs=0.5)
+    assert 4.5 < order < 6.5  # the pair's fifth-order term is so small that the next one shows
     assert errors[0] < 1e-4
 
 

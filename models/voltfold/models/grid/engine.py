@@ -13,7 +13,7 @@ from voltfold.models.grid.traces import Traces
 
 # Of a step's error, as a share of the furthest that a state has been from rest.
 MODEL_TOLERANCE = 5e-4
-FINE_TOLERANCE = 5e-5  # for judging a model, or a grid by it
+FINE_TOLERANCE = 2e-5  # for judging a model, or a grid by it
 SIMULATOR_TOLERANCE = 1e-8
 
 

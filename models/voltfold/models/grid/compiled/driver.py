@@ -111,7 +111,7 @@ def _act(
     # Starting from no excess finds the upper solution, also when a fault has just pulled v down.
     for i in range(layout.solved):
         put(net.applied, i, 0j)
-    failed, _ = solve_exactly(layout, fixed, net, work.trial, lanes)
+    failed, _ = solve_exactly(layout, fixed, net, lanes)
     stop(work, failed, splat(traces.NO_SOLUTION), time_s)
     lanes = but_not(lanes, failed)
     # A step of no length: nothing that an earlier scenario left in the lane may leak into it.

@@ -24,7 +24,6 @@ from voltfold.models.grid.compiled.lanes import (
     but_not,
     either,
     get,
-    get_pair,
     pair,
     put,
     splat,
@@ -86,12 +85,11 @@ def _inflow(layout: Layout, net: Solver, first: int, i: int) -> Lanes:
 
 
 @inlined
-def _set_drive(layout: Layout, fixed: Fixed, net: Solver, state: Reals) -> None:
+def _set_drive(layout: Layout, fixed: Fixed, net: Solver) -> None:
     for source in range(len(fixed.source_position)):
-        emf, i = get_pair(state, 2 * source), fixed.source_position[source]
-        put(net.emf, source, emf)
+        i = fixed.source_position[source]
         if i >= layout.solved:
-            put(net.v, i, emf)
+            put(net.v, i, get(net.emf, source))
     for k in range(len(fixed.driven)):
         i = fixed.driven[k]
         inflow = _inflow(layout, net, layout.entry_held[i], i) * get(net.free, i)
@@ -125,11 +123,9 @@ def _one_pass(layout: Layout, fixed: Fixed, net: Solver, mismatch_pu: Lanes) -> 
 
 
 @inlined
-def solve(
-    layout: Layout, fixed: Fixed, net: Solver, state: Reals, lanes: Lanes, mismatch_pu: Lanes
-) -> Lanes:
+def solve(layout: Layout, fixed: Fixed, net: Solver, lanes: Lanes, mismatch_pu: Lanes) -> Lanes:
     """From `net.applied`. Sets `net.v` and `net.excess` in these lanes; returns the failed ones."""
-    _set_drive(layout, fixed, net, state)
+    _set_drive(layout, fixed, net)
     for _ in range(MAX_PASSES):
         lanes = both(lanes, _one_pass(layout, fixed, net, mismatch_pu))
         if not any_of(lanes):
@@ -142,11 +138,9 @@ def solve(
 
 
 @inlined
-def solve_exactly(
-    layout: Layout, fixed: Fixed, net: Solver, state: Reals, lanes: Lanes
-) -> tuple[Lanes, Lanes]:
+def solve_exactly(layout: Layout, fixed: Fixed, net: Solver, lanes: Lanes) -> tuple[Lanes, Lanes]:
     """As `solve`, down to rounding. Returns the lanes that failed, and the residual."""
-    failed = solve(layout, fixed, net, state, lanes, splat(fixed.mismatch_pu))
+    failed = solve(layout, fixed, net, lanes, splat(fixed.mismatch_pu))
     residual = _residual_pu(layout, fixed, net)
     rough = both(but_not(lanes, failed), above(residual, fixed.rounding_pu))
     if any_of(rough):

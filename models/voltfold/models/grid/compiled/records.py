@@ -90,7 +90,7 @@ class Solver(NamedTuple):
     power_gain: Reals  # (loaded,) this and the next turn |v| and v into the excess
     current_gain: Reals
     pivot_size: Reals  # (loaded,) squared
-    emf: Reals  # (source,)
+    emf: Reals  # (source,) the first of `Stepper.trial`, and not a copy
     drive: Reals  # (solved,) the right-hand side without the loads
     v: Reals  # (position,)
     excess: Reals  # (loaded,) what the loads draw beyond their admittance at rest: the unknown

@@ -83,7 +83,7 @@ def write_samples(
             put(work.trial, j, get_pair(work.notes, note + j))
         for k in range(len(fixed.loaded)):
             put(net.applied, fixed.loaded[k], get_pair(work.notes, note + followed + 2 * k))
-        failed, residual = solve_exactly(layout, fixed, net, work.trial, due)
+        failed, residual = solve_exactly(layout, fixed, net, due)
         stop(work, failed, splat(traces.NO_SOLUTION), time_s)
         update(work.noted, 0, failed, splat(sample))
         due = but_not(due, failed)

@@ -33,11 +33,17 @@ from voltfold.models.grid.compiled.records import (
     Stepper,
 )
 from voltfold.models.grid.compiled.sources import evaluate_sources
+from voltfold.models.grid.compiled.tsitouras import (
+    BULGE_WEIGHTS,
+    ERROR_WEIGHTS,
+    NODES,
+    STAGE_WEIGHTS,
+)
 from voltfold.models.grid.compiled.watching import watch_load_break, watch_signals
 
 LAST = STAGES - 1
 # In place of `rk.LARGEST_AMPLITUDE`. A grid's states swing further than the plugins' do.
-LARGEST_AMPLITUDE = 0.5
+LARGEST_AMPLITUDE = 1.0
 
 
 @inlined
@@ -84,10 +90,10 @@ def _blend(work: Stepper, j: int, weights: Reals, stages: int) -> Lanes:
 def _guess_excess(fixed: Fixed, net: Solver, work: Stepper, stage: int, step_s: Lanes) -> None:
     """Along the line through the step's start and the nearest other point that is known."""
     last_s = get(work.last_step_s, 0)
-    reach = where(above(last_s, 0.0), step_s * -rk.NODES[1] / last_s, 0.0)
+    reach = where(above(last_s, 0.0), step_s * -NODES[1] / last_s, 0.0)
     other = work.excess_before
     if stage > 1:
-        other, reach = net.excess, splat(rk.NODES[stage] / rk.NODES[stage - 1])
+        other, reach = net.excess, splat(NODES[stage] / NODES[stage - 1])
     for k in range(len(fixed.loaded)):
         start = get(work.excess_after, k)
         put(net.applied, fixed.loaded[k], start + (get(other, k) - start) * reach)
@@ -124,17 +130,17 @@ def try_step(
 
     failed = but_not(lanes, lanes)
     for stage in range(1, STAGES):
-        weights = rk.STAGE_WEIGHTS[stage]
+        weights = STAGE_WEIGHTS[stage]
         for j in range(0, len(work.state), 2):
             put(work.trial, j, get_pair(work.state, j) + _blend(work, j, weights, stage) * step_s)
         _guess_excess(fixed, net, work, stage, step_s)
         trying = but_not(lanes, failed)
-        failed = either(failed, solve(layout, fixed, net, work.trial, trying, mismatch_pu))
+        failed = either(failed, solve(layout, fixed, net, trying, mismatch_pu))
         evaluate_sources(layout, fixed, law, net, work, stage)
 
     error, total = splat(0.0), pair(0.0, 0.0)
     for j in range(0, len(work.state), 2):
-        slope = _blend(work, j, rk.ERROR_WEIGHTS, STAGES)
+        slope = _blend(work, j, ERROR_WEIGHTS, STAGES)
         error, total = larger(error, _longer_part(slope)), total + slope
     amplitude = distance_from_rest(fixed, work)
     error = (error + (total.real + total.imag) * 0.0) * step_s / _allowed_error(script, amplitude)
@@ -169,7 +175,7 @@ def accept(
             update(work.curve, slot + 1, lanes, change)
             update(work.curve, slot + 2, lanes, lead)
             update(work.curve, slot + 3, lanes, change - last * step_s - lead)
-            update(work.curve, slot + 4, lanes, _blend(work, j, rk.BULGE_WEIGHTS, STAGES) * step_s)
+            update(work.curve, slot + 4, lanes, _blend(work, j, BULGE_WEIGHTS, STAGES) * step_s)
         put(work.state, j, where(lanes, new, old))
         put(work.slopes, j, where(lanes, last, first))
     for k in range(len(fixed.loaded)):

@@ -59,7 +59,7 @@ def new_workspace(
         **dict.fromkeys(("source_shunt", "v", "point"), buses),
         **dict.fromkeys(("per_pivot", "drive", "applied", "change", "saved"), solved),
         **dict.fromkeys(("lower", "upper"), links),
-        **dict.fromkeys(("source_gain", "emf"), sources),
+        "source_gain": sources,
         **dict.fromkeys(("power_gain", "current_gain"), loaded),
         **dict.fromkeys(("excess", "excess_after", "excess_before"), loaded),
     }
@@ -81,6 +81,7 @@ def new_workspace(
     for name, count in complexes.items():
         arrays[name] = arrays[name].reshape(count, 2, arrays[name].shape[1])
     arrays |= _slices(arrays["table"], table)
+    arrays["emf"] = arrays["trial"][: 2 * sources].reshape(sources, 2, arrays["trial"].shape[1])
     return Solver(*map(arrays.pop, Solver._fields)), Stepper(**arrays)
 
 

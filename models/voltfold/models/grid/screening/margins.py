@@ -7,7 +7,7 @@ from voltfold.models.grid.training.validation import BAD_ERROR
 # A card's errors are RMS over buses and times; a verdict rests on one point.
 PEAK_FACTOR = 4.0
 SPREAD_FACTOR = 2.0  # from a typical scenario to a poor one
-STEPS_FACTOR = 10.0  # the tolerance bounds one step's error, and steps add up
+STEPS_FACTOR = 25.0  # the tolerance bounds one step's error, and steps add up
 
 
 def model_error_share(validation: Validation) -> float:
