@@ -31,10 +31,12 @@ class Batch:
     own_numbers: Reals | None = None
     hidden_states: Reals | None = None  # (scenario, source, state) at t = 0; None is at rest
 
-    def part(self, members: slice) -> "Batch":
-        names = "timelines", "voltages", "emf", "halt_s", "own_numbers", "hidden_states"
-        values = {name: getattr(self, name) for name in names}
-        return replace(self, **{name: v[members] for name, v in values.items() if v is not None})
+    def part(self, members: slice | list[int]) -> "Batch":
+        names = "voltages", "emf", "halt_s", "own_numbers", "hidden_states"
+        arrays = {n: getattr(self, n)[members] for n in names if getattr(self, n) is not None}
+        if isinstance(members, slice):
+            return replace(self, timelines=self.timelines[members], **arrays)
+        return replace(self, timelines=[self.timelines[member] for member in members], **arrays)
 
     def limits_or_none(self, sources: int, signals: int) -> Reals:
         """(source * signal, 2), infinite if there is nothing to watch."""

@@ -95,15 +95,13 @@ class CompiledEngine:
 
     @cached_property
     def _packed(self) -> Callable[[Pattern, bool], tuple[Layout, Fixed]]:
-        grid, impedance_pu = self.grid, self.impedance_pu
-        learned = DeviceLaw(impedance_pu, self.law.hidden_weights, self.law.output_weights)
-        slopes = grid.device_slopes if self.is_simulator else learned.slopes
+        grid, impedance_pu, law = self.grid, self.impedance_pu, self.law
 
         @lru_cache(maxsize=8)
         def packed(pattern: Pattern, hold_to_the_end: bool) -> tuple[Layout, Fixed]:
             holding = grid.source_rows[(impedance_pu == 0) & hold_to_the_end]
             layout = layout_for(pattern, (*grid.slack_rows.tolist(), *holding.tolist()))
-            return layout, pack_grid(grid, layout, impedance_pu, slopes)
+            return layout, pack_grid(grid, layout, impedance_pu, law)
 
         return packed
 

@@ -6,7 +6,8 @@ from voltfold.grid_cases.arrays import Complexes, Reals
 from voltfold.grid_cases.devices import DP, DQ, VOLTAGE_RATES
 from voltfold.grid_cases.grid import Grid
 from voltfold.models.grid.compiled.elimination import Layout, slots
-from voltfold.models.grid.compiled.records import Fixed, Script
+from voltfold.models.grid.compiled.records import Fixed, Law, Script
+from voltfold.models.grid.device_law import DeviceLaw
 from voltfold.models.grid.traces import residual_floor_pu
 
 # Within a step the loads are solved only as far as the step's own error warrants: to this many
@@ -14,11 +15,18 @@ from voltfold.models.grid.traces import residual_floor_pu
 MISMATCH_SHARE, QUICK_PER_S = 3.0, 15.0
 
 
-def pack_grid(grid: Grid, layout: Layout, impedance_pu: Complexes, slopes: Reals) -> Fixed:
-    """Without what `for_script` adds. `slopes` are as `DeviceLaw` gives them."""
-    sources, loads, hidden_states = len(grid.sources), grid.loads, slopes.shape[1] - VOLTAGE_RATES
+def _mismatch_shares(law: Law, impedance_pu: Complexes) -> Reals:
+    if len(law.kind):  # the simulator's steps are so fine that it has little to gain
+        return np.ones(len(law.kind))
+    slopes = DeviceLaw(impedance_pu, law.hidden_weights, law.output_weights).slopes
     reaction_per_s = np.abs(slopes[:, :, [DP, DQ]]).max(axis=(1, 2))
-    share = QUICK_PER_S / np.maximum(reaction_per_s, QUICK_PER_S / MISMATCH_SHARE)
+    return np.asarray(QUICK_PER_S / np.maximum(reaction_per_s, QUICK_PER_S / MISMATCH_SHARE))
+
+
+def pack_grid(grid: Grid, layout: Layout, impedance_pu: Complexes, law: Law) -> Fixed:
+    """Without what `for_script` adds."""
+    sources, loads, share = len(grid.sources), grid.loads, _mismatch_shares(law, impedance_pu)
+    hidden_states = law.output_weights.shape[1] - VOLTAGE_RATES
     rest_voltage, emf = grid.operating_point[layout.row], grid.emf_pu(impedance_pu)
     hidden = sources * hidden_states
     source_at = np.full(grid.size, -1)

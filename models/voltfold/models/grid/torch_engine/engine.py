@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -42,7 +42,7 @@ class TorchEngine:
     def run(self, batch: Batch) -> Traces:
         parts, order = [], []
         for members in self._parts(batch):
-            part = _part_of(batch, members)
+            part = batch.part(members)
             with torch.inference_mode():
                 parts.append(_Driver(self.system.for_batch(part), part, self.tolerance).traces())
             order += members
@@ -62,12 +62,6 @@ class TorchEngine:
             except InputError as error:
                 raise error.within(f"scenarios[{members[0]}]") from None
             yield from (members[first : first + size] for first in range(0, len(members), size))
-
-
-def _part_of(batch: Batch, members: list[int]) -> Batch:
-    names = "voltages", "emf", "halt_s", "own_numbers", "hidden_states"
-    arrays = {n: getattr(batch, n)[members] for n in names if getattr(batch, n) is not None}
-    return replace(batch, timelines=[batch.timelines[member] for member in members], **arrays)
 
 
 class _Driver:
