@@ -1,0 +1,92 @@
+"""Measures Voltfold's speed beside its peers, and holds it against its targets.
+
+PARTS are all by default. The tables are Markdown, on standard output. The exit status is 1 if a
+target is missed or a part fails. Run it from the repository's root, on an otherwise idle machine.
+"""
+
+import os
+import platform
+import time
+import traceback
+from importlib import import_module
+from pathlib import Path
+
+import click
+from benchmarks.speed import report
+from benchmarks.speed.report import Verdict
+from benchmarks.speed.setup import Setup
+
+from voltfold.models.threads import core_count
+
+# By module. Each is imported only when it runs, as it may need a package that the others do not.
+PARTS = {
+    "peers": "Beside IDA and the dense PNDE",
+    "machines": "Beside ANDES",
+    "outages": "Different outages in one batch",
+    "latency": "Latency and overload",
+    "scaling": "Large grids",
+    "start": "Starting",
+    "peak": "The arithmetic peak",
+}
+
+
+@click.command(help=__doc__)
+@click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
+@click.option("--quick", is_flag=True, help="Small sizes, to try it out. Its figures mean little.")
+@click.option("--repeats", type=click.IntRange(min=1), help="Turns of each contender: 5, or 1.")
+@click.option(
+    "--cache",
+    default=".bench_cache",
+    type=click.Path(file_okay=False, path_type=Path),
+    show_default=True,
+    help="Keeps ANDES's code and recordings, and trained models. Delete it to make all afresh.",
+)
+@click.option("--retrain", is_flag=True, help="Trains the cached models again, and times that.")
+@click.option(
+    "--figure",
+    default="speed.png",
+    type=click.Path(dir_okay=False, path_type=Path),
+    show_default=True,
+    help="Where the plot of error against time goes.",
+)
+def main(
+    parts: tuple[str, ...],
+    quick: bool,
+    repeats: int | None,
+    cache: Path,
+    retrain: bool,
+    figure: Path,
+) -> None:
+    setup, verdicts = Setup(quick, repeats or (1 if quick else 5), cache, retrain, figure), []
+    report.paragraph(
+        f"{core_count()} cores, {platform.machine()}, Python {platform.python_version()}, load"
+        f" {os.getloadavg()[0]:.1f} at the start. Medians of {setup.repeats}, with their range."
+        + " **A quick run: its sizes are too small for the figures to count.**"
+        * quick
+    )
+    for part in dict.fromkeys(parts or PARTS):
+        verdicts += _run(part, setup)
+    if verdicts:
+        report.paragraph("### Targets")
+        report.table(["Target", "Measured", "Verdict"], [verdict.cells for verdict in verdicts])
+    if missed := sum(verdict.met is not None and not verdict.met for verdict in verdicts):
+        raise click.ClickException(f"{missed} of {len(verdicts)} targets were missed.")
+
+
+def _run(part: str, setup: Setup) -> list[Verdict]:
+    """A part that fails counts as a miss, and the others still run."""
+    report.paragraph(f"### {PARTS[part]}")
+    before_s = time.perf_counter()
+    try:
+        return import_module(f"benchmarks.speed.{part}").run(setup)
+    except ModuleNotFoundError as error:
+        return [Verdict(PARTS[part], f"needs {error.name}: `make bench-install`", False)]
+    except Exception:
+        traceback.print_exc()
+        return [Verdict(PARTS[part], "failed, with the error on standard error", False)]
+    finally:
+        report.note(f"{part} took {time.perf_counter() - before_s:.0f} s")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+"""Talks to `andes_script.py`, which runs in a process of its own."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from benchmarks.speed.client import Document
+from scipy.interpolate import CubicSpline
+
+from voltfold.grid_cases.arrays import Complexes, Reals
+
+SCRIPT = Path(__file__).with_name("andes_script.py")
+
+
+def installed_version() -> str | None:
+    try:
+        return metadata.version("andes")
+    except metadata.PackageNotFoundError:
+        return None
+
+
+@dataclass(frozen=True)
+class Andes:
+    process: subprocess.Popen[str]
+
+    def matpower_text(self) -> str:
+        return self._ask({})["matpower"]
+
+    def simulate(
+        self, events: list[Document], time_s: Reals, step_s: float | None = None
+    ) -> tuple[Complexes, float]:
+        """Voltages as (time, bus), and the CPU seconds of the steps. No step: the default one."""
+        answer = self._ask({"events": events, "t_end_s": time_s[-1], "step_s": step_s})
+        if not answer["finished"]:
+            raise RuntimeError(f"ANDES stopped early on {events}.")
+        polar = np.stack([answer["vm_pu"], answer["va_rad"]], axis=-1)
+        jumps_s = [event[key] for event in events for key in ("at_s", "clear_s") if key in event]
+        samples = resampled(np.array(answer["time_s"]), polar, jumps_s, time_s)
+        return samples[..., 0] * np.exp(1j * samples[..., 1]), answer["cpu_s"]
+
+    def _ask(self, request: Document) -> Document:
+        print(json.dumps(request), file=self.process.stdin, flush=True)
+        if not (line := self.process.stdout.readline()):
+            raise RuntimeError("ANDES's process ended; its own message is above.")
+        return json.loads(line)
+
+
+@contextmanager
+def running_andes(cache: Path) -> Iterator[Andes]:
+    """Its home, where it keeps the code that it generates and compiles, is inside `cache`."""
+    home = cache.resolve() / f"andes-{installed_version()}-home"
+    home.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory() as temporary:
+        own = {"HOME": home, "USERPROFILE": home, "NUMBA_CACHE_DIR": home, "TMPDIR": temporary}
+        own |= {"OMP_NUM_THREADS": 1, "OPENBLAS_NUM_THREADS": 1}  # spinning would count as work
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("XDG_")}
+        with subprocess.Popen(
+            [sys.executable, "-I", SCRIPT],
+            cwd=temporary,
+            env=inherited | {name: str(value) for name, value in own.items()},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        ) as process:
+            yield Andes(process)
+
+
+def resampled(steps_s: Reals, values: Reals, jumps_s: list[float], time_s: Reals) -> Reals:
+    """By cubic splines, none of which crosses a jump. A value at a jump's time is from before."""
+    edges_s = np.unique(jumps_s) + 1e-9
+    given, wanted = np.searchsorted(edges_s, steps_s), np.searchsorted(edges_s, time_s)
+    samples = np.empty((len(time_s), *values.shape[1:]))
+    for piece in np.unique(wanted):
+        spline = CubicSpline(steps_s[given == piece], values[given == piece])
+        samples[wanted == piece] = spline(time_s[wanted == piece])
+    return samples

@@ -1,0 +1,56 @@
+"""Rollouts over HTTP, as docs/api.md tells a user to ask for them: httpx and np.load."""
+
+import io
+from typing import Any
+
+import httpx
+import numpy as np
+import orjson
+
+from voltfold.grid_cases.arrays import Complexes
+
+JSON, NPZ = "application/json", "application/x-npz"
+Document = dict[str, Any]
+
+
+def from_starts(starts: Complexes) -> list[Document]:
+    return [{"voltages": {"re": v.real.tolist(), "im": v.imag.tolist()}} for v in starts]
+
+
+def trip(branch: str, at_s: float) -> Document:
+    return {"type": "trip_branch", "at_s": at_s, "branch": branch}
+
+
+def post(client: httpx.Client, request: Document, accept: str, path: str = "") -> bytes:
+    """Without a `path`, a request that names a grid is a simulation."""
+    path = path or ("/v1/simulations" if "grid" in request else "/v1/rollouts")
+    headers = {"Content-Type": JSON, "Accept": accept}
+    reply = client.post(path, content=orjson.dumps(request), headers=headers)
+    if reply.is_error:
+        raise RuntimeError(f"{path} answered {reply.status_code}: {reply.text}")
+    return reply.content
+
+
+def arrays_of(content: bytes) -> np.lib.npyio.NpzFile:
+    return np.load(io.BytesIO(content))
+
+
+def voltages_in(content: bytes, kind: str) -> Complexes:
+    """(rollout, time, bus). Refuses a rollout that stopped early, as that would look fast."""
+    if kind == NPZ:
+        arrays = arrays_of(content)
+        _require_ok(arrays["status"].tolist())
+        return arrays["voltages"]
+    rollouts = orjson.loads(content)["rollouts"]
+    _require_ok([rollout["status"] for rollout in rollouts])
+    re, im = (np.array([each["voltages"][part] for each in rollouts]) for part in ("re", "im"))
+    return re + 1j * im
+
+
+def voltages_for(client: httpx.Client, request: Document, kind: str = NPZ) -> Complexes:
+    return voltages_in(post(client, request, kind), kind)
+
+
+def _require_ok(statuses: list[str]) -> None:
+    if others := set(statuses) - {"ok"}:
+        raise RuntimeError(f"A rollout did not run to its end: {', '.join(sorted(others))}.")

@@ -1,0 +1,172 @@
+"""The shipped models beside SUNDIALS IDA and the paper's dense PNDE, on the same starts."""
+
+import statistics
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+import httpx
+import numpy as np
+from benchmarks.server import running_server
+from benchmarks.speed import ida, report, torch_peers
+from benchmarks.speed.client import from_starts, voltages_for
+from benchmarks.speed.plot import Point, draw
+from benchmarks.speed.race import LONGEST_RACE_S, Contender, race, separate_processes, shared_out
+from benchmarks.speed.report import Verdict, break_even, figure, spread
+from benchmarks.speed.setup import DT_S, GRIDS, SEED, T_END_S, TIME_S, Setup
+
+from voltfold.grid_cases.arrays import Complexes
+from voltfold.grid_cases.sampling import Sampler
+from voltfold.grid_cases.scenario import Scenario
+from voltfold.models.grid.compiled.engine import CompiledEngine
+from voltfold.models.grid.engine import MODEL_TOLERANCE, SIMULATOR_TOLERANCE, Engine
+from voltfold.models.grid.model_file import read_card
+from voltfold.models.grid.rollouts import roll_out
+from voltfold.models.threads import core_count
+from voltfold.service.store.models import PRETRAINED
+
+TARGET_RATIO, TARGET_MSE = {"ieee14-droop": 30, "rts96": 60}, 1e-6
+REFERENCE_TOLERANCE = 1e-10
+# Rollouts in a batch of the slower solvers: enough that a larger one would not help them.
+IDA_BATCH = {"ieee14-droop": 256, "rts96": 64}
+TORCH_BATCH = {"ieee14-droop": 512, "rts96": 64}
+OVER_HTTP, IN_PROCESS = "Model, over HTTP", "Model, in process"
+TORCH, SIMULATOR = "Model, torch engine", "Simulator, over HTTP"
+DENSE, IDA_DENSE, IDA_SPARSE = "Dense PNDE", "IDA, dense Jacobian", "IDA, sparse Jacobian"
+Solve = Callable[[Complexes], Complexes]  # (start, bus) to (start, time, bus)
+
+
+@dataclass(frozen=True)
+class Entrant:
+    name: str
+    tolerance: float
+    solve: Solve
+    batch: int
+
+
+def run(setup: Setup) -> list[Verdict]:
+    points, verdicts = {}, []
+    with running_server() as client, separate_processes(core_count()) as cores:
+        for grid in GRIDS:
+            points[grid], verdict = _on_grid(grid, client, cores, setup)
+            verdicts.append(verdict)
+    draw(points, setup.figure)
+    report.paragraph(f"![Error against time per rollout]({setup.figure.name})")
+    report.note(f"wrote {setup.figure}")
+    return verdicts
+
+
+def _entrants(
+    grid: str, client: httpx.Client, cores: list[ProcessPoolExecutor], setup: Setup
+) -> list[Entrant]:
+    def on_cores(solve: Callable[..., Complexes], *arguments: object, **options: object) -> Solve:
+        return partial(shared_out, cores, partial(solve, grid, *arguments, **options))
+
+    def compiled(tolerance: float) -> Solve:
+        return partial(_in_process, CompiledEngine.learned(model.grid, model.law, tolerance))
+
+    model, dense = torch_peers.shipped(grid), torch_peers.trained_dense(grid, setup)
+    ours, idas, torchs = setup.size((2048, IDA_BATCH[grid], TORCH_BATCH[grid]), (256, 8, 8))
+    by_dense = on_cores(torch_peers.by_dense_pnde, dense)
+    return [
+        Entrant(OVER_HTTP, MODEL_TOLERANCE, partial(_over_http, client, {"model": grid}), ours),
+        *(
+            Entrant(IN_PROCESS, tolerance, compiled(tolerance), ours)
+            for tolerance in setup.size((1e-2, 1e-3, 1e-4, 1e-5, 1e-6), (1e-2, 1e-4))
+        ),
+        Entrant(TORCH, MODEL_TOLERANCE, on_cores(torch_peers.by_torch_engine), torchs),
+        Entrant(
+            SIMULATOR, SIMULATOR_TOLERANCE, partial(_over_http, client, {"grid": grid}), ours // 4
+        ),
+        Entrant(DENSE, torch_peers.DENSE_TOLERANCE, by_dense, torchs),
+        *(
+            Entrant(name, each, on_cores(ida.solve, TIME_S, tolerance=each, sparse=sparse), idas)
+            for name, sparse in ((IDA_DENSE, False), (IDA_SPARSE, True))
+            for each in setup.size((1e-3, 1e-4, 1e-5, 1e-6), (1e-4, 1e-6))
+        ),
+    ]
+
+
+def _on_grid(
+    grid: str, client: httpx.Client, cores: list[ProcessPoolExecutor], setup: Setup
+) -> tuple[list[Point], Verdict]:
+    entrants = _entrants(grid, client, cores, setup)
+    report.note(f"racing {len(entrants)} contenders on {grid}")
+    model, batches = torch_peers.shipped(grid), [entrant.batch for entrant in entrants]
+    starts = Sampler(model.grid, SEED).starts(max(batches))
+    tight = partial(ida.solve, grid, TIME_S, tolerance=REFERENCE_TOLERANCE, sparse=True)
+    true = shared_out(cores, tight, starts[: min(batches)])
+    field = {
+        (e.name, e.tolerance): Contender(partial(e.solve, starts[: e.batch])) for e in entrants
+    }
+    errors = {key: np.abs(each.warm_up()[: len(true)] - true) for key, each in field.items()}
+    race(field.values(), setup)
+
+    ours, yardstick = field[OVER_HTTP, MODEL_TOLERANCE], field[IDA_DENSE, ida.TOLERANCE]
+    report.paragraph(
+        f"`{grid}`. Errors are on the first {len(true)} starts, against IDA at a tolerance of"
+        f" {REFERENCE_TOLERANCE:.0e}. A solver takes no further turn after {LONGEST_RACE_S} s."
+    )
+    report.table(
+        [
+            "Solver",
+            "Tolerance",
+            "Batch",
+            "A second",
+            "Times IDA",
+            "CPU ms each",
+            "MSE",
+            "Worst, pu",
+        ],
+        [
+            [
+                *(name, f"{tolerance:.0e}", each.rollouts, spread(each.rates_per_s)),
+                *map(
+                    figure, (each.rate_per_s / yardstick.rate_per_s, statistics.median(each.cpu_ms))
+                ),
+                *(f"{measure(errors[name, tolerance]):.1e}" for measure in (_mse, np.max)),
+            ]
+            for (name, tolerance), each in field.items()
+        ],
+    )
+    _print_payback(grid, field, setup)
+    points = [Point(*key, 1000 / each.rate_per_s, _mse(errors[key])) for key, each in field.items()]
+
+    simulated = _in_process(CompiledEngine.simulator(model.grid), starts)
+    mse, ratio = _mse(np.abs(ours.run() - simulated)), ours.rate_per_s / yardstick.rate_per_s
+    return points, Verdict(
+        f"`{grid}` over HTTP at ≥ {TARGET_RATIO[grid]} times IDA, with MSE ≤ {TARGET_MSE:.0e}",
+        f"{figure(ratio)} times; MSE {mse:.1e} on all {len(starts)} starts, against the simulator",
+        ratio >= TARGET_RATIO[grid] and mse <= TARGET_MSE,
+    )
+
+
+def _print_payback(grid: str, field: dict[tuple[str, float], Contender], setup: Setup) -> None:
+    budget, rows = torch_peers.dense_settings(setup), []
+    for label, key, training_s in (
+        ("Shipped model", (OVER_HTTP, MODEL_TOLERANCE), read_card(PRETRAINED / grid).training_s),
+        (
+            f"{DENSE}, {budget.epochs} epochs on {budget.runs} runs",
+            (DENSE, torch_peers.DENSE_TOLERANCE),
+            torch_peers.dense_entry(grid, setup).cost["wall_s"],
+        ),
+    ):
+        theirs_s = [1 / field[name, ida.TOLERANCE].rate_per_s for name in (IDA_DENSE, IDA_SPARSE)]
+        counts = [break_even(training_s, each, 1 / field[key].rate_per_s) for each in theirs_s]
+        rows.append([label, figure(training_s), *counts])
+    report.table(["Training", "Seconds", "Rollouts to pay it back: dense IDA", "Sparse IDA"], rows)
+
+
+def _mse(distance_pu: np.ndarray) -> float:
+    """Over real and imaginary parts, as everywhere in the docs."""
+    return float(np.mean(distance_pu**2) / 2)
+
+
+def _over_http(client: httpx.Client, subject: dict[str, str], starts: Complexes) -> Complexes:
+    times = {"t_end_s": T_END_S, "dt_s": DT_S}
+    return voltages_for(client, {**subject, **times, "scenarios": from_starts(starts)})
+
+
+def _in_process(engine: Engine, starts: Complexes) -> Complexes:
+    return roll_out(engine, list(map(Scenario, starts)), TIME_S).voltages

@@ -1,0 +1,91 @@
+"""A baseline that is wrong, or needlessly slow, would flatter Voltfold without anybody noticing."""
+
+import numpy as np
+import pytest
+from benchmarks.speed.andes_process import resampled
+from benchmarks.speed.black_box import SEEN, UNSEEN
+from benchmarks.speed.cache import Entry
+from benchmarks.speed.peak import fma_chains
+from benchmarks.speed.setup import GRIDS, TIME_S
+
+from voltfold.grid_cases.builtin import BUILTIN_GRIDS
+from voltfold.grid_cases.sampling import Sampler
+from voltfold.grid_cases.scenario import Scenario
+from voltfold.models.grid.training.dataset import simulate
+
+
+@pytest.fixture
+def ida():
+    pytest.importorskip("sksundae", reason="needs scikit-sundae: make bench-install")
+    from benchmarks.speed import ida
+
+    return ida
+
+
+@pytest.mark.parametrize("name", GRIDS)
+def test_the_sparse_jacobian_is_the_residuals_derivative(ida, name):
+    """IDA would converge with a wrong one too, only more slowly."""
+    residual, (jacobian, pattern) = ida.compiled_residual(name), ida.compiled_jacobian(name)
+    size, cj, step = pattern.shape[0], 7.0, 1e-6
+    y, rates = np.random.default_rng(0).normal([[0.7], [0.0]], 0.1, (2, size))
+    differences = np.empty((2, size, size))
+    for side, sign in enumerate((1, -1)):
+        for move, out in zip(sign * step * np.eye(size), differences[side], strict=True):
+            residual(0.0, y + move, rates + cj * move, out)
+    exact = pattern.astype(float)
+    jacobian(0.0, y, rates, np.zeros(size), cj, exact.data)
+    np.testing.assert_allclose(
+        exact.toarray(), (differences[0] - differences[1]).T / (2 * step), atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("name", GRIDS)
+def test_ida_solves_the_same_equations_as_the_simulator(ida, name, sparse):
+    grid = BUILTIN_GRIDS[name]()
+    starts = Sampler(grid, 1).starts(2)
+    ours = simulate(grid, list(map(Scenario, starts)), TIME_S)
+    np.testing.assert_allclose(
+        ida.solve(name, TIME_S, starts, 1e-9, sparse=sparse), ours, atol=1e-6
+    )
+
+
+def test_resampling_does_not_smear_a_jump():
+    def signal(time_s):
+        return np.sin(3 * time_s) + (time_s > 0.21)
+
+    steps_s = np.r_[np.arange(1, 7) / 30, 0.2099, 0.21, 0.2101 + np.arange(25) / 30]
+    time_s = np.arange(51) * 0.02
+    samples = resampled(steps_s, signal(steps_s), [0.21], time_s)
+    np.testing.assert_allclose(samples, signal(time_s), atol=1e-4)
+
+
+def test_each_test_run_of_the_machines_trips_a_branch_that_training_does_not():
+    def tripped(run):
+        return {event["branch"] for event in run if "branch" in event}
+
+    seen = set().union(*map(tripped, SEEN))
+    assert UNSEEN
+    assert all(tripped(run) - seen for run in UNSEEN)
+
+
+def test_the_peak_kernel_does_every_operation_that_it_is_credited_with():
+    width, chains, rounds = 4, 12, 10
+    expected = np.arange(chains, dtype=float)
+    for _ in range(rounds):
+        expected = expected * 0.5 + 1
+    assert fma_chains(width, chains)(rounds, 0.5) == width * expected.sum()
+
+
+def test_the_cache_keeps_nothing_half_made_and_nothing_under_another_key(tmp_path):
+    def interrupted(folder):
+        (folder / "weights").touch()
+        raise InterruptedError
+
+    entry = Entry.of(tmp_path, "model", [b"code"])
+    with pytest.raises(InterruptedError):
+        entry.make(interrupted)
+    assert not entry.exists
+    entry.make(lambda folder: (folder / "weights").touch())
+    assert Entry.of(tmp_path, "model", [b"code"]).exists
+    assert not Entry.of(tmp_path, "model", [b"other code"]).exists
