@@ -27,6 +27,7 @@ from voltfold.models.threads import core_count
 from voltfold.service.store.models import PRETRAINED
 
 TARGET_RATIO, TARGET_MSE = {"ieee14-droop": 30, "rts96": 60}, 1e-6
+OUR_TOLERANCES = [MODEL_TOLERANCE * factor for factor in (20, 4, 1, 0.2, 0.02)]
 REFERENCE_TOLERANCE = 1e-10
 # Rollouts in a batch of the slower solvers: enough that a larger one would not help them.
 IDA_BATCH = {"ieee14-droop": 256, "rts96": 64}
@@ -73,7 +74,7 @@ def _entrants(
         Entrant(OVER_HTTP, MODEL_TOLERANCE, partial(_over_http, client, {"model": grid}), ours),
         *(
             Entrant(IN_PROCESS, tolerance, compiled(tolerance), ours)
-            for tolerance in setup.size((1e-2, 1e-3, 1e-4, 1e-5, 1e-6), (1e-2, 1e-4))
+            for tolerance in setup.size(OUR_TOLERANCES, (OUR_TOLERANCES[0], MODEL_TOLERANCE))
         ),
         Entrant(TORCH, MODEL_TOLERANCE, on_cores(torch_peers.by_torch_engine), torchs),
         Entrant(
