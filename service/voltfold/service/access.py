@@ -5,6 +5,7 @@ import ipaddress
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal, Self
 
@@ -84,6 +85,7 @@ def host_name(authority: str) -> str | None:
     return found[1] or found[2] if found else None
 
 
+@lru_cache(maxsize=64)
 def as_address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
         address = ipaddress.ip_address(text)

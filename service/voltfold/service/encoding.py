@@ -69,7 +69,8 @@ class NpzEncoder:
         return _Arrays(header, _columns(answer))
 
     def add(self, part: _Arrays) -> Pieces:
-        voltages, pieces = part.by_scenario.pop("voltages"), Pieces()
+        voltages = part.by_scenario.pop("voltages")
+        pieces: Pieces = []
         if not self._kept:
             shape = self._scenarios, *voltages.shape[1:]
             pieces.append(self._writer.begin("voltages", voltages.dtype, shape))
@@ -80,9 +81,12 @@ class NpzEncoder:
     def finish(self) -> Iterator[Piece]:
         writer, kept = self._writer, self._kept
         yield writer.end()
-        for name, values in (self._header | kept[0] if len(kept) == 1 else self._header).items():
+        for name, values in self._header.items():
             yield from writer.array(name, values)
-        if len(kept) > 1:
+        if len(kept) == 1:
+            for name, values in kept[0].items():
+                yield from writer.array(name, values)
+        else:
             for name in dict.fromkeys(name for part in kept for name in part):
                 yield from writer.stacked(name, [self._of(part, name) for part in kept])
         yield writer.close()
@@ -161,7 +165,8 @@ def _columns(answer: Answer) -> dict[str, NDArray[Any]]:
 
 def _estimated(answer: Answer) -> dict[str, NDArray[Any]]:
     """The parameters of scenarios with a history, each (scenario, source); NaN for the others."""
-    rollouts, arrays = answer.rollouts, dict[str, NDArray[Any]]()
+    rollouts = answer.rollouts
+    arrays: dict[str, NDArray[Any]] = {}
     for k, by_bus in rollouts.devices.estimated.items():
         if not arrays:
             shape = len(rollouts.outcomes), len(by_bus)

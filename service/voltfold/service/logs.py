@@ -85,6 +85,8 @@ def _cleaned(value: object) -> object:
     text = str(value)
     for secret in _secrets:
         text = text.replace(secret, HIDDEN)
+    if "://" not in text and "password=" not in text:
+        return text
     return _PASSWORD_IN_URL.sub(lambda found: f"{found[1] or found[2]}{HIDDEN}", text)
 
 

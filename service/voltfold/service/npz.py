@@ -34,21 +34,23 @@ class NpzWriter:
         self._name, self._offset, self._size, self._crc = b"", 0, 0, 0
 
     def begin(self, name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
-        header = _array_header(dtype, shape)
-        self._name, self._size, self._crc = f"{name}.npy".encode(), len(header), crc32(header)
-        return _BEFORE_DATA.pack(b"PK\3\4", _KIND, len(self._name)) + self._name + header
+        opening, self._name, self._size, self._crc = _opening(name, dtype, shape)
+        return opening
 
-    def rows(self, array: NDArray[Any]) -> memoryview:
-        data = array.ravel().view(np.uint8).data
+    def rows(self, array: NDArray[Any]) -> Piece:
+        is_small = array.nbytes < 4096  # and so is quicker to copy than to view
+        data = array.tobytes() if is_small else array.ravel().view(np.uint8).data
         self._size, self._crc = self._size + len(data), crc32(data, self._crc)
         return data
 
     def end(self) -> bytes:
-        name, facts = self._name, (self._crc, self._size, self._size)
-        entry = _DIRECTORY_ENTRY.pack(b"PK\1\2", 20, _KIND, *facts, len(name), self._offset)
+        name, crc, size = self._name, self._crc, self._size
+        entry = _DIRECTORY_ENTRY.pack(
+            b"PK\1\2", 20, _KIND, crc, size, size, len(name), self._offset
+        )
         self._directory.append(entry + name)
-        self._offset += _BEFORE_DATA.size + len(name) + self._size + _AFTER_DATA.size
-        return _AFTER_DATA.pack(b"PK\7\10", *facts)
+        self._offset += _BEFORE_DATA.size + len(name) + size + _AFTER_DATA.size
+        return _AFTER_DATA.pack(b"PK\7\10", crc, size, size)
 
     def array(self, name: str, values: ArrayLike) -> Pieces:
         array = np.asarray(values)
@@ -75,8 +77,12 @@ def zipped(arrays: Mapping[str, Any]) -> Pieces:
 
 
 @lru_cache(maxsize=1024)
-def _array_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
-    file = io.BytesIO()
+def _opening(
+    name: str, dtype: np.dtype[Any], shape: tuple[int, ...]
+) -> tuple[bytes, bytes, int, int]:
+    """A member up to its array's data; its file name; its size and checksum so far."""
+    file, file_name = io.BytesIO(), f"{name}.npy".encode()
     facts = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
     npy.write_array_header_1_0(file, facts)
-    return file.getvalue()
+    header, before = file.getvalue(), _BEFORE_DATA.pack(b"PK\3\4", _KIND, len(file_name))
+    return before + file_name + header, file_name, len(header), crc32(header)

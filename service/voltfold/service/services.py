@@ -6,22 +6,24 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from voltfold.grid_cases.scenario import Scenario, sample_times
+from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.stored import UnreadableError
 from voltfold.grid_cases.wording import some_of
 from voltfold.models.systems.model import SystemModel, try_out
+from voltfold.service.answers import Respondent
 from voltfold.service.budget import Budget
+from voltfold.service.encoding import to_json, to_npz
 from voltfold.service.errors import ConflictError, NotFoundError
 from voltfold.service.inference import Workers
 from voltfold.service.jobs.dispatch import Dispatcher
 from voltfold.service.jobs.in_use import refuse_if_in_use
-from voltfold.service.jobs.queue import EmbeddedQueue
+from voltfold.service.jobs.queue import EmbeddedQueue, Queue
 from voltfold.service.jobs.records import UsedKind, now
-from voltfold.service.jobs.redis_queue import RedisQueue
 from voltfold.service.jobs.runner import Runner
 from voltfold.service.jobs.store import JobStore
 from voltfold.service.periodic import Periodic
 from voltfold.service.schedules.store import ScheduleStore
+from voltfold.service.schemas import Question, ScenarioIn
 from voltfold.service.store.datasets import DatasetStore
 from voltfold.service.store.grids import GridStore
 from voltfold.service.store.models import PRODUCTION, ModelStore
@@ -48,7 +50,7 @@ class Services:
     def at(cls, data_dir: Path, device: str = "auto", redis_url: str | None = None) -> Self:
         """Without Redis, this process also runs the jobs."""
         workers, jobs = Workers(device), JobStore(data_dir)
-        queue = RedisQueue(redis_url) if redis_url else EmbeddedQueue(Runner(jobs, device))
+        queue = _redis_queue(redis_url) if redis_url else EmbeddedQueue(Runner(jobs, device))
         schedules = ScheduleStore(data_dir, jobs)
         scheduler = Periodic("Firing schedules", lambda: schedules.fire_due(now()), FIRE_EVERY_S)
         return cls(
@@ -100,7 +102,8 @@ class Services:
             try:
                 if PRODUCTION not in self.models.aliases(name):
                     continue
-                model = self.models.load_any(self.models.resolve(name))
+                version = self.models.resolve(name)
+                model = self.models.load_any(version)
             except (UnreadableError, NotFoundError) as error:
                 log.error("%s", error)  # the other models are still served
                 continue
@@ -111,6 +114,18 @@ class Services:
                     log.exception("The model %s fails on its own example.", name)
                 continue
             worker, engine = self.workers.choose(model, None)
-            model.roll_out(
-                [Scenario()], sample_times(0.1, 0.1), engine=engine, device=worker.device
-            )
+            _ask_once(Respondent.of_model(version, model, engine, worker.device))
+        _ask_once(Respondent.of_grid(self.grids.get(next(iter(BUILTIN_GRIDS)))))
+
+
+def _ask_once(respondent: Respondent) -> None:
+    question = Question(t_end_s=0.1, scenarios=[ScenarioIn()])
+    answer = respondent.answer(respondent.plan(question), question.outputs)
+    to_json(answer)
+    to_npz(answer)
+
+
+def _redis_queue(url: str) -> Queue:
+    from voltfold.service.jobs.redis_queue import RedisQueue  # slow to import, and often not used
+
+    return RedisQueue(url)

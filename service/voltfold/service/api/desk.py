@@ -133,12 +133,13 @@ class Desk:
         scenarios = [s for small in smalls for s in small.question.scenarios_on(respondent.grid)]
         alike = smalls[0].question
         answer = respondent.answer(respondent.plan(alike, scenarios), alike.outputs)
-        replies, first = [], 0
+        replies: list[Pieces] = []
+        first = 0
         for question, as_npz, queued_s in smalls:
             end = first + len(question.scenarios)
             own = answer.part(first, end) if len(smalls) > 1 else answer
             # A copy, or a slow client would hold on to the arrays of all.
-            replies.append(Pieces([b"".join(self._encoded(own, as_npz))]))
+            replies.append([b"".join(self._encoded(own, as_npz))])
             self._metrics.count_wait(post.worker.device, began_s - queued_s)
             first = end
         return replies

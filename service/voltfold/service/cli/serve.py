@@ -4,6 +4,7 @@ import gc
 import logging
 import os
 import socket
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import click
 from voltfold.grid_cases.errors import InputError
 from voltfold.service.access import Access
 from voltfold.service.cli.common import data_dir_option, device_option, option
+from voltfold.service.limits import CLIENT_PATIENCE_S
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +56,10 @@ def _listen(host: str, port: int) -> socket.socket:
             "port", f"cannot listen on {host}:{port} ({reason}); pick another --port or --host."
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or small replies wait 40 ms
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        # Closing a connection waits for its last chunk, which a stalled client never takes.
+        patience_ms = int(2000 * CLIENT_PATIENCE_S)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, patience_ms)
     return listener
 
 
@@ -76,6 +82,9 @@ def _run(listener: socket.socket, access: Access, data_dir: Path, device: str) -
     # Otherwise each large request makes the collector walk all of torch's and Numba's objects.
     gc.collect()
     gc.freeze()
+    # A batch makes ten lists and dicts for each scenario, none of them in a cycle.
+    gc.set_threshold(50_000)
+    sys.setswitchinterval(0.001)  # how long a small request waits for the GIL, each time
     host, port = listener.getsockname()[:2]
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     log.info("Listening.", extra={"url": url, "docs": f"{url}/docs", "data_dir": data_dir})

@@ -1,0 +1,41 @@
+"""Work that is shared among the cores."""
+
+import threading
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextvars import copy_context
+
+import pytest
+
+from voltfold.models.threads import ABANDONED, core_count, on_all_cores
+
+
+def test_results_keep_their_order_also_when_nested():
+    table = on_all_cores(lambda a: on_all_cores(lambda b: a * b, range(30)), range(30))
+    assert table == [[a * b for b in range(30)] for a in range(30)]
+
+
+@pytest.mark.parametrize("bad", [0, 1, 99])
+def test_an_error_reaches_the_caller(bad):
+    with pytest.raises(ZeroDivisionError):
+        on_all_cores(lambda item: 1 / (item - bad), range(100))
+
+
+def test_a_caller_does_not_wait_for_anothers_items():
+    release, taken = threading.Event(), threading.Semaphore(0)
+    with ThreadPoolExecutor(1) as other:
+        slow = other.submit(
+            on_all_cores, lambda _: taken.release() or release.wait(120), range(999)
+        )
+        for _ in range(core_count()):
+            assert taken.acquire(timeout=120)
+        assert on_all_cores(abs, [-1, -2]) == [1, 2]
+        assert not slow.done()
+        release.set()
+
+
+def test_abandoned_work_stops():
+    done, context = [], copy_context()
+    context.run(ABANDONED.set, lambda: bool(done))
+    with pytest.raises(CancelledError):
+        context.run(on_all_cores, done.append, range(10_000))
+    assert len(done) <= core_count()
