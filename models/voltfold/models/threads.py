@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import TypeVar
@@ -56,7 +56,8 @@ def on_all_cores(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
         take_items()
     finally:
         _callers.pop()
-        errors = [helper.exception() for helper in helpers if not helper.cancel()]
-    for error in filter(None, errors):
-        raise error
+        helpers = [helper for helper in helpers if not helper.cancel()]
+        wait(helpers)
+    while helpers:
+        helpers.pop().result()  # not kept, or an error's traceback would form a cycle with it
     return [results[index] for index in range(len(items))]

@@ -1,11 +1,13 @@
 """The inference workers: one per device, each with a bounded queue, all off the event loop."""
 
+import math
 import threading
+import time
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -20,6 +22,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 MOST_SLICES_AT_ONCE = 8  # more would only wait for the GIL; each slice uses spare cores anyway
+SLOW_RUN_S = 0.1  # a merged run that takes longer, on a stiff scenario say, is not waited for
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,14 @@ class _Member(NamedTuple):
     future: Future[Any]
 
 
+@dataclass
+class _Line:
+    """The requests of one key that wait, and that a thread will attend to."""
+
+    members: list[_Member] = field(default_factory=list)
+    running_since_s: float = math.inf
+
+
 class Worker:
     """Cancelling a future drops its work, or stops it at its next `stop_if_abandoned`."""
 
@@ -62,7 +73,7 @@ class Worker:
         self.device, self._capacity, self._lock = device, capacity, threading.Lock()
         self._placed: set[Future[Any]] = set()
         self._started: set[Future[Any]] = set()
-        self._lines: dict[Hashable, list[_Member]] = {}  # of each key that a thread attends to
+        self._lines: dict[Hashable, _Line] = {}
         self._threads = self._for_merged = self._for_slices = self._pool("worker", threads)
         self.slices_at_once = 1
         if device == "cpu":  # threads of their own, so that neither kind waits for another
@@ -102,13 +113,17 @@ class Worker:
         The shares of one run add up to at most 1. Equal keys must have equivalent `work`. If that
         fails, each half is tried alone, so that an error reaches only the one that caused it.
         """
-        future = self._place()
+        member = _Member(item, share, self._place())
         with self._lock:
-            attended = key in self._lines
-            self._lines.setdefault(key, []).append(_Member(item, share, future))
-        if not attended:
-            self._for_merged.submit(self._attend, key, work)
-        return future
+            line = self._lines.get(key)
+            if line and time.monotonic() - line.running_since_s < SLOW_RUN_S:
+                line.members.append(member)
+                return member.future
+            new = self._lines[key] = _Line([*(line.members if line else ()), member])
+            if line:
+                line.members.clear()
+        self._for_merged.submit(self._attend, key, new, work)
+        return member.future
 
     def close(self) -> None:
         for future in list(self._placed):
@@ -149,20 +164,24 @@ class Worker:
         else:
             _settle(future.set_result, result)
 
-    def _attend(self, key: Hashable, work: Callable[[Sequence[Any]], Sequence[Any]]) -> None:
-        members, shares = list[_Member](), 0.0
+    def _attend(
+        self, key: Hashable, line: _Line, work: Callable[[Sequence[Any]], Sequence[Any]]
+    ) -> None:
+        members: list[_Member] = []
         with self._lock:
-            line = self._lines[key]
-            while line and (not members or shares + line[0].share <= 1):
-                shares += line[0].share
-                members.append(line.pop(0))
+            waiting, shares, line.running_since_s = line.members, 0.0, time.monotonic()
+            while waiting and (not members or shares + waiting[0].share <= 1):
+                shares += waiting[0].share
+                members.append(waiting.pop(0))
         self._run_merged(work, members)
         with self._lock:
-            if not line:
-                del self._lines[key]
+            line.running_since_s = math.inf
+            if not waiting:
+                if self._lines.get(key) is line:
+                    del self._lines[key]
                 return
         with suppress(RuntimeError):  # closed meanwhile
-            self._for_merged.submit(self._attend, key, work)  # behind the other keys
+            self._for_merged.submit(self._attend, key, line, work)  # behind the other keys
 
     def _run_merged(
         self, work: Callable[[Sequence[Any]], Sequence[Any]], members: list[_Member]

@@ -26,8 +26,9 @@ from service.api.calls import (
 )
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.sampling import Sampler
+from voltfold.models.grid import ordering
 from voltfold.models.grid.compiled.engine import CompiledEngine
-from voltfold.service import limits
+from voltfold.service import inference, limits
 from voltfold.service.inference import APPETITES
 from voltfold.service.store.models import ModelStore
 
@@ -55,10 +56,11 @@ class Runs:
 
         def watched(engine, batch):
             if len(batch.time_s) > 1:
+                go = self.go
                 self.sizes.append(len(batch.timelines))
                 if self.breaks_at and len(self.sizes) >= self.breaks_at:
                     raise MemoryError
-                assert self.go.wait(PATIENCE_S)
+                assert go.wait(PATIENCE_S)
             return run(engine, batch)
 
         monkeypatch.setattr(CompiledEngine, "run", watched)
@@ -66,6 +68,7 @@ class Runs:
 
 @pytest.fixture
 def runs(monkeypatch):
+    monkeypatch.setattr(inference, "SLOW_RUN_S", np.inf)
     runs = Runs(monkeypatch)
     yield runs
     runs.go.set()
@@ -136,6 +139,22 @@ def test_a_mistake_or_a_hang_up_is_only_its_own_requests(app, services, runs):
     assert sum(runs.sizes) == 1 + 3
 
 
+def test_nobody_waits_for_a_slow_merged_run(app, services, runs, monkeypatch):
+    async def main():
+        slow, (waiting,) = await behind_one(app, services, runs, [[NUDGE]])
+        held, runs.go = runs.go, threading.Event()
+        runs.go.set()
+        monkeypatch.setattr(inference, "SLOW_RUN_S", 0)
+        try:
+            assert (await Caller(app, [NUDGE]).ended()).content == (await waiting.ended()).content
+            assert not slow.messages
+        finally:
+            held.set()
+        assert (await slow.ended()).status == 200
+
+    asyncio.run(main())
+
+
 def test_another_process_promotes_and_deletes_with_effect_at_once(client, data_dir):
     other = ModelStore(data_dir)
     shipped = other.resolve(MODEL)
@@ -189,6 +208,17 @@ def test_a_mistake_in_the_last_slice_is_refused_before_the_first_runs(client, sl
     ):
         assert refusal(send(client, *STARTS, wrong, **options))[0].startswith("scenarios[20].")
     assert not runs.sizes
+
+
+def test_a_matrix_that_the_engine_refuses_is_a_422_also_in_the_last_slice(
+    client, slice_by, monkeypatch
+):
+    one(client, {})
+    slice_by(2)
+    monkeypatch.setattr(ordering, "MAX_UPDATES", 0)
+    linked = {"admittance": parts(admittance() + 0.001j)}
+    field, detail = refusal(send(client, *[{}] * 30, linked))
+    assert (field, "non-zero entries" in detail) == ("scenarios[30].admittance", True)
 
 
 def test_a_failure_midway_never_looks_like_a_whole_reply(app, services, runs):

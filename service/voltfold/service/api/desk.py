@@ -1,5 +1,6 @@
 """Decides how a rollout request is run: merged with others, alone, or in slices."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -58,9 +59,21 @@ class _Post:
             s.parameters or s.history or (s.start or question.start) == "nearest" for s in scenarios
         )
 
-    def slice_size(self, question: Question) -> int:
-        lanes = self.appetite.lanes
-        return max(self.appetite.slice_values // self.work_values(question) // lanes, 1) * lanes
+    def slices(self, question: Question) -> list[range]:
+        """They shrink towards the end, or the cores would idle while the client reads the last."""
+        count, lanes, at_once = (
+            len(question.scenarios),
+            self.appetite.lanes,
+            self.worker.slices_at_once,
+        )
+        largest = max(self.appetite.slice_values // self.work_values(question) // lanes, 1)
+        smallest = math.ceil(largest / 4) if at_once > 1 else largest
+        slices, first = [], 0
+        while first < count:
+            size = lanes * min(max((count - first) // (2 * at_once * lanes), smallest), largest)
+            slices.append(range(first, min(first + size, count)))
+            first += size
+        return slices
 
 
 class _Small(NamedTuple):
@@ -87,10 +100,10 @@ class Desk:
         if target not in self._last and len(self._last) >= MOST_REMEMBERED:
             del self._last[next(iter(self._last))]
         self._last[target] = post
-        if len(question.scenarios) <= post.slice_size(question):
+        if len(slices := post.slices(question)) == 1:
             await self._alone(post, question, delivery)
         else:
-            await self._in_slices(post, question, delivery)
+            await self._in_slices(post, question, delivery, slices)
 
     def _look_up(self, target: Target) -> _Post:
         models, workers = self._services.models, self._services.workers
@@ -152,11 +165,13 @@ class Desk:
         _claim(post, question, delivery, at_once=len(question.scenarios))
         await delivery.send_whole(await delivery.result_from(post.worker, work))
 
-    async def _in_slices(self, post: _Post, question: Question, delivery: Delivery) -> None:
+    async def _in_slices(
+        self, post: _Post, question: Question, delivery: Delivery, slices: list[range]
+    ) -> None:
         """The client reads one slice while the next ones run, and holds them up if it is slow."""
         respondent, worker, count = post.respondent, post.worker, len(question.scenarios)
-        size, ahead = post.slice_size(question), worker.slices_at_once + 1
-        _claim(post, question, delivery, at_once=min(count, size * (ahead + 1)))
+        ahead = worker.slices_at_once + 1
+        _claim(post, question, delivery, at_once=sum(map(len, slices[: ahead + 1])))
         encoder: Encoder[Any] = NpzEncoder(count) if delivery.as_npz else JsonEncoder()
 
         def checked() -> Plan:
@@ -164,12 +179,12 @@ class Desk:
             plan.try_networks()
             return plan
 
-        def run(first: int) -> tuple[Answer, Any]:
-            answer = respondent.answer(plan.part(first, first + size), question.outputs)
+        def run(members: range) -> tuple[Answer, Any]:
+            answer = respondent.answer(plan.part(members.start, members.stop), question.outputs)
             return answer, encoder.prepare(answer)
 
         plan, served = await delivery.result_from(worker, checked), Served()
-        to_run = (worker.submit_slice(partial(run, first)) for first in range(0, count, size))
+        to_run = (worker.submit_slice(partial(run, members)) for members in slices)
         running: deque[Future[tuple[Answer, Any]]] = deque(islice(to_run, ahead))
         try:
             while running:
