@@ -8,7 +8,7 @@ import numpy as np
 
 from service.api.calls import MODEL
 
-PATIENCE_S = 120
+PATIENCE_S = 600  # the first request of all compiles the engine
 
 
 async def until(condition):
