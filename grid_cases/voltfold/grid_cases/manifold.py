@@ -19,6 +19,7 @@ from voltfold.grid_cases.power_balance import generation_jacobian, generation_pu
 
 FORCING_STEPS = 12  # of the classical Runge-Kutta method; the error is about 1e-10 at tau = 0.2
 NEAREST_ITERATIONS = 200
+BUSES_AT_ONCE = 2**15  # over all the copies in one solve
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +94,12 @@ def ambient_forcing(grid: Grid, forces: Complexes, tau: float = 0.2) -> Complexe
     Each constant force, (state, bus), is projected onto the manifold and followed from the
     operating point for the time `tau`.
     """
+    size = max(1, BUSES_AT_ONCE // grid.size)
+    parts = [_forced(grid, forces[k : k + size], tau) for k in range(0, len(forces), size)]
+    return np.concatenate(parts)
+
+
+def _forced(grid: Grid, forces: Complexes, tau: float) -> Complexes:
     manifold = Manifold.of(grid, Network.intact(grid)).repeated(len(forces))
     force, step = forces.ravel(), tau / FORCING_STEPS
     v = np.tile(grid.operating_point, len(forces))

@@ -17,7 +17,7 @@ from voltfold.grid_cases.events import (
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.manifold import ambient_forcing, random_forces
 from voltfold.grid_cases.scenario import Scenario
-from voltfold.grid_cases.small_signal import linearise_devices
+from voltfold.grid_cases.small_signal import Linearisation, linearise_devices
 from voltfold.grid_cases.timeline import build_timelines
 
 FAULT_DURATION_S = (0.05, 0.15)
@@ -45,8 +45,10 @@ class Sampler:
             return ambient_forcing(grid, random_forces(grid, count, self.rng), tau=0.2 * size)
         spread = np.repeat([START_MAGNITUDE_PU, START_ANGLE_RAD], len(grid.sources))
         moves = size * spread * self.rng.uniform(-1, 1, (count, len(spread)))
+        states = np.zeros((self._linear.system.states, count))
+        states[: len(spread)] = moves.T
         rest = grid.operating_point
-        return np.asarray(rest * np.exp(moves @ self._response.T / rest))
+        return np.ascontiguousarray(rest * np.exp(self._linear.voltages(states).T / rest))
 
     def fault(self, at_s: float, size: float = 1.0, near_source: int | None = None) -> Fault:
         """Bolted half the time, and always `near_source`, unless an ideal source holds the bus."""
@@ -118,5 +120,5 @@ class Sampler:
         return np.clip(own, 1e-6, max(1e-6, np.median(own))).tolist()  # type: ignore[no-any-return]
 
     @cached_property
-    def _response(self) -> Complexes:
-        return linearise_devices(self.grid).voltages
+    def _linear(self) -> Linearisation:
+        return linearise_devices(self.grid)

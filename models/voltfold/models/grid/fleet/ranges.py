@@ -35,7 +35,7 @@ def check_ranges(grid: Grid, ranges: Ranges) -> None:
             raise InputError(
                 "ranges", f"{corner} the grid is unstable: {instability}. Narrow them."
             )
-        fastest_hz = np.abs(np.linalg.eigvals(linear.rates)).max() / (2 * np.pi)
+        fastest_hz = linear.fastest_per_s() / (2 * np.pi)
         if fastest_hz > FASTEST_HZ:
             raise InputError(
                 "ranges",

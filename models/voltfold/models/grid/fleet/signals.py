@@ -39,12 +39,12 @@ def local_signals(grid: Grid, admittance: csr_array, voltages: Complexes, step_s
         )
     )
     speed = angle @ calculus().slope.T / step_s
-    ties = admittance[rows].toarray() / grid.ratings_pu[:, None]
-    ties[:, grid.slack_rows] = 0
+    moving = np.setdiff1d(np.arange(grid.size), grid.slack_rows)
+    ties = np.sqrt((abs(admittance[rows][:, moving]) ** 2).sum(axis=1))
     return Signals(
         inputs=np.stack([dp, dq, de, de, speed], axis=-1),
         angle=angle,
         step_s=np.full(len(angle), step_s),
-        stiffness=np.tile(-ties[np.arange(len(rows)), rows].imag, len(voltages)),
-        noise_gain=np.tile(np.linalg.norm(ties, axis=1), len(voltages)),
+        stiffness=np.tile(-admittance.diagonal()[rows].imag / grid.ratings_pu, len(voltages)),
+        noise_gain=np.tile(ties / grid.ratings_pu, len(voltages)),
     )

@@ -30,5 +30,5 @@ def mode_penalties(grid: Grid, law: DeviceLaw) -> tuple[Reals, Reals]:
     shape = len(right) // sources, sources, len(values)
     pull = (left.conj() * by_value / (left.conj() * right).sum(axis=0)).reshape(shape)
     hidden = right.reshape(shape)[VOLTAGE_RATES:].swapaxes(0, 1)
-    signals = np.concatenate([linear.signals @ right[: 2 * sources], hidden], axis=1)
+    signals = np.concatenate([linear.signals(right), hidden], axis=1)
     return residuals, np.einsum("rsm,sjm->msrj", pull, signals).real
