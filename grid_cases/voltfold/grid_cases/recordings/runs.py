@@ -29,9 +29,10 @@ class Dataset:
 
 def runs_digest(runs: Sequence[Run]) -> str:
     """Of the content, without the names."""
-    parts = (
-        digest(np.c_[run.time_s, run.voltages].tobytes())
-        + "".join(event.model_dump_json() for event in run.events)
-        for run in runs
-    )
-    return digest("".join(parts).encode())
+    return digest("".join(map(fingerprint, runs)).encode())
+
+
+def fingerprint(run: Run) -> str:
+    """A run's share of `runs_digest`."""
+    events = "".join(event.model_dump_json() for event in run.events)
+    return digest(np.c_[run.time_s, run.voltages].tobytes()) + events

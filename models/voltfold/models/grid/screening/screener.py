@@ -12,6 +12,7 @@ import numpy as np
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenario import Scenario
 from voltfold.models.grid.compiled.engine import CompiledEngine
+from voltfold.models.grid.compiled.lanes import WIDTH
 from voltfold.models.grid.engine import FINE_TOLERANCE, Engine
 from voltfold.models.grid.rollouts import Rollouts, roll_out
 from voltfold.models.grid.screening.criteria import KINDS, Limits, Measures
@@ -35,6 +36,7 @@ from voltfold.models.threads import core_count
 SPACINGS_S = (0.05, 0.02, 0.005)
 # Voltages in a batch. Small ones stay in the cache; a large grid's must still fill the lanes.
 USUAL_VALUES, MOST_VALUES, FULL_BATCH = 2**20, 2**23, 32
+MOST_VALUES_IN_ONE_VECTOR = 2**24  # empty lanes take as long as full ones
 LATEST_EVENT_SHARE = 0.9  # of the run
 
 
@@ -95,7 +97,8 @@ class Screener:
             samples = Samples.between(changes_s, self.t_end_s, spacing_s, window_s)
             values = len(samples.time_s) * self.model.grid.size
             full = max(1, USUAL_VALUES // values // FULL_BATCH) * FULL_BATCH
-            size = max(1, min(full, MOST_VALUES // values))
+            one_vector = min(WIDTH, MOST_VALUES_IN_ONE_VECTOR // values)
+            size = max(1, one_vector, min(full, MOST_VALUES // values))
             batches += [(members[k : k + size], samples) for k in range(0, len(members), size)]
         return batches
 

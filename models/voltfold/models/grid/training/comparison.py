@@ -1,6 +1,6 @@
 """A model against the simulator, scenario by scenario, beside the trivial predictors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,9 +12,9 @@ from voltfold.models.grid.engine import FINE_TOLERANCE
 from voltfold.models.grid.rollouts import Rollouts, roll_out
 from voltfold.models.grid.surrogate import Surrogate
 from voltfold.models.grid.traces import HIGHEST, LOWEST
+from voltfold.models.grid.training.budget import batches
 from voltfold.models.progress import Progress
 
-VALUES_AT_ONCE = 2**23  # of one engine's voltages: 130 MB
 TRUTH_TOLERANCE = FINE_TOLERANCE / 100
 # A disturbance with less effect than this, such as a load step at an infinite bus, has none.
 NO_EFFECT_MSE = 1e-14
@@ -49,15 +49,23 @@ class Comparison(NamedTuple):
 
 
 def compare(
-    model: Surrogate, scenarios: Sequence[Scenario], time_s: Reals, progress: Progress | None = None
+    model: Surrogate,
+    scenarios: Sequence[Scenario],
+    time_s: Reals,
+    progress: Progress | None = None,
+    with_truth: Callable[[Complexes], None] | None = None,
 ) -> Comparison:
+    """`with_truth` gets the simulator's voltages, a batch at a time."""
     simulator = CompiledEngine.simulator(model.grid, TRUTH_TOLERANCE)
-    size, parts = max(16, VALUES_AT_ONCE // (len(time_s) * model.grid.size)), []
-    for first in range(0, len(scenarios), size):
-        (progress or Progress()).report(first / len(scenarios), "validating")
-        some = scenarios[first : first + size]
+    parts = []
+    for batch in batches(model.grid, len(scenarios), len(time_s)):
+        (progress or Progress()).report(batch.start / len(scenarios), "validating")
+        some = scenarios[batch]
         ours, truth = model.roll_out(some, time_s), roll_out(simulator, some, time_s)
         parts.append(compare_voltages(model, ours, truth.voltages, truth.start, _finished(truth)))
+        del ours
+        if with_truth:
+            with_truth(truth.voltages)
     return Comparison.joined(parts)
 
 

@@ -1,5 +1,7 @@
 """Seeded training runs from the simulator. A learner sees these and the network, no more."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Reals
@@ -10,6 +12,7 @@ from voltfold.grid_cases.sampling import Sampler
 from voltfold.grid_cases.scenario import Scenario
 from voltfold.models.grid.compiled.engine import CompiledEngine
 from voltfold.models.grid.rollouts import roll_out
+from voltfold.models.grid.training.budget import batches
 
 # First numbers of the seeds, which keep the three sets apart whatever seed a user picks.
 TRAINING, SELECTION, VALIDATION = range(3)
@@ -20,13 +23,12 @@ def simulate(grid: Grid, scenarios: list[Scenario], time_s: Reals) -> Complexes:
     return roll_out(CompiledEngine.simulator(grid), scenarios, time_s).voltages
 
 
-def simulated_runs(grid: Grid, scenarios: list[Scenario], time_s: Reals) -> list[Run]:
-    """Each as far as it got."""
-    runs = []
-    for index, voltages in enumerate(simulate(grid, scenarios, time_s)):
-        if (count := np.isfinite(voltages[:, 0]).sum()) > 1:
-            runs.append(Run(str(index), time_s[:count], voltages[:count], scenarios[index].events))
-    return runs
+def simulated_runs(grid: Grid, scenarios: list[Scenario], time_s: Reals) -> Iterator[Run]:
+    """Each as far as it got. They are simulated as they are asked for, a batch at a time."""
+    for batch in batches(grid, len(scenarios), len(time_s)):
+        for index, voltages in enumerate(simulate(grid, scenarios[batch], time_s), batch.start):
+            if (count := np.isfinite(voltages[:, 0]).sum()) > 1:
+                yield Run(str(index), time_s[:count], voltages[:count], scenarios[index].events)
 
 
 def perturbed_starts(sampler: Sampler, count: int) -> list[Scenario]:

@@ -4,6 +4,7 @@ Each candidate is fitted by playback, source by source, and then judged as it wi
 into the network, over the full horizon, on scenarios that it was not fitted to.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,14 +13,16 @@ from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.devices import VOLTAGE_RATES
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.recordings.runs import runs_digest
+from voltfold.grid_cases.recordings.runs import Run, fingerprint
 from voltfold.grid_cases.sampling import Sampler
 from voltfold.grid_cases.scenario import sample_times
 from voltfold.grid_cases.small_signal import linearise
+from voltfold.grid_cases.stored import digest
 from voltfold.models.checkpoints import Checkpoints
 from voltfold.models.grid.card import TrainingSettings
 from voltfold.models.grid.local_weights import Weights
 from voltfold.models.grid.surrogate import Surrogate
+from voltfold.models.grid.training.budget import training_runs
 from voltfold.models.grid.training.comparison import compare
 from voltfold.models.grid.training.dataset import (
     SELECTION,
@@ -55,11 +58,17 @@ def train_local(
         return first_guess(np.zeros((0, 2)), 0), ""
     progress.report(0, "simulating training runs")
     sampler = Sampler(grid, (TRAINING, settings.seed))
-    count = settings.runs or int(np.clip(4000 // len(grid.sources), 50, 300))
+    count = settings.runs or training_runs(grid)
     scenarios = mixed_scenarios(sampler, count, RUN_S, events=settings.events)
-    runs = simulated_runs(grid, scenarios, sample_times(RUN_S, RUN_SAMPLE_S))
-    (tapes, impedance), digest = record_tapes(grid, runs, degree=5), runs_digest(runs)
-    del runs
+    fingerprints: list[str] = []
+
+    def runs() -> Iterator[Run]:
+        for run in simulated_runs(grid, scenarios, sample_times(RUN_S, RUN_SAMPLE_S)):
+            fingerprints.append(fingerprint(run))
+            progress.report(0.1 * len(fingerprints) / count, "simulating training runs")
+            yield run
+
+    tapes, impedance = record_tapes(grid, runs(), degree=5)
 
     linear = fit_expert(tapes, impedance, progress.part(0.1, 0.25), checkpoints, mild_runs=True)
     best = _judged(grid, linear, settings)
@@ -80,7 +89,7 @@ def train_local(
         raise InputError(
             "runs", "every model fitted to them is unstable; try more, or another seed."
         )
-    return best.weights, digest
+    return best.weights, digest("".join(fingerprints).encode())
 
 
 def fit_expert(

@@ -42,7 +42,7 @@ def record_tapes(grid: Grid, runs: Iterable[Run], degree: int) -> tuple[Tapes, R
         steps.append(np.concatenate([np.diff(s.knots_s) for s in stretches]))
         after.append(np.full(len(steps[-1]), -1))
         after[-1][ended[1:]] = run_checks[-1] + np.arange(1, len(ended))
-        inputs += [s.inputs(grid).transpose(2, 0, 1, 3) for s in stretches]
+        inputs += [s.inputs(grid).transpose(2, 0, 1, 3).copy() for s in stretches]
         seen = [
             np.stack([s.voltage, s.current], 2).reshape(-1, 2, len(grid.sources)) for s in stretches
         ]

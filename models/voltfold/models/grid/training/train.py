@@ -18,6 +18,11 @@ from voltfold.models.grid.card import ModelCard, TrainingSettings, Validation
 from voltfold.models.grid.local_weights import expert_parameters
 from voltfold.models.grid.surrogate import Surrogate
 from voltfold.models.grid.torch_engine.dense_system import MAX_BUSES
+from voltfold.models.grid.training.budget import (
+    MOST_RECORDED_BUSES,
+    MOST_SOURCE_RUNS,
+    training_runs,
+)
 from voltfold.models.grid.training.dense import train_dense
 from voltfold.models.grid.training.local import train_local
 from voltfold.models.grid.training.recorded.ladder import Ladder
@@ -30,6 +35,12 @@ from voltfold.models.progress import Progress
 def check_trainable(grid: Grid, settings: TrainingSettings, dataset: Dataset | None = None) -> None:
     if dataset is not None:
         _check_recordings(grid, settings, dataset)
+    elif (settings.runs or training_runs(grid)) * len(grid.sources) > MOST_SOURCE_RUNS:
+        raise InputError(
+            "runs",
+            f"with {len(grid.sources)} sources, at most {MOST_SOURCE_RUNS // len(grid.sources)}"
+            " fit in memory. Ask for fewer.",
+        )
     elif instability := linearise_devices(grid).instability():
         raise InputError(
             "grid",
@@ -48,6 +59,13 @@ def _check_recordings(grid: Grid, settings: TrainingSettings, dataset: Dataset) 
             raise InputError(name, "does not apply to training on a dataset; leave it out.")
     if not grid.sources:
         raise InputError("grid", "has no source, so there is nothing to learn from recordings.")
+    if grid.size > MOST_RECORDED_BUSES:
+        raise InputError(
+            "dataset",
+            f"training on recordings takes grids of up to {MOST_RECORDED_BUSES} buses, and this has"
+            f" {grid.size}. Reduce the grid to the area of interest, or set its dynamics and train"
+            " without a dataset.",
+        )
     fitting = split_runs(dataset).fitting
     if all(isinstance(event, SetpointStep) for run in fitting for event in run.events):
         raise InputError(

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from voltfold.grid_cases.arrays import Reals
+from voltfold.grid_cases.arrays import Complexes, Reals
 from voltfold.grid_cases.events import Event, TripSource
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.sampling import Sampler
@@ -13,18 +13,17 @@ from voltfold.grid_cases.scenario import Scenario, sample_times
 from voltfold.grid_cases.small_signal import linearise_devices
 from voltfold.models.grid.card import Score, Validation
 from voltfold.models.grid.surrogate import Surrogate
+from voltfold.models.grid.training.budget import held_out_per_family, sources_to_disturb
 from voltfold.models.grid.training.comparison import Comparison, compare, mean_squared
 from voltfold.models.grid.training.dataset import (
     VALIDATION,
     mixed_scenarios,
     perturbed_starts,
-    simulate,
 )
 from voltfold.models.grid.trust import Envelope
 from voltfold.models.progress import Progress
 
 STARTS = "perturbed starts"
-PER_FAMILY = 100
 SAMPLE_S = 0.1
 # A run vouches for the signals that it passed through if its relative error is below the first.
 # The envelope then shrinks until it holds next to no run whose error is above the second.
@@ -36,11 +35,12 @@ SMALLEST_MARGIN = 1e-3
 def held_out_scenarios(
     grid: Grid, seed: tuple[int, ...], count: int, *, events: bool = True, every_source: bool = True
 ) -> dict[str, list[Scenario]]:
-    """By family. With `every_source`, the full set: each source also meets a close fault and trips
-    once, and disturbances come together and larger, so that ordinary ones lie well inside."""
+    """By family. With `every_source`, the full set: each source (or, of very many, some) also
+    meets a close fault and trips once, and disturbances come together and larger, so that ordinary
+    ones lie well inside."""
     sampler = Sampler(grid, seed)
     families = {STARTS: perturbed_starts(sampler, count)}
-    sources = range(len(grid.sources) if every_source else 0)
+    sources = sources_to_disturb(grid) if every_source else []
 
     def at_s() -> float:
         return sampler.time_s(0, 0.5)
@@ -79,17 +79,27 @@ def validate(
     """The set depends on the grid alone, so the scores of two models of a grid can be compared."""
     grid, time_s = model.grid, sample_times(horizon_s, SAMPLE_S)
     families = held_out_scenarios(
-        grid, (VALIDATION,), PER_FAMILY, events=model.architecture != "dense"
+        grid, (VALIDATION,), held_out_per_family(grid), events=model.architecture != "dense"
     )
     edges = np.cumsum([0, *map(len, families.values())]) / sum(map(len, families.values()))
+    linearised_mse: list[Reals] = []
+
+    def score_linearised(truth: Complexes) -> None:
+        linear = linearise_devices(grid).rollout(np.nan_to_num(truth[:, 0]), time_s)
+        linearised_mse.append(mean_squared(linear - truth))
+
     results = {
-        name: compare(model.fine, scenarios, time_s, progress.part(edges[k], edges[k + 1]))
+        name: compare(
+            model.fine,
+            scenarios,
+            time_s,
+            progress.part(edges[k], edges[k + 1]),
+            score_linearised if name == STARTS else None,
+        )
         for k, (name, scenarios) in enumerate(families.items())
     }
     scores = {
-        name: score_of(
-            result, _linearised_mse(grid, families[name], time_s) if name == STARTS else None
-        )
+        name: score_of(result, np.concatenate(linearised_mse) if name == STARTS else None)
         for name, result in results.items()
     }
     overall = Comparison.joined(list(results.values()))
@@ -114,11 +124,6 @@ def score_of(result: Comparison, linearised_mse: Reals | None) -> Score:
         max_residual_pu=float(result.max_residual_pu.max()),
         worst_error=float(result.relative_error.max()),
     )
-
-
-def _linearised_mse(grid: Grid, starts: list[Scenario], time_s: Reals) -> Reals:
-    truth = simulate(grid, starts, time_s)
-    return mean_squared(linearise_devices(grid).rollout(np.nan_to_num(truth[:, 0]), time_s) - truth)
 
 
 def envelope_limits(result: Comparison, good_error: float) -> Reals:

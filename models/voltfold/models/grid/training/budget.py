@@ -1,0 +1,36 @@
+"""How many scenarios a grid gets. A large one gets fewer, so that the work grows only linearly."""
+
+import numpy as np
+
+from voltfold.grid_cases.grid import Grid
+
+FEWEST = 16  # fills the vector lanes of two cores
+VALUES_AT_ONCE = 2**23  # of one engine's voltages: 130 MB
+MOST_SOURCE_RUNS = 200_000  # sources times training runs; each takes 24 kB on the tapes
+# A fit to recordings linearises the whole grid at every sample, for each group of sources.
+MOST_RECORDED_BUSES = 2000
+
+
+def training_runs(grid: Grid) -> int:
+    """Every source moves in every run, and one network is fitted to them all."""
+    sources = max(len(grid.sources), 1)
+    return min(int(np.clip(4000 // sources, 50, 300)), max(24_000 // sources, FEWEST))
+
+
+def held_out_per_family(grid: Grid) -> int:
+    return int(np.clip(150_000 // grid.size, FEWEST, 100))
+
+
+def sources_to_disturb(grid: Grid) -> list[int]:
+    """All or, of too many, a choice that runs evenly from the largest to the smallest."""
+    most = max(500_000 // grid.size // FEWEST, 2) * FEWEST
+    if len(grid.sources) <= most:
+        return list(range(len(grid.sources)))
+    by_rating = np.argsort(-grid.ratings_pu, kind="stable")
+    return sorted(by_rating[np.linspace(0, len(by_rating) - 1, most).astype(int)].tolist())
+
+
+def batches(grid: Grid, scenarios: int, samples: int) -> list[slice]:
+    """Of scenarios whose voltages can be held at once."""
+    size = max(FEWEST, VALUES_AT_ONCE // (samples * grid.size))
+    return [slice(first, first + size) for first in range(0, scenarios, size)]

@@ -1,0 +1,97 @@
+"""Memory grows linearly with the buses, on each path from an import to a study."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+
+from large_grids import mesh, peak_bytes
+from small_grids import simulated
+from voltfold.grid_cases.dynamics import with_dynamics
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.events import TripBranch
+from voltfold.grid_cases.recordings.runs import Dataset
+from voltfold.grid_cases.sampling import Sampler
+from voltfold.grid_cases.scenario import Scenario, sample_times
+from voltfold.grid_cases.small_signal import linearise_devices
+from voltfold.grid_cases.timeline import build_timelines
+from voltfold.models.grid.card import TrainingSettings
+from voltfold.models.grid.screening.contingencies import outages
+from voltfold.models.grid.screening.criteria import Limits, Measures
+from voltfold.models.grid.screening.screener import Screener
+from voltfold.models.grid.surrogate import Surrogate
+from voltfold.models.grid.training.budget import sources_to_disturb
+from voltfold.models.grid.training.dataset import mixed_scenarios, simulated_runs
+from voltfold.models.grid.training.growing import first_guess
+from voltfold.models.grid.training.playback_fit import PlaybackFit
+from voltfold.models.grid.training.tapes import record_tapes
+from voltfold.models.grid.training.train import check_trainable
+from voltfold.models.grid.training.validation import held_out_scenarios
+
+grid_of = cache(mesh)
+
+
+def check_stability(grid):
+    assert not with_dynamics(grid, None).report
+
+
+def roll_out_the_linearised_grid(grid):
+    linearise_devices(grid).rollout(Sampler(grid, 0).starts(2), np.array([0, 0.1]))
+
+
+def simulate_from_the_nearest_start(grid):
+    start, trip = Sampler(grid, 0).starts(1)[0], TripBranch(at_s=0.01, branch="9")
+    rollouts = simulated(grid, [Scenario(start, events=(trip,), start="nearest")], 0.02, 0.02)
+    assert rollouts.outcomes[0].status == "ok"
+
+
+def prepare_every_outage(grid):
+    build_timelines(grid, [Scenario(events=each.events) for each in outages(grid)], 1)
+
+
+def fit_to_runs(grid):
+    scenarios = mixed_scenarios(Sampler(grid, 0), 2, 0.06, events=False)
+    tapes, impedance = record_tapes(
+        grid, simulated_runs(grid, scenarios, sample_times(0.06, 0.01)), 5
+    )
+    next(PlaybackFit(tapes, first_guess(impedance, 1)).iterates())
+
+
+def screen_an_outage(grid):
+    model = Surrogate(grid, "bus-local", first_guess(np.tile([0, 0.15], (len(grid.sources), 1)), 1))
+    screener = Screener(model, 0.01, Limits.usual(grid), Measures(), 0.1, spacings_s=(0.05,))
+    assert screener.simulate([Scenario(events=outages(grid)[9].events)])[0].status == "ok"
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        check_stability,
+        roll_out_the_linearised_grid,
+        simulate_from_the_nearest_start,
+        prepare_every_outage,
+        fit_to_runs,
+        screen_an_outage,
+    ],
+)
+def test_four_times_the_buses_take_about_four_times_the_memory(work):
+    work(mesh(16))  # loads what is loaded once
+    small, large = (replace(grid_of(buses)) for buses in (900, 3600))  # with nothing cached
+    assert peak_bytes(lambda: work(large)) < 5.5 * peak_bytes(lambda: work(small))
+
+
+def test_validation_takes_no_more_bus_rollouts_on_a_larger_grid():
+    def bus_rollouts(grid):
+        return grid.size * len(held_out_scenarios(grid, (0,), 1)["source trips"])
+
+    assert sources_to_disturb(grid_of(900)) == list(range(len(grid_of(900).sources)))
+    assert bus_rollouts(grid_of(3600)) < 1.2 * bus_rollouts(grid_of(1400))
+    assert grid_of(3600).ratings_pu.argmax() in sources_to_disturb(grid_of(3600))
+
+
+def test_training_that_would_not_fit_in_memory_is_refused():
+    with pytest.raises(InputError, match="runs: with 899 sources, at most 222"):
+        check_trainable(grid_of(3600), TrainingSettings(runs=300))
+    with pytest.raises(InputError, match=r"dataset: .* up to 2000 buses"):
+        check_trainable(grid_of(3600), TrainingSettings(), Dataset("runs", ()))
