@@ -19,7 +19,11 @@ from benchmarks.speed.report import Verdict, break_even, figure, spread
 from benchmarks.speed.setup import Setup
 
 TARGET_RATIO = 1000
-TARGET = f"Detailed IEEE 14 machines at ≥ {TARGET_RATIO} times ANDES, per core"
+LARGEST_ERROR = 0.05  # or a model that is too small to follow the machines would pass
+TARGET = (
+    f"Detailed IEEE 14 machines at ≥ {TARGET_RATIO} times ANDES per core, with errors"
+    f" ≤ {LARGEST_ERROR:.0%}"
+)
 
 
 def run(setup: Setup) -> list[Verdict]:
@@ -64,8 +68,9 @@ def run(setup: Setup) -> list[Verdict]:
         ],
     )
     _print_payback(model, black_box.recordings_entry(setup.cache, SEEN), their_s, our_s)
-    measured = f"{figure(their_s / our_s)} times, with a swing error of {our_errors[0]:.2%}"
-    return [Verdict(TARGET, measured, their_s / our_s >= TARGET_RATIO)]
+    ratio, (swing, drift) = their_s / our_s, our_errors
+    measured = f"{figure(ratio)} times; swing {swing:.2%}, drift {drift:.2%}"
+    return [Verdict(TARGET, measured, ratio >= TARGET_RATIO and max(our_errors) <= LARGEST_ERROR)]
 
 
 def _print_payback(model: Entry, recordings: Entry, their_s: float, our_s: float) -> None:

@@ -107,7 +107,9 @@ def _on_grid(
     ours, yardstick = field[OVER_HTTP, MODEL_TOLERANCE], field[IDA_DENSE, ida.TOLERANCE]
     report.paragraph(
         f"`{grid}`. Errors are on the first {len(true)} starts, against IDA at a tolerance of"
-        f" {REFERENCE_TOLERANCE:.0e}. A solver takes no further turn after {LONGEST_RACE_S} s."
+        f" {REFERENCE_TOLERANCE:.0e}. Predicting that nothing changes has an MSE of"
+        f" {_mse(np.abs(true - true[:, :1])):.1e}. A solver takes no further turn after"
+        f" {LONGEST_RACE_S} s."
     )
     report.table(
         [

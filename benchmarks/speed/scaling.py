@@ -65,6 +65,7 @@ def run(setup: Setup) -> list[Verdict]:
     exponents = {name: np.polyfit(buses, np.log(values), 1)[0] for name, values in series.items()}
     largest = sizes[cases[-1]]
     held_mb, dense_mb = max(largest.import_mb, largest.rollouts_mb), 8 * largest.buses**2 / 1e6
+    against_dense = f"{figure(held_mb)} MB against {figure(dense_mb)} MB, at {largest.buses} buses"
     return [
         Verdict(
             f"Time per step and memory grow with an exponent of ≤ {LARGEST_EXPONENT}",
@@ -73,8 +74,8 @@ def run(setup: Setup) -> list[Verdict]:
         ),
         Verdict(
             "No dense N x N array: the peak at the largest size is below that of one in float64",
-            f"{figure(held_mb)} MB against {figure(dense_mb)} MB, at {largest.buses} buses",
-            None if setup.quick else held_mb < dense_mb,  # too small a grid to tell
+            setup.size(against_dense, f"needs `{CASES[-1]}`, which `--quick` leaves out"),
+            setup.size(held_mb < dense_mb, None),
         ),
     ]
 
