@@ -1,0 +1,304 @@
+"""The service's routes as methods."""
+
+import os
+import uuid
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from voltfold.client.connection import Connection, Document, path_of
+from voltfold.client.grids import Grid
+from voltfold.client.jobs import Job
+from voltfold.client.results import Estimate, Rollout, Rollouts, SystemRollouts
+from voltfold.client.scenarios import Matrix, Question, Scenarios, Translator
+from voltfold.client.uploads import FileName, Recordings, content_of, grid_file, recordings_file
+from voltfold.client.wire import to_json
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+
+class Client:
+    """Talks to `voltfold serve` at `url`: by default $VOLTFOLD_URL, or else this machine.
+
+    `timeout_s` is the longest silence of the server, and `retry_s` how long a request is tried
+    again while the server is busy or restarts. Threads may share a client.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        key: str | None = None,
+        *,
+        timeout_s: float = 600,
+        retry_s: float = 120,
+    ) -> None:
+        url = url or os.environ.get("VOLTFOLD_URL") or DEFAULT_URL
+        self._connection = Connection(url, key, timeout_s, retry_s)
+
+    def __repr__(self) -> str:
+        return f"<Client of {self._connection.url}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    # Transients
+
+    def rollout(self, model: str, **question: Unpack[Question]) -> Rollout:
+        """One scenario on a model: `name`, `name@3` or `name@alias`."""
+        return self.rollouts(model, [{}], **question)[0]
+
+    def rollouts(self, model: str, scenarios: Scenarios, **question: Unpack[Question]) -> Rollouts:
+        """Many scenarios: dicts, or an array of complex voltages as scenario by bus.
+
+        A scenario's field that is given as a keyword goes to each that has none of its own.
+        """
+        return self._transients("rollouts", scenarios, {"model": model, **question})
+
+    def simulation(self, grid: str, **question: Unpack[Question]) -> Rollout:
+        """Like `rollout`, on the grid's physical devices."""
+        return self.simulations(grid, [{}], **question)[0]
+
+    def simulations(
+        self, grid: str, scenarios: Scenarios, **question: Unpack[Question]
+    ) -> Rollouts:
+        """Like `rollouts`, on the grid's physical devices."""
+        return self._transients("simulations", scenarios, {"grid": grid, **question})
+
+    def _transients(self, route: str, scenarios: Scenarios, question: Document) -> Rollouts:
+        translator = Translator()
+        body = translator.request(scenarios, question)
+        arrays = self._connection.ask_arrays(path_of(route), body)
+        translator.check_matrices(len(arrays["bus_ids"]))
+        return Rollouts.of(arrays)
+
+    def estimate(
+        self,
+        model: str,
+        time_s: ArrayLike,
+        voltages: ArrayLike,
+        *,
+        admittance: Matrix | None = None,
+        refine: bool = False,
+    ) -> Estimate:
+        """Each inverter's parameters, by a fleet model, from complex voltages as time by bus."""
+        translator = Translator()
+        body = translator.fields({"time_s": time_s, "voltages": voltages, "admittance": admittance})
+        self._check_matrices(translator, model)
+        body |= {"model": model, "refine": refine}
+        return Estimate.of(self._connection.ask(path_of("estimates"), body))
+
+    def _check_matrices(self, translator: Translator, model: object) -> None:
+        """Where the reply will not name the buses, the shortest of rollouts does."""
+        if translator.matrix_sizes:
+            body = {"model": model, "t_end_s": 1e-3, "scenarios": [{}]}
+            arrays = self._connection.ask_arrays(path_of("rollouts"), body)
+            translator.check_matrices(len(arrays["bus_ids"]))
+
+    # Grids
+
+    def grids(self) -> list[str]:
+        return [each["name"] for each in self._list("grids")]
+
+    def grid(self, name: str) -> Grid:
+        return Grid.of(self._connection.get(path_of("grids", name)))
+
+    def add_grid(
+        self,
+        name: str,
+        case: FileName | Mapping[str, Any],
+        *,
+        frequency_hz: float | None = None,
+        load_break_pu: float | None = None,
+        dynamics: Mapping[str, Any] | None = None,
+    ) -> Grid:
+        """From a pandapower net, or the path of a MATPOWER or pandapower file. Read its report."""
+        document = self._connection.upload(
+            path_of("grids"),
+            {"file": grid_file(case)},
+            name=name,
+            frequency_hz=frequency_hz,
+            load_break_pu=load_break_pu,
+            dynamics=None if dynamics is None else to_json(dynamics).decode(),
+        )
+        return Grid.of(document)
+
+    def add_variant(self, name: str, grid: str, dynamics: Mapping[str, Any]) -> Grid:
+        """The network of `grid` with other dynamics, under a new name."""
+        body = {"name": name, "dynamics": dynamics}
+        return Grid.of(self._connection.change("POST", path_of("grids", grid, "variants"), body))
+
+    def delete_grid(self, name: str) -> None:
+        self._connection.change("DELETE", path_of("grids", name))
+
+    # Recordings
+
+    def datasets(self) -> list[str]:
+        return [each["name"] for each in self._list("datasets")]
+
+    def dataset(self, name: str) -> Document:
+        return self._connection.get(path_of("datasets", name))
+
+    def add_dataset(
+        self,
+        name: str,
+        recordings: Recordings,
+        *,
+        grid: str,
+        events: object = None,
+        tolerance_pu: float | None = None,
+    ) -> Document:
+        """From a folder, a zip, an npz, or a dict of `voltages`, `time_s` and `bus_ids`.
+
+        `events` has a list for each run, in order or by name. It stands in for events.json.
+        """
+        files = _recording_files(recordings, events)
+        return self._connection.upload(
+            path_of("datasets"), files, name=name, grid=grid, tolerance_pu=tolerance_pu
+        )
+
+    def add_runs(
+        self,
+        dataset: str,
+        recordings: Recordings,
+        *,
+        events: object = None,
+        tolerance_pu: float | None = None,
+    ) -> Document:
+        """Like `add_dataset`, to one that is there."""
+        path, files = path_of("datasets", dataset, "runs"), _recording_files(recordings, events)
+        return self._connection.upload(path, files, tolerance_pu=tolerance_pu)
+
+    def delete_dataset(self, name: str) -> None:
+        self._connection.change("DELETE", path_of("datasets", name))
+
+    # Jobs and schedules
+
+    def train(self, model: str, **settings: Any) -> Job:
+        """Starts training on a `grid`, perhaps from a `dataset`, or on a plugin `system`."""
+        return self._submit({"kind": "train", "model": model, **settings})
+
+    def augment(self, model: str, **settings: Any) -> Job:
+        """Starts teaching a fleet model, or a hybrid system's, wider `ranges` of parameters."""
+        return self._submit({"kind": "augment", "model": model, **settings})
+
+    def study(self, model: str, **settings: Any) -> Job:
+        """Starts screening `contingencies` (by default n-1), `scenarios` or `monte_carlo` draws."""
+        return self._submit({"kind": "study", "model": model, **settings})
+
+    def job(self, job_id: str) -> Job:
+        return self._handle(self._connection.get(path_of("jobs", job_id)))
+
+    def jobs(self, status: str | None = None, *, limit: int = 100) -> list[Document]:
+        """The newest first."""
+        return self._list("jobs", status=status, limit=limit)
+
+    def schedules(self) -> list[Document]:
+        return self._list("schedules")
+
+    def add_schedule(self, cron: str, job: Mapping[str, Any], *, timezone: str = "UTC") -> Document:
+        """`job` is such as `{"kind": "train", "model": "mine", "grid": "my-grid"}`."""
+        body = {"cron": cron, "timezone": timezone, "job": self._translated(job)}
+        return self._connection.change("POST", path_of("schedules"), body)
+
+    def pause_schedule(self, schedule_id: str) -> Document:
+        return self._connection.change("POST", path_of("schedules", schedule_id, "pause"))
+
+    def resume_schedule(self, schedule_id: str) -> Document:
+        return self._connection.change("POST", path_of("schedules", schedule_id, "resume"))
+
+    def delete_schedule(self, schedule_id: str) -> None:
+        self._connection.change("DELETE", path_of("schedules", schedule_id))
+
+    def _submit(self, job: Document) -> Job:
+        body = self._translated(job)
+        return self._handle(self._connection.submit(path_of("jobs"), body, uuid.uuid4().hex))
+
+    def _translated(self, job: Mapping[str, Any]) -> Document:
+        translator, body = Translator(), dict(job)
+        if body.get("scenarios") is not None:
+            body["scenarios"] = translator.listed(body["scenarios"])
+            self._check_matrices(translator, body.get("model"))
+        return body
+
+    def _handle(self, job: Document) -> Job:
+        return Job(self._connection, job["id"], job["kind"])
+
+    # Models
+
+    def models(self) -> list[Document]:
+        """Each one's `name`, `versions` and `aliases`."""
+        return self._list("models")
+
+    def model(self, name: str) -> Document:
+        """As in `models`, with each version's card."""
+        return self._connection.get(path_of("models", name))
+
+    def set_alias(self, name: str, version: int, alias: str = "production") -> Document:
+        path = path_of("models", name, "aliases", alias)
+        return self._connection.change("PUT", path, {"version": version})
+
+    def delete_alias(self, name: str, alias: str) -> None:
+        self._connection.change("DELETE", path_of("models", name, "aliases", alias))
+
+    def roll_back(self, name: str) -> Document:
+        """Returns `production` to the version that had it before."""
+        return self._connection.change("POST", path_of("models", name, "rollback"))
+
+    def export_model(self, name: str, version: int, file: FileName) -> None:
+        archive = self._connection.download(path_of("models", name, "versions", version, "archive"))
+        Path(file).expanduser().write_bytes(archive)
+
+    def import_model(self, name: str, file: FileName) -> Document:
+        """As the next version of `name`. No alias moves."""
+        path = path_of("models", name, "versions")
+        return self._connection.upload(path, {"file": content_of(file)})
+
+    def delete_model(self, name: str, version: int | None = None) -> None:
+        """One version, or all."""
+        which = () if version is None else ("versions", version)
+        self._connection.change("DELETE", path_of("models", name, *which))
+
+    # Systems other than grids
+
+    def systems(self) -> list[Document]:
+        return self._list("systems")
+
+    def system_rollouts(
+        self,
+        system: str,
+        model: str,
+        scenarios: Iterable[Mapping[str, Any]] | NDArray[np.floating[Any]],
+        *,
+        t_end_s: float | None = None,
+        dt_s: float | None = None,
+    ) -> SystemRollouts:
+        """From dicts with a `state` or a `history`, or from an array of scenario by state."""
+        listed = [each if isinstance(each, Mapping) else {"state": each} for each in scenarios]
+        body = {"model": model, "t_end_s": t_end_s, "dt_s": dt_s, "scenarios": listed}
+        path = path_of("systems", system, "rollouts")
+        return SystemRollouts.of(self._connection.ask_arrays(path, body))
+
+    def system_estimate(
+        self, system: str, model: str, time_s: ArrayLike, states: ArrayLike
+    ) -> Estimate:
+        """A hybrid system's parameters, from its states as time by state."""
+        body = {"model": model, "time_s": time_s, "states": states}
+        return Estimate.of(self._connection.ask(path_of("systems", system, "estimates"), body))
+
+    def _list(self, kind: str, **query: str | int | None) -> list[Document]:
+        return list(self._connection.get(path_of(kind), **query)[kind])
+
+
+def _recording_files(recordings: Recordings, events: object) -> dict[str, bytes]:
+    """The events go as a file too, since a form's field has a low limit."""
+    files = {"file": recordings_file(recordings)}
+    return files if events is None else files | {"events": to_json(events)}

@@ -1,0 +1,99 @@
+"""Handles on the server's jobs."""
+
+import math
+import time
+from typing import Literal, Never
+
+from tqdm import tqdm
+
+from voltfold.client.connection import Connection, Document, SetbackError, path_of
+from voltfold.client.errors import VoltfoldError, warn
+
+LONGEST_OUTAGE_S = 600.0
+FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.05, 1.0
+PAGE_ROWS = 10_000
+_BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
+
+
+class Job:
+    """It runs on the server, whatever becomes of this object. `Client.job(id)` finds it again."""
+
+    def __init__(self, connection: Connection, job_id: str, kind: str) -> None:
+        self._connection, self.id, self.kind = connection, job_id, kind
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} job {self.id}>"
+
+    def state(self) -> Document:
+        """Its `status`, `progress`, `result`, `error`, `losses` and more, as of now."""
+        return self._connection.get(path_of("jobs", self.id))
+
+    def log(self) -> str:
+        return self._connection.download(path_of("jobs", self.id, "log")).decode(errors="replace")
+
+    def cancel(self) -> None:
+        self._connection.change("POST", path_of("jobs", self.id, "cancel"))
+
+    def wait(self, timeout_s: float = math.inf, *, progress: bool = True) -> Document:
+        """Gives its `result`, and raises if it fails or is cancelled. Ctrl-C leaves it running."""
+        try:
+            with tqdm(desc=self.kind, total=1.0, bar_format=_BAR, disable=not progress) as bar:
+                job = self._ended(time.monotonic() + timeout_s, bar)
+        except KeyboardInterrupt as interrupt:
+            interrupt.add_note(self._way_back())
+            raise
+        if job["status"] == "cancelled":
+            raise VoltfoldError(f"Job {self.id} was cancelled.")
+        if job["status"] != "succeeded":
+            log = f"client.job({self.id!r}).log() has more."
+            raise VoltfoldError(f"Job {self.id} failed: {job['error']}\n{log}")
+        result: Document = job["result"]
+        if result.get("promoted") is False:
+            warn(f"{result['model']} is stored but was not promoted: {result['reason']}")
+        return result
+
+    def _ended(self, deadline_s: float, bar: "tqdm[Never]") -> Document:
+        pause_s, heard_s = FIRST_PAUSE_S, time.monotonic()
+        while True:
+            try:
+                job = self._connection.poll(path_of("jobs", self.id))
+            except SetbackError as setback:  # the server may be restarting, and the job resumes
+                if time.monotonic() + setback.wait_s - heard_s > LONGEST_OUTAGE_S:
+                    raise VoltfoldError(f"{setback.error} {self._way_back()}") from None
+                bar.set_postfix_str("waiting for the server")
+                wait_s = max(pause_s, setback.wait_s)
+            else:
+                bar.n, heard_s, wait_s = job["progress"], time.monotonic(), pause_s
+                bar.set_postfix_str(_doing(job))
+                if job["status"] not in ("queued", "running"):
+                    return job
+            if (left_s := deadline_s - time.monotonic()) <= 0:
+                raise VoltfoldError(f"The time to wait is over. {self._way_back()}")
+            time.sleep(min(wait_s, left_s))
+            pause_s = min(1.5 * pause_s, LONGEST_PAUSE_S)
+
+    def _way_back(self) -> str:
+        return f"The job goes on: client.job({self.id!r}) finds it, to wait() or to cancel()."
+
+    def rows(
+        self, verdict: Literal["secure", "insecure", "unsure"] | None = None
+    ) -> list[Document]:
+        """Of a study, once it is done: all rows, the worst first. `pandas.DataFrame` takes them."""
+        if self.kind == "study" and self.state()["status"] != "succeeded":
+            self.wait()
+        path, rows, offset = path_of("jobs", self.id, "results"), [], 0
+        while offset is not None:
+            page = self._connection.get(path, verdict=verdict, offset=offset, limit=PAGE_ROWS)
+            rows += page["rows"]
+            offset = page["next_offset"]
+        return rows
+
+    def scenario(self, number: int) -> Document:
+        """Of a study: the one with a row's `scenario` number. A rollout of it gives the curves."""
+        return self._connection.get(path_of("jobs", self.id, "scenarios", number))
+
+
+def _doing(job: Document) -> str:
+    doing = str(job["stage"] or job["status"])
+    left_s = job["time_left_s"]
+    return doing if left_s is None else f"{doing}, about {tqdm.format_interval(left_s)} left"

@@ -1,0 +1,59 @@
+"""What users have at hand, as the files that the server takes."""
+
+import io
+import os
+import sys
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from voltfold.client.errors import refusal
+
+FileName = str | os.PathLike[str]
+Recordings = FileName | Mapping[str, ArrayLike]
+
+_RECORDING_SUFFIXES = ".csv", ".tsv", ".txt", ".dat", ".npz", ".npy"
+
+
+def content_of(file: FileName) -> bytes:
+    try:
+        return Path(file).expanduser().read_bytes()
+    except OSError as error:
+        raise refusal("file", f"cannot read {os.fspath(file)!r}: {error.strerror}.") from None
+
+
+def grid_file(case: object) -> bytes:
+    if isinstance(case, str | os.PathLike):
+        return content_of(case)
+    pandapower = sys.modules.get("pandapower")  # whoever has a net has imported it
+    if pandapower is None or not isinstance(case, pandapower.pandapowerNet):
+        raise refusal("case", "must be a pandapower net, or the path of a .m or .json file.")
+    return str(pandapower.to_json(case)).encode()
+
+
+def recordings_file(recordings: Recordings) -> bytes:
+    file = io.BytesIO()
+    if isinstance(recordings, Mapping):
+        arrays: dict[str, Any] = dict(recordings)
+        np.savez(file, **arrays)
+    elif (folder := Path(recordings).expanduser()).is_dir():
+        with zipfile.ZipFile(
+            file, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
+        ) as archive:
+            for path in sorted(folder.rglob("*")):
+                if path.is_file() and _is_read(name := path.relative_to(folder)):
+                    archive.write(path, name)
+    else:
+        return content_of(recordings)
+    return file.getvalue()
+
+
+def _is_read(name: Path) -> bool:
+    """Whatever else lies in the folder stays on this machine."""
+    is_hidden = any(part.startswith(".") for part in name.parts)
+    is_run = name.suffix.lower() in _RECORDING_SUFFIXES
+    return not is_hidden and (is_run or name.name.lower() == "events.json")
