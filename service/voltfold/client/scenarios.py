@@ -110,10 +110,12 @@ class Translator:
 def _voltages(given: Any) -> Mapping[str, Any]:
     if not isinstance(given, Mapping):
         return _parts(given, "voltages")
-    return {str(bus): _polar(v) if isinstance(v, complex) else v for bus, v in given.items()}
+    return {str(bus): _polar_if_complex(value) for bus, value in given.items()}
 
 
-def _polar(voltage_pu: complex) -> dict[str, float]:
+def _polar_if_complex(voltage_pu: Any) -> Any:
+    if not isinstance(voltage_pu, complex | np.complexfloating):
+        return voltage_pu
     return {"vm_pu": abs(voltage_pu), "va_degree": math.degrees(cmath.phase(voltage_pu))}
 
 
