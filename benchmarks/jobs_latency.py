@@ -63,7 +63,7 @@ def main() -> None:
         jobs = JobStore(deployment.data_dir)
 
         def keep_training() -> None:
-            if failed := [job.error for job in jobs.all() if job.error]:
+            if failed := [job.error for job in jobs.page(1, status="failed").jobs]:
                 raise RuntimeError(f"The training failed: {failed[0]}")
             if not jobs.unfinished():
                 deployment.process_of(deployment.submit(TRAINING))

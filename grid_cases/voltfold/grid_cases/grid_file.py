@@ -2,10 +2,12 @@
 
 from typing import Self
 
+import numpy as np
+
 from voltfold.grid_cases.arrays import Complexes, from_parts
 from voltfold.grid_cases.grid import Branch, Grid, Source
 from voltfold.grid_cases.loads import Loads
-from voltfold.grid_cases.stored import Stored, digest
+from voltfold.grid_cases.stored import Stored, digest, require
 from voltfold.grid_cases.strict import Strict
 
 
@@ -18,6 +20,7 @@ class _Vector(Strict):
         return cls(re=values.real.tolist(), im=values.imag.tolist())
 
     def values(self) -> Complexes:
+        require(len(self.re) == len(self.im), "its grid does not have one value for each bus")
         return from_parts(self.re, self.im)
 
 
@@ -61,10 +64,10 @@ def dump_grid(grid: Grid) -> bytes:
 
 
 def load_grid(content: bytes) -> Grid:
-    file = _GridFile.read(content)
+    file = _GridFile.read(content, "its grid")
     parts = file.load_power_pu, file.load_current_pu, file.load_impedance_pu
     power, current, impedance = (part.values() for part in parts)
-    return Grid(
+    grid = Grid(
         name=file.name,
         base_mva=file.base_mva,
         frequency_hz=file.frequency_hz,
@@ -78,7 +81,37 @@ def load_grid(content: bytes) -> Grid:
         operating_point=file.operating_point.values(),
         report=file.report,
     )
+    _check_sizes(grid)
+    return grid
 
 
 def grid_digest(grid: Grid) -> str:
     return digest(dump_grid(grid))
+
+
+def _check_sizes(grid: Grid) -> None:
+    """The compiled kernels check no bounds."""
+    loads = grid.loads
+    by_bus = grid.operating_point, grid.shunts_pu, loads.power_pu, loads.current_pu
+    require(
+        grid.size and all(v.shape == (grid.size,) for v in (*by_bus, loads.impedance_pu)),
+        "its grid does not have one value for each bus",
+    )
+    require(
+        all(grid.bus_rows.get(bus) == row for row, bus in enumerate(grid.bus_ids))
+        and all(0 <= row < grid.size for row in grid.bus_rows.values()),
+        "its grid's bus_rows do not match its buses",
+    )
+    driven = [*(source.bus for source in grid.sources), *grid.slacks]
+    ends = [bus for branch in grid.branches for bus in (branch.from_bus, branch.to_bus)]
+    require(all(bus in grid.bus_rows for bus in driven + ends), "its grid names a bus it lacks")
+    require(
+        driven and len({grid.bus_rows[bus] for bus in driven}) == len(driven),
+        "its grid needs sources or slacks, each on a bus of its own",
+    )
+    require(
+        min(grid.base_mva, grid.frequency_hz, *grid.ratings_pu) > 0
+        and np.isfinite(grid.ratings_pu).all()
+        and np.isfinite(grid.admittance_values).all(),
+        "its grid has a base, rating or admittance that is out of range",
+    )

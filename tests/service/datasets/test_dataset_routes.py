@@ -46,7 +46,7 @@ def test_an_upload_is_stored_described_extended_and_deleted(client, services):
     assert [each["run_count"] for each in added.json()["uploads"]] == [1, 1]
     assert_run(services.datasets.load("runs").runs[1], [trip(1)])
 
-    assert client.get("/v1/datasets").json() == {"datasets": [{"name": "runs"}]}
+    assert client.get("/v1/datasets").json() == {"datasets": [{"name": "runs"}], "unreadable": {}}
     assert client.delete("/v1/datasets/runs").status_code == 204
     assert client.get("/v1/datasets/runs").status_code == 404
     assert client.post("/v1/datasets/runs/runs", files=more).status_code == 404

@@ -103,6 +103,7 @@ def from_a_later_release(folder):
     [
         (lambda folder: (folder / "runs.npz").write_bytes(b"PK"), "runs.npz is damaged"),
         (lambda folder: shutil.rmtree(folder / "2"), "2/upload.json is missing"),
+        (lambda folder: shutil.rmtree(folder / "3"), "3/upload.json is missing"),
         (from_a_later_release, "upgrade Voltfold"),
     ],
 )

@@ -199,6 +199,7 @@ def test_a_schedule_submits_its_job(deployment):
         f"/v1/schedules/{schedule_id}",
     )
     overdue = json.loads(path.read_text()) | {"next_run": "2020-01-01T01:00:00Z"}
+    del overdue["sha256"]
     path.with_name(".draft").write_text(json.dumps(overdue))
     path.with_name(".draft").replace(path)
     fired = wait_for(lambda: deployment.http.get(url).json()["last_run"], "the slot to fire")

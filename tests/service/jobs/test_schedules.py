@@ -84,34 +84,34 @@ def test_two_schedulers_fire_each_slot_once(schedules, jobs, data_dir):
         said = "".join(scheduler.stdout.read() for scheduler in both)
     assert [scheduler.returncode for scheduler in both] == [0, 0]
     assert said.count("submitted job") == len(ids)
-    assert Counter(job.schedule for job in jobs.all()) == Counter(ids)
+    assert Counter(job.schedule for job in jobs.page(1000).jobs) == Counter(ids)
 
 
 def test_a_slot_fires_when_it_is_due_and_not_before(schedules, jobs, hourly):
     schedules.fire_due(NOON + HOUR - timedelta(seconds=1))
-    assert jobs.all() == []
+    assert jobs.page(1000).jobs == []
     schedules.fire_due(NOON + HOUR)
-    [job], schedule = jobs.all(), schedules.get(hourly)
+    [job], schedule = jobs.page(1000).jobs, schedules.get(hourly)
     assert (job.request, job.status, job.schedule) == (TRAIN, "queued", hourly)
     assert (schedule.last_run.job_id, schedule.next_run) == (job.id, NOON + 2 * HOUR)
 
 
 def test_missed_slots_collapse_into_one(schedules, jobs, hourly):
     schedules.fire_due(NOON + 100.5 * HOUR)
-    jobs.cancel(jobs.all()[0].id)
+    jobs.cancel(jobs.page(1000).jobs[0].id)
     schedules.fire_due(NOON + 100.6 * HOUR)
-    assert (len(jobs.all()), schedules.get(hourly).next_run) == (1, NOON + 101 * HOUR)
+    assert (len(jobs.page(1000).jobs), schedules.get(hourly).next_run) == (1, NOON + 101 * HOUR)
 
 
 def test_a_schedule_does_not_pile_up_behind_its_own_job(schedules, jobs, hourly):
     for hours in (1, 2, 3):
         schedules.fire_due(NOON + hours * HOUR)
-    [job] = jobs.all()
+    [job] = jobs.page(1000).jobs
     skipped = schedules.get(hourly).last_skipped
     assert (skipped.at, skipped.job_id) == (NOON + 3 * HOUR, job.id)
     jobs.cancel(job.id)
     schedules.fire_due(NOON + 4 * HOUR)
-    assert len(jobs.all()) == 2
+    assert len(jobs.page(1000).jobs) == 2
 
 
 def test_a_crash_between_the_job_and_the_schedule_repeats_nothing(
@@ -122,7 +122,7 @@ def test_a_crash_between_the_job_and_the_schedule_repeats_nothing(
     schedules.fire_due(NOON + HOUR)
     path.write_bytes(before)
     schedules.fire_due(NOON + 1.5 * HOUR)
-    [job] = jobs.all()
+    [job] = jobs.page(1000).jobs
     assert schedules.get(hourly).last_run.job_id == job.id
 
 
@@ -131,7 +131,7 @@ def test_a_paused_schedule_neither_fires_nor_catches_up(schedules, jobs, hourly)
     schedules.fire_due(NOON + 5 * HOUR)
     assert schedules.resume(hourly, NOON + 5.5 * HOUR).next_run == NOON + 6 * HOUR
     schedules.fire_due(NOON + 5.5 * HOUR)
-    assert jobs.all() == []
+    assert jobs.page(1000).jobs == []
 
 
 def test_a_damaged_schedule_is_shown_stops_no_other_and_can_be_deleted(
@@ -140,7 +140,7 @@ def test_a_damaged_schedule_is_shown_stops_no_other_and_can_be_deleted(
     (data_dir / "schedules" / "bad.json").write_text("{")
     with pytest.raises(UnreadableError, match="Schedule bad cannot be read"):
         schedules.fire_due(NOON + HOUR)
-    assert [job.schedule for job in jobs.all()] == [hourly]
+    assert [job.schedule for job in jobs.page(1000).jobs] == [hourly]
     assert list(client.get("/v1/schedules").json()["unreadable"]) == ["bad"]
     assert client.delete("/v1/schedules/bad").status_code == 204
 

@@ -43,7 +43,9 @@ def edited(grid=None, weights=None, card=None):
         WEIGHTS: safetensors.torch.save(changed(safetensors.torch.load(FILES[WEIGHTS]), weights)),
     }
     sums = {"grid_digest": digest(files[GRID]), "weights_digest": digest(files[WEIGHTS])}
-    return zipped(files | {MANIFEST: json.dumps(changed(json.loads(FILES[MANIFEST]), card) | sums)})
+    manifest = changed(json.loads(FILES[MANIFEST]), card) | sums
+    del manifest["sha256"]
+    return zipped(files | {MANIFEST: json.dumps(manifest)})
 
 
 def upload(client, content):

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import zipfile
 
 import numpy as np
@@ -169,7 +170,8 @@ def test_an_archive_that_does_not_hang_together_is_refused(client, trained, old,
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in system_model_files(trained).items():
-            archive.writestr(name, content.replace(old, new))
+            unsealed = re.sub(rb'^\{"sha256":"\w+",', b"{", content)
+            archive.writestr(name, unsealed.replace(old, new))
     reply = client.post("/v1/models/copy/versions", files={"file": buffer.getvalue()})
     assert refused(reply) == (422, "file")
 

@@ -6,12 +6,13 @@ import safetensors.torch
 import torch
 
 from voltfold.grid_cases.grid_file import dump_grid, load_grid
-from voltfold.grid_cases.stored import UnreadableError, digest
+from voltfold.grid_cases.stored import UnreadableError
 from voltfold.models.grid.card import ModelCard
 from voltfold.models.grid.surrogate import Surrogate
 from voltfold.models.grid.trust import Envelope
+from voltfold.models.model_folder import MANIFEST, WEIGHTS, card_and_weights, read_vouched
 
-MANIFEST, WEIGHTS, GRID = "manifest.json", "weights.safetensors", "grid.json"
+GRID = "grid.json"
 _LIMITS = "signal_limits"
 
 
@@ -19,23 +20,19 @@ def model_files(model: Surrogate, card: ModelCard) -> dict[str, bytes]:
     if model.envelope is None:
         raise ValueError("Only a validated model can be saved.")
     tensors = model.weights | {_LIMITS: torch.tensor(model.envelope.limits)}
-    weights = safetensors.torch.save({name: t.contiguous().clone() for name, t in tensors.items()})
-    manifest = card.model_copy(update={"weights_digest": digest(weights)}).model_dump_json(indent=1)
-    return {MANIFEST: f"{manifest}\n".encode(), WEIGHTS: weights, GRID: dump_grid(model.grid)}
+    return card_and_weights(card, tensors) | {GRID: dump_grid(model.grid)}
 
 
 def read_card(folder: Path) -> ModelCard:
-    return ModelCard.read(_read(folder / MANIFEST))
+    return ModelCard.load(folder, MANIFEST)
 
 
 def read_model(folder: Path) -> Surrogate:
-    card, weights, grid = read_card(folder), _read(folder / WEIGHTS), _read(folder / GRID)
-    # A flipped bit in a weight would otherwise give smooth, wrong curves.
-    if (digest(weights), digest(grid)) != (card.weights_digest, card.grid_digest):
-        raise UnreadableError("its weights or its grid do not match the manifest's checksums")
-    tensors = safetensors.torch.load(weights)
+    card = read_card(folder)
+    tensors = safetensors.torch.load(read_vouched(folder, WEIGHTS, card.weights_digest))
+    grid = load_grid(read_vouched(folder, GRID, card.grid_digest))
     envelope = Envelope.of(tensors.pop(_LIMITS).numpy(), card.validation)
-    model = Surrogate(load_grid(grid), card.settings.architecture, tensors, envelope)
+    model = Surrogate(grid, card.settings.architecture, tensors, envelope)
     _check_fleet(model, card)
     return model
 
@@ -48,10 +45,3 @@ def _check_fleet(model: Surrogate, card: ModelCard) -> None:
         raise UnreadableError("its encoder or its decoder does not fit its grid") from None
     if found != (card.fleet and (card.fleet.ranges, card.fleet.settings.noise_pu, "bus-local")):
         raise UnreadableError("its manifest and its weights disagree about its encoder")
-
-
-def _read(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except FileNotFoundError:
-        raise UnreadableError(f"its {path.name} is missing") from None

@@ -4,29 +4,24 @@ from pathlib import Path
 
 import safetensors.torch
 
-from voltfold.grid_cases.stored import UnreadableError, digest
+from voltfold.grid_cases.stored import UnreadableError
+from voltfold.models.model_folder import MANIFEST, WEIGHTS, card_and_weights, read_vouched
 from voltfold.models.systems.card import SystemCard
 from voltfold.models.systems.model import SystemModel
 from voltfold.models.systems.registry import load_plugin
 
-MANIFEST, WEIGHTS = "manifest.json", "weights.safetensors"
-
 
 def system_model_files(model: SystemModel) -> dict[str, bytes]:
-    tensors = {name: t.detach().cpu().contiguous().clone() for name, t in model.weights.items()}
-    weights = safetensors.torch.save(tensors)
-    card = model.card.model_copy(update={"weights_digest": digest(weights)})
-    return {MANIFEST: f"{card.model_dump_json(indent=1)}\n".encode(), WEIGHTS: weights}
+    return card_and_weights(model.card, model.weights)
 
 
 def read_system_card(folder: Path) -> SystemCard:
-    return SystemCard.read(_read(folder / MANIFEST))
+    return SystemCard.load(folder, MANIFEST)
 
 
 def read_system_model(folder: Path) -> SystemModel:
-    card, weights = read_system_card(folder), _read(folder / WEIGHTS)
-    if digest(weights) != card.weights_digest:
-        raise UnreadableError("its weights do not match the manifest's checksum")
+    card = read_system_card(folder)
+    weights = read_vouched(folder, WEIGHTS, card.weights_digest)
     try:
         plugin = load_plugin(card.system)
         if plugin.kind != card.kind:
@@ -38,10 +33,3 @@ def read_system_model(folder: Path) -> SystemModel:
     except Exception as error:  # the plugin's own code, on files that anyone may have written
         problem = " ".join(str(error).split())[:400].rstrip(".")
         raise UnreadableError(f"it is no usable model of {card.system!r} ({problem})") from error
-
-
-def _read(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except FileNotFoundError:
-        raise UnreadableError(f"its {path.name} is missing") from None

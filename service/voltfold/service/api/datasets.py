@@ -54,6 +54,8 @@ class DatasetEntry(Strict):
 
 class DatasetList(Strict):
     datasets: list[DatasetEntry]
+    unreadable: dict[str, str]
+    """The others, and why they cannot be read."""
 
 
 class RunsUpload(Strict):
@@ -79,7 +81,11 @@ class DatasetUpload(RunsUpload):
 
 @router.get("")
 def list_datasets(services: ServicesDep) -> DatasetList:
-    return DatasetList(datasets=[DatasetEntry(name=name) for name in services.datasets.names()])
+    unreadable = services.datasets.unreadable()
+    entries = [
+        DatasetEntry(name=name) for name in services.datasets.names() if name not in unreadable
+    ]
+    return DatasetList(datasets=entries, unreadable=unreadable)
 
 
 @router.get("/{name}")

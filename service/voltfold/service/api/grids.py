@@ -115,6 +115,8 @@ class GridEntry(Strict):
 
 class GridList(Strict):
     grids: list[GridEntry]
+    unreadable: dict[str, str]
+    """The others, and why they cannot be read."""
 
 
 class GridUpload(Strict):
@@ -135,7 +137,9 @@ class Variant(Strict):
 
 @router.get("")
 def list_grids(services: ServicesDep) -> GridList:
-    return GridList(grids=[GridEntry(name=name) for name in services.grids.names()])
+    unreadable = services.grids.unreadable()
+    entries = [GridEntry(name=name) for name in services.grids.names() if name not in unreadable]
+    return GridList(grids=entries, unreadable=unreadable)
 
 
 @router.get("/{name}")

@@ -38,7 +38,7 @@ class JobEntry(Strict):
     def of(cls, job: Job, progress: JobProgress, **more: object) -> Self:
         running = job.status == "running"
         derived = {
-            "kind": job.request["kind"],
+            "kind": job.request.get("kind", ""),
             "progress": 1.0 if job.status == "succeeded" else progress.share,
             "stage": progress.stage if running else None,
             "time_left_s": progress.time_left_s if running else None,
@@ -57,6 +57,8 @@ class JobList(Strict):
     jobs: list[JobEntry]
     total: int
     """Of those that match, on all pages."""
+    unreadable: dict[str, str]
+    """Jobs that cannot be read, and why: those of this page, and all that may be unfinished."""
 
 
 def _out(services: ServicesDep, job: Job) -> JobOut:
@@ -89,13 +91,12 @@ def list_jobs(
     offset: Annotated[int, Query(ge=0)] = 0,
 ) -> JobList:
     """Newest first."""
-    found = [
-        job
-        for job in reversed(services.jobs.all())
-        if status in (None, job.status) and schedule in (None, job.schedule)
-    ]
-    page = [JobEntry.of(job, services.jobs.progress(job.id)) for job in found[offset:][:limit]]
-    return JobList(jobs=page, total=len(found))
+    page = services.jobs.page(limit, offset, status, schedule)
+    return JobList(
+        jobs=[JobEntry.of(job, services.jobs.progress(job.id)) for job in page.jobs],
+        total=page.total,
+        unreadable={job_id: str(error) for job_id, error in page.unreadable.items()},
+    )
 
 
 @router.get("/{job_id}")
@@ -114,3 +115,9 @@ def get_log(job_id: str, services: ServicesDep) -> Response:
 def cancel_job(job_id: str, services: ServicesDep) -> JobOut:
     """Takes effect at once, whether or not the job's worker is alive."""
     return _out(services, services.jobs.cancel(job_id))
+
+
+@router.delete("/{job_id}", status_code=204)
+def delete_job(job_id: str, services: ServicesDep) -> None:
+    """A finished or damaged job, with its log and results. Models that it made stay."""
+    services.jobs.delete(job_id)

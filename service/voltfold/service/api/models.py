@@ -30,7 +30,7 @@ class ModelEntry(Strict):
 class ModelList(Strict):
     models: list[ModelEntry]
     unreadable: dict[str, str]
-    """Names whose aliases cannot be read, and why."""
+    """Names whose aliases cannot be read, and versions (`mine@3`) that cannot, and why."""
 
 
 class ModelOut(ModelEntry):
@@ -38,7 +38,7 @@ class ModelOut(ModelEntry):
     """By version, like `origins`."""
     origins: dict[int, Origin]
     unreadable: dict[int, str]
-    """Versions whose card cannot be read, and why."""
+    """Versions that cannot be read, and why."""
 
 
 class AliasTarget(Strict):
@@ -71,6 +71,7 @@ def _entry(models: ModelStore, name: str) -> ModelEntry:
 def list_models(services: ServicesDep) -> ModelList:
     entries, unreadable = [], {}
     for name in services.models.names():
+        unreadable |= {f"{name}@{n}": why for n, why in services.models.unreadable(name).items()}
         try:
             entries.append(_entry(services.models, name))
         except UnreadableError as error:
@@ -81,7 +82,7 @@ def list_models(services: ServicesDep) -> ModelList:
 @router.get("/{name}")
 def get_model(name: str, services: ServicesDep) -> ModelOut:
     models = services.models
-    cards, origins, unreadable = {}, {}, {}
+    cards, origins, unreadable = {}, {}, models.unreadable(name)
     for number in models.existing_versions(name):
         version = ModelVersion(name, number)
         try:

@@ -65,7 +65,10 @@ def add_schedule(body: ScheduleIn, services: ServicesDep) -> ScheduleOut:
 @router.get("")
 def list_schedules(services: ServicesDep) -> ScheduleList:
     schedules, unreadable = services.schedules.all()
-    return ScheduleList(schedules=[ScheduleOut.of(s) for s in schedules], unreadable=unreadable)
+    return ScheduleList(
+        schedules=[ScheduleOut.of(s) for s in schedules],
+        unreadable={schedule_id: str(error) for schedule_id, error in unreadable.items()},
+    )
 
 
 @router.get("/{schedule_id}")

@@ -25,9 +25,12 @@ def list_models(data_dir: Path) -> None:
     """Show every version, with its aliases and its typical error."""
     store = _stores(data_dir).models
     for name in store.names():
+        unreadable = store.unreadable(name)
         for number in store.versions(name):
             try:
-                click.echo(_line(store, store.resolve(f"{name}@{number}")))
+                click.echo(
+                    unreadable.get(number) or _line(store, store.resolve(f"{name}@{number}"))
+                )
             except UnreadableError as error:
                 click.echo(f"{name}@{number}: {error}")
 

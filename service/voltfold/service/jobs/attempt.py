@@ -4,18 +4,22 @@ import math
 import shutil
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import safetensors.torch
-from safetensors import SafetensorError
 from torch import Tensor
 
-from voltfold.grid_cases.stored import digest
+from voltfold.grid_cases.stored import (
+    digest,
+    read_file,
+    reading,
+    unless_damaged,
+)
 from voltfold.models.checkpoints import Checkpoints
 from voltfold.models.progress import Progress
+from voltfold.service.jobs.checkpoint_files import dump_checkpoint, load_checkpoint
 from voltfold.service.jobs.records import Document, Job, JobProgress, Loss
-from voltfold.service.jobs.store import CHECKPOINTS, PROGRESS, JobStore
+from voltfold.service.jobs.store import CHECKPOINTS, JobStore
 from voltfold.service.store.files import checked_name, names_in, replace_file
 
 REPORT_EVERY_S = 1.0
@@ -76,11 +80,19 @@ class Attempt:
     def note(self, text: str) -> None:
         self._jobs.note(self.job_id, text)
 
-    def finish(self, result: Document | None = None, error: str | None = None) -> None:
+    def finish(
+        self,
+        result: Document | None = None,
+        error: str | None = None,
+        *,
+        keep_checkpoints: bool = False,
+    ) -> None:
         with self._held, self.fenced() as job:
             self._write_progress()
             status = "succeeded" if error is None else "failed"
-            self._jobs.save(job, status=status, result=result, error=error)
+            self._jobs.save(
+                job, status=status, result=result, error=error, keep_checkpoints=keep_checkpoints
+            )
 
     def _report(self, share: float, stage: str, loss: float | None) -> None:
         # A resumed job passes quickly through what it had done; the bar does not go back for that.
@@ -114,8 +126,7 @@ class Attempt:
             time_left_s=round(took_s / done * (1 - self._share), 1) if known else None,
             losses=tuple(self._losses),
         )
-        with suppress(OSError):  # not worth the job
-            replace_file(self.folder / PROGRESS, progress.model_dump_json().encode())
+        self._jobs.save_progress(self.job_id, progress)
 
 
 class _CheckpointFiles:
@@ -123,20 +134,17 @@ class _CheckpointFiles:
         self._attempt, self._folder = attempt, folder
 
     def load(self, key: str) -> dict[str, Tensor] | None:
-        try:
-            tensors = safetensors.torch.load(self._path(key).read_bytes())
-        except FileNotFoundError:
+        if not (path := self._path(key)).exists():
             return None
-        except SafetensorError:
-            self._attempt.note(f"Checkpoint {key} is damaged; that part starts over.")
-            return None
-        self._attempt.note(f"Resuming from checkpoint {key}.")
-        return tensors
+        with unless_damaged(), reading(f"Checkpoint {key}"):
+            tensors = load_checkpoint(read_file(path.parent, path.name))
+            self._attempt.note(f"Resuming from checkpoint {key}.")
+            return tensors
+        self._attempt.note(f"Checkpoint {key} is damaged; that part starts over.")
+        return None
 
     def save(self, key: str, tensors: Mapping[str, Tensor]) -> None:
-        # Copies, as safetensors refuses views and tensors that share memory.
-        own = {name: t.detach().cpu().contiguous().clone() for name, t in tensors.items()}
-        content = safetensors.torch.save(own)
+        content = dump_checkpoint(tensors)
         with self._attempt.fenced():
             replace_file(self._path(key), content)
 

@@ -12,7 +12,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.stored import UnreadableError
+from voltfold.grid_cases.stored import (
+    NewerFormatError,
+    UnreadableError,
+)
 from voltfold.service.jobs.store import JobStore
 
 NICENESS = 10
@@ -40,7 +43,8 @@ def run_attempt(
             job.changed(result=result)  # one that cannot be stored is the job's error, not a crash
         except Exception as error:
             attempt.note(traceback.format_exc().rstrip())
-            attempt.finish(error=_in_words(error))
+            newer = isinstance(error, NewerFormatError)
+            attempt.finish(error=_in_words(error), keep_checkpoints=newer)
         else:
             attempt.finish(result)
 

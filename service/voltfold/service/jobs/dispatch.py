@@ -1,5 +1,7 @@
 """Keeps the queue in step with the records. Every server and worker does; any one is enough."""
 
+import logging
+
 from voltfold.service.errors import OverloadedError
 from voltfold.service.jobs.leases import LEASE_S, LeaseWatcher, lease_path
 from voltfold.service.jobs.queue import Queue
@@ -8,11 +10,14 @@ from voltfold.service.periodic import Periodic
 
 SWEEP_EVERY_S = 1.0
 
+log = logging.getLogger(__name__)
+
 
 class Dispatcher:
     def __init__(self, jobs: JobStore, queue: Queue, lease_s: float = LEASE_S) -> None:
         self._jobs, self._queue, self._leases = jobs, queue, LeaseWatcher(lease_s)
         self._sweeps = Periodic("Queueing jobs", self.sweep, SWEEP_EVERY_S)
+        self._reported: set[str] = set()
 
     def start(self) -> None:
         self._queue.start()
@@ -28,12 +33,16 @@ class Dispatcher:
 
     def sweep(self) -> None:
         """Takes back the jobs whose worker is gone, and offers all that wait."""
+        open_jobs = self._jobs.open_jobs()
         running = {
             lease_path(self._jobs.folder(job.id), job.attempt): job
-            for job in self._jobs.unfinished()
+            for job in open_jobs.jobs
             if job.status == "running"
         }
         self._leases.keep_only(set(running))
+        for job_id in open_jobs.unreadable.keys() - self._reported:
+            log.error("%s", open_jobs.unreadable[job_id])
+        self._reported = set(open_jobs.unreadable)
         stuck = None
         for lease, job in running.items():
             if cause := self._leases.lapse(lease):

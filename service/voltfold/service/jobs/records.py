@@ -3,13 +3,14 @@
 from datetime import UTC, datetime
 from typing import Any, Literal, Self, get_args
 
-from pydantic import JsonValue
+from pydantic import AwareDatetime, JsonValue
 
 from voltfold.grid_cases.stored import Stored
 from voltfold.grid_cases.strict import Strict
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 STATUSES: tuple[Status, ...] = get_args(Status)
+UNFINISHED: tuple[Status, ...] = ("queued", "running")
 Document = dict[str, JsonValue]
 UsedKind = Literal["grid", "dataset", "model"]
 
@@ -34,7 +35,7 @@ class Job(Stored):
     request: Document
     uses: tuple[Use, ...] = ()
     schedule: str | None = None
-    created: datetime
+    created: AwareDatetime
     status: Status = "queued"
     attempt: int = 0
     """How often it was started. Only the latest attempt may write."""
@@ -46,7 +47,7 @@ class Job(Stored):
 
     @property
     def finished(self) -> bool:
-        return self.status not in ("queued", "running")
+        return self.status not in UNFINISHED
 
     def is_run_by(self, attempt: int) -> bool:
         return self.status == "running" and self.attempt == attempt

@@ -1,38 +1,58 @@
 """The job records. A state changes only under the job's lock, and a finished job is final."""
 
+import heapq
 import logging
+import math
 import os
 import shutil
+import time
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from voltfold.grid_cases.stored import UnreadableError
+from voltfold.grid_cases.stored import (
+    NewerFormatError,
+    UnreadableError,
+    reading,
+    require,
+    unless_damaged,
+)
 from voltfold.service.errors import ConflictError, NotFoundError
+from voltfold.service.jobs.index import Entry, JobIndex
 from voltfold.service.jobs.leases import remove_leases
-from voltfold.service.jobs.records import STATUSES, Job, JobProgress, Status, now
+from voltfold.service.jobs.records import STATUSES, UNFINISHED, Job, JobProgress, Status, now
 from voltfold.service.store.files import (
     LOCK_WAIT_S,
     NAME,
     create_folder,
     locked,
     names_in,
+    remove_folder,
     replace_file,
 )
 
 RECORD, PROGRESS, LOG, CHECKPOINTS = "job.json", "progress.json", "log.txt", "checkpoints"
 MAX_CRASHES = 5
 LOG_TAIL_BYTES = 2**20
+REINDEX_EVERY_S = 300.0
 
 log = logging.getLogger(__name__)
+
+
+@dataclass
+class Listing:
+    jobs: list[Job] = field(default_factory=list)
+    unreadable: dict[str, UnreadableError] = field(default_factory=dict)
+    total: int = 0
 
 
 class JobStore:
     def __init__(self, data_dir: Path) -> None:
         self.data_dir, self._root = data_dir, data_dir / "jobs"
-        self._finished: dict[str, Job] = {}  # so that a long history is read only once
-        self._unreadable: set[str] = set()
+        self._index, self._reindexed = JobIndex(self._root), -math.inf
 
     def folder(self, job_id: str) -> Path:
         if not NAME.fullmatch(job_id) or not (self._root / job_id).is_dir():
@@ -40,11 +60,10 @@ class JobStore:
         return self._root / job_id
 
     def get(self, job_id: str) -> Job:
-        try:
-            return Job.read((self.folder(job_id) / RECORD).read_bytes())
-        except (UnreadableError, FileNotFoundError) as error:
-            reason = error if isinstance(error, UnreadableError) else f"its {RECORD} is missing"
-            raise UnreadableError(f"Job {job_id} cannot be read: {reason}.") from None
+        with reading(f"Job {job_id}"):
+            job = Job.load(self.folder(job_id), RECORD)
+            require(job.id == job_id, f"its {RECORD} is that of another job")
+            return job
 
     def find(self, job_id: str) -> Job | None:
         try:
@@ -52,28 +71,70 @@ class JobStore:
         except NotFoundError:
             return None
 
-    def all(self) -> list[Job]:
-        """Oldest first. A damaged record is logged and left out, so that the others go on."""
-        jobs = [
-            job
-            for job_id in names_in(self._root)
-            if (job := self._finished.get(job_id) or self._readable(job_id))
-        ]
-        self._finished = {job.id: job for job in jobs if job.finished}
-        return sorted(jobs, key=lambda job: job.created)
-
     def unfinished(self) -> list[Job]:
-        return [job for job in self.all() if not job.finished]
+        """Oldest first. One that cannot be read is left out, so that the others go on."""
+        return self.open_jobs().jobs
+
+    def open_jobs(self) -> Listing:
+        """The unfinished jobs, and the unreadable ones that may be. No other record is opened."""
+        if time.monotonic() - self._reindexed > REINDEX_EVERY_S:
+            self._reindex()
+        found = Listing()
+        for job_id in self._index.open_ids():
+            try:
+                job = self.get(job_id)
+            except NotFoundError:
+                self._index.drop_open(job_id)
+            except UnreadableError as error:
+                found.unreadable[job_id] = error
+            else:
+                if job.finished:
+                    self._index.add_ended(job)
+                else:
+                    found.jobs.append(job)
+        found.jobs.sort(key=lambda job: job.created)
+        return found
+
+    def page(
+        self, limit: int, offset: int = 0, status: Status | None = None, schedule: str | None = None
+    ) -> Listing:
+        """Newest first. Of the finished jobs, only those on the page are opened."""
+        open_jobs = self.open_jobs()
+        found = Listing(unreadable=open_jobs.unreadable)
+
+        def matching() -> Iterator[Entry]:
+            for entry in self._entries(open_jobs):
+                if status in (None, entry.status) and schedule in (None, entry.schedule):
+                    found.total += 1
+                    yield entry
+
+        for entry in heapq.nlargest(offset + limit, matching())[offset:]:
+            try:
+                job = self.find(entry.id)
+            except UnreadableError as error:
+                found.unreadable[entry.id] = error
+                continue
+            if job and (entry.status in UNFINISHED or Entry.of(job) == entry):
+                found.jobs.append(job)
+            else:  # its folder was removed or replaced by hand
+                self._index.drop_ended(entry)
+                self._index.add_open(entry.id)
+        return found
 
     def counts(self) -> dict[Status, int]:
-        found = Counter(job.status for job in self.all())
+        found = Counter(entry.status for entry in self._entries(self.open_jobs()))
         return {status: found[status] for status in STATUSES}
 
     def progress(self, job_id: str) -> JobProgress:
-        try:
-            return JobProgress.read((self.folder(job_id) / PROGRESS).read_bytes())
-        except (FileNotFoundError, UnreadableError):  # only for show; the next report replaces it
-            return JobProgress()
+        with suppress(UnreadableError, NotFoundError):  # it is only for show
+            return JobProgress.load(self.folder(job_id), PROGRESS)
+        return JobProgress()
+
+    def save_progress(self, job_id: str, progress: JobProgress) -> None:
+        with suppress(OSError, NewerFormatError):  # not worth the job
+            with unless_damaged():
+                JobProgress.load(self.folder(job_id), PROGRESS)
+            replace_file(self.folder(job_id) / PROGRESS, progress.dump())
 
     def help_flag(self, job_id: str, attempt: int) -> Path:
         """While this file exists, idle workers join that attempt."""
@@ -96,21 +157,23 @@ class JobStore:
     def create(self, job: Job) -> Job:
         """Of several jobs with one id the first is kept, and returned to all."""
         try:
-            create_folder(self._root / job.id, {RECORD: job.model_dump_json().encode()})
+            create_folder(self._root / job.id, {RECORD: job.dump()})
         except FileExistsError:
-            return self.get(job.id)
+            job = self.get(job.id)
+        self._index.add_open(job.id)
         return job
 
     def locked(self, job_id: str, wait_s: float = LOCK_WAIT_S) -> AbstractContextManager[None]:
         return locked(self.folder(job_id), wait_s)
 
-    def save(self, job: Job, **changes: Any) -> Job:
+    def save(self, job: Job, *, keep_checkpoints: bool = False, **changes: Any) -> Job:
         """For callers that hold the lock, and have read `job` under it."""
         job = job.changed(**changes)
         job = job.changed(ended=now()) if job.finished else job
-        replace_file(self.folder(job.id) / RECORD, job.model_dump_json().encode())
+        replace_file(self.folder(job.id) / RECORD, job.dump())
         if job.finished:
-            shutil.rmtree(self.folder(job.id) / CHECKPOINTS, ignore_errors=True)
+            if not keep_checkpoints:
+                shutil.rmtree(self.folder(job.id) / CHECKPOINTS, ignore_errors=True)
             remove_leases(self.folder(job.id))
             self.note(job.id, f"The job has ended: {job.status}. {job.error or ''}".strip())
         return job
@@ -122,6 +185,22 @@ class JobStore:
             if job.status in ("succeeded", "failed"):
                 raise ConflictError("id", f"job {job_id} has already {job.status}.")
             return job if job.finished else self.save(job, status="cancelled")
+
+    def delete(self, job_id: str) -> None:
+        """A finished or damaged job, with its log and results. A finished job needs no lock."""
+        with unless_damaged():
+            if not (job := self.get(job_id)).finished:
+                raise ConflictError(
+                    "id",
+                    f"job {job_id} is {job.status}; cancel it first, with"
+                    f" POST /v1/jobs/{job_id}/cancel.",
+                )
+        with suppress(FileNotFoundError):  # another request deleted it a moment ago
+            remove_folder(self.folder(job_id))
+        self._index.drop_open(job_id)
+        for entry in self._index.ended():
+            if entry.id == job_id:
+                self._index.drop_ended(entry)
 
     def interrupt(self, job_id: str, attempt: int, cause: str, *, crashed: bool = True) -> None:
         """Queues the job again, unless that attempt is already over."""
@@ -141,11 +220,22 @@ class JobStore:
                 self.save(job, status="failed", crashes=crashes, error=error)
             log.warning("Attempt %d of job %s was cut off: %s.", attempt, job_id, cause)
 
-    def _readable(self, job_id: str) -> Job | None:
-        try:
-            return self.find(job_id)
-        except UnreadableError as error:
-            if job_id not in self._unreadable:
-                self._unreadable.add(job_id)
-                log.error("%s", error)
-            return None
+    def _entries(self, open_jobs: Listing) -> Iterator[Entry]:
+        yield from map(Entry.of, open_jobs.jobs)
+        seen = {
+            *open_jobs.unreadable,
+            *(job.id for job in open_jobs.jobs),
+        }  # one may just have ended
+        yield from (entry for entry in self._index.ended() if entry.id not in seen)
+
+    def _reindex(self) -> None:
+        """Catches up with a crash, and with folders that were restored or removed by hand."""
+        # The index first: a job gets its folder before its entry.
+        ended, known = list(self._index.ended()), set(self._index.open_ids())
+        present = set(names_in(self._root))
+        for entry in ended:
+            if entry.id not in present:
+                self._index.drop_ended(entry)
+        for job_id in present - known - {entry.id for entry in ended}:
+            self._index.add_open(job_id)
+        self._reindexed = time.monotonic()

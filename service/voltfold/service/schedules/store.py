@@ -8,8 +8,17 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from pydantic import AwareDatetime
+
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.stored import Stored, UnreadableError
+from voltfold.grid_cases.stored import (
+    Stored,
+    UnreadableError,
+    opening,
+    reading,
+    require,
+    unless_damaged,
+)
 from voltfold.grid_cases.strict import Strict
 from voltfold.service.errors import ConflictError, NotFoundError
 from voltfold.service.jobs.records import Document, Job, Use
@@ -33,8 +42,8 @@ class Schedule(Stored):
     timezone: str
     job: Document
     uses: tuple[Use, ...]
-    created: datetime
-    next_run: datetime | None
+    created: AwareDatetime
+    next_run: AwareDatetime | None
     """None while paused."""
     last_run: Firing | None = None
     last_skipped: Firing | None = None
@@ -46,14 +55,16 @@ class ScheduleStore:
         self._root, self._jobs = data_dir / "schedules", jobs
 
     def get(self, schedule_id: str) -> Schedule:
-        try:
-            return Schedule.read(self._path(schedule_id).read_bytes())
-        except FileNotFoundError:
-            raise _missing(schedule_id) from None
-        except UnreadableError as error:
-            raise UnreadableError(f"Schedule {schedule_id} cannot be read: {error}.") from None
+        path = self._path(schedule_id)
+        with reading(f"Schedule {schedule_id}"), opening("file"):
+            try:
+                schedule = Schedule.read(path.read_bytes())
+            except FileNotFoundError:
+                raise _missing(schedule_id) from None
+            require(schedule.id == schedule_id, "its file is that of another schedule")
+            return schedule
 
-    def all(self) -> tuple[list[Schedule], dict[str, str]]:
+    def all(self) -> tuple[list[Schedule], dict[str, UnreadableError]]:
         """Oldest first; and those that cannot be read, with the reason."""
         schedules, unreadable = [], {}
         for schedule_id in (name.removesuffix(".json") for name in names_in(self._root)):
@@ -61,7 +72,7 @@ class ScheduleStore:
                 with suppress(NotFoundError):  # deleted just now
                     schedules.append(self.get(schedule_id))
             except UnreadableError as error:
-                unreadable[schedule_id] = str(error)
+                unreadable[schedule_id] = error
         return sorted(schedules, key=lambda schedule: schedule.created), unreadable
 
     def add(
@@ -92,23 +103,23 @@ class ScheduleStore:
 
     def delete(self, schedule_id: str) -> None:
         with locked(self._root):
-            try:
-                self._path(schedule_id).unlink()
-            except FileNotFoundError:
-                raise _missing(schedule_id) from None
+            with unless_damaged():
+                self.get(schedule_id)
+            self._path(schedule_id).unlink()
 
     def fire_due(self, now: datetime) -> None:
         """Raises at the end if a schedule is broken, having served the others."""
-        schedules, problems = self.all()
+        schedules, unreadable = self.all()
+        problems = list(map(str, unreadable.values()))
         for found in schedules:
             if found.next_run is not None and found.next_run <= now:
                 try:
                     with suppress(NotFoundError), self._changing(found.id) as schedule:
                         self._fire(schedule, now)
                 except (InputError, UnreadableError, OSError) as error:
-                    problems[found.id] = f"Schedule {found.id} cannot fire: {error}"
+                    problems.append(f"Schedule {found.id} cannot fire: {error}")
         if problems:
-            raise UnreadableError(" ".join(problems.values()))
+            raise UnreadableError(" ".join(problems))
 
     def _fire(self, schedule: Schedule, now: datetime) -> None:
         slot = schedule.next_run
@@ -138,7 +149,7 @@ class ScheduleStore:
 
     def _save(self, schedule: Schedule, **changes: Any) -> Schedule:
         schedule = schedule.model_copy(update=changes)
-        replace_file(self._path(schedule.id), schedule.model_dump_json().encode())
+        replace_file(self._path(schedule.id), schedule.dump())
         return schedule
 
     def _path(self, schedule_id: str) -> Path:

@@ -4,15 +4,16 @@ import io
 import zipfile
 import zlib
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PureWindowsPath
 from tempfile import TemporaryDirectory
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.stored import UnreadableError
-from voltfold.models.grid.model_file import GRID, MANIFEST, WEIGHTS, read_card
+from voltfold.models.grid.model_file import GRID, read_card
+from voltfold.models.model_folder import MANIFEST, WEIGHTS
 from voltfold.models.systems.model import SystemModel
-from voltfold.service.errors import ConflictError, TooLargeError
+from voltfold.service.errors import ConflictError, NotFoundError, TooLargeError
 from voltfold.service.same_grid import same_grid
 from voltfold.service.store.files import checked_name
 from voltfold.service.store.grids import GridStore
@@ -71,7 +72,7 @@ def _add_grid(grids: GridStore, grid: Grid) -> list[str]:
     with suppress(ConflictError):
         grids.add(grid)
         return [f"Its grid was added as {grid.name!r}."]
-    with suppress(UnreadableError):
+    with suppress(UnreadableError, NotFoundError):
         if same_grid(grids.get(grid.name), grid):
             return []
     return [
@@ -101,7 +102,8 @@ def _unpacked(content: bytes) -> dict[str, bytes]:
 
 
 def _member(archive: zipfile.ZipFile, name: str) -> bytes:
-    found = [entry for entry in archive.infolist() if PurePosixPath(entry.filename).name == name]
+    # A Windows path ends after either kind of slash.
+    found = [entry for entry in archive.infolist() if PureWindowsPath(entry.filename).name == name]
     if len(found) != 1:
         raise InputError("file", f"must hold one {name}, and holds {len(found)}. {WAY_OUT}")
     if found[0].file_size > MAX_BYTES[name]:

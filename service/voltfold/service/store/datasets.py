@@ -1,11 +1,12 @@
 """Checked recordings. A dataset only grows: each upload is a folder that never changes.
 
-datasets/NAME/ holds dataset.json and the first upload; later ones are in 2/, 3/ and so on.
+datasets/NAME/ holds dataset.json, a copy of the grid and the first upload; later ones are in 2/,
+3/ and so on.
 """
 
 import io
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,26 +15,38 @@ import numpy as np
 
 from voltfold.grid_cases.events import Event
 from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.grid_file import grid_digest
+from voltfold.grid_cases.grid_file import dump_grid, load_grid
 from voltfold.grid_cases.recordings.checking import CheckedRun
 from voltfold.grid_cases.recordings.reading import Upload, dataset_of, pooled_noise_pu
 from voltfold.grid_cases.recordings.repeats import without_repeats
 from voltfold.grid_cases.recordings.runs import Dataset, Run
 from voltfold.grid_cases.recordings.source_jumps import check_source_jumps
-from voltfold.grid_cases.stored import Stored, UnreadableError, digest
+from voltfold.grid_cases.stored import (
+    Stored,
+    UnreadableError,
+    digest,
+    read_file,
+    reading,
+    unless_damaged,
+    with_checksum,
+)
 from voltfold.grid_cases.strict import Strict
 from voltfold.grid_cases.wording import some_of
 from voltfold.service.errors import ConflictError, NotFoundError
+from voltfold.service.same_grid import same_grid
 from voltfold.service.store.files import (
+    check_case,
     checked_name,
     create_folder,
     locked,
     names_in,
     remove_folder,
+    replace_file,
 )
 from voltfold.service.store.grids import GridStore
+from voltfold.service.store.inspection import problem_with
 
-HEADER, RECORD, ARRAYS = "dataset.json", "upload.json", "runs.npz"
+HEADER, GRID, RECORD, ARRAYS = "dataset.json", "grid.json", "upload.json", "runs.npz"
 
 
 class RunEntry(Strict):
@@ -47,7 +60,8 @@ class RunEntry(Strict):
 
 class _Header(Stored):
     grid: str
-    grid_digest: str
+    uploads: int
+    """So that the loss of the last one shows."""
 
 
 class UploadRecord(Stored):
@@ -82,6 +96,11 @@ class DatasetStore:
     def names(self) -> list[str]:
         return names_in(self._root)
 
+    def unreadable(self) -> dict[str, str]:
+        """By name, with the reason."""
+        found = {n: problem_with(n, self._root / n, self._check_files) for n in self.names()}
+        return {name: problem for name, problem in found.items() if problem}
+
     def grid_of(self, name: str) -> str:
         return self._header(name).grid
 
@@ -89,10 +108,8 @@ class DatasetStore:
         """The datasets that were checked against this grid; unreadable ones are left out."""
         found = []
         for name in self.names():
-            try:
+            with suppress(UnreadableError, NotFoundError):
                 found += [name] * (self.grid_of(name) == grid)
-            except (UnreadableError, NotFoundError):
-                continue
         return found
 
     def checked_grid(self, name: str) -> Grid:
@@ -100,7 +117,8 @@ class DatasetStore:
         header = self._header(name)
         if header.grid in self._grids.names():
             grid = self._grids.get(header.grid)
-            if grid_digest(grid) == header.grid_digest:
+            # Not bit by bit: a built-in grid's power flow rounds differently on another machine.
+            if same_grid(grid, self._own_grid(name)):
                 return grid
         raise ConflictError(
             "dataset",
@@ -109,8 +127,9 @@ class DatasetStore:
         )
 
     def contents(self, name: str) -> Contents:
-        with self._reading(name):
-            records = [UploadRecord.read((f / RECORD).read_bytes()) for f in self._uploads(name)]
+        uploads = self._uploads(name)
+        with self._reading(name) as folder:
+            records = [UploadRecord.load(folder, upload + RECORD) for upload in uploads]
         return Contents(name, self.grid_of(name), tuple(records))
 
     def load(self, name: str) -> Dataset:
@@ -125,10 +144,14 @@ class DatasetStore:
                 f"there already is a dataset {name!r}; pick another name, or add the runs to it"
                 f" with POST /v1/datasets/{name}/runs.",
             )
+        check_case(name, self.names(), "name")
 
     def create(self, name: str, grid: Grid, upload: Upload) -> Contents:
-        header = _Header(grid=grid.name, grid_digest=grid_digest(grid)).model_dump_json()
-        files = {HEADER: header.encode(), **_files(upload.runs, upload.report)}
+        files = {
+            HEADER: _Header(grid=grid.name, uploads=1).dump(),
+            GRID: with_checksum(dump_grid(grid)),
+            **_files(upload.runs, upload.report),
+        }
         with locked(self._root):
             self.check_free(name)
             create_folder(self._root / name, files)
@@ -137,7 +160,7 @@ class DatasetStore:
     def append(self, name: str, grid: Grid, upload: Upload) -> Contents:
         """`grid` is the one that the upload was checked against."""
         with locked(self._root):
-            if self._header(name).grid_digest != grid_digest(grid):
+            if not same_grid(grid, self._own_grid(name)):
                 raise ConflictError("dataset", f"{name!r} is on another grid than these runs.")
             earlier, number = self._runs(name), len(self._uploads(name)) + 1
             renamed = _renamed(upload.runs, {each.run.name for each in earlier}, number)
@@ -145,10 +168,15 @@ class DatasetStore:
             check_source_jumps(grid, runs, earlier)
             report = list(dict.fromkeys([*upload.report, *notes]))
             create_folder(self._root / name / str(number), _files(runs, report))
+            header = _Header(grid=self.grid_of(name), uploads=number)
+            with suppress(OSError):  # the runs are in, whether or not they are counted
+                replace_file(self._root / name / HEADER, header.dump())
             return self.contents(name)
 
     def delete(self, name: str) -> None:
         with locked(self._root):
+            with unless_damaged():
+                self._check_files(name)
             remove_folder(self._folder(name))
 
     def _folder(self, name: str) -> Path:
@@ -158,30 +186,39 @@ class DatasetStore:
         return self._root / name
 
     def _header(self, name: str) -> _Header:
-        with self._reading(name):
-            return _Header.read((self._folder(name) / HEADER).read_bytes())
+        with self._reading(name) as folder:
+            return _Header.load(folder, HEADER)
 
-    def _uploads(self, name: str) -> list[Path]:
-        """Counted up to the highest number, so that a lost upload is an error and not a gap."""
-        folder = self._folder(name)
-        last = max((int(each) for each in names_in(folder) if each.isdecimal()), default=1)
-        return [folder, *(folder / str(number) for number in range(2, last + 1))]
+    def _own_grid(self, name: str) -> Grid:
+        with self._reading(name) as folder:
+            return load_grid(read_file(folder, GRID))
+
+    def _uploads(self, name: str) -> list[str]:
+        """What their files' paths start with. A lost upload is counted, and so is an error."""
+        numbers = map(int, filter(str.isdecimal, names_in(self._folder(name))))
+        last = max([self._header(name).uploads, *numbers])
+        return ["", *(f"{number}/" for number in range(2, last + 1))]
 
     def _runs(self, name: str) -> list[CheckedRun]:
-        with self._reading(name):
-            return [run for folder in self._uploads(name) for run in _read_runs(folder)]
+        uploads = self._uploads(name)
+        with self._reading(name) as folder:
+            return [run for upload in uploads for run in _runs_of(*_read_upload(folder, upload))]
+
+    def _check_files(self, name: str) -> None:
+        uploads = self._uploads(name)
+        self._own_grid(name)
+        with self._reading(name) as folder:
+            for upload in uploads:
+                _read_upload(folder, upload)
 
     @contextmanager
-    def _reading(self, name: str) -> Iterator[None]:
+    def _reading(self, name: str) -> Iterator[Path]:
         try:
-            yield
-        except FileNotFoundError as error:
-            missing = Path(error.filename).relative_to(self._folder(name))  # unless just deleted
-            raise UnreadableError(
-                f"Dataset {name!r} cannot be read: its {missing} is missing."
-            ) from None
-        except UnreadableError as error:
-            raise UnreadableError(f"Dataset {name!r} cannot be read: {error}.") from None
+            with reading(f"Dataset {name!r}"):
+                yield self._folder(name)
+        except UnreadableError:
+            self._folder(name)  # not found, if it was deleted meanwhile
+            raise
 
 
 def _renamed(runs: Sequence[CheckedRun], taken: set[str], number: int) -> list[CheckedRun]:
@@ -215,14 +252,17 @@ def _files(runs: Sequence[CheckedRun], report: Sequence[str]) -> dict[str, bytes
         report=tuple(report),
         arrays_digest=digest(arrays),
     )
-    return {RECORD: record.model_dump_json().encode(), ARRAYS: arrays}
+    return {RECORD: record.dump(), ARRAYS: arrays}
 
 
-def _read_runs(folder: Path) -> Iterator[CheckedRun]:
-    record = UploadRecord.read((folder / RECORD).read_bytes())
-    content = (folder / ARRAYS).read_bytes()
+def _read_upload(folder: Path, upload: str) -> tuple[UploadRecord, bytes]:
+    record, content = UploadRecord.load(folder, upload + RECORD), read_file(folder, upload + ARRAYS)
     if digest(content) != record.arrays_digest:
-        raise UnreadableError(f"a {ARRAYS} is damaged")
+        raise UnreadableError(f"its {upload}{ARRAYS} is damaged")
+    return record, content
+
+
+def _runs_of(record: UploadRecord, content: bytes) -> Iterator[CheckedRun]:
     with np.load(io.BytesIO(content)) as arrays:
         for index, entry in enumerate(record.runs):
             time_s, voltages = arrays[f"arr_{2 * index}"], arrays[f"arr_{2 * index + 1}"]

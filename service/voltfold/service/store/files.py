@@ -5,36 +5,49 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.service.errors import OverloadedError
+from voltfold.service.errors import ConflictError, OverloadedError
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+# A data directory may lie on a Windows share, or be copied to one.
+_NOT_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|.*\.", re.IGNORECASE)
 LOCK_WAIT_S = 60.0
 
 
+def is_name(name: str) -> bool:
+    return bool(NAME.fullmatch(name)) and not _NOT_ON_WINDOWS.fullmatch(name)
+
+
 def checked_name(name: str, field: str) -> str:
-    if not NAME.fullmatch(name):
+    if not is_name(name):
         raise InputError(
             field,
             f"{name[:80]!r} is not a name: use up to 64 letters, digits, '.', '_' and '-', starting"
-            " with a letter or a digit.",
+            " with a letter or a digit. It cannot end with '.' or be a device such as CON or NUL.",
         )
     return name
 
 
+def check_case(name: str, taken: Iterable[str], field: str) -> None:
+    """On macOS and Windows the two would be one folder."""
+    for other in taken:
+        if other != name and other.lower() == name.lower():
+            raise ConflictError(
+                field, f"{name!r} differs from {other!r} only in case; pick another name."
+            )
+
+
 def names_in(folder: Path) -> list[str]:
     """Drafts, whose names start with a dot, are left out."""
-    return (
-        sorted(p.name for p in folder.iterdir() if NAME.fullmatch(p.name))
-        if folder.is_dir()
-        else []
-    )
+    if not folder.is_dir():
+        return []
+    return sorted(path.name for path in folder.iterdir() if NAME.fullmatch(path.name))
 
 
 def replace_file(path: Path, content: bytes) -> None:
@@ -87,7 +100,7 @@ def _draft(path: Path) -> Iterator[Path]:
         yield draft
         _sync(path.parent)
     finally:
-        if draft.is_dir():
+        if draft.is_dir() and not draft.is_symlink():
             shutil.rmtree(draft)
         draft.unlink(missing_ok=True)
 

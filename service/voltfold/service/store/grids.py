@@ -7,10 +7,22 @@ from pathlib import Path
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.grid_file import dump_grid, load_grid
-from voltfold.grid_cases.stored import UnreadableError
+from voltfold.grid_cases.stored import (
+    opening,
+    reading,
+    unless_damaged,
+    with_checksum,
+)
 from voltfold.grid_cases.wording import some_of
 from voltfold.service.errors import ConflictError, NotFoundError
-from voltfold.service.store.files import checked_name, create_folder, names_in, remove_folder
+from voltfold.service.store.files import (
+    check_case,
+    checked_name,
+    create_folder,
+    names_in,
+    remove_folder,
+)
+from voltfold.service.store.inspection import problem_with
 
 FILE = "grid.json"
 
@@ -20,33 +32,38 @@ class GridStore:
         self._root = data_dir / "grids"
 
     def names(self) -> list[str]:
-        return [*BUILTIN_GRIDS, *names_in(self._root)]
+        return list(dict.fromkeys([*BUILTIN_GRIDS, *names_in(self._root)]))
 
     def get(self, name: str, field: str = "grid") -> Grid:
-        if name in BUILTIN_GRIDS:
+        # A user's grid stays theirs if a later release ships one of that name.
+        if name in BUILTIN_GRIDS and name not in names_in(self._root):
             return BUILTIN_GRIDS[name]()
         path = self._folder(name, field) / FILE
-        try:
+        with reading(f"Grid {name!r}"), opening(FILE):
             return _load(path, path.stat().st_mtime_ns)
-        except (UnreadableError, FileNotFoundError) as error:
-            reason = error if isinstance(error, UnreadableError) else f"its {FILE} is missing"
-            raise UnreadableError(f"Grid {name!r} cannot be read: {reason}.") from None
+
+    def unreadable(self) -> dict[str, str]:
+        """By name, with the reason."""
+        found = {n: problem_with(n, self._root / n, self.get) for n in names_in(self._root)}
+        return {name: problem for name, problem in found.items() if problem}
 
     def check_free(self, name: str) -> None:
         if checked_name(name, "name") in self.names():
             raise _taken(name)
+        check_case(name, self.names(), "name")
 
     def add(self, grid: Grid) -> None:
         self.check_free(grid.name)
         try:
-            create_folder(self._root / grid.name, {FILE: dump_grid(grid)})
+            create_folder(self._root / grid.name, {FILE: with_checksum(dump_grid(grid))})
         except FileExistsError:
             raise _taken(grid.name) from None
 
     def check_deletable(self, name: str) -> None:
-        if name in BUILTIN_GRIDS:
+        if name in BUILTIN_GRIDS and name not in names_in(self._root):
             raise ConflictError("grid", f"{name!r} is built in and cannot be deleted.")
-        self._folder(name, "grid")
+        with unless_damaged():
+            self.get(name)
 
     def delete(self, name: str) -> None:
         self.check_deletable(name)

@@ -5,12 +5,18 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
+from voltfold.grid_cases.stored import (
+    UnreadableError,
+    read_file,
+)
 from voltfold.models.grid.card import ModelCard
-from voltfold.models.grid.model_file import MANIFEST, read_card, read_model
+from voltfold.models.grid.model_file import GRID, read_card, read_model
 from voltfold.models.grid.surrogate import Surrogate
+from voltfold.models.model_folder import MANIFEST, WEIGHTS, read_vouched
 from voltfold.models.systems.card import SystemCard
 from voltfold.models.systems.model import SystemModel
 from voltfold.models.systems.model_file import read_system_card, read_system_model
+from voltfold.service.store.model_checks import check_sizes
 
 AnyCard = ModelCard | SystemCard
 AnyModel = Surrogate | SystemModel
@@ -32,7 +38,25 @@ def read_any_card(folder: Path) -> AnyCard:
 
 
 def read_any_model(folder: Path) -> AnyModel:
-    return read_system_model(folder) if _holds_a_system(folder) else read_model(folder)
+    if _holds_a_system(folder):
+        return read_system_model(folder)
+    try:
+        model = read_model(folder)
+        check_sizes(model)
+    except (UnreadableError, OSError, MemoryError):
+        raise
+    except Exception as error:  # made-up content can fail in any library, in any way
+        found = f"{type(error).__name__}: {str(error)[:200]}"
+        raise UnreadableError(f"its weights do not fit its manifest ({found})") from error
+    return model
+
+
+def check_files(folder: Path) -> None:
+    """By their checksums, without building the model."""
+    card = read_any_card(folder)
+    read_vouched(folder, WEIGHTS, card.weights_digest)
+    if isinstance(card, ModelCard):
+        read_vouched(folder, GRID, card.grid_digest)
 
 
 def system_of(card: AnyCard) -> str | None:
@@ -54,5 +78,4 @@ def where_to_ask(card: AnyCard) -> str:
 
 
 def _holds_a_system(folder: Path) -> bool:
-    path = folder / MANIFEST
-    return path.is_file() and system_in(path.read_bytes()) is not None
+    return system_in(read_file(folder, MANIFEST)) is not None

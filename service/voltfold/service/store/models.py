@@ -8,24 +8,36 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.stored import Stored, UnreadableError
+from voltfold.grid_cases.stored import (
+    Stored,
+    UnreadableError,
+    opening,
+    read_file,
+    reading,
+    unless_damaged,
+)
 from voltfold.grid_cases.wording import some_of
 from voltfold.models.grid.card import ModelCard
-from voltfold.models.grid.model_file import MANIFEST, model_files
+from voltfold.models.grid.model_file import model_files
 from voltfold.models.grid.surrogate import Surrogate
+from voltfold.models.model_folder import MANIFEST
 from voltfold.models.systems.model import SystemModel
 from voltfold.service.errors import ConflictError, NotFoundError
 from voltfold.service.store.files import (
+    check_case,
     checked_name,
     create_folder,
+    is_name,
     locked,
     names_in,
     remove_folder,
     replace_file,
 )
+from voltfold.service.store.inspection import problem_with
 from voltfold.service.store.model_kinds import (
     AnyCard,
     AnyModel,
+    check_files,
     read_any_card,
     read_any_model,
     subject_of,
@@ -62,7 +74,7 @@ class Origin(Stored):
 class ModelState(Stored):
     """All that can change about a name. It is one file, so that a change is whole."""
 
-    aliases: dict[str, int] = {}  # noqa: RUF012 (pydantic copies defaults)
+    aliases: dict[str, int]
     earlier_production: tuple[int, ...] = ()
     """What rollbacks return to, the last one first in line."""
     rolled_back: tuple[int, ...] = ()
@@ -80,12 +92,11 @@ class ModelStore:
         return [
             name
             for name in sorted({*self._pretrained, *names_in(self._root)})
-            if self.versions(name)
+            if is_name(name) and self.versions(name)
         ]
 
     def versions(self, name: str) -> list[int]:
-        stored = names_in(self._home(name) / "versions")
-        return sorted({*[1] * (name in self._pretrained), *map(int, filter(str.isdecimal, stored))})
+        return sorted({*[1] * (name in self._pretrained), *self._stored_versions(name)})
 
     def existing_versions(self, name: str) -> list[int]:
         if versions := self.versions(name):
@@ -94,30 +105,34 @@ class ModelStore:
             "model", f"there is no model {name!r}; there are {some_of(self.names(), 12)}."
         )
 
+    def unreadable(self, name: str) -> dict[int, str]:
+        """The versions with a file that is damaged or newer, and what is wrong."""
+        found = {v: problem_with(v, self._folder(v), self._check_files) for v in self._all(name)}
+        return {version.number: problem for version, problem in found.items() if problem}
+
     def trained_on(self, grid: str) -> list[ModelVersion]:
         found = []
-        for version in (
-            ModelVersion(name, n) for name in self.names() for n in self.versions(name)
-        ):
+        for version in (version for name in self.names() for version in self._all(name)):
             with suppress(UnreadableError, NotFoundError):
                 card = self.any_card(version)
                 found += [version] * (isinstance(card, ModelCard) and card.grid == grid)
         return found
 
     def made_by(self, name: str, job_id: str) -> ModelVersion | None:
-        for version in (ModelVersion(name, n) for n in reversed(self.versions(name))):
+        for version in reversed(self._all(name)):
             with suppress(UnreadableError, NotFoundError):
                 if self.origin(version).job == job_id:
                     return version
         return None
 
     def state(self, name: str) -> ModelState:
-        try:
-            return ModelState.read((self._home(name) / STATE).read_bytes())
-        except FileNotFoundError:
+        # It is written before the first version, so that a lost one is not taken for no aliases.
+        path = self._home(name) / STATE
+        if not path.exists() and not self._stored_versions(name):
             return ModelState(aliases={PRODUCTION: 1} if name in self._pretrained else {})
-        except UnreadableError as error:
-            raise UnreadableError(f"The {STATE} of {name!r} cannot be read: {error}.") from None
+        way_out = "Restore it from a backup, or set an alias to start its aliases afresh."
+        with reading(f"The {STATE} of {name!r}", way_out):
+            return ModelState.read(read_file(path.parent, STATE))
 
     def aliases(self, name: str) -> dict[str, int]:
         return self.state(name).aliases
@@ -130,6 +145,8 @@ class ModelStore:
         """`name` for its production version, `name@3` or `name@alias`."""
         name, at, tag = reference.partition("@")
         numbers = {str(number): number for number in self.existing_versions(name)}
+        if tag in numbers:  # whatever has become of the aliases
+            return ModelVersion(name, numbers[tag])
         known, tag = numbers | self.aliases(name), tag if at else PRODUCTION
         if tag not in known:
             choices = some_of([f"{name}@{other}" for other in reversed(known)])
@@ -167,6 +184,9 @@ class ModelStore:
         A name's versions all answer the same route, so that no alias can break its clients.
         """
         self.state(name)  # or nothing could be saved
+        check_case(name, self.names(), "model")
+        for version in self._all(name)[-1:]:
+            self._refuse_newer(version)
         if (card := self.newest_card(name)) and system_of(card) != system:
             raise ConflictError(
                 "model", f"{name!r} holds models of {subject_of(card)}; choose another name."
@@ -174,9 +194,9 @@ class ModelStore:
 
     def newest_card(self, name: str) -> AnyCard | None:
         """Of those that can be read."""
-        for number in reversed(self.versions(name)):
+        for version in reversed(self._all(name)):
             with suppress(UnreadableError, NotFoundError):
-                return self.any_card(ModelVersion(name, number))
+                return self.any_card(version)
         return None
 
     def origin(self, version: ModelVersion) -> Origin:
@@ -185,17 +205,20 @@ class ModelStore:
     def read(self, version: ModelVersion, reader: Callable[[Path], T]) -> T:
         folder = self._folder(version)
         try:
-            return reader(folder)
-        except (UnreadableError, FileNotFoundError) as error:
+            with reading(f"Model {version}"), opening("folder"):
+                return reader(folder)
+        except UnreadableError:
             if not folder.is_dir():
                 raise NotFoundError(
                     "model", f"there is no {version}; see GET /v1/models/{version.name}."
                 ) from None
-            raise UnreadableError(f"Model {version} cannot be read: {error}.") from None
+            raise
 
     def locked(self, name: str) -> AbstractContextManager[None]:
         """For several changes, or a look and a change, that nobody may come between."""
-        return locked(self._home(name))
+        if not (home := self._home(name)).exists():  # a lock makes the folder
+            check_case(name, self.names(), "model")
+        return locked(home)
 
     def add(
         self, name: str, model: Surrogate, card: ModelCard, job_id: str | None = None
@@ -205,24 +228,30 @@ class ModelStore:
     def add_files(self, name: str, files: Mapping[str, bytes], origin: Origin) -> ModelVersion:
         with self.locked(name):
             self.check_name_for(name, system_in(files[MANIFEST]))
-            highest = max([self.state(name).highest_deleted, *self.versions(name)])
+            state = self.state(name)
+            # An alias may outlast its version's folder, and must not come to mean the new one.
+            highest = max([state.highest_deleted, *state.aliases.values(), *self.versions(name)])
+            if not (self._home(name) / STATE).exists():
+                self._save(name, state)
             version = ModelVersion(name, highest + 1)
-            create_folder(
-                self._folder(version), {**files, ORIGIN: origin.model_dump_json().encode()}
-            )
+            create_folder(self._folder(version), {**files, ORIGIN: origin.dump()})
         return version
 
     def set_alias(self, alias: str, version: ModelVersion) -> None:
         if not checked_name(alias, "alias")[0].isalpha():
             raise InputError("alias", "must start with a letter, or it would read as a version.")
-        with self._changing(version.name) as state:
+        self.existing_versions(version.name)  # a misspelt name must not leave a folder behind
+        with self.locked(version.name):
             self.read(version, read_any_model)  # past the cache: every replica must manage it
-            earlier, present = state.earlier_production, self.production(version.name)
+            state = ModelState(aliases={})
+            with unless_damaged():
+                state = self.state(version.name)
+            earlier, present = state.earlier_production, state.aliases.get(PRODUCTION)
             if alias != PRODUCTION:
                 self._save(version.name, state, aliases=state.aliases | {alias: version.number})
-            elif present != version:
-                earlier = (*earlier, present.number) if present else earlier
-                going_back = present and present.number > version.number
+            elif present != version.number:
+                earlier = (*earlier, present) if present else earlier
+                going_back = present and present > version.number
                 self._serve(version, state, earlier, rejected=present if going_back else None)
 
     def remove_alias(self, name: str, alias: str) -> None:
@@ -236,10 +265,10 @@ class ModelStore:
     def roll_back(self, name: str) -> ModelVersion:
         """Returns production to the last version before this one that can still be served."""
         with self._changing(name) as state:
-            earlier, present = list(state.earlier_production), self.production(name)
+            earlier, present = list(state.earlier_production), state.aliases.get(PRODUCTION)
             while earlier:
                 version = ModelVersion(name, earlier.pop())
-                if version != present and self._sound(version):
+                if version.number != present and self._sound(version):
                     self._serve(version, state, tuple(earlier), rejected=present)
                     return version
         raise ConflictError(
@@ -262,6 +291,8 @@ class ModelStore:
                         f"{name}@{target} is in use as {alias!r}; move that alias, or remove it"
                         f" with DELETE /v1/models/{name}/aliases/{alias}.",
                     )
+            for version in doomed:
+                self._refuse_newer(version)
             self._save(name, state, highest_deleted=max(state.highest_deleted, *numbers))
             for version in doomed:
                 remove_folder(self._folder(version))
@@ -278,9 +309,9 @@ class ModelStore:
         version: ModelVersion,
         state: ModelState,
         earlier: tuple[int, ...],
-        rejected: ModelVersion | None,
+        rejected: int | None,
     ) -> None:
-        unwanted = {*state.rolled_back, (rejected or version).number} - {version.number}
+        unwanted = {*state.rolled_back, rejected or version.number} - {version.number}
         self._save(
             version.name,
             state,
@@ -290,15 +321,28 @@ class ModelStore:
         )
 
     def _save(self, name: str, state: ModelState, **changes: Any) -> None:
-        content = state.model_copy(update=changes).model_dump_json()
-        replace_file(self._home(name) / STATE, content.encode())
+        replace_file(self._home(name) / STATE, state.model_copy(update=changes).dump())
 
     def _sound(self, version: ModelVersion) -> bool:
-        try:
+        with unless_damaged(), suppress(NotFoundError):
             self.read(version, read_any_model)
-        except (UnreadableError, NotFoundError):
-            return False
-        return True
+            return True
+        return False
+
+    def _check_files(self, version: ModelVersion) -> None:
+        self.read(version, check_files)
+        self.origin(version)
+
+    def _refuse_newer(self, version: ModelVersion) -> None:
+        with unless_damaged(), suppress(NotFoundError):
+            self.any_card(version)
+            self.origin(version)
+
+    def _all(self, name: str) -> list[ModelVersion]:
+        return [ModelVersion(name, number) for number in self.versions(name)]
+
+    def _stored_versions(self, name: str) -> list[int]:
+        return [int(n) for n in names_in(self._home(name) / "versions") if n.isdecimal()]
 
     def _home(self, name: str) -> Path:
         return self._root / checked_name(name, "model")
@@ -325,6 +369,4 @@ def _other_subject(version: ModelVersion, card: AnyCard, wanted: str) -> InputEr
 
 
 def _read_origin(folder: Path) -> Origin:
-    if folder.is_dir() and not (folder / ORIGIN).exists():  # built in
-        return Origin()
-    return Origin.read((folder / ORIGIN).read_bytes())
+    return Origin() if folder.parent == PRETRAINED else Origin.load(folder, ORIGIN)

@@ -1,21 +1,31 @@
 """A finished study: its shards, their rows' order from the worst on, and a summary."""
 
-import io
+import os
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
 
-from voltfold.grid_cases.stored import Stored, UnreadableError
+from voltfold.grid_cases.stored import (
+    Stored,
+    opening,
+    reading,
+    require,
+)
 from voltfold.models.grid.screening.criteria import Measures
 from voltfold.models.grid.screening.monte_carlo import Probability
 from voltfold.models.grid.screening.verdicts import VERDICTS, Verdict
 from voltfold.service.store.files import replace_file
-from voltfold.service.studies.shards import Plan, read_index, shard_path
+from voltfold.service.studies.shards import Plan, read_shard, shard_path
 from voltfold.service.studies.study import Study
 
-RESULTS, SUMMARY, RANKING = "results", "summary.json", "ranking.npy"
+RESULTS, SUMMARY, RANKING = "results", "summary.json", "ranking.bin"
+# The ranking is one of these for each row, the worst first. The checksum also shows a wrong place.
+_PLACE = np.dtype([("shard", "<u4"), ("start", "<u8"), ("length", "<u4"), ("crc32", "<u4")])
 _ROWS_AT_ONCE = 2000
 
 
@@ -44,19 +54,21 @@ class Summary(Stored):
 
 def rank(folder: Path, study: Study, plan: Plan) -> None:
     """Adds the ranking and the summary to a folder that has all its shards."""
-    keys, places = np.empty((3, plan.scenarios)), np.empty((plan.scenarios, 3), dtype=np.int64)
+    keys, places = np.empty((3, plan.scenarios)), np.empty(plan.scenarios, _PLACE)
     broken, simulated, outside = Counter[str](), 0, 0
     for shard in plan.shards:
-        index, start = read_index(folder, shard)
-        rows, lengths = slice(shard * plan.shard_size, plan.numbers(shard).stop), index.lengths
+        index, start, content = read_shard(folder, shard)
+        rows = slice(shard * plan.shard_size, plan.numbers(shard).stop)
         severities = np.nan_to_num(np.array(index.severities, dtype=float), nan=np.inf)
         keys[:, rows] = -np.array(index.lost_loads_mw), -severities, index.verdicts
-        places[rows] = np.c_[[shard] * len(lengths), start + np.cumsum(lengths) - lengths, lengths]
+        places[rows] = [
+            (shard, start + end - length, length, zlib.crc32(content[end - length : end]))
+            for end, length in zip(accumulate(index.lengths), index.lengths, strict=True)
+        ]
         broken.update(index.broken)
         simulated, outside = simulated + index.simulated, outside + index.outside
-    content = io.BytesIO()
-    np.save(content, places[np.lexsort(keys)])  # stable, so ties stay in the scenarios' order
-    replace_file(folder / RANKING, content.getvalue())
+    # The sort is stable, so ties stay in the scenarios' order.
+    replace_file(folder / RANKING, places[np.lexsort(keys)].tobytes())
 
     counts = {verdict: int((keys[2] == k).sum()) for k, verdict in enumerate(VERDICTS)}
     screener, drawn = study.screener, study.settings.monte_carlo is not None
@@ -81,7 +93,7 @@ def rank(folder: Path, study: Study, plan: Plan) -> None:
         error_share=screener.error_share,
         notes=_notes(study),
     )
-    replace_file(folder / SUMMARY, summary.model_dump_json().encode())
+    replace_file(folder / SUMMARY, summary.dump())
 
 
 def _notes(study: Study) -> list[str]:
@@ -101,10 +113,8 @@ class Results:
         self.folder = job_folder / RESULTS
 
     def summary(self) -> Summary:
-        try:
-            return Summary.read((self.folder / SUMMARY).read_bytes())
-        except (UnreadableError, FileNotFoundError) as error:
-            raise self._unreadable(error) from None
+        with self._reading():
+            return Summary.load(self.folder, SUMMARY)
 
     def ranks(self, verdict: Verdict | None = None) -> range:
         """All, or those of one verdict."""
@@ -116,31 +126,30 @@ class Results:
 
     def rows(self, ranks: range) -> Iterator[bytes]:
         """Each as JSON. Only a few are in memory at a time."""
-        try:
-            ranking = np.load(self.folder / RANKING, mmap_mode="r")
-            for first in ranks[::_ROWS_AT_ONCE]:
-                yield from self._read(
-                    ranking[first : min(first + _ROWS_AT_ONCE, ranks.stop)].tolist()
-                )
-        except (UnreadableError, FileNotFoundError, ValueError, EOFError) as error:
-            raise self._unreadable(error) from None
+        for first in range(0, len(ranks), _ROWS_AT_ONCE):
+            with self._reading():
+                rows = self._read(ranks[first : first + _ROWS_AT_ONCE])
+            yield from rows
 
-    def _read(self, places: list[list[int]]) -> list[bytes]:
-        by_shard, rows = defaultdict(list), [b""] * len(places)
-        for k, (shard, start, length) in enumerate(places):
-            by_shard[shard].append((start, length, k))
+    def _read(self, ranks: range) -> list[bytes]:
+        with opening(RANKING), (self.folder / RANKING).open("rb") as file:
+            file.seek(ranks.start * _PLACE.itemsize)
+            places = file.read(len(ranks) * _PLACE.itemsize)
+        require(len(places) == len(ranks) * _PLACE.itemsize, f"its {RANKING} is damaged")
+        by_shard, rows = defaultdict(list), [b""] * len(ranks)
+        for k, (shard, *place) in enumerate(np.frombuffer(places, _PLACE).tolist()):
+            by_shard[shard].append((*place, k))
         for shard, wanted in by_shard.items():
-            with shard_path(self.folder, shard).open("rb") as file:
-                for start, length, k in sorted(wanted):
+            path = shard_path(self.folder, shard)
+            damaged = f"its {path.name} or its {RANKING} is damaged"
+            with opening(path.name), path.open("rb") as file:
+                size = file.seek(0, os.SEEK_END)
+                for start, length, crc32, k in sorted(wanted):
+                    require(start < start + length <= size, damaged)
                     file.seek(start)
                     rows[k] = file.read(length)
-                    if not (rows[k].startswith(b'{"scenario"') and rows[k].endswith(b"}\n")):
-                        raise UnreadableError(f"shard {shard} is damaged")
+                    require(zlib.crc32(rows[k]) == crc32, damaged)
         return rows
 
-    def _unreadable(self, error: Exception) -> UnreadableError:
-        reason = error if isinstance(error, UnreadableError) else "a file is missing or damaged"
-        return UnreadableError(
-            f"The results of job {self.folder.parent.name} cannot be read: {reason}. Submit the"
-            " study again."
-        )
+    def _reading(self) -> AbstractContextManager[None]:
+        return reading(f"The results of job {self.folder.parent.name}", "Submit the study again.")

@@ -9,12 +9,19 @@ import math
 import shutil
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib.metadata import version as release_of
 from pathlib import Path
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.stored import Stored, UnreadableError
+from voltfold.grid_cases.stored import (
+    Stored,
+    digest,
+    read_file,
+    reading,
+    require,
+    unless_damaged,
+)
 from voltfold.models.grid.screening.clearing import critical_clearing
 from voltfold.models.grid.screening.monte_carlo import BLOCK
 from voltfold.models.grid.screening.screener import renumbered
@@ -70,21 +77,20 @@ class ShardIndex(Stored):
     broken: dict[str, int]  # rows, by cause
     simulated: int
     outside: int
+    rows_digest: str
 
 
 def shard_path(folder: Path, shard: int) -> Path:
     return folder / f"shard-{shard}.jsonl"
 
 
-def read_index(folder: Path, shard: int) -> tuple[ShardIndex, int]:
-    """Also where the rows start."""
-    path = shard_path(folder, shard)
-    with path.open("rb") as file:
-        line = file.readline()
-    index = ShardIndex.read(line)
-    if len(line) + sum(index.lengths) != path.stat().st_size:
-        raise UnreadableError("it is damaged (its length has changed)")
-    return index, len(line)
+def read_shard(folder: Path, shard: int) -> tuple[ShardIndex, int, bytes]:
+    """Its index, where its rows start, and the rows."""
+    name = shard_path(folder, shard).name
+    line, _, rows = read_file(folder, name).partition(b"\n")
+    index = ShardIndex.read(line, f"its {name}")
+    require(digest(rows) == index.rows_digest, f"its {name} is damaged")
+    return index, len(line) + 1, rows
 
 
 class Shards:
@@ -93,15 +99,15 @@ class Shards:
 
     def plan(self) -> Plan | None:
         """None if there is none that this release can go on with."""
-        with suppress(FileNotFoundError, UnreadableError):
-            plan = Plan.read((self.folder / PLAN).read_bytes())
+        with unless_damaged(), reading("The study"):
+            plan = Plan.load(self.folder, PLAN)
             return plan if plan.release == release_of("voltfold") else None
         return None
 
     def start_over(self, plan: Plan) -> Plan:
         with self._attempt.fenced():
             shutil.rmtree(self.folder, ignore_errors=True)
-            replace_file(self.folder / PLAN, plan.model_dump_json().encode())
+            replace_file(self.folder / PLAN, plan.dump())
         return plan
 
     def missing(self, plan: Plan) -> list[int]:
@@ -110,12 +116,12 @@ class Shards:
 
     def drop_damaged(self, plan: Plan) -> None:
         for shard in set(plan.shards) - set(self.missing(plan)):
-            try:
-                read_index(self.folder, shard)
-            except UnreadableError:
-                self._attempt.note(f"Shard {shard} is damaged, and is made again.")
-                with self._attempt.fenced():
-                    shard_path(self.folder, shard).unlink()
+            with unless_damaged(), reading("The study"):
+                read_shard(self.folder, shard)
+                continue
+            self._attempt.note(f"Shard {shard} is damaged, and is made again.")
+            with self._attempt.fenced():
+                shard_path(self.folder, shard).unlink()
 
     def make_unclaimed(self, study: Study, plan: Plan) -> Iterator[int]:
         """Passes over those that another process is making. Yields after each."""
@@ -169,5 +175,6 @@ def _shard_content(study: Study, numbers: range) -> bytes:
         broken=Counter(cause for finding in findings for cause in finding.broken),
         simulated=sum(finding.simulated for finding in findings),
         outside=sum(not finding.inside for finding in findings),
+        rows_digest=digest(b"".join(rows)),
     )
-    return b"".join([index.model_dump_json().encode(), b"\n", *rows])
+    return b"".join([index.dump(), b"\n", *rows])

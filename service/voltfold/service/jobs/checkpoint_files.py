@@ -1,0 +1,33 @@
+"""A checkpoint as a safetensors file, in which one more tensor holds its format and checksum."""
+
+from collections.abc import Mapping
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from voltfold.grid_cases.stored import Stored, UnreadableError, digest
+from voltfold.models.model_folder import packed
+
+HEADER = "_header"
+
+
+class _Header(Stored):
+    tensors_digest: str
+
+
+def dump_checkpoint(tensors: Mapping[str, Tensor]) -> bytes:
+    header = _Header(tensors_digest=digest(packed(tensors))).dump()
+    return packed({**tensors, HEADER: torch.tensor(list(header), dtype=torch.uint8)})
+
+
+def load_checkpoint(content: bytes) -> dict[str, Tensor]:
+    try:
+        tensors = safetensors.torch.load(content)
+        header = _Header.read(tensors.pop(HEADER).numpy().tobytes())
+    except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError):
+        raise UnreadableError("it is damaged") from None
+    if digest(packed(tensors)) != header.tensors_digest:
+        raise UnreadableError("it is damaged (it does not match its checksum)")
+    return tensors
