@@ -66,7 +66,7 @@ def test_an_upload_is_stored_described_extended_and_deleted(client, services):
 def test_a_refused_upload_stores_nothing(client, listed, fields, status, message):
     reply = upload(client, many_runs([[trip(1)], [trip(2)]], listed), **fields)
     assert (reply.status_code, message in reply.json()["detail"]) == (status, True)
-    assert client.get("/v1/datasets").json() == {"datasets": []}
+    assert client.get("/v1/datasets").json() == {"datasets": [], "unreadable": {}}
 
 
 def test_a_taken_name_is_a_conflict(client):

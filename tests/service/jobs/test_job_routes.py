@@ -53,7 +53,7 @@ def test_a_job_that_cannot_work_is_refused_at_once(client, changes, status, fiel
     problem = submit(client, **changes).json()
     assert (problem["status"], problem["field"]) == (status, field)
     assert words in problem["detail"]
-    assert client.get("/v1/jobs").json() == {"jobs": [], "total": 0}
+    assert client.get("/v1/jobs").json() == {"jobs": [], "total": 0, "unreadable": {}}
 
 
 def test_a_grid_that_cannot_be_trained_on_is_refused_at_once(client, services):

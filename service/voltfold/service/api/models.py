@@ -69,7 +69,7 @@ def _entry(models: ModelStore, name: str) -> ModelEntry:
 
 @router.get("")
 def list_models(services: ServicesDep) -> ModelList:
-    entries, unreadable = [], {}
+    entries, unreadable = [], dict[str, str]()
     for name in services.models.names():
         unreadable |= {f"{name}@{n}": why for n, why in services.models.unreadable(name).items()}
         try:
