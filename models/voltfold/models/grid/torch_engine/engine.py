@@ -85,7 +85,6 @@ class _Driver:
         run = self._run
         while True:
             stop_if_abandoned()
-            stop_if_abandoned()
             time_s, running = run.stepper.time_s, run.running
             steps = (run.next_switch_s.clamp(max=sample_s) - time_s) / run.stepper.step_s
             seen = [
