@@ -3,9 +3,9 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
@@ -95,15 +95,24 @@ class Worker:
         return self.load >= self._capacity
 
     def submit(self, work: Callable[[], R]) -> Future[R]:
-        future = self._place()
-        self._threads.submit(copy_context().run, self._run, work, future)  # keeps the request id
-        return future
+        return self._submit(self._threads, work, self._place())
+
+    @contextmanager
+    def place_for_slices(self) -> Iterator[None]:
+        """One place for all of a request's steps. Such requests leave a quarter to the others."""
+        place = self._place(kept_free=self._capacity // 4)
+        self._start([place])
+        try:
+            yield
+        finally:
+            place.cancel()
+
+    def submit_preparation(self, work: Callable[[], R]) -> Future[R]:
+        """Within `place_for_slices`, like the next. No slice waits for it, slow as it may be."""
+        return self._submit(self._threads, work, Future())
 
     def submit_slice(self, work: Callable[[], R]) -> Future[R]:
-        """For a request that has been let in, and so is never refused."""
-        future: Future[R] = Future()
-        self._for_slices.submit(copy_context().run, self._run, work, future)
-        return future
+        return self._submit(self._for_slices, work, Future())
 
     def submit_merged(
         self, key: Hashable, item: T, share: float, work: Callable[[Sequence[T]], Sequence[R]]
@@ -134,11 +143,17 @@ class Worker:
     def _pool(self, name: str, threads: int) -> ThreadPoolExecutor:
         return ThreadPoolExecutor(threads, thread_name_prefix=f"{name}-{self.device}")
 
-    def _place(self) -> Future[Any]:
+    def _submit(
+        self, pool: ThreadPoolExecutor, work: Callable[[], R], future: Future[R]
+    ) -> Future[R]:
+        pool.submit(copy_context().run, self._run, work, future)  # keeps the request id
+        return future
+
+    def _place(self, kept_free: int = 0) -> Future[Any]:
         future: Future[Any] = Future()
         with self._lock:
-            if self.is_full:
-                raise queue_is_full(self.load)
+            if self.load + kept_free >= self._capacity:
+                raise _queue_is_full(self.load)
             self._placed.add(future)
         future.add_done_callback(self._release)
         return future
@@ -208,7 +223,7 @@ def _settle(setter: Callable[[T], None], outcome: T) -> None:
         setter(outcome)
 
 
-def queue_is_full(load: int) -> OverloadedError:
+def _queue_is_full(load: int) -> OverloadedError:
     return OverloadedError(
         f"{load} requests are already running or waiting; try again in a moment."
     )
@@ -227,7 +242,7 @@ class Workers:
 
     def refuse_if_full(self) -> None:
         if all(worker.is_full for worker in self.all):
-            raise queue_is_full(sum(worker.load for worker in self.all))
+            raise _queue_is_full(sum(worker.load for worker in self.all))
 
     def choose(self, model: Surrogate, engine: EngineName | None) -> tuple[Worker, EngineName]:
         """Never by the size of the batch, or a scenario's result would depend on its company."""

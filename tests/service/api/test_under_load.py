@@ -25,6 +25,7 @@ from service.api.calls import (
     with_events,
 )
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
+from voltfold.grid_cases.manifold import Manifold
 from voltfold.grid_cases.sampling import Sampler
 from voltfold.models.grid import ordering
 from voltfold.models.grid.compiled.engine import CompiledEngine
@@ -273,16 +274,20 @@ def test_a_small_request_passes_a_large_one_that_fills_the_cores(app, services, 
         release.set()
 
 
-def test_a_hang_up_stops_the_search_for_nearest_starts(app, services, runs):
+def test_a_hang_up_stops_the_search_for_nearest_starts(app, services, monkeypatch):
+    searches, nearest = [], Manifold.nearest
+    monkeypatch.setattr(Manifold, "nearest", lambda *given: searches.append(1) or nearest(*given))
+
     async def main():
-        caller = Caller(app, [NUDGE] * 700, start="nearest")
-        await until(lambda: services.workers.cpu.load - services.workers.cpu.waiting == 1)
+        caller = Caller(app, [NUDGE] * 5000, start="nearest")
+        await until(lambda: searches)
         caller.hang_up.set()
         assert (await caller.ended()).status == 499
 
     asyncio.run(main())
+    begun = len(searches)
     services.workers.close()  # waits for the threads
-    assert not runs.sizes
+    assert len(searches) <= begun + 1 < 5000
 
 
 def test_a_request_over_the_budget_runs_alone_and_small_ones_beside_it(app, services):
@@ -314,6 +319,22 @@ def test_a_full_queue_refuses_a_body_unread(app, services, runs):
         assert {(await caller.ended()).status for caller in callers} == {200}
 
     asyncio.run(main())
+
+
+def test_sliced_requests_count_towards_the_queue_but_cannot_fill_it(app, services):
+    services.workers.cpu = inference.Worker("cpu", 2, capacity=4)
+
+    async def main():
+        slow = [Caller(app, [NUDGE] * 100, dt_s=0.01, most_messages=2) for _ in range(3)]
+        await until(lambda: all(len(caller.messages) == 2 for caller in slow))
+        assert (await Caller(app, [NUDGE] * 100, dt_s=0.01).ended()).status == 503
+        assert (await Caller(app, [NUDGE]).ended()).status == 200
+        for caller in slow:
+            caller.hang_up.set()
+            await caller.ended()
+
+    asyncio.run(main())
+    assert services.workers.cpu.load == 0
 
 
 def test_a_stalled_client_loses_its_claim(app, services, monkeypatch):

@@ -91,14 +91,18 @@ class Delivery(Response):
     async def result_of(self, work: Future[T]) -> T:
         return await self._listener.result_of(work)
 
-    async def result_from(self, worker: Worker, work: Callable[[], T]) -> T:
+    def timed(self, worker: Worker, work: Callable[[], T]) -> Callable[[], T]:
+        """Counts how long the work waits from now until the worker takes it."""
         queued_s = time.perf_counter()
 
-        def timed() -> T:
+        def counted() -> T:
             self._metrics.count_wait(worker.device, time.perf_counter() - queued_s)
             return work()
 
-        return await self.result_of(worker.submit(timed))
+        return counted
+
+    async def send_result(self, worker: Worker, work: Callable[[], Pieces]) -> None:
+        await self.send_whole(await self.result_of(worker.submit(self.timed(worker, work))))
 
     async def send_whole(self, pieces: Pieces) -> None:
         size = sum(map(len, pieces))

@@ -61,11 +61,8 @@ class _Post:
 
     def slices(self, question: Question) -> list[range]:
         """They shrink towards the end, or the cores would idle while the client reads the last."""
-        count, lanes, at_once = (
-            len(question.scenarios),
-            self.appetite.lanes,
-            self.worker.slices_at_once,
-        )
+        count, lanes = len(question.scenarios), self.appetite.lanes
+        at_once = self.worker.slices_at_once
         largest = max(self.appetite.slice_values // self.work_values(question) // lanes, 1)
         smallest = math.ceil(largest / 4) if at_once > 1 else largest
         slices, first = [], 0
@@ -103,7 +100,8 @@ class Desk:
         if len(slices := post.slices(question)) == 1:
             await self._alone(post, question, delivery)
         else:
-            await self._in_slices(post, question, delivery, slices)
+            with post.worker.place_for_slices():
+                await self._in_slices(post, question, delivery, slices)
 
     def _look_up(self, target: Target) -> _Post:
         models, workers = self._services.models, self._services.workers
@@ -163,13 +161,13 @@ class Desk:
             return self._encoded(answer, delivery.as_npz)
 
         _claim(post, question, delivery, at_once=len(question.scenarios))
-        await delivery.send_whole(await delivery.result_from(post.worker, work))
+        await delivery.send_result(post.worker, work)
 
     async def _in_slices(
         self, post: _Post, question: Question, delivery: Delivery, slices: list[range]
     ) -> None:
         """The client reads one slice while the next ones run, and holds them up if it is slow."""
-        respondent, worker, count = post.respondent, post.worker, len(question.scenarios)
+        respondent, worker, count = post.respondent, post.worker, slices[-1].stop
         ahead = worker.slices_at_once + 1
         _claim(post, question, delivery, at_once=sum(map(len, slices[: ahead + 1])))
         encoder: Encoder[Any] = NpzEncoder(count) if delivery.as_npz else JsonEncoder()
@@ -183,7 +181,8 @@ class Desk:
             answer = respondent.answer(plan.part(members.start, members.stop), question.outputs)
             return answer, encoder.prepare(answer)
 
-        plan, served = await delivery.result_from(worker, checked), Served()
+        planned = worker.submit_preparation(delivery.timed(worker, checked))
+        plan, served = await delivery.result_of(planned), Served()
         to_run = (worker.submit_slice(partial(run, members)) for members in slices)
         running: deque[Future[tuple[Answer, Any]]] = deque(islice(to_run, ahead))
         try:

@@ -111,7 +111,7 @@ async def system_rollouts(
     async def deliver(delivery: Delivery) -> None:
         values = len(body.scenarios) * len(time_s) * model.card.state_size
         delivery.claim.add(values * (_NPZ_BYTES_PER_VALUE if as_npz else _JSON_BYTES_PER_VALUE))
-        await delivery.send_whole(await delivery.result_from(services.workers.cpu, work))
+        await delivery.send_result(services.workers.cpu, work)
 
     return Delivery(deliver, as_npz=as_npz)
 
