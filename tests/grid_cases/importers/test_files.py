@@ -12,8 +12,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from grid_cases.importers.samples import case, feeder, problem_of, read
+from grid_cases.importers.samples import branch, bus, case, feeder, gen, problem_of, read
 from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.grid_file import dump_grid, grid_digest
 from voltfold.grid_cases.importers import from_pandapower
 
 SAVED = pp.to_json(feeder())
@@ -40,7 +41,7 @@ def with_cell(name, column, value):
         (b"PK\x03\x04\0", "zip archive or an Excel workbook"),
         (gzip.compress(b"grid"), "gzip"),
         (pickle.dumps({"bus": 1}), "pickle"),
-        (case().encode("utf-16"), "UTF-16"),
+        (case().encode("utf-16-le"), "UTF-16 without a byte-order mark"),
         ("bus,vm_pu\n1,1.0\n", "neither"),
         ("[1, 2]", "neither"),
         ("function chgtab = outages\nchgtab = [1 0 CT_TBRCH 1];\n", "contingency table"),
@@ -50,6 +51,12 @@ def with_cell(name, column, value):
         ('{"a":' * 100_000, "too deep"),
         (with_fields(load=7), "load is not a table"),
         (with_fields(sn_mva=-1), "sn_mva"),
+        (with_fields(f_hz=1e-300), "f_hz must be between 1 and 1000"),
+        (case().replace("= 100", "= 1e300"), "the base of 1e+300 MVA is out of range"),
+        (case([bus(1, 3, pd=1e308), bus(2)]), "the load at bus 1 is not below"),
+        (case([bus(1, 3, gs=1e308), bus(2, 3)], [gen(1), gen(2)]), "the shunt at bus 1 is not"),
+        (case([bus(1, 3), bus(2, 3)], [gen(1), gen(2, vg=1e200)]), "the voltage at bus 2 is not"),
+        (case(branches=[branch(1, 2), branch(1, 2, x=1e-308, status=0)]), "of branch 2 is not"),
         (with_fields(version="99.0.0", format_version="99.0.0"), "newer"),
         (with_cell("load", "in_service", "false"), "load 0: in_service must be true or false"),
         (with_cell("trafo", "tap_pos", "two"), "trafo 2: tap_pos must be a number"),
@@ -59,6 +66,23 @@ def with_cell(name, column, value):
 )
 def test_a_bad_file_is_refused_by_cause(content, words):
     assert words in problem_of(content)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("text", ["% Malmö\n" + case(), SAVED], ids=["matpower", "pandapower"])
+def test_a_file_saved_by_windows_gives_the_same_grid(text, encoding):
+    saved = text.replace("\n", "\r\n").encode(encoding)
+    assert grid_digest(read(saved)) == grid_digest(read(text))
+
+
+def test_names_from_a_file_are_short_and_storable_in_reports_and_refusals():
+    name = "\ud800" + "x" * 5000
+    assert len(dump_grid(read(with_fields(user_pf_options={name: 1})))) < 5000
+    assert len(problem_of(with_fields(**{name: {"_class": "DataFrame"}})).encode()) < 1000
+
+
+def test_a_vanishing_load_does_not_set_the_ratings():
+    assert read(case([bus(1, 3), bus(2, pd=1e-320)])).ratings_pu == pytest.approx([0.1])
 
 
 def test_something_other_than_a_net_is_refused():

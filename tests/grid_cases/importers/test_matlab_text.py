@@ -115,6 +115,7 @@ def test_later_assignments_take_effect(tail):
         "mpc.bus(2, 3:4) = [1.2.3];",
         "factor = rand;\nmpc.bus(2, 3) = factor;",
         "mpc.bus(1:1e15, 3) = 0;",
+        "a = 1:4e7; mpc.bus(2, 3) = a(1, 1);",
         "mpc.bus(2, 3) = " + "(" * 5000 + "1" + ")" * 5000 + ";",
         "a = 1;" + "a = [a a];" * 60 + "mpc.bus(2, 3) = a(1, 1);",
     ],
@@ -130,6 +131,11 @@ def test_huge_powers_overflow_instead_of_hanging():
 
 def test_a_short_row_is_refused_by_line():
     assert problem_of(PLAIN.replace("2 1 50 0", "2 1 50")).startswith("line 5: this row has 12")
+
+
+def test_decimal_commas_in_every_row_do_not_shift_the_columns():
+    pasted = case(branches=[branch(1, 2, r="0,01", x="0,1").replace(" ", "\t")])
+    assert "line 11: spaces separate the cells of this row, so `0,01`" in problem_of(pasted)
 
 
 def test_a_file_cut_anywhere_is_refused_or_gives_the_same_grid():

@@ -1,5 +1,6 @@
 """Runs that would train a wrong model are refused, and sound ones are not."""
 
+import json
 import re
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from grid_cases.importers import samples as cases
 from grid_cases.recordings.samples import (
     EVENTS,
     TIME_S,
@@ -15,6 +17,7 @@ from grid_cases.recordings.samples import (
     fault,
     many_runs,
     noisy,
+    npz,
     one_run,
     read,
     refusal,
@@ -245,6 +248,22 @@ def test_a_run_ends_where_the_grid_splits():
     run, report = read(table(simulated([trip(1)])), [trip(1), trip(6, at_s=0.9)])
     assert_run(run, [trip(1)], TIME_S[:45])
     assert "Cut at 0.9 s" in report
+
+
+@pytest.mark.parametrize(("clear_s", "unseen"), [(0.215, True), (0.22, True), (0.225, False)])
+def test_a_fault_between_two_frames_is_reported(clear_s, unseen):
+    events = [fault(5, at_s=0.21, clear_s=clear_s)]
+    _, report = read(table(simulated(events)), events)
+    note = f"between its changes at 0.21 s and {clear_s} s, so training uses the run only up to"
+    assert (note in report) == unseen
+
+
+def test_events_that_leave_a_lossless_grid_in_resonance_are_refused():
+    lines = [cases.branch(1, 2, x=0.5), cases.branch(1, 2, x=0.0625)]
+    grid = cases.read(cases.case([cases.bus(1, 3), cases.bus(2, bs=200)], None, lines))
+    at_rest = np.tile(grid.operating_point, (len(TIME_S), 1))
+    upload = npz(voltages=at_rest, time_s=TIME_S, bus_ids=[1, 2], events=json.dumps([[trip(2)]]))
+    assert "the load equations do not hold from 0.22 s" in refusal(upload, grid)
 
 
 def test_the_message_says_which_other_runs_fail():

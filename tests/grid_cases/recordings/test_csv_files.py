@@ -77,6 +77,13 @@ def test_columns_may_be_named_in_words(time, magnitude, angle, units):
     assert_run(read([titles, *[units] * bool(units), *table()[1:]])[0])
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_units_are_read_in_any_encoding_that_windows_saves(encoding):
+    titles = ["Time (µs)", *(p.format(bus) for p in ("Vm {}", "Va {} (°)") for bus in BUSES)]
+    rows = with_times("", [f"{1e6 * time:.0f}" for time in TIME_S])
+    assert_run(read(text([titles, *rows[1:]], "\t").encode(encoding))[0])
+
+
 def test_numpys_default_text_file_is_read():
     assert_run(read("# " + text(table(), " "))[0])
 
@@ -212,7 +219,7 @@ def renamed(old, new):
     ("content", "message"),
     [
         (lambda: "", "is empty"),
-        (lambda: text(table()).encode("utf-16"), "must be UTF-8"),
+        (lambda: text(table()).encode("utf-16-le"), "has no header"),
         (lambda: table()[:1], "no rows of numbers"),
         (lambda: table()[:6], "has 5 usable frames"),
         (lambda: [row[:-1] for row in table()], "bus 6 of grid 'ring' is missing"),

@@ -1,6 +1,7 @@
 """Zips, folders and npz files, their events, and runs that come twice."""
 
 import json
+import struct
 import zipfile
 
 import numpy as np
@@ -52,6 +53,21 @@ def test_a_zip_may_have_a_folder_and_litter(folder, key):
     )
 
 
+@pytest.mark.parametrize(
+    "name",
+    ["Störung".encode("cp850"), "Sto\N{COMBINING DIAERESIS}rung".encode()],
+    ids=["Windows", "macOS"],
+)
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_names_with_accents_are_matched_however_they_are_saved(name, encoding):
+    listed = json.dumps({"Störung.csv": EVENTS}, ensure_ascii=False).encode(encoding)
+    stand_in = "X" * len(name)  # zipfile itself would mark the name as UTF-8, which they do not
+    content = zipped({f"runs/{stand_in}.csv": text(table()), "runs/events.json": listed})
+    (run,) = read_dataset(content.replace(stand_in.encode(), name), ring()).runs
+    assert run.name == "Störung.csv"
+    assert_run(run)
+
+
 def test_a_folder_and_a_zip_on_disk_give_the_same(tmp_path):
     for name, content in files().items():
         (tmp_path / name).write_text(content)
@@ -59,6 +75,11 @@ def test_a_folder_and_a_zip_on_disk_give_the_same(tmp_path):
     for source in tmp_path, tmp_path / "runs.zip":
         (run,) = read_dataset(source, ring()).runs
         assert_run(run)
+
+
+def with_header(header):
+    start = b"\x93NUMPY\1\0" + struct.pack("<H", len(header))
+    return zipped({"voltages.npy": start + header.encode()})
 
 
 def listing(events):
@@ -91,10 +112,22 @@ def listing(events):
         (lambda: npz(**arrays(voltages=np.ones((1, 61, 6)))), "must hold complex numbers"),
         (lambda: npz(**arrays(bus_ids=list("123457"))), "bus 6 of grid 'ring' is missing"),
         (lambda: npz(**arrays(bus_ids=np.array(BUS_IDS, object))), "never loaded"),
+        (lambda: npz(**arrays(names=["\ud800"])), "names: is damaged"),
+        (lambda: npz(**arrays(events=np.array([2**30], "u4").view("U1"))), "events: is damaged"),
+        (lambda: with_header("{[]: 1}"), "voltages: is damaged"),
+        (lambda: with_header("-" * 5000 + "1"), "voltages: is damaged"),
+        (lambda: with_header("{'descr':'c16', 'fortran_order':False, 'shape':(0L,)}"), "is (0,)"),
+        (lambda: npz(**arrays(time_s=np.full(61, np.finfo("g").max))), "has 0 usable frames"),
     ],
 )
 def test_an_unusable_upload_is_refused_with_the_cause(source, message):
     assert message in refusal(source())
+
+
+def test_a_long_name_does_not_crowd_out_the_cause():
+    found = refusal(one_run(table(), [trip("7" * 9000)]))
+    assert found.endswith("see its branches.")
+    assert len(found) < 400
 
 
 def test_the_unpacked_size_and_the_number_of_files_are_bounded(monkeypatch):

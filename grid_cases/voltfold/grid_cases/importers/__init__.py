@@ -4,14 +4,14 @@ pandapower takes seconds to load, so the modules that need it are imported on fi
 """
 
 import re
-from numbers import Real
 from typing import Any
 
-from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.importers.messages import refusal
-from voltfold.grid_cases.importers.quiet import quiet
+from voltfold.grid_cases.importers.options import check_options
 from voltfold.grid_cases.loads import DEFAULT_BREAK_PU
+from voltfold.grid_cases.quiet import quiet
+from voltfold.grid_cases.text import decoded
 
 __all__ = ["from_pandapower", "import_grid"]
 
@@ -23,10 +23,7 @@ BINARY_KINDS = {
     b"\x80": "a Python pickle, which is never loaded",
     b"SQLite": "an SQLite database",
 }
-WHAT_IS_READ = (
-    "Send a MATPOWER case (.m, from savecase) or a pandapower net (.json, from to_json) "
-    "as UTF-8 text."
-)
+WHAT_IS_READ = "Send a MATPOWER case (.m, from savecase) or a pandapower net (.json, from to_json)."
 
 
 def import_grid(
@@ -37,7 +34,7 @@ def import_grid(
     load_break_pu: float = DEFAULT_BREAK_PU,
 ) -> Grid:
     """The solved grid in a MATPOWER `.m` file or a pandapower JSON file. Nothing is executed."""
-    _check_options(frequency_hz, load_break_pu)
+    check_options(frequency_hz, load_break_pu)
     text = _text_of(content)
     with quiet():
         if text.lstrip().startswith("{"):
@@ -61,34 +58,20 @@ def from_pandapower(
     load_break_pu: float = DEFAULT_BREAK_PU,
 ) -> Grid:
     """The solved grid of a live pandapower net, which is left as it is."""
-    _check_options(frequency_hz, load_break_pu)
+    check_options(frequency_hz, load_break_pu)
     with quiet():
         from voltfold.grid_cases.importers.nets.convert import grid_from_net
 
         return grid_from_net(net, name, frequency_hz, load_break_pu)
 
 
-def _check_options(frequency_hz: float | None, load_break_pu: float) -> None:
-    if frequency_hz is not None and not _within(frequency_hz, 1, 1000):
-        raise InputError(
-            "frequency_hz", f"must be between 1 and 1000, usually 50 or 60; got {frequency_hz!r}."
-        )
-    if not _within(load_break_pu, 0, 1):
-        raise InputError("load_break_pu", f"must be between 0 and 1; got {load_break_pu!r}.")
-
-
-def _within(value: object, low: float, high: float) -> bool:
-    return isinstance(value, Real) and low <= float(value) <= high
-
-
 def _text_of(content: bytes) -> str:
     for signature, kind in BINARY_KINDS.items():
         if content.startswith(signature):
             raise refusal(f"this is {kind}. {WHAT_IS_READ}")
-    if b"\0" in content:
-        raise refusal(f"this is binary data or UTF-16 text. {WHAT_IS_READ}")
-    # Other encodings differ only in comments and names, and neither is used.
-    text = content.decode("utf-8-sig", errors="replace")
+    text = decoded(content)
+    if "\0" in text:
+        raise refusal(f"this is binary data, or UTF-16 without a byte-order mark. {WHAT_IS_READ}")
     if not text.strip():
         raise refusal(f"the file is empty. {WHAT_IS_READ}")
     return text

@@ -11,13 +11,15 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid, Source
 from voltfold.grid_cases.importers.messages import about, refusal
 from voltfold.grid_cases.importers.ratings import Unit, rating_mva
-from voltfold.grid_cases.importers.rounding import attainable_mismatch_pu
 from voltfold.grid_cases.power_balance import generation_pu
 from voltfold.grid_cases.power_flow import solve_power_flow
+from voltfold.grid_cases.rounding import beyond_rounding
 from voltfold.grid_cases.wording import some_of
 
 TOLERANCE_PU = 1e-6
 COLLAPSED_PU = 0.01
+# Far beyond any real grid, and far enough from overflow for whatever is computed from it.
+NEGLIGIBLE, ABSURD = 1e-15, 1e15
 NOT_REPRODUCED = (
     "The file holds an element or a setting that cannot be represented, or an extreme "
     "impedance; check what is connected there."
@@ -27,6 +29,7 @@ NOT_REPRODUCED = (
 def finish(network: Grid, units: Sequence[Unit]) -> Grid:
     """`network` has pandapower's voltages and no sources yet."""
     _check_not_collapsed(network)
+    _check_scale(network)
     _check_loads_above_break(network)
     by_row: dict[int, list[Unit]] = defaultdict(list)
     for unit in sorted(units, key=lambda unit: unit.row):
@@ -66,6 +69,25 @@ def _check_not_collapsed(grid: Grid) -> None:
         )
 
 
+def _check_scale(grid: Grid) -> None:
+    """A power flow takes any figure at a slack's bus or on an open branch, even an infinite one."""
+    if not NEGLIGIBLE < grid.base_mva < ABSURD:
+        raise refusal(f"the base of {grid.base_mva:g} MVA is out of range; use one such as 100.")
+    loads = grid.loads
+    branches = {each.id: (*each.admittance_pu, *each.open_shunts_pu) for each in grid.branches}
+    for what, ids, values_pu in (
+        ("voltage at bus", grid.bus_ids, np.c_[grid.operating_point]),
+        ("shunt at bus", grid.bus_ids, np.c_[grid.shunts_pu]),
+        ("load at bus", grid.bus_ids, np.c_[loads.power_pu, loads.current_pu, loads.impedance_pu]),
+        ("admittance of branch", tuple(branches), np.reshape([*branches.values()], (-1, 6))),
+    ):
+        if len(beyond := np.flatnonzero(~(np.abs(values_pu) < ABSURD).all(axis=1))):
+            raise refusal(
+                f"the {what} {some_of(ids[index] for index in beyond)} is not below {ABSURD:g} pu."
+                " Check its figures and their units."
+            )
+
+
 def _check_loads_above_break(grid: Grid) -> None:
     """Below the break a load draws less than the file says, so the grid would not be at rest."""
     loads, vm_pu = grid.loads, np.abs(grid.operating_point)
@@ -87,7 +109,8 @@ def _sources(grid: Grid, by_row: dict[int, list[Unit]]) -> tuple[Source, ...]:
     generating = [*by_row, *grid.slack_rows]
     load_mva = np.abs(grid.loads.consumption_pu(np.abs(v))).sum() * grid.base_mva
     # A grid with no load gives no scale of its own.
-    grid_mva = float(max(solved_mva[generating].sum(), load_mva) if load_mva else grid.base_mva)
+    loaded = load_mva > NEGLIGIBLE * grid.base_mva
+    grid_mva = float(max(solved_mva[generating].sum(), load_mva) if loaded else grid.base_mva)
     mean_mva = grid_mva / len(generating)
     return tuple(
         Source(
@@ -104,9 +127,9 @@ def _polished(grid: Grid) -> Grid:
     try:
         polished = solve_power_flow(grid)
     except InputError:
-        mismatch = np.abs(generation_pu(grid.admittance, grid.loads, grid.operating_point))
-        excess = (mismatch / attainable_mismatch_pu(grid))[grid.load_rows]
-        if excess.max() <= 2:  # there was nothing left to polish but rounding
+        mismatch = generation_pu(grid.admittance, grid.loads, grid.operating_point)
+        excess = beyond_rounding(grid, mismatch)[grid.load_rows]
+        if excess.max() <= 1:  # there was nothing left to polish
             return grid
         worst = grid.load_rows[np.argmax(excess)]
         raise refusal(

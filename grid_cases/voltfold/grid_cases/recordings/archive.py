@@ -10,10 +10,12 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.text import decoded, storable
 
 MAX_FILES = 20_000
 MAX_UNPACKED_BYTES = 2**30
 WHAT_IS_READ = "Runs are read from a zip or folder of CSV files with events.json, or an npz."
+ENCRYPTED, UTF8_NAME = 0x1, 0x800  # an entry's flags
 
 
 @dataclass(frozen=True)
@@ -43,16 +45,18 @@ def entries_of(source: Path | bytes) -> list[Entry]:
         kind = "a damaged or incomplete zip" if source.startswith(b"PK") else "not a zip or an npz"
         raise InputError("file", f"is {kind if source else 'empty'}. {WHAT_IS_READ}") from None
     return _bounded(
-        # Some Windows programs write backslashes.
         Entry(PurePosixPath(name), info.file_size, partial(_unpack, archive, info))
         for info in archive.infolist()
-        if not (name := info.filename.replace("\\", "/")).endswith("/")
+        if not (name := _name_of(info)).endswith("/")
     )
 
 
-def storable(name: str) -> str:
-    """Without the lone surrogates that a file system or JSON allows and UTF-8 does not."""
-    return name.encode(errors="replace").decode()
+def _name_of(info: zipfile.ZipInfo) -> str:
+    """macOS writes UTF-8 without saying so, and Windows the DOS code page and backslashes."""
+    name = info.filename
+    if not info.flag_bits & UTF8_NAME:
+        name = decoded(info.orig_filename.encode("cp437"), "cp437")
+    return name.replace("\\", "/")
 
 
 def _in_folder(folder: Path) -> Iterator[Entry]:
@@ -91,8 +95,8 @@ def _check_size(size_bytes: int) -> None:
 
 
 def _unpack(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> bytes:
-    name = info.filename[:200]
-    if info.flag_bits & 1:
+    name = _name_of(info)
+    if info.flag_bits & ENCRYPTED:
         raise InputError(name, "is protected by a password; zip the runs without one.")
     # The bzip2 and LZMA readers take no bound on their output, and an entry can misstate its size.
     if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import eye_array
 from scipy.sparse.linalg import SuperLU, splu
 
 from voltfold.grid_cases.arrays import Complexes, Indices, Reals
@@ -23,6 +24,7 @@ DEVIATIONS = 8.0
 NOISE_PROBES = 128
 PROBE_PU = 1e-7
 MAX_NOISE_GAIN = 10.0  # constant power at 0 pu would otherwise excuse anything
+LEAK_PU = 1e-12  # to ground, or a lossless network in resonance would have no inverse
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,8 @@ class Equations:
 
     @cached_property
     def _factors(self) -> SuperLU:
-        return splu(self.network.admittance[self.rows][:, self.rows].tocsc())
+        block = self.network.admittance[self.rows][:, self.rows]
+        return splu((block + LEAK_PU * eye_array(len(self.rows))).tocsc())
 
 
 def common_turn(grid: Grid, v: Complexes) -> Complexes:

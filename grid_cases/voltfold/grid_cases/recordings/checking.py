@@ -1,6 +1,8 @@
 """From a recording to a run that a learner can trust, or to the reason why not."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -131,14 +133,25 @@ def _checked(
     motion.check_rest(frames, allowance)
     motion.check_slacks(frames, allowance)
     motion.check_jumps(frames, allowance)
-    if allowance.first_excess(frames.voltages - grid.operating_point) is None:
-        notes.append("Nothing moves beyond the noise, so there is nothing to learn.")
+    return CheckedRun(_from_zero(frames), noise_pu, (*notes, *_shortcomings(frames, allowance)))
+
+
+def _shortcomings(frames: Frames, allowance: Allowance) -> Iterator[str]:
+    """What makes a sound run less useful than it looks."""
+    if allowance.first_excess(frames.voltages - frames.grid.operating_point) is None:
+        yield "Nothing moves beyond the noise, so there is nothing to learn."
     steps_s = np.diff(frames.time_s)
     if steps_s.max() > max(LONG_GAP_S, 5 * np.median(steps_s)):
-        notes.append(
-            f"No frame for {steps_s.max():.3g} s after {frames.when(int(steps_s.argmax()))}."
-        )
-    return CheckedRun(_from_zero(frames), noise_pu, tuple(notes))
+        yield f"No frame for {steps_s.max():.3g} s after {frames.when(int(steps_s.argmax()))}."
+    for (from_s, to_s), stretch in zip(
+        pairwise(frames.changes_s), frames.stretches[1:-1], strict=True
+    ):
+        if stretch.start == stretch.stop < len(frames.time_s):
+            yield (
+                f"No frame shows the grid between its changes at {from_s:.15g} s and {to_s:.15g} s,"
+                " so training uses the run only up to the first. Record more frames a second."
+            )
+            break
 
 
 def _noise(frames: Frames, rounding_pu: float, tolerance_pu: float) -> tuple[float, Allowance]:

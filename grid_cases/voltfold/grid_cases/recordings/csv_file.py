@@ -14,7 +14,8 @@ from voltfold.grid_cases.events import Event
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.recordings.cells import number, time_of_day
 from voltfold.grid_cases.recordings.header import LAYOUT, Column, Layout, is_header, read_layout
-from voltfold.grid_cases.recordings.recording import Recording, last_place
+from voltfold.grid_cases.recordings.recording import Recording, blanked, last_place
+from voltfold.grid_cases.text import decoded
 from voltfold.grid_cases.wording import some_of
 
 SEPARATORS = ",;\t| "
@@ -32,8 +33,9 @@ class Table:
 
 def find_table(name: str, content: bytes) -> Table | None:
     """The separator is the one under which a header shows; what is above that is a title."""
+    utf8 = decoded(content).encode()  # a StringIO would take four bytes a character
     for separator in SEPARATORS:
-        rows = _rows(name, content, separator)
+        rows = _rows(name, utf8, separator)
         try:
             for _, cells in islice(rows, MAX_TITLE_ROWS + 1):
                 if is_header(cells):
@@ -48,19 +50,18 @@ def read_csv(name: str, content: bytes, events: tuple[Event, ...], grid: Grid) -
     table = find_table(name, content)
     if table is None:
         found = f"has no header in its first {MAX_TITLE_ROWS} rows" if content else "is empty"
-        raise InputError(name, f"{found}. It must be UTF-8 text with the columns {LAYOUT}.")
+        raise InputError(name, f"{found}. It must be text with the columns {LAYOUT}.")
     filled = (row for row in table.rows if any(cell.strip() for cell in row[1]))
     first = list(islice(filled, 1))
     has_units = first and not any(letter.isdigit() for cell in first[0][1] for letter in cell)
     layout = read_layout(name, table.titles, first[0][1] if has_units else (), grid)
-    columns = [column for pair in layout.pairs for column in pair]
     rows, times, values = [], [], []
     for row, cells in chain([] if has_units else first, filled):
         if _is_frame(name, row, cells, table.titles):
             cells += [""] * (len(table.titles) - len(cells))
             rows.append(row)
             times.append(cells[layout.time.index].strip())
-            values.append(_numbers(name, row, cells, columns))
+            values.append(_numbers(name, row, cells, layout.voltages))
     if not rows:
         raise InputError(name, "has a header but no rows of numbers.")
     voltages, rounding_pu = _voltages(name, np.array(values), layout)
@@ -71,8 +72,8 @@ def read_csv(name: str, content: bytes, events: tuple[Event, ...], grid: Grid) -
     )
 
 
-def _rows(name: str, content: bytes, separator: str) -> Iterator[Row]:
-    text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", errors="replace")
+def _rows(name: str, utf8: bytes, separator: str) -> Iterator[Row]:
+    text = io.TextIOWrapper(io.BytesIO(utf8), "utf-8")
     reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:
@@ -119,16 +120,15 @@ def _bad_cell(name: str, row: int, column: Column, cell: str, wanted: str) -> In
 
 
 def _voltages(name: str, values: Reals, layout: Layout) -> tuple[Complexes, float]:
-    """`values` is (frame, 2 bus), in the order of the layout's pairs. Also gives the rounding."""
-    columns = [column for pair in layout.pairs for column in pair]
-    kinds = [(column.quantity, _voltage_factor(name, column)) for column in columns]
-    values = np.where(np.abs(values) < 1e30, values, np.nan)  # some write 1e38 for "no value"
+    """`values` is (frame, 2 bus), in the order of `layout.voltages`. Also gives the rounding."""
+    kinds = [(column.quantity, _voltage_factor(name, column)) for column in layout.voltages]
+    values = blanked(values)
     rounding_pu = max(
         kind[1] * last_place(values[:, [each == kind for each in kinds]]) for kind in set(kinds)
     )
     scaled = values * [factor for _, factor in kinds]
     first, second = scaled[:, 0::2], scaled[:, 1::2]
-    polar = np.array([pair[0].quantity == "magnitude" for pair in layout.pairs])
+    polar = np.array([column.quantity == "magnitude" for column in layout.voltages[0::2]])
     second = np.where(polar & (first == 0), 0, second)  # 0 pu has no angle
     return np.where(polar, first * np.exp(1j * second), first + 1j * second), rounding_pu
 
@@ -156,8 +156,8 @@ def _clock_s(name: str, rows: Sequence[int], cells: Sequence[str], column: Colum
         except ValueError:
             wanted = "a timestamp like 2024-03-01T12:00:00.020" if stamped else "a number"
             raise _bad_cell(name, rows[index], column, cell, wanted) from None
-    known = np.abs(clock) < 1e30
-    clock[~known] = np.nan
+    clock = blanked(clock)
+    known = ~np.isnan(clock)
     if not known.any():
         raise InputError(name, f"column {column.title!r} holds no times.")
     if stamped:  # across midnight; events then count from the first frame

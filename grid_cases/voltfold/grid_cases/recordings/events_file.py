@@ -8,7 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.events import Event
-from voltfold.grid_cases.recordings.archive import storable
+from voltfold.grid_cases.text import decoded, storable
 
 FILE = "events.json"
 EXAMPLE = '{"run_01.csv": [{"type": "trip_branch", "at_s": 0.2, "branch": "7"}]}'
@@ -22,7 +22,7 @@ EventsByRun = dict[str, tuple[Event, ...]]
 def read_events(content: bytes) -> EventsByRun:
     """By run name. A list, or the body of a simulation request, names its runs "0", "1", ..."""
     try:
-        document = json.loads(content, object_pairs_hook=_without_repeats)
+        document = json.loads(decoded(content), object_pairs_hook=_without_repeats)
     except InputError:
         raise
     except (ValueError, RecursionError) as error:
@@ -43,13 +43,13 @@ def read_events(content: bytes) -> EventsByRun:
         document = {str(index): events for index, events in enumerate(document)}
     if not isinstance(document, dict):
         raise InputError(FILE, f"must give each run's list of events, like {EXAMPLE}.")
-    return {storable(run): _checked(run[:200], events) for run, events in document.items()}
+    return {storable(run): _checked(run, events) for run, events in document.items()}
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     for key, count in Counter(key for key, _ in pairs).items():
         if count > 1:
-            raise InputError(FILE, f"has the key {key[:200]!r} twice in one object; keep one.")
+            raise InputError(FILE, f"has the key {key!r} twice in one object; keep one.")
     return dict(pairs)
 
 
@@ -65,8 +65,8 @@ def _checked(run: str, events: Any) -> tuple[Event, ...]:
         # A misspelt field is also a missing one; the misspelling is the more useful news.
         first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
         index, *steps = first["loc"]
-        path = "".join(f".{str(step)[:80]}" for step in steps[1:])  # the first is the event's type
-        problem = first["msg"].removeprefix("Value error, ")[:500]
+        path = "".join(f".{step}" for step in steps[1:])  # the first is the event's type
+        problem = first["msg"].removeprefix("Value error, ")
         if first["type"] == "extra_forbidden":
             problem = "is not a known field; check its spelling"
         raise InputError(f"{field}[{index}]{path}", f"{problem}.") from None

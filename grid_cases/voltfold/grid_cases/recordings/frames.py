@@ -42,8 +42,7 @@ class Frames:
     @cached_property
     def stretches(self) -> list[slice]:
         """The frames under each of `equations`."""
-        edges = [0, *np.searchsorted(self.time_s, self.changes_s).tolist(), len(self.time_s)]
-        return [slice(start, stop) for start, stop in pairwise(edges)]
+        return stretches_between(self.time_s, self.changes_s)
 
     @cached_property
     def errors_pu(self) -> Complexes:
@@ -64,6 +63,12 @@ def change_times_s(events: Sequence[Event]) -> Reals:
     clearings = [event.clear_s for event in events if isinstance(event, Fault)]
     times = [event.at_s for event in events] + clearings
     return np.unique([round(time, TIME_DECIMALS) for time in times]).astype(float)
+
+
+def stretches_between(time_s: Reals, changes_s: Reals) -> list[slice]:
+    """The frames before any change, then from each change to the next."""
+    edges = [0, *np.searchsorted(time_s, changes_s).tolist(), len(time_s)]
+    return [slice(start, stop) for start, stop in pairwise(edges)]
 
 
 def shifted(events: Sequence[Event], by_s: float, decimals: int) -> tuple[Event, ...]:

@@ -76,7 +76,7 @@ class Column:
 @dataclass(frozen=True)
 class Layout:
     time: Column
-    pairs: list[tuple[Column, Column]]  # one per row of the grid: polar or rectangular
+    voltages: list[Column]  # two for each row of the grid: polar or rectangular
     unused: list[str]
 
 
@@ -110,8 +110,8 @@ def read_layout(name: str, titles: Sequence[str], units: Sequence[str], grid: Gr
     buses = bus_of_each_row(
         grid, pairs, name, "both a vm_pu_<bus> and a va_degree_<bus> (or va_radian_<bus>) column"
     )
-    time, used = _time_column(name, columns), [pairs[bus] for bus in buses]
-    taken = {time.index, *(column.index for pair in used for column in pair)}
+    time, used = _time_column(name, columns), [column for bus in buses for column in pairs[bus]]
+    taken = {column.index for column in (time, *used)}
     unused = [t.strip()[:40] for index, t in enumerate(titles) if index not in taken and t.strip()]
     return Layout(time, used, unused)
 

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Iterator, Sequence
-from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,10 @@ from numpy.typing import NDArray
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.quiet import quiet
 from voltfold.grid_cases.recordings.archive import MAX_FILES, Entry
 from voltfold.grid_cases.recordings.events_file import EventsByRun, read_events
-from voltfold.grid_cases.recordings.recording import Recording, bus_of_each_row
+from voltfold.grid_cases.recordings.recording import Recording, blanked, bus_of_each_row
 from voltfold.grid_cases.wording import some_of
 
 LAYOUT = "voltages (complex; run, time, bus), time_s (time, or run by time) and bus_ids"
@@ -31,7 +31,7 @@ def read_npz(
             f"is {voltages.shape}; it must be (run, time, bus), of 1 to {MAX_FILES:,} runs.",
         )
     runs, frames, buses = voltages.shape
-    time_s = _array(arrays, "time_s", "fiu", (frames,), (runs, frames)).astype(float)
+    time_s = _array(arrays, "time_s", "fiu", (frames,), (runs, frames))
     bus_ids = _labels(arrays, "bus_ids", buses)
     chosen = bus_of_each_row(grid, bus_ids, "bus_ids", "an entry")
     position = {bus: index for index, bus in enumerate(bus_ids)}
@@ -42,13 +42,14 @@ def read_npz(
     if stopped := [name for name, each in zip(names, status, strict=True) if each != "ok"]:
         notes.append(f"Run {some_of(stopped)} is left out: its status is not ok.")
     for index in np.flatnonzero(status == "ok"):
-        clock_s = np.broadcast_to(time_s, (runs, frames))[index]
-        values = voltages[index][:, columns].astype(complex)
+        with np.errstate(all="ignore"):  # what double precision cannot hold is no value either
+            clock_s = blanked(np.broadcast_to(time_s, (runs, frames))[index].astype(float))
+            values = blanked(voltages[index][:, columns].astype(complex))
         padding = np.isnan(clock_s) & np.isnan(values).all(axis=1)  # of a shorter run
         yield Recording(
             names[index] if "names" in arrays else f"run {index}",
-            np.where(np.abs(clock_s) < 1e30, clock_s, np.nan)[~padding],
-            np.where(np.abs(values) < 1e30, values, np.nan)[~padding],
+            clock_s[~padding],
+            values[~padding],
             1 + np.flatnonzero(~padding),
             events[names[index]],
             from_voltfold="max_residual_pu" in arrays,
@@ -72,7 +73,7 @@ def _events(arrays: dict[str, Entry], given: EventsByRun | None, names: list[str
     raise InputError(
         "events",
         f"must have one list for each of the {len(names)} runs ({some_of(names)}), in order or by"
-        f" name; it has {len(given)} ({some_of([name[:80] for name in given])}).",
+        f" name; it has {len(given)} ({some_of(given)}).",
     )
 
 
@@ -90,8 +91,11 @@ def _array(
         raise InputError(key, f"is not in the npz, which must hold {LAYOUT}.")
     content = arrays[key].read()
     try:
-        array = np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
-    except (ValueError, EOFError, MemoryError, OverflowError, SyntaxError, TokenError):
+        with quiet():
+            array = np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
+        if array.dtype.kind == "U":  # NumPy takes any four bytes for a character
+            array.astype(array.dtype.newbyteorder("<")).tobytes().decode("utf-32-le")
+    except Exception:  # the header is Python source, so a bad one fails in any way
         raise InputError(
             key, "is damaged, or holds Python objects, which are never loaded; save plain arrays."
         ) from None

@@ -2,8 +2,10 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from voltfold.grid_cases.arrays import Complexes, Indices, Reals
 from voltfold.grid_cases.errors import InputError
@@ -13,6 +15,8 @@ from voltfold.grid_cases.wording import some_of
 
 # The error of a voltage, beyond noise and rounding, that a simulator's own solver may leave.
 DEFAULT_TOLERANCE_PU = 5e-5
+
+T = TypeVar("T", np.float64, np.complex128)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +46,11 @@ def bus_of_each_row(grid: Grid, recorded: Collection[str], name: str, wanted: st
             + hint * bool(unknown),
         )
     return [found[row] for row in range(grid.size)]
+
+
+def blanked(values: NDArray[T]) -> NDArray[T]:
+    """With NaN in place of infinity, and of the 1e38 that some write for "no value"."""
+    return np.where(np.abs(values) < 1e30, values, np.nan)
 
 
 def last_place(values: Reals) -> float:

@@ -17,7 +17,7 @@ from voltfold.grid_cases.network import Network
 from voltfold.grid_cases.power_balance import generation_pu
 from voltfold.grid_cases.recordings.balance import DEVIATIONS
 from voltfold.grid_cases.recordings.checking import CheckedRun
-from voltfold.grid_cases.recordings.frames import change_times_s, equations_of
+from voltfold.grid_cases.recordings.frames import change_times_s, equations_of, stretches_between
 
 MIN_EVENTS = 6
 MAX_GAP_S = 0.05
@@ -78,9 +78,9 @@ def _crossings(grid: Grid, checked: CheckedRun) -> Iterator[_Crossing]:
     run, rows = checked.run, grid.source_rows
     networks = [each.network for each in equations_of(run.name, grid, run.events)]
     changes_s = change_times_s(run.events)
-    edges = [0, *np.searchsorted(run.time_s, changes_s).tolist(), len(run.time_s)]
+    stretches = stretches_between(run.time_s, changes_s)
     for index, at_s in enumerate(changes_s.tolist()):
-        start, at, stop = edges[index : index + 3]
+        start, at, stop = stretches[index].start, stretches[index].stop, stretches[index + 1].stop
         if not start < at < stop - 1:
             continue
         (gap_s, next_s), v = np.diff(run.time_s[at - 1 : at + 2]), run.voltages[at - 1 : at + 2]

@@ -6,6 +6,7 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Indices, Reals
 from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.rounding import residual_floors_pu
 
 # How a scenario ended. HALTED: it reached a stop that was known beforehand, such as an islanding.
 FINISHED, HALTED, NO_SOLUTION, UNBOUNDED, TOO_STIFF = range(5)
@@ -43,4 +44,4 @@ def new_traces(
 
 def residual_floor_pu(grid: Grid) -> float:
     """The residual that engines work down to. Only very short branches raise it, by rounding."""
-    return max(5e-11, 1e-15 * float(np.abs(grid.admittance_values).max()))
+    return float(residual_floors_pu(grid).max())

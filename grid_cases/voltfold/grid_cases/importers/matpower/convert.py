@@ -12,11 +12,10 @@ from voltfold.grid_cases.importers.finishing import finish
 from voltfold.grid_cases.importers.matpower.case import Case
 from voltfold.grid_cases.importers.matpower.columns import ISOLATED, PQ, PV, REF, Bus, Gen, Line
 from voltfold.grid_cases.importers.matpower.newton import solved_voltages
-from voltfold.grid_cases.importers.messages import about, refusal
+from voltfold.grid_cases.importers.messages import about, about_branches, refusal
+from voltfold.grid_cases.importers.options import ASSUMED_FREQUENCY_HZ
 from voltfold.grid_cases.importers.ratings import Unit
 from voltfold.grid_cases.loads import Loads
-
-ASSUMED_FREQUENCY_HZ = 50.0
 
 
 def grid_from_case(case: Case, name: str, frequency_hz: float | None, break_pu: float) -> Grid:
@@ -116,14 +115,12 @@ def _branches(
     if len(overflowing := numbers[closed & ~valid]):
         raise refusal(f"row {overflowing[0]} of mpc.branch has a nearly zero impedance or tap.")
     kept = reached & valid
-    report += about("Branches dropped because an end is not energised", numbers[~reached])
-    report += about("Open branches dropped for want of an impedance", numbers[reached & ~valid])
-    report += about("Open branches, which an event can close", numbers[kept & ~closed])
     ends = ids[case.branch_buses].tolist()
     branches = tuple(
         Branch(str(k + 1), ends[k][0], ends[k][1], tuple(two_ports[k].tolist()), bool(closed[k]))
         for k in np.flatnonzero(kept)
     )
+    report += about_branches(branches, numbers[~reached], numbers[reached & ~valid])
     return branches, np.radians(case.branch[kept, Line.SHIFT])
 
 

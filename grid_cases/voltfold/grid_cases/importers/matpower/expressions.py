@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
 from voltfold.grid_cases.arrays import Indices, Reals
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.importers.matpower.tokens import Token, refusal_at
+from voltfold.grid_cases.importers.matpower.tokens import Token, plain_cells, refusal_at
 
 MAX_CELLS = 50_000_000  # computed by one file in all; the tables of 82 000 buses hold 3 million
+CELLS_PER_CHARACTER = 1000  # so that a short file cannot take much memory
 WAY_OUT = "Write the numbers into the tables, or run the file in MATLAB and export it by savecase."
 
 CONSTANTS = {"pi": np.pi, "Inf": np.inf, "inf": np.inf, "NaN": np.nan, "nan": np.nan}
@@ -31,9 +33,13 @@ OPERATORS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^
 
 @dataclass
 class Workspace:
+    cells_left: float
     # By dotted name. What could not be evaluated is kept as the error to raise if it is ever used.
     values: dict[str, Reals | InputError] = field(default_factory=dict)
-    cells_left: float = MAX_CELLS
+
+    @classmethod
+    def for_text(cls, text: str) -> Self:
+        return cls(min(MAX_CELLS, CELLS_PER_CHARACTER * len(text)))
 
     def matrix(self, name: str) -> Reals:
         value = self.values[name]
@@ -104,6 +110,7 @@ class Evaluator:
             np.arange(1.0, size + 1) if self.accept(":") else self._nested(False, size).ravel("F")
         )
         self.expect(closing)
+        self.spend(len(chosen))
         if not np.all((chosen >= 1) & (chosen <= size) & (chosen == np.round(chosen))):
             raise self.error(f"an index is not a whole number from 1 to {size}")
         return chosen.astype(np.int64) - 1
@@ -176,7 +183,7 @@ class Evaluator:
         if self.next.kind == "number":
             return scalar(float(self.take().text))
         if self.next.kind == "row":
-            return np.array([self.take().text.replace(",", " ").split()], dtype=float)
+            return np.array([plain_cells(self.take())], dtype=float)
         if self.next.kind == "name":
             return self._named()
         if self.accept("["):

@@ -10,9 +10,10 @@ from voltfold.grid_cases.arrays import Complexes, Indices, Reals
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.importers.matpower.columns import PQ, PV, REF
 from voltfold.grid_cases.importers.messages import refusal
-from voltfold.grid_cases.importers.rounding import MISMATCH_PU, attainable_mismatch_pu
+from voltfold.grid_cases.rounding import beyond_rounding
 
 MAX_ITERATIONS = 30
+MISMATCH_PU = 1e-10
 SUSPECT_BELOW_PU = 0.7  # the equations also have low-voltage roots, which a poor start can find
 UNUSED_TABLES = ("bus_dc", "gen", "branch", "branch_dc", "tcsc", "svc", "ssc", "vsc", "source_dc")
 WIDEST_TABLE = 32
@@ -50,7 +51,7 @@ def solved_voltages(
             continue
         mismatch = v * np.conj(matrix @ v) - injection_pu
         mismatch[ref], mismatch[pv] = 0, mismatch[pv].real
-        if np.all(np.abs(mismatch) <= 2 * attainable_mismatch_pu(grid)):
+        if beyond_rounding(grid, mismatch).max() <= 1:
             solutions.append(np.asarray(v))
             if np.abs(v).min() > SUSPECT_BELOW_PU:
                 break

@@ -34,7 +34,7 @@ def case_fields(text: str) -> dict[str, Reals | InputError]:
     if not any(name.split(".")[-1] in (*GRID_FIELDS, "loadcase") for name in names):
         return {}  # some other program, whose statements are beside the point
     # Version 1 of the format returns the tables one by one, version 2 as fields of a struct.
-    script = _Script(f"{outputs[0]}." if len(outputs) == 1 else "")
+    script = _Script(f"{outputs[0]}." if len(outputs) == 1 else "", Workspace.for_text(text))
     script.run(iter(body))
     return {
         name.removeprefix(script.prefix): value
@@ -67,9 +67,9 @@ def _skip_branch(remaining: Iterator[Statement], if_line: int, stops: tuple[str,
 
 
 class _Script:
-    def __init__(self, prefix: str) -> None:
+    def __init__(self, prefix: str, workspace: Workspace) -> None:
         self.prefix = prefix
-        self.workspace = Workspace()
+        self.workspace = workspace
         self.fields_of: dict[str, set[str]] = {}
 
     def run(self, remaining: Iterator[Statement]) -> None:

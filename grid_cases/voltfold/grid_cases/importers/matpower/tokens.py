@@ -24,6 +24,7 @@ TOKEN = re.compile(
     )""",
     re.VERBOSE,
 )
+DECIMAL_COMMA = re.compile(r"[-+]?[0-9]++,[0-9]++(?:[eE][-+]?[0-9]++)?")
 QUOTED = re.compile(r"""'(?:[^']|'')*+'|"(?:[^"]|"")*+\"""")
 
 Kind = Literal["number", "row", "name", "text", "symbol", "end"]
@@ -38,6 +39,21 @@ class Token(NamedTuple):
 
 def refusal_at(line: int, problem: str) -> InputError:
     return refusal(f"line {line}: {problem}")
+
+
+def plain_cells(row: Token) -> list[str]:
+    """`1 2 0,01 0,1` is valid MATLAB, but was meant as four cells and not six."""
+    spaced = row.text.split()
+    if "," not in row.text:
+        return spaced
+    with_comma = [cell for cell in spaced if "," in cell]
+    if len(spaced) > 1 and all(map(DECIMAL_COMMA.fullmatch, with_comma)):
+        raise refusal_at(
+            row.line,
+            f"spaces separate the cells of this row, so `{with_comma[0]}` looks like a decimal"
+            " comma. Write points as decimal marks, or commas between all cells.",
+        )
+    return row.text.replace(",", " ").split()
 
 
 def statements(text: str) -> list[list[Token]]:

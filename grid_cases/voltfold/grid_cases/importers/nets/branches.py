@@ -8,7 +8,7 @@ from pandapower.pypower.makeYbus import branch_vectors
 
 from voltfold.grid_cases.arrays import Complexes, Reals
 from voltfold.grid_cases.grid import Branch
-from voltfold.grid_cases.importers.messages import about
+from voltfold.grid_cases.importers.messages import about_branches
 from voltfold.grid_cases.importers.nets.elements import Net
 from voltfold.grid_cases.importers.nets.nodes import Nodes, internal_id, star_id
 
@@ -50,11 +50,7 @@ def branches_of(net: Net, nodes: Nodes, report: list[str]) -> tuple[tuple[Branch
             branches.append(
                 Branch(name, ends[0], ends[1], (y_ff, y_ft, y_tf, y_tt), closed, shunts)
             )
-    report += about("Branches dropped because an end is not energised", unreached)
-    report += about("Open branches dropped for want of an impedance", invalid)
-    report += about(
-        "Open branches, which an event can close", (b.id for b in branches if not b.in_service)
-    )
+    report += about_branches(branches, unreached, invalid)
     return tuple(branches), stubs_pu
 
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
+import pandapower
 import pandas as pd
 
 from voltfold.grid_cases.errors import InputError
@@ -58,6 +60,12 @@ IMPEDANCES = {
     "xward": (["r_ohm", "x_ohm"],),
 }
 MAX_INDEX = 10_000_000  # pandapower allocates arrays as long as the largest index
+_EMPTY_NET = pandapower.create_empty_network(add_stdtypes=False)
+
+
+def empty_net() -> Net:
+    """A copy is made ten times as fast as a new one."""
+    return deepcopy(_EMPTY_NET)
 
 
 @contextmanager

@@ -7,7 +7,6 @@ not see an upload.
 import json
 from typing import Any
 
-import pandapower
 import pandas as pd
 from pandapower.convert_format import convert_format
 
@@ -19,6 +18,7 @@ from voltfold.grid_cases.importers.nets.elements import (
     Table,
     blamed_on_net,
     check_flags,
+    empty_net,
     require,
 )
 from voltfold.grid_cases.importers.nets.tap_curves import curve_from
@@ -35,7 +35,7 @@ def read_net(text: str) -> Net:
             for name, value in fields.items()
             if (_is_table(value) or name in ELEMENTS) and not name.startswith(("res_", "_"))
         }
-        net = pandapower.create_empty_network(add_stdtypes=False)
+        net = empty_net()
         for name in (*ELEMENTS, *LOOKUP_TABLES):
             if name in tables:
                 net[name] = tables.pop(name)

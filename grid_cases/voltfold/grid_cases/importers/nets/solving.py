@@ -16,9 +16,10 @@ from voltfold.grid_cases.importers.nets.elements import (
     Net,
     check_elements,
     check_no_other_equipment,
+    empty_net,
 )
+from voltfold.grid_cases.importers.options import ASSUMED_FREQUENCY_HZ, FREQUENCY_RULE, is_frequency
 
-ASSUMED_FREQUENCY_HZ = 50.0
 MAX_ITERATIONS = 40  # with voltage-dependent loads pandapower converges only linearly
 # Kept when out of service: these can be closed by an event, or are named by switches.
 STRUCTURE = ("bus", "switch", "line", "trafo", "trafo3w", "impedance")
@@ -41,7 +42,7 @@ def solved_copy(original: Any, frequency_hz: float | None, report: list[str]) ->
     if not isinstance(original, Mapping) or not isinstance(original.get("bus"), pd.DataFrame):
         raise refusal(f"expected a pandapower net, not {type(original).__name__}.")
     check_no_other_equipment(original)
-    net = pandapower.create_empty_network(add_stdtypes=False)
+    net = empty_net()
     for name in (*ELEMENTS, *LOOKUP_TABLES, "characteristic"):
         if name in original and len(original[name]):
             net[name] = original[name].copy()
@@ -70,6 +71,8 @@ def _frequency_hz(own_hz: Any, given_hz: float | None, report: list[str]) -> flo
             report.append(f"The net states no frequency; {ASSUMED_FREQUENCY_HZ:g} Hz is assumed.")
         return given_hz or ASSUMED_FREQUENCY_HZ
     frequency_hz = _positive(own_hz, "f_hz")
+    if not is_frequency(frequency_hz):
+        raise refusal(f"the net's f_hz {FREQUENCY_RULE}; got {frequency_hz:g}.")
     if given_hz not in (None, frequency_hz):
         report.append(
             f"The dynamics run at {given_hz:g} Hz, but line charging follows the net's own "

@@ -1,4 +1,4 @@
-"""Keeps pandapower's warnings and log lines from users: the report and the errors say it all."""
+"""Keeps libraries' warnings about a file from users: the report and the errors say it all."""
 
 import logging
 import threading
