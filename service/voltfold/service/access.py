@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.text import decoded
 
 Role = Literal["reader", "admin"]
 
@@ -107,7 +108,7 @@ def _key(environment: Mapping[str, str], name: str) -> str | None:
     if file:
         name = f"{name}_FILE"
         try:
-            key = Path(file).read_text("utf-8-sig", "replace")
+            key = decoded(Path(file).read_bytes())
         except OSError as error:
             raise InputError(name, f"its file cannot be read: {error.strerror}.") from None
     elif not key:

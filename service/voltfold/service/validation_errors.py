@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.text import decoded
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -46,12 +47,13 @@ def as_input_error(errors: Sequence[Mapping[str, Any]], root: str, given: Any = 
     return InputError(path.removeprefix(".") or root, f"{problem}{more}.")
 
 
-def parsed(kind: type[M], text: str | bytes, field: str) -> M:
+def parsed(kind: type[M], content: str | bytes, field: str) -> M:
     """For JSON that comes in a form field or a file."""
+    text = decoded(content if isinstance(content, bytes) else content.encode(errors="replace"))
     try:
         return kind.model_validate_json(text)
     except ValidationError as error:
-        unreadable = error.errors()[0]["type"] in ("json_invalid", "string_unicode")
+        unreadable = error.errors()[0]["type"] == "json_invalid"
         found = as_input_error(error.errors(), field, None if unreadable else json.loads(text))
         raise (found if found.field == field else found.within(field)) from None
 

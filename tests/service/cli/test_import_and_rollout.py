@@ -27,9 +27,10 @@ def voltfold(tmp_path, data_dir, monkeypatch):
     return run
 
 
-def test_an_imported_grid_is_served(voltfold, client):
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_an_imported_grid_is_served(voltfold, client, encoding):
     Path("two.m").write_text(case())
-    Path("dynamics.json").write_text('\ufeff{"all": {"type": "classical"}}', "utf-8")
+    Path("dynamics.json").write_text('{"all": {"type": "classical"}}', encoding)
     output = voltfold("import two.m --frequency-hz 60 --dynamics dynamics.json")
     grid = client.get("/v1/grids/two").json()
     assert (grid["frequency_hz"], grid["sources"][0]["device"]["type"]) == (60, "classical")

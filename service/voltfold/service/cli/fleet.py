@@ -127,7 +127,7 @@ def estimate(window: Path, model: str, refine: bool, data_dir: Path) -> None:
     from voltfold.service.store.models import ModelStore
     from voltfold.service.validation_errors import parsed
 
-    measured = parsed(WindowIn, window.read_text("utf-8-sig", "replace"), "window")
+    measured = parsed(WindowIn, window.read_bytes(), "window")
     models = ModelStore(data_dir)
     version = models.resolve(model)
     reply = ask_estimate(measured, version, models.load(version), refine=refine)

@@ -30,11 +30,7 @@ def import_grid(
 
     grids, name = GridStore(data_dir), name or file.stem
     grids.check_free(name)
-    chosen = (
-        parsed(Dynamics, dynamics.read_text("utf-8-sig", "replace"), "dynamics")
-        if dynamics
-        else None
-    )
+    chosen = parsed(Dynamics, dynamics.read_bytes(), "dynamics") if dynamics else None
     imported = importers.import_grid(
         name, file.read_bytes(), frequency_hz=frequency_hz, load_break_pu=load_break_pu
     )

@@ -93,7 +93,7 @@ def _question(
     from voltfold.service.validation_errors import as_input_error, parsed
 
     if scenario:
-        chosen = parsed(ScenarioIn, scenario.read_text("utf-8-sig", "replace"), "scenario")
+        chosen = parsed(ScenarioIn, scenario.read_bytes(), "scenario")
     else:
         start = Sampler(grid, seed).starts(1)[0]
         chosen = ScenarioIn(voltages=Rectangular(re=start.real.tolist(), im=start.imag.tolist()))

@@ -9,7 +9,7 @@ import torch
 from voltfold.grid_cases.errors import InputError
 from voltfold.models.systems.hybrid.decoder import Decoder
 from voltfold.models.systems.hybrid.double_pendulum import glimpse, plugin
-from voltfold.models.systems.hybrid.double_pendulum_data import read_runs
+from voltfold.models.systems.hybrid.double_pendulum_data import read_angles, read_runs
 from voltfold.models.systems.hybrid.scoring import Score
 from voltfold.models.systems.plugin import Work
 
@@ -48,6 +48,27 @@ def test_a_file_that_is_no_pendulum_is_refused_by_name(tmp_path, rows, problem):
     np.savetxt(tmp_path / "3.csv", rows, delimiter=",", fmt="%s")
     with pytest.raises(InputError, match=rf"measurements: 3\.csv .*{problem}"):
         plugin.train(plugin.settings(), Work(measurements=tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("separator", "line_end", "encoding"),
+    [(",", ",\r\n", "utf-8-sig"), (";", "\r\n", "cp1252"), ("\t", "\r\n", "utf-16")],
+)
+def test_a_file_that_a_spreadsheet_saved_gives_the_same_angles(
+    tmp_path, separator, line_end, encoding
+):
+    np.savetxt(tmp_path / "0.csv", spinning(), delimiter=",")
+    text = (tmp_path / "0.csv").read_text().replace(",", separator).replace("\n", line_end)
+    (tmp_path / "1.csv").write_bytes(text.encode(encoding))
+    assert np.array_equal(read_angles(tmp_path / "1.csv"), read_angles(tmp_path / "0.csv"))
+
+
+def test_a_row_with_a_spreadsheets_error_is_not_skipped(tmp_path):
+    cells = spinning().astype(str)
+    cells[500, 0] = "#N/A"
+    np.savetxt(tmp_path / "0.csv", cells, "%s", ",")
+    with pytest.raises(InputError, match=r"0\.csv cannot be read .*#N/A"):
+        read_angles(tmp_path / "0.csv")
 
 
 def test_without_its_files_the_system_says_what_it_needs(tmp_path):

@@ -12,6 +12,7 @@ import torch
 
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.text import decoded
 from voltfold.models.systems.hybrid.sources import Runs, Split
 
 ABOUT = "the files 0.csv to 20.csv of IBM's Double Pendulum Chaotic data set"
@@ -25,6 +26,8 @@ SHARES: dict[Split, tuple[float, float]] = {
 LEAST_ROWS = 2 * ROWS_PER_SAMPLE * (SAMPLES + 10)
 MOST_ARM_SCATTER = 0.05  # of its length; IBM's is 0.003
 LARGEST_TURN_RAD = 1.5  # between samples; IBM's is 0.5
+# A blank cell or a decimal comma then shows as a row of another length.
+TO_SPACES = str.maketrans(',;"', "   ")
 
 
 def read_runs(folder: Path, split: Split) -> Runs:
@@ -46,10 +49,14 @@ def read_runs(folder: Path, split: Split) -> Runs:
 def read_angles(path: Path) -> Reals:
     """(sample, arm), from the downward vertical and without jumps of a whole turn."""
     try:
+        lines = decoded(path.read_bytes()).translate(TO_SPACES).splitlines()
         with warnings.catch_warnings(action="ignore"):  # an empty file is refused below
-            rows = np.loadtxt(path, delimiter=",", ndmin=2)
-    except (ValueError, OSError):
-        raise _refusal(path, "cannot be read as rows of numbers") from None
+            rows = np.loadtxt(lines, comments=None, ndmin=2)  # #N/A is no comment
+    except (ValueError, OSError) as error:
+        cause = (
+            str(error).split(";")[0].removesuffix(".")[:200]
+        )  # the rest is about NumPy's options
+        raise _refusal(path, f"cannot be read as rows of numbers ({cause})") from None
     if rows.shape[1] != 6 or len(rows) < LEAST_ROWS or not np.isfinite(rows).all():
         raise _refusal(path, f"must have at least {LEAST_ROWS} rows of six finite numbers")
     points = rows[::ROWS_PER_SAMPLE]
