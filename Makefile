@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --constraint constraints.txt --editable
 
-.PHONY: serve install test lint bench-install
+.PHONY: serve install test lint bench-install cuda-install
 
 serve: install
 	$(BIN)/voltfold serve
@@ -19,6 +19,8 @@ lint: .venv/installed-lint
 	$(BIN)/lint-imports
 
 bench-install: .venv/installed-bench
+
+cuda-install: .venv/installed-cuda
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

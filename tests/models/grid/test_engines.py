@@ -1,4 +1,4 @@
-"""What both engines promise, on each device that there is."""
+"""What all engines promise, on each device that there is."""
 
 from dataclasses import replace
 from functools import cache
@@ -22,15 +22,21 @@ from voltfold.grid_cases.events import (
 )
 from voltfold.grid_cases.sampling import Sampler
 from voltfold.grid_cases.scenario import Scenario, sample_times
+from voltfold.models.grid.cuda.engine import is_installed
 from voltfold.models.grid.surrogate import Surrogate
 from voltfold.models.grid.training.growing import first_guess
 
 TIME_S = sample_times(1, 0.1)
 no_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
-TORCH = [("torch", "cpu"), pytest.param(("torch", "cuda:0"), marks=no_gpu)]
+no_extra = pytest.mark.skipif(not is_installed(), reason="the cuda extra is missing")
+OTHERS = [
+    ("torch", "cpu"),
+    pytest.param(("torch", "cuda:0"), marks=no_gpu),
+    pytest.param(("cuda", "cuda:0"), marks=[no_gpu, no_extra]),
+]
 
 
-@pytest.fixture(params=[("compiled", "cpu"), *TORCH], ids="-".join)
+@pytest.fixture(params=[("compiled", "cpu"), *OTHERS], ids="-".join)
 def run(request):
     engine, device = request.param
     return lambda model, scenarios: model.roll_out(scenarios, TIME_S, engine=engine, device=device)
@@ -70,7 +76,7 @@ def mixed_batch():
     ]
 
 
-@pytest.mark.parametrize("where", TORCH, ids="-".join)
+@pytest.mark.parametrize("where", OTHERS, ids="-".join)
 def test_the_engines_agree_within_their_tolerance(where):
     model = replace(droop(), tolerance=1e-5)
     ours, other = (

@@ -14,6 +14,7 @@ from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.network import Network, with_matrix
 from voltfold.grid_cases.scenario import Scenario, Window
 from voltfold.models.grid.compiled.engine import CompiledEngine
+from voltfold.models.grid.cuda.engine import CudaEngine
 from voltfold.models.grid.device_law import DeviceLaw
 from voltfold.models.grid.droop_loops import retuned
 from voltfold.models.grid.engine import FINE_TOLERANCE, MODEL_TOLERANCE, Engine
@@ -34,7 +35,7 @@ from voltfold.models.grid.torch_engine.local_system import LocalSystem
 from voltfold.models.grid.trust import Envelope
 
 Architecture = Literal["bus-local", "dense"]
-EngineName = Literal["compiled", "torch"]
+EngineName = Literal["compiled", "torch", "cuda"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +134,8 @@ class Surrogate:
             return TorchEngine(
                 LocalSystem.of(self.grid, self.law, torch.device(device)), self.tolerance
             )
-        return CompiledEngine.learned(self.grid, self.law, self.tolerance)
+        compiled = CompiledEngine.learned(self.grid, self.law, self.tolerance)
+        return CudaEngine.on(compiled, device) if name == "cuda" else compiled
 
     def _refuse_network_changes(self, scenarios: Sequence[Scenario]) -> None:
         """A dense model never sees the network: it would answer smoothly, and wrongly."""

@@ -1,0 +1,174 @@
+"""Runs bus-local models on a GPU, in chunks that fit its memory."""
+
+import math
+import weakref
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any, NamedTuple, Protocol, Self, TypeVar, cast
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from voltfold.grid_cases.arrays import Complexes, Indices
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.grid import Grid
+from voltfold.models.grid.compiled.elimination import Layout
+from voltfold.models.grid.compiled.engine import CompiledEngine, Part
+from voltfold.models.grid.compiled.records import Fixed
+from voltfold.models.grid.compiled.workspace import new_workspace
+from voltfold.models.grid.engine import Batch
+from voltfold.models.grid.traces import Traces
+from voltfold.models.threads import stop_if_abandoned
+
+R = TypeVar("R")
+
+NOT_INSTALLED = "the cuda engine is not installed; add it with pip install 'voltfold[cuda]'."
+
+WARP = 32  # threads
+# Two chunks of this size about fill an H100, and one is copied back while the other runs.
+LARGEST_CHUNK = 32_768
+# A GPU writes straight into page-locked memory, which torch keeps for the next batch and never
+# gives back. So outputs that are larger than this go to ordinary memory.
+LARGEST_PINNED_BYTES = 2**31
+LARGEST_WORKSPACE = 2**31  # numbers: `thread_lanes` counts them in 32 bits
+
+_RESIDENT: dict[tuple[int, torch.device], torch.Tensor] = {}  # by the id of the host's array
+
+
+class Device(Protocol):
+    memory: torch.device
+    budget_bytes: int  # for a chunk's outputs, and as much again for its workspace
+
+    def queue(self, chunk: int) -> AbstractContextManager[None]:
+        """Within it, copies and launches happen in order, beside those of the next chunk."""
+
+    def launch(self, warps: int, arguments: tuple[Any, ...]) -> None:
+        """Starts `entry.run_scenarios`, whose arrays are tensors in `memory`, and does not wait."""
+
+
+def is_installed() -> bool:
+    return find_spec("numba_cuda") is not None
+
+
+class _Chunk(NamedTuple):
+    number: int
+    scenarios: slice
+    out: Traces  # on the device
+
+
+@dataclass(frozen=True, eq=False)
+class CudaEngine:
+    host: CompiledEngine  # packs the batches
+    device: Device
+
+    @classmethod
+    def on(cls, host: CompiledEngine, device: str) -> Self:
+        if not device.startswith("cuda"):
+            raise InputError("engine", "cuda needs a GPU, and none is in use here; use compiled.")
+        if not is_installed():
+            raise InputError("engine", NOT_INSTALLED)
+        from voltfold.models.grid.cuda.gpu import gpu_named
+
+        return cls(host, gpu_named(device))
+
+    @property
+    def grid(self) -> Grid:
+        return self.host.grid
+
+    @property
+    def impedance_pu(self) -> Complexes:
+        return self.host.impedance_pu
+
+    @property
+    def is_simulator(self) -> bool:
+        return self.host.is_simulator
+
+    def run(self, batch: Batch) -> Traces:
+        groups, out = self.host.groups(batch), self.host.blank_traces(batch)
+        if self.device.memory.type == "cuda":
+            out = out._replace(voltages=_pinned(out.voltages), sources=_pinned(out.sources))
+        count, scenario_bytes = len(batch.timelines), sum(array[:1].nbytes for array in out)
+        size = min(LARGEST_CHUNK, max(1, self.device.budget_bytes // max(1, scenario_bytes)))
+        running: list[_Chunk] = []
+        try:
+            for number, start in enumerate(range(0, count, size)):
+                stop_if_abandoned()
+                running.append(self._new_chunk(number, slice(start, min(start + size, count)), out))
+                self._start(running[-1], batch, groups)
+                if len(running) == 2:
+                    self._collect(running.pop(0), out)
+        finally:  # also after an error: a kernel must not outlive the arrays that it reads
+            for chunk in running:
+                self._collect(chunk, out)
+        return out
+
+    def _new_chunk(self, number: int, scenarios: slice, out: Traces) -> _Chunk:
+        def blank(array: NDArray[Any]) -> torch.Tensor:
+            return torch.empty_like(torch.from_numpy(array[scenarios]), device=self.device.memory)
+
+        with self.device.queue(number):
+            return _Chunk(number, scenarios, _with_arrays(out, blank))
+
+    def _start(
+        self, chunk: _Chunk, batch: Batch, groups: list[tuple[Layout, Fixed, Indices]]
+    ) -> None:
+        start, end = chunk.scenarios.start, chunk.scenarios.stop
+        with self.device.queue(chunk.number):
+            for layout, fixed, members in groups:
+                own = members[members.searchsorted(start) : members.searchsorted(end)]
+                if len(own):
+                    part = self.host.pack(batch, layout, fixed, own)
+                    script = part.script._replace(scenario=own - start)
+                    self._launch(part._replace(script=script), chunk.out)
+
+    def _launch(self, part: Part, out: Traces) -> None:
+        count = len(part.script.scenario)
+
+        def zeros(rows: int) -> Any:
+            numbers = min(self.device.budget_bytes // 8, LARGEST_WORKSPACE)
+            affordable = max(1, numbers // (rows * WARP))
+            threads = WARP * min(affordable, math.ceil(count / WARP))
+            return torch.zeros((rows, threads), dtype=torch.float64, device=self.device.memory)
+
+        net, work = new_workspace(part.layout, part.fixed, self.host.law, part.script, out, zeros)
+        shared = _with_arrays((part.layout, part.fixed, self.host.law), self._kept_copy)
+        script, threads = _with_arrays(part.script, self._copy), work.state.shape[-1]
+        for first in range(0, count, threads):
+            warps = math.ceil(min(threads, count - first) / WARP)
+            self.device.launch(warps, (*shared, script, net, work, out, first))
+
+    def _collect(self, chunk: _Chunk, out: Traces) -> None:
+        with self.device.queue(chunk.number):
+            for array, result in zip(out, chunk.out, strict=True):
+                torch.from_numpy(array[chunk.scenarios]).copy_(cast(torch.Tensor, result))
+
+    def _copy(self, array: NDArray[Any]) -> torch.Tensor:
+        """It has arrived when this returns, so any queue may read it."""
+        return torch.from_numpy(np.array(array, order="C")).to(self.device.memory)
+
+    def _kept_copy(self, array: NDArray[Any]) -> torch.Tensor:
+        """It stays on the device for as long as the array lives."""
+        key = id(array), self.device.memory
+        if key not in _RESIDENT:
+            _RESIDENT.setdefault(key, self._copy(array))
+            weakref.finalize(array, _RESIDENT.pop, key, None)
+        return _RESIDENT[key]
+
+
+def _with_arrays(value: R, convert: Callable[[NDArray[Any]], Any]) -> R:
+    """Goes into records and tuples. NumPy's numbers become Python's."""
+    if isinstance(value, tuple):
+        fields = [_with_arrays(item, convert) for item in value]
+        return cast(R, getattr(value, "_make", tuple)(fields))
+    if isinstance(value, np.ndarray):
+        return cast(R, convert(value))
+    return cast(R, value.item()) if isinstance(value, np.generic) else value
+
+
+def _pinned(blank: NDArray[Any]) -> NDArray[Any]:
+    if not 0 < blank.nbytes <= LARGEST_PINNED_BYTES:
+        return blank
+    return torch.empty_like(torch.from_numpy(blank), pin_memory=True).numpy()

@@ -1,0 +1,125 @@
+"""The binary that a GPU would get, and the parameters of its launch. No GPU is needed."""
+
+import re
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from scipy.sparse import coo_array
+
+from cuda_simulator import HostMemory
+from small_grids import ring, shipped
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.events import Fault
+from voltfold.grid_cases.scenario import Scenario, sample_times
+from voltfold.models.grid.compiled.engine import CompiledEngine
+from voltfold.models.grid.cuda.engine import CudaEngine, is_installed
+from voltfold.models.grid.rollouts import plan_rollouts
+
+if not is_installed():
+    pytest.skip("the cuda extra is missing", allow_module_level=True)
+
+import numba
+from numba.cuda.descriptor import cuda_target
+
+from voltfold.models.grid.cuda import binary
+
+H100 = 9, 0
+MOST_PARAMETER_BYTES = 32_764  # of a kernel, since CUDA 12.1
+TIME_S = sample_times(1, 0.1)
+
+
+def recording(host):
+    """An engine that launches nothing, and the list of the arguments that it would have."""
+    launches = []
+    return CudaEngine(host, HostMemory(lambda _, given: launches.append(given))), launches
+
+
+def launched(plan):
+    engine, launches = recording(plan.engine)
+    engine.run(plan.batch)
+    return launches[0]
+
+
+def of_model(name, *scenarios, source_outputs=False):
+    model = shipped(name)
+    return model.plan(scenarios, TIME_S, model.engine(), source_outputs)
+
+
+def signature(arguments):
+    return tuple(map(binary.numba_type, arguments))
+
+
+@pytest.fixture(scope="module")
+def arguments():
+    return launched(of_model("ieee14-droop", Scenario()))
+
+
+def test_the_kernel_compiles_for_an_h100_and_takes_what_the_launch_gives(
+    arguments, tmp_path, monkeypatch
+):
+    compiled, compile_ptx = [], binary.compile_ptx
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(
+        binary, "compile_ptx", lambda *given: compiled.append(compile_ptx(*given)) or compiled[-1]
+    )
+    cubin, from_disk = (binary.binary_for(signature(arguments), H100) for _ in range(2))
+    [ptx] = compiled
+    assert cubin == from_disk
+    assert cubin.startswith(b"\x7fELF")
+    assert f".text.{binary.KERNEL_NAME}\0".encode() in cubin
+
+    declared = re.findall(rf"\.param \.(\w+) .*{binary.KERNEL_NAME}_param_\d+", ptx)
+    kinds = {bool: "u8", int: "u64", float: "f64"}
+    assert declared == [kinds[type(value)] for value in binary.parameters(arguments)]
+    assert 8 * len(declared) <= MOST_PARAMETER_BYTES
+    assert ".extern" not in ptx  # nothing is left to link, such as an allocator
+
+
+def test_an_array_is_flattened_as_numba_lays_it_out():
+    tensor = torch.zeros(6, 2, 5, dtype=torch.complex128)[2:5]
+    array = tensor.numpy()
+    assert binary.numba_type(tensor) == numba.typeof(array)
+    fields = {
+        "meminfo": [0],
+        "parent": [0],
+        "nitems": [array.size],
+        "itemsize": [array.itemsize],
+        "data": [array.ctypes.data],
+        "shape": array.shape,
+        "strides": array.strides,
+    }
+    order = cuda_target.target_context.data_model_manager[binary.numba_type(tensor)]._fields
+    assert list(binary.parameters(tensor)) == [value for name in order for value in fields[name]]
+
+
+def test_every_model_and_scenario_launches_the_same_binary(arguments):
+    fault = Scenario(events=(Fault(at_s=0, clear_s=0.1, bus="4"),))
+    matrix = Scenario(admittance=coo_array(shipped("ieee14").grid.admittance * 1.01))
+    plans = [
+        of_model("ieee14-droop", fault, source_outputs=True),
+        of_model("ieee14", matrix),
+        of_model("ieee14-fleet", Scenario(parameters={"1": {"k_p": 5}})),
+        of_model("rts96", Scenario()),
+        plan_rollouts(CompiledEngine.simulator(ring()), [Scenario()], np.zeros(1)),
+    ]
+    assert {signature(launched(plan)) for plan in plans} == {signature(arguments)}
+
+
+def test_a_models_arrays_stay_on_the_device_and_a_batchs_do_not():
+    plan = of_model("ieee14-droop", Scenario())
+    engine, launches = recording(plan.engine)
+    for _ in range(2):
+        engine.run(plan.batch)
+    (_, fixed, law, *_), (_, _, law_again, *_) = launches
+    assert law.output_weights is law_again.output_weights
+    of_the_batch = weakref.ref(fixed.loaded)
+    del fixed, _
+    launches.clear()
+    assert of_the_batch() is None
+
+
+def test_the_engine_is_refused_without_a_gpu():
+    with pytest.raises(InputError, match=r"engine: cuda needs a GPU.*use compiled"):
+        shipped("ieee14-droop").roll_out([Scenario()], TIME_S, engine="cuda")
