@@ -60,6 +60,7 @@ services:
       dockerfile: docker/Dockerfile
       args:
         TORCH_INDEX: https://pypi.org/simple
+        EXTRAS: "[cuda]"
     command: [worker, --device, "cuda:0"]
     deploy:
       resources:

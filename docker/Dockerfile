@@ -4,13 +4,15 @@ FROM python:3.11-slim AS build
 
 # PyPI's own torch brings CUDA along, several GB; the GPU profile asks for that one.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
+# "[cuda]" adds the fused kernel's compiler. That image has not been run on a GPU.
+ARG EXTRAS=
 ENV PIP_NO_CACHE_DIR=1 PATH=/opt/voltfold/bin:$PATH
 WORKDIR /source
 COPY constraints.txt ./
 RUN python -m venv /opt/voltfold \
     && pip install --constraint constraints.txt --index-url "$TORCH_INDEX" torch
 COPY . .
-RUN pip install --constraint constraints.txt .
+RUN pip install --constraint constraints.txt ".$EXTRAS"
 
 FROM python:3.11-slim
 

@@ -1,5 +1,6 @@
 """The inference workers: one per device, each with a bounded queue, all off the event loop."""
 
+import logging
 import math
 import threading
 import time
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 
 from voltfold.grid_cases.errors import InputError
+from voltfold.models.grid.cuda import engine as cuda_engine
 from voltfold.models.grid.surrogate import EngineName, Surrogate
 from voltfold.models.threads import ABANDONED, core_count
 from voltfold.service.errors import OverloadedError
@@ -23,6 +25,8 @@ R = TypeVar("R")
 
 MOST_SLICES_AT_ONCE = 8  # more would only wait for the GIL; each slice uses spare cores anyway
 SLOW_RUN_S = 0.1  # a merged run that takes longer, on a stiff scenario say, is not waited for
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ APPETITES: dict[EngineName, Appetite] = {
     # A slice stays in the cache until it is sent, and yet its run dwarfs the Python around it.
     "compiled": Appetite(slice_values=2**20, merged_values=2**16, lanes=32),
     "torch": Appetite(slice_values=2**24, merged_values=0, lanes=1),
+    "cuda": Appetite(slice_values=2**24, merged_values=2**18, lanes=cuda_engine.WARP),
 }
 
 
@@ -76,6 +81,7 @@ class Worker:
         self._lines: dict[Hashable, _Line] = {}
         self._threads = self._for_merged = self._for_slices = self._pool("worker", threads)
         self.slices_at_once = 1
+        self.faults: dict[EngineName, str] = {}  # why an engine must not be used here
         if device == "cpu":  # threads of their own, so that neither kind waits for another
             self.slices_at_once = min(core_count(), MOST_SLICES_AT_ONCE)
             self._for_merged = self._pool("merged", threads)
@@ -235,10 +241,19 @@ class Workers:
         self.cpu = Worker("cpu", core_count() + 2, capacity)
         self.gpus = [Worker(gpu, 1, capacity) for gpu in gpus_for(device)]
         self._prefer_gpu = device.startswith("cuda")
+        self.gpu_engines: list[EngineName] = ["torch"]
+        if self.gpus and cuda_engine.is_installed():
+            self.gpu_engines.append("cuda")
+        elif self._prefer_gpu:
+            log.warning("Bus-local models run on torch, because %s", cuda_engine.NOT_INSTALLED)
 
     @property
     def all(self) -> list[Worker]:
         return [self.cpu, *self.gpus]
+
+    @property
+    def faults(self) -> list[str]:
+        return [fault for worker in self.gpus for fault in worker.faults.values()]
 
     def refuse_if_full(self) -> None:
         if all(worker.is_full for worker in self.all):
@@ -247,10 +262,14 @@ class Workers:
     def choose(self, model: Surrogate, engine: EngineName | None) -> tuple[Worker, EngineName]:
         """Never by the size of the batch, or a scenario's result would depend on its company."""
         if engine is None:
-            engine = "torch" if self._prefer_gpu else model.fastest_engine
-        if engine == "torch" and self.gpus:
-            return min(self.gpus, key=lambda worker: worker.load), engine
-        return self.cpu, engine
+            engine = model.fastest_engine
+            if engine == "compiled" and self._prefer_gpu:
+                engine = "cuda" if "cuda" in self.gpu_engines else "torch"
+        if engine == "compiled" or not self.gpus:
+            return self.cpu, engine
+        if not (sound := [worker for worker in self.gpus if engine not in worker.faults]):
+            raise OverloadedError(self.gpus[0].faults[engine])
+        return min(sound, key=lambda worker: worker.load), engine
 
     def close(self) -> None:
         for worker in self.all:

@@ -317,7 +317,8 @@ class RolloutRequest(Question):
     model: str
     """`name` (its production version), `name@3` or `name@alias`."""
     engine: EngineName | None = None
-    """By default the fastest that can run the model. `torch` runs on a GPU if there is one."""
+    """By default the fastest that can run the model. `torch` runs on a GPU if there is one;
+    `cuda`, for bus-local models, needs one."""
 
 
 class SimulationRequest(Question):

@@ -14,6 +14,7 @@ from voltfold.service.answers import Respondent
 from voltfold.service.budget import Budget
 from voltfold.service.encoding import to_json, to_npz
 from voltfold.service.errors import ConflictError, NotFoundError
+from voltfold.service.gpu_check import check_gpus
 from voltfold.service.inference import Workers
 from voltfold.service.jobs.dispatch import Dispatcher
 from voltfold.service.jobs.in_use import refuse_if_in_use
@@ -91,9 +92,12 @@ class Services:
     def warm_up(self) -> None:
         """Loads each production model and runs it once, which also compiles the kernels."""
         try:
+            check_gpus(self.workers)
             self._try_models()
         finally:
             self.warming_up.clear()
+        if self.workers.faults:
+            return
         self.ready.set()
         log.info("Ready, on %s.", ", ".join(worker.device for worker in self.workers.all))
 
@@ -113,7 +117,9 @@ class Services:
                 except Exception:  # a plugin's own code must not keep the service from being ready
                     log.exception("The model %s fails on its own example.", name)
                 continue
-            worker, engine = self.workers.choose(model, None)
+            worker, engine = self.workers.cpu, model.fastest_engine
+            if not self.workers.faults:
+                worker, engine = self.workers.choose(model, None)
             _ask_once(Respondent.of_model(version, model, engine, worker.device))
         _ask_once(Respondent.of_grid(self.grids.get(next(iter(BUILTIN_GRIDS)))))
 

@@ -23,6 +23,8 @@ async def alive() -> Health:
 
 @router.get("/readyz")
 async def ready(services: ServicesDep) -> Health:
+    if faults := services.workers.faults:
+        raise OverloadedError(" ".join(faults))
     if not services.ready.is_set():
         raise OverloadedError(
             "The models are still loading; a first start also compiles the engine."

@@ -1,0 +1,144 @@
+"""A GPU worker is ready only if it agrees with the CPU. Engines on the CPU stand in for its own."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pytest
+import torch
+
+from service.api.calls import MODEL, send
+from small_grids import shipped
+from voltfold.grid_cases.errors import InputError
+from voltfold.models.grid import self_check
+from voltfold.models.grid.cuda import engine as cuda_engine
+from voltfold.models.grid.self_check import disagreement
+from voltfold.models.grid.surrogate import Surrogate
+from voltfold.models.grid.traces import UNBOUNDED
+from voltfold.service.inference import Workers
+from voltfold.service.services import Services
+
+GPU = "cuda:0"
+
+
+@dataclass
+class Altered:
+    sound: object
+    alter: object
+
+    def __getattr__(self, name):
+        return getattr(self.sound, name)
+
+    def run(self, batch):
+        return self.alter(self.sound, batch)
+
+
+def at_rest(engine, batch):
+    """Ignores the starts."""
+    emf = np.tile(engine.grid.emf_pu(engine.impedance_pu), (len(batch.emf), 1))
+    return engine.run(replace(batch, emf=emf))
+
+
+def too_slow(engine, batch):
+    """By 1%: a smooth curve that meets the network equations, and is wrong."""
+    law = engine.law._replace(output_weights=engine.law.output_weights * 0.99)
+    return replace(engine, law=law).run(batch)
+
+
+def one_warp(engine, batch):
+    traces = engine.run(batch)
+    traces.voltages[32:] = np.nan
+    return traces
+
+
+def giving_up(engine, batch):
+    traces = engine.run(batch)
+    traces.ending[-1] = UNBOUNDED
+    return traces
+
+
+def crashing(engine, batch):
+    raise RuntimeError("an illegal memory access was encountered")
+
+
+@pytest.fixture
+def altered(monkeypatch):
+    """Takes what each engine of the one GPU does in place of a sound run."""
+    ways, new_engine = {}, Surrogate._new_engine
+
+    def stand_in(model, name, device):
+        if device != GPU:
+            return new_engine(model, name, device)
+        sound = new_engine(model, "compiled", "cpu")
+        return Altered(sound, ways[name]) if name in ways else sound
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(cuda_engine, "is_installed", lambda: True)
+    monkeypatch.setattr(Surrogate, "_new_engine", stand_in)
+    return ways
+
+
+@pytest.fixture
+def services(data_dir, altered):
+    services = Services.at(data_dir, "cuda")
+    yield services
+    services.stop()
+
+
+def ask(client, **fields):
+    return client.post("/v1/rollouts", json={"model": MODEL, "scenarios": [{}], **fields})
+
+
+def test_a_sound_gpu_is_ready_and_gets_the_bus_local_models(client, services):
+    services.warm_up()
+    assert client.get("/readyz").json() == {"status": "ready", "devices": ["cpu", GPU]}
+    assert services.workers.choose(shipped(MODEL), None) == (services.workers.gpus[0], "cuda")
+    assert send(client, {}).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("engine", "way", "reason"),
+    [
+        ("cuda", too_slow, "with the model ieee14-droop, the voltages differ by"),
+        ("torch", too_slow, "the voltages differ by"),
+        ("cuda", crashing, "it raised RuntimeError"),
+    ],
+)
+def test_a_wrong_engine_is_not_ready_and_answers_nothing(
+    client, services, altered, engine, way, reason
+):
+    altered[engine] = way
+    services.warm_up()
+    for reply in (client.get("/readyz"), ask(client, engine=engine)):
+        assert reply.status_code == 503
+        assert f"The {engine} engine on {GPU} failed" in reply.json()["detail"]
+        assert reason in reply.json()["detail"]
+    assert ask(client, engine="compiled").status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("way", "reason"),
+    [(at_rest, "voltages differ"), (one_warp, "missing"), (giving_up, "diverged instead of ok")],
+)
+def test_the_check_notices_each_kind_of_fault(altered, way, reason):
+    altered["cuda"] = way
+    assert reason in disagreement(replace(shipped(MODEL)), "cuda", GPU)
+
+
+def test_the_real_torch_engine_passes(monkeypatch):
+    monkeypatch.setattr(self_check, "ROUNDS", 1)
+    assert disagreement(shipped(MODEL), "torch", "cpu") is None
+
+
+def test_auto_keeps_bus_local_models_on_the_cpu_unless_asked(altered):
+    workers = Workers("auto")
+    assert workers.choose(shipped(MODEL), None) == (workers.cpu, "compiled")
+    assert workers.choose(shipped(MODEL), "cuda") == (workers.gpus[0], "cuda")
+
+
+def test_without_the_extra_a_gpu_runs_torch_and_says_how_to_get_it(monkeypatch, caplog):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(cuda_engine, "is_installed", lambda: False)
+    assert Workers("cuda").choose(shipped(MODEL), None)[1] == "torch"
+    assert "pip install 'voltfold[cuda]'" in caplog.text
+    with pytest.raises(InputError, match=r"engine: .*pip install 'voltfold\[cuda\]'"):
+        replace(shipped(MODEL)).engine("cuda", GPU)
