@@ -18,12 +18,17 @@ from voltfold.grid_cases.grid_file import dump_grid, grid_digest
 from voltfold.grid_cases.importers import from_pandapower
 
 SAVED = pp.to_json(feeder())
+MANY = list(range(3000))
 
 
 def with_fields(**fields):
     document = json.loads(SAVED)
     document["_object"] |= fields
     return json.dumps(document)
+
+
+def with_table(content):
+    return with_fields(load={"_class": "DataFrame", "_object": content})
 
 
 def with_cell(name, column, value):
@@ -50,6 +55,9 @@ def with_cell(name, column, value):
         ('{"bus": [1]}', "not a pandapower net"),
         ('{"a":' * 100_000, "too deep"),
         (with_fields(load=7), "load is not a table"),
+        (with_table({str(n): {str(n): 1} for n in MANY}), "too few or too many cells"),
+        (with_table({"columns": MANY, "index": MANY, "data": []}), "too few or too many cells"),
+        (with_table({"features": [{"id": n, "properties": {n: 1}} for n in MANY]}), "too few"),
         (with_fields(sn_mva=-1), "sn_mva"),
         (with_fields(f_hz=1e-300), "f_hz must be between 1 and 1000"),
         (case().replace("= 100", "= 1e300"), "the base of 1e+300 MVA is out of range"),

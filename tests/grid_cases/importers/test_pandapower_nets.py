@@ -263,6 +263,12 @@ def test_bad_cells_are_refused_by_cause(net, table, index, column, value, words)
         read(pp.to_json(net))
 
 
+def test_an_index_that_pandapower_would_allocate_is_refused(net):
+    pp.create_xward(net, 3, 0.2, 0.1, 0.3, 0.4, 0.5, 4, 1.02, index=10**12)
+    with pytest.raises(InputError, match=r"xward 1000000000000: the index must be from 0"):
+        from_pandapower(net, "live")
+
+
 def test_unsupported_and_unknown_elements_are_refused(net):
     net["flywheel"] = pd.DataFrame({"bus": [3], "in_service": [True]}, index=[4])
     with pytest.raises(InputError, match=r"flywheel 4: .* not supported"):

@@ -221,6 +221,7 @@ def renamed(old, new):
         (lambda: "", "is empty"),
         (lambda: text(table()).encode("utf-16-le"), "has no header"),
         (lambda: table()[:1], "no rows of numbers"),
+        (lambda: [TITLES + [""] * 1000, *[["1"]] * 1000], "far fewer cells in its rows"),
         (lambda: table()[:6], "has 5 usable frames"),
         (lambda: [row[:-1] for row in table()], "bus 6 of grid 'ring' is missing"),
         (lambda: [row[1:] for row in table()], "has no time column"),

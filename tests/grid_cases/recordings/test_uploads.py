@@ -2,6 +2,7 @@
 
 import json
 import struct
+import tracemalloc
 import zipfile
 
 import numpy as np
@@ -122,6 +123,19 @@ def listing(events):
 )
 def test_an_unusable_upload_is_refused_with_the_cause(source, message):
     assert message in refusal(source())
+
+
+def test_a_very_deep_folder_takes_little_memory():
+    content = zipped({"a/" * 5000 + name: each for name, each in files().items()})
+    grid = ring()
+    tracemalloc.start()
+    try:
+        (run,) = read_dataset(content, grid).runs
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert_run(run)
+    assert peak_bytes < 10**7
 
 
 def test_a_long_name_does_not_crowd_out_the_cause():

@@ -15,6 +15,7 @@ from voltfold.grid_cases.recordings.recording import Recording
 from voltfold.grid_cases.wording import some_of
 
 TABLES = (".csv", ".tsv", ".txt", ".dat")
+DEEPEST_KEY = 32  # parts of a path; a zip allows thousands
 
 
 def recordings_in(
@@ -53,7 +54,8 @@ def _from_tables(
     runs: dict[str, Entry] = {}
     for entry in tables:
         # A key may leave out the enclosing folders, or the extension.
-        ends = ["/".join(entry.path.parts[start:]) for start in range(len(entry.path.parts))]
+        parts = entry.path.parts[-DEEPEST_KEY:]
+        ends = ["/".join(parts[start:]) for start in range(len(parts))]
         spellings = [_plain(s) for end in ends for s in (end, end[: -len(entry.suffix)])]
         listed = next((keys[each] for each in spellings if each in keys), None)
         path = str(entry.path)

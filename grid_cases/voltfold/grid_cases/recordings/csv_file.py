@@ -55,9 +55,12 @@ def read_csv(name: str, content: bytes, events: tuple[Event, ...], grid: Grid) -
     first = list(islice(filled, 1))
     has_units = first and not any(letter.isdigit() for cell in first[0][1] for letter in cell)
     layout = read_layout(name, table.titles, first[0][1] if has_units else (), grid)
-    rows, times, values = [], [], []
+    rows: list[int] = []
+    times, values = [], []
     for row, cells in chain([] if has_units else first, filled):
         if _is_frame(name, row, cells, table.titles):
+            if len(rows) * len(table.titles) > 2 * len(content):  # filling them in has no bound
+                raise InputError(name, "has far fewer cells in its rows than in its header.")
             cells += [""] * (len(table.titles) - len(cells))
             rows.append(row)
             times.append(cells[layout.time.index].strip())

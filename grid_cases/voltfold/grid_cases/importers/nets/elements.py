@@ -133,7 +133,7 @@ def _check_index(name: str, table: Table) -> None:
     if not pd.api.types.is_integer_dtype(table.index):
         raise refusal(f"the index of table {name} must be whole numbers.")
     require(name, table, ~table.index.duplicated(), "duplicate index; give each row its own.")
-    if name in ("bus", "gen", "ext_grid"):
+    if name in ("bus", "gen", "ext_grid", "xward"):
         good = (table.index >= 0) & (table.index <= MAX_INDEX)
         require(name, table, good, f"the index must be from 0 to {MAX_INDEX}; renumber the table.")
 

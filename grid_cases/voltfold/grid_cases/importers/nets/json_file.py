@@ -5,6 +5,7 @@ not see an upload.
 """
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
@@ -101,17 +102,7 @@ def _table(name: str, saved: Any) -> Table:
         content = _parse(content, f"table {name}")
     if not isinstance(content, dict):
         raise refusal(f"{name} is not a table; save the net again with pandapower's to_json.")
-    if "features" in content:  # a GeoDataFrame
-        rows = {int(row["id"]): row["properties"] for row in content["features"]}
-        table = pd.DataFrame.from_dict(rows, orient="index")
-    elif "columns" in content and "data" in content:
-        if any(len(row) != len(content["columns"]) for row in content["data"]):
-            raise refusal(f"a row of table {name} has too few or too many cells; save it again.")
-        table = pd.DataFrame(content["data"], index=content["index"], columns=content["columns"])
-    else:
-        table = pd.DataFrame(content)
-        if name in ELEMENTS:
-            table.index = table.index.astype("int64")
+    table = _cells(name, content)
     if name not in (*ELEMENTS, *LOOKUP_TABLES):
         return table
     if not len(table):
@@ -121,6 +112,26 @@ def _table(name: str, saved: Any) -> Table:
             table[column] = _typed(name, table[column], str(kind))
     # Drawings can be invalid in ways that stop the conversion of a sound grid.
     return table.assign(**{column: None for column in DRAWING_COLUMNS if column in table})
+
+
+def _cells(name: str, content: dict[str, Any]) -> Table:
+    """pandas would fill in what is left out, so that a short file could make an enormous table."""
+    if "features" in content:  # a GeoDataFrame
+        rows = {int(row["id"]): row["properties"] for row in content["features"]}
+        if _have_same_keys(rows.values()):
+            return pd.DataFrame.from_dict(rows, orient="index")
+    elif "columns" in content and "data" in content:
+        data, index, columns = content["data"], content["index"], content["columns"]
+        if not columns or [*map(len, data)] == [len(columns)] * len(index):
+            return pd.DataFrame(data, index=index, columns=columns)
+    elif _have_same_keys(content.values()):
+        table = pd.DataFrame(content)
+        return table.set_axis(table.index.astype("int64")) if name in ELEMENTS else table
+    raise refusal(f"a row of table {name} has too few or too many cells; save it again.")
+
+
+def _have_same_keys(mappings: Iterable[dict[str, Any]]) -> bool:
+    return len({frozenset(mapping.keys()) for mapping in mappings}) <= 1
 
 
 def _typed(name: str, cells: Any, kind: str) -> Any:
