@@ -14,11 +14,7 @@ Slots = NDArray[np.uint32]  # unsigned, so that kernels do not test for negative
 
 
 class Sweep(NamedTuple):
-    """A triangular solve: for each row in turn, v[row] -= the sum of its terms.
-
-    Rows that do not depend on each other stand together, so that the processor overlaps them, and
-    among those the ones with equally many terms, so that it predicts the loops' ends.
-    """
+    """A triangular solve: for each row in turn, v[row] -= the sum of its terms."""
 
     row: Slots
     term_start: Slots  # (row + 1,)
@@ -54,7 +50,7 @@ def slots(indices: Indices) -> Slots:
 
 @lru_cache(maxsize=64)
 def layout_for(pattern: Pattern, held_rows: tuple[int, ...]) -> Layout:
-    order, neighbours = minimum_degree(pattern, set(held_rows))
+    order, neighbours = _by_level(*minimum_degree(pattern, set(held_rows)))
     solved, row = len(order), np.array([*order, *held_rows], dtype=np.int64)
     position = np.argsort(row)
     links = [np.sort(position[list(near)]) for near in neighbours]
@@ -66,6 +62,11 @@ def layout_for(pattern: Pattern, held_rows: tuple[int, ...]) -> Layout:
         link = np.searchsorted(link_keys, np.minimum(i, j) * pattern.size + np.maximum(i, j))
         return slots(np.where(i == j, i, solved + link + (i < j) * len(later)))
 
+    def sweep(rows: Indices, term_row: Indices, column: Indices) -> Sweep:
+        term_start = np.cumsum(np.r_[0, np.bincount(term_row, minlength=solved)[rows]])
+        return Sweep(slots(rows), slots(term_start), slots(column), factor_slot(term_row, column))
+
+    by_later = np.argsort(later, kind="stable")
     keys = position[pattern.rows] * pattern.size + position[pattern.cols]
     entry_order = np.argsort(keys)
     keys = keys[entry_order]
@@ -84,8 +85,8 @@ def layout_for(pattern: Pattern, held_rows: tuple[int, ...]) -> Layout:
             _joined([np.repeat(near, len(near)) for near in links]),
             _joined([np.tile(near, len(near)) for near in links]),
         ),
-        forward=_sweep(np.arange(solved), later, earlier, factor_slot(later, earlier)),
-        backward=_sweep(np.unique(earlier)[::-1], earlier, later, factor_slot(earlier, later)),
+        forward=sweep(np.arange(solved), later[by_later], earlier[by_later]),
+        backward=sweep(np.unique(earlier)[::-1], earlier[::-1], later[::-1]),
     )
 
 
@@ -93,17 +94,16 @@ def _joined(parts: list[Indices]) -> Indices:
     return np.concatenate([np.zeros(0, dtype=np.int64), *parts])
 
 
-def _sweep(rows: Indices, term_row: Indices, column: Indices, factor: Slots) -> Sweep:
-    """`rows` are in an order that works."""
-    terms: dict[int, list[int]] = {row: [] for row in rows.tolist()}
-    for term, row in enumerate(term_row.tolist()):
-        terms[row].append(term)
-    level: dict[int, int] = {}
-    needs = column.tolist()
-    for row, own in terms.items():
-        own.sort(key=lambda term: level.get(needs[term], 0))  # the last to be known goes last
-        level[row] = 1 + level.get(needs[own[-1]], 0) if own else 0
-    order = sorted(terms, key=lambda row: (level[row], len(terms[row])))
-    picked = np.array([term for row in order for term in terms[row]], dtype=np.int64)
-    term_start = np.cumsum([0, *(len(terms[row]) for row in order)])
-    return Sweep(slots(np.array(order)), slots(term_start), slots(column[picked]), factor[picked])
+def _by_level(order: list[int], neighbours: list[set[int]]) -> tuple[list[int], list[set[int]]]:
+    """An order with the same factors that suits the processor better.
+
+    Buses that do not depend on each other stand together, so that it overlaps their work, and among
+    those the ones with equally many terms, so that it predicts the loops' ends.
+    """
+    level, terms = dict.fromkeys(order, 0), dict.fromkeys(order, 0)
+    for row, near in zip(order, neighbours, strict=True):
+        for other in near:
+            level[other], terms[other] = max(level[other], level[row] + 1), terms[other] + 1
+    near_to = dict(zip(order, neighbours, strict=True))
+    order = sorted(order, key=lambda row: (level[row], terms[row], len(near_to[row])))
+    return order, [near_to[row] for row in order]

@@ -1,6 +1,7 @@
 """Runs bus-local models, and the physical simulator, on all CPU cores."""
 
 import math
+import threading
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -81,10 +82,14 @@ class CompiledEngine:
         return Part(layout, for_script(fixed, layout, script, limits), script)
 
     def _run_parts(self, parts: list[Part], out: Traces) -> None:
+        latest = threading.local()  # each thread's part and its workspace
+
         def run_share(share: tuple[Part, int, int]) -> None:
-            (layout, fixed, script), start, end = share
-            net, work = new_workspace(layout, fixed, self.law, script, out)
-            run_scenarios(layout, fixed, self.law, script, net, work, out, start, end)
+            part, start, end = share
+            arguments = part.layout, part.fixed, self.law, part.script
+            if getattr(latest, "part", None) is not part:
+                latest.part, latest.workspace = part, new_workspace(*arguments, out)
+            run_scenarios(*arguments, *latest.workspace, out, start, end)
 
         shares = []
         for part in parts:

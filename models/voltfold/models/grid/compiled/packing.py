@@ -15,17 +15,19 @@ from voltfold.models.grid.traces import residual_floor_pu
 MISMATCH_SHARE, QUICK_PER_S = 3.0, 15.0
 
 
-def _mismatch_shares(law: Law, impedance_pu: Complexes) -> Reals:
+def _mismatch_shares(grid: Grid, law: Law, impedance_pu: Complexes) -> Reals:
     if len(law.kind):  # the simulator's steps are so fine that it has little to gain
         return np.ones(len(law.kind))
     slopes = DeviceLaw(impedance_pu, law.hidden_weights, law.output_weights).slopes
     reaction_per_s = np.abs(slopes[:, :, [DP, DQ]]).max(axis=(1, 2))
-    return np.asarray(QUICK_PER_S / np.maximum(reaction_per_s, QUICK_PER_S / MISMATCH_SHARE))
+    shares = QUICK_PER_S / np.maximum(reaction_per_s, QUICK_PER_S / MISMATCH_SHARE)
+    # With no infinite bus to take it up, an error in power adds up in every angle.
+    return np.asarray(shares if len(grid.slack_rows) else shares / 3)
 
 
 def pack_grid(grid: Grid, layout: Layout, impedance_pu: Complexes, law: Law) -> Fixed:
     """Without what `for_script` adds."""
-    sources, loads, share = len(grid.sources), grid.loads, _mismatch_shares(law, impedance_pu)
+    sources, loads, share = len(grid.sources), grid.loads, _mismatch_shares(grid, law, impedance_pu)
     hidden_states = law.output_weights.shape[1] - VOLTAGE_RATES
     rest_voltage, emf = grid.operating_point[layout.row], grid.emf_pu(impedance_pu)
     hidden = sources * hidden_states
