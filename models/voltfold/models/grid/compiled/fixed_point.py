@@ -10,8 +10,8 @@ from voltfold.models.grid.compiled.arithmetic import (
     conj,
     larger,
     minus_product,
+    smaller,
     squared,
-    update,
 )
 from voltfold.models.grid.compiled.elimination import Layout, Slots
 from voltfold.models.grid.compiled.jit import inlined, kernel
@@ -34,6 +34,7 @@ from voltfold.models.grid.compiled.newton import excess_at, factorise, solve_by_
 from voltfold.models.grid.compiled.records import Fixed, Solver
 
 MAX_PASSES = 40  # costs about as much as Newton's method
+SHORTEST_REACH, LONGEST_REACH = 0.5, 2.5  # positive, so that the lower solution still repels
 
 
 @kernel
@@ -100,8 +101,8 @@ def _set_drive(layout: Layout, fixed: Fixed, net: Solver) -> None:
 
 
 @inlined
-def _one_pass(layout: Layout, fixed: Fixed, net: Solver, mismatch_pu: Lanes) -> Lanes:
-    """Returns the lanes in which an excess current changed by more than `mismatch_pu`."""
+def _sweep(layout: Layout, net: Solver) -> None:
+    """Sets `net.v` for the applied excess."""
     v, sweep = net.v, layout.forward
     for k in range(len(sweep.row)):
         i, first, last = sweep.row[k], sweep.term_start[k], sweep.term_start[k + 1]
@@ -111,29 +112,50 @@ def _one_pass(layout: Layout, fixed: Fixed, net: Solver, mismatch_pu: Lanes) -> 
     for k in range(len(sweep.row)):
         i, first, last = sweep.row[k], sweep.term_start[k], sweep.term_start[k + 1]
         put(v, i, _minus_terms(get(v, i), net.upper, sweep.column, v, first, last))
+
+
+@inlined
+def _correct(fixed: Fixed, net: Solver, mismatch_pu: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """Sets the excess that `net.v` calls for, and its difference from the applied one.
+
+    Returns the lanes in which a current is off by more than `mismatch_pu`, the difference's squared
+    length, and its product with the one before.
+    """
     limit = mismatch_pu * mismatch_pu
-    moving = below(limit, 0.0)
+    moving, size, overlap = below(limit, 0.0), splat(0.0), splat(0.0)
     for k in range(len(fixed.loaded)):
         i = fixed.loaded[k]
-        excess = excess_at(fixed, net, k, get(v, i))
+        excess = excess_at(fixed, net, k, get(net.v, i))
+        miss, earlier = excess - get(net.applied, i), get(net.miss, k)
         put(net.excess, k, excess)
-        change = squared(excess - get(net.applied, i)) * get(net.pivot_size, k)
-        moving = either(moving, above(change, limit))
-    return moving
+        put(net.miss, k, miss)
+        moving = either(moving, above(squared(miss) * get(net.pivot_size, k), limit))
+        size += squared(miss)
+        overlap += miss.real * earlier.real + miss.imag * earlier.imag
+    return moving, size, overlap
 
 
 @inlined
 def solve(layout: Layout, fixed: Fixed, net: Solver, lanes: Lanes, mismatch_pu: Lanes) -> Lanes:
     """From `net.applied`. Sets `net.v` and `net.excess` in these lanes; returns the failed ones."""
     _set_drive(layout, fixed, net)
-    for _ in range(MAX_PASSES):
-        lanes = both(lanes, _one_pass(layout, fixed, net, mismatch_pu))
+    reach, earlier_size = splat(1.0), splat(0.0)
+    for done in range(MAX_PASSES):
+        _sweep(layout, net)
+        moving, size, overlap = _correct(fixed, net, mismatch_pu)
+        lanes = both(lanes, moving)
         if not any_of(lanes):
             return lanes
+        if done:  # Aitken's relaxation: as far as would have made the last difference smallest
+            reach = reach * (earlier_size - overlap) / (earlier_size - overlap * 2.0 + size)
+            reach = smaller(LONGEST_REACH, larger(SHORTEST_REACH, reach))
+        earlier_size = size
         # A settled lane is solved for the same excess again, so it keeps its voltages to the last
         # bit however long its neighbours take.
         for k in range(len(fixed.loaded)):
-            update(net.applied, fixed.loaded[k], lanes, get(net.excess, k))
+            i = fixed.loaded[k]
+            applied = get(net.applied, i)
+            put(net.applied, i, where(lanes, applied + get(net.miss, k) * reach, applied))
     return solve_by_newton(layout, fixed, net, lanes)
 
 

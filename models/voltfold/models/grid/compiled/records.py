@@ -95,6 +95,7 @@ class Solver(NamedTuple):
     v: Reals  # (position,)
     excess: Reals  # (loaded,) what the loads draw beyond their admittance at rest: the unknown
     applied: Reals  # (solved,) the guess of the excess that `v` is solved for
+    miss: Reals  # (loaded,) `excess` less that guess
     blocks: Reals  # (factor * 2,) this and the rest are for `newton`
     point: Reals  # (position,)
     change: Reals  # (solved,)

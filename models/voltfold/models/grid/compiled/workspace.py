@@ -61,7 +61,7 @@ def new_workspace(
         **dict.fromkeys(("lower", "upper"), links),
         "source_gain": sources,
         **dict.fromkeys(("power_gain", "current_gain"), loaded),
-        **dict.fromkeys(("excess", "excess_after", "excess_before"), loaded),
+        **dict.fromkeys(("excess", "miss", "excess_after", "excess_before"), loaded),
     }
     rows = {
         **{name: 1 for name in Solver._fields + Stepper._fields if name not in table},
