@@ -5,10 +5,12 @@ from functools import cache
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from small_grids import shipped
+from small_grids import ring, shipped, simulated
+from voltfold.grid_cases.devices import ClassicalMachine
 from voltfold.grid_cases.events import Fault, LoadStep, TripBranch
 from voltfold.grid_cases.sampling import Sampler
 from voltfold.grid_cases.scenario import Scenario, sample_times
@@ -20,6 +22,8 @@ from voltfold.models.grid.compiled.tsitouras import (
 )
 from voltfold.models.grid.compiled.workspace import LONGEST_WINDOW
 from voltfold.models.grid.engine import MODEL_TOLERANCE
+from voltfold.models.grid.surrogate import Surrogate
+from voltfold.models.grid.training.growing import first_guess
 
 TIME_S = sample_times(10, 0.1)
 EDGE_S = TIME_S[LONGEST_WINDOW]
@@ -41,6 +45,18 @@ def test_the_steps_error_is_under_one_percent_of_a_small_or_a_large_disturbance(
     for ours in model, model.fine:
         error = rms(ours.roll_out(scenarios, TIME_S).voltages - exact)
         assert (error < 20 * ours.tolerance * moved).all()
+
+
+def test_a_drifting_grids_swings_are_followed_as_closely_as_any():
+    machine = ClassicalMachine(inertia_s=4, damping_pu=2, x_pu=0.25)
+    grid = replace(ring(), sources=tuple(replace(s, device=machine) for s in ring().sources))
+    expert = torch.tensor([[100 * np.pi / 8, 2 / 8, 0, 0]] * 3, dtype=torch.float64)
+    weights = first_guess(np.array([[0, 0.25]] * 3), 1) | {"expert": expert}
+    scenarios = [Scenario(events=(LoadStep(at_s=1, bus=bus, dp_mw=3),)) for bus in "23456"]
+    ours = Surrogate(grid, "bus-local", weights).roll_out(scenarios, sample_times(6, 0.1)).voltages
+    true = simulated(grid, scenarios, 6).voltages
+    ours, true = (v * np.exp(-1j * np.angle(v[:, :, :1])) for v in (ours, true))
+    assert (rms(ours - true) < 0.005 * rms(true - true[:, :1])).all()
 
 
 def test_steps_grow_in_number_as_the_fifth_root_of_the_tolerance():

@@ -5,6 +5,7 @@ import numpy as np
 from voltfold.grid_cases.arrays import Complexes, Reals
 from voltfold.grid_cases.devices import DP, DQ, VOLTAGE_RATES
 from voltfold.grid_cases.grid import Grid
+from voltfold.models.dormand_prince import LARGEST_AMPLITUDE
 from voltfold.models.grid.compiled.elimination import Layout, slots
 from voltfold.models.grid.compiled.records import Fixed, Law, Script
 from voltfold.models.grid.device_law import DeviceLaw
@@ -15,19 +16,25 @@ from voltfold.models.grid.traces import residual_floor_pu
 MISMATCH_SHARE, QUICK_PER_S = 3.0, 15.0
 
 
-def _mismatch_shares(grid: Grid, law: Law, impedance_pu: Complexes) -> Reals:
+def _power_scale(grid: Grid, law: Law, impedance_pu: Complexes) -> float:
+    if not grid.sources:
+        return MISMATCH_SHARE
+    # Behind its impedance, a small source feels only the voltage that the larger ones set.
+    usual_pu = np.median(grid.ratings_pu) * (impedance_pu != 0)
+    sizes_pu = np.maximum(grid.ratings_pu, usual_pu)
     if len(law.kind):  # the simulator's steps are so fine that it has little to gain
-        return np.ones(len(law.kind))
+        return float(sizes_pu.min(initial=1.0))
     slopes = DeviceLaw(impedance_pu, law.hidden_weights, law.output_weights).slopes
     reaction_per_s = np.abs(slopes[:, :, [DP, DQ]]).max(axis=(1, 2))
     shares = QUICK_PER_S / np.maximum(reaction_per_s, QUICK_PER_S / MISMATCH_SHARE)
+    scale = float((shares * sizes_pu).min(initial=MISMATCH_SHARE))
     # With no infinite bus to take it up, an error in power adds up in every angle.
-    return np.asarray(shares if len(grid.slack_rows) else shares / 3)
+    return scale if len(grid.slack_rows) else scale / 3
 
 
 def pack_grid(grid: Grid, layout: Layout, impedance_pu: Complexes, law: Law) -> Fixed:
     """Without what `for_script` adds."""
-    sources, loads, share = len(grid.sources), grid.loads, _mismatch_shares(grid, law, impedance_pu)
+    sources, loads = len(grid.sources), grid.loads
     hidden_states = law.output_weights.shape[1] - VOLTAGE_RATES
     rest_voltage, emf = grid.operating_point[layout.row], grid.emf_pu(impedance_pu)
     hidden = sources * hidden_states
@@ -42,7 +49,9 @@ def pack_grid(grid: Grid, layout: Layout, impedance_pu: Complexes, law: Law) -> 
         has_current_loads=bool(loads.current_pu.any()),
         mismatch_pu=2e-11 * max(1.0, float(np.abs(loads.power_pu).max()) / 50),
         rounding_pu=residual_floor_pu(grid),
-        power_scale=float((share * grid.ratings_pu).min(initial=MISMATCH_SHARE)),
+        # Where the whole grid can drift, a large amplitude may be drift alone.
+        largest_amplitude=1.0 if grid.slacks else LARGEST_AMPLITUDE,
+        power_scale=_power_scale(grid, law, impedance_pu),
         hidden_states=hidden_states,
         driven=slots(np.flatnonzero(driven[: layout.solved])),
         source_at=source_at,

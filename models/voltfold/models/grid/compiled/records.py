@@ -22,6 +22,7 @@ class Fixed(NamedTuple):
     has_current_loads: bool
     mismatch_pu: float  # the load currents' tolerance at outputs
     rounding_pu: float  # a residual up to this is put down to rounding
+    largest_amplitude: float  # as `dormand_prince.LARGEST_AMPLITUDE`
     power_scale: float  # turns a tolerance on the states into one on the load currents
     hidden_states: int  # of each source
     driven: Slots  # the solved positions with a source, or next to a held one

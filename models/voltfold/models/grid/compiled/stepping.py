@@ -42,13 +42,11 @@ from voltfold.models.grid.compiled.tsitouras import (
 from voltfold.models.grid.compiled.watching import watch_load_break, watch_signals
 
 LAST = STAGES - 1
-# In place of `rk.LARGEST_AMPLITUDE`. A grid's states swing further than the plugins' do.
-LARGEST_AMPLITUDE = 1.0
 
 
 @inlined
-def _allowed_error(script: Script, amplitude: Lanes) -> Lanes:
-    return larger(rk.SMALLEST_ERROR, smaller(LARGEST_AMPLITUDE, amplitude) * script.tolerance)
+def _allowed_error(fixed: Fixed, script: Script, amplitude: Lanes) -> Lanes:
+    return larger(rk.SMALLEST_ERROR, smaller(fixed.largest_amplitude, amplitude) * script.tolerance)
 
 
 @inlined
@@ -125,7 +123,7 @@ def try_step(
     limit_s = smaller(get(work.next_act_s, 0), script.time_s[-1])
     reaches_limit = below(limit_s - start_s, get(work.step_s, 0) * 1.05)
     step_s = where(reaches_limit, limit_s - start_s, get(work.step_s, 0))
-    allowed = _allowed_error(script, get(work.amplitude, 0))
+    allowed = _allowed_error(fixed, script, get(work.amplitude, 0))
     mismatch_pu = larger(fixed.mismatch_pu, allowed * fixed.power_scale)
 
     failed = but_not(lanes, lanes)
@@ -143,7 +141,8 @@ def try_step(
         slope = _blend(work, j, ERROR_WEIGHTS, STAGES)
         error, total = larger(error, _longer_part(slope)), total + slope
     amplitude = distance_from_rest(fixed, work)
-    error = (error + (total.real + total.imag) * 0.0) * step_s / _allowed_error(script, amplitude)
+    error += (total.real + total.imag) * 0.0  # the sum passes on any NaN
+    error = error * step_s / _allowed_error(fixed, script, amplitude)
     error = where(either(failed, above(error, 1e9)), 1e9, error)
 
     accepted = both(lanes, below(error, 1.0))
