@@ -1,4 +1,4 @@
-"""Rollouts over HTTP, as docs/api.md tells a user to ask for them: httpx and np.load."""
+"""Rollouts over HTTP, without our own client: by httpx and np.load."""
 
 import io
 from typing import Any
@@ -39,10 +39,10 @@ def voltages_in(content: bytes, kind: str) -> Complexes:
     """(rollout, time, bus). Refuses a rollout that stopped early, as that would look fast."""
     if kind == NPZ:
         arrays = arrays_of(content)
-        _require_ok(arrays["status"].tolist())
+        require_ok(arrays["status"].tolist())
         return arrays["voltages"]
     rollouts = orjson.loads(content)["rollouts"]
-    _require_ok([rollout["status"] for rollout in rollouts])
+    require_ok([rollout["status"] for rollout in rollouts])
     re, im = (np.array([each["voltages"][part] for each in rollouts]) for part in ("re", "im"))
     return re + 1j * im
 
@@ -51,6 +51,6 @@ def voltages_for(client: httpx.Client, request: Document, kind: str = NPZ) -> Co
     return voltages_in(post(client, request, kind), kind)
 
 
-def _require_ok(statuses: list[str]) -> None:
+def require_ok(statuses: list[str]) -> None:
     if others := set(statuses) - {"ok"}:
         raise RuntimeError(f"A rollout did not run to its end: {', '.join(sorted(others))}.")

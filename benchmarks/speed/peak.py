@@ -30,8 +30,8 @@ from voltfold.service.store.models import PRETRAINED
 # Vector width and independent chains. Which of them fits the registers depends on the machine.
 SHAPES = (2, 12), (2, 24), (4, 12), (8, 12), (8, 24)
 STAGES = 6
-# The engine does not count its passes of the fixed point, so these are assumed.
-PASSES_IN_A_STAGE, PASSES_AT_A_SAMPLE = 2, 5
+# The engine does not count its passes of the fixed point, so these are low guesses.
+PASSES_IN_A_STAGE, PASSES_AT_A_SAMPLE = 1, 5
 
 
 def run(setup: Setup) -> list[Verdict]:

@@ -1,6 +1,7 @@
 """The shipped models beside SUNDIALS IDA and the paper's dense PNDE, on the same starts."""
 
 import statistics
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -10,12 +11,13 @@ import httpx
 import numpy as np
 from benchmarks.server import running_server
 from benchmarks.speed import ida, report, torch_peers
-from benchmarks.speed.client import from_starts, voltages_for
+from benchmarks.speed.client import from_starts, require_ok, voltages_for
 from benchmarks.speed.plot import Point, draw
 from benchmarks.speed.race import LONGEST_RACE_S, Contender, race, separate_processes, shared_out
 from benchmarks.speed.report import Verdict, break_even, figure, spread
 from benchmarks.speed.setup import DT_S, GRIDS, SEED, T_END_S, TIME_S, Setup
 
+from voltfold.client import Client, VoltfoldWarning
 from voltfold.grid_cases.arrays import Complexes
 from voltfold.grid_cases.sampling import Sampler
 from voltfold.grid_cases.scenario import Scenario
@@ -33,6 +35,7 @@ REFERENCE_TOLERANCE = 1e-10
 IDA_BATCH = {"ieee14-droop": 256, "rts96": 64}
 TORCH_BATCH = {"ieee14-droop": 512, "rts96": 64}
 OVER_HTTP, IN_PROCESS = "Model, over HTTP", "Model, in process"
+PLAIN_CLIENT = "Model, by httpx and np.load"
 TORCH, SIMULATOR = "Model, torch engine", "Simulator, over HTTP"
 DENSE, IDA_DENSE, IDA_SPARSE = "Dense PNDE", "IDA, dense Jacobian", "IDA, sparse Jacobian"
 Solve = Callable[[Complexes], Complexes]  # (start, bus) to (start, time, bus)
@@ -69,9 +72,10 @@ def _entrants(
 
     model, dense = torch_peers.shipped(grid), torch_peers.trained_dense(grid, setup)
     ours, idas, torchs = setup.size((2048, IDA_BATCH[grid], TORCH_BATCH[grid]), (256, 8, 8))
-    by_dense = on_cores(torch_peers.by_dense_pnde, dense)
+    by_dense, own = on_cores(torch_peers.by_dense_pnde, dense), Client(str(client.base_url))
     return [
-        Entrant(OVER_HTTP, MODEL_TOLERANCE, partial(_over_http, client, {"model": grid}), ours),
+        Entrant(OVER_HTTP, MODEL_TOLERANCE, partial(_by_our_client, own, grid), ours),
+        Entrant(PLAIN_CLIENT, MODEL_TOLERANCE, partial(_over_http, client, {"model": grid}), ours),
         *(
             Entrant(IN_PROCESS, tolerance, compiled(tolerance), ours)
             for tolerance in setup.size(OUR_TOLERANCES, (OUR_TOLERANCES[0], MODEL_TOLERANCE))
@@ -138,9 +142,11 @@ def _on_grid(
 
     simulated = _in_process(CompiledEngine.simulator(model.grid), starts)
     mse, ratio = _mse(np.abs(ours.run() - simulated)), ours.rate_per_s / yardstick.rate_per_s
+    plain = field[PLAIN_CLIENT, MODEL_TOLERANCE].rate_per_s / yardstick.rate_per_s
     return points, Verdict(
         f"`{grid}` over HTTP at ≥ {TARGET_RATIO[grid]} times IDA, with MSE ≤ {TARGET_MSE:.0e}",
-        f"{figure(ratio)} times; MSE {mse:.1e} on all {len(starts)} starts, against the simulator",
+        f"{figure(ratio)} times ({figure(plain)} by httpx and np.load); MSE {mse:.1e} on all"
+        f" {len(starts)} starts, against the simulator",
         ratio >= TARGET_RATIO[grid] and mse <= TARGET_MSE,
     )
 
@@ -164,6 +170,13 @@ def _print_payback(grid: str, field: dict[tuple[str, float], Contender], setup: 
 def _mse(distance_pu: np.ndarray) -> float:
     """Over real and imaginary parts, as everywhere in the docs."""
     return float(np.mean(distance_pu**2) / 2)
+
+
+def _by_our_client(client: Client, model: str, starts: Complexes) -> Complexes:
+    with warnings.catch_warnings(action="ignore", category=VoltfoldWarning):  # a few are `outside`
+        rollouts = client.rollouts(model, starts, t_end_s=T_END_S, dt_s=DT_S)
+    require_ok(rollouts.status.tolist())
+    return rollouts.voltages
 
 
 def _over_http(client: httpx.Client, subject: dict[str, str], starts: Complexes) -> Complexes:

@@ -12,6 +12,7 @@ from matplotlib.ticker import NullFormatter
 # One for each solver, in order. They stay apart in grey, and for the colour-blind.
 STYLES = (
     {"color": "#0072B2", "marker": "*", "markersize": 15, "linestyle": "", "zorder": 3},
+    {"color": "#0072B2", "marker": "*", "markersize": 11, "linestyle": "", "fillstyle": "none"},
     {"color": "#56B4E9", "marker": "o"},
     {"color": "#332288", "marker": "D", "linestyle": ""},
     {"color": "#009E73", "marker": "P", "markersize": 8, "linestyle": ""},
