@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voltfold.grid_cases.arrays import Complexes, Indices, Reals
+from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.recordings.runs import Run
@@ -14,6 +14,7 @@ from voltfold.models.grid.training.stretches import sample_points, stretches_of
 
 CHECK_EVERY_S = 0.04  # the fit is compared with the data this often; more adds cost, not knowledge
 NO_IMPEDANCE_BELOW_PU = 2e-3
+STIFF_TIE_BELOW_PU = 1e-2  # the impedance from a source's bus to its neighbours, by its rating
 
 
 class Tapes(NamedTuple):
@@ -67,20 +68,29 @@ def record_tapes(grid: Grid, runs: Iterable[Run], degree: int) -> tuple[Tapes, R
         current=current,
         rest=rest,
     )
-    return tapes, _impedance(np.array(jumps).reshape(-1, 2, len(grid.sources)))
+    ties_pu = np.abs(grid.admittance.diagonal()[grid.source_rows]) / grid.ratings_pu
+    stiffly_tied = ties_pu > 1 / STIFF_TIE_BELOW_PU
+    return tapes, _impedance(np.array(jumps).reshape(-1, 2, len(grid.sources)), stiffly_tied)
 
 
-def _impedance(jumps: Complexes) -> Reals:
+def _impedance(jumps: Complexes, stiffly_tied: Flags) -> Reals:
     """e does not jump at an event, so the terminal voltage jumps by -z times the current's jump.
 
-    A median, because a jump out of a voltage collapse is poorly interpolated, and large.
+    A median, because a jump out of a voltage collapse is poorly interpolated, and large. A source
+    whose jumps tell nothing starts from the others' median: 0 would say that it holds its bus, and
+    a fit never takes that back. Far from every event, the jumps are interpolation errors, which
+    show the network's impedance; at a `stiffly_tied` bus, that passes for none.
     """
-    parts = np.zeros((jumps.shape[2], 2))
+    parts, reached = np.zeros((jumps.shape[2], 2)), np.zeros(jumps.shape[2], dtype=bool)
     for source, (voltage, current) in enumerate(jumps.T):
         if (seen := np.abs(current) > 1e-6).any():
+            reached[source] = True
             z, weights = -voltage[seen] / current[seen], np.abs(current[seen]).clip(max=0.3)
             parts[source] = np.quantile(
                 np.c_[z.real, z.imag], 0.5, axis=0, weights=weights, method="inverted_cdf"
             )
+    reached &= ~(stiffly_tied & (np.hypot(*parts.T) < NO_IMPEDANCE_BELOW_PU))
+    if reached.any():
+        parts[~reached] = np.median(parts[reached], axis=0)
     parts[np.hypot(*parts.T) < NO_IMPEDANCE_BELOW_PU] = 0
     return parts
