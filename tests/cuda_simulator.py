@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from voltfold.models.grid.compiled import fixed_point
 from voltfold.models.grid.compiled.engine import CompiledEngine
 from voltfold.models.grid.cuda import engine
 
@@ -23,12 +24,13 @@ class Simulated:
     host: CompiledEngine
     budget_bytes: int = 2**30
     largest_chunk: int = engine.LARGEST_CHUNK
+    max_passes: int = fixed_point.MAX_PASSES  # before Newton's method takes over
 
     def __getattr__(self, name):
         return getattr(self.host, name)
 
     def run(self, batch):
-        settings = self.budget_bytes, self.largest_chunk
+        settings = self.budget_bytes, self.largest_chunk, self.max_passes
         return self.process.submit(_run, replace(self.host), batch, *settings).result()
 
 
@@ -44,7 +46,10 @@ class HostMemory:
         return nullcontext()
 
 
-def _run(host, batch, budget_bytes, largest_chunk):
+def _run(host, batch, budget_bytes, largest_chunk, max_passes):
+    from voltfold.models.grid.cuda.binding import on_threads
+
+    on_threads(fixed_point).MAX_PASSES = max_passes
     engine.WARP, engine.LARGEST_CHUNK = WARP, largest_chunk
     return engine.CudaEngine(host, HostMemory(_launch, budget_bytes)).run(batch)
 

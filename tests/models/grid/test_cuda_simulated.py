@@ -64,8 +64,15 @@ def test_starts_events_and_a_fault_come_out_as_on_the_cpu(process):
     assert np.isnan(traces.sources[2, -1]).any()
 
 
-def test_newton_takes_over_near_the_nose_and_each_stop_is_reported(process):
-    """At 99% of the largest load that bus 9 can take, the fixed point hardly contracts."""
+def test_newton_finds_what_the_fixed_point_would_have(process):
+    model, time_s = shipped("ieee14-droop"), np.zeros(1)
+    scenarios = [happening(LoadStep(at_s=0, bus="9", dp_mw=dp_mw)) for dp_mw in (30, 150)]
+    engines = Simulated(process, model.engine(), max_passes=1), model.engine()
+    assert_alike(*(model.plan(scenarios, time_s, engine, True).run() for engine in engines))
+
+
+def test_a_load_near_the_nose_is_solved_and_each_stop_is_reported(process):
+    """315 MW is 99% of the largest step that bus 9 can take."""
     model = shipped("ieee14-droop")
     model = replace(model, grid=replace(model.grid, loads=replace(model.grid.loads, break_pu=0)))
     scenarios = [
