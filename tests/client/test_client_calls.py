@@ -80,7 +80,7 @@ def test_a_matrix_of_a_smaller_grid_is_refused_wherever_it_goes(client):
         lambda: client.study(MODEL, scenarios=[small]),
         lambda: client.estimate("ieee14-fleet", [0], np.ones((1, 14), complex), **small),
     ):
-        with pytest.raises(VoltfoldError, match="admittance: has 13 rows but needs 14"):
+        with pytest.raises(VoltfoldError, match=r"admittance.shape: is \(13, 13\) but needs 14"):
             call()
 
 

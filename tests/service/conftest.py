@@ -6,6 +6,7 @@ import warnings
 import pytest
 
 from voltfold.service.api.app import create_app
+from voltfold.service.limits import PREFIX, limits
 from voltfold.service.services import Services
 
 with warnings.catch_warnings():
@@ -18,6 +19,21 @@ with warnings.catch_warnings():
 def _no_settings_of_the_user(monkeypatch):
     for name in [name for name in os.environ if name.startswith("VOLTFOLD_")]:
         monkeypatch.delenv(name)
+    limits.cache_clear()
+    yield
+    limits.cache_clear()
+
+
+@pytest.fixture
+def set_limits(monkeypatch):
+    """Through their variables, such as `set_limits(events=3)`."""
+
+    def set_limits(**values):
+        for name, value in values.items():
+            monkeypatch.setenv(PREFIX + name.upper(), str(value))
+        limits.cache_clear()
+
+    return set_limits
 
 
 @pytest.fixture

@@ -13,7 +13,14 @@ from voltfold.client.connection import Connection, Document, path_of
 from voltfold.client.grids import Grid
 from voltfold.client.jobs import Job
 from voltfold.client.results import Estimate, Rollout, Rollouts, SystemRollouts
-from voltfold.client.scenarios import Matrix, Question, Scenarios, Translator
+from voltfold.client.scenarios import (
+    Matrix,
+    Question,
+    Scenarios,
+    fields_of,
+    request_of,
+    scenarios_of,
+)
 from voltfold.client.uploads import FileName, Recordings, content_of, grid_file, recordings_file
 from voltfold.client.wire import to_json
 
@@ -74,10 +81,8 @@ class Client:
         return self._transients("simulations", scenarios, {"grid": grid, **question})
 
     def _transients(self, route: str, scenarios: Scenarios, question: Document) -> Rollouts:
-        translator = Translator()
-        body = translator.request(scenarios, question)
+        body = request_of(scenarios, question)
         arrays = self._connection.ask_arrays(path_of(route), body)
-        translator.check_matrices(len(arrays["bus_ids"]))
         return Rollouts.of(arrays)
 
     def estimate(
@@ -90,18 +95,9 @@ class Client:
         refine: bool = False,
     ) -> Estimate:
         """Each inverter's parameters, by a fleet model, from complex voltages as time by bus."""
-        translator = Translator()
-        body = translator.fields({"time_s": time_s, "voltages": voltages, "admittance": admittance})
-        self._check_matrices(translator, model)
+        body = fields_of({"time_s": time_s, "voltages": voltages, "admittance": admittance})
         body |= {"model": model, "refine": refine}
         return Estimate.of(self._connection.ask(path_of("estimates"), body))
-
-    def _check_matrices(self, translator: Translator, model: object) -> None:
-        """Where the reply will not name the buses, the shortest of rollouts does."""
-        if translator.matrix_sizes:
-            body = {"model": model, "t_end_s": 1e-3, "scenarios": [{}]}
-            arrays = self._connection.ask_arrays(path_of("rollouts"), body)
-            translator.check_matrices(len(arrays["bus_ids"]))
 
     # Grids
 
@@ -223,10 +219,9 @@ class Client:
         return self._handle(self._connection.submit(path_of("jobs"), body, uuid.uuid4().hex))
 
     def _translated(self, job: Mapping[str, Any]) -> Document:
-        translator, body = Translator(), dict(job)
+        body = dict(job)
         if body.get("scenarios") is not None:
-            body["scenarios"] = translator.listed(body["scenarios"])
-            self._check_matrices(translator, body.get("model"))
+            body["scenarios"] = scenarios_of(body["scenarios"])
         return body
 
     def _handle(self, job: Document) -> Job:

@@ -41,70 +41,61 @@ class Question(Scenario, total=False):
     dt_s: float
     outputs: Sequence[Literal["polar", "sources", "branches"]]
     engine: str
+    fine: bool
+    """For a model: smaller steps, as studies take."""
 
 
 Scenarios = Iterable[Scenario] | Complexes  # an array holds voltages, as scenario by bus
 
 
-class Translator:
-    """Of one request. Matrices travel as their entries, so only it can check their sizes."""
+def request_of(scenarios: Scenarios, question: Mapping[str, Any]) -> dict[str, Any]:
+    """A scenario's field in `question` goes to each scenario that has none of its own."""
+    fields = fields_of(question)
+    shared = {name: fields.pop(name) for name in Scenario.__annotations__ if name in fields}
+    listed = scenarios_of(scenarios)
+    return fields | {"scenarios": [shared | own for own in listed] if shared else listed}
 
-    def __init__(self) -> None:
-        self.matrix_sizes: set[int] = set()
 
-    def request(self, scenarios: Scenarios, question: Mapping[str, Any]) -> dict[str, Any]:
-        """A scenario's field in `question` goes to each scenario that has none of its own."""
-        fields = self.fields(question)
-        shared = {name: fields.pop(name) for name in Scenario.__annotations__ if name in fields}
-        listed = self.listed(scenarios)
-        return fields | {"scenarios": [shared | own for own in listed] if shared else listed}
+def scenarios_of(scenarios: Scenarios) -> list[dict[str, Any]]:
+    if isinstance(scenarios, Mapping):
+        raise refusal("scenarios", "must be a list; put a single one in brackets.")
+    if not isinstance(scenarios, np.ndarray):
+        return [
+            fields_of(each if isinstance(each, Mapping) else {"voltages": each})
+            for each in scenarios
+        ]
+    if scenarios.ndim != 2:
+        raise refusal("scenarios", f"has shape {scenarios.shape}, and must be scenario by bus.")
+    parts = _parts(scenarios, "scenarios")
+    return [{"voltages": {"re": re, "im": im}} for re, im in zip(*parts.values(), strict=True)]
 
-    def listed(self, scenarios: Scenarios) -> list[dict[str, Any]]:
-        if isinstance(scenarios, Mapping):
-            raise refusal("scenarios", "must be a list; put a single one in brackets.")
-        if not isinstance(scenarios, np.ndarray):
-            return [
-                self.fields(each if isinstance(each, Mapping) else {"voltages": each})
-                for each in scenarios
-            ]
-        if scenarios.ndim != 2:
-            raise refusal("scenarios", f"has shape {scenarios.shape}, and must be scenario by bus.")
-        parts = _parts(scenarios, "scenarios")
-        return [{"voltages": {"re": re, "im": im}} for re, im in zip(*parts.values(), strict=True)]
 
-    def fields(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Of a scenario or a window. What is in the API's own form already stays as it is."""
-        fields = {name: value for name, value in given.items() if value is not None}
-        if "voltages" in fields:
-            fields["voltages"] = _voltages(fields["voltages"])
-        if not isinstance(fields.get("admittance", {}), Mapping):
-            fields["admittance"] = self._matrix(fields["admittance"])
-        if isinstance(fields.get("history"), Mapping):
-            fields["history"] = self.fields(fields["history"])
-        if isinstance(fields.get("parameters"), Mapping):
-            fields["parameters"] = {str(bus): own for bus, own in fields["parameters"].items()}
-        return fields
+def fields_of(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Of a scenario or a window. What is in the API's own form already stays as it is."""
+    fields = {name: value for name, value in given.items() if value is not None}
+    if "voltages" in fields:
+        fields["voltages"] = _voltages(fields["voltages"])
+    if not isinstance(fields.get("admittance", {}), Mapping):
+        fields["admittance"] = _matrix(fields["admittance"])
+    if isinstance(fields.get("history"), Mapping):
+        fields["history"] = fields_of(fields["history"])
+    if isinstance(fields.get("parameters"), Mapping):
+        fields["parameters"] = {str(bus): own for bus, own in fields["parameters"].items()}
+    return fields
 
-    def check_matrices(self, buses: int) -> None:
-        """The server would read too small a matrix as one whose last buses are cut off."""
-        for size in self.matrix_sizes - {buses}:
-            raise refusal(
-                "admittance",
-                f"has {size} rows but needs {buses}, one for each of the grid's bus_ids.",
-            )
 
-    def _matrix(self, given: Any) -> dict[str, Any]:
-        matrix = given.tocoo() if hasattr(given, "tocoo") else _complexes(given, "admittance")
-        if len(matrix.shape) != 2 or matrix.shape[0] != matrix.shape[1]:
-            raise refusal("admittance", f"has shape {matrix.shape}, and must be bus by bus.")
-        self.matrix_sizes.add(matrix.shape[0])
-        if isinstance(matrix, np.ndarray):
-            row, col = np.nonzero(matrix)
-            values = matrix[row, col]
-        else:
-            row, col, values = matrix.row, matrix.col, matrix.data
-        # Copies, as a generator of scenarios may go on to change the matrix.
-        return {"row": np.array(row), "col": np.array(col), **_parts(values, "admittance")}
+def _matrix(given: Any) -> dict[str, Any]:
+    matrix = given.tocoo() if hasattr(given, "tocoo") else _complexes(given, "admittance")
+    if len(matrix.shape) != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise refusal("admittance", f"has shape {matrix.shape}, and must be bus by bus.")
+    if isinstance(matrix, np.ndarray):
+        row, col = np.nonzero(matrix)
+        values = matrix[row, col]
+    else:
+        row, col, values = matrix.row, matrix.col, matrix.data
+    # Copies, as a generator of scenarios may go on to change the matrix.
+    places = {"row": np.array(row), "col": np.array(col), "shape": matrix.shape}
+    return places | _parts(values, "admittance")
 
 
 def _voltages(given: Any) -> Mapping[str, Any]:

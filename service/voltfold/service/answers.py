@@ -17,8 +17,7 @@ from voltfold.models.grid.engine import Engine
 from voltfold.models.grid.quantities import branch_flows, polar_voltages, source_outputs
 from voltfold.models.grid.rollouts import OwnDevices, Plan, Rollouts, plan_rollouts
 from voltfold.models.grid.surrogate import EngineName, Surrogate
-from voltfold.service.errors import TooLargeError
-from voltfold.service.limits import MAX_JSON_VALUES, MAX_NPZ_VALUES, MAX_OWN_DEVICES
+from voltfold.service.limits import limits
 from voltfold.service.schemas import Output, Question
 from voltfold.service.store.models import ModelVersion
 
@@ -116,22 +115,15 @@ def reply_values(question: Question, grid: Grid) -> int:
 
 
 def check_size(question: Question, grid: Grid, *, as_json: bool) -> None:
-    values = len(question.scenarios) * reply_values(question, grid)
-    limit = MAX_JSON_VALUES if as_json else MAX_NPZ_VALUES
-    if values > limit:
-        npz = ", or ask for npz (Accept: application/x-npz)" if values <= MAX_NPZ_VALUES else ""
-        raise TooLargeError(
-            "scenarios",
-            f"the reply would hold {values:,} numbers and the limit is {limit:,}. Send fewer"
-            f" scenarios at a time or raise dt_s{npz}.",
-        )
-    most = MAX_OWN_DEVICES // max(len(grid.sources), 1)
-    if len(question.scenarios) > most and any(
-        s.parameters or s.history for s in question.scenarios
-    ):
-        raise TooLargeError(
-            "scenarios", f"with parameters or a history, send at most {most:,} at a time."
-        )
+    most, scenarios = limits(), question.scenarios
+    values = len(scenarios) * reply_values(question, grid)
+    if as_json and values <= most.npz_values.most:
+        most.json_values.check(values, "scenarios", "ask for npz (Accept: application/x-npz)")
+    (most.json_values if as_json else most.npz_values).check(values, "scenarios")
+    most.samples.check(sample_count(question.t_end_s, question.dt_s), "dt_s")
+    devices = len(scenarios) * len(grid.sources)
+    if devices > most.own_devices.most and any(s.parameters or s.history for s in scenarios):
+        raise most.own_devices.refusal("scenarios", devices)
 
 
 def ask_model(question: Question, version: ModelVersion, model: Surrogate) -> Answer:

@@ -3,14 +3,16 @@
 import threading
 
 from voltfold.service.errors import OverloadedError
-from voltfold.service.limits import MAX_BYTES_IN_FLIGHT, SMALL_CLAIM_BYTES
+from voltfold.service.limits import limits
+
+SMALL_CLAIM_BYTES = 2**22  # up to which a request draws on a further quarter of the budget
 
 
 class Budget:
     """Small claims have a share of their own, so that neither kind can shut the other out."""
 
-    def __init__(self, most_bytes: int = MAX_BYTES_IN_FLIGHT) -> None:
-        self.most_bytes, self._lock = most_bytes, threading.Lock()
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
         self._small_bytes = self._large_bytes = 0
 
     @property
@@ -19,6 +21,7 @@ class Budget:
 
     def exchange(self, held: int, wanted: int) -> None:
         """Changes one request's claim, or raises and changes nothing."""
+        limit = limits().in_flight_bytes
         with self._lock:
             small, large = self._small_bytes, self._large_bytes
             if held <= SMALL_CLAIM_BYTES:
@@ -26,15 +29,15 @@ class Budget:
             else:
                 large -= held
             if wanted <= SMALL_CLAIM_BYTES:
-                fits = small + wanted <= self.most_bytes // 4 or not small
+                fits = small + wanted <= limit.most // 4 or not small
                 small += wanted
             else:
-                fits = large + wanted <= self.most_bytes or not large
+                fits = large + wanted <= limit.most or not large
                 large += wanted
             if not fits and wanted > held:
                 raise OverloadedError(
-                    "Other requests hold the memory that this one needs; try again in a moment, or"
-                    " send fewer scenarios at a time."
+                    f"Other requests hold the memory that this one needs, under {limit};"
+                    f" {limit.way_out}."
                 )
             self._small_bytes, self._large_bytes = small, large
 

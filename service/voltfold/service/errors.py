@@ -11,9 +11,5 @@ class ConflictError(InputError):
     """The request is sound, but clashes with what is stored."""
 
 
-class TooLargeError(InputError):
-    pass
-
-
 class OverloadedError(Exception):
     """The same request may work in a moment."""

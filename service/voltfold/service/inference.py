@@ -18,7 +18,7 @@ from voltfold.models.grid.cuda import engine as cuda_engine
 from voltfold.models.grid.surrogate import EngineName, Surrogate
 from voltfold.models.threads import ABANDONED, core_count
 from voltfold.service.errors import OverloadedError
-from voltfold.service.limits import MAX_WAITING
+from voltfold.service.limits import limits
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -74,8 +74,8 @@ class _Line:
 class Worker:
     """Cancelling a future drops its work, or stops it at its next `stop_if_abandoned`."""
 
-    def __init__(self, device: str, threads: int, capacity: int = MAX_WAITING) -> None:
-        self.device, self._capacity, self._lock = device, capacity, threading.Lock()
+    def __init__(self, device: str, threads: int) -> None:
+        self.device, self._lock = device, threading.Lock()
         self._placed: set[Future[Any]] = set()
         self._started: set[Future[Any]] = set()
         self._lines: dict[Hashable, _Line] = {}
@@ -98,7 +98,7 @@ class Worker:
 
     @property
     def is_full(self) -> bool:
-        return self.load >= self._capacity
+        return self.load >= limits().queued_requests.most
 
     def submit(self, work: Callable[[], R]) -> Future[R]:
         return self._submit(self._threads, work, self._place())
@@ -106,7 +106,7 @@ class Worker:
     @contextmanager
     def place_for_slices(self) -> Iterator[None]:
         """One place for all of a request's steps. Such requests leave a quarter to the others."""
-        place = self._place(kept_free=self._capacity // 4)
+        place = self._place(kept_free=limits().queued_requests.most // 4)
         self._start([place])
         try:
             yield
@@ -158,7 +158,7 @@ class Worker:
     def _place(self, kept_free: int = 0) -> Future[Any]:
         future: Future[Any] = Future()
         with self._lock:
-            if self.load + kept_free >= self._capacity:
+            if self.load + kept_free >= limits().queued_requests.most:
                 raise _queue_is_full(self.load)
             self._placed.add(future)
         future.add_done_callback(self._release)
@@ -230,16 +230,17 @@ def _settle(setter: Callable[[T], None], outcome: T) -> None:
 
 
 def _queue_is_full(load: int) -> OverloadedError:
+    limit = limits().queued_requests
     return OverloadedError(
-        f"{load} requests are already running or waiting; try again in a moment."
+        f"{load} requests are already running or waiting, under {limit}; {limit.way_out}."
     )
 
 
 class Workers:
-    def __init__(self, device: str = "auto", capacity: int = MAX_WAITING) -> None:
+    def __init__(self, device: str = "auto") -> None:
         # The spare threads let quick requests pass slow ones.
-        self.cpu = Worker("cpu", core_count() + 2, capacity)
-        self.gpus = [Worker(gpu, 1, capacity) for gpu in gpus_for(device)]
+        self.cpu = Worker("cpu", core_count() + 2)
+        self.gpus = [Worker(gpu, 1) for gpu in gpus_for(device)]
         self._prefer_gpu = device.startswith("cuda")
         self.gpu_engines: list[EngineName] = ["torch"]
         if self.gpus and cuda_engine.is_installed():

@@ -1,23 +1,89 @@
 """Sizes past which a request is refused before any work is done. All are far above real use."""
 
-MAX_BODY_BYTES = 256 * 2**20
-MAX_JSON_CONTAINERS = 2**21  # objects and lists in a body; each takes up to 1 kB once parsed
-MAX_GRID_FILE_BYTES = 64 * 2**20
-MAX_SCENARIOS = 100_000
-MAX_EVENTS = 1000  # per scenario
-MAX_OWN_DEVICES = 2**20  # scenarios times sources, if any has parameters: about 1 kB each
-MAX_HORIZON_S = 3600.0
-# Numbers in a reply: 2 GB as npz, and about 1.3 GB as JSON.
-MAX_NPZ_VALUES = 2**28
-MAX_JSON_VALUES = 2**26
-MAX_WAITING = 64  # requests per inference worker
-# Memory that requests may hold together. A large one that is alone may go over.
-MAX_BYTES_IN_FLIGHT = 2**30
-SMALL_CLAIM_BYTES = 2**22  # up to which a request draws on a further quarter of that, not on it
-# A client may keep a request waiting this long, and then only as long as it keeps up this rate.
-CLIENT_PATIENCE_S = 30.0
-SLOWEST_CLIENT_BYTES_PER_S = 2**16
-MAX_WARM_UP_WAIT_S = 120.0
-MAX_STUDY_SCENARIOS = 1_000_000  # about 1.4 GB of results
-MAX_LISTED_SCENARIOS = 10_000  # in a study's own list, which stays in the job's record
-MAX_STUDY_HORIZON_S = 120.0
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from difflib import get_close_matches
+from functools import cache
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import ByteSize, Field, TypeAdapter, ValidationError
+
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.limit import MAX_BUSES, MAX_FILES, MAX_UNPACKED_BYTES, ArchiveLimits, Limit
+
+PREFIX = "VOLTFOLD_MAX_"
+_FEWER = "send fewer scenarios at a time"
+_FEWER_VALUES = f"raise dt_s, {_FEWER}, or run a study, which keeps figures and no curves"
+_AGAIN = "try again in a moment"
+
+
+class Limits(NamedTuple):
+    """Each is set by the prefix and its name in capitals. docs/api.md says what they count."""
+
+    body_bytes: Limit = Limit(2**28, "bytes", f"{_FEWER} and sparse matrices, or a smaller file")
+    body_containers: Limit = Limit(2**21, "objects and lists", _FEWER)  # up to 1 kB each, parsed
+    body_values: Limit = Limit(2**26, "values", f"{_FEWER} and sparse matrices")
+    grid_file_bytes: Limit = Limit(2**26, "bytes", "import it with `voltfold import`")
+    unpacked_bytes: Limit = MAX_UNPACKED_BYTES
+    zip_files: Limit = MAX_FILES
+    buses: Limit = MAX_BUSES
+
+    scenarios: Limit = Limit(100_000, "scenarios", "send fewer at a time, or run a study")
+    events: Limit = Limit(1000, "events", "split the scenario")
+    horizon_s: Limit = Limit(3600, "s", "go on from the last voltages in another request")
+    samples: Limit = Limit(4_000_000, "samples", "raise dt_s")
+    own_devices: Limit = Limit(2**20, "sources with parameters or a history", _FEWER)  # 1 kB each
+    json_values: Limit = Limit(2**26, "numbers in a JSON reply", _FEWER_VALUES)  # about 1.3 GB
+    npz_values: Limit = Limit(2**28, "numbers in an npz reply", _FEWER_VALUES)  # 2 GB
+    system_scenarios: Limit = Limit(10_000, "scenarios", "send fewer at a time")
+    system_samples: Limit = Limit(100_001, "samples", "space them further apart")
+
+    study_scenarios: Limit = Limit(1_000_000, "scenarios", "draw fewer with monte_carlo")  # 1.4 GB
+    listed_scenarios: Limit = Limit(10_000, "scenarios", "split the study, or use monte_carlo")
+    study_horizon_s: Limit = Limit(120, "s", "use /v1/rollouts for longer runs")
+    queued_jobs: Limit = Limit(1000, "unfinished jobs", "wait, or cancel some")
+    schedules: Limit = Limit(1000, "schedules", "delete some first")
+
+    queued_requests: Limit = Limit(64, "requests", _AGAIN)
+    in_flight_bytes: Limit = Limit(2**30, "bytes", f"{_AGAIN}, or {_FEWER}")
+    client_pause_s: Limit = Limit(30, "s", "send it again")
+    warm_up_wait_s: Limit = Limit(120, "s", "/readyz says when it is done")
+
+    @classmethod
+    def from_environment(cls, environment: Mapping[str, str]) -> "Limits":
+        """An empty variable counts as unset; a misspelt one is refused, as it would do nothing."""
+        defaults, chosen = cls()._asdict(), {}
+        names = {PREFIX + name.upper(): name for name in defaults}
+        for variable in environment:
+            if variable.startswith(PREFIX) and variable not in names:
+                [nearest] = get_close_matches(variable, names, n=1, cutoff=0)
+                raise InputError(variable, f"is not a limit; the nearest name is {nearest}.")
+        for variable, name in names.items():
+            limit = chosen[name] = replace(defaults[name], variable=variable)
+            if text := environment.get(variable, "").strip():
+                chosen[name] = replace(limit, most=_number(text, limit))
+        return cls(**chosen)
+
+    @property
+    def archives(self) -> ArchiveLimits:
+        return ArchiveLimits(self.zip_files, self.unpacked_bytes)
+
+
+def _number(text: str, limit: Limit) -> int:
+    is_size, most = limit.unit == "bytes", 10**6 if limit.unit == "s" else 10**15
+    kind: Any = Annotated[ByteSize if is_size else int, Field(ge=1, le=most)]
+    try:
+        return int(TypeAdapter(kind).validate_python(text))
+    except (ValidationError, OverflowError):
+        form = "a size such as 500000 or 64MiB," if is_size else "a whole number"
+        raise InputError(
+            limit.variable,
+            f"must be {form} from 1 to {most:,}, and is {text[:40]!r}. Unset, it is {limit.most}.",
+        ) from None
+
+
+@cache
+def limits() -> Limits:
+    """Those of this process."""
+    return Limits.from_environment(os.environ)

@@ -17,7 +17,7 @@ from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.scenario import Scenario, StartRule, Window
 from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.surrogate import EngineName
-from voltfold.service.limits import MAX_EVENTS, MAX_HORIZON_S, MAX_SCENARIOS
+from voltfold.service.at_most import AtMost
 
 T = TypeVar("T")
 # Stops at the first bad entry: a report on each of millions would fill the memory.
@@ -25,11 +25,12 @@ Many = Annotated[list[T], FailFast()]
 Magnitude = Annotated[float, Field(ge=0)]
 Entry = Annotated[float, Field(ge=-1e15, le=1e15)]
 Index = Annotated[int, Field(ge=0, lt=2**31)]
+Horizon = Annotated[float, Field(ge=1e-6), AtMost(lambda limits: limits.horizon_s)]
 
 
 def _check_lengths(record: Strict, length: int, why: str) -> None:
     for name, values in vars(record).items():
-        if len(values) != length:
+        if isinstance(values, list) and len(values) != length:
             raise InputError(name, f"has {len(values)} entries but needs {length}, {why}.")
 
 
@@ -91,8 +92,15 @@ class SparseMatrix(Strict):
     col: Many[Index]
     re: Many[Entry]
     im: Many[Entry]
+    shape: tuple[Index, Index] | None = None
+    """Checked against the grid. Without it, a smaller grid's matrix leaves the last buses dead."""
 
     def on(self, grid: Grid) -> coo_array:
+        if self.shape not in (None, (grid.size, grid.size)):
+            raise InputError(
+                "shape",
+                f"is {self.shape} but needs {grid.size} rows and columns, {_PER_BUS}.",
+            )
         _check_lengths(self, len(self.row), "as many as row")
         for name, indices in (("row", self.row), ("col", self.col)):
             if max(indices, default=0) >= grid.size:
@@ -195,7 +203,7 @@ class ScenarioIn(Strict):
     """At t = 0, before any event. Hidden device states start at rest."""
     admittance: Matrix | None = None
     """In force from t = 0. Set points stay those of the grid's operating point."""
-    events: Annotated[tuple[Event, ...], Field(max_length=MAX_EVENTS), FailFast()] = ()
+    events: Annotated[tuple[Event, ...], FailFast(), AtMost(lambda limits: limits.events)] = ()
     start: StartRule | None = None
     """Overrides the request's."""
     parameters: dict[str, dict[str, float]] | None = None
@@ -252,10 +260,12 @@ Output = Literal["polar", "sources", "branches"]
 
 
 class Question(Strict):
-    t_end_s: Annotated[float, Field(ge=1e-6, le=MAX_HORIZON_S)] = 10.0
+    t_end_s: Annotated[Horizon, Field(validate_default=True)] = 10.0
     dt_s: Annotated[float, Field(ge=1e-6)] = 0.1
     """Spaces the output only; the engine picks its own steps."""
-    scenarios: Annotated[Many[ScenarioIn], Field(min_length=1, max_length=MAX_SCENARIOS)]
+    scenarios: Annotated[
+        Many[ScenarioIn], Field(min_length=1), AtMost(lambda limits: limits.scenarios)
+    ]
     start: StartRule = "keep_sources"
     """For voltages off the constraints: keep the sources' and solve the loads', or move all."""
     outputs: Annotated[frozenset[Output], FailFast()] = frozenset()
@@ -319,6 +329,8 @@ class RolloutRequest(Question):
     engine: EngineName | None = None
     """By default the fastest that can run the model. `torch` runs on a GPU if there is one;
     `cuda`, for bus-local models, needs one."""
+    fine: bool = False
+    """Take smaller steps, as studies do, so that next to all of the error is the model's own."""
 
 
 class SimulationRequest(Question):

@@ -25,7 +25,7 @@ from grid_cases.recordings.samples import (
     trip,
     zipped,
 )
-from voltfold.grid_cases.recordings import archive
+from voltfold.grid_cases.limit import ArchiveLimits, Limit
 from voltfold.grid_cases.recordings.reading import read_dataset, read_upload
 
 BUS_IDS = list("123456")
@@ -144,12 +144,14 @@ def test_a_long_name_does_not_crowd_out_the_cause():
     assert len(found) < 400
 
 
-def test_the_unpacked_size_and_the_number_of_files_are_bounded(monkeypatch):
-    monkeypatch.setattr(archive, "MAX_UNPACKED_BYTES", 10**5)
-    monkeypatch.setattr(archive, "MAX_FILES", 3)
-    assert "unpacks to 1,000,000 bytes" in refusal(zipped({"run.csv": b"0" * 10**6}))
+def test_the_unpacked_size_and_the_number_of_files_are_bounded():
+    limits = ArchiveLimits(Limit(3, "files", ""), Limit(10**5, "bytes", ""))
+    bomb = zipped({"run.npy": b"0" * 10**6})
+    for source in bomb, zipped({"runs.npz": bomb}):
+        assert "comes to 1,000,000 bytes" in refusal(source, limits=limits)
     for count in 4, 40:
-        assert "more than 3 files" in refusal(zipped({f"{n}.csv": "" for n in range(count)}))
+        crowd = zipped({f"{n}.csv": "" for n in range(count)})
+        assert "limit of 3 files" in refusal(crowd, limits=limits)
 
 
 def test_a_compression_without_a_bound_is_not_unpacked(tmp_path):

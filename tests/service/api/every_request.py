@@ -48,6 +48,8 @@ def ask_the_shipped_models(client):
         as_npz(client, NUDGE, EVENTS, {}, *matrices, **target)
         as_json(client, NUDGE, EVENTS, outputs=OUTPUTS, **target)
     as_npz(client, {}, model="rts96")
+    for model in (MODEL, FLEET):
+        as_npz(client, NUDGE, EVENTS, model=model, fine=True)
     as_npz(client, *[NUDGE] * 100, dt_s=0.001)
     as_npz(client, NUDGE, t_end_s=1, dt_s=1)
     as_npz(client, NUDGE, t_end_s=0.1, engine="torch")

@@ -21,7 +21,6 @@ from service.api.calls import (
     send,
     with_events,
 )
-from voltfold.service.api import grids
 from voltfold.service.store import files
 
 BUILT_IN = ["ieee14", "ieee14-droop", "rts96"]
@@ -136,10 +135,10 @@ def test_a_refused_upload_names_the_cause_and_stores_nothing(
     assert set(data_dir.rglob("*")) == before
 
 
-def test_an_upload_needs_a_file_of_a_sane_size(client, monkeypatch):
+def test_an_upload_needs_a_file_of_a_sane_size(client, set_limits):
     assert refusal(client.post("/v1/grids", data={"name": "mine"}))[0] == "file"
     assert refusal(client.post("/v1/grids", data={"name": "mine", "file": "a.m"}))[0] == "file"
-    monkeypatch.setattr(grids, "MAX_GRID_FILE_BYTES", 100)
+    set_limits(grid_file_bytes=100)
     assert refusal(upload(client), 413)[0] == "file"
 
 

@@ -15,9 +15,9 @@ PATIENCE_S = 120
 
 
 @contextmanager
-def busy(services, capacity):
-    """One thread, taken, with room for `capacity` requests in all."""
-    services.workers.cpu = worker = Worker("cpu", 1, capacity)
+def busy(services):
+    """One thread, taken."""
+    services.workers.cpu = worker = Worker("cpu", 1)
     release = threading.Event()
     worker.submit(lambda: release.wait(PATIENCE_S))
     try:
@@ -34,12 +34,14 @@ def test_a_server_is_alive_before_it_is_ready(client, services):
     assert client.get("/readyz").json() == {"status": "ready", "devices": ["cpu"]}
 
 
-def test_a_full_queue_answers_503_and_then_recovers(client, services):
-    with busy(services, capacity=3) as worker:
+def test_a_full_queue_answers_503_and_then_recovers(client, services, set_limits):
+    set_limits(queued_requests=3)
+    with busy(services) as worker:
         waiting = [worker.submit(int) for _ in range(2)]
         reply = send(client, {})
         assert (reply.status_code, reply.headers["retry-after"]) == (503, "1")
         assert reply.headers["content-type"] == "application/problem+json"
+        assert "VOLTFOLD_MAX_QUEUED_REQUESTS" in reply.json()["detail"]
         assert client.get("/healthz").status_code == 200
         assert 'voltfold_queue_depth{device="cpu"} 2.0' in client.get("/metrics").text
     waiting[-1].result(PATIENCE_S)
@@ -59,7 +61,7 @@ def test_a_waiting_request_is_dropped_when_its_client_hangs_up(app, services):
     async def record(message):
         sent.append(message)
 
-    with busy(services, capacity=3) as worker:
+    with busy(services) as worker:
         asyncio.run(app(scope | {"headers": headers}, receive, record))
         assert (sent[0]["status"], worker.waiting) == (499, 0)
 

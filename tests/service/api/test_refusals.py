@@ -24,8 +24,7 @@ from service.api.calls import (
 from voltfold.models.grid.surrogate import Surrogate
 from voltfold.models.grid.torch_engine.dense_system import DenseNetwork
 from voltfold.models.grid.trust import Envelope
-from voltfold.service.api.app import create_app
-from voltfold.service.limits import MAX_EVENTS, MAX_JSON_CONTAINERS, MAX_SCENARIOS
+from voltfold.service.limits import Limits
 
 JSON = {"Content-Type": "application/json"}
 ONES, SQUARE = [1] * 14, [[1] * 14] * 14
@@ -41,7 +40,7 @@ def post(client, body):
 
 BAD_OPTIONS = [
     ({"t_end_s": 0}, "t_end_s", "greater than"),
-    ({"t_end_s": 1e9}, "t_end_s", "3600"),
+    ({"t_end_s": 1e9}, "t_end_s", "3,600"),
     ({"t_end_s": NAN}, "t_end_s", "finite"),
     ({"t_end_s": "10"}, "t_end_s", "number"),
     ({"t_end_s": 10**400}, "t_end_s", "number"),
@@ -52,7 +51,7 @@ BAD_OPTIONS = [
     ({"grid": MODEL}, "grid", "not a known field"),
     ({"scenarios": []}, "scenarios", "at least 1"),
     ({"scenarios": {}}, "scenarios", "list"),
-    ({"scenarios": [{}] * (MAX_SCENARIOS + 1)}, "scenarios", "100,000"),
+    ({"scenarios": [{}] * (Limits().scenarios.most + 1)}, "scenarios", "100,000"),
     ({"scenarios": [{}, 3]}, "scenarios[1]", "object"),
     ({"start": "near"}, "start", "'nearest'"),
     ({"outputs": ["flows"]}, "outputs[0]", "'branches'"),
@@ -88,9 +87,11 @@ BAD_SCENARIOS = [
     ({"admittance": ENTRY | {"col": [0.5]}}, "admittance.col[0]", "integer"),
     ({"admittance": ENTRY | {"col": [True]}}, "admittance.col[0]", "whole number"),
     ({"admittance": ENTRY | {"col": ["0"]}}, "admittance.col[0]", "whole number"),
+    ({"admittance": ENTRY | {"shape": [9, 9]}}, "admittance.shape", "needs 14"),
+    ({"admittance": ENTRY | {"shape": [14, 15]}}, "admittance.shape", "needs 14"),
     ({"admittance": ENTRY | {"im": []}}, "admittance.im", "as many as row"),
     ({"events": event("trip_source", bus="1")}, "events", "list"),
-    ({"events": [event("load_step", bus="4")] * (MAX_EVENTS + 1)}, "events", "1,000"),
+    ({"events": [event("load_step", bus="4")] * (Limits().events.most + 1)}, "events", "1,000"),
 ]
 BAD_EVENTS = [
     ({"at_s": 1}, ".type", "required"),
@@ -199,7 +200,7 @@ def test_a_dense_model_takes_only_its_own_network(client, services):
 
 def test_huge_requests_are_refused_before_they_take_memory(client):
     send(client, {})
-    crowd = '{"scenarios": [' + "{}," * MAX_JSON_CONTAINERS + "{}]}"
+    crowd = '{"scenarios": [' + "{}," * Limits().body_containers.most + "{}]}"
     tracemalloc.start()
     try:
         endless = send(client, {}, t_end_s=3600, dt_s=1e-6, headers=NPZ)
@@ -215,12 +216,12 @@ def test_huge_requests_are_refused_before_they_take_memory(client):
 
 
 @pytest.mark.parametrize("declared", [True, False])
-def test_a_body_over_the_limit_is_refused(client, services, declared):
-    small = type(client)(create_app(services, max_body_bytes=1000), base_url=str(client.base_url))
+def test_a_body_over_the_limit_is_refused(client, set_limits, declared):
+    set_limits(body_bytes=1000)
     body = json.dumps({"model": MODEL, "scenarios": [{}] * 500}).encode()
-    reply = small.post("/v1/rollouts", content=body if declared else iter([body]), headers=JSON)
+    reply = client.post("/v1/rollouts", content=body if declared else iter([body]), headers=JSON)
     assert "1,000 bytes" in refusal(reply, 413)[1]
-    assert refusal(small.post("/v1/grids", files={"file": body}), 413)[0] == "body"
+    assert refusal(client.post("/v1/grids", files={"file": body}), 413)[0] == "body"
 
 
 def places(value):

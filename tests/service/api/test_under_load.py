@@ -29,8 +29,9 @@ from voltfold.grid_cases.manifold import Manifold
 from voltfold.grid_cases.sampling import Sampler
 from voltfold.models.grid import ordering
 from voltfold.models.grid.compiled.engine import CompiledEngine
-from voltfold.service import inference, limits
+from voltfold.service import inference
 from voltfold.service.inference import APPETITES
+from voltfold.service.limits import limits
 from voltfold.service.store.models import ModelStore
 
 STARTS = [{"voltages": parts(v)} for v in Sampler(BUILTIN_GRIDS[MODEL](), 7).starts(20)]
@@ -112,6 +113,21 @@ def test_merged_requests_get_the_bytes_that_they_get_alone(app, services, runs):
     asyncio.run(main())
     assert runs.sizes == [1, sum(map(len, requests))]
     assert services.budget.held_bytes == services.workers.cpu.load == 0
+
+
+def test_fine_requests_do_not_merge_with_ordinary_ones(app, services, runs):
+    async def main():
+        alone = [await Caller(app, [NUDGE], fine=fine).ended() for fine in (False, True)]
+        assert alone[0].content != alone[1].content
+        _, ordinary = await behind_one(app, services, runs, [[NUDGE]])
+        fine = Caller(app, [NUDGE], fine=True)
+        await until(lambda: len(runs.sizes) == 2)
+        runs.go.set()
+        for caller, expected in zip((*ordinary, fine), alone, strict=True):
+            assert (await caller.ended()).content == expected.content
+
+    asyncio.run(main())
+    assert runs.sizes == [1, 1, 1]
 
 
 def test_a_mistake_or_a_hang_up_is_only_its_own_requests(app, services, runs):
@@ -290,8 +306,8 @@ def test_a_hang_up_stops_the_search_for_nearest_starts(app, services, monkeypatc
     assert len(searches) <= begun + 1 < 5000
 
 
-def test_a_request_over_the_budget_runs_alone_and_small_ones_beside_it(app, services):
-    services.budget.most_bytes = 2**20
+def test_a_request_over_the_budget_runs_alone_and_small_ones_beside_it(app, services, set_limits):
+    set_limits(in_flight_bytes="1MiB")
 
     async def main():
         first = Caller(app, **LARGE, most_messages=2)
@@ -299,6 +315,7 @@ def test_a_request_over_the_budget_runs_alone_and_small_ones_beside_it(app, serv
         long_body, long_reply = Caller(app, STARTS * 100), Caller(app, [NUDGE] * 20, dt_s=0.001)
         for refused in (await long_body.ended(), await long_reply.ended()):
             assert refused.status == 503
+            assert b"VOLTFOLD_MAX_IN_FLIGHT_BYTES" in refused.content
             assert (b"retry-after", b"1") in refused.messages[0]["headers"]
         assert not long_body.was_read
         assert (await Caller(app, [NUDGE]).ended()).status == 200
@@ -312,7 +329,9 @@ def test_a_request_over_the_budget_runs_alone_and_small_ones_beside_it(app, serv
 
 def test_a_full_queue_refuses_a_body_unread(app, services, runs):
     async def main():
-        _, callers = await behind_one(app, services, runs, [[{}]] * (limits.MAX_WAITING - 1))
+        _, callers = await behind_one(
+            app, services, runs, [[{}]] * (limits().queued_requests.most - 1)
+        )
         refused = await Caller(app, [{}]).ended()
         assert (refused.status, refused.was_read) == (503, False)
         runs.go.set()
@@ -321,8 +340,8 @@ def test_a_full_queue_refuses_a_body_unread(app, services, runs):
     asyncio.run(main())
 
 
-def test_sliced_requests_count_towards_the_queue_but_cannot_fill_it(app, services):
-    services.workers.cpu = inference.Worker("cpu", 2, capacity=4)
+def test_sliced_requests_count_towards_the_queue_but_cannot_fill_it(app, services, set_limits):
+    set_limits(queued_requests=4)
 
     async def main():
         slow = [Caller(app, [NUDGE] * 100, dt_s=0.01, most_messages=2) for _ in range(3)]
@@ -337,12 +356,13 @@ def test_sliced_requests_count_towards_the_queue_but_cannot_fill_it(app, service
     assert services.workers.cpu.load == 0
 
 
-def test_a_stalled_client_loses_its_claim(app, services, monkeypatch):
-    monkeypatch.setattr(limits, "CLIENT_PATIENCE_S", 0.2)
+def test_a_stalled_client_loses_its_claim(app, services, set_limits):
+    set_limits(client_pause_s=1)
 
     async def main():
         silent = await Caller(app, STARTS * 100, uploads=False).ended()
         assert (silent.status, json.loads(silent.content)["field"]) == (408, "body")
+        assert b"VOLTFOLD_MAX_CLIENT_PAUSE_S" in silent.content
         deaf = await Caller(app, **LARGE, most_messages=2).ended()
         assert (deaf.status, deaf.is_complete) == (200, False)
 

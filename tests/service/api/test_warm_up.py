@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from service.api.calls import send
-from voltfold.service import limits
 
 HERE = Path(__file__).parent
 
@@ -39,9 +38,9 @@ def test_an_early_request_waits_for_the_warm_up(client, services, monkeypatch):
         assert early.result().status_code == 200
 
 
-def test_a_warm_up_that_takes_too_long_is_a_503(client, services, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_WARM_UP_WAIT_S", 0)
+def test_a_warm_up_that_takes_too_long_is_a_503(client, services, set_limits):
+    set_limits(warm_up_wait_s=1)
     services.warming_up.set()
     reply = send(client, {})
     assert (reply.status_code, reply.headers["retry-after"]) == (503, "1")
-    assert "/readyz" in reply.json()["detail"]
+    assert "(VOLTFOLD_MAX_WARM_UP_WAIT_S); /readyz" in reply.json()["detail"]

@@ -10,7 +10,6 @@ from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.errors import InputError
 from voltfold.service.cli import main
 from voltfold.service.errors import ConflictError
-from voltfold.service.jobs import submission
 from voltfold.service.services import Services
 
 TRAIN = {"kind": "train", "model": "mine", "grid": "ieee14"}
@@ -115,8 +114,8 @@ def test_a_damaged_record_is_reported_and_hides_no_other(client, services):
     assert [job["id"] for job in client.get("/v1/jobs").json()["jobs"]] == [sound]
 
 
-def test_a_full_queue_refuses_new_jobs_but_answers_repeats(client, monkeypatch):
-    monkeypatch.setattr(submission, "MAX_UNFINISHED", 1)
+def test_a_full_queue_refuses_new_jobs_but_answers_repeats(client, set_limits):
+    set_limits(queued_jobs=1)
     assert [submit(client, key).status_code for key in ("a", "b", "a")] == [202, 503, 202]
 
 

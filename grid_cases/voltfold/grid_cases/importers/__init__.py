@@ -9,6 +9,7 @@ from typing import Any
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.importers.messages import refusal
 from voltfold.grid_cases.importers.options import check_options
+from voltfold.grid_cases.limit import MAX_BUSES, Limit
 from voltfold.grid_cases.loads import DEFAULT_BREAK_PU
 from voltfold.grid_cases.quiet import quiet
 from voltfold.grid_cases.text import decoded
@@ -32,6 +33,7 @@ def import_grid(
     *,
     frequency_hz: float | None = None,
     load_break_pu: float = DEFAULT_BREAK_PU,
+    buses: Limit = MAX_BUSES,
 ) -> Grid:
     """The solved grid in a MATPOWER `.m` file or a pandapower JSON file. Nothing is executed."""
     check_options(frequency_hz, load_break_pu)
@@ -41,12 +43,16 @@ def import_grid(
             from voltfold.grid_cases.importers.nets.convert import grid_from_net
             from voltfold.grid_cases.importers.nets.json_file import read_net
 
-            return grid_from_net(read_net(text), name, frequency_hz, load_break_pu)
+            net = read_net(text)
+            buses.check(len(net.bus), "file")
+            return grid_from_net(net, name, frequency_hz, load_break_pu)
         if MATLAB_CODE.search(text):
             from voltfold.grid_cases.importers.matpower.case import read_case
             from voltfold.grid_cases.importers.matpower.convert import grid_from_case
 
-            return grid_from_case(read_case(text), name, frequency_hz, load_break_pu)
+            case = read_case(text)
+            buses.check(len(case.bus), "file")
+            return grid_from_case(case, name, frequency_hz, load_break_pu)
     raise refusal(f"this is neither a MATPOWER case nor a pandapower net. {WHAT_IS_READ}")
 
 

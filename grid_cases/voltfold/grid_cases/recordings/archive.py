@@ -10,10 +10,9 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.limit import ArchiveLimits
 from voltfold.grid_cases.text import decoded, storable
 
-MAX_FILES = 20_000
-MAX_UNPACKED_BYTES = 2**30
 WHAT_IS_READ = "Runs are read from a zip or folder of CSV files with events.json, or an npz."
 ENCRYPTED, UTF8_NAME = 0x1, 0x800  # an entry's flags
 
@@ -29,26 +28,27 @@ class Entry:
         return self.path.suffix.lower()
 
 
-def entries_of(source: Path | bytes) -> list[Entry]:
+def entries_of(source: Path | bytes, limits: ArchiveLimits) -> list[Entry]:
     """By name, without the hidden files that operating systems and editors leave behind."""
     if isinstance(source, Path) and source.is_dir():
-        return _bounded(_in_folder(source))
+        return _bounded(_in_folder(source), limits)
     if isinstance(source, Path):
-        _check_size(source.stat().st_size)
+        limits.unpacked_bytes.check(source.stat().st_size, "file")
         source = source.read_bytes()
     # Opening a zip lists all its entries, each of which has this mark; litter may double them.
-    if source.count(b"PK\x01\x02") > 4 * MAX_FILES:
-        raise _too_many()
+    if source.count(b"PK\x01\x02") > 4 * limits.files.most:
+        raise limits.files.refusal("file")
     try:
         archive = zipfile.ZipFile(io.BytesIO(source))
     except (zipfile.BadZipFile, NotImplementedError, ValueError):
         kind = "a damaged or incomplete zip" if source.startswith(b"PK") else "not a zip or an npz"
         raise InputError("file", f"is {kind if source else 'empty'}. {WHAT_IS_READ}") from None
-    return _bounded(
+    entries = (
         Entry(PurePosixPath(name), info.file_size, partial(_unpack, archive, info))
         for info in archive.infolist()
         if not (name := _name_of(info)).endswith("/")
     )
+    return _bounded(entries, limits)
 
 
 def _name_of(info: zipfile.ZipInfo) -> str:
@@ -66,16 +66,12 @@ def _in_folder(folder: Path) -> Iterator[Entry]:
             yield Entry(name, path.stat().st_size, path.read_bytes)
 
 
-def _bounded(entries: Iterable[Entry]) -> list[Entry]:
-    found = list(islice(filter(_is_content, entries), MAX_FILES + 1))
-    if len(found) > MAX_FILES:
-        raise _too_many()
-    _check_size(sum(entry.size_bytes for entry in found))
+def _bounded(entries: Iterable[Entry], limits: ArchiveLimits) -> list[Entry]:
+    found = list(islice(filter(_is_content, entries), limits.files.most + 1))
+    if len(found) > limits.files.most:
+        raise limits.files.refusal("file")
+    limits.unpacked_bytes.check(sum(entry.size_bytes for entry in found), "file")
     return sorted(found, key=lambda entry: entry.path)
-
-
-def _too_many() -> InputError:
-    return InputError("file", f"holds more than {MAX_FILES:,} files; add them in several parts.")
 
 
 def _is_content(entry: Entry) -> bool:
@@ -83,15 +79,6 @@ def _is_content(entry: Entry) -> bool:
         part == "__MACOSX" or (part != ".." and part.startswith((".", "~$")))
         for part in entry.path.parts
     )
-
-
-def _check_size(size_bytes: int) -> None:
-    if size_bytes > MAX_UNPACKED_BYTES:
-        raise InputError(
-            "file",
-            f"unpacks to {size_bytes:,} bytes, over the limit of {MAX_UNPACKED_BYTES:,}; add the"
-            " runs in several parts.",
-        )
 
 
 def _unpack(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> bytes:

@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.limit import ArchiveLimits
 from voltfold.grid_cases.recordings import events_file
 from voltfold.grid_cases.recordings.archive import WHAT_IS_READ, Entry, entries_of
 from voltfold.grid_cases.recordings.csv_file import find_table, read_csv
@@ -19,7 +20,11 @@ DEEPEST_KEY = 32  # parts of a path; a zip allows thousands
 
 
 def recordings_in(
-    entries: list[Entry], events: EventsByRun | None, grid: Grid, report: list[str]
+    entries: list[Entry],
+    events: EventsByRun | None,
+    grid: Grid,
+    report: list[str],
+    limits: ArchiveLimits,
 ) -> Iterator[Recording]:
     """`events` stands in for the upload's own. Adds to `report` what it leaves out."""
     if entries and all(entry.suffix == ".npy" for entry in entries):
@@ -33,7 +38,7 @@ def recordings_in(
     if events is None and listings:
         events = read_events(listings[0].read())
     if len(packed) == 1 and not any(entry.suffix == ".csv" for entry in tables):
-        return read_npz(entries_of(packed[0].read()), events, grid, report)
+        return read_npz(entries_of(packed[0].read(), limits), events, grid, report)
     if not tables:
         raise InputError("file", f"holds no CSV file, and not a single npz. {WHAT_IS_READ}")
     if events is None:

@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.quiet import quiet
-from voltfold.grid_cases.recordings.archive import MAX_FILES, Entry
+from voltfold.grid_cases.recordings.archive import Entry
 from voltfold.grid_cases.recordings.events_file import EventsByRun, read_events
 from voltfold.grid_cases.recordings.recording import Recording, blanked, bus_of_each_row
 from voltfold.grid_cases.wording import some_of
 
+MAX_RUNS = 20_000
 LAYOUT = "voltages (complex; run, time, bus), time_s (time, or run by time) and bus_ids"
 
 
@@ -25,10 +26,10 @@ def read_npz(
     arrays = {entry.path.stem: entry for entry in entries}
     voltages = _array(arrays, "voltages", "c")
     voltages = voltages[None] if voltages.ndim == 2 else voltages
-    if voltages.ndim != 3 or not voltages.size or len(voltages) > MAX_FILES:
+    if voltages.ndim != 3 or not voltages.size or len(voltages) > MAX_RUNS:
         raise InputError(
             "voltages",
-            f"is {voltages.shape}; it must be (run, time, bus), of 1 to {MAX_FILES:,} runs.",
+            f"is {voltages.shape}; it must be (run, time, bus), of 1 to {MAX_RUNS:,} runs.",
         )
     runs, frames, buses = voltages.shape
     time_s = _array(arrays, "time_s", "fiu", (frames,), (runs, frames))

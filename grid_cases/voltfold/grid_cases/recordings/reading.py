@@ -9,6 +9,7 @@ import numpy as np
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.limit import ArchiveLimits
 from voltfold.grid_cases.recordings.archive import WHAT_IS_READ, entries_of
 from voltfold.grid_cases.recordings.checking import CheckedRun, check_recording
 from voltfold.grid_cases.recordings.contents import recordings_in
@@ -22,6 +23,7 @@ from voltfold.grid_cases.wording import some_of
 
 MAX_TOLERANCE_PU = 0.02
 MAX_REFUSALS = 10  # after so many, the other runs are not looked at
+USUAL_LIMITS = ArchiveLimits()
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,7 @@ def read_upload(
     *,
     events: bytes | None = None,
     tolerance_pu: float = DEFAULT_TOLERANCE_PU,
+    limits: ArchiveLimits = USUAL_LIMITS,
 ) -> Upload:
     """All runs or none. `events` is JSON that stands in for the upload's own events.json."""
     if not 0 < tolerance_pu <= MAX_TOLERANCE_PU:
@@ -59,11 +62,11 @@ def read_upload(
     report: list[str] = []
     try:
         given = None if events is None else read_events(events)
-        recordings = recordings_in(entries_of(source), given, grid, report)
+        recordings = recordings_in(entries_of(source, limits), given, grid, report, limits)
         runs, repeats = without_repeats(_check_all(recordings, grid, tolerance_pu))
         check_source_jumps(grid, runs)
     except InputError as error:
-        raise InputError(quotable(error.field), quotable(error.problem)) from None
+        raise type(error)(quotable(error.field), quotable(error.problem)) from None
     if tolerance_pu > DEFAULT_TOLERANCE_PU:
         report.append(f"Errors of up to {tolerance_pu:g} pu beyond the noise are accepted.")
     if not len(grid.load_rows):

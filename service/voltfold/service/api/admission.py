@@ -5,21 +5,22 @@ import time
 from collections.abc import Awaitable
 from typing import TypeVar
 
-from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from voltfold.service import limits
+from voltfold.service.api.body_limit import BODY_SIZE
 from voltfold.service.api.guard import POSTS_THAT_ONLY_READ
 from voltfold.service.api.problems import busy
 from voltfold.service.budget import Claim
 from voltfold.service.errors import OverloadedError
+from voltfold.service.limits import limits
 from voltfold.service.services import Services
 
 T = TypeVar("T")
 
 CLAIM = "voltfold.claim"  # in the scope of each request that is let in
 MEMORY_PER_BODY_BYTE = 8  # the text, the parser's own tree, Python's objects and pydantic's
+SLOWEST_CLIENT_BYTES_PER_S = 2**16  # that it must keep up, once it has used up its pause
 
 
 class StalledError(Exception):
@@ -27,15 +28,15 @@ class StalledError(Exception):
 
 
 class Admission:
-    def __init__(self, app: ASGIApp, services: Services, max_body_bytes: int) -> None:
-        self._app, self._services, self._max_body_bytes = app, services, max_body_bytes
+    def __init__(self, app: ASGIApp, services: Services) -> None:
+        self._app, self._services = app, services
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope.get("method") != "POST" or not POSTS_THAT_ONLY_READ.fullmatch(scope["path"]):
             await self._app(scope, receive, send)
             return
-        declared = int(Headers(scope=scope).get("content-length", 0))
-        if declared > self._max_body_bytes:
+        declared = scope[BODY_SIZE].declared_bytes
+        if declared > limits().body_bytes.most:
             declared = 0  # it gets a 413 unread, as trying again would not help
         claim = scope[CLAIM] = Claim(self._services.budget)
         try:
@@ -53,10 +54,11 @@ class Admission:
 
     async def _until_warm(self) -> None:
         """An early request would otherwise compile the engine itself."""
-        deadline_s = time.monotonic() + limits.MAX_WARM_UP_WAIT_S
+        wait = limits().warm_up_wait_s
+        deadline_s = time.monotonic() + wait.most
         while self._services.warming_up.is_set():
             if time.monotonic() > deadline_s:
-                raise OverloadedError("The server is still starting; /readyz says when it is done.")
+                raise OverloadedError(f"The server is still starting after {wait}; {wait.way_out}.")
             await asyncio.sleep(0.05)
 
 
@@ -66,7 +68,8 @@ class _Client:
     def __init__(self, receive: Receive, send: Send, claim: Claim, claimed_body_bytes: int) -> None:
         self._receive, self._send, self._claim = receive, send, claim
         self._unread_bytes, self._more_body = claimed_body_bytes, True
-        self._credit_s = limits.CLIENT_PATIENCE_S
+        self._pause = limits().client_pause_s
+        self._credit_s: float = self._pause.most
 
     async def receive(self) -> Message:
         if not self._more_body:
@@ -74,7 +77,7 @@ class _Client:
         try:
             message = await self._in_time(self._receive())
         except TimeoutError:
-            detail = "stopped coming, or came too slowly; send it again."
+            detail = f"came too slowly, or paused for over {self._pause}; {self._pause.way_out}."
             raise HTTPException(408, detail, {"Connection": "close"}) from None
         size, self._more_body = len(message.get("body", b"")), message.get("more_body", False)
         if size > self._unread_bytes:  # its length was not declared
@@ -99,5 +102,5 @@ class _Client:
             self._credit_s -= time.monotonic() - began_s
 
     def _earn(self, size_bytes: int) -> None:
-        earned_s = size_bytes / limits.SLOWEST_CLIENT_BYTES_PER_S
-        self._credit_s = min(self._credit_s + earned_s, limits.CLIENT_PATIENCE_S)
+        earned_s = size_bytes / SLOWEST_CLIENT_BYTES_PER_S
+        self._credit_s = min(self._credit_s + earned_s, self._pause.most)

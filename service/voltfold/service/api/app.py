@@ -18,14 +18,11 @@ from voltfold.service.api.guard import SECURITY_SCHEMES, Guard
 from voltfold.service.api.observer import Observer
 from voltfold.service.api.problems import PROBLEM_RESPONSES, add_problem_handlers
 from voltfold.service.api.routes import ROUTERS
-from voltfold.service.limits import MAX_BODY_BYTES
 from voltfold.service.metrics import Metrics
 from voltfold.service.services import Services
 
 
-def create_app(
-    services: Services, access: Access | None = None, max_body_bytes: int = MAX_BODY_BYTES
-) -> FastAPI:
+def create_app(services: Services, access: Access | None = None) -> FastAPI:
     """Without `access`, the app answers this machine only."""
 
     @asynccontextmanager
@@ -48,8 +45,8 @@ def create_app(
     app.state.services, app.state.metrics = services, Metrics(services)
     app.state.desk = Desk(services, app.state.metrics)
     # A request meets these from the last to the first.
-    app.add_middleware(Admission, services=services, max_body_bytes=max_body_bytes)
-    app.add_middleware(BodyLimit, max_bytes=max_body_bytes)
+    app.add_middleware(Admission, services=services)
+    app.add_middleware(BodyLimit)
     app.add_middleware(Guard, access=access)
     app.add_middleware(Observer, metrics=app.state.metrics)
     add_problem_handlers(app)

@@ -10,6 +10,7 @@ from voltfold.grid_cases.recordings.reading import Upload, read_upload
 from voltfold.grid_cases.recordings.recording import DEFAULT_TOLERANCE_PU
 from voltfold.grid_cases.strict import Strict
 from voltfold.service.api.dependencies import ServicesDep
+from voltfold.service.limits import limits
 from voltfold.service.store.datasets import Contents, RunEntry
 
 router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
@@ -70,7 +71,11 @@ class RunsUpload(Strict):
         given = self.events or None
         events = given.encode() if isinstance(given, str) else given and given.file.read()
         return read_upload(
-            self.file.file.read(), grid, events=events, tolerance_pu=self.tolerance_pu
+            self.file.file.read(),
+            grid,
+            events=events,
+            tolerance_pu=self.tolerance_pu,
+            limits=limits().archives,
         )
 
 

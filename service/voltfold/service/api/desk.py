@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from fastapi.concurrency import run_in_threadpool
 
+from voltfold.grid_cases.limit import TooLargeError
 from voltfold.models.grid.rollouts import Plan
 from voltfold.models.grid.surrogate import EngineName
 from voltfold.service.answers import Answer, Respondent, check_size, reply_values
@@ -36,6 +37,7 @@ class Target(NamedTuple):
 
     model: str | None = None
     engine: EngineName | None = None
+    fine: bool = False
     grid: str = ""
 
 
@@ -88,7 +90,7 @@ class Desk:
 
     async def deliver(self, target: Target, question: Question, delivery: Delivery) -> None:
         post, before_bytes = self._last.get(target), delivery.claim.held_bytes
-        if post and post.merges(question):
+        if post and post.merges(question) and _fits(post, question, delivery):
             if await self._merged(target, post, question, delivery):
                 return
             delivery.claim.add(before_bytes - delivery.claim.held_bytes)
@@ -110,6 +112,7 @@ class Desk:
             return _Post(simulator, workers.cpu, APPETITES["compiled"])
         version = models.resolve(target.model)
         model = models.load(version)
+        model = model.fine if target.fine else model
         worker, engine = workers.choose(model, target.engine)
         respondent = Respondent.of_model(version, model, engine, worker.device)
         return _Post(respondent, worker, APPETITES[engine])
@@ -203,6 +206,15 @@ class Desk:
         served.add(answer)
         self._metrics.count_served(answer.origin, served)
         return to_npz(answer) if as_npz else to_json(answer)
+
+
+def _fits(post: _Post, question: Question, delivery: Delivery) -> bool:
+    """A refusal is left to the fresh look-up, as the target may have another grid by now."""
+    try:
+        check_size(question, post.respondent.grid, as_json=not delivery.as_npz)
+    except TooLargeError:
+        return False
+    return True
 
 
 def _claim(post: _Post, question: Question, delivery: Delivery, at_once: int) -> None:

@@ -14,8 +14,8 @@ from voltfold.grid_cases.loads import DEFAULT_BREAK_PU
 from voltfold.grid_cases.strict import Strict
 from voltfold.grid_cases.wording import some_of
 from voltfold.service.api.dependencies import ServicesDep
-from voltfold.service.errors import ConflictError, TooLargeError
-from voltfold.service.limits import MAX_GRID_FILE_BYTES
+from voltfold.service.errors import ConflictError
+from voltfold.service.limits import limits
 from voltfold.service.schemas import Rectangular, SparseMatrix
 from voltfold.service.validation_errors import parsed
 
@@ -84,6 +84,7 @@ class GridOut(Strict):
                 col=grid.pattern.cols[used].tolist(),
                 re=y.real.tolist(),
                 im=y.imag.tolist(),
+                shape=(grid.size, grid.size),
             ),
             branches=[BranchOut.model_validate(b, from_attributes=True) for b in grid.branches],
             sources=[
@@ -153,16 +154,14 @@ def upload_grid(
 ) -> GridOut:
     """Imports a grid file and solves its power flow. If it is refused, nothing is stored."""
     services.grids.check_free(form.name)
-    if (form.file.size or 0) > MAX_GRID_FILE_BYTES:
-        raise TooLargeError(
-            "file", f"is over {MAX_GRID_FILE_BYTES:,} bytes; import it with `voltfold import`."
-        )
+    limits().grid_file_bytes.check(form.file.size or 0, "file")
     dynamics = parsed(Dynamics, form.dynamics, "dynamics") if form.dynamics else None
     imported = import_grid(
         form.name,
         form.file.file.read(),
         frequency_hz=form.frequency_hz,
         load_break_pu=form.load_break_pu,
+        buses=limits().buses,
     )
     grid = with_dynamics(imported, dynamics)
     services.grids.add(grid)

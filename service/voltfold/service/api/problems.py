@@ -13,8 +13,9 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.limit import TooLargeError
 from voltfold.grid_cases.stored import UnreadableError
-from voltfold.service.errors import ConflictError, NotFoundError, OverloadedError, TooLargeError
+from voltfold.service.errors import ConflictError, NotFoundError, OverloadedError
 from voltfold.service.validation_errors import as_input_error
 
 log = logging.getLogger(__name__)
@@ -94,7 +95,7 @@ def _from_framework(request: Request, error: HTTPException) -> Response:
         field = "path" if status == 404 else "method"
         detail = f"there is no {request.method} {request.scope['path'][:200]}; /docs lists the API."
     elif status in (400, 408, 413):  # all from reading the body
-        field, detail = "body", detail.removeprefix("body: ")
+        field = "body"
     return problem(status, f"{field}: {detail}" if field else detail, field, error.headers)
 
 

@@ -19,7 +19,7 @@ OR_NPZ: dict[int | str, dict[str, Any]] = {200: {"content": {NPZ: {}}}}
 @router.post("/rollouts", response_model=RolloutReply, responses=OR_NPZ)
 async def rollouts(body: RolloutRequest, request: Request) -> Response:
     """Transients from a trained model. Send `Accept: application/x-npz` for large batches."""
-    return _reply(Target(body.model, body.engine), body, request)
+    return _reply(Target(body.model, body.engine, body.fine), body, request)
 
 
 @router.post("/simulations", response_model=SimulationReply, responses=OR_NPZ)

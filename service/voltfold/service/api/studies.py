@@ -11,6 +11,7 @@ from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.screening.verdicts import Verdict
 from voltfold.service.api.dependencies import ServicesDep
 from voltfold.service.api.negotiation import prefers
+from voltfold.service.at_most import ACCEPTED
 from voltfold.service.errors import ConflictError, NotFoundError
 from voltfold.service.jobs.kinds.study import StudyJob
 from voltfold.service.schemas import Rectangular, ScenarioIn
@@ -77,10 +78,12 @@ def get_scenario(
     summary = _results(services, job_id).summary()
     if number >= summary.scenarios:
         raise NotFoundError("number", f"this study's scenarios are 0 to {summary.scenarios - 1}.")
-    settings = StudyJob.model_validate(services.jobs.get(job_id).request)
+    settings = StudyJob.model_validate(services.jobs.get(job_id).request, context=ACCEPTED)
     if settings.scenarios:
         listed = settings.scenarios[number]
-        return ScenarioIn(**{name: getattr(listed, name) for name in ScenarioIn.model_fields})
+        return ScenarioIn.model_construct(
+            **{name: getattr(listed, name) for name in ScenarioIn.model_fields}
+        )
     [(_, scenario)] = Study.of(settings, services.models, summary.model).scenarios(
         range(number, number + 1)
     )
@@ -89,5 +92,6 @@ def get_scenario(
         None if start is None else Rectangular(re=start.real.tolist(), im=start.imag.tolist())
     )
     return ScenarioIn.model_validate(
-        {"voltages": voltages, "events": scenario.events, "parameters": scenario.parameters}
+        {"voltages": voltages, "events": scenario.events, "parameters": scenario.parameters},
+        context=ACCEPTED,
     )

@@ -13,6 +13,7 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.stored import UnreadableError
 from voltfold.models.progress import Progress
 from voltfold.service.errors import OverloadedError
+from voltfold.service.limits import limits
 
 F = TypeVar("F", bound=Callable[..., Any])
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -26,6 +27,7 @@ class Commands(click.Group):
         # By default torch's threads spin while they wait, which is ruinous beside other work.
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         try:
+            limits()  # a bad setting shows now, and not at the first request
             return super().invoke(ctx)
         except (InputError, UnreadableError, OverloadedError, OSError) as error:
             raise click.ClickException(str(error)) from None

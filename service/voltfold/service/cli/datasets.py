@@ -31,6 +31,7 @@ def add(
     """Check a folder or zip of CSV files with events.json, or an npz, and store its runs."""
     from voltfold.grid_cases.recordings.reading import read_upload
     from voltfold.grid_cases.recordings.recording import DEFAULT_TOLERANCE_PU
+    from voltfold.service.limits import limits
     from voltfold.service.store.datasets import DatasetStore
     from voltfold.service.store.grids import GridStore
 
@@ -52,6 +53,7 @@ def add(
         recorded,
         events=events.read_bytes() if events else None,
         tolerance_pu=DEFAULT_TOLERANCE_PU if tolerance_pu is None else tolerance_pu,
+        limits=limits().archives,
     )
     contents = store(name, recorded, upload)
     added = contents.uploads[-1]

@@ -25,6 +25,7 @@ def import_grid(
     """Import a MATPOWER case (.m) or a pandapower net (.json)."""
     from voltfold.grid_cases import importers
     from voltfold.grid_cases.dynamics import Dynamics, with_dynamics
+    from voltfold.service.limits import limits
     from voltfold.service.store.grids import GridStore
     from voltfold.service.validation_errors import parsed
 
@@ -32,7 +33,11 @@ def import_grid(
     grids.check_free(name)
     chosen = parsed(Dynamics, dynamics.read_bytes(), "dynamics") if dynamics else None
     imported = importers.import_grid(
-        name, file.read_bytes(), frequency_hz=frequency_hz, load_break_pu=load_break_pu
+        name,
+        file.read_bytes(),
+        frequency_hz=frequency_hz,
+        load_break_pu=load_break_pu,
+        buses=limits().buses,
     )
     grid = with_dynamics(imported, chosen)
     grids.add(grid)

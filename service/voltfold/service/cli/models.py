@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.stored import UnreadableError
 from voltfold.service.cli.common import EXISTING_FILE, NEW_FILE, data_dir_option
 
@@ -76,11 +75,10 @@ def export(version: str, file: Path, data_dir: Path) -> None:
 @data_dir_option
 def import_(name: str, file: Path, data_dir: Path) -> None:
     """Add an exported FILE as the next version of NAME."""
-    from voltfold.service.limits import MAX_BODY_BYTES
+    from voltfold.service.limits import limits
     from voltfold.service.store.archives import import_model
 
-    if file.stat().st_size > MAX_BODY_BYTES:
-        raise InputError("file", f"is over the limit of {MAX_BODY_BYTES:,} bytes.")
+    limits().body_bytes.check(file.stat().st_size, "file", "export a smaller model")
     version, notes = import_model(_stores(data_dir), name, file.read_bytes())
     click.echo(" ".join([f"Saved {version}.", *notes]))
     click.echo(f"To serve it: voltfold models promote {version}")

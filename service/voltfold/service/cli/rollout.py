@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 @option("--seed", "Of the random start.", default=0, type=click.IntRange(min=0))
 @option("--t-end-s", "The horizon.", default=10.0)
 @option("--dt-s", "The spacing of the output.", default=0.02)
+@option("--fine/--no-fine", "Take smaller steps, as studies do.", default=False)
 @option("--out", "Save the rollout as .npz or .json, as the API would send it.", type=NEW_FILE)
 @plot_option("rollout.png", "Draw the rollout against the simulator's.")
 @data_dir_option
@@ -37,6 +38,7 @@ def rollout(
     seed: int,
     t_end_s: float,
     dt_s: float,
+    fine: bool,
     out: Path | None,
     plot: Path | None,
     data_dir: Path,
@@ -59,7 +61,7 @@ def rollout(
     question = _question(surrogate.grid, scenario, seed, t_end_s, dt_s)
     try:
         check_size(question, surrogate.grid, as_json=encode is to_json)
-        answer = ask_model(question, version, surrogate)
+        answer = ask_model(question, version, surrogate.fine if fine else surrogate)
     except InputError as error:  # there is one scenario here, not a list of them
         field = "dt_s" if error.field == "scenarios" else error.field
         raise InputError(field.replace("scenarios[0]", "scenario"), error.problem) from None

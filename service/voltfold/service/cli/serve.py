@@ -13,7 +13,7 @@ import click
 from voltfold.grid_cases.errors import InputError
 from voltfold.service.access import Access
 from voltfold.service.cli.common import data_dir_option, device_option, option
-from voltfold.service.limits import CLIENT_PATIENCE_S
+from voltfold.service.limits import limits
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ def _listen(host: str, port: int) -> socket.socket:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or small replies wait 40 ms
     if hasattr(socket, "TCP_USER_TIMEOUT"):
         # Closing a connection waits for its last chunk, which a stalled client never takes.
-        patience_ms = int(2000 * CLIENT_PATIENCE_S)
+        patience_ms = 2000 * limits().client_pause_s.most
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, patience_ms)
     return listener
 

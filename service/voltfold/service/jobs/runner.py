@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
+from voltfold.service import limits, measurements
 from voltfold.service.errors import NotFoundError
 from voltfold.service.jobs.leases import holding, lease_path
 from voltfold.service.jobs.records import Job, now
@@ -105,7 +106,12 @@ class Runner:
 
 def _without_secrets() -> dict[str, str]:
     """A job needs neither Redis nor an API key, and users read its output."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("VOLTFOLD_")}
+    needed = limits.PREFIX, measurements.VARIABLE
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(needed) or not name.startswith("VOLTFOLD_")
+    }
 
 
 def _ending(status: int) -> str:

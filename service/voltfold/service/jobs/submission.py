@@ -7,9 +7,8 @@ from voltfold.service.errors import ConflictError, OverloadedError
 from voltfold.service.jobs.kinds.spec import JobSpec
 from voltfold.service.jobs.records import Job, now
 from voltfold.service.jobs.store import JobStore
+from voltfold.service.limits import limits
 from voltfold.service.store.stores import Stores
-
-MAX_UNFINISHED = 1000
 
 
 def submit(jobs: JobStore, stores: Stores, spec: JobSpec, key: str | None = None) -> Job:
@@ -17,8 +16,9 @@ def submit(jobs: JobStore, stores: Stores, spec: JobSpec, key: str | None = None
     job_id = (uuid.uuid4().hex if key is None else digest(key.encode()))[:20]
     job = jobs.find(job_id)
     if job is None:
-        if len(jobs.unfinished()) >= MAX_UNFINISHED:
-            raise OverloadedError(f"{MAX_UNFINISHED} jobs are unfinished; wait, or cancel some.")
+        limit = limits().queued_jobs
+        if len(jobs.unfinished()) >= limit.most:
+            raise OverloadedError(f"The queue is at {limit}; {limit.way_out}.")
         spec.check(stores)
         job = jobs.create(Job(id=job_id, request=spec.as_given(), uses=spec.uses(), created=now()))
     if job.request != spec.as_given():

@@ -23,10 +23,9 @@ from voltfold.grid_cases.strict import Strict
 from voltfold.service.errors import ConflictError, NotFoundError
 from voltfold.service.jobs.records import Document, Job, Use
 from voltfold.service.jobs.store import JobStore
+from voltfold.service.limits import limits
 from voltfold.service.schedules.cron import next_slot
 from voltfold.service.store.files import NAME, locked, names_in, replace_file
-
-MAX_SCHEDULES = 1000
 
 log = logging.getLogger(__name__)
 
@@ -78,8 +77,9 @@ class ScheduleStore:
     def add(
         self, cron: str, timezone: str, job: Document, uses: tuple[Use, ...], now: datetime
     ) -> Schedule:
-        if len(names_in(self._root)) >= MAX_SCHEDULES:
-            raise ConflictError("body", f"there are {MAX_SCHEDULES} schedules; delete some first.")
+        limit = limits().schedules
+        if len(names_in(self._root)) >= limit.most:
+            raise ConflictError("body", f"would go over {limit}; {limit.way_out}.")
         schedule = Schedule(
             id=uuid.uuid4().hex[:12],
             cron=cron,

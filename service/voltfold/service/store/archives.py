@@ -9,11 +9,13 @@ from tempfile import TemporaryDirectory
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.limit import TooLargeError
 from voltfold.grid_cases.stored import UnreadableError
 from voltfold.models.grid.model_file import GRID, read_card
 from voltfold.models.model_folder import MANIFEST, WEIGHTS
 from voltfold.models.systems.model import SystemModel
-from voltfold.service.errors import ConflictError, NotFoundError, TooLargeError
+from voltfold.service.errors import ConflictError, NotFoundError
+from voltfold.service.limits import limits
 from voltfold.service.same_grid import same_grid
 from voltfold.service.store.files import checked_name
 from voltfold.service.store.grids import GridStore
@@ -108,6 +110,7 @@ def _member(archive: zipfile.ZipFile, name: str) -> bytes:
         raise InputError("file", f"must hold one {name}, and holds {len(found)}. {WAY_OUT}")
     if found[0].file_size > MAX_BYTES[name]:
         raise TooLargeError("file", f"its {name} is over the limit of {MAX_BYTES[name]:,} bytes.")
+    limits().unpacked_bytes.check(found[0].file_size, "file", "export a smaller model")
     # Only for these two does zipfile unpack no more than it is asked for.
     if found[0].compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise InputError("file", f"its {name} must be stored or deflated. {WAY_OUT}")

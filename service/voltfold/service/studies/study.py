@@ -26,12 +26,13 @@ from voltfold.models.grid.screening.margins import model_error_share
 from voltfold.models.grid.screening.monte_carlo import BLOCK, MonteCarlo, draw_block
 from voltfold.models.grid.screening.screener import Screener, renumbered
 from voltfold.models.grid.surrogate import Surrogate
-from voltfold.service.errors import TooLargeError
-from voltfold.service.limits import MAX_LISTED_SCENARIOS, MAX_STUDY_HORIZON_S, MAX_STUDY_SCENARIOS
+from voltfold.service.at_most import AtMost
+from voltfold.service.limits import limits
 from voltfold.service.schemas import Many, Matrices, ScenarioIn
 from voltfold.service.store.models import ModelStore, ModelVersion
 
 USUAL_HORIZON_S = 10.0
+Horizon = Annotated[float, Field(ge=0.01), AtMost(lambda limits: limits.study_horizon_s)]
 Named = tuple[str, Scenario]
 
 
@@ -47,11 +48,11 @@ class StudySettings(Strict):
     elements: Elements = "all"
     """What `n-1` and `n-2` take out."""
     fault: FaultSettings = FaultSettings()
-    scenarios: Annotated[Many[NamedScenario], Field(max_length=MAX_LISTED_SCENARIOS)] = []  # noqa: RUF012
+    scenarios: Annotated[Many[NamedScenario], AtMost(lambda limits: limits.listed_scenarios)] = []  # noqa: RUF012
     """A list of your own, as in a rollout request."""
     monte_carlo: MonteCarlo | None = None
     """Random scenarios. With `contingencies`, each also meets one of those."""
-    t_end_s: Annotated[float, Field(ge=0.01, le=MAX_STUDY_HORIZON_S)] | None = None
+    t_end_s: Horizon | None = None
     """By default 10, or the horizon that the model was validated on if that is shorter."""
     limits: Limits | None = None
     """By default 0.8 to 1.2 pu, recovery within 2 s, 1 Hz either way, and 2 Hz/s."""
@@ -159,12 +160,10 @@ class Study:
     def _check_size(self) -> None:
         if self._takes_contingencies and not self._contingencies:
             raise InputError("contingencies", "this grid has too few such elements; pick others.")
-        if self.size > MAX_STUDY_SCENARIOS:
-            raise TooLargeError(
-                "monte_carlo.count" if self.settings.monte_carlo else "contingencies",
-                f"makes {self.size:,} scenarios and the limit is {MAX_STUDY_SCENARIOS:,}. Draw"
-                " fewer with monte_carlo.",
-            )
+        field = "contingencies" if self._takes_contingencies else "scenarios"
+        limits().study_scenarios.check(
+            self.size, "monte_carlo.count" if self.settings.monte_carlo else field
+        )
 
     def _check_starts(self, scenarios: list[Scenario]) -> None:
         """Only a rollout finds what is wrong with these. Histories take too long to read here."""

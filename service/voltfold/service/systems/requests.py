@@ -10,16 +10,15 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenario import sample_count, sample_times
 from voltfold.grid_cases.strict import Strict
 from voltfold.models.systems.model import History, SystemModel, SystemScenario
-from voltfold.service.errors import TooLargeError
-from voltfold.service.limits import MAX_HORIZON_S, MAX_JSON_VALUES
-from voltfold.service.schemas import Many
-
-MAX_SCENARIOS = 10_000
-MAX_SAMPLES = 100_001  # of a rollout or a history
+from voltfold.service.at_most import AtMost
+from voltfold.service.limits import limits
+from voltfold.service.schemas import Horizon, Many
 
 
 class HistoryIn(Strict):
-    time_s: Annotated[Many[float], Field(min_length=2, max_length=MAX_SAMPLES)]
+    time_s: Annotated[
+        Many[float], Field(min_length=2), AtMost(lambda limits: limits.system_samples)
+    ]
     states: Many[Many[float]]
     """Time by state."""
 
@@ -80,26 +79,22 @@ class SystemRolloutRequest(Strict):
 
     model: str
     """`name` (its production version), `name@3` or `name@alias`."""
-    t_end_s: Annotated[float, Field(ge=1e-6, le=MAX_HORIZON_S)] | None = None
+    t_end_s: Horizon | None = None
     """By default, as long as the model was validated for."""
     dt_s: Annotated[float, Field(ge=1e-6)] | None = None
     """Spaces the output only. By default, a hundredth of `t_end_s`."""
-    scenarios: Annotated[Many[SystemScenarioIn], Field(min_length=1, max_length=MAX_SCENARIOS)]
+    scenarios: Annotated[
+        Many[SystemScenarioIn], Field(min_length=1), AtMost(lambda limits: limits.system_scenarios)
+    ]
 
     def times_for(self, model: SystemModel) -> Reals:
         t_end_s = self.t_end_s or model.card.validation.horizon_s
         dt_s = self.dt_s or t_end_s / 100
         samples = sample_count(t_end_s, dt_s)
-        if samples > MAX_SAMPLES:
-            raise TooLargeError(
-                "dt_s", f"gives {samples:,} samples and the limit is {MAX_SAMPLES:,}; raise it."
-            )
-        if (values := len(self.scenarios) * samples * model.card.state_size) > MAX_JSON_VALUES:
-            raise TooLargeError(
-                "scenarios",
-                f"the reply would hold {values:,} numbers and the limit is {MAX_JSON_VALUES:,}."
-                " Send fewer scenarios at a time or raise dt_s.",
-            )
+        limits().system_samples.check(samples, "dt_s")
+        values = len(self.scenarios) * samples * model.card.state_size
+        # For npz too: these replies are not sent in slices.
+        limits().json_values.check(values, "scenarios", "raise dt_s, or send fewer at a time")
         return sample_times(t_end_s, dt_s)
 
     def scenarios_for(self, model: SystemModel) -> list[SystemScenario]:
