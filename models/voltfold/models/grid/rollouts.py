@@ -233,7 +233,7 @@ def _known_stop(engine: Engine, timeline: Timeline) -> Outcome:
     """Stops that follow from the switching alone."""
     grid, islanding = engine.grid, timeline.islanding
     for network in timeline.networks:
-        if not network.shorted.any():
+        if not network.state.shorted:
             continue
         held = np.r_[grid.slack_rows, grid.source_rows[network.online & (engine.impedance_pu == 0)]]
         for row in held[network.shorted[held]]:

@@ -118,7 +118,8 @@ class CompiledEngine:
         for index, timeline in enumerate(batch.timelines):
             if id(timeline) not in keys:
                 last = timeline.networks[-1]
-                keys[id(timeline)] = last.pattern, bool(last.online[holds_bus].all())
+                holding = not last.state.tripped or bool(last.online[holds_bus].all())
+                keys[id(timeline)] = last.pattern, holding
             members[keys[id(timeline)]].append(index)
         groups = []
         for key, indices in members.items():

@@ -42,6 +42,7 @@ from voltfold.models.grid.compiled.tsitouras import (
 from voltfold.models.grid.compiled.watching import watch_load_break, watch_signals
 
 LAST = STAGES - 1
+USUAL_STEP_S = 0.025  # that `Fixed.power_scale` is meant for
 
 
 @inlined
@@ -124,6 +125,7 @@ def try_step(
     reaches_limit = below(limit_s - start_s, get(work.step_s, 0) * 1.05)
     step_s = where(reaches_limit, limit_s - start_s, get(work.step_s, 0))
     allowed = _allowed_error(fixed, script, get(work.amplitude, 0))
+    allowed = allowed * smaller(1.0, USUAL_STEP_S / step_s)  # an error in power acts for the step
     mismatch_pu = larger(fixed.mismatch_pu, allowed * fixed.power_scale)
 
     failed = but_not(lanes, lanes)
