@@ -5,7 +5,6 @@ Only the server's address is changed. A block is `sh` or `python`, or else text 
 
 import os
 import re
-import runpy
 import shlex
 import shutil
 import subprocess
@@ -19,10 +18,6 @@ from service.jobs.deployment import DEADLINE_S, VOLTFOLD
 ROOT = Path(__file__).resolve().parents[2]
 # The commands that are not run: those that install, serve, or run these tests.
 NOT_RUN = re.compile(r"^(make (serve|install|test)|\S*pip install|\S*voltfold serve)\b.*$", re.M)
-# Files that stand for the reader's own. Each gets a six-bus case, so that training is quick.
-READERS_CASES = ["case118.m"]
-# Options of the commands, by their variables, that shorten `voltfold train`.
-SHORTCUTS = {"VOLTFOLD_RUNS": 20, "VOLTFOLD_HORIZON_S": 2}
 NOT_CODE = "text", "json"
 ADDRESS = re.compile(r"(http://)?(localhost|127\.0\.0\.1):8000")
 
@@ -43,14 +38,11 @@ def clone(tmp_path, monkeypatch, server, url):
         (programs / name).write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
         (programs / name).chmod(0o755)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    for name in READERS_CASES:
-        case = runpy.run_path(str(ROOT / "examples/own_simulator.py"))["case_file"]()
-        (tmp_path / name).write_text(case)
     (tmp_path / ".curlrc").write_text("fail-with-body\nsilent\nshow-error\nnoproxy = *\n")
     for name in [name for name in os.environ if name.startswith("VOLTFOLD_")]:
         monkeypatch.delenv(name)
     settings = {"VOLTFOLD_URL": url, "VOLTFOLD_DATA_DIR": server.data_dir, "CURL_HOME": tmp_path}
-    for name, value in (settings | SHORTCUTS).items():
+    for name, value in settings.items():
         monkeypatch.setenv(name, str(value))
     monkeypatch.chdir(tmp_path)
 

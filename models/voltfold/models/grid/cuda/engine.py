@@ -25,7 +25,7 @@ from voltfold.models.threads import stop_if_abandoned
 
 R = TypeVar("R")
 
-NOT_INSTALLED = "the cuda engine is not installed; add it with pip install 'voltfold[cuda]'."
+NOT_INSTALLED = "the cuda engine is not installed; in a clone, pip install '.[cuda]' adds it."
 
 WARP = 32  # threads
 # Two chunks of this size about fill an H100, and one is copied back while the other runs.
