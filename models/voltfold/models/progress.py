@@ -21,5 +21,9 @@ class Progress:
         """For a step that counts its own share from 0 to 1."""
         return Progress(self.listener, self._overall(start), self._overall(end))
 
+    def parts(self, count: int) -> list["Progress"]:
+        """Of equal size."""
+        return [self.part(k / count, (k + 1) / count) for k in range(count)]
+
     def _overall(self, share: float) -> float:
         return self.start + share * (self.end - self.start)

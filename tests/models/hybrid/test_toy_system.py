@@ -9,34 +9,47 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
+from voltfold.models.descent import Schedule
 from voltfold.models.hybrid.aphynity import Aphynity
-from voltfold.models.hybrid.augmentation import augment, resimulated
+from voltfold.models.hybrid.augmentation import Synthetic, augment
 from voltfold.models.hybrid.encoder import Encoder, Gaussian, Prior
 from voltfold.models.hybrid.hvae import Hvae, Regularisers
-from voltfold.models.hybrid.ode import HybridOde
-from voltfold.models.hybrid.system import OBSERVED, Box, pick
-from voltfold.models.hybrid.training import Schedule, train_hybrid
+from voltfold.models.hybrid.system import OBSERVED, Box, HybridSystem, joined, pick
+from voltfold.models.hybrid.training import train_hybrid
 from voltfold.models.progress import Progress
+from voltfold.models.systems.hybrid.integration import runge_kutta
 
 SAMPLE_S, SAMPLES, FRICTION = 0.3, 6, 0.4
 TRAINING, SHIFTED, WIDE = Box([2.0], [3.0]), Box([0.6], [1.2]), Box([0.5], [3.2])
 LEARNERS = ["aphynity", "hvae"]
 
 
-class Spring(HybridOde):
+class Spring(HybridSystem):
     """z_e is the natural frequency. F_a is a friction that z_a can shift."""
 
     def __init__(self):
-        super().__init__(SAMPLE_S, SAMPLES)
+        super().__init__()
+        self.steps_per_sample = 1
         self.friction = nn.Linear(1, 1)
         nn.init.zeros_(self.friction.weight)
         nn.init.zeros_(self.friction.bias)
 
-    def expert(self, time_s, y, z_e):
-        return torch.stack([y[:, 1], -(z_e[:, 0] ** 2) * y[:, 0]], dim=1)
-
-    def learned(self, time_s, y, z_e, z_a):
+    def learned(self, y, z_a):
         return -self.friction(z_a) * y * torch.tensor([0.0, 1.0])
+
+    def summary(self, windows):
+        return windows[OBSERVED].flatten(1)
+
+    def predict(self, windows, z_e, z_a):
+        def rate(time_s, y):
+            known = torch.stack([y[:, 1], -(z_e[:, 0] ** 2) * y[:, 0]], dim=1)
+            return known if z_a is None else known + self.learned(y, z_a)
+
+        start = windows[OBSERVED][:, 0]
+        return runge_kutta(rate, start, torch.zeros(()), SAMPLE_S, SAMPLES, self.steps_per_sample)
+
+    def correction(self, windows, z_e, z_a):
+        return self.learned(windows[OBSERVED], z_a[:, None])
 
 
 def exact_windows(box, count, seed, friction=FRICTION):
@@ -72,7 +85,10 @@ def trained(kind):
 @cache
 def augmented(kind):
     learner = copy.deepcopy(trained(kind))
-    synthetic = resimulated(learner, REAL, WIDE, copies=2)
+    windows, z_e = joined([REAL, REAL]), WIDE.draw(400, torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        observed = learner.system.predict(windows, z_e, learner.encode(windows).z_a)
+    synthetic = Synthetic({OBSERVED: observed}, z_e)
     augment(learner, REAL, synthetic, Schedule(25, 50, 1e-2), Progress())
     return learner
 

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
+from voltfold.models.descent import root_mean_square
 from voltfold.models.hybrid.encoder import Encoder
-from voltfold.models.hybrid.learner import Learner, Loss, root_mean_square
+from voltfold.models.hybrid.learner import Learner, Loss
 from voltfold.models.hybrid.system import OBSERVED, HybridSystem, Windows
 
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from voltfold.models.descent import root_mean_square
 from voltfold.models.hybrid.encoder import Encoder
-from voltfold.models.hybrid.learner import Learner, Loss, root_mean_square
+from voltfold.models.hybrid.learner import Learner, Loss
 from voltfold.models.hybrid.system import OBSERVED, Box, HybridSystem, Windows, count_of
 
 
@@ -41,7 +42,7 @@ class Hvae(Learner):
         normalising = self.log_noise.expand(observed.shape[1:]).sum()
         negative_elbo = self._distance(hybrid, observed) + normalising + divergence
         ppc = self._distance(hybrid, expert) + divergence
-        da1 = (encoding.cleaned - self._features(windows, expert.detach())).square().sum(dim=1)
+        da1 = (encoding.cleaned - self.cleaning_target(windows, expert)).square().sum(dim=1)
         total = (
             negative_elbo
             + self.weights.ppc * ppc
@@ -50,16 +51,18 @@ class Hvae(Learner):
         )
         return Loss(total.mean(), root_mean_square(hybrid - observed).mean(), encoding)
 
+    @torch.no_grad()
+    def cleaning_target(self, windows: Windows, expert: Tensor) -> Tensor:
+        """(window, feature) for R_DA1, given what the expert alone predicts."""
+        return self.encoder.standardised(self.system.summary(windows | {OBSERVED: expert}))
+
     def expert_reading_error(self, windows: Windows, rng: torch.Generator) -> Tensor:
         """(window,) R_DA2, in the units of the prior."""
         with torch.no_grad():
             z_e = self.box.draw(count_of(windows), rng).to(windows[OBSERVED])
-            features = self._features(windows, self.system.predict(windows, z_e, None))
+            features = self.encoder.standardised(self.system.expert_summary(windows, z_e))
         error = self.encoder.latent_of(features).mean - self.encoder.prior.to_latent(z_e)
         return error.square().sum(dim=1)
 
     def _distance(self, a: Tensor, b: Tensor) -> Tensor:
         return ((a - b) / self.log_noise.exp()).square().flatten(1).sum(dim=1) / 2
-
-    def _features(self, windows: Windows, observed: Tensor) -> Tensor:
-        return self.encoder.standardised(self.system.summary(windows | {OBSERVED: observed}))

@@ -31,8 +31,3 @@ class Learner(nn.Module, ABC):
 
     def encode(self, windows: Windows, rng: torch.Generator | None = None) -> Encoding:
         return self.encoder.encode(self.system.summary(windows), rng)
-
-
-def root_mean_square(values: Tensor) -> Tensor:
-    """(window, ...) to (window,), with a finite slope at zero."""
-    return (values.flatten(1).square().mean(dim=1) + 1e-12).sqrt()

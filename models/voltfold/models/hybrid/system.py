@@ -28,6 +28,10 @@ class HybridSystem(nn.Module, ABC):
     def correction(self, windows: Windows, z_e: Tensor, z_a: Tensor) -> Tensor:
         """(window, ...): F_a at the observed states."""
 
+    def expert_summary(self, windows: Windows, z_e: Tensor) -> Tensor:
+        """What the encoder would read if the expert alone were right."""
+        return self.summary(windows | {OBSERVED: self.predict(windows, z_e, None)})
+
 
 @dataclass(frozen=True)
 class Box:

@@ -1,38 +1,20 @@
-"""Minimises a learner's loss by Adam, in epochs that a checkpoint can resume exactly."""
+"""Minimises a learner's loss by Adam."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from voltfold.models.checkpoints import NO_CHECKPOINTS, Checkpoints, resume, snapshot
+from voltfold.models.descent import ADAM_BETAS, Schedule, run_epoch
 from voltfold.models.hybrid.learner import Learner, Loss
 from voltfold.models.hybrid.system import Windows, count_of, pick
 from voltfold.models.progress import Progress
+from voltfold.models.seeds import generator
 
 CHECKPOINTS_PER_RUN = 20
-WARM_UP_SHARE = 0.03
-
-
-@dataclass(frozen=True)
-class Schedule:
-    epochs: int
-    batch_size: int = 100
-    learning_rate: float = 3e-3  # at the start; it falls to zero along a cosine
-    decoder_share: float = 1.0  # of that rate; less for a decoder that starts near its answer
-    seed: int = 0
-
-    def rate_at(self, share: float) -> float:
-        return (
-            self.learning_rate * min(1, share / WARM_UP_SHARE) * (1 + math.cos(math.pi * share)) / 2
-        )
-
-    def generator(self, stream: int) -> torch.Generator:
-        (seed,) = np.random.SeedSequence([self.seed, stream]).generate_state(1)
-        return torch.Generator().manual_seed(int(seed))
 
 
 def train_hybrid(
@@ -41,59 +23,62 @@ def train_hybrid(
     schedule: Schedule,
     progress: Progress,
     checkpoints: Checkpoints = NO_CHECKPOINTS,
+    *,
+    decoder_share: float = 1.0,
 ) -> None:
-    """Trains encoder and decoder together, in place and without labels."""
+    """Trains encoder and decoder together, in place and without labels.
+
+    A decoder that starts near its answer wants a small `decoder_share` of the learning rate.
+    """
     learner.encoder.standardise_on(learner.system.summary(windows))
 
     def loss_of(members: Tensor, rng: torch.Generator) -> Loss:
         return learner.loss(pick(windows, members), rng)
 
-    descent = Descent(learner, schedule, "training", progress, checkpoints)
-    descent.run(count_of(windows), loss_of, encoder_only=False)
+    count = count_of(windows)
+    minimise(learner, count, loss_of, schedule, "training", progress, checkpoints, decoder_share)
 
 
-@dataclass(frozen=True)
-class Descent:
-    learner: Learner
-    schedule: Schedule
-    stage: str  # also the checkpoint's key
-    progress: Progress
-    checkpoints: Checkpoints
+def minimise(
+    learner: Learner,
+    count: int,
+    loss_of: Callable[[Tensor, torch.Generator], Loss],
+    schedule: Schedule,
+    stage: str,
+    progress: Progress,
+    checkpoints: Checkpoints,
+    decoder_share: float | None = None,
+) -> None:
+    """Trains the encoder alone, unless there is a `decoder_share`.
 
-    def run(
-        self, count: int, loss_of: Callable[[Tensor, torch.Generator], Loss], *, encoder_only: bool
-    ) -> None:
-        """`loss_of` gets the indices of a batch, which are below `count`."""
-        schedule, learner = self.schedule, self.learner
-        groups = [(list(learner.encoder.parameters()), 1.0)]
-        if not encoder_only:
-            groups[0][0].extend(learner.parameters(recurse=False))
-            groups.append((list(learner.system.parameters()), schedule.decoder_share))
-        trained = [parameter for group, _ in groups for parameter in group]
-        optimiser = torch.optim.Adam(
-            [{"params": group, "share": share} for group, share in groups],
-            betas=(0.9, 0.99),
-            fused=True,
-        )
-        first = resume(self.checkpoints.load(self.stage), self.learner, optimiser)
-        for epoch in range(first, schedule.epochs):
-            rng, misfits = schedule.generator(epoch + 1), []
-            batches = torch.randperm(count, generator=rng).split(schedule.batch_size)
-            for k, members in enumerate(batches):
-                share = (epoch + (k + 0.5) / len(batches)) / schedule.epochs
-                for group in optimiser.param_groups:
-                    group["lr"] = group["share"] * schedule.rate_at(share)
-                optimiser.zero_grad()
-                loss = loss_of(members, rng)
-                loss.total.backward(inputs=trained)
-                # One window that blows up must not take the weights with it.
-                if nn.utils.clip_grad_norm_(trained, 1.0).isfinite():
-                    optimiser.step()
-                    misfits.append(loss.misfit.item())
-            if not misfits:
-                raise ArithmeticError(f"No batch of epoch {epoch + 1} had a finite gradient.")
-            misfit, done = float(np.mean(misfits)), epoch + 1
-            self.learner.after_epoch(misfit)
-            if done % -(-schedule.epochs // CHECKPOINTS_PER_RUN) == 0 or done == schedule.epochs:
-                self.checkpoints.save(self.stage, snapshot(done, self.learner, optimiser))
-            self.progress.report(done / schedule.epochs, self.stage, misfit)
+    `loss_of` gets the indices of a batch, which are below `count`. `stage` also keys the
+    checkpoint.
+    """
+
+    def total_and_misfit(rng: torch.Generator, members: Tensor) -> tuple[Tensor, Tensor]:
+        loss = loss_of(members, rng)
+        return loss.total, loss.misfit
+
+    optimiser = _optimiser(learner, decoder_share)
+    saves_every = math.ceil(schedule.epochs / CHECKPOINTS_PER_RUN)
+    for epoch in range(resume(checkpoints.load(stage), learner, optimiser), schedule.epochs):
+        done = epoch + 1
+        rng = generator(schedule.seed, done)
+        order = torch.randperm(count, generator=rng)
+        misfit = run_epoch(optimiser, schedule, epoch, order, partial(total_and_misfit, rng))
+        learner.after_epoch(misfit)
+        if done % saves_every == 0 or done == schedule.epochs:
+            checkpoints.save(stage, snapshot(done, learner, optimiser))
+        progress.report(done / schedule.epochs, stage, misfit)
+
+
+def _optimiser(learner: Learner, decoder_share: float | None) -> torch.optim.Adam:
+    encoder = list(learner.encoder.parameters())
+    if decoder_share is None:
+        return torch.optim.Adam(encoder, betas=ADAM_BETAS, fused=True)
+    own, decoder = list(learner.parameters(recurse=False)), list(learner.system.parameters())
+    return torch.optim.Adam(
+        [{"params": encoder + own}, {"params": decoder, "share": decoder_share}],
+        betas=ADAM_BETAS,
+        fused=True,
+    )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 from voltfold.models.experiments.experiment import Setup
-from voltfold.models.systems.hybrid.learners import Method
+from voltfold.models.systems.hybrid.learners import HybridMethod
 from voltfold.models.systems.hybrid.parts import Budget
 from voltfold.models.systems.hybrid.plugin import HybridPlugin
 from voltfold.models.systems.hybrid.runs import runs_of
@@ -15,7 +15,7 @@ from voltfold.models.systems.hybrid.sources import Split
 from voltfold.models.systems.plugin import Work
 
 SPLITS: tuple[Split, ...] = ("validation", "test")
-LABELS: dict[Method, str] = {"expert": "expert alone", "aphynity": "APHYNITY", "hvae": "HVAE"}
+LABELS: dict[HybridMethod, str] = {"expert": "expert alone", "aphynity": "APHYNITY", "hvae": "HVAE"}
 FEWEST_RUNS = 8
 
 
@@ -41,7 +41,7 @@ class Comparison:
 
 
 def compare(
-    plugin: HybridPlugin, full: Budget, setup: Setup, methods: Sequence[Method]
+    plugin: HybridPlugin, full: Budget, setup: Setup, methods: Sequence[HybridMethod]
 ) -> Comparison:
     """By the same calls as `train` and `augment` jobs."""
     plugin = replace(plugin, budget=_scaled(full if setup.full else plugin.budget, setup))
@@ -49,18 +49,14 @@ def compare(
     held_out = {split: runs_of(plugin, split, count, setup.measurements) for split in SPLITS}
     scores: dict[str, dict[Split, list[Score]]] = {}
     trainings = list(product(setup.seeds, methods))
-    for done, (seed, method) in enumerate(trainings):
-        progress = setup.progress.part(done / len(trainings), (done + 1) / len(trainings))
-        first, second = (
-            Work(progress.part(*part), device=setup.device, measurements=setup.measurements)
-            for part in ((0, 0.7), (0.7, 1))
-        )
-        model = plugin.train(
-            plugin.settings.model_validate({"method": method, "seed": seed}), first
-        )
+    for (seed, method), part in zip(trainings, setup.progress.parts(len(trainings)), strict=True):
+        work = Work(part, device=setup.device, measurements=setup.measurements)
+        settings = plugin.settings.model_validate({"method": method, "seed": seed})
+        model = plugin.train(settings, work.part(0, 0.7))
         models = {LABELS[method]: model}
         if method != "expert":
-            models[f"{LABELS[method]}+"] = plugin.augment(model, {}, second, seed=seed, epochs=None)
+            augmented = plugin.augment(model, {}, work.part(0.7, 1), seed=seed, epochs=None)
+            models[f"{LABELS[method]}+"] = augmented
         for (label, each), split in product(models.items(), SPLITS):
             found = score(each.learner, held_out[split])
             scores.setdefault(label, {}).setdefault(split, []).append(found)

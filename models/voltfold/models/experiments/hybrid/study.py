@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from voltfold.models.experiments.experiment import Report, Setup
 from voltfold.models.experiments.hybrid import plots, tables
 from voltfold.models.experiments.hybrid.comparison import compare
-from voltfold.models.systems.hybrid.learners import Method
+from voltfold.models.systems.hybrid.learners import HybridMethod
 from voltfold.models.systems.hybrid.parts import Budget
 from voltfold.models.systems.hybrid.plugin import HybridPlugin
 
@@ -23,7 +23,7 @@ class Study:
     full: Budget
     variables: tuple[str, ...]  # what is measured, for the plots
     notes: Sequence[str]
-    methods: Sequence[Method] = ("aphynity", "hvae")
+    methods: Sequence[HybridMethod] = ("aphynity", "hvae")
     published_errors: tables.Published = field(default_factory=dict)
     published_log_mse: tables.Published = field(default_factory=dict)
 

@@ -11,7 +11,6 @@ from torch import Tensor
 from voltfold.grid_cases.arrays import Reals
 from voltfold.models.experiments.experiment import Cell, Panel, Setup
 from voltfold.models.methods import Method
-from voltfold.models.progress import Progress
 from voltfold.models.systems.constrained.fitting import Fitting
 from voltfold.models.systems.constrained.flow import Flow
 from voltfold.models.systems.constrained.network import LearnedRate
@@ -53,16 +52,11 @@ class Recipe:
         shared = LearnedRate(system, self.width, self.depth, seed)
         fitting = Fitting(shared, runs, seed, self.batch_size)
         fitting.fit_rates(methods[0], self.rate_epochs, work.part(0, 0.5))
-        for method, progress in zip(
-            methods, shares(work.progress.part(0.5, 1), len(methods)), strict=True
-        ):
+        parts = work.progress.part(0.5, 1).parts(len(methods))
+        for method, progress in zip(methods, parts, strict=True):
             own = replace(fitting, network=deepcopy(shared))
             own.fit_segments(method, self.segment_epochs, replace(work, progress=progress))
             yield Flow(own.network, method)
-
-
-def shares(progress: Progress, count: int) -> list[Progress]:
-    return [progress.part(k / count, (k + 1) / count) for k in range(count)]
 
 
 class Errors(NamedTuple):

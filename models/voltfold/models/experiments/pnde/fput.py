@@ -10,7 +10,6 @@ from voltfold.models.experiments.pnde.contest import (
     Trial,
     error_panels,
     pooled,
-    shares,
 )
 from voltfold.models.methods import Method
 from voltfold.models.systems.constrained.runs import (
@@ -24,11 +23,8 @@ from voltfold.models.systems.fput import Fput, FputSettings
 from voltfold.models.systems.plugin import Work
 
 METHODS = Method("nde"), Method("snde", 1), Method("snde", 10), Method("pnde")
-DENSE, FULL, LOCAL = (
-    Recipe(128, 3, 60, 2, 256),
-    Recipe(512, 3, 1000, 100, 1024),
-    Recipe(16, 2, 5, 1, 128),
-)
+DENSE, FULL = Recipe(128, 3, 60, 2, 256), Recipe(512, 3, 1000, 100, 1024)
+LOCAL = Recipe(16, 2, 5, 1, 128)
 RUNS, FULL_RUNS, TEST_RUNS = 60, 120, 100
 T_END_S, SHOWN_S = 100, (10, 25, 100)
 PUBLISHED = {
@@ -41,28 +37,16 @@ PUBLISHED = {
 
 def run(setup: Setup) -> Report:
     dense, local = (FULL if setup.full else DENSE).scaled(setup), LOCAL.scaled(setup)
-    count, test_count = (
-        max(2, setup.scaled(FULL_RUNS if setup.full else RUNS)),
-        min(TEST_RUNS, setup.scaled(TEST_RUNS)),
-    )
+    count = max(2, setup.scaled(FULL_RUNS if setup.full else RUNS))
+    test_count = min(TEST_RUNS, setup.scaled(TEST_RUNS))
     system, time_s = Fput(FputSettings(network="dense")), times_until(T_END_S, T_END_S)
     true = simulate(system, draw_starts(system, test_count, TEST), time_s)
     trial = Trial(system, time_s, true, chaotic=False)
-    results = pooled(
-        [
-            _contest(
-                trial,
-                training_runs(system, count, seed),
-                dense,
-                local,
-                seed,
-                Work(progress, device=setup.device),
-            )
-            for seed, progress in zip(
-                setup.seeds, shares(setup.progress, len(setup.seeds)), strict=True
-            )
-        ]
-    )
+    by_seed = []
+    for seed, progress in zip(setup.seeds, setup.progress.parts(len(setup.seeds)), strict=True):
+        runs, work = training_runs(system, count, seed), Work(progress, device=setup.device)
+        by_seed.append(_contest(trial, runs, dense, local, seed, work))
+    results = pooled(by_seed)
     table = Table(
         "errors",
         f"Means over {test_count} unseen starts; runs that stopped are left out from then on. The"

@@ -28,11 +28,7 @@ from voltfold.models.experiments.experiment import (
     Setup,
     Table,
 )
-from voltfold.models.experiments.pnde.contest import (
-    EVALUATIONS_PER_STEP,
-    NOTHING_CHANGES,
-    shares,
-)
+from voltfold.models.experiments.pnde.contest import EVALUATIONS_PER_STEP, NOTHING_CHANGES
 from voltfold.models.fields import integrate
 from voltfold.models.grid.card import TrainingSettings
 from voltfold.models.grid.surrogate import Surrogate
@@ -111,7 +107,7 @@ def run(name: str, setup: Setup) -> Report:
     true = simulate(grid, starts, TIME_S)
     results = {each.label: [_errors(grid, true, each)] for each in _trivial(grid, true[:, 0])}
     local_runs = max(10, setup.scaled(LOCAL_RUNS))
-    for seed, progress in zip(setup.seeds, shares(setup.progress, len(setup.seeds)), strict=True):
+    for seed, progress in zip(setup.seeds, setup.progress.parts(len(setup.seeds)), strict=True):
         for each in (
             *_dense(grid, true[:, 0], budget, seed, setup.device, progress.part(0, 0.75)),
             _bus_local(grid, starts, local_runs, seed, progress.part(0.75, 1)),
@@ -149,7 +145,7 @@ def _dense(
     settings = TrainingSettings(runs=budget.runs, width=budget.width, seed=seed)
     shared = DenseFit.prepared(grid, settings, device)
     shared.fit(Method("nde"), budget.free_epochs, progress.part(0, 0.4), last=False)
-    for method, part in zip(METHODS, shares(progress.part(0.4, 1), len(METHODS)), strict=True):
+    for method, part in zip(METHODS, progress.part(0.4, 1).parts(len(METHODS)), strict=True):
         own = shared.with_network(deepcopy(shared.network))
         own.fit(method, budget.constrained_epochs, part.part(0, 0.5), last=True)
         part.report(0.5, f"testing {method}")

@@ -10,7 +10,6 @@ from voltfold.models.experiments.pnde.contest import (
     Trial,
     error_panels,
     pooled,
-    shares,
 )
 from voltfold.models.methods import Method
 from voltfold.models.systems.constrained.runs import (
@@ -63,10 +62,10 @@ def run(setup: Setup) -> Report:
     )
     time_s, rows, panels = times_until(T_END_S, T_END_S * SAMPLES_PER_S), [], []
     shown = [round(t * SAMPLES_PER_S) for t in SHOWN_S]
-    for arms, progress in zip(ARMS, shares(setup.progress, len(ARMS)), strict=True):
-        parts = zip(setup.seeds, shares(progress, len(setup.seeds)), strict=True)
+    for arms, progress in zip(ARMS, setup.progress.parts(len(ARMS)), strict=True):
+        parts = zip(setup.seeds, progress.parts(len(setup.seeds)), strict=True)
         results = pooled(
-            [contest(arms, budget, seed, Work(part, device=setup.device)) for seed, part in parts]
+            [_contest(arms, budget, seed, Work(part, device=setup.device)) for seed, part in parts]
         )
         rows += [
             [arms, name, *each.cells(shown), PUBLISHED.get(name)] for name, each in results.items()
@@ -100,15 +99,13 @@ def run(setup: Setup) -> Report:
     )
 
 
-def contest(arms: int, budget: _Budget, seed: int, work: Work) -> dict[str, Errors]:
+def _contest(arms: int, budget: _Budget, seed: int, work: Work) -> dict[str, Errors]:
     settings = PendulumSettings(arms=arms)
     angles, cartesian = AnglePendulum(settings), CartesianPendulum(settings)
     angles.run_s = budget.run_s
     work.progress.report(0, "simulating")
-    time_s, starts = (
-        times_until(T_END_S, T_END_S * SAMPLES_PER_S),
-        draw_starts(angles, budget.test_runs, TEST),
-    )
+    time_s = times_until(T_END_S, T_END_S * SAMPLES_PER_S)
+    starts = draw_starts(angles, budget.test_runs, TEST)
     trial = Trial(cartesian, time_s, to_cartesian(simulate(angles, starts, time_s)), chaotic=True)
     angle_runs = training_runs(angles, budget.runs, seed)
     runs = to_cartesian(angle_runs)

@@ -14,6 +14,7 @@ from voltfold.grid_cases.grid_file import grid_digest
 from voltfold.grid_cases.scenario import Scenario
 from voltfold.grid_cases.stored import digest
 from voltfold.models.checkpoints import NO_CHECKPOINTS, Checkpoints
+from voltfold.models.descent import Schedule
 from voltfold.models.grid.card import ModelCard, TrainingSettings
 from voltfold.models.grid.fleet import model as stored
 from voltfold.models.grid.fleet import population
@@ -42,8 +43,9 @@ from voltfold.models.hybrid.encoder import Prior
 from voltfold.models.hybrid.hvae import Hvae, Regularisers
 from voltfold.models.hybrid.learner import Learner
 from voltfold.models.hybrid.system import Box, Windows, joined
-from voltfold.models.hybrid.training import Schedule, train_hybrid
+from voltfold.models.hybrid.training import train_hybrid
 from voltfold.models.progress import Progress
+from voltfold.models.seeds import seeded_weights
 
 MOST_ROWS = 80_000  # sources times runs; each takes 5 kB
 BATCH_SIZE = 128
@@ -93,8 +95,15 @@ def train_fleet(
     else:
         fit_decoder(learner.system, windows, progress.part(0.1, 0.4))
         checkpoints.save("decoder", learner.system.state_dict())
-    schedule = Schedule(settings.epochs, BATCH_SIZE, 3e-3, DECODER_SHARE, settings.seed)
-    train_hybrid(learner, windows, schedule, progress.part(0.4, 0.9), checkpoints)
+    schedule = Schedule(settings.epochs, BATCH_SIZE, 3e-3, settings.seed)
+    train_hybrid(
+        learner,
+        windows,
+        schedule,
+        progress.part(0.4, 0.9),
+        checkpoints,
+        decoder_share=DECODER_SHARE,
+    )
 
     with torch.no_grad():
         codes = learner.encode(windows).z_a.view(len(voltages), len(grid.sources), -1)
@@ -163,8 +172,7 @@ def _check_runs(grid: Grid, runs: int) -> None:
 
 
 def _new_learner(settings: FleetSettings, prior: Prior, seed: int) -> Learner:
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+    with seeded_weights(seed):
         decoder, encoder = FleetDecoder(), stored.new_encoder(prior)
     if settings.learner == "aphynity":
         return Aphynity(decoder, encoder, MULTIPLIER, MULTIPLIER)

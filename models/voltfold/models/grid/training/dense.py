@@ -19,13 +19,12 @@ from voltfold.grid_cases.recordings.runs import runs_digest
 from voltfold.grid_cases.sampling import Sampler
 from voltfold.grid_cases.scenario import sample_times
 from voltfold.models.checkpoints import NO_CHECKPOINTS, Checkpoints
-from voltfold.models.descent import descend, learning_rate
+from voltfold.models.descent import Schedule, descend, learning_rate
 from voltfold.models.grid.card import TrainingSettings
 from voltfold.models.grid.local_weights import Weights
 from voltfold.models.grid.torch_engine.dense_system import DenseNetwork, DenseSystem
 from voltfold.models.grid.torch_engine.networks import Networks
 from voltfold.models.grid.training.dataset import TRAINING, perturbed_starts, simulated_runs
-from voltfold.models.hybrid.training import Schedule
 from voltfold.models.methods import Method
 from voltfold.models.progress import Progress
 

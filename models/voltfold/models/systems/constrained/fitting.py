@@ -5,9 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from voltfold.models.descent import descend, learning_rate
-from voltfold.models.hybrid.learner import root_mean_square
-from voltfold.models.hybrid.training import Schedule
+from voltfold.models.descent import Schedule, descend, learning_rate, root_mean_square
 from voltfold.models.methods import Method
 from voltfold.models.systems.constrained.network import LearnedRate
 from voltfold.models.systems.plugin import Work

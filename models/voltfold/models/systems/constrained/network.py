@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from voltfold.models.perceptron import Perceptron, spread_of
+from voltfold.models.seeds import seeded_weights
 from voltfold.models.systems.constrained.system import ConstrainedSystem
 
 
@@ -16,8 +17,7 @@ class LearnedRate(nn.Module):
         self._known = system.size // 2 if system.second_order else 0  # rates that are velocities
         features = system.features(system.sample_starts(1, torch.Generator().manual_seed(0)))
         outputs = (system.size - self._known) // features.shape[:-1].numel()
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
+        with seeded_weights(seed):
             self.perceptron = Perceptron(features.shape[-1], outputs, width, depth)
         self.register_buffer("rate_spread", torch.ones(system.size))
 

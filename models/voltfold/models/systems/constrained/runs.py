@@ -1,11 +1,11 @@
 """Seeded runs of a system's true dynamics."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenario import sample_times
+from voltfold.models.seeds import generator
 from voltfold.models.systems.constrained.integration import solve
 from voltfold.models.systems.constrained.system import ConstrainedSystem
 
@@ -17,8 +17,7 @@ LARGEST_OFFSET = 1e-3  # from the constraints, as a share of a run's largest num
 
 
 def draw_starts(system: ConstrainedSystem, count: int, *seed: int) -> Tensor:
-    (state,) = np.random.SeedSequence(seed).generate_state(1)
-    return system.sample_starts(count, torch.Generator().manual_seed(int(state)))
+    return system.sample_starts(count, generator(*seed))
 
 
 def simulate(

@@ -6,8 +6,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from voltfold.models.descent import root_mean_square
 from voltfold.models.hybrid.encoder import perceptron
-from voltfold.models.hybrid.learner import root_mean_square
 from voltfold.models.hybrid.system import OBSERVED, HybridSystem, Windows
 from voltfold.models.systems.hybrid.definition import HybridDefinition
 from voltfold.models.systems.hybrid.integration import runge_kutta

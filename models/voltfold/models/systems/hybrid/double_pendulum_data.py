@@ -53,9 +53,8 @@ def read_angles(path: Path) -> Reals:
         with warnings.catch_warnings(action="ignore"):  # an empty file is refused below
             rows = np.loadtxt(lines, comments=None, ndmin=2)  # #N/A is no comment
     except (ValueError, OSError) as error:
-        cause = (
-            str(error).split(";")[0].removesuffix(".")[:200]
-        )  # the rest is about NumPy's options
+        # After a semicolon, NumPy goes on about its own options.
+        cause = str(error).split(";")[0].removesuffix(".")[:200]
         raise _refusal(path, f"cannot be read as rows of numbers ({cause})") from None
     if rows.shape[1] != 6 or len(rows) < LEAST_ROWS or not np.isfinite(rows).all():
         raise _refusal(path, f"must have at least {LEAST_ROWS} rows of six finite numbers")

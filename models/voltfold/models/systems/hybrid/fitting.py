@@ -6,16 +6,18 @@ import torch
 from torch import Tensor
 
 from voltfold.grid_cases.errors import InputError
+from voltfold.models.descent import Schedule
 from voltfold.models.hybrid.augmentation import Synthetic, augment
 from voltfold.models.hybrid.hvae import Hvae
 from voltfold.models.hybrid.learner import Learner, Loss
 from voltfold.models.hybrid.system import Box, Windows, count_of, joined, pick
-from voltfold.models.hybrid.training import Descent, Schedule, train_hybrid
+from voltfold.models.hybrid.training import minimise, train_hybrid
 from voltfold.models.progress import Progress
+from voltfold.models.seeds import generator
 from voltfold.models.systems.hybrid.decoder import STARTS, SUMMARY, Decoder, cut_windows
 from voltfold.models.systems.hybrid.definition import HybridDefinition
 from voltfold.models.systems.hybrid.learners import HybridSettings, new_learner
-from voltfold.models.systems.hybrid.runs import generator, with_noise
+from voltfold.models.systems.hybrid.runs import with_noise
 from voltfold.models.systems.plugin import Work
 
 CUTTING, RESIMULATING = 3, 4  # streams of random numbers, after those of the splits
@@ -30,7 +32,7 @@ def fit(
 ) -> Learner:
     learner, budget = new_learner(system, settings).to(work.device), system.budget
     windows = _real_windows(system, observed, settings.seed, work.device)
-    schedule = Schedule(settings.epochs, budget.batch_size, budget.learning_rate, 1, settings.seed)
+    schedule = Schedule(settings.epochs, budget.batch_size, budget.learning_rate, settings.seed)
     train_hybrid(learner, windows, schedule, work.progress, work.checkpoints)
     return learner.cpu()
 
@@ -52,31 +54,35 @@ def widen(
     real = _real_windows(system, observed, seed, work.device)
     count = len(observed) * system.budget.copies
     synthetic, z_a = _synthetic(learner, real, count, box, seed, work.progress.part(0, 0.2))
-    summaries = synthetic.windows[SUMMARY]
-    labels = learner.encoder.prior.to_latent(synthetic.z_e)
 
-    def loss_of(members: Tensor, rng: torch.Generator) -> Loss:
-        encoding = learner.encoder.encode(summaries[members])
-        surprise = encoding.latent.surprise(labels[members])
-        if system.correction.codes:
-            surprise = surprise + encoding.code.surprise(z_a[members])
-        misfit = (encoding.latent.mean - labels[members]).abs().mean()
-        return Loss(surprise.mean(), misfit, encoding)
-
-    batch_size = min(LABELS_BATCH_SIZE, math.ceil(len(labels) / 16))
-    schedule, progress = Schedule(epochs, batch_size, LABELS_RATE, 1, seed), work.progress
-    descent = Descent(learner, schedule, "labels", progress.part(0.2, 0.7), work.checkpoints)
-    descent.run(len(labels), loss_of, encoder_only=True)
+    batch_size = min(LABELS_BATCH_SIZE, math.ceil(len(z_a) / 16))
+    schedule = Schedule(epochs, batch_size, LABELS_RATE, seed)
+    codes = z_a if system.correction.codes else None
+    _fit_labels(learner, synthetic, codes, schedule, work.part(0.2, 0.7))
 
     if isinstance(learner, Hvae):
         learner.box = box
     some = slice(len(observed))
     few = Synthetic(pick(synthetic.windows, some), synthetic.z_e[some])
-    schedule = Schedule(
-        math.ceil(epochs * JOINT_SHARE), system.budget.batch_size, JOINT_RATE, 1, seed
-    )
-    augment(learner, real, few, schedule, progress.part(0.7, 1), work.checkpoints)
+    schedule = Schedule(math.ceil(epochs * JOINT_SHARE), system.budget.batch_size, JOINT_RATE, seed)
+    augment(learner, real, few, schedule, work.progress.part(0.7, 1), work.checkpoints)
     learner.cpu()
+
+
+def _fit_labels(
+    learner: Learner, synthetic: Synthetic, z_a: Tensor | None, schedule: Schedule, work: Work
+) -> None:
+    summaries, labels = synthetic.windows[SUMMARY], learner.encoder.prior.to_latent(synthetic.z_e)
+
+    def loss_of(members: Tensor, rng: torch.Generator) -> Loss:
+        encoding = learner.encoder.encode(summaries[members])
+        surprise = encoding.latent.surprise(labels[members])
+        if z_a is not None:
+            surprise = surprise + encoding.code.surprise(z_a[members])
+        misfit = (encoding.latent.mean - labels[members]).abs().mean()
+        return Loss(surprise.mean(), misfit, encoding)
+
+    minimise(learner, len(labels), loss_of, schedule, "labels", work.progress, work.checkpoints)
 
 
 def _real_windows(system: HybridDefinition, observed: Tensor, seed: int, device: str) -> Windows:

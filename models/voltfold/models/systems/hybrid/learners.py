@@ -11,13 +11,14 @@ from voltfold.models.hybrid.aphynity import Aphynity
 from voltfold.models.hybrid.encoder import Encoder, Prior
 from voltfold.models.hybrid.hvae import Hvae
 from voltfold.models.hybrid.learner import Learner
-from voltfold.models.hybrid.system import OBSERVED, Windows, count_of
+from voltfold.models.hybrid.system import Windows
+from voltfold.models.seeds import seeded_weights
 from voltfold.models.systems.hybrid.decoder import Decoder
 from voltfold.models.systems.hybrid.definition import HybridDefinition
 from voltfold.models.systems.hybrid.parts import box_of
 from voltfold.models.systems.hybrid.summary import summarise
 
-Method = Literal["aphynity", "hvae", "expert"]
+HybridMethod = Literal["aphynity", "hvae", "expert"]
 
 MOST_VALUES = 500_000_000  # in the training runs; each takes 4 bytes
 MOST_RUNS = 20_000
@@ -26,7 +27,7 @@ FIRST_NOISE = 0.02  # HVAE's guess
 
 
 class HybridSettings(Strict):
-    method: Method = "aphynity"
+    method: HybridMethod = "aphynity"
     """`expert` trains the encoder alone, with no network in the equations: a baseline."""
     seed: int = Field(0, ge=0, lt=2**32)
     runs: int
@@ -50,28 +51,17 @@ def settings_of(system: HybridDefinition) -> type[HybridSettings]:
 
 
 class SegmentedHvae(Hvae):
-    """R_DA1 and R_DA2 need the expert's whole history, which its restarted segments are not."""
-
-    system: Decoder
-
-    def expert_reading_error(self, windows: Windows, rng: torch.Generator) -> Tensor:
-        z_e = self.box.draw(count_of(windows), rng).to(windows[OBSERVED])
-        latent = self.encoder.latent_of(self._history_features(windows, z_e))
-        return (latent.mean - self.encoder.prior.to_latent(z_e)).square().sum(dim=1)
-
     @torch.no_grad()
-    def _features(self, windows: Windows, observed: Tensor) -> Tensor:
-        return self._history_features(windows, self.encode(windows).z_e)
-
-    def _history_features(self, windows: Windows, z_e: Tensor) -> Tensor:
-        return self.encoder.standardised(self.system.expert_summary(windows, z_e))
+    def cleaning_target(self, windows: Windows, expert: Tensor) -> Tensor:
+        """A summary needs the expert's whole history, which its restarted segments are not."""
+        summary = self.system.expert_summary(windows, self.encode(windows).z_e)
+        return self.encoder.standardised(summary)
 
 
 def new_learner(system: HybridDefinition, settings: HybridSettings) -> Learner:
     blank = torch.zeros(1, system.history_samples, *system.observed_shape)
     features, codes = summarise(system, blank).shape[1], system.codes
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(settings.seed)
+    with seeded_weights(settings.seed):
         encoder = Encoder.of_perceptrons(_prior(system), features, codes, settings.encoder_width)
         decoder = Decoder(
             system, None if settings.method == "expert" else settings.correction_width

@@ -2,7 +2,7 @@
 
 import time
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -45,7 +45,7 @@ class HybridPlugin(HybridDefinition):
         started = time.monotonic()
         work.progress.report(0, "preparing training runs")
         observed = self._training_runs(settings, work)
-        learner = fit(self, settings, observed, replace(work, progress=work.progress.part(0, 0.95)))
+        learner = fit(self, settings, observed, work.part(0, 0.95))
         return self._validated(
             learner,
             {parameter.name: parameter.training for parameter in self.parameters},
@@ -77,7 +77,7 @@ class HybridPlugin(HybridDefinition):
             learner,
             observed,
             box_of(list(wider.values())),
-            replace(work, progress=work.progress.part(0, 0.95)),
+            work.part(0, 0.95),
             seed=seed + rounds * 2**32,  # or a scheduled job would go over the same runs again
             epochs=epochs or self.budget.augmentation_epochs,
         )

@@ -30,7 +30,6 @@ def resistor(y: Tensor, z_e: Tensor, resistance: Tensor) -> Tensor:
 
 def unknown_element(network: Network, y: Tensor, z_e: Tensor) -> Tensor:
     """As a voltage it is the same for any L, which is what augmentation assumes of F_a."""
-
     return in_the_loop(network(y), z_e)
 
 

@@ -3,20 +3,16 @@
 from pathlib import Path
 from typing import get_args
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.models.hybrid.system import Box, normal_like
+from voltfold.models.seeds import generator
 from voltfold.models.systems.hybrid.definition import HybridDefinition
 from voltfold.models.systems.hybrid.integration import runge_kutta
 from voltfold.models.systems.hybrid.parts import box_of
 from voltfold.models.systems.hybrid.sources import Measurements, Runs, Simulator, Split
-
-
-def generator(*stream: int) -> torch.Generator:
-    return torch.Generator().manual_seed(int(np.random.SeedSequence(stream).generate_state(1)[0]))
 
 
 def runs_of(

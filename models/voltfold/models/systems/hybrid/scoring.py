@@ -46,10 +46,6 @@ class Score:
         return math.exp((self.log_mse - self.still_log_mse) / 2)
 
     @property
-    def absolute_error(self) -> float:
-        return (self.z_e - self.runs.z_e).abs().mean().item()
-
-    @property
     def parameter_error(self) -> float:
         return self._relative_error(self.z_e)
 
