@@ -68,6 +68,16 @@ def test_a_weighted_projector_is_symmetric_in_its_metric(seed):
     assert (projection.jacobian_at(u)[0] @ p).abs().max() < 1e-10
 
 
+@pytest.mark.parametrize("given", [torch.float32, torch.float64])
+@pytest.mark.parametrize("used", [torch.float32, torch.float64])
+def test_one_weighted_metric_serves_both_precisions(given, used):
+    """A plugin trains in one and is served in the other."""
+    metric = Weighted(torch.diag(torch.tensor([1, 4], dtype=given)))
+    u, rate = torch.ones(1, 2, dtype=used), torch.tensor([[1, 0]], dtype=used)
+    tangent = Projection(circle, metric=metric).tangent(u, rate)
+    assert tangent[0].tolist() == pytest.approx([0.2, -0.2])
+
+
 def test_a_free_tail_is_the_limit_of_a_metric():
     u, cheap = normal(0, 1, 5), torch.diag(torch.tensor([1, 1, 1, 1e-9, 1e-9], dtype=torch.float64))
     limit = projector(Projection(curved, metric=FreeTail()), u)

@@ -1,4 +1,4 @@
-"""The first paper's network."""
+"""The network of the projection paper, for dense grid models and constrained systems."""
 
 from itertools import pairwise
 

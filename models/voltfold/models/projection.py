@@ -28,9 +28,7 @@ class Weighted:
     def cheapest_move(self, jacobian: Tensor, change: Tensor) -> Tensor:
         normals = jacobian.mT
         if self.matrix is not None:
-            normals = (
-                torch.linalg.solve(self.matrix, torch.eye(len(self.matrix)).to(normals)) @ normals
-            )
+            normals = torch.linalg.inv(self.matrix.to(normals)) @ normals
         return (normals @ solve_each(jacobian @ normals, change)[..., None])[..., 0]
 
 

@@ -1,8 +1,8 @@
 """A request for parameter estimates, and its reply. HTTP and the command line share both."""
 
 from voltfold.grid_cases.strict import Strict
+from voltfold.models.grid.fleet.estimates import estimate_doubts
 from voltfold.models.grid.fleet.model import by_bus
-from voltfold.models.grid.fleet.scenarios import estimate_doubts
 from voltfold.models.grid.surrogate import Surrogate
 from voltfold.service.api.replies import Trust
 from voltfold.service.schemas import WindowIn

@@ -14,8 +14,8 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.events import LoadStep, SetpointStep, TripBranch
 from voltfold.grid_cases.scenario import Scenario, Window, sample_times
 from voltfold.grid_cases.timeline import build_timelines
+from voltfold.models.grid.fleet.estimates import estimate_doubts
 from voltfold.models.grid.fleet.population import draw_trials
-from voltfold.models.grid.fleet.scenarios import estimate_doubts
 from voltfold.models.grid.fleet.settings import Ranges
 from voltfold.models.grid.fleet.validation import estimate_all, parameter_error
 

@@ -12,9 +12,10 @@ from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenario import Scenario, sample_times
 from voltfold.grid_cases.stored import UnreadableError
+from voltfold.models.grid.fleet.augmentation import augment_fleet, check_augmentable
 from voltfold.models.grid.fleet.model import by_bus
 from voltfold.models.grid.fleet.settings import AugmentSettings, FleetSettings, Ranges, WiderRanges
-from voltfold.models.grid.fleet.training import augment_fleet, check_augmentable, train_fleet
+from voltfold.models.grid.fleet.training import train_fleet
 from voltfold.models.grid.model_file import model_files, read_model
 from voltfold.models.progress import Progress
 

@@ -1,5 +1,8 @@
 """Training and rollouts of constrained systems, on a short lattice and a one-armed pendulum."""
 
+from concurrent.futures import CancelledError
+from contextvars import copy_context
+
 import numpy as np
 import pytest
 import torch
@@ -7,14 +10,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.scenario import sample_times
 from voltfold.models.methods import Method
 from voltfold.models.systems import fput, n_pendulum
 from voltfold.models.systems.constrained.flow import Flow
-from voltfold.models.systems.constrained.integration import solve
 from voltfold.models.systems.constrained.runs import TEST, draw_starts, simulate
 from voltfold.models.systems.constrained.validation import defect_limit
 from voltfold.models.systems.model import SystemScenario
 from voltfold.models.systems.plugin import Work
+from voltfold.models.systems.solver import solve
+from voltfold.models.threads import ABANDONED
 
 SMALL = fput.FputSettings(segments=32, runs=12, epochs=12)
 TIME_S = np.linspace(0, 25, 11)
@@ -93,6 +98,21 @@ def test_a_mass_at_the_pivot_has_no_solution(pendulum):
 def test_a_rollout_far_past_the_horizon_is_refused(pendulum):
     with pytest.raises(InputError, match="t_end_s: can be 100 s at most"):
         one(pendulum, [1, 0, 0, 0], [0, 101])
+
+
+def test_a_rollout_to_the_horizon_is_not_past_it_when_its_times_are_rounded_up():
+    model = fput.plugin.train(fput.FputSettings(segments=4, stiffness=2, runs=2, epochs=1), Work())
+    horizon_s = model.card.validation.horizon_s
+    time_s = sample_times(horizon_s, horizon_s / 100)
+    assert time_s[-1] > horizon_s
+    assert "validated only" not in " ".join(one(model, model.example().state, time_s).doubts)
+
+
+def test_a_rollout_that_nobody_waits_for_stops(pendulum):
+    context = copy_context()
+    context.run(ABANDONED.set, lambda: True)
+    with pytest.raises(CancelledError):
+        context.run(one, pendulum, [1, 0, 0, 0])
 
 
 @settings(max_examples=10, deadline=None, derandomize=True)

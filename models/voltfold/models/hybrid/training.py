@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -73,12 +74,8 @@ def minimise(
 
 
 def _optimiser(learner: Learner, decoder_share: float | None) -> torch.optim.Adam:
-    encoder = list(learner.encoder.parameters())
-    if decoder_share is None:
-        return torch.optim.Adam(encoder, betas=ADAM_BETAS, fused=True)
-    own, decoder = list(learner.parameters(recurse=False)), list(learner.system.parameters())
-    return torch.optim.Adam(
-        [{"params": encoder + own}, {"params": decoder, "share": decoder_share}],
-        betas=ADAM_BETAS,
-        fused=True,
-    )
+    groups: list[dict[str, Any]] = [{"params": list(learner.encoder.parameters())}]
+    if decoder_share is not None:
+        groups[0]["params"] += learner.parameters(recurse=False)  # such as the HVAE's noise
+        groups.append({"params": list(learner.system.parameters()), "share": decoder_share})
+    return torch.optim.Adam(groups, betas=ADAM_BETAS, fused=True)

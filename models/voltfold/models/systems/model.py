@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
 
 import numpy as np
 from torch import Tensor
@@ -40,6 +40,13 @@ class Trajectory:
     max_residual: float | None = None  # of the constraints, at the states returned
     start_correction: float | None = None  # how far the start was moved onto them
     parameters: dict[str, float] | None = None  # of the expert, as used
+
+    def doubted(self, *doubts: str) -> Self:
+        return replace(self, doubts=(*self.doubts, *doubts))
+
+    def stopped(self, status: Literal["diverged", "no_solution"], detail: str, at_s: float) -> Self:
+        failed = replace(self, status=status, detail=detail, stopped_at_s=at_s)
+        return failed.doubted("The rollout failed, and the model was not validated on failures.")
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,7 @@ from typing import Any
 import click
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.service.cli.common import (
-    EXISTING_FILE,
-    F,
-    data_dir_option,
-    option,
-    progress_bar,
-)
+from voltfold.service.cli.common import EXISTING_FILE, F, data_dir_option, option, progress_bar
 from voltfold.service.cli.trained import Destination, destination_options
 
 RANGE: dict[str, Any] = {"type": float, "nargs": 2, "metavar": "LOW HIGH"}
@@ -56,6 +50,7 @@ def train_fleet(
 ) -> None:
     """Learn inverters whose parameters vary from run to run, and an encoder that reads them."""
     from voltfold.models.grid.fleet import training
+    from voltfold.models.grid.fleet.augmentation import augment_fleet
     from voltfold.models.grid.fleet.ranges import check_ranges, usual_widening
     from voltfold.models.grid.fleet.settings import AugmentSettings, FleetSettings
     from voltfold.service.store.stores import Stores
@@ -81,7 +76,7 @@ def train_fleet(
         trained = training.train_fleet(network, settings, progress.part(0, 0.5 if augment else 1))
         if augment:
             wider = AugmentSettings(**_given(budget))
-            trained = training.augment_fleet(*trained, wider, progress.part(0.5, 1))
+            trained = augment_fleet(*trained, wider, progress.part(0.5, 1))
     destination.deliver(*trained)
 
 
@@ -100,7 +95,7 @@ def augment(
     **chosen: Any,
 ) -> None:
     """Teach a fleet model's encoder wider ranges of parameters. Its decoder stays as it is."""
-    from voltfold.models.grid.fleet.training import augment_fleet
+    from voltfold.models.grid.fleet.augmentation import augment_fleet
     from voltfold.service.jobs.kinds.augment import AugmentJob
     from voltfold.service.store.stores import Stores
     from voltfold.service.validation_errors import parsed

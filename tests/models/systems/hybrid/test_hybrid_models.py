@@ -107,6 +107,18 @@ def test_a_rollout_goes_on_from_the_end_of_its_history():
     assert np.abs(found.states - whole[49:]).max() < 0.1 * np.abs(whole[49] - whole[49:]).max()
 
 
+@pytest.mark.parametrize(("later_omega", "doubted"), [(2.0, False), (3.0, True)])
+def test_a_long_history_is_continued_only_if_its_end_is_of_the_same_system(later_omega, doubted):
+    def rates(t, y):
+        return [y[1], -((2.0 if t < 8 else later_omega) ** 2) * np.sin(y[0]) - 0.2 * y[1]]
+
+    time_s = np.linspace(0, 14, 141)
+    states = solve_ivp(rates, (0, 14), [1.0, 0.0], t_eval=time_s, rtol=1e-9, atol=1e-9).y.T
+    found = rolled_out(augmented(), SystemScenario(history=History(time_s, states)))
+    assert found.parameters[OMEGA] == pytest.approx(2, rel=0.04)
+    assert ["does not reproduce" in doubt for doubt in found.doubts] == [True] * doubted
+
+
 @settings(max_examples=5, deadline=None, derandomize=True)
 @given(step_s=st.floats(0.01, 0.1), turn=st.sampled_from([0.0, 7.5]))
 def test_the_estimate_ignores_how_finely_the_history_is_sampled_and_when_it_starts(step_s, turn):

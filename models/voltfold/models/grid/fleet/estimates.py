@@ -10,20 +10,19 @@ from voltfold.grid_cases.arrays import Complexes, Flags, Reals
 from voltfold.grid_cases.devices import DE
 from voltfold.grid_cases.scenario import Window
 from voltfold.models.grid.fleet.calculus import MODES, calculus
+from voltfold.models.grid.fleet.doubts import parameter_doubts, range_doubts, window_doubts
 from voltfold.models.grid.fleet.least_squares import INPUTS, SMALLEST_RATE, as_windows
 from voltfold.models.grid.fleet.model import MARGINS, POSTERIOR, Fleet, parameters_of, rates_of
 from voltfold.models.grid.fleet.window import Reading, read_window
 from voltfold.models.hybrid.system import OBSERVED, Windows
 
-# Relative standard deviations. Above the first an estimate is doubted; above the second, withheld.
-ROUGH, UNKNOWN = 0.1, 0.3
+UNKNOWN = 0.3  # above this relative standard deviation, an estimate is withheld
 # Noise alone also seems to obey a droop law, as it is on both sides of the equation.
 LEAST_SWING_OVER_NOISE = 3.0
 LIVELY_SHARE = 0.1  # of the largest swing: pieces with less are checked, but not fitted
 LEAST_NOISE_PU = 1e-6  # the calculus itself is no more exact
 # A window is explained if what is left is within this many noises, plus this share of the swing.
 MISFIT_NOISES, MISFIT_SHARE = 2.0, 0.005
-DISAGREEMENT = 4.0  # standard deviations between the encoder and the fit
 LAST_SAMPLES = 16  # that the final state is fitted to
 _TO_LOG_PARAMETERS = np.array([[1.0, -1.0], [0.0, -1.0]])  # from ln a and ln b
 
@@ -92,10 +91,16 @@ def estimate(
         voltages=voltages,
         speed_rad_s=speed,
         noise_pu=reading.noise_pu,
-        parameter_doubts=_parameter_doubts(fleet, quiet, deviation.max(axis=1), apart.max(axis=1)),
-        window_doubts=_window_doubts(fleet, reading, unexplained, signal_limits),
+        parameter_doubts=parameter_doubts(fleet, quiet, deviation.max(axis=1), apart.max(axis=1)),
+        window_doubts=window_doubts(fleet, reading, unexplained, signal_limits),
         notes=reading.notes,
     )
+
+
+def estimate_doubts(fleet: Fleet, read: Estimate) -> list[str]:
+    """Why an estimate is outside what the model was validated on; empty if it is inside."""
+    told = np.where(read.too_quiet[:, None], np.nan, read.parameters)
+    return [*read.window_doubts, *read.parameter_doubts.values(), *range_doubts(fleet, told)]
 
 
 def _encode(fleet: Fleet, windows: Windows, shares: Reals) -> tuple[_Guess, Reals]:
@@ -146,40 +151,3 @@ def _final_state(
         at_rest * (1 + de / np.abs(at_rest)) * np.exp(1j * (offset + turned[:, -1]))
     )
     return voltages, drift + acceleration @ operators.once[-1] * step_s
-
-
-def _parameter_doubts(fleet: Fleet, quiet: Flags, deviation: Reals, apart: Reals) -> dict[int, str]:
-    doubts = {}
-    for index, source in enumerate(fleet.grid.sources):
-        if quiet[index]:
-            doubt = "the window is too quiet to tell its parameters; send one with a larger swing"
-        elif deviation[index] > ROUGH:
-            doubt = f"the window is quiet, and tells its parameters only to {deviation[index]:.0%}"
-        elif apart[index] > DISAGREEMENT:
-            doubt = "the encoder's answer does not fit the window; set refine to true"
-        else:
-            continue
-        doubts[index] = f"Source at bus {source.bus}: {doubt}."
-    return doubts
-
-
-def _window_doubts(
-    fleet: Fleet, reading: Reading, unexplained: Flags, signal_limits: Reals | None
-) -> list[str]:
-    sources = fleet.grid.sources
-    doubts = [
-        f"Source at bus {sources[index].bus}: no parameters make the model follow the window. Its"
-        " set point, a branch at its bus or its kind of control may differ from the grid's."
-        for index in np.flatnonzero(unexplained)
-    ]
-    if signal_limits is not None:
-        # Smoothed, as the noise on one sample is no departure.
-        inputs = reading.signals.inputs.reshape(reading.pieces, len(sources), -1, 5)
-        inputs = (inputs[:, :, :-2] + inputs[:, :, 1:-1] + inputs[:, :, 2:]) / 3
-        low, high = signal_limits[:, None, :, 0], signal_limits[:, None, :, 1]
-        doubts += [
-            f"Source at bus {sources[index].bus}: it swings further in the window than the model"
-            " was validated on."
-            for index in np.flatnonzero(((inputs < low) | (inputs > high)).any(axis=(0, 2, 3)))
-        ]
-    return doubts

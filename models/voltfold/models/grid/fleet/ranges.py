@@ -25,10 +25,8 @@ def check_ranges(grid: Grid, ranges: Ranges) -> None:
             " apart; lower the upper end.",
         )
     for k_p, tau_p_s in product(ranges.k_p, ranges.tau_p_s):
-        corner, change = (
-            f"with k_p {k_p:g} and tau_p_s {tau_p_s:g}",
-            {"k_p": k_p, "tau_p_s": tau_p_s},
-        )
+        corner = f"with k_p {k_p:g} and tau_p_s {tau_p_s:g}"
+        change = {"k_p": k_p, "tau_p_s": tau_p_s}
         sources = (replace(s, device=s.device.model_copy(update=change)) for s in grid.sources)
         linear = linearise_devices(replace(grid, sources=tuple(sources)))
         if instability := linear.instability():

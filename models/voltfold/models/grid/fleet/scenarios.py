@@ -1,4 +1,4 @@
-"""Turns scenarios' `parameters` and `history` into what the engines run, and into doubts."""
+"""Turns scenarios' `parameters` and `history` into what the engines run."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,13 +9,12 @@ from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.parameters import filled, parameter_table
 from voltfold.grid_cases.scenario import Scenario, Window
+from voltfold.models.grid.fleet.doubts import first_few, range_doubts
 from voltfold.models.grid.fleet.estimates import Estimate, estimate
 from voltfold.models.grid.fleet.model import RANGES, Fleet, by_bus, output_weights
 from voltfold.models.grid.fleet.settings import NAMES
 from voltfold.models.grid.rollouts import OwnDevices
 from voltfold.models.threads import stop_if_abandoned
-
-MOST_NAMED = 3
 
 
 def resolve_scenarios(
@@ -41,35 +40,12 @@ def resolve_scenarios(
         used = np.isnan(given[index]).any(axis=1)
         own = [doubt for source, doubt in read.parameter_doubts.items() if used[source]]
         if own or read.window_doubts:
-            found[index] += _first_few(read.window_doubts + own)
+            found[index] += first_few(read.window_doubts + own)
     low, high = fleet.weights[RANGES].numpy().T
     for index in np.flatnonzero(((values < low) | (values > high)).any(axis=(1, 2))).tolist():
         found[index] += range_doubts(fleet, values[index])
     estimated = {index: by_bus(fleet.grid, values[index]) for index in histories}
     return resolved, OwnDevices(weights.reshape(count, sources, -1), hidden, estimated, dict(found))
-
-
-def estimate_doubts(fleet: Fleet, read: Estimate) -> list[str]:
-    """Why an estimate is outside what the model was validated on; empty if it is inside."""
-    told = np.where(read.too_quiet[:, None], np.nan, read.parameters)
-    return [*read.window_doubts, *read.parameter_doubts.values(), *range_doubts(fleet, told)]
-
-
-def range_doubts(fleet: Fleet, values: Reals) -> list[str]:
-    """For one scenario's parameters, (source, parameter)."""
-    low, high = fleet.weights[RANGES].numpy().T
-    return _first_few(
-        [
-            f"Source at bus {fleet.grid.sources[source].bus}: its {NAMES[k]} of"
-            f" {values[source, k]:.4g} is outside the validated range, {low[k]:g} to {high[k]:g}."
-            for source, k in np.argwhere((values < low) | (values > high))
-        ]
-    )
-
-
-def _first_few(doubts: list[str]) -> list[str]:
-    more = len(doubts) - MOST_NAMED
-    return doubts if more < 2 else [*doubts[:MOST_NAMED], f"There are {more} more like these."]
 
 
 def _read_histories(

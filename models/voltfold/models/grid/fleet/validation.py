@@ -60,10 +60,8 @@ def parameter_error(estimated: Reals, trials: Trials) -> float:
 
 def forecast(model: Surrogate, trials: Trials, *, refine: bool) -> Comparison:
     scenarios = [Scenario(history=window, refine=refine) for window in trials.windows]
-    ours, finished = (
-        model.fine.roll_out(scenarios, trials.future_s),
-        np.ones(len(scenarios), dtype=bool),
-    )
+    ours = model.fine.roll_out(scenarios, trials.future_s)
+    finished = np.ones(len(scenarios), dtype=bool)
     return compare_voltages(model, ours, trials.future, trials.future[:, 0], finished)
 
 

@@ -1,8 +1,7 @@
 """A trained model of a constrained system, as it is served."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Literal
 
 import numpy as np
 import torch
@@ -19,9 +18,9 @@ from voltfold.models.systems.constrained.validation import (
     largest_residual,
 )
 from voltfold.models.systems.model import SystemModel, SystemScenario, Trajectory
+from voltfold.models.systems.times import Times, check_length, doubts_about_length
 
 DEFECT_LIMIT = "defect_limit"
-MOST_HORIZONS = 50
 SMALL_CORRECTION = 1e-2  # of a start's largest number: as of rounding to two decimals
 SCENARIOS_AT_ONCE = 256
 _NO_START = "No state near the given one was found that meets the constraints."
@@ -43,13 +42,8 @@ class ConstrainedModel(SystemModel):
         return SystemScenario(draw_starts(self.flow.system, HELD_OUT_RUNS, VALIDATION)[0].numpy())
 
     def roll_out(self, scenarios: Sequence[SystemScenario], time_s: Reals) -> list[Trajectory]:
-        longest_s = MOST_HORIZONS * self.card.validation.horizon_s
-        if time_s[-1] > longest_s:
-            raise InputError(
-                "t_end_s",
-                f"can be {longest_s:g} s at most, {MOST_HORIZONS} times as long as this model was"
-                " validated for.",
-            )
+        t_end_s = float(time_s[-1])
+        check_length(t_end_s, self.card.validation.horizon_s)
         for index, scenario in enumerate(scenarios):
             if scenario.history is not None or scenario.parameters:
                 name = "parameters" if scenario.history is None else "history"
@@ -58,55 +52,45 @@ class ConstrainedModel(SystemModel):
                     f"only hybrid systems take this; give {self.card.system!r} a state alone.",
                 )
         given = torch.tensor(np.array([scenario.state for scenario in scenarios], dtype=float))
+        times = Times.of(time_s, times_until(t_end_s, WATCHED_SAMPLES))
+        too_long = tuple(doubts_about_length(t_end_s, self.card.validation.horizon_s))
         return [
             trajectory
             for some in given.split(SCENARIOS_AT_ONCE)
-            for trajectory in self._trajectories(some, torch.tensor(time_s))
+            for trajectory in self._trajectories(some, times, too_long)
         ]
 
-    def _trajectories(self, given: Tensor, time_s: Tensor) -> list[Trajectory]:
-        flow, t_end_s = self.flow, float(time_s[-1])
+    def _trajectories(
+        self, given: Tensor, times: Times, doubts: tuple[str, ...]
+    ) -> Iterator[Trajectory]:
+        flow = self.flow
         start = flow.consistent(given)
-        # Trust is judged at times of its own, so that it does not depend on `dt_s`.
-        watched_s = times_until(t_end_s, WATCHED_SAMPLES)
-        all_s, places = torch.cat([time_s, watched_s]).unique(return_inverse=True)
-        solutions = flow.run(start, all_s)
-        states, watched = (solutions.states[:, some] for some in places.tensor_split([len(time_s)]))
+        solutions = flow.run(start, times.all_s)
+        states = solutions.states[:, times.asked]
         reached = solutions.states.isfinite().all(dim=2).sum(dim=1).tolist()
-        residual, defect = largest_residual(flow, states), flow.defect(watched)
+        residual = largest_residual(flow, states)
+        defect = flow.defect(solutions.states[:, times.watched])
         correction = (start - given).abs().amax(dim=1)
         moved = correction > SMALL_CORRECTION * given.abs().amax(dim=1)
-        trajectories = []
         for k, count in enumerate(reached):
-            trajectory = Trajectory(states[k].numpy(), doubts=self._doubts(t_end_s))
+            trajectory = Trajectory(states[k].numpy(), doubts=doubts)
             if count == 0:
-                trajectories.append(_stopped(trajectory, "no_solution", _NO_START, 0.0))
+                yield trajectory.stopped("no_solution", _NO_START, 0.0)
                 continue
             trajectory = replace(
                 trajectory, max_residual=float(residual[k]), start_correction=float(correction[k])
             )
             if moved[k]:
-                trajectory = _doubted(
-                    trajectory,
+                trajectory = trajectory.doubted(
                     f"The start is off the constraints, and was moved by {correction[k]:.3g} to"
-                    " meet them.",
+                    " meet them."
                 )
-            if count < len(all_s):
+            if count < len(times.all_s):
                 detail = _UNBOUNDED if solutions.unbounded[k] else _STALLED
-                trajectory = _stopped(trajectory, "diverged", detail, float(all_s[count - 1]))
+                trajectory = trajectory.stopped("diverged", detail, float(times.all_s[count - 1]))
             elif defect[k] > self.defect_limit:
-                trajectory = _doubted(trajectory, self._too_rough(float(defect[k])))
-            trajectories.append(trajectory)
-        return trajectories
-
-    def _doubts(self, t_end_s: float) -> tuple[str, ...]:
-        horizon_s = self.card.validation.horizon_s
-        if t_end_s <= horizon_s:
-            return ()
-        return (
-            f"The rollout runs to {t_end_s:g} s, but the model was validated only up to"
-            f" {horizon_s:g} s.",
-        )
+                trajectory = trajectory.doubted(self._too_rough(float(defect[k])))
+            yield trajectory
 
     def _too_rough(self, defect: float) -> str:
         if self.defect_limit == 0:
@@ -116,14 +100,3 @@ class ConstrainedModel(SystemModel):
             f"Along this rollout the learned rates are off the system's own {size}; the held-out"
             f" runs vouch for up to {self.defect_limit:.2%}."
         )
-
-
-def _doubted(trajectory: Trajectory, doubt: str) -> Trajectory:
-    return replace(trajectory, doubts=(*trajectory.doubts, doubt))
-
-
-def _stopped(
-    trajectory: Trajectory, status: Literal["diverged", "no_solution"], detail: str, at_s: float
-) -> Trajectory:
-    failed = replace(trajectory, status=status, detail=detail, stopped_at_s=at_s)
-    return _doubted(failed, "The rollout failed, and the model was not validated on failures.")

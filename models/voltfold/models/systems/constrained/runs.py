@@ -6,8 +6,8 @@ from torch import Tensor
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenario import sample_times
 from voltfold.models.seeds import generator
-from voltfold.models.systems.constrained.integration import solve
 from voltfold.models.systems.constrained.system import ConstrainedSystem
+from voltfold.models.systems.solver import solve
 
 # First numbers of the seeds, which keep the sets apart whatever seed a user picks.
 TRAINING, VALIDATION, TEST = range(3)

@@ -38,11 +38,6 @@ def about_misfit(misfit: float, limit: float) -> Iterator[str]:
         )
 
 
-def about_length(length_s: float, horizon_s: float) -> Iterator[str]:
-    if length_s > horizon_s * (1 + 1e-9):
-        yield f"The model runs for {length_s:g} s, but it was validated only up to {horizon_s:g} s."
-
-
 def about_states(system: HybridDefinition, states: Tensor, limits: Tensor) -> Iterator[str]:
     """`states` is (time, state...), and finite."""
     lowest, highest = states.movedim(1, 0).flatten(1).aminmax(dim=1)

@@ -20,8 +20,8 @@ class Stretch(NamedTuple):
     start_s: float
 
 
-def stretch_of(system: HybridDefinition, history: History, *, at_end: bool = False) -> Stretch:
-    """From the first sample, and no longer than a run; or else the last `history_samples`."""
+def stretch_of(system: HybridDefinition, history: History, *, last: int | None = None) -> Stretch:
+    """From the first sample, and no longer than a run; or else the `last` so many samples."""
     time_s, sample_s = history.time_s, system.sample_s
     if np.abs(history.states).max() > LARGEST_VALUE:
         raise InputError("states", f"must stay within {LARGEST_VALUE:g}; check their units.")
@@ -31,8 +31,8 @@ def stretch_of(system: HybridDefinition, history: History, *, at_end: bool = Fal
         raise InputError(
             "time_s", f"must cover at least {shortest_s:g} s, in steps of {sample_s:g} s at most."
         )
-    if at_end:
-        start_s, samples = time_s[-1] - shortest_s, system.history_samples
+    if last is not None:
+        start_s, samples = time_s[-1] - (last - 1) * sample_s, last
     else:
         start_s, samples = time_s[0], min(system.run_samples, 1 + int(gaps.sum() + JITTER))
     states = history.states[:, : np.prod(system.observed_shape)].astype(float)

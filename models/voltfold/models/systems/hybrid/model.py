@@ -13,7 +13,6 @@ from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.errors import InputError
 from voltfold.models.hybrid.learner import Learner
 from voltfold.models.systems.card import SystemCard
-from voltfold.models.systems.constrained.integration import Solutions, solve
 from voltfold.models.systems.hybrid import doubts
 from voltfold.models.systems.hybrid.decoder import Decoder
 from voltfold.models.systems.hybrid.histories import Stretch, stretch_of
@@ -21,10 +20,13 @@ from voltfold.models.systems.hybrid.scoring import misfits
 from voltfold.models.systems.hybrid.summary import summarise
 from voltfold.models.systems.hybrid.validation import Envelope
 from voltfold.models.systems.model import Estimate, History, SystemModel, SystemScenario, Trajectory
+from voltfold.models.systems.solver import Solutions, solve
+from voltfold.models.systems.times import Times, check_length, doubts_about_length
+from voltfold.models.threads import stop_if_abandoned
 
 TOLERANCE = 1e-5
 FEWEST_STEPS, STEPS_PER_SAMPLE = 200, 10
-MOST_HORIZONS = 50
+_STOPPED = "The state grew without bound, or changes too fast to follow."
 
 
 class _Reading(NamedTuple):
@@ -77,64 +79,72 @@ class HybridModel(SystemModel):
         return Estimate(parameters, reasons, reading.misfit)
 
     def roll_out(self, scenarios: Sequence[SystemScenario], time_s: Reals) -> list[Trajectory]:
-        longest_s = MOST_HORIZONS * self.system.horizon_s
-        if time_s[-1] > longest_s:
-            raise InputError(
-                "t_end_s",
-                f"can be {longest_s:g} s at most, {MOST_HORIZONS} times as long as this model was"
-                " validated for.",
-            )
+        check_length(float(time_s[-1]), self.system.horizon_s)
         starts = []
         for index, scenario in enumerate(scenarios):
+            stop_if_abandoned()
             try:
                 starts.append(self._start(scenario))
             except InputError as error:
                 raise error.within(f"scenarios[{index}]") from None
-        # Trust is judged at times of its own, so that it does not depend on `dt_s`.
         watched_s = torch.linspace(0, time_s[-1], self.system.run_samples, dtype=torch.float64)
-        all_s, places = torch.cat([torch.tensor(time_s), watched_s]).unique(return_inverse=True)
-        asked, watched = places.tensor_split([len(time_s)])
-        trajectories = []
+        times, trajectories = Times.of(time_s, watched_s), []
         for rows in self.system.lots(len(starts)):
-            solutions = self._solve(starts[rows], all_s)
+            solutions = self._solve(starts[rows], times.all_s)
             for start, states in zip(starts[rows], solutions.states[..., :-1], strict=True):
-                trajectories.append(self._trajectory(start, states, all_s, asked, watched))
+                trajectories.append(self._trajectory(start, states, times))
         return trajectories
 
     def _start(self, scenario: SystemScenario) -> _Start:
-        system = self.system
-        self._check_parameters(scenario.parameters)
+        system, given = self.system, scenario.parameters
+        self._check_parameters(given)
         if scenario.history is None:
             state = torch.tensor(scenario.state, dtype=torch.float64).view(system.state_shape)
-            z_e = self._with(state.new_tensor(system.typical_parameters), scenario.parameters)
+            z_e = self._with(state.new_tensor(system.typical_parameters), given)
             return _Start(state, z_e, self.envelope.typical_code)
-        history, end_s = scenario.history, float(scenario.history.time_s[-1])
         try:
-            stretch = stretch_of(system, history, at_end=system.estimates_start)
+            if system.estimates_start:
+                return self._estimated_end(scenario.history)
+            return self._measured_end(scenario.history, given)
         except InputError as error:
             raise error.within("history") from None
-        z_e, z_a, replayed, _, reasons = self._read(stretch, scenario.parameters)
-        if system.estimates_start:
-            reasons += tuple(doubts.about_parameters(self._named(z_e), self.card.ranges))
-            state = replayed[-1]
-            for angle in system.angles:  # back onto the turn that the history ends on
-                turns = (history.states[-1, angle] - state[angle]) / (2 * math.pi)
-                state[angle] += 2 * math.pi * turns.round()
-            return _Start(state, z_e, z_a, end_s, end_s - stretch.start_s, reasons)
+
+    def _measured_end(self, history: History, given: dict[str, float]) -> _Start:
+        system, end_s = self.system, float(history.time_s[-1])
+        reading = self._read(stretch_of(system, history), given)
+        if not reading.doubts and end_s - history.time_s[0] > system.horizon_s + system.sample_s:
+            # The system may have changed since the beginning, which is all that has been read.
+            ending = stretch_of(system, history, last=system.run_samples)
+            reading = self._replay(ending, reading.z_e, reading.z_a)
         state = torch.tensor(history.states[-1], dtype=torch.float64).view(system.state_shape)
-        return _Start(state, z_e, z_a, end_s, 0.0, reasons)
+        return _Start(state, reading.z_e, reading.z_a, end_s, 0.0, reading.doubts)
+
+    def _estimated_end(self, history: History) -> _Start:
+        """A part of the state is not measured, so the model runs through the last samples."""
+        system, end_s = self.system, float(history.time_s[-1])
+        ending = stretch_of(system, history, last=system.history_samples)
+        z_e, z_a, replayed, _, reasons = self._read(ending, {})
+        reasons += tuple(doubts.about_parameters(self._named(z_e), self.card.ranges))
+        state = replayed[-1]
+        for angle in system.angles:  # back onto the turn that the history ends on
+            turns = (history.states[-1, angle] - state[angle]) / (2 * math.pi)
+            state[angle] += 2 * math.pi * turns.round()
+        return _Start(state, z_e, z_a, end_s, end_s - ending.start_s, reasons)
 
     def _read(self, stretch: Stretch, given: dict[str, float]) -> _Reading:
+        encoding = self.encoder.encode(summarise(self.system, *stretch))
+        return self._replay(stretch, self._with(encoding.z_e[0], given), encoding.z_a[0])
+
+    def _replay(self, stretch: Stretch, z_e: Tensor, z_a: Tensor) -> _Reading:
         """An encoder out of its depth still answers smoothly; replaying the history shows it."""
-        system, (observed, start_s) = self.system, stretch
-        encoding = self.encoder.encode(summarise(system, observed, start_s))
-        z_e, samples = self._with(encoding.z_e[0], given)[None], observed.shape[1]
+        observed, start_s = stretch
+        samples = observed.shape[1]
         replayed = self.decoder.integrate(
-            observed[:, 0], observed.new_tensor([start_s]), samples, z_e, encoding.z_a
+            observed[:, 0], observed.new_tensor([start_s]), samples, z_e[None], z_a[None]
         )
-        misfit = misfits(system, self.decoder.measured(replayed), observed)[0, -1].item()
+        misfit = misfits(self.system, self.decoder.measured(replayed), observed)[0, -1].item()
         reasons = doubts.about_misfit(misfit, self.envelope.misfit_limits[samples - 1].item())
-        return _Reading(z_e[0], encoding.z_a[0], replayed[0], misfit, tuple(reasons))
+        return _Reading(z_e, z_a, replayed[0], misfit, tuple(reasons))
 
     def _solve(self, starts: Sequence[_Start], time_s: Tensor) -> Solutions:
         """The expert's clock is one more state, the last."""
@@ -153,29 +163,19 @@ class HybridModel(SystemModel):
         start = torch.cat([first, 0 * ticks], dim=1)
         return solve(rates, start, time_s, tolerance=TOLERANCE, max_steps=most)
 
-    def _trajectory(
-        self, start: _Start, states: Tensor, time_s: Tensor, asked: Tensor, watched: Tensor
-    ) -> Trajectory:
+    def _trajectory(self, start: _Start, states: Tensor, times: Times) -> Trajectory:
         system, reached = self.system, int(states.isfinite().all(dim=1).sum())
         parameters = None if system.estimates_start else self._named(start.z_e)
-        reasons = (
+        trajectory = Trajectory(states[times.asked].numpy(), parameters=parameters).doubted(
             *doubts.about_model(self.card.validation.typical_error),
             *doubts.about_parameters(parameters or {}, self.card.ranges),
             *start.doubts,
-            *doubts.about_length(start.elapsed_s + float(time_s[-1]), system.horizon_s),
+            *doubts_about_length(start.elapsed_s + float(times.all_s[-1]), system.horizon_s),
         )
-        if reached < len(time_s):
-            return Trajectory(
-                states[asked].numpy(),
-                "diverged",
-                "The state grew without bound, or changes too fast to follow.",
-                float(time_s[max(0, reached - 1)]),
-                (*reasons, "The rollout failed, and the model was not validated on failures."),
-                parameters=parameters,
-            )
-        seen = states[watched].unflatten(1, system.state_shape)
-        reasons += tuple(doubts.about_states(system, seen, self.envelope.limits))
-        return Trajectory(states[asked].numpy(), doubts=reasons, parameters=parameters)
+        if reached < len(times.all_s):
+            return trajectory.stopped("diverged", _STOPPED, float(times.all_s[max(0, reached - 1)]))
+        seen = states[times.watched].unflatten(1, system.state_shape)
+        return trajectory.doubted(*doubts.about_states(system, seen, self.envelope.limits))
 
     def _check_parameters(self, given: dict[str, float]) -> None:
         if given and self.system.estimates_start:

@@ -4,8 +4,8 @@ from importlib.metadata import version as release_of
 from typing import Literal
 
 from voltfold.grid_cases.errors import InputError
+from voltfold.models.grid.fleet.augmentation import augment_fleet, check_augmentable
 from voltfold.models.grid.fleet.settings import AugmentSettings, Epochs, Runs, Seed
-from voltfold.models.grid.fleet.training import augment_fleet, check_augmentable
 from voltfold.models.systems.card import SystemCard
 from voltfold.models.systems.model import SystemModel
 from voltfold.models.systems.plugin import Ranges, Work

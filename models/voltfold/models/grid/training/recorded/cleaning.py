@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +20,16 @@ CLOSEST_SAMPLES_S, LEAD_S = 0.015, 0.5
 SECONDS_IN_ALL, RUN_LENGTHS_S = 1200.0, (3.0, 30.0)
 
 
-def trimmed(runs: Sequence[Run]) -> list[Run]:
+class CleanRun(NamedTuple):
+    run: Run
+    starts_at_rest: bool
+
+
+def clean_runs(grid: Grid, runs: Sequence[Run], noise_pu: float) -> list[CleanRun]:
+    return [CleanRun(_cleaned(grid, r), starts_at_rest(grid, r, noise_pu)) for r in _trimmed(runs)]
+
+
+def _trimmed(runs: Sequence[Run]) -> list[Run]:
     """Without a long wait for the first event, and short enough for a fit's memory."""
     longest_s = np.clip(SECONDS_IN_ALL / len(runs), *RUN_LENGTHS_S)
     result = []
@@ -33,7 +43,7 @@ def trimmed(runs: Sequence[Run]) -> list[Run]:
     return result
 
 
-def cleaned(grid: Grid, run: Run) -> Run:
+def _cleaned(grid: Grid, run: Run) -> Run:
     """Noise off the constraints would come back many times larger in the sources' currents."""
     times, voltages = [], []
     for network, samples in samples_by_network(grid, run):

@@ -14,9 +14,8 @@ import torch
 from voltfold.grid_cases.arrays import Indices, Reals
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.recordings.runs import Run
 from voltfold.models.grid.local_weights import Weights, own_and_shared
-from voltfold.models.grid.training.recorded.cleaning import cleaned, starts_at_rest, trimmed
+from voltfold.models.grid.training.recorded.cleaning import CleanRun
 from voltfold.models.grid.training.recorded.loop_fit import LoopFit
 from voltfold.models.grid.training.recorded.loop_tapes import LoopTape, loop_tape
 from voltfold.models.grid.training.recorded.machine_form import Freedom, directions
@@ -37,15 +36,14 @@ class Groups:
     parts: list[_Group]
 
     @classmethod
-    def of(cls, grid: Grid, runs: Sequence[Run], noise_pu: float) -> Self:
+    def of(cls, grid: Grid, runs: Sequence[CleanRun]) -> Self:
         count = len(grid.sources)
-        clean = [(cleaned(grid, run), starts_at_rest(grid, run, noise_pu)) for run in trimmed(runs)]
         pieces = 1 if count <= MOST_IN_ONE_LOOP else -(-count // GROUP_SIZE)
         parts = []
         for members in np.array_split(np.arange(count), pieces):
             sources = tuple(grid.sources[member] for member in members)
             others = tuple(source.bus for source in grid.sources if source not in sources)
-            tapes = [loop_tape(grid, run, at_rest, members) for run, at_rest in clean]
+            tapes = [loop_tape(grid, run, at_rest, members) for run, at_rest in runs]
             if not (usable := [tape for tape in tapes if tape is not None]):
                 raise InputError("dataset", "its runs are too short to learn from.")
             alone = replace(grid, sources=sources, slacks=grid.slacks + others)

@@ -12,7 +12,7 @@ from voltfold.models.checkpoints import Checkpoints
 from voltfold.models.grid.local_weights import Weights
 from voltfold.models.grid.surrogate import Surrogate
 from voltfold.models.grid.training.growing import first_guess
-from voltfold.models.grid.training.recorded.cleaning import cleaned, trimmed
+from voltfold.models.grid.training.recorded.cleaning import clean_runs
 from voltfold.models.grid.training.recorded.groups import Groups
 from voltfold.models.grid.training.recorded.loop_tapes import SPLINE_DEGREE
 from voltfold.models.grid.training.recorded.machine_form import (
@@ -54,17 +54,18 @@ class Ladder:
         self._grid, self._split, self._noise_pu = grid, split, noise_pu
         self._progress, self._checkpoints, self._iterations = progress, checkpoints, 0
         progress.report(0, "reading the runs")
-        self._groups = Groups.of(grid, split.fitting, noise_pu)
+        runs = clean_runs(grid, split.fitting, noise_pu)
+        self._groups = Groups.of(grid, runs)
+        _, tapes = record_tapes(grid, (clean.run for clean in runs), SPLINE_DEGREE)
+        self._guess = first_guess(tapes, 1, A_MACHINE)
 
     def climb(self, rng: np.random.Generator) -> Weights:
-        runs = (cleaned(self._grid, run) for run in trimmed(self._split.fitting))
-        guess = first_guess(record_tapes(self._grid, runs, SPLINE_DEGREE)[1], 1, A_MACHINE)
-        expert = self._from_scratch(guess, "the expert")
+        expert = self._from_scratch(self._guess, "the expert")
         best = self._loosened(expert, "the expert")
         if best.error > GOAL:
             larger = self._better(best, self._with_network(expert, "the expert", rng))
             if larger.error > GOAL:
-                larger = self._better(larger, self._with_states(guess, rng))
+                larger = self._better(larger, self._with_states(rng))
             if larger is not best:
                 best = self._better(best, self._loosened(larger, "the model"))
         if not np.isfinite(best.error):
@@ -73,10 +74,9 @@ class Ladder:
                 "every model fitted to it is unstable at the operating point. Check that the"
                 " recorded grid settles after its events, and that no event is missing.",
             )
-        # The size is settled, so the selection runs can teach too.
-        self._groups = Groups.of(
-            self._grid, self._split.fitting + self._split.selection, self._noise_pu
-        )
+        # The size is settled, so the selection runs can teach too. More runs are trimmed shorter.
+        runs = clean_runs(self._grid, self._split.fitting + self._split.selection, self._noise_pu)
+        self._groups = Groups.of(self._grid, runs)
         final = self._fit(best.weights, "with the selection runs", 10, best.freedom)
         return (final if final.error <= best.error else best).weights
 
@@ -94,14 +94,14 @@ class Ladder:
                 best = self._better(best, last)
         return best
 
-    def _with_states(self, guess: Weights, rng: np.random.Generator) -> _Candidate:
+    def _with_states(self, rng: np.random.Generator) -> _Candidate:
         """Not from the fitted expert, whose parameters have bent to make up for missing states."""
 
         def grown(weights: Weights, count: int) -> tuple[Weights, str]:
             sizes = self._groups.signal_sizes(weights)
             return with_more_states(weights, count, sizes), f"{count} hidden states"
 
-        linear = self._from_scratch(*grown(guess, HIDDEN_STATES[0]))
+        linear = self._from_scratch(*grown(self._guess, HIDDEN_STATES[0]))
         # The network comes before more states: limiters would hide what those are good for.
         last = self._with_network(linear, "the states", rng)
         best = self._better(linear, last)
@@ -123,14 +123,11 @@ class Ladder:
     def _fit(
         self, start: Weights, label: str, iterations: int, freedom: Freedom = Freedom.FORM
     ) -> _Candidate:
-        model = Surrogate(
-            self._grid, "bus-local", self._run(self._groups, start, label, iterations, freedom)
-        )
-        if linearise(self._grid, model.law.impedance_pu, model.law.slopes).instability():
-            return _Candidate(model.weights, np.inf, freedom)
-        return _Candidate(
-            model.weights, replay(model, self._split.selection, self._noise_pu).excess, freedom
-        )
+        weights = self._run(self._groups, start, label, iterations, freedom)
+        model = Surrogate(self._grid, "bus-local", weights)
+        unstable = linearise(self._grid, model.law.impedance_pu, model.law.slopes).instability()
+        error = np.inf if unstable else replay(model, self._split.selection, self._noise_pu).excess
+        return _Candidate(model.weights, error, freedom)
 
     def _run(
         self, groups: Groups, start: Weights, label: str, most: int, freedom: Freedom

@@ -133,10 +133,8 @@ def _by_state(by_signal: Reals, by_miss: Reals, of_emf: Indices) -> Reals:
 
 def _transitions(tape: LoopTape, by_state: Reals) -> tuple[Reals, Reals]:
     """From check to check: what becomes of a change of state, and of a rate's mean and fall."""
-    identity, step_s = (
-        np.eye(by_state.shape[1], dtype=SINGLE),
-        tape.step_s[:, None, None].astype(SINGLE),
-    )
+    identity = np.eye(by_state.shape[1], dtype=SINGLE)
+    step_s = tape.step_s[:, None, None].astype(SINGLE)
     scaled = by_state * step_s
     falling = scaled @ (identity / 6 + scaled / 24)
     series = identity + scaled @ (identity / 2 + falling)

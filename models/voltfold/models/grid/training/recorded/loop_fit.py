@@ -133,18 +133,16 @@ class LoopFit:
         law = DeviceLaw(impedance / grid.ratings_pu, hidden, output)
         at_rest = np.c_[np.zeros(len(own)), np.angle(grid.emf_pu(law.impedance_pu))].ravel()
 
-        known = (
-            last.couplings if last and (last.law.impedance_pu == law.impedance_pu).all() else None
-        )
+        unmoved = last is not None and (last.law.impedance_pu == law.impedance_pu).all()
+        known = last.couplings if last and unmoved else None
 
         def of_run(run: int) -> tuple[Coupling, Path, Reals]:
             tape = self._tapes[run]
             coupling = known[run] if known else couple(grid, tape, impedance)
             path, ends = run_loop(at_rest, tape, coupling, hidden, output), tape.check_steps[:, -1]
             with np.errstate(all="ignore"):
-                errors = self._weighting[run] @ (
-                    coupling.terminals[ends] @ path.misses[ends, :, None]
-                )
+                at_terminals = coupling.terminals[ends] @ path.misses[ends, :, None]
+                errors = self._weighting[run] @ at_terminals
             return coupling, path, errors.ravel()
 
         couplings, paths, errors = zip(*on_all_cores(of_run, self._runs), strict=True)
@@ -168,14 +166,9 @@ class LoopFit:
                 slopes = miss_slopes(
                     tape, coupling, law.hidden_weights, law.output_weights, point.paths[run]
                 )
-                outputs = (
-                    self._weighting[run] @ coupling.terminals[tape.check_steps[:, -1]]
-                ).astype(SINGLE)
-                slopes = (
-                    (outputs[:, None] @ slopes)
-                    .swapaxes(0, 1)
-                    .reshape(len(own), -1, folding.shape[1])
-                )
+                outputs = self._weighting[run] @ coupling.terminals[tape.check_steps[:, -1]]
+                slopes = (outputs.astype(SINGLE)[:, None] @ slopes).swapaxes(0, 1)
+                slopes = slopes.reshape(len(own), -1, folding.shape[1])
                 rows = np.concatenate(slopes @ folding.astype(SINGLE), axis=1, dtype=float)
                 jacobian[edges[run] : edges[run + 1]] = rows
                 matrix += rows.T @ rows

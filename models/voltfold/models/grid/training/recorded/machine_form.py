@@ -72,10 +72,8 @@ def with_more_states(weights: Weights, hidden_states: int, signal_sizes: Reals) 
 def with_own_networks(weights: Weights, signal_sizes: Reals, rng: np.random.Generator) -> Weights:
     """The same behaviour, with a fresh network for each source."""
     sources, rates, signals = weights["linear"].shape
-    units, leading = (
-        len(UNITS),
-        [sharpness * np.eye(signals)[signal] for signal, sharpness in UNITS],
-    )
+    units = len(UNITS)
+    leading = [sharpness * np.eye(signals)[signal] for signal, sharpness in UNITS]
     directions = 0.2 * rng.standard_normal((sources, units, signals)) + leading
     arrays = {
         "gain": np.ones((sources, rates)),
@@ -101,10 +99,9 @@ def directions(weights: Weights, freedom: Freedom) -> Reals:
         if weights["bias"].ndim > 1:
             free[named["input"][0]], free[named["output"][0]] = inputs, outputs
             tied.append(named["output"][0].numpy())
-        for rows in (
-            tied if rates > LEAD_RATE else ()
-        ):  # the angle of e is the rotor's plus the lead
-            moves[rows[ANGLE_RATE], rows[LEAD_RATE]] = 1
+        if rates > LEAD_RATE:  # the angle of e is the rotor's plus the lead
+            for rows in tied:
+                moves[rows[ANGLE_RATE], rows[LEAD_RATE]] = 1
     return moves[:, free]
 
 

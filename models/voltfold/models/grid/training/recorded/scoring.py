@@ -38,10 +38,8 @@ def replay(model: Surrogate, runs: Sequence[Run], noise_pu: float) -> Replay:
     grid, comparisons, squares = model.grid, [], []
     for run in runs:
         at_rest = starts_at_rest(grid, run, noise_pu)
-        rollouts, start = (
-            _roll_out(model, run, at_rest),
-            grid.operating_point if at_rest else run.voltages[0],
-        )
+        rollouts = _roll_out(model, run, at_rest)
+        start = grid.operating_point if at_rest else run.voltages[0]
         true = run.voltages[None]
         finished = np.array([rollouts.outcomes[0].status != "islanded"])
         comparisons.append(compare_voltages(model, rollouts, true, start[None], finished))

@@ -26,7 +26,8 @@ def split_runs(dataset: Dataset) -> Split:
     leaves enough groups. A run in which nothing happens would flatter any model, and is left out.
 
     Groups take turns in the order in which they were added. So added runs move no earlier one,
-    and an older model can be scored on the new held-out set without having seen any of it.
+    and an older model can be scored on the new held-out set without having seen any of it. The
+    exception is the addition that first leaves enough groups by branch, which regroups them all.
     """
     still_pu = STILL_PU + STILL_NOISES * dataset.noise_pu
     runs = [run for run in dataset.runs if np.abs(run.voltages - run.voltages[0]).max() > still_pu]

@@ -8,6 +8,7 @@ from torch import Tensor
 from voltfold.models import dormand_prince as rk
 from voltfold.models.projection import StateFunction
 from voltfold.models.stepper import AdaptiveStepper
+from voltfold.models.threads import stop_if_abandoned
 
 UNBOUNDED = 1e6  # times the start's largest number, or 1
 
@@ -39,6 +40,7 @@ def solve(
     stepper = AdaptiveStepper(start, start, tolerance)
     stepper.restart(rates, start, running)
     while running.any():
+        stop_if_abandoned()
         stepper.try_step(rates, restore, running, time_s[-1].expand(count))
         steps += running
         unbounded |= running & (stepper.amplitude > bound)
