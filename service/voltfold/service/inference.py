@@ -9,6 +9,7 @@ from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -25,6 +26,7 @@ R = TypeVar("R")
 
 MOST_SLICES_AT_ONCE = 8  # more would only wait for the GIL; each slice uses spare cores anyway
 SLOW_RUN_S = 0.1  # a merged run that takes longer, on a stiff scenario say, is not waited for
+CORE_WAIT_S = 0.05  # after which a spare thread starts, though all cores are taken
 
 log = logging.getLogger(__name__)
 
@@ -80,6 +82,7 @@ class Worker:
         self._started: set[Future[Any]] = set()
         self._lines: dict[Hashable, _Line] = {}
         self._threads = self._for_merged = self._for_slices = self._pool("worker", threads)
+        self._cores = threading.Semaphore(core_count())
         self.slices_at_once = 1
         self.faults: dict[EngineName, str] = {}  # why an engine must not be used here
         if device == "cpu":  # threads of their own, so that neither kind waits for another
@@ -101,7 +104,7 @@ class Worker:
         return self.load >= limits().queued_requests.most
 
     def submit(self, work: Callable[[], R]) -> Future[R]:
-        return self._submit(self._threads, work, self._place())
+        return self._submit(self._threads, partial(self._on_a_core, work), self._place())
 
     @contextmanager
     def place_for_slices(self) -> Iterator[None]:
@@ -145,6 +148,15 @@ class Worker:
             future.cancel()
         for pool in (self._threads, self._for_merged, self._for_slices):
             pool.shutdown(cancel_futures=True)
+
+    def _on_a_core(self, work: Callable[[], R]) -> R:
+        """With all threads at work, the event loop would get too little time to refuse a crowd."""
+        has_core = self._cores.acquire(timeout=CORE_WAIT_S)
+        try:
+            return work()
+        finally:
+            if has_core:
+                self._cores.release()
 
     def _pool(self, name: str, threads: int) -> ThreadPoolExecutor:
         return ThreadPoolExecutor(threads, thread_name_prefix=f"{name}-{self.device}")
@@ -194,7 +206,7 @@ class Worker:
             while waiting and (not members or shares + waiting[0].share <= 1):
                 shares += waiting[0].share
                 members.append(waiting.pop(0))
-        self._run_merged(work, members)
+        copy_context().run(self._run_merged, work, members)
         with self._lock:
             line.running_since_s = math.inf
             if not waiting:
@@ -210,6 +222,7 @@ class Worker:
         if not (members := [member for member in members if not member.future.cancelled()]):
             return
         self._start([member.future for member in members])
+        ABANDONED.set(lambda: all(member.future.cancelled() for member in members))
         try:
             results = work([member.item for member in members])
         except BaseException as error:
@@ -256,7 +269,10 @@ class Workers:
     def faults(self) -> list[str]:
         return [fault for worker in self.gpus for fault in worker.faults.values()]
 
-    def refuse_if_full(self) -> None:
+    def refuse_if_full(self, in_hand: int) -> None:
+        """`in_hand` counts the requests that have a place, and those on their way to one."""
+        if in_hand >= len(self.all) * limits().queued_requests.most:
+            raise _queue_is_full(in_hand)
         if all(worker.is_full for worker in self.all):
             raise _queue_is_full(sum(worker.load for worker in self.all))
 

@@ -340,6 +340,18 @@ def test_a_full_queue_refuses_a_body_unread(app, services, runs):
     asyncio.run(main())
 
 
+def test_a_crowd_is_refused_at_once_though_none_of_it_has_reached_a_worker(app, set_limits):
+    set_limits(queued_requests=3)
+
+    async def main():
+        crowd = [Caller(app, [{}]) for _ in range(10)]
+        outcomes = [((await caller.ended()).status, caller.was_read) for caller in crowd]
+        assert outcomes == [(200, True)] * 3 + [(503, False)] * 7
+        assert (await Caller(app, [{}]).ended()).status == 200
+
+    asyncio.run(main())
+
+
 def test_sliced_requests_count_towards_the_queue_but_cannot_fill_it(app, services, set_limits):
     set_limits(queued_requests=4)
 

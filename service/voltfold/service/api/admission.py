@@ -30,6 +30,8 @@ class StalledError(Exception):
 class Admission:
     def __init__(self, app: ASGIApp, services: Services) -> None:
         self._app, self._services = app, services
+        # Read, and not yet answered. Some have no place with a worker yet, but will ask for one.
+        self._in_hand: set[_Client] = set()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope.get("method") != "POST" or not POSTS_THAT_ONLY_READ.fullmatch(scope["path"]):
@@ -41,15 +43,16 @@ class Admission:
         claim = scope[CLAIM] = Claim(self._services.budget)
         try:
             await self._until_warm()
-            self._services.workers.refuse_if_full()
+            self._services.workers.refuse_if_full(len(self._in_hand))
             claim.add(MEMORY_PER_BODY_BYTE * declared)
         except OverloadedError as error:
             await busy(error)(scope, receive, send)
             return
-        client = _Client(receive, send, claim, declared)
+        client = _Client(receive, send, claim, declared, self._in_hand)
         try:
             await self._app(scope, client.receive, client.send)
         finally:
+            self._in_hand.discard(client)
             claim.release()
 
     async def _until_warm(self) -> None:
@@ -65,8 +68,15 @@ class Admission:
 class _Client:
     """Gives up on one that stalls or trickles, which could otherwise hold its claim for ever."""
 
-    def __init__(self, receive: Receive, send: Send, claim: Claim, claimed_body_bytes: int) -> None:
-        self._receive, self._send, self._claim = receive, send, claim
+    def __init__(
+        self,
+        receive: Receive,
+        send: Send,
+        claim: Claim,
+        claimed_body_bytes: int,
+        in_hand: set["_Client"],
+    ) -> None:
+        self._receive, self._send, self._claim, self._in_hand = receive, send, claim, in_hand
         self._unread_bytes, self._more_body = claimed_body_bytes, True
         self._pause = limits().client_pause_s
         self._credit_s: float = self._pause.most
@@ -84,9 +94,12 @@ class _Client:
             self._claim.add(MEMORY_PER_BODY_BYTE * (size - self._unread_bytes))
         self._unread_bytes = max(self._unread_bytes - size, 0)
         self._earn(size)
+        if not self._more_body:
+            self._in_hand.add(self)
         return message
 
     async def send(self, message: Message) -> None:
+        self._in_hand.discard(self)
         try:
             await self._in_time(self._send(message))
         except TimeoutError:

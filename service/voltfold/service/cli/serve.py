@@ -18,6 +18,9 @@ from voltfold.service.limits import limits
 log = logging.getLogger(__name__)
 
 SHUTDOWN_GRACE_S = 20
+# uvloop accepts one connection for each listener in a turn of its loop. Under load turns are long,
+# and with one listener a crowd would wait in the system's queue, where no 503 can reach it.
+LISTENERS = 32
 
 
 @click.command()
@@ -90,6 +93,6 @@ def _run(listener: socket.socket, access: Access, data_dir: Path, device: str) -
     log.info("Listening.", extra={"url": url, "docs": f"{url}/docs", "data_dir": data_dir})
     server = uvicorn.Server(config)
     with suppress(KeyboardInterrupt):  # raised again after a clean shutdown
-        server.run([listener])
+        server.run([listener.dup() for _ in range(LISTENERS)])
     if not server.started:
         raise click.ClickException("The server could not start; the log above says why.")
