@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from voltfold.grid_cases.errors import InputError
 
+_BEYOND_WORDS = 1e15
+
 
 class TooLargeError(InputError):
     pass
@@ -26,7 +28,9 @@ class Limit:
 
     def refusal(self, field: str, amount: float | None = None, way_out: str = "") -> TooLargeError:
         """Without an `amount` if the counting stopped at the limit."""
-        found = "" if amount is None else f"comes to {amount:,.15g} {self.unit}, which "
+        found = ""
+        if amount is not None and amount < _BEYOND_WORDS:
+            found = f"comes to {amount:,.15g} {self.unit}, which "
         return TooLargeError(field, f"{found}is over {self}; {way_out or self.way_out}.")
 
 

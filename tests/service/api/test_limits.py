@@ -126,6 +126,10 @@ def test_a_job_cannot_swell_in_memory_either(client, set_limits):
     assert submit(client, scenarios=[{}] * 10).status_code == 413
 
 
+def test_a_count_too_large_for_a_float_is_over_the_limit(client):
+    assert submit(client, monte_carlo={"count": 10**400}).status_code == 413
+
+
 def test_the_openapi_document_shows_the_limits_in_force(client, set_limits):
     set_limits(scenarios=200_000, horizon_s=60, study_horizon_s=30)
     schemas = client.get("/openapi.json").json()["components"]["schemas"]

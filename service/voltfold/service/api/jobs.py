@@ -13,6 +13,7 @@ from voltfold.service.jobs.records import Document, Job, JobProgress, Loss, Stat
 from voltfold.service.jobs.submission import submit
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+_LOCATION = {"description": "The job's path", "required": True, "schema": {"type": "string"}}
 
 
 class JobEntry(Strict):
@@ -66,7 +67,7 @@ def _out(services: ServicesDep, job: Job) -> JobOut:
     return JobOut.of(job, progress, losses=progress.losses)
 
 
-@router.post("", status_code=202)
+@router.post("", status_code=202, responses={202: {"headers": {"Location": _LOCATION}}})
 def submit_job(
     body: Annotated[JobRequest, Body()],
     response: Response,

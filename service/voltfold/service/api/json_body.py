@@ -8,18 +8,19 @@ from typing import Any, get_type_hints
 import orjson
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from voltfold.service.api.admission import CLAIM
 from voltfold.service.api.body_limit import BODY_SIZE
 from voltfold.service.api.delivery import result_of
 from voltfold.service.budget import Claim
+from voltfold.service.validation_errors import as_input_error
 
 _INLINE_BYTES = 2**16  # a longer body would hold up the event loop
 
 
 class LargeJsonRoute(APIRoute):
-    """Validates the endpoint's `body` itself. FastAPI takes over where that fails, to say why."""
+    """Validates the endpoint's `body` itself. FastAPI takes over if that is not plain JSON."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle, hints = super().get_route_handler(), get_type_hints(self.endpoint)
@@ -65,6 +66,10 @@ class _Request(Request):
 
 def _validated(kind: type[BaseModel], text: bytes) -> BaseModel | None:
     try:
-        return kind.model_validate(orjson.loads(text))
-    except ValueError:
+        given = orjson.loads(text)
+    except orjson.JSONDecodeError:
         return None
+    try:
+        return kind.model_validate(given)
+    except ValidationError as error:
+        raise as_input_error(error.errors(), "body", given) from None

@@ -33,9 +33,12 @@ class Problem(BaseModel):
     field: str | None = None
 
 
+_CONTENT = {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}
+_RETRY_AFTER = {"description": "In seconds", "required": True, "schema": {"type": "integer"}}
 PROBLEM_RESPONSES: dict[int | str, dict[str, Any]] = {
-    status: {"description": text, "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
-    for status, text in (("4XX", "Refused"), ("5XX", "Busy, or failed"))
+    "4XX": {"description": "Refused", "content": _CONTENT},
+    503: {"description": "Busy", "content": _CONTENT, "headers": {"Retry-After": _RETRY_AFTER}},
+    "5XX": {"description": "Failed", "content": _CONTENT},
 }
 
 
