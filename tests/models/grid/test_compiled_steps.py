@@ -10,8 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from small_grids import ring, shipped, simulated
+from voltfold.grid_cases.builtin.series_grid import series_grid
 from voltfold.grid_cases.devices import ClassicalMachine
-from voltfold.grid_cases.events import Fault, LoadStep, TripBranch
+from voltfold.grid_cases.events import Fault, LoadStep, SetpointStep, TripBranch
+from voltfold.grid_cases.power_flow import solve_power_flow
 from voltfold.grid_cases.sampling import Sampler
 from voltfold.grid_cases.scenario import Scenario, sample_times
 from voltfold.models.grid.compiled.tsitouras import (
@@ -64,7 +66,7 @@ def test_steps_grow_in_number_as_the_fifth_root_of_the_tolerance():
     scenarios = [*map(Scenario, Sampler(model.grid, 3).starts(8))]
     usual, finer = (
         replace(model, tolerance=MODEL_TOLERANCE / k).roll_out(scenarios, TIME_S).traces.steps.sum()
-        for k in (1, 32)
+        for k in (32, 1024)
     )
     assert finer / usual == pytest.approx(2, abs=0.1)
 
@@ -125,3 +127,35 @@ def test_the_runge_kutta_pair_and_its_interpolant_have_their_orders():
         return np.r_[[end, middle] - exact, step * ERROR_WEIGHTS @ slopes]
 
     assert (np.log2(np.abs(errors(0.08) / errors(0.04))) > [5.5, 4.5, 4.5]).all()
+
+
+def test_a_small_swing_on_a_large_offset_dies_away_as_it_should():
+    machines = [ClassicalMachine(inertia_s=h, damping_pu=d) for h, d in ((8, 60), (2, 1))]
+    lines = [(1, 4, 0.0, 0.5), (2, 4, 0.0, 0.1), (3, 4, 0.0, 0.2)]
+    sources = {2: (0.3, machines[0]), 3: (0.1, machines[1])}
+    grid = series_grid("pair", range(1, 5), lines, {4: 0.3 + 0j}, sources, slack=1, report=())
+    grid = solve_power_flow(grid, np.array([0.3, 0.1]))
+    rows = [[50 * np.pi / m.inertia_s, m.damping_pu / m.inertia_s / 2, 0, 0] for m in machines]
+    weights = first_guess(np.array([[0, 0.25]] * 2), 1) | {"expert": torch.tensor(rows).double()}
+    scenarios = [Scenario(events=(SetpointStep(at_s=0.5, bus="2", dp_mw=50),))]
+    model = Surrogate(grid, "bus-local", weights)
+    ours = model.roll_out(scenarios, sample_times(20, 0.02), source_outputs=True)
+    true = simulated(grid, scenarios, 20, 0.02, source_outputs=True)
+    ours, true = (
+        np.ptp(r.traces.sources[0, 1:, 1, 0].reshape(20, -1), axis=1) for r in (ours, true)
+    )
+    assert true[-1] < 0.1 * true[1]
+    assert ours[1:] == pytest.approx(true[1:], rel=0.06)
+
+
+def test_a_collapse_has_no_solution_at_any_tolerance():
+    model = shipped("ieee14-droop")
+    model = replace(model, grid=replace(model.grid, loads=replace(model.grid.loads, break_pu=0)))
+    steps = [LoadStep(at_s=1, bus="14", dp_mw=mw, dq_mvar=mw / 2) for mw in np.linspace(84, 90, 16)]
+    scenarios = [Scenario(events=(step,)) for step in steps]
+    for rollouts in (
+        model.roll_out(scenarios, TIME_S),
+        model.fine.roll_out(scenarios, TIME_S),
+        simulated(model.grid, scenarios, 10),
+    ):
+        assert {outcome.status for outcome in rollouts.outcomes} == {"no_solution"}

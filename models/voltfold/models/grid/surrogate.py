@@ -17,7 +17,7 @@ from voltfold.models.grid.compiled.engine import CompiledEngine
 from voltfold.models.grid.cuda.engine import CudaEngine
 from voltfold.models.grid.device_law import DeviceLaw
 from voltfold.models.grid.droop_loops import retuned
-from voltfold.models.grid.engine import DRIFTING_TOLERANCE, FINE_TOLERANCE, MODEL_TOLERANCE, Engine
+from voltfold.models.grid.engine import FINE_TOLERANCE, MODEL_TOLERANCE, TORCH_TOLERANCE, Engine
 from voltfold.models.grid.fleet.estimates import Estimate, estimate
 from voltfold.models.grid.fleet.model import RANGES, Fleet
 from voltfold.models.grid.fleet.scenarios import resolve_scenarios
@@ -125,7 +125,7 @@ class Surrogate:
         return scenarios, retuned(self.grid, self.law, self.envelope.limits, scenarios)
 
     def _new_engine(self, name: EngineName, device: str) -> Engine:
-        tolerance = min(self.tolerance, np.inf if self.grid.slacks else DRIFTING_TOLERANCE)
+        tolerance = min(self.tolerance, TORCH_TOLERANCE if name == "torch" else np.inf)
         if self.architecture == "dense":
             if name != "torch":
                 raise InputError("engine", "a dense model runs only on the torch engine.")

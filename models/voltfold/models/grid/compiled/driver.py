@@ -85,6 +85,7 @@ def _edit_tables(script: Script, net: Solver, work: Stepper, first: int, lanes: 
         following_s = script.act_time_s[act + 1] if act + 1 < script.acts[case, 1] else math.inf
         work.next_act[0, lane], work.step_s[0, lane] = act + 1, rk.FIRST_STEP_S
         work.bearable_s[0, lane] = math.inf
+        work.swing[0, lane] = work.unsolved[0, lane] = 0
         work.next_act_s[0, lane] = min(following_s, script.halt_s[case])
 
 
@@ -125,14 +126,14 @@ def _act(
 
 
 @inlined
-def _stop_hopeless(work: Stepper, lanes: Lanes, unsolved: Lanes) -> None:
+def _stop_hopeless(work: Stepper, lanes: Lanes) -> None:
     steps = get(work.steps, 0) + where(lanes, 1.0, 0.0)
     put(work.steps, 0, steps)
     unbounded = above(get(work.amplitude, 0), rk.UNBOUNDED_AMPLITUDE)
     stuck = either(
         below(get(work.step_s, 0), rk.SMALLEST_STEP_S), above(steps, get(work.max_steps, 0))
     )
-    ending = where(unsolved, traces.NO_SOLUTION, traces.TOO_STIFF)
+    ending = where(is_set(work.unsolved, 0), traces.NO_SOLUTION, traces.TOO_STIFF)
     stop(
         work,
         both(lanes, either(unbounded, stuck)),
@@ -187,7 +188,8 @@ def run_lanes(
                 acting = both(acting, is_set(work.running, 0))
                 _act(layout, fixed, law, script, net, work, first, acting)
             elif any_of(lanes):
-                _stop_hopeless(work, lanes, try_step(layout, fixed, law, script, net, work, lanes))
+                try_step(layout, fixed, law, script, net, work, lanes)
+                _stop_hopeless(work, lanes)
             else:
                 break
         lanes = above(get(work.noted, 0), get(work.written, 0))

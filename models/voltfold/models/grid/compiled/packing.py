@@ -5,7 +5,6 @@ import numpy as np
 from voltfold.grid_cases.arrays import Complexes, Reals
 from voltfold.grid_cases.devices import DP, DQ, VOLTAGE_RATES
 from voltfold.grid_cases.grid import Grid
-from voltfold.models.dormand_prince import LARGEST_AMPLITUDE
 from voltfold.models.grid.compiled.elimination import Layout, slots
 from voltfold.models.grid.compiled.records import Fixed, Law, Script
 from voltfold.models.grid.device_law import DeviceLaw
@@ -27,9 +26,7 @@ def _power_scale(grid: Grid, law: Law, impedance_pu: Complexes) -> float:
     slopes = DeviceLaw(impedance_pu, law.hidden_weights, law.output_weights).slopes
     reaction_per_s = np.abs(slopes[:, :, [DP, DQ]]).max(axis=(1, 2))
     shares = QUICK_PER_S / np.maximum(reaction_per_s, QUICK_PER_S / MISMATCH_SHARE)
-    scale = float((shares * sizes_pu).min(initial=MISMATCH_SHARE))
-    # With no infinite bus to take it up, an error in power adds up in every angle.
-    return scale if len(grid.slack_rows) else scale / 3
+    return float((shares * sizes_pu).min(initial=MISMATCH_SHARE))
 
 
 def pack_grid(grid: Grid, layout: Layout, impedance_pu: Complexes, law: Law) -> Fixed:
@@ -49,8 +46,6 @@ def pack_grid(grid: Grid, layout: Layout, impedance_pu: Complexes, law: Law) -> 
         has_current_loads=bool(loads.current_pu.any()),
         mismatch_pu=2e-11 * max(1.0, float(np.abs(loads.power_pu).max()) / 50),
         rounding_pu=residual_floor_pu(grid),
-        # Where the whole grid can drift, a large amplitude may be drift alone.
-        largest_amplitude=1.0 if grid.slacks else LARGEST_AMPLITUDE,
         power_scale=_power_scale(grid, law, impedance_pu),
         hidden_states=hidden_states,
         driven=slots(np.flatnonzero(driven[: layout.solved])),

@@ -22,7 +22,6 @@ class Fixed(NamedTuple):
     has_current_loads: bool
     mismatch_pu: float  # the load currents' tolerance at outputs
     rounding_pu: float  # a residual up to this is put down to rounding
-    largest_amplitude: float  # as `dormand_prince.LARGEST_AMPLITUDE`
     power_scale: float  # turns a tolerance on the states into one on the load currents
     hidden_states: int  # of each source
     driven: Slots  # the solved positions with a source, or next to a held one
@@ -125,6 +124,8 @@ class Stepper(NamedTuple):
     last_start_s: Reals
     last_step_s: Reals
     amplitude: Reals  # the furthest that any state has been from rest
+    swing: Reals  # see `step_size`
+    unsolved: Reals  # 1 if the last step that was refused had a stage with no solution
     next_act: Reals
     next_act_s: Reals
     noted: Reals  # how many samples

@@ -20,7 +20,6 @@ from voltfold.models.grid.compiled.lanes import (
     pair,
     put,
     splat,
-    sqrt,
     where,
 )
 from voltfold.models.grid.compiled.records import (
@@ -33,6 +32,7 @@ from voltfold.models.grid.compiled.records import (
     Stepper,
 )
 from voltfold.models.grid.compiled.sources import evaluate_sources
+from voltfold.models.grid.compiled.step_size import SWING_MEMORY, allowed_error, choose_next_step
 from voltfold.models.grid.compiled.tsitouras import (
     BULGE_WEIGHTS,
     ERROR_WEIGHTS,
@@ -43,11 +43,6 @@ from voltfold.models.grid.compiled.watching import watch_load_break, watch_signa
 
 LAST = STAGES - 1
 USUAL_STEP_S = 0.025  # that `Fixed.power_scale` is meant for
-
-
-@inlined
-def _allowed_error(fixed: Fixed, script: Script, amplitude: Lanes) -> Lanes:
-    return larger(rk.SMALLEST_ERROR, smaller(fixed.largest_amplitude, amplitude) * script.tolerance)
 
 
 @inlined
@@ -99,32 +94,27 @@ def _guess_excess(fixed: Fixed, net: Solver, work: Stepper, stage: int, step_s: 
 
 
 @inlined
-def _choose_next_step(work: Stepper, lanes: Lanes, step_s: Lanes, error: Lanes) -> None:
-    """Shrinks at once, and grows by the fourth root of what the error allows.
-
-    The error of an oscillation comes and goes with its phase. A step that followed it at once
-    would be refused one time in five.
-    """
-    # The power -3/16 stands in for the textbook -1/5, because square roots vectorise.
-    root = sqrt(sqrt(sqrt(error + 1e-30)))
-    ideal_s = step_s / (root * sqrt(root))
-    cautious_s = smaller(ideal_s, get(work.bearable_s, 0))
-    bearable_s = cautious_s * sqrt(sqrt(ideal_s / cautious_s))
-    next_s = larger(step_s * rk.MOST_SHRINK, bearable_s * rk.SAFETY)
-    update(work.bearable_s, 0, lanes, bearable_s)
-    update(work.step_s, 0, lanes, smaller(step_s * rk.MOST_GROWTH, next_s))
+def _error_and_swing(work: Stepper, step_s: Lanes) -> tuple[Lanes, Lanes]:
+    """The step's largest error, and the largest third difference of a state, now or lately."""
+    error, swing, total = splat(0.0), get(work.swing, 0) * SWING_MEMORY, pair(0.0, 0.0)
+    for j in range(0, len(work.state), 2):
+        slope = _blend(work, j, ERROR_WEIGHTS, STAGES)
+        ends = get_pair(work.slopes, j) + get_pair(work.slopes, LAST * len(work.state) + j)
+        change = get_pair(work.trial, j) - get_pair(work.state, j)
+        swing = larger(swing, _longer_part(change * 2.0 - ends * step_s))
+        error, total = larger(error, _longer_part(slope)), total + slope
+    return (error + (total.real + total.imag) * 0.0) * step_s, swing  # the sum passes on any NaN
 
 
 @inlined
 def try_step(
     layout: Layout, fixed: Fixed, law: Law, script: Script, net: Solver, work: Stepper, lanes: Lanes
-) -> Lanes:
-    """Returns the lanes in which a stage had no solution."""
+) -> None:
     start_s = get(work.time_s, 0)
     limit_s = smaller(get(work.next_act_s, 0), script.time_s[-1])
     reaches_limit = below(limit_s - start_s, get(work.step_s, 0) * 1.05)
     step_s = where(reaches_limit, limit_s - start_s, get(work.step_s, 0))
-    allowed = _allowed_error(fixed, script, get(work.amplitude, 0))
+    allowed = allowed_error(script, get(work.amplitude, 0), get(work.swing, 0))
     allowed = allowed * smaller(1.0, USUAL_STEP_S / step_s)  # an error in power acts for the step
     mismatch_pu = larger(fixed.mismatch_pu, allowed * fixed.power_scale)
 
@@ -138,24 +128,21 @@ def try_step(
         failed = either(failed, solve(layout, fixed, net, trying, mismatch_pu))
         evaluate_sources(layout, fixed, law, net, work, stage)
 
-    error, total = splat(0.0), pair(0.0, 0.0)
-    for j in range(0, len(work.state), 2):
-        slope = _blend(work, j, ERROR_WEIGHTS, STAGES)
-        error, total = larger(error, _longer_part(slope)), total + slope
+    error, swing = _error_and_swing(work, step_s)
     amplitude = distance_from_rest(fixed, work)
-    error += (total.real + total.imag) * 0.0  # the sum passes on any NaN
-    error = error * step_s / _allowed_error(fixed, script, amplitude)
+    error = error / allowed_error(script, amplitude, swing)
     error = where(either(failed, above(error, 1e9)), 1e9, error)
 
     accepted = both(lanes, below(error, 1.0))
-    _choose_next_step(work, lanes, step_s, error)
+    update(work.unsolved, 0, but_not(lanes, accepted), where(failed, 1.0, 0.0))
+    choose_next_step(work, lanes, step_s, error, failed)
     # A step that an event cut short says nothing about the size that would do.
     update(work.step_s, 0, both(accepted, reaches_limit), splat(rk.FIRST_STEP_S))
     if any_of(accepted):
         update(work.time_s, 0, accepted, where(reaches_limit, limit_s, start_s + step_s))
         update(work.amplitude, 0, accepted, amplitude)
+        update(work.swing, 0, accepted, swing)
         accept(fixed, law, net, work, accepted, start_s, step_s)
-    return failed
 
 
 @inlined

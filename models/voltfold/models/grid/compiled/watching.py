@@ -26,11 +26,11 @@ def watch_signals(fixed: Fixed, law: Law, net: Solver, work: Stepper, lanes: Lan
         watched, first = both(lanes, is_online(net, source)), source * law.output_weights.shape[2]
         for signal in range(signals):
             j = source * signals + signal
-            value = where(watched, get(work.features, first + signal), 0.0)  # 0 is in every range
+            value = where(watched, get(work.features, first + signal), 0.0)  # as at rest
             put(work.lowest, j, smaller(get(work.lowest, j), value))
             put(work.highest, j, larger(get(work.highest, j), value))
             low, high = fixed.signal_limits[j, 0], fixed.signal_limits[j, 1]
-            beyond = either(below(value, low), above(value, high))
+            beyond = both(watched, either(below(value, low), above(value, high)))
             if any_of(beyond):
                 left_s = where(beyond, time_s, math.inf)
                 put(work.left_range_s, j, smaller(get(work.left_range_s, j), left_s))
