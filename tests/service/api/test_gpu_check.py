@@ -140,5 +140,5 @@ def test_without_the_extra_a_gpu_runs_torch_and_says_how_to_get_it(monkeypatch, 
     monkeypatch.setattr(cuda_engine, "is_installed", lambda: False)
     assert Workers("cuda").choose(shipped(MODEL), None)[1] == "torch"
     assert "pip install '.[cuda]'" in caplog.text
-    with pytest.raises(InputError, match=r"engine: .*pip install 'voltfold\[cuda\]'"):
+    with pytest.raises(InputError, match=r"engine: .*pip install '\.\[cuda\]'"):
         replace(shipped(MODEL)).engine("cuda", GPU)

@@ -147,7 +147,8 @@ def test_a_job_that_raises_fails_once_with_a_readable_error(deployment):
     job_id = deployment.submit(QUICK, model="raises", grid="doomed")
     (deployment.data_dir / "grids" / "doomed" / "grid.json").write_text("{")
     deployment.http.post(f"/v1/jobs/{ahead}/cancel")
-    assert deployment.ended(job_id)["error"].startswith("Grid 'doomed' cannot be read: it is dam")
+    error = deployment.ended(job_id)["error"]
+    assert error.startswith("Grid 'doomed' cannot be read: its grid is damaged")
 
     deployment.process_of(deployment.submit(ENDLESS, model="next"))  # a retry would come first
     job = deployment.job(job_id)

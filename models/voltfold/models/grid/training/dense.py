@@ -27,6 +27,7 @@ from voltfold.models.grid.torch_engine.networks import Networks
 from voltfold.models.grid.training.dataset import TRAINING, perturbed_starts, simulated_runs
 from voltfold.models.methods import Method
 from voltfold.models.progress import Progress
+from voltfold.models.seeds import seeded_weights
 
 RUNS, LONGEST_STEP_S, DEPTH = 1000, 0.5, 3
 # An epoch draws this many of the runs, so more of them cost only their simulation. A step through
@@ -55,8 +56,7 @@ class DenseFit:
         runs = [r for r in simulated_runs(grid, starts, time_s) if len(r.time_s) == len(time_s)]
         if not runs:
             raise InputError("grid", "has no perturbed start that the simulator runs to the end.")
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(settings.seed)
+        with seeded_weights(settings.seed):
             network = DenseNetwork(2 * (grid.size - len(grid.slacks)), settings.width, DEPTH)
         for parameter in network.layers[-1].parameters():
             nn.init.zeros_(parameter)
