@@ -12,12 +12,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-import torch
-
-from voltfold.grid_cases.errors import InputError
 from voltfold.models.grid.cuda import engine as cuda_engine
 from voltfold.models.grid.surrogate import EngineName, Surrogate
 from voltfold.models.threads import ABANDONED, core_count
+from voltfold.service.devices import gpus_for
 from voltfold.service.errors import OverloadedError
 from voltfold.service.limits import limits
 
@@ -46,17 +44,6 @@ APPETITES: dict[EngineName, Appetite] = {
     "torch": Appetite(slice_values=2**24, merged_values=0, lanes=1),
     "cuda": Appetite(slice_values=2**24, merged_values=2**18, lanes=cuda_engine.WARP),
 }
-
-
-def gpus_for(device: str) -> list[str]:
-    """`auto` and `cuda` are all GPUs that there are, `cuda:1` is one, `cpu` is none."""
-    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    chosen = [gpu for gpu in present if device in ("auto", "cuda", gpu)]
-    if not chosen and device not in ("auto", "cpu"):
-        raise InputError(
-            "device", f"there is no {device!r} here; use {', '.join(['auto', 'cpu', *present])}."
-        )
-    return chosen
 
 
 class _Member(NamedTuple):

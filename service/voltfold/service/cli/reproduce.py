@@ -46,10 +46,10 @@ def reproduce(
 ) -> None:
     """Run one of the papers' experiments, and write its table and plots beside their figures."""
     from voltfold.models.experiments.report_files import markdown, write_report
-    from voltfold.service.inference import gpus_for
+    from voltfold.service.devices import training_device
 
     experiment, folder = load_experiment(name), out or Path("results", name)
-    device, count = [*gpus_for(device), "cpu"][0], seeds or experiment.seeds
+    device, count = training_device(device), seeds or experiment.seeds
     folder.mkdir(parents=True, exist_ok=True)  # fail now, not after the work
     started_s, started_cpu_s = time.monotonic(), time.process_time()
     with progress_bar([]) as progress:

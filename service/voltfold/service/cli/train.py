@@ -50,13 +50,13 @@ def train(
     if assignments and grid:
         raise click.UsageError("--set goes with --system.")
     from voltfold.models.grid.training import train as training
-    from voltfold.service.inference import gpus_for
+    from voltfold.service.devices import training_device
     from voltfold.service.jobs.kinds.train import TrainJob
     from voltfold.service.store.stores import Stores
     from voltfold.service.validation_errors import parsed
 
     given = {name: value for name, value in chosen.items() if value is not None}
-    device = [*gpus_for(device), "cpu"][0]
+    device = training_device(device)
     if system is not None:
         from voltfold.service.cli.train_system import train_system
 
