@@ -2,8 +2,10 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import TypeVar
@@ -13,6 +15,7 @@ R = TypeVar("R")
 
 # Whoever starts work may set this, to say later that nobody wants the result any more.
 ABANDONED: ContextVar[Callable[[], bool]] = ContextVar("abandoned", default=lambda: False)
+LOOK_EVERY_S = 0.1
 
 _callers: list[None] = []  # one for each thread in `on_all_cores`; append and pop are atomic
 
@@ -20,6 +23,36 @@ _callers: list[None] = []  # one for each thread in `on_all_cores`; append and p
 def stop_if_abandoned() -> None:
     if ABANDONED.get()():
         raise CancelledError
+
+
+@contextmanager
+def halted_if_abandoned(halt: Callable[[], None]) -> Iterator[None]:
+    """For compiled code, which cannot ask: another thread then calls `halt` until it has ended."""
+    watched, entry = _watched(), (ABANDONED.get(), halt)
+    watched.add(entry)
+    try:
+        yield
+    finally:
+        watched.discard(entry)
+    stop_if_abandoned()  # so that nobody sees a result that was cut short
+
+
+@cache
+def _watched() -> set[tuple[Callable[[], bool], Callable[[], None]]]:
+    watched: set[tuple[Callable[[], bool], Callable[[], None]]] = set()
+
+    def look() -> None:  # a function of its own, so that no ended run's arrays stay referenced
+        for is_abandoned, halt in watched.copy():
+            if is_abandoned():
+                halt()
+
+    def keep_looking() -> None:
+        while True:
+            time.sleep(LOOK_EVERY_S)
+            look()
+
+    threading.Thread(target=keep_looking, name="halting", daemon=True).start()
+    return watched
 
 
 def core_count() -> int:

@@ -21,7 +21,8 @@ class Caller:
     """Starts at once. It takes `most_messages` of the reply, and then stalls."""
 
     def __init__(self, app, scenarios, *, uploads=True, most_messages=np.inf, **fields):
-        request = {"model": MODEL, "t_end_s": 2, "scenarios": scenarios} | fields
+        path, target = ("simulations", {}) if "grid" in fields else ("rollouts", {"model": MODEL})
+        request = target | {"t_end_s": 2, "scenarios": scenarios} | fields
         self._body, self._uploads, self._most = json.dumps(request).encode(), uploads, most_messages
         self.hang_up, self.messages, self.was_read = asyncio.Event(), [], False
         headers = [
@@ -30,7 +31,7 @@ class Caller:
             (b"content-length", b"%d" % len(self._body)),
             (b"accept", b"application/x-npz"),
         ]
-        scope = {"type": "http", "method": "POST", "path": "/v1/rollouts", "query_string": b""}
+        scope = {"type": "http", "method": "POST", "path": f"/v1/{path}", "query_string": b""}
         self.task = asyncio.create_task(
             app(scope | {"headers": headers}, self._receive, self._send)
         )

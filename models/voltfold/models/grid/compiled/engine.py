@@ -25,7 +25,7 @@ from voltfold.models.grid.compiled.workspace import new_workspace
 from voltfold.models.grid.device_law import DeviceLaw
 from voltfold.models.grid.engine import MODEL_TOLERANCE, SIMULATOR_TOLERANCE, Batch
 from voltfold.models.grid.traces import Traces, new_traces
-from voltfold.models.threads import core_count, on_all_cores
+from voltfold.models.threads import core_count, halted_if_abandoned, on_all_cores
 
 SHARES_PER_CORE = 8  # evens out scenarios of unequal cost
 
@@ -89,7 +89,14 @@ class CompiledEngine:
             arguments = part.layout, part.fixed, self.law, part.script
             if getattr(latest, "part", None) is not part:
                 latest.part, latest.workspace = part, new_workspace(*arguments, out)
-            run_scenarios(*arguments, *latest.workspace, out, start, end)
+            net, work = latest.workspace
+
+            def take_all_steps_away() -> None:
+                part.script.max_steps.fill(0)
+                work.max_steps.fill(0)
+
+            with halted_if_abandoned(take_all_steps_away):
+                run_scenarios(*arguments, net, work, out, start, end)
 
         shares = []
         for part in parts:
