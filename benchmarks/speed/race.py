@@ -1,12 +1,14 @@
 """Times contenders in turns, so that a change in the machine's load hits all alike."""
 
 import multiprocessing
+import os
 import statistics
 import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -61,7 +63,12 @@ def separate_processes(count: int) -> Iterator[list[ProcessPoolExecutor]]:
     """A pool for each, so that every process is sure to be warm before it is timed."""
     spawn = multiprocessing.get_context("spawn")
     with ExitStack() as stack:
-        yield [stack.enter_context(ProcessPoolExecutor(1, spawn)) for _ in range(count)]
+        pools = [stack.enter_context(ProcessPoolExecutor(1, spawn)) for _ in range(count)]
+        # Each has one core. Its libraries' own threads would spin on the others' and slow them.
+        with patch.dict(os.environ, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1"):
+            for pool in pools:
+                pool.submit(int).result()  # starts the process
+        yield pools
 
 
 def shared_out(
