@@ -2,12 +2,12 @@
 
 import os
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
+from time import sleep
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ def _watched() -> set[tuple[Callable[[], bool], Callable[[], None]]]:
 
     def keep_looking() -> None:
         while True:
-            time.sleep(LOOK_EVERY_S)
+            sleep(LOOK_EVERY_S)
             look()
 
     threading.Thread(target=keep_looking, name="halting", daemon=True).start()
