@@ -26,7 +26,7 @@ class Server:
 
 
 @contextmanager
-def started_server(program: Sequence[str] = VOLTFOLD) -> Iterator[Server]:
+def started_server(program: Sequence[str] = VOLTFOLD, device: str = "cpu") -> Iterator[Server]:
     """Once it is ready. `program` is Python's arguments for the command line's entry point."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith("VOLTFOLD_")}
     with (
@@ -34,7 +34,7 @@ def started_server(program: Sequence[str] = VOLTFOLD) -> Iterator[Server]:
         httpx.Client(timeout=PATIENCE_S, trust_env=False) as client,
     ):
         log, before_s = Path(folder) / "log", time.perf_counter()
-        options = ["serve", "--port", "0", "--device", "cpu", "--data-dir", f"{folder}/data"]
+        options = ["serve", "--port", "0", "--device", device, "--data-dir", f"{folder}/data"]
         with log.open("w") as file:
             server = subprocess.Popen(
                 [sys.executable, *program, *options], env=environment, stderr=file

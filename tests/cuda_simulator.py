@@ -42,8 +42,11 @@ class HostMemory:
     budget_bytes: int = 2**30
     memory = torch.device("cpu")
 
-    def queue(self, chunk):
+    def queue(self, number):
         return nullcontext()
+
+    def wait(self, number):
+        """Nothing is ever left in a queue."""
 
 
 def _run(host, batch, budget_bytes, largest_chunk, max_passes):

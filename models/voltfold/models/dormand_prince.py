@@ -34,6 +34,9 @@ BULGE_WEIGHTS = np.array(
 
 FIRST_STEP_S = 0.02
 SMALLEST_STEP_S = 1e-9
+# A scenario may use up the steps allowed for this much of its future, and no more. So a stiff one
+# ends as soon on a long horizon as on a short one.
+STEPS_AHEAD_S = 10.0
 SAFETY, MOST_SHRINK, MOST_GROWTH = 0.9, 0.2, 5.0
 
 # A step's error may be `tolerance` times the furthest that a state has been from rest, so a small

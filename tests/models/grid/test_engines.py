@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.sparse import coo_array
 
+from gpus import GPU, needs_cuda_extra, needs_gpu
 from small_grids import load_mismatch_pu, matrix_without, ring, shipped, simulated
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.events import (
@@ -22,17 +23,14 @@ from voltfold.grid_cases.events import (
 )
 from voltfold.grid_cases.sampling import Sampler
 from voltfold.grid_cases.scenario import Scenario, sample_times
-from voltfold.models.grid.cuda.engine import is_installed
 from voltfold.models.grid.surrogate import Surrogate
 from voltfold.models.grid.training.growing import first_guess
 
 TIME_S = sample_times(1, 0.1)
-no_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
-no_extra = pytest.mark.skipif(not is_installed(), reason="the cuda extra is missing")
 OTHERS = [
     ("torch", "cpu"),
-    pytest.param(("torch", "cuda:0"), marks=no_gpu),
-    pytest.param(("cuda", "cuda:0"), marks=[no_gpu, no_extra]),
+    pytest.param(("torch", GPU), marks=needs_gpu),
+    pytest.param(("cuda", GPU), marks=[needs_gpu, needs_cuda_extra]),
 ]
 
 
@@ -185,6 +183,14 @@ def test_a_runaway_model_is_reported_and_not_drawn():
     rollouts = model.roll_out([happening(LoadStep(at_s=0, bus="4", dp_mw=5))], TIME_S)
     assert rollouts.outcomes[0].status == "diverged"
     assert np.isnan(rollouts.voltages[0, -1]).all()
+
+
+def test_a_stiff_model_ends_as_soon_on_a_long_horizon_as_on_a_short_one():
+    weights = exact_ring().weights | {"expert": torch.tensor([[30, 1e6, 0, 1]] * 3).double()}
+    model, step = Surrogate(ring(), "bus-local", weights), LoadStep(at_s=0, bus="4", dp_mw=5)
+    short, long = (model.roll_out([happening(step)], sample_times(t, t)) for t in (10, 3600))
+    assert short.outcomes[0].status == long.outcomes[0].status == "diverged"
+    assert long.traces.steps[0] == pytest.approx(short.traces.steps[0], rel=0.02)
 
 
 def test_a_start_keeps_the_sources_or_moves_to_the_nearest_point(run):

@@ -14,6 +14,7 @@ from scipy.sparse import coo_array
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from gpus import GPU, needs_gpu
 from small_grids import load_mismatch_pu, matrix_without, ring, shipped
 from voltfold.grid_cases.builtin.series_grid import series_grid
 from voltfold.grid_cases.devices import Droop
@@ -37,8 +38,7 @@ from voltfold.models.threads import ABANDONED
 
 CPU, aten = torch.device("cpu"), torch.ops.aten
 TIME_S = sample_times(0.4, 0.1)
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
-DEVICES = ["cpu", pytest.param("cuda:0", marks=needs_gpu)]
+DEVICES = ["cpu", pytest.param(GPU, marks=needs_gpu)]
 
 
 def expert_of(grid):
@@ -147,8 +147,8 @@ def test_each_way_to_wait_would_be_noticed(wait):
 @pytest.mark.filterwarnings("ignore:Synchronization debug mode")
 @pytest.mark.parametrize("kind", MODELS)
 def test_a_step_does_not_synchronise_a_gpu(kind):
-    switch_step_and_sample(*started(MODELS[kind](), "cuda:0"))  # the libraries start up
-    run, first_switch = started(MODELS[kind](), "cuda:0")
+    switch_step_and_sample(*started(MODELS[kind](), GPU))  # the libraries start up
+    run, first_switch = started(MODELS[kind](), GPU)
     torch.cuda.set_sync_debug_mode("error")
     try:
         switch_step_and_sample(run, first_switch)

@@ -47,8 +47,12 @@ class Batch:
 
     def max_steps(self, timeline: Timeline, tolerance: float) -> int:
         """Bounds the work on a stiff or absurd scenario: about 50 times what a lively one needs."""
-        steps = 1000 + 200 * len(timeline.networks) + 2000 * float(self.time_s[-1])
-        return int(steps * (1e-4 / min(tolerance, 1e-4)) ** 0.2)
+        worth_s = 0.5 + 0.1 * len(timeline.networks) + float(self.time_s[-1])
+        return round(worth_s * max_steps_per_s(tolerance))
+
+
+def max_steps_per_s(tolerance: float) -> float:
+    return float(2000 * (1e-4 / min(tolerance, 1e-4)) ** 0.2)
 
 
 class Engine(Protocol):

@@ -8,7 +8,7 @@ import math
 
 from voltfold.models import dormand_prince as rk
 from voltfold.models.grid import traces
-from voltfold.models.grid.compiled.arithmetic import is_set, smaller, update
+from voltfold.models.grid.compiled.arithmetic import is_set, larger, smaller, update
 from voltfold.models.grid.compiled.elimination import Layout
 from voltfold.models.grid.compiled.fixed_point import refresh, solve_exactly
 from voltfold.models.grid.compiled.jit import inlined, kernel
@@ -21,6 +21,7 @@ from voltfold.models.grid.compiled.lanes import (
     but_not,
     either,
     get,
+    get_fresh,
     holds,
     own_lanes,
     put,
@@ -126,13 +127,13 @@ def _act(
 
 
 @inlined
-def _stop_hopeless(work: Stepper, lanes: Lanes) -> None:
+def _stop_hopeless(script: Script, work: Stepper, lanes: Lanes) -> None:
     steps = get(work.steps, 0) + where(lanes, 1.0, 0.0)
     put(work.steps, 0, steps)
     unbounded = above(get(work.amplitude, 0), rk.UNBOUNDED_AMPLITUDE)
-    stuck = either(
-        below(get(work.step_s, 0), rk.SMALLEST_STEP_S), above(steps, get(work.max_steps, 0))
-    )
+    distant_s = larger(0.0, script.time_s[-1] - rk.STEPS_AHEAD_S - get(work.time_s, 0))
+    spent = above(steps + distant_s * script.max_steps_per_s, get_fresh(work.max_steps, 0))
+    stuck = either(below(get(work.step_s, 0), rk.SMALLEST_STEP_S), spent)
     ending = where(is_set(work.unsolved, 0), traces.NO_SOLUTION, traces.TOO_STIFF)
     stop(
         work,
@@ -151,7 +152,9 @@ def _write_summary(script: Script, work: Stepper, out: Traces, first: int) -> No
         out.ending[row], out.stopped_at_s[row] = work.ending[0, lane], work.stopped_at_s[0, lane]
         out.samples[row], out.steps[row] = work.written[0, lane], work.steps[0, lane]
         out.max_residual_pu[row] = work.residual[0, lane]
-        out.load_break_at_s[row] = work.load_break_s[0, lane]
+        # Steps run ahead of the samples, and so may have passed the one that failed.
+        is_late = work.load_break_s[0, lane] > work.stopped_at_s[0, lane]
+        out.load_break_at_s[row] = math.inf if is_late else work.load_break_s[0, lane]
         for j in range(len(work.lowest)):
             out.ranges[row, j, traces.LOWEST] = work.lowest[j, lane]
             out.ranges[row, j, traces.HIGHEST] = work.highest[j, lane]
@@ -189,7 +192,7 @@ def run_lanes(
                 _act(layout, fixed, law, script, net, work, first, acting)
             elif any_of(lanes):
                 try_step(layout, fixed, law, script, net, work, lanes)
-                _stop_hopeless(work, lanes)
+                _stop_hopeless(script, work, lanes)
             else:
                 break
         lanes = above(get(work.noted, 0), get(work.written, 0))

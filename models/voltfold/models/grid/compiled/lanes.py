@@ -177,6 +177,7 @@ tanh = intrinsic(lambda _, a: (_real(a), _generate_tanh))
 _root_estimate = intrinsic(lambda _, a: (_real(a), _generate_root_estimate))
 holds = intrinsic(lambda _, mask, lane: (types.boolean(mask, types.intp), _generate_holds))
 get = intrinsic(lambda _, a, i: ((_real if a.ndim == 2 else _complex)(a, i), _generate_load))
+get_fresh = get  # of what another thread may write meanwhile
 # Rows i and i + 1 of a real array, which `put` also takes as one complex value.
 get_pair = intrinsic(lambda _, a, i: (_complex(a, i), _generate_load))
 put = intrinsic(lambda _, a, i, value: (types.void(a, i, value), _generate_store))

@@ -61,6 +61,7 @@ class Script(NamedTuple):
     own_numbers: Reals  # (scenario, source * number) as in `Batch`; no numbers if all share the law
     halt_s: Reals  # (scenario,)
     max_steps: Indices  # (scenario,)
+    max_steps_per_s: float
     acts: Indices  # (scenario, 2) first, and one past the last
     act_time_s: Reals  # (act,)
     act_edits: Indices  # (act + 1,)

@@ -11,7 +11,7 @@ from voltfold.grid_cases.arrays import Complexes, Indices, Reals
 from voltfold.grid_cases.state import State
 from voltfold.models.grid.compiled.elimination import Layout
 from voltfold.models.grid.compiled.records import Script
-from voltfold.models.grid.engine import Batch
+from voltfold.models.grid.engine import Batch, max_steps_per_s
 
 AS_INTACT = complex(np.nan)  # stands for an item's value in the intact grid
 
@@ -59,6 +59,7 @@ def pack_scenarios(layout: Layout, batch: Batch, members: Indices, tolerance: fl
         time_s=batch.time_s,
         tolerance=tolerance,
         max_steps=np.array(steps)[which],
+        max_steps_per_s=max_steps_per_s(tolerance),
         table=table,
         scenario=members,
         emf=np.ascontiguousarray(batch.emf[members]),

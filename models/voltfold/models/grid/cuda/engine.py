@@ -2,9 +2,11 @@
 
 import math
 import weakref
+from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from typing import Any, NamedTuple, Protocol, Self, TypeVar, cast
 
@@ -21,15 +23,15 @@ from voltfold.models.grid.compiled.records import Fixed
 from voltfold.models.grid.compiled.workspace import new_workspace
 from voltfold.models.grid.engine import Batch
 from voltfold.models.grid.traces import Traces
-from voltfold.models.threads import stop_if_abandoned
+from voltfold.models.threads import halted_if_abandoned, stop_if_abandoned
 
 R = TypeVar("R")
 
 NOT_INSTALLED = "the cuda engine is not installed; in a clone, pip install '.[cuda]' adds it."
 
 WARP = 32  # threads
-# Two chunks of this size about fill an H100, and one is copied back while the other runs.
-LARGEST_CHUNK = 32_768
+# So many chunks of this size fill an H100. One is packed and one copied back while the others run.
+QUEUES, LARGEST_CHUNK = 8, 8192
 # A GPU writes straight into page-locked memory, which torch keeps for the next batch and never
 # gives back. So outputs that are larger than this go to ordinary memory.
 LARGEST_PINNED_BYTES = 2**31
@@ -42,8 +44,14 @@ class Device(Protocol):
     memory: torch.device
     budget_bytes: int  # for a chunk's outputs, and as much again for its workspace
 
-    def queue(self, chunk: int) -> AbstractContextManager[None]:
-        """Within it, copies and launches happen in order, beside those of the next chunk."""
+    def queue(self, number: int) -> AbstractContextManager[None]:
+        """Within it, copies and launches happen in order, beside those of the other `QUEUES`."""
+
+    def wait(self, number: int) -> None:
+        """Until that queue is empty."""
+
+    def zero_at_once(self, tensor: torch.Tensor) -> None:
+        """In no queue, and even if kernels take up the whole device."""
 
     def launch(self, warps: int, arguments: tuple[Any, ...]) -> None:
         """Starts `entry.run_scenarios`, whose arrays are tensors in `memory`, and does not wait."""
@@ -54,9 +62,9 @@ def is_installed() -> bool:
 
 
 class _Chunk(NamedTuple):
-    number: int
+    queue: int
     scenarios: slice
-    out: Traces  # on the device
+    max_steps: list[torch.Tensor]  # where its latest launch reads them, on the device
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,44 +95,56 @@ class CudaEngine:
         return self.host.is_simulator
 
     def run(self, batch: Batch) -> Traces:
-        groups, out = self.host.groups(batch), self.host.blank_traces(batch)
-        if self.device.memory.type == "cuda":
-            out = out._replace(voltages=_pinned(out.voltages), sources=_pinned(out.sources))
-        count, scenario_bytes = len(batch.timelines), sum(array[:1].nbytes for array in out)
+        groups, count = self.host.groups(batch), len(batch.timelines)
+        out = _with_arrays(self.host.blank_traces(batch.part(slice(0))), partial(self._room, count))
+        scenario_bytes = sum(array[:1].nbytes for array in out)
         size = min(LARGEST_CHUNK, max(1, self.device.budget_bytes // max(1, scenario_bytes)))
-        running: list[_Chunk] = []
-        try:
-            for number, start in enumerate(range(0, count, size)):
-                stop_if_abandoned()
-                running.append(self._new_chunk(number, slice(start, min(start + size, count)), out))
-                self._start(running[-1], batch, groups)
-                if len(running) == 2:
-                    self._collect(running.pop(0), out)
-        finally:  # also after an error: a kernel must not outlive the arrays that it reads
-            for chunk in running:
-                self._collect(chunk, out)
+        running: deque[_Chunk] = deque()
+
+        def take_all_steps_away() -> None:
+            for chunk in running.copy():
+                for max_steps in chunk.max_steps:
+                    self.device.zero_at_once(max_steps)
+
+        with halted_if_abandoned(take_all_steps_away):
+            try:
+                for number, start in enumerate(range(0, count, size)):
+                    if len(running) == QUEUES:
+                        self.device.wait(running[0].queue)
+                        running.popleft()
+                    stop_if_abandoned()
+                    running.append(_Chunk(number % QUEUES, slice(start, start + size), []))
+                    self._start(running[-1], batch, groups, out)
+            finally:  # also after an error: a kernel must not outlive the arrays that it reads
+                for chunk in running:
+                    self.device.wait(chunk.queue)
         return out
 
-    def _new_chunk(self, number: int, scenarios: slice, out: Traces) -> _Chunk:
-        def blank(array: NDArray[Any]) -> torch.Tensor:
-            return torch.empty_like(torch.from_numpy(array[scenarios]), device=self.device.memory)
-
-        with self.device.queue(number):
-            return _Chunk(number, scenarios, _with_arrays(out, blank))
+    def _room(self, count: int, none: NDArray[Any]) -> NDArray[Any]:
+        """On the host, for so many scenarios' outputs. The kernel fills all of it that counts."""
+        shape, kind = (count, *none.shape[1:]), torch.from_numpy(none).dtype
+        size = math.prod(shape) * none.itemsize
+        is_pinned = self.device.memory.type == "cuda" and size <= LARGEST_PINNED_BYTES
+        return torch.empty(shape, dtype=kind, pin_memory=is_pinned).numpy()
 
     def _start(
-        self, chunk: _Chunk, batch: Batch, groups: list[tuple[Layout, Fixed, Indices]]
+        self, chunk: _Chunk, batch: Batch, groups: list[tuple[Layout, Fixed, Indices]], out: Traces
     ) -> None:
+        """Queues all of a chunk's work, up to the copies into `out`."""
         start, end = chunk.scenarios.start, chunk.scenarios.stop
-        with self.device.queue(chunk.number):
+        targets = [torch.from_numpy(array[chunk.scenarios]) for array in out]
+        with self.device.queue(chunk.queue):
+            results = [torch.empty_like(target, device=self.device.memory) for target in targets]
             for layout, fixed, members in groups:
                 own = members[members.searchsorted(start) : members.searchsorted(end)]
                 if len(own):
                     part = self.host.pack(batch, layout, fixed, own)
                     script = part.script._replace(scenario=own - start)
-                    self._launch(part._replace(script=script), chunk.out)
+                    self._launch(chunk, part._replace(script=script), Traces._make(results))
+            for target, result in zip(targets, results, strict=True):
+                target.copy_(result, non_blocking=True)
 
-    def _launch(self, part: Part, out: Traces) -> None:
+    def _launch(self, chunk: _Chunk, part: Part, out: Traces) -> None:
         count = len(part.script.scenario)
 
         def zeros(rows: int) -> Any:
@@ -136,14 +156,10 @@ class CudaEngine:
         net, work = new_workspace(part.layout, part.fixed, self.host.law, part.script, out, zeros)
         shared = _with_arrays((part.layout, part.fixed, self.host.law), self._kept_copy)
         script, threads = _with_arrays(part.script, self._copy), work.state.shape[-1]
+        chunk.max_steps[:] = cast(list[torch.Tensor], [script.max_steps, work.max_steps])
         for first in range(0, count, threads):
             warps = math.ceil(min(threads, count - first) / WARP)
             self.device.launch(warps, (*shared, script, net, work, out, first))
-
-    def _collect(self, chunk: _Chunk, out: Traces) -> None:
-        with self.device.queue(chunk.number):
-            for array, result in zip(out, chunk.out, strict=True):
-                torch.from_numpy(array[chunk.scenarios]).copy_(cast(torch.Tensor, result))
 
     def _copy(self, array: NDArray[Any]) -> torch.Tensor:
         """It has arrived when this returns, so any queue may read it."""

@@ -10,25 +10,33 @@ import torch
 from cuda import core
 
 from voltfold.models.grid.cuda.binary import KERNEL_NAME, binary_for, numba_type, parameters
-from voltfold.models.grid.cuda.engine import WARP
+from voltfold.models.grid.cuda.engine import QUEUES, WARP
 
-# Two chunks are under way at once, each with outputs and a workspace. That leaves three quarters of
-# the memory to the torch engine and to jobs.
-MEMORY_SHARE = 1 / 16
+MEMORY_SHARE = 1 / 4  # the rest is left to the torch engine and to jobs
 
 
 class Gpu:
     def __init__(self, name: str) -> None:
         self.memory = torch.device(name)
-        self.budget_bytes = int(torch.cuda.mem_get_info(self.memory)[0] * MEMORY_SHARE)
-        self._streams = [torch.cuda.Stream(self.memory) for _ in range(2)]
+        free_bytes, _ = torch.cuda.mem_get_info(self.memory)
+        self.budget_bytes = int(free_bytes * MEMORY_SHARE / (2 * QUEUES))
+        self._streams = [torch.cuda.Stream(self.memory) for _ in range(QUEUES)]
+        self._urgent = torch.cuda.Stream(self.memory, priority=-1)
         self._kernels: dict[tuple[Any, ...], Any] = {}
         self._compiling = threading.Lock()
 
     @contextmanager
-    def queue(self, chunk: int) -> Iterator[None]:
-        with torch.cuda.device(self.memory), torch.cuda.stream(self._streams[chunk % 2]):
+    def queue(self, number: int) -> Iterator[None]:
+        with torch.cuda.device(self.memory), torch.cuda.stream(self._streams[number]):
             yield
+
+    def wait(self, number: int) -> None:
+        self._streams[number].synchronize()
+
+    def zero_at_once(self, tensor: torch.Tensor) -> None:
+        """By a copy, which needs no multiprocessor."""
+        with torch.cuda.stream(self._urgent):
+            tensor.copy_(torch.zeros_like(tensor, device="cpu"))
 
     def launch(self, warps: int, arguments: tuple[Any, ...]) -> None:
         core.Device(torch.cuda.current_device()).set_current()

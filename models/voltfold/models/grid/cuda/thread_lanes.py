@@ -6,6 +6,7 @@ so its threads take every branch together, and those with nothing to do are mask
 """
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -52,6 +53,7 @@ def _marker(attribute: str) -> Any:
 
 _never_inline = _marker("noinline")
 keep_loops_rolled = _marker("optsize")  # most have two or three rounds
+_load_uncached = operator.getitem if _SIMULATED else cuda.ldcg
 inverse_root = (lambda a: 1 / np.sqrt(a)) if _SIMULATED else cuda.libdevice.rsqrt
 
 
@@ -97,6 +99,12 @@ def get(array: Reals, i: int) -> Lanes:
     if array.ndim == 2:
         return array.flat[_place(array, i)]
     return get_pair(array, 2 * i)
+
+
+@inlined
+def get_fresh(array: Reals, i: int) -> Lanes:
+    """Past the multiprocessor's cache, which does not notice what the host writes."""
+    return _load_uncached(array, (np.int64(i), np.int64(cuda.grid(1))))
 
 
 @inlined

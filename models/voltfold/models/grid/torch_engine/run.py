@@ -10,7 +10,7 @@ from torch import Tensor
 from voltfold.grid_cases.devices import MEASURED_SIGNALS
 from voltfold.models import dormand_prince as rk
 from voltfold.models.grid import traces
-from voltfold.models.grid.engine import Batch
+from voltfold.models.grid.engine import Batch, max_steps_per_s
 from voltfold.models.grid.torch_engine.networks import Networks
 from voltfold.models.grid.torch_engine.system import GridSystem
 from voltfold.models.grid.traces import Traces, residual_floor_pu
@@ -36,6 +36,7 @@ class Run:
         self._constraints = system.constraints(self.networks)
         self._halt_s, self.next_switch_s = tensor(batch.halt_s), start.new_zeros(count)
         self._max_steps = tensor([batch.max_steps(t, tolerance) for t in batch.timelines])
+        self._max_steps_per_s = max_steps_per_s(tolerance)
         self._unsolved_pu = 1e3 * residual_floor_pu(system.grid)
         sources, signals = len(system.grid.sources), MEASURED_SIGNALS + system.hidden_states
         self._limits = tensor(batch.limits_or_none(sources, signals))
@@ -85,7 +86,9 @@ class Run:
         self._stop(members & (stepper.amplitude > rk.UNBOUNDED_AMPLITUDE), traces.UNBOUNDED, time_s)
         # The projected rates grow without bound where the load equations are about to fail.
         self._stop(members & (stepper.step_s < rk.SMALLEST_STEP_S), traces.NO_SOLUTION, time_s)
-        self._stop(self._out["steps"] > self._max_steps, traces.TOO_STIFF, time_s)
+        distant_s = (self._end_s - rk.STEPS_AHEAD_S - stepper.time_s).clamp(min=0)
+        spent = self._out["steps"] + distant_s * self._max_steps_per_s > self._max_steps
+        self._stop(spent, traces.TOO_STIFF, time_s)
 
     def sample(self, index: int, time_s: float) -> None:
         """Every running member's last step must cover `time_s`."""
