@@ -1,64 +1,90 @@
-"""The cuda engine's rate on a GPU, beside the compiled engine's on the CPU.
+"""The engines' rates on a GPU, beside the compiled engine's on the same machine's CPU.
 
-    make cuda-install && .venv/bin/python -m benchmarks.gpu
+    make bench-install cuda-install && .venv/bin/python -m benchmarks.gpu
 
-Each rollout is 10 s from a perturbed start, sampled every 0.1 s. A time runs from scenarios that
-have been checked to voltages in the host's memory, and is the median of a few runs.
+Each rollout is 10 s from a perturbed start that training never saw, sampled every 0.1 s. A time in
+process runs from scenarios that have been checked to voltages in the host's memory. One over HTTP
+includes all of the client's work.
 """
 
 import statistics
 import time
+from collections.abc import Callable
+from functools import partial
 
 import click
 import numpy as np
 import torch
+from benchmarks.server import started_server
+from benchmarks.speed import report
+from benchmarks.speed.report import figure, spread
+from benchmarks.speed.setup import SEED
 
+from voltfold.client import Client
+from voltfold.grid_cases.arrays import Complexes
 from voltfold.grid_cases.sampling import Sampler
 from voltfold.grid_cases.scenario import Scenario, sample_times
 from voltfold.models.grid.cuda.engine import NOT_INSTALLED, is_installed
 from voltfold.models.grid.model_file import read_model
-from voltfold.models.grid.rollouts import Plan
-from voltfold.models.grid.self_check import disagreement
+from voltfold.models.grid.surrogate import EngineName, Surrogate
 from voltfold.models.threads import core_count
 from voltfold.service.store.models import PRETRAINED
 
 BATCHES = {"ieee14-droop": (1, 1024, 16_384, 65_536), "rts96": (1, 1024, 16_384)}
-TIME_S, DISTINCT_STARTS, REPEATS = sample_times(10, 0.1), 1024, 5
+T_END_S, DT_S, DISTINCT_STARTS, REPEATS = 10, 0.1, 1024, 5
+
+Run = Callable[[EngineName], Complexes]
 
 
 @click.command(help=__doc__.partition("\n")[0])
 @click.option("--device", default="cuda:0", show_default=True)
 def main(device: str) -> None:
     if not torch.cuda.is_available():
-        click.echo("There is no CUDA GPU here, so there is nothing to measure.")
-        return
+        raise click.ClickException("There is no CUDA GPU here, so there is nothing to measure.")
     if not is_installed():
         raise click.ClickException(NOT_INSTALLED)
-    click.echo(f"{torch.cuda.get_device_name(device)} beside {core_count()} cores\n")
-    click.echo("| Model | Batch | GPU, rollouts/s | CPU, rollouts/s | Largest difference, pu |")
-    click.echo("|---|---:|---:|---:|---:|")
-    for name, sizes in BATCHES.items():
-        model = read_model(PRETRAINED / name)
-        if difference := disagreement(model, "cuda", device):
-            raise click.ClickException(f"With {name} the GPU is wrong: {difference}.")
-        starts = Sampler(model.grid, 0).starts(DISTINCT_STARTS)
-        for size in sizes:
-            scenarios = [Scenario(starts[k % len(starts)]) for k in range(size)]
-            engines = model.engine("cuda", device), model.engine("compiled")
-            plans = [model.plan(scenarios, TIME_S, engine, False) for engine in engines]
-            rates = " | ".join(f"{size / _median_s(plan):,.0f}" for plan in plans)
-            ours, cpu = (plan.run().voltages[-DISTINCT_STARTS:] for plan in plans)
-            click.echo(f"| {name} | {size:,} | {rates} | {np.nanmax(np.abs(ours - cpu)):.0e} |")
+    rows = []
+    with started_server(device=device) as server, Client(str(server.client.base_url)) as client:
+        for name, sizes in BATCHES.items():
+            model = read_model(PRETRAINED / name)
+            distinct = Sampler(model.grid, SEED).starts(DISTINCT_STARTS)
+            for size in sizes:
+                starts = np.resize(distinct, (size, model.grid.size))
+                run = _in_process(model, starts, device)
+                rows.append([f"`{name}`", "in process", f"{size:,}", *_compared(run)])
+            run = partial(_over_http, client, name, starts)
+            rows.append([f"`{name}`", "over HTTP", f"{size:,}", *_compared(run)])
+    report.paragraph(
+        f"{torch.cuda.get_device_name(device)} beside {core_count()} cores."
+        f" The server was ready in {figure(server.ready_s)} s."
+    )
+    titles = ["Model", "Way", "Batch", "GPU, a second", "CPU, a second", "Times the CPU"]
+    report.table([*titles, "Largest difference, pu"], rows)
 
 
-def _median_s(plan: Plan) -> float:
-    """The first run also allocates the memory, and does not count."""
-    times_s = []
-    for _ in range(1 + REPEATS):
-        began_s = time.perf_counter()
-        plan.run()
-        times_s.append(time.perf_counter() - began_s)
-    return statistics.median(times_s[1:])
+def _in_process(model: Surrogate, starts: Complexes, device: str) -> Run:
+    scenarios, time_s = [Scenario(start) for start in starts], sample_times(T_END_S, DT_S)
+    engines = {"cuda": model.engine("cuda", device), "compiled": model.engine("compiled")}
+    plans = {name: model.plan(scenarios, time_s, each, False) for name, each in engines.items()}
+    return lambda engine: plans[engine].run().voltages
+
+
+def _over_http(client: Client, model: str, starts: Complexes, engine: EngineName) -> Complexes:
+    return client.rollouts(model, starts, t_end_s=T_END_S, dt_s=DT_S, engine=engine).voltages
+
+
+def _compared(run: Run) -> list[str]:
+    """The first run of each engine also allocates memory. It is compared, and not timed."""
+    rates: dict[EngineName, list[float]] = {"cuda": [], "compiled": []}
+    ours, cpu = (run(engine)[-DISTINCT_STARTS:].copy() for engine in rates)
+    if not np.isfinite(difference_pu := np.abs(ours - cpu).max()):
+        raise RuntimeError("A rollout stopped early, which would make it look fast.")
+    for _ in range(REPEATS):
+        for engine, values in rates.items():
+            began_s = time.perf_counter()
+            values.append(len(run(engine)) / (time.perf_counter() - began_s))
+    ratio = statistics.median(rates["cuda"]) / statistics.median(rates["compiled"])
+    return [*map(spread, rates.values()), figure(ratio), f"{difference_pu:.0e}"]
 
 
 if __name__ == "__main__":
