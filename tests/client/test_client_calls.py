@@ -149,6 +149,8 @@ def test_a_pandapower_net_becomes_a_grid_and_arrays_its_recordings(client):
     assert (grid.frequency_hz, grid.sources[0]["device"]["type"]) == (60, "classical")
     variant = client.add_variant("nine-droop", "nine", {"all": {"type": "droop"}})
     assert variant.sources[0]["device"]["type"] == "droop"
+    with pytest.raises(VoltfoldError, match="it holds a Grid where"):
+        client.train("nine", grid=variant)
 
     events = [[event("load_step", bus=4, dp_mw=dp_mw)] for dp_mw in (5, 10, 15)]
     runs = client.simulations("nine", [{"events": e} for e in events], t_end_s=1, dt_s=0.02)
@@ -228,6 +230,8 @@ def test_ctrl_c_and_a_timeout_leave_the_job_and_say_how_to_find_it(client, monke
         job.cancel()
     with pytest.raises(VoltfoldError, match="was cancelled"):
         job.wait()
+    job.delete()
+    assert job.id not in [each["id"] for each in client.jobs()]
 
 
 def test_a_job_that_fails_raises_with_its_error(client, server):

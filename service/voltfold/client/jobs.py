@@ -34,6 +34,10 @@ class Job:
     def cancel(self) -> None:
         self._connection.change("POST", path_of("jobs", self.id, "cancel"))
 
+    def delete(self) -> None:
+        """One that has ended, with its log and results. A model that it made stays."""
+        self._connection.change("DELETE", path_of("jobs", self.id))
+
     def wait(self, timeout_s: float = math.inf, *, progress: bool = True) -> Document:
         """Gives its `result`, and raises if it fails or is cancelled. Ctrl-C leaves it running."""
         try:

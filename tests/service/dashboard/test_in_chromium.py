@@ -19,6 +19,7 @@ from grid_cases.recordings import samples as recorded
 from service.jobs.deployment import DEADLINE_S, wait_for
 from voltfold.service.access import Access
 from voltfold.service.api.app import create_app
+from voltfold.service.jobs.records import Job, now
 from voltfold.service.services import Services
 
 MARKUP = '<img src=x onerror="alert(1)">'
@@ -232,6 +233,44 @@ def test_uploads_show_their_report_or_why_they_were_refused(page, services):
     attach(page, "Recordings file", "runs.zip", recorded.zipped(files))
     press(page, "Upload recordings")
     expect(page.get_by_role("table", name="Runs")).to_contain_text("<b onclick=x>")
+    attach(page, "More runs", "runs.zip", recorded.zipped(files))
+    press(page, "Add runs")
+    expect(region(page, "Recordings runs")).to_contain_text("it is a copy")
+
+    page.get_by_role("link", name="Train a model on these recordings").click()
+    page.get_by_label("Model name").fill("ring")
+    press(page, "Train")
+    expect(page.get_by_role("alert")).to_contain_text("has 1")  # of runs: so the grid was right
+    assert "422" in page.errors.pop()
+
+    page.goto("/#/data?grid=ring")
+    press(page, "Delete grid")
+    expect(page.get_by_role("alert")).to_contain_text("the dataset runs")
+    assert "409" in page.errors.pop()
+    page.get_by_role("link", name="runs", exact=True).click()
+    press(page, "Delete recordings")
+    expect(region(page, "Recordings")).to_contain_text("None yet")
+
+
+def test_what_is_damaged_is_named_and_can_be_deleted(page, services):
+    data_dir, version = services.jobs.data_dir, another_version(services, "broken")
+    services.jobs.create(
+        Job(id="lost-job", request={"kind": "augment"}, created=now(), status="failed")
+    )
+    for view, name, file in (
+        ("data", "lost-grid", "grids/lost-grid/grid.json"),
+        ("data", "lost-runs", "datasets/lost-runs/dataset.json"),
+        ("jobs", "lost-job", "jobs/lost-job/job.json"),
+        ("schedules", "lost-plan", "schedules/lost-plan.json"),
+        ("models", str(version), "models/broken/versions/1/manifest.json"),
+    ):
+        (data_dir / file).parent.mkdir(parents=True, exist_ok=True)
+        (data_dir / file).write_text("{")
+        page.goto(f"/#/{view}?for={name}")
+        expect(page.get_by_role("alert")).to_contain_text("damaged")
+        press(page, f"Delete {name}")
+        expect(page.get_by_role("alert")).to_have_count(0)
+        assert not (data_dir / file).exists()
 
 
 def test_training_shows_its_loss_and_can_be_cancelled(page, services):
@@ -249,6 +288,9 @@ def test_training_shows_its_loss_and_can_be_cancelled(page, services):
     expect(job.get_by_role("progressbar")).to_be_visible()
     press(page, "Cancel job")
     expect(job).to_contain_text("cancelled")
+    press(page, "Delete job")
+    expect(region(page, "Job")).to_contain_text("Choose a job")
+    assert services.jobs.counts()["cancelled"] == 0
     job = train(5)
     expect(job).to_contain_text("succeeded", **SLOW)
     expect(job.get_by_role("img", name="Training loss").locator("canvas")).to_be_visible()
@@ -266,6 +308,10 @@ def test_promoting_and_rolling_back(page, services):
     press(page, "Roll back")
     expect(region(page, "Card of ieee14-droop@1")).to_be_visible()
     assert services.models.resolve("ieee14-droop").number == 1
+    page.get_by_role("link", name=str(version)).click()
+    press(page, "Delete version")
+    expect(region(page, "Card of ieee14@1")).to_be_visible()
+    assert services.models.versions("ieee14-droop") == [1]
 
 
 def test_a_schedule_is_added_paused_and_deleted(page, services):

@@ -2,17 +2,23 @@
 
 import { go, link } from "../address.js";
 import { get, path, post } from "../api.js";
+import { deleteButton, unreadables } from "../parts/deleting.js";
 import { empty, facts, h, list, load, notice, panel, quiet, stack, table } from "../parts/dom.js";
 import { field, form, nameInput, number, select } from "../parts/forms.js";
 import { count, eventWords, fixed, tiny } from "../parts/words.js";
 
 const MOST_RUNS = 200;
+const RUNS_HINT = "A zip of CSV files, one for each run, with their events.json; or an npz.";
+
+const gridUrl = (name) => path`v1/grids/${name}`;
+const datasetUrl = (name) => path`v1/datasets/${name}`;
 
 export async function dataView(state, signal) {
-  const [{ grids }, { datasets }] = await Promise.all([
+  const [gridList, datasetList] = await Promise.all([
     get("v1/grids", signal),
     get("v1/datasets", signal),
   ]);
+  const [{ grids }, { datasets }] = [gridList, datasetList];
   const links = (kind, entries) =>
     h(
       "div",
@@ -21,8 +27,8 @@ export async function dataView(state, signal) {
     );
   const report = stack();
   load(report, signal, async () => {
-    if (state.dataset) return datasetReport(await get(path`v1/datasets/${state.dataset}`, signal));
-    if (state.grid) return gridReport(await get(path`v1/grids/${state.grid}`, signal));
+    if (state.dataset) return datasetReport(await get(datasetUrl(state.dataset), signal));
+    if (state.grid) return gridReport(await get(gridUrl(state.grid), signal));
     return panel(
       "Import report",
       empty("Choose or upload a grid or recordings to see what was read."),
@@ -32,9 +38,16 @@ export async function dataView(state, signal) {
     "div",
     { class: "split even" },
     stack(
-      panel("Grids", links("grid", grids), h("h3", {}, "Upload a grid"), gridForm()),
+      panel(
+        "Grids",
+        unreadables(gridList.unreadable, gridUrl),
+        links("grid", grids),
+        h("h3", {}, "Upload a grid"),
+        gridForm(),
+      ),
       panel(
         "Recordings",
+        unreadables(datasetList.unreadable, datasetUrl),
         datasets.length ? links("dataset", datasets) : quiet("None yet."),
         h("h3", {}, "Upload recordings"),
         datasetForm(grids, state.grid),
@@ -65,6 +78,7 @@ function gridForm() {
   const inputs = {
     name: ["Grid name", nameInput()],
     frequency_hz: ["Frequency (Hz)", number(undefined, { min: 1, placeholder: "auto" })],
+    load_break_pu: ["Load break (pu)", number(undefined, { min: 0, placeholder: 0.7 })],
     file: ["Grid file", fileInput(".m,.json")],
   };
   return uploadForm(
@@ -72,7 +86,7 @@ function gridForm() {
     "v1/grids",
     "grid",
     inputs,
-    "A MATPOWER case (.m) or a pandapower net (.json).",
+    "A MATPOWER case (.m), which is 50 Hz unless you say otherwise, or a pandapower net (.json). Below the load break, loads act as impedances; 0 keeps constant power.",
   );
 }
 
@@ -88,13 +102,7 @@ function datasetForm(grids, chosen) {
     ],
     file: ["Recordings file", fileInput(".zip,.npz")],
   };
-  return uploadForm(
-    "Upload recordings",
-    "v1/datasets",
-    "dataset",
-    inputs,
-    "A zip of CSV files with their events.json, or an npz.",
-  );
+  return uploadForm("Upload recordings", "v1/datasets", "dataset", inputs, RUNS_HINT);
 }
 
 const reportList = (lines) => [
@@ -120,6 +128,7 @@ function gridReport(grid) {
     ]),
     reportList(grid.report),
     h("a", { href: link("models", { grid: grid.name }) }, "Train a model of this grid"),
+    deleteButton("Delete grid", `the grid ${grid.name}`, gridUrl(grid.name)),
   );
 }
 
@@ -138,8 +147,16 @@ function datasetReport({ name, grid, runs, noise_pu, report }) {
       ["Noise", `${tiny(noise_pu)} pu`],
     ]),
     reportList(report),
-    h("a", { href: link("models", { grid, dataset: name }) }, "Train a model on these recordings"),
+    h("a", { href: link("models", { dataset: name }) }, "Train a model on these recordings"),
     table("Runs", columns, runs.slice(0, MOST_RUNS)),
     runs.length > MOST_RUNS && quiet(`These are the first ${MOST_RUNS}.`),
+    uploadForm(
+      "Add runs",
+      `${datasetUrl(name)}/runs`,
+      "dataset",
+      { file: ["More runs", fileInput(".zip,.npz")] },
+      RUNS_HINT,
+    ),
+    deleteButton("Delete recordings", `the recordings ${name}`, datasetUrl(name)),
   );
 }

@@ -3,6 +3,7 @@
 import { link } from "../address.js";
 import { get, path, poll, post, send } from "../api.js";
 import { chart } from "../parts/chart.js";
+import { deleteButton, unreadables } from "../parts/deleting.js";
 import {
   badge,
   bar,
@@ -24,6 +25,7 @@ import { age, count, duration, jobWords, moment, percent } from "../parts/words.
 
 const PAGE = 25;
 
+const jobUrl = (id) => path`v1/jobs/${id}`;
 export const isUnfinished = (job) => job.status === "queued" || job.status === "running";
 const meter = (job) => h("progress", { value: job.progress, "aria-label": "Progress" });
 
@@ -42,17 +44,21 @@ export function progressOf(job) {
 }
 
 export async function jobsView(state, signal) {
-  const [all, one] = [stack(), stack()];
+  const [all, damaged, one] = [stack(), stack(), stack()];
   const offset = Number(state.offset) || 0;
+  let shown;
   const listed = async () => {
     const page = await get(`v1/jobs?limit=${PAGE}&offset=${offset}`, signal);
     refresh(all, jobTable(page, offset, state.id));
+    // Only on a change, or a refusal to delete one would be gone before it is read.
+    if (shown !== (shown = JSON.stringify(page.unreadable)))
+      fill(damaged, unreadables(page.unreadable, jobUrl));
     all.ariaBusy = null;
   };
   load(all, signal, () => poll(signal, 1500, listed));
   if (state.id) load(one, signal, () => follow(state.id, one, signal));
   else fill(one, panel("Job", empty("Choose a job to see its progress, loss and log.")));
-  return h("div", { class: "split even" }, panel("Jobs", all), one);
+  return h("div", { class: "split even" }, panel("Jobs", damaged, all), one);
 }
 
 function jobTable({ jobs, total }, offset, chosen) {
@@ -88,7 +94,7 @@ function jobTable({ jobs, total }, offset, chosen) {
 }
 
 async function follow(id, node, signal) {
-  let job = await get(path`v1/jobs/${id}`, signal);
+  let job = await get(jobUrl(id), signal);
   const [status, losses, outcome, log] = [stack(), stack(), stack(), h("pre", { tabindex: 0 })];
   const [cancel, logBox] = [h("div", {}, cancelButton(job, outcome)), more("Log", log)];
   const readLog = async () =>
@@ -99,12 +105,23 @@ async function follow(id, node, signal) {
     );
   logBox.ontoggle = () => readLog().catch((error) => fill(log, error.message));
   const request = more("Request", h("pre", { tabindex: 0 }, JSON.stringify(job.request, null, 2)));
-  const content = panel(jobWords(job.request), status, cancel, outcome, losses, request, logBox);
+  const remove = deleteButton("Delete job", "this job, with its log and results", jobUrl(id));
+  const content = panel(
+    jobWords(job.request),
+    status,
+    cancel,
+    outcome,
+    losses,
+    request,
+    logBox,
+    remove,
+  );
   let drawn;
   await poll(signal, 1000, async () => {
-    job = await get(path`v1/jobs/${id}`, signal);
+    job = await get(jobUrl(id), signal);
     refresh(status, jobFacts(job));
     cancel.hidden = !isUnfinished(job);
+    remove.hidden = isUnfinished(job);
     if (drawn !== (drawn = JSON.stringify(job.losses.at(-1)))) fill(losses, lossChart(job.losses));
     if (!content.isConnected) fill(node, content).ariaBusy = null;
     await readLog();

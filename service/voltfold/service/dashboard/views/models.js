@@ -3,6 +3,7 @@
 import { go, link } from "../address.js";
 import { get, path, post, send } from "../api.js";
 import { allModels } from "../parts/catalog.js";
+import { deleteButton, unreadables } from "../parts/deleting.js";
 import {
   badge,
   bar,
@@ -45,7 +46,11 @@ export async function modelsView(state, signal) {
     "div",
     { class: "split aside" },
     stack(
-      panel("Models", problems(unreadable), models.length ? listed : empty("No model yet.")),
+      panel(
+        "Models",
+        unreadables(unreadable, versionUrl),
+        models.length ? listed : empty("No model yet."),
+      ),
       panel("Train", trainForm(grids, datasets, state)),
     ),
     chosen
@@ -54,9 +59,13 @@ export async function modelsView(state, signal) {
   );
 }
 
-const problems = (unreadable) => Object.values(unreadable).map((why) => notice("bad", why));
+/** Of `mine@3`. A bare name has none. */
+function versionUrl(version) {
+  const [name, number] = version.split("@");
+  return number && path`v1/models/${name}/versions/${number}`;
+}
 
-function versions({ name, aliases, cards, origins, unreadable }, state) {
+function versions({ name, aliases, cards, origins }, state) {
   const [outcome, numbers] = [stack(), Object.keys(cards).map(Number).reverse()];
   const shown = numbers.includes(Number(state.version))
     ? Number(state.version)
@@ -104,16 +113,21 @@ function versions({ name, aliases, cards, origins, unreadable }, state) {
   return stack(
     panel(
       `Versions of ${name}`,
-      problems(unreadable),
       listed,
       numbers.length > 1 && h("div", {}, action("Roll back", outcome, rollBack)),
       outcome,
     ),
-    cards[shown] && cardPanel(`${name}@${shown}`, cards[shown], origins[shown]),
+    cards[shown] &&
+      cardPanel(
+        `${name}@${shown}`,
+        cards[shown],
+        origins[shown],
+        Object.values(aliases).includes(shown),
+      ),
   );
 }
 
-function cardPanel(version, card, origin) {
+function cardPanel(version, card, origin, hasAlias) {
   const { validation } = card;
   const source = card.dataset
     ? `the recordings “${card.dataset}”`
@@ -150,6 +164,7 @@ function cardPanel(version, card, origin) {
         h("a", { href: link("what-if", { model: version }) }, "Ask what-if"),
       ),
     more("The whole card", h("pre", { tabindex: 0 }, JSON.stringify(card, null, 2))),
+    !hasAlias && deleteButton("Delete version", version, versionUrl(version)),
   );
 }
 
@@ -194,16 +209,17 @@ function trainForm(grids, datasets, state) {
       field("Width (dense)", numbers.width),
     ),
   );
-  dataset.onchange = () => (settings.hidden = dataset.value !== "");
+  // Recordings bring their grid, and take no settings.
+  const gridField = field("Grid", grid);
+  dataset.onchange = () => (settings.hidden = gridField.hidden = dataset.value !== "");
   dataset.onchange();
   const train = async () => {
     const given = Object.entries(numbers).map(([name, input]) => [name, numberIn(input)]);
     const rest = dataset.value
-      ? { dataset: dataset.value }
-      : { architecture: architecture.value, ...Object.fromEntries(given) };
+      ? { dataset: dataset.value, grid: (await get(path`v1/datasets/${dataset.value}`)).grid }
+      : { grid: grid.value, architecture: architecture.value, ...Object.fromEntries(given) };
     go("jobs", {
-      id: (await post("v1/jobs", { kind: "train", model: model.value, grid: grid.value, ...rest }))
-        .id,
+      id: (await post("v1/jobs", { kind: "train", model: model.value, ...rest })).id,
     });
   };
   const hint = quiet(
@@ -212,7 +228,7 @@ function trainForm(grids, datasets, state) {
   return form(
     "Train",
     train,
-    [field("Model name", model), field("Grid", grid), field("Learn from", dataset)],
+    [field("Model name", model), field("Learn from", dataset), gridField],
     settings,
     hint,
   );

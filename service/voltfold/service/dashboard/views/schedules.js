@@ -2,7 +2,8 @@
 
 import { go, link } from "../address.js";
 import { get, path, post, send } from "../api.js";
-import { badge, bar, empty, h, notice, panel, quiet, stack, table } from "../parts/dom.js";
+import { unreadables } from "../parts/deleting.js";
+import { badge, bar, empty, h, panel, quiet, stack, table } from "../parts/dom.js";
 import { action, field, form, jsonIn, select } from "../parts/forms.js";
 import { NONE, jobWords, moment } from "../parts/words.js";
 
@@ -41,7 +42,7 @@ export async function schedulesView(_, signal) {
   return [
     panel(
       "Schedules",
-      Object.values(unreadable).map((why) => notice("bad", why)),
+      unreadables(unreadable, (id) => path`v1/schedules/${id}`),
       schedules.length
         ? table("Schedules", columns, schedules)
         : empty("No schedule yet. Add one to screen or retrain every night."),
