@@ -89,11 +89,13 @@ def publish(
     """Saves the candidate, and promotes it if it deserves that. A job gets one version at most.
 
     Scoring is slow, so it holds no lock, and a rollback never waits for it. If production has
-    moved by the time the verdict is in, the candidate is judged again.
+    moved by the time the verdict is in, the candidate is judged again. Each rival is scored only
+    once, or aliases that move more often than scoring takes would hold it up for ever.
     """
+    scored: dict[ModelVersion, Verdict] = {}
     while True:
         state = models.state(name)
-        verdict = judge(models, name, candidate)
+        verdict = judge(models, name, candidate, scored)
         with models.locked(name):
             if models.state(name) != state:
                 continue
@@ -107,7 +109,13 @@ def publish(
             return version, verdict
 
 
-def judge(models: ModelStore, name: str, candidate: Candidate | SystemCandidate) -> Verdict:
+def judge(
+    models: ModelStore,
+    name: str,
+    candidate: Candidate | SystemCandidate,
+    scored: dict[ModelVersion, Verdict],
+) -> Verdict:
+    """`scored` keeps the outcome against each rival, for the next call with this candidate."""
     ours = _stated(candidate.error)
     if not candidate.error <= CLEARLY_BETTER:
         return Verdict(False, f"{ours}; production needs {CLEARLY_BETTER:.0%} or less.")
@@ -120,9 +128,10 @@ def judge(models: ModelStore, name: str, candidate: Candidate | SystemCandidate)
     if present is None:
         return Verdict(True, f"{ours}, and there was no production version.")
     try:
-        return candidate.against(models, present)
+        scored[present] = scored.get(present) or candidate.against(models, present)
     except (UnreadableError, InputError) as problem:
         return Verdict(False, f"It could not be compared with {present}. {problem} {BY_HAND}")
+    return scored[present]
 
 
 def _stated(error: float) -> str:

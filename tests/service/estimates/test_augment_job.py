@@ -105,14 +105,16 @@ def test_the_gate_scores_the_encoder_and_guards_the_ranges(small, stores):
     assert publish(models, "mine", candidate(model, card))[1].promoted
     found = validate_fleet(blurred(model), card.fleet.ranges, 1e-4, Progress(), 10)
     scores = card.fleet.model_copy(update={"parameter_error": found.parameter_error})
-    worse = judge(models, "mine", candidate(found.model, card.model_copy(update={"fleet": scores})))
+    worse = judge(
+        models, "mine", candidate(found.model, card.model_copy(update={"fleet": scores})), {}
+    )
     assert (worse.promoted, ": worse than" in worse.reason) == (False, True)
-    narrower = judge(models, FLEET, candidate(model, card))
+    narrower = judge(models, FLEET, candidate(model, card), {})
     assert (narrower.promoted, "k_p from 3.5 to 9.5" in narrower.reason) == (False, True)
     plain = models.resolve("ieee14-droop")
     for verdict in (
-        judge(models, "mine", candidate(models.load(plain), models.card(plain))),
-        judge(models, "ieee14-droop", candidate(model, card)),
+        judge(models, "mine", candidate(models.load(plain), models.card(plain)), {}),
+        judge(models, "ieee14-droop", candidate(model, card), {}),
     ):
         assert (verdict.promoted, "encoder" in verdict.reason) == (False, True)
 
@@ -131,6 +133,8 @@ def test_the_commands_train_and_augment_with_a_progress_bar(stores, data_dir):
         (["--grid", "ieee14"], "not a droop inverter"),
         (["--tau-p-s", "0.3", "1"], "--no-augment"),
         (["--model", "not a name"], "model:"),
+        (["--model", "Mine"], "only in case"),
     ]:
         refused = run("train-fleet", *arguments)
         assert (refused.exit_code, words in refused.output) == (1, True), refused.output
+        assert "0%|" not in refused.stderr  # before any training

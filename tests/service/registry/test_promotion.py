@@ -78,7 +78,7 @@ def test_a_dense_model_does_not_take_over_from_a_bus_local_one(models, candidate
     add(POOR, PRODUCTION)
     best = candidate()
     dense = replace(best, model=replace(best.model, architecture="dense"))
-    verdict = promotion.judge(models, "mine", dense)
+    verdict = promotion.judge(models, "mine", dense, {})
     assert (verdict.promoted, "this one dense" in verdict.reason) == (False, True)
 
 
@@ -92,7 +92,7 @@ def test_a_model_without_an_encoder_does_not_take_over_from_one_with(models, can
     fleet = models.load(models.resolve("ieee14-fleet"))
     weights = models.load(models.resolve("ieee14-droop")).weights
     plain = replace(candidate(), model=Surrogate(fleet.grid, "bus-local", weights))
-    verdict = promotion.judge(models, "ieee14-fleet", plain)
+    verdict = promotion.judge(models, "ieee14-fleet", plain, {})
     assert (verdict.promoted, "has an encoder" in verdict.reason) == (False, True)
 
 
@@ -141,6 +141,22 @@ def test_a_candidate_does_not_overwrite_a_better_one_promoted_during_its_scoring
     add(POOR, PRODUCTION)
     while_scoring(monkeypatch, lambda: publish(models, "mine", candidate(GOOD)))
     assert outcome(models, candidate(FAIR))[1] == 2
+
+
+def test_aliases_that_move_during_every_scoring_do_not_hold_a_candidate_up(
+    models, candidate, add, monkeypatch
+):
+    rivals, scored = [add(POOR, PRODUCTION), add(FAIR)], []
+
+    def score_while_production_moves(*arguments):
+        scored.append(models.production("mine"))
+        assert len(scored) <= len(rivals)
+        models.set_alias(PRODUCTION, rivals[len(scored) % 2])
+        return held_out_error(*arguments)
+
+    monkeypatch.setattr(promotion, "held_out_error", score_while_production_moves)
+    reason, production = outcome(models, candidate(GOOD))
+    assert ("of mine@1" in reason, production, scored) == (True, 3, rivals)
 
 
 def test_of_racing_candidates_the_best_ends_in_production(models, candidate):
