@@ -8,18 +8,17 @@ from typing import Self
 
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.stored import UnreadableError
-from voltfold.grid_cases.wording import some_of
 from voltfold.models.systems.model import SystemModel, try_out
 from voltfold.service.answers import Respondent
 from voltfold.service.budget import Budget
+from voltfold.service.deletions import Deletions
 from voltfold.service.encoding import to_json, to_npz
-from voltfold.service.errors import ConflictError, NotFoundError
+from voltfold.service.errors import NotFoundError
 from voltfold.service.gpu_check import check_gpus
 from voltfold.service.inference import Workers
 from voltfold.service.jobs.dispatch import Dispatcher
-from voltfold.service.jobs.in_use import refuse_if_in_use
 from voltfold.service.jobs.queue import EmbeddedQueue, Queue
-from voltfold.service.jobs.records import UsedKind, now
+from voltfold.service.jobs.records import now
 from voltfold.service.jobs.runner import Runner
 from voltfold.service.jobs.store import JobStore
 from voltfold.service.periodic import Periodic
@@ -70,13 +69,9 @@ class Services:
     def models(self) -> ModelStore:
         return self.stores.models
 
-    def refuse_if_in_use(self, kind: UsedKind, name: str) -> None:
-        """Raises `ConflictError` if an unfinished job or a schedule needs it, or a dataset."""
-        refuse_if_in_use(self.jobs, self.schedules, kind, name)
-        if kind == "grid" and (datasets := self.datasets.on_grid(name)):
-            raise ConflictError(
-                kind, f"{name!r} is the grid of the dataset {some_of(datasets)}; delete that first."
-            )
+    @property
+    def deletions(self) -> Deletions:
+        return Deletions(self.stores, self.jobs, self.schedules)
 
     def start(self) -> None:
         self.warming_up.set()

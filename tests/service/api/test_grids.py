@@ -231,3 +231,17 @@ def test_a_damaged_grid_is_named_and_can_be_deleted(client, data_dir):
     reply = client.get("/v1/grids/mine")
     assert (reply.status_code, "'mine' cannot be read" in reply.json()["detail"]) == (500, True)
     assert client.delete("/v1/grids/mine").status_code == 204
+
+
+def test_dynamics_may_be_a_file_and_a_case_must_be_one(client):
+    files = {"file": TRIANGLE, "dynamics": json.dumps({"all": MACHINE})}
+    grid = client.post("/v1/grids", data={"name": "mine"}, files=files).json()
+    assert {source["device"]["type"] for source in grid["sources"]} == {"classical"}
+    problem = client.post("/v1/grids", data={"name": "other", "file": "case.m"}).json()
+    assert (problem["field"], "put an @" in problem["detail"]) == ("file", True)
+
+
+def test_a_grid_that_is_asked_for_as_a_model_is_to_be_trained_first(client):
+    name = upload(client).json()["name"]
+    problem = client.post("/v1/rollouts", json={"model": name, "scenarios": [{}]}).json()
+    assert (problem["status"], "Train a model of it" in problem["detail"]) == (404, True)

@@ -16,8 +16,6 @@ from grid_cases.recordings.samples import (
     table,
     trip,
 )
-from voltfold.service.errors import ConflictError
-from voltfold.service.services import Services
 
 pytestmark = pytest.mark.usefixtures("grid")
 
@@ -74,16 +72,6 @@ def test_a_taken_name_is_a_conflict(client):
     reply = upload(client, many_runs([[trip(1)]]))
     assert reply.status_code == 409
     assert "POST /v1/datasets/runs/runs" in reply.json()["detail"]
-
-
-def test_a_dataset_in_use_is_not_deleted(client, monkeypatch):
-    def in_use(_, kind, name):
-        raise ConflictError(kind, f"{name!r} is needed.")
-
-    upload(client, one_run(table()))
-    monkeypatch.setattr(Services, "refuse_if_in_use", in_use)
-    assert client.delete("/v1/datasets/runs").json()["detail"] == "dataset: 'runs' is needed."
-    assert client.get("/v1/datasets/runs").status_code == 200
 
 
 def test_a_simulations_reply_is_a_dataset_given_its_request(client, services):

@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from service.jobs.deployment import QUICK, wait_for
-from voltfold.service.errors import ConflictError
+from voltfold.service.errors import ConflictError, NotFoundError
 from voltfold.service.jobs import attempt as attempt_module
+from voltfold.service.jobs import store as store_module
 from voltfold.service.jobs.attempt import MAX_LOSSES, Attempt, SupersededError
 from voltfold.service.jobs.child import run_attempt
 from voltfold.service.jobs.kinds import spec_of
@@ -73,6 +74,24 @@ def test_an_attempt_that_lost_its_job_writes_nothing(next_attempt, jobs, fate):
         with pytest.raises(SupersededError):
             write()
     assert (jobs.get("a"), sorted(jobs.folder("a").rglob("*"))) == before
+
+
+def test_an_attempt_that_waited_for_the_lock_does_not_bring_a_deleted_job_back(
+    next_attempt, jobs, data_dir, monkeypatch
+):
+    attempt, locked = next_attempt(), store_module.locked
+    jobs.cancel("a")
+
+    def once_it_is_deleted(*arguments):
+        jobs.delete("a")
+        return locked(*arguments)
+
+    monkeypatch.setattr(store_module, "locked", once_it_is_deleted)
+    with pytest.raises(NotFoundError):
+        attempt.progress.report(0.5, "fitting")
+    jobs.interrupt("a", 1, "its worker died")
+    listing = JobStore(data_dir).page(10)
+    assert (listing.jobs, listing.unreadable) == ([], {})
 
 
 def test_a_cancel_after_the_commit_is_too_late_and_says_so(next_attempt, jobs):

@@ -9,7 +9,6 @@ from click.testing import CliRunner
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.errors import InputError
 from voltfold.service.cli import main
-from voltfold.service.errors import ConflictError
 from voltfold.service.services import Services
 
 TRAIN = {"kind": "train", "model": "mine", "grid": "ieee14"}
@@ -62,17 +61,6 @@ def test_a_grid_that_cannot_be_trained_on_is_refused_at_once(client, services):
     assert submit(client, grid="stiff", architecture="dense").json()["field"] == "architecture"
 
 
-def test_what_an_unfinished_job_names_cannot_be_deleted(client, services):
-    job_id = submit(client).json()["id"]
-    for kind, name in (("grid", "ieee14"), ("model", "mine")):
-        with pytest.raises(ConflictError, match=f"needed by job {job_id}"):
-            services.refuse_if_in_use(kind, name)
-    services.refuse_if_in_use("dataset", "mine")
-    services.refuse_if_in_use("model", "mine@1")  # old versions can go while new ones are trained
-    client.post(f"/v1/jobs/{job_id}/cancel")
-    services.refuse_if_in_use("grid", "ieee14")
-
-
 def test_repeats_with_one_key_make_one_job(client):
     with ThreadPoolExecutor(8) as pool:
         replies = list(pool.map(lambda _: submit(client, "../any text"), range(8)))
@@ -82,6 +70,18 @@ def test_repeats_with_one_key_make_one_job(client):
     assert submit(client, "x" * 256).status_code == 422
     submit(client, "another")
     assert client.get("/v1/jobs").json()["total"] == 2
+
+
+def test_the_key_of_a_deleted_job_makes_a_job_that_trains_afresh(client, services):
+    shipped, ids = services.models.resolve("ieee14"), []
+    for _ in range(3):
+        ids.append(submit(client, "nightly").json()["id"])
+        assert services.models.made_by("mine", ids[-1]) is None
+        model, card = services.models.load(shipped), services.models.card(shipped)
+        services.models.add("mine", model, card, ids[-1])
+        assert submit(client, "nightly").json()["id"] == ids[-1]
+        services.jobs.cancel(ids[-1])
+        services.jobs.delete(ids[-1])
 
 
 def test_jobs_are_listed_newest_first_in_pages_and_counted(client, services):

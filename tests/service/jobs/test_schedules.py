@@ -13,7 +13,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from voltfold.grid_cases.stored import UnreadableError
-from voltfold.service.errors import ConflictError
 from voltfold.service.schedules.cron import next_slot
 from voltfold.service.schedules.store import ScheduleStore
 
@@ -145,7 +144,7 @@ def test_a_damaged_schedule_is_shown_stops_no_other_and_can_be_deleted(
     assert client.delete("/v1/schedules/bad").status_code == 204
 
 
-def test_a_schedule_is_created_listed_paused_and_deleted(client, services):
+def test_a_schedule_is_created_listed_paused_and_deleted(client):
     body = {"cron": "0 2 * * *", "timezone": "Asia/Kathmandu", "job": TRAIN}
     reply = client.post("/v1/schedules", json=body)
     schedule, url = reply.json(), f"/v1/schedules/{reply.json()['id']}"
@@ -153,11 +152,10 @@ def test_a_schedule_is_created_listed_paused_and_deleted(client, services):
     assert schedule["next_run"].endswith("T20:15:00Z")
     assert client.get("/v1/schedules").json()["schedules"] == [schedule]
     assert client.post(f"{url}/pause").json() == schedule | {"paused": True, "next_run": None}
-    with pytest.raises(ConflictError, match=f"needed by schedule {schedule['id']}"):
-        services.refuse_if_in_use("grid", "ieee14")
+    assert f"needed by schedule {schedule['id']}" in client.delete("/v1/models/mine").text
     assert client.post(f"{url}/resume").json()["paused"] is False
     assert [client.delete(url).status_code for _ in range(2)] == [204, 404]
-    services.refuse_if_in_use("grid", "ieee14")
+    assert client.delete("/v1/models/mine").status_code == 404
 
 
 @pytest.mark.parametrize(
@@ -168,6 +166,7 @@ def test_a_schedule_is_created_listed_paused_and_deleted(client, services):
         ({"cron": "0 2 30 2 *"}, "cron", "bad day-of-month"),
         ({"cron": "0 2 */20 * 1#2"}, "cron", "never due"),
         ({"timezone": "Europe/Pariss"}, "timezone", "'Europe/Paris'"),
+        ({"timezone": "CEST"}, "timezone", "'Europe/Berlin'"),
         ({"timezone": "Europe"}, "timezone", "IANA"),
         ({"timezone": "../UTC"}, "timezone", "IANA"),
         ({"job": {}}, "job", '"kind"'),

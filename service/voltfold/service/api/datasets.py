@@ -3,13 +3,15 @@
 from datetime import datetime
 from typing import Annotated, Self
 
-from fastapi import APIRouter, Form, UploadFile
+from fastapi import APIRouter
 
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.recordings.reading import Upload, read_upload
 from voltfold.grid_cases.recordings.recording import DEFAULT_TOLERANCE_PU
 from voltfold.grid_cases.strict import Strict
 from voltfold.service.api.dependencies import ServicesDep
+from voltfold.service.api.listings import Listing, Named, readable
+from voltfold.service.api.uploads import MULTIPART, File, TextOrFile, content_of
 from voltfold.service.limits import limits
 from voltfold.service.store.datasets import Contents, RunEntry
 
@@ -49,31 +51,23 @@ class DatasetOut(Strict):
         )
 
 
-class DatasetEntry(Strict):
-    name: str
-
-
-class DatasetList(Strict):
-    datasets: list[DatasetEntry]
-    unreadable: dict[str, str]
-    """The others, and why they cannot be read."""
+class DatasetList(Listing):
+    datasets: list[Named]
 
 
 class RunsUpload(Strict):
-    file: UploadFile
+    file: File
     """A zip of CSV files with their events.json, or an npz."""
-    events: UploadFile | str | None = None
+    events: TextOrFile = None
     """JSON, in place of the file's own events. A reply of /v1/simulations needs it."""
     tolerance_pu: float = DEFAULT_TOLERANCE_PU
     """How far a voltage may be from the grid's equations, beyond its noise and rounding."""
 
     def checked_against(self, grid: Grid) -> Upload:
-        given = self.events or None
-        events = given.encode() if isinstance(given, str) else given and given.file.read()
         return read_upload(
             self.file.file.read(),
             grid,
-            events=events,
+            events=content_of(self.events),
             tolerance_pu=self.tolerance_pu,
             limits=limits().archives,
         )
@@ -87,10 +81,9 @@ class DatasetUpload(RunsUpload):
 @router.get("")
 def list_datasets(services: ServicesDep) -> DatasetList:
     unreadable = services.datasets.unreadable()
-    entries = [
-        DatasetEntry(name=name) for name in services.datasets.names() if name not in unreadable
-    ]
-    return DatasetList(datasets=entries, unreadable=unreadable)
+    return DatasetList(
+        datasets=readable(services.datasets.names(), unreadable), unreadable=unreadable
+    )
 
 
 @router.get("/{name}")
@@ -99,9 +92,7 @@ def get_dataset(name: str, services: ServicesDep) -> DatasetOut:
 
 
 @router.post("", status_code=201)
-def upload_dataset(
-    form: Annotated[DatasetUpload, Form(media_type="multipart/form-data")], services: ServicesDep
-) -> DatasetOut:
+def upload_dataset(form: Annotated[DatasetUpload, MULTIPART], services: ServicesDep) -> DatasetOut:
     """Checks each run against the grid. If one is refused, nothing is stored."""
     services.datasets.check_free(form.name)
     grid = services.grids.get(form.grid)
@@ -110,9 +101,7 @@ def upload_dataset(
 
 @router.post("/{name}/runs", status_code=201)
 def add_runs(
-    name: str,
-    form: Annotated[RunsUpload, Form(media_type="multipart/form-data")],
-    services: ServicesDep,
+    name: str, form: Annotated[RunsUpload, MULTIPART], services: ServicesDep
 ) -> DatasetOut:
     """Adds to the runs so far, and replaces none. The next training uses them all."""
     grid = services.datasets.checked_grid(name)
@@ -122,5 +111,4 @@ def add_runs(
 @router.delete("/{name}", status_code=204)
 def delete_dataset(name: str, services: ServicesDep) -> None:
     """Models that were trained from it stay."""
-    services.refuse_if_in_use("dataset", name)
-    services.datasets.delete(name)
+    services.deletions.delete_dataset(name)

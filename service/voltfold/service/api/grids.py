@@ -4,20 +4,19 @@ from dataclasses import replace
 from typing import Annotated, Self
 
 import numpy as np
-from fastapi import APIRouter, Form, UploadFile
+from fastapi import APIRouter
 
 from voltfold.grid_cases.devices import Device
 from voltfold.grid_cases.dynamics import Dynamics, with_dynamics
 from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.importers import import_grid
 from voltfold.grid_cases.loads import DEFAULT_BREAK_PU
 from voltfold.grid_cases.strict import Strict
-from voltfold.grid_cases.wording import some_of
 from voltfold.service.api.dependencies import ServicesDep
-from voltfold.service.errors import ConflictError
+from voltfold.service.api.listings import Listing, Named, readable
+from voltfold.service.api.uploads import MULTIPART, File, TextOrFile, content_of
 from voltfold.service.limits import limits
 from voltfold.service.schemas import Rectangular, SparseMatrix
-from voltfold.service.validation_errors import parsed
+from voltfold.service.store.grid_import import add_grid_file
 
 router = APIRouter(prefix="/v1/grids", tags=["grids"])
 
@@ -110,24 +109,18 @@ class GridOut(Strict):
         )
 
 
-class GridEntry(Strict):
-    name: str
-
-
-class GridList(Strict):
-    grids: list[GridEntry]
-    unreadable: dict[str, str]
-    """The others, and why they cannot be read."""
+class GridList(Listing):
+    grids: list[Named]
 
 
 class GridUpload(Strict):
     name: str
-    file: UploadFile
+    file: File
     """A MATPOWER case (.m) or a pandapower net (.json)."""
     frequency_hz: float | None = None
     load_break_pu: float = DEFAULT_BREAK_PU
     """Below this voltage a load acts as an impedance; 0 keeps constant power."""
-    dynamics: str | None = None
+    dynamics: TextOrFile = None
     """JSON, like a variant's `dynamics`. Without it, every generator is an assumed droop."""
 
 
@@ -139,8 +132,7 @@ class Variant(Strict):
 @router.get("")
 def list_grids(services: ServicesDep) -> GridList:
     unreadable = services.grids.unreadable()
-    entries = [GridEntry(name=name) for name in services.grids.names() if name not in unreadable]
-    return GridList(grids=entries, unreadable=unreadable)
+    return GridList(grids=readable(services.grids.names(), unreadable), unreadable=unreadable)
 
 
 @router.get("/{name}")
@@ -149,22 +141,17 @@ def get_grid(name: str, services: ServicesDep) -> GridOut:
 
 
 @router.post("", status_code=201)
-def upload_grid(
-    form: Annotated[GridUpload, Form(media_type="multipart/form-data")], services: ServicesDep
-) -> GridOut:
+def upload_grid(form: Annotated[GridUpload, MULTIPART], services: ServicesDep) -> GridOut:
     """Imports a grid file and solves its power flow. If it is refused, nothing is stored."""
-    services.grids.check_free(form.name)
     limits().grid_file_bytes.check(form.file.size or 0, "file")
-    dynamics = parsed(Dynamics, form.dynamics, "dynamics") if form.dynamics else None
-    imported = import_grid(
+    grid = add_grid_file(
+        services.grids,
         form.name,
         form.file.file.read(),
+        dynamics=content_of(form.dynamics),
         frequency_hz=form.frequency_hz,
         load_break_pu=form.load_break_pu,
-        buses=limits().buses,
     )
-    grid = with_dynamics(imported, dynamics)
-    services.grids.add(grid)
     return GridOut.of(grid)
 
 
@@ -180,11 +167,4 @@ def add_variant(name: str, body: Variant, services: ServicesDep) -> GridOut:
 @router.delete("/{name}", status_code=204)
 def delete_grid(name: str, services: ServicesDep) -> None:
     """Not a built-in grid, nor one that a model, a dataset, a job or a schedule uses."""
-    services.grids.check_deletable(name)
-    if users := services.models.trained_on(name):
-        raise ConflictError(
-            "grid",
-            f"{name!r} is the grid of {some_of([str(u) for u in users])}; delete those first.",
-        )
-    services.refuse_if_in_use("grid", name)
-    services.grids.delete(name)
+    services.deletions.delete_grid(name)

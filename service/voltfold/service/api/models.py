@@ -2,16 +2,17 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Form, Path, Response, UploadFile
+from fastapi import APIRouter, Path, Response
 from pydantic import Field
 
 from voltfold.grid_cases.stored import UnreadableError
 from voltfold.grid_cases.strict import Strict
 from voltfold.service.api.dependencies import ServicesDep
+from voltfold.service.api.uploads import MULTIPART, File
 from voltfold.service.errors import NotFoundError
 from voltfold.service.store.archives import export_model, import_model
 from voltfold.service.store.model_kinds import AnyCard, system_of
-from voltfold.service.store.models import PRODUCTION, ModelStore, ModelVersion, Origin
+from voltfold.service.store.models import ModelStore, ModelVersion, Origin
 
 router = APIRouter(prefix="/v1/models", tags=["models"])
 ZIP = "application/zip"
@@ -46,7 +47,7 @@ class AliasTarget(Strict):
 
 
 class ModelUpload(Strict):
-    file: UploadFile
+    file: File
     """An exported model."""
 
 
@@ -102,10 +103,7 @@ def set_alias(name: str, alias: str, body: AliasTarget, services: ServicesDep) -
 
 @router.delete("/{name}/aliases/{alias}", status_code=204)
 def remove_alias(name: str, alias: str, services: ServicesDep) -> None:
-    services.refuse_if_in_use("model", f"{name}@{alias}")
-    if alias == PRODUCTION:  # what the bare name stands for
-        services.refuse_if_in_use("model", name)
-    services.models.remove_alias(name, alias)
+    services.deletions.remove_alias(name, alias)
 
 
 @router.post("/{name}/rollback")
@@ -130,9 +128,7 @@ def export_version(name: str, version: Number, services: ServicesDep) -> Respons
 
 @router.post("/{name}/versions", status_code=201)
 def import_version(
-    name: str,
-    form: Annotated[ModelUpload, Form(media_type="multipart/form-data")],
-    services: ServicesDep,
+    name: str, form: Annotated[ModelUpload, MULTIPART], services: ServicesDep
 ) -> Imported:
     """Adds an exported model as the next version. No alias moves."""
     version, notes = import_model(services.stores, name, form.file.file.read())
@@ -141,12 +137,10 @@ def import_version(
 
 @router.delete("/{name}/versions/{version}", status_code=204)
 def delete_version(name: str, version: Number, services: ServicesDep) -> None:
-    services.refuse_if_in_use("model", f"{name}@{version}")
-    services.models.delete(name, version)
+    services.deletions.delete_model(name, version)
 
 
 @router.delete("/{name}", status_code=204)
 def delete_model(name: str, services: ServicesDep) -> None:
     """Every version. Remove the aliases first."""
-    services.refuse_if_in_use("model", name)
-    services.models.delete(name)
+    services.deletions.delete_model(name)

@@ -51,15 +51,14 @@ class ScheduleList(Strict):
 @router.post("", status_code=201)
 def add_schedule(body: ScheduleIn, services: ServicesDep) -> ScheduleOut:
     """The job is checked now, as if it were submitted."""
-    try:
-        body.job.check(services.stores)
-    except InputError as error:
-        raise type(error)(f"job.{error.field}", error.problem) from None
-    return ScheduleOut.of(
-        services.schedules.add(
-            body.cron, body.timezone, body.job.as_given(), body.job.uses(), now()
-        )
-    )
+    job = body.job
+    with services.jobs.uses_locked():
+        try:
+            job.check(services.stores)
+        except InputError as error:
+            raise type(error)(f"job.{error.field}", error.problem) from None
+        added = services.schedules.add(body.cron, body.timezone, job.as_given(), job.uses(), now())
+    return ScheduleOut.of(added)
 
 
 @router.get("")

@@ -58,6 +58,16 @@ data_dir_option = option(
     callback=lambda _context, _option, path: path.expanduser().absolute(),
 )
 device_option = option("--device", "auto, cpu, cuda or cuda:N.", default="auto")
+measurements_option = option(
+    "--measurements",
+    "A folder of measured data, for a system that learns from some.",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+)
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """Those that were left out get the defaults of whatever they are for."""
+    return {name: value for name, value in options.items() if value is not None}
 
 
 @contextmanager

@@ -5,7 +5,9 @@ from pathlib import Path
 import click
 
 from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.stored import UnreadableError
 from voltfold.service.cli.common import EXISTING_FILE, data_dir_option, option
+from voltfold.service.limits import limits
 
 
 @click.group()
@@ -31,7 +33,6 @@ def add(
     """Check a folder or zip of CSV files with events.json, or an npz, and store its runs."""
     from voltfold.grid_cases.recordings.reading import read_upload
     from voltfold.grid_cases.recordings.recording import DEFAULT_TOLERANCE_PU
-    from voltfold.service.limits import limits
     from voltfold.service.store.datasets import DatasetStore
     from voltfold.service.store.grids import GridStore
 
@@ -70,7 +71,6 @@ def add(
 @data_dir_option
 def list_datasets(data_dir: Path) -> None:
     """Show each dataset's grid, runs and noise."""
-    from voltfold.grid_cases.stored import UnreadableError
     from voltfold.service.store.datasets import DatasetStore
 
     datasets = DatasetStore(data_dir)

@@ -8,7 +8,14 @@ from typing import Any
 import click
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.service.cli.common import EXISTING_FILE, F, data_dir_option, option, progress_bar
+from voltfold.service.cli.common import (
+    EXISTING_FILE,
+    F,
+    data_dir_option,
+    given,
+    option,
+    progress_bar,
+)
 from voltfold.service.cli.trained import Destination, destination_options
 
 RANGE: dict[str, Any] = {"type": float, "nargs": 2, "metavar": "LOW HIGH"}
@@ -21,10 +28,6 @@ def _budget_options(runs: str) -> Callable[[F], F]:
         return option("--runs", f"{runs} By default 3000.", type=int)(command)
 
     return decorate
-
-
-def _given(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
 
 
 @click.command("train-fleet")
@@ -56,8 +59,8 @@ def train_fleet(
     from voltfold.service.store.stores import Stores
     from voltfold.service.validation_errors import parsed
 
-    ranges = FleetSettings().ranges.model_dump() | _given({"k_p": k_p, "tau_p_s": tau_p_s})
-    settings = parsed(FleetSettings, json.dumps(_given(chosen) | {"ranges": ranges}), "settings")
+    ranges = FleetSettings().ranges.model_dump() | given({"k_p": k_p, "tau_p_s": tau_p_s})
+    settings = parsed(FleetSettings, json.dumps(given(chosen) | {"ranges": ranges}), "settings")
     stores = Stores.at(data_dir)
     network = stores.grids.get(grid)
     training.check_trainable(network, settings)
@@ -71,11 +74,12 @@ def train_fleet(
                 " and give ranges to `voltfold augment`.",
             ) from None
     destination = Destination(data_dir, model or f"{grid}-fleet", out, plot)
+    stores.models.check_name_for(destination.name, None)
     budget = {name: chosen[name] for name in ("runs", "epochs", "seed")}
     with progress_bar(destination.losses) as progress:
         trained = training.train_fleet(network, settings, progress.part(0, 0.5 if augment else 1))
         if augment:
-            wider = AugmentSettings(**_given(budget))
+            wider = AugmentSettings(**given(budget))
             trained = augment_fleet(*trained, wider, progress.part(0.5, 1))
     destination.deliver(*trained)
 
@@ -100,7 +104,7 @@ def augment(
     from voltfold.service.store.stores import Stores
     from voltfold.service.validation_errors import parsed
 
-    request = _given(chosen) | {"kind": "augment", "ranges": {"k_p": k_p, "tau_p_s": tau_p_s}}
+    request = given(chosen) | {"kind": "augment", "ranges": {"k_p": k_p, "tau_p_s": tau_p_s}}
     job, stores = parsed(AugmentJob, json.dumps(request), "settings"), Stores.at(data_dir)
     version = job.checked_version(stores.models)
     destination = Destination(data_dir, job.name, out, plot)

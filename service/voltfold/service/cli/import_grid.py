@@ -23,24 +23,18 @@ def import_grid(
     data_dir: Path,
 ) -> None:
     """Import a MATPOWER case (.m) or a pandapower net (.json)."""
-    from voltfold.grid_cases import importers
-    from voltfold.grid_cases.dynamics import Dynamics, with_dynamics
-    from voltfold.service.limits import limits
+    from voltfold.service.store.grid_import import add_grid_file
     from voltfold.service.store.grids import GridStore
-    from voltfold.service.validation_errors import parsed
 
-    grids, name = GridStore(data_dir), name or file.stem
-    grids.check_free(name)
-    chosen = parsed(Dynamics, dynamics.read_bytes(), "dynamics") if dynamics else None
-    imported = importers.import_grid(
+    name = name or file.stem
+    grid = add_grid_file(
+        GridStore(data_dir),
         name,
         file.read_bytes(),
+        dynamics=dynamics.read_bytes() if dynamics else None,
         frequency_hz=frequency_hz,
         load_break_pu=load_break_pu,
-        buses=limits().buses,
     )
-    grid = with_dynamics(imported, chosen)
-    grids.add(grid)
     click.echo(
         f"Imported {name}: {grid.size} buses, {len(grid.branches)} branches,"
         f" {len(grid.sources)} sources."

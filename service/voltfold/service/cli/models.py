@@ -7,6 +7,7 @@ import click
 
 from voltfold.grid_cases.stored import UnreadableError
 from voltfold.service.cli.common import EXISTING_FILE, NEW_FILE, data_dir_option
+from voltfold.service.limits import limits
 
 if TYPE_CHECKING:
     from voltfold.service.store.models import ModelStore, ModelVersion
@@ -75,7 +76,6 @@ def export(version: str, file: Path, data_dir: Path) -> None:
 @data_dir_option
 def import_(name: str, file: Path, data_dir: Path) -> None:
     """Add an exported FILE as the next version of NAME."""
-    from voltfold.service.limits import limits
     from voltfold.service.store.archives import import_model
 
     limits().body_bytes.check(file.stat().st_size, "file", "export a smaller model")
@@ -89,14 +89,13 @@ def import_(name: str, file: Path, data_dir: Path) -> None:
 @data_dir_option
 def delete(version: str, data_dir: Path) -> None:
     """Delete VERSION, such as mine@3, unless an alias, a job or a schedule needs it."""
-    from voltfold.service.jobs.in_use import refuse_if_in_use
+    from voltfold.service.deletions import Deletions
     from voltfold.service.jobs.store import JobStore
     from voltfold.service.schedules.store import ScheduleStore
 
-    store, jobs = _stores(data_dir).models, JobStore(data_dir)
-    found = store.resolve(version)
-    refuse_if_in_use(jobs, ScheduleStore(data_dir, jobs), "model", str(found))
-    store.delete(found.name, found.number)
+    stores, jobs = _stores(data_dir), JobStore(data_dir)
+    found = stores.models.resolve(version)
+    Deletions(stores, jobs, ScheduleStore(data_dir, jobs)).delete_model(found.name, found.number)
     click.echo(f"Deleted {found}.")
 
 

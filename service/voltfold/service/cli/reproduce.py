@@ -7,13 +7,7 @@ import click
 
 from voltfold.models.experiments.catalogue import EXPERIMENTS, load_experiment
 from voltfold.models.experiments.experiment import Setup
-from voltfold.service.cli.common import device_option, option, progress_bar
-
-measurements_option = option(
-    "--measurements",
-    "A folder of measured data, for a system that learns from some.",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-)
+from voltfold.service.cli.common import device_option, measurements_option, option, progress_bar
 
 
 @click.command()

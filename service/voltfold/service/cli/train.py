@@ -8,10 +8,11 @@ import click
 
 from voltfold.service.cli.common import (
     device_option,
+    given,
+    measurements_option,
     option,
     progress_bar,
 )
-from voltfold.service.cli.reproduce import measurements_option
 from voltfold.service.cli.trained import Destination, destination_options
 
 
@@ -55,17 +56,16 @@ def train(
     from voltfold.service.store.stores import Stores
     from voltfold.service.validation_errors import parsed
 
-    given = {name: value for name, value in chosen.items() if value is not None}
-    device = training_device(device)
+    chosen, device = given(chosen), training_device(device)
     if system is not None:
         from voltfold.service.cli.train_system import train_system
 
-        if given["events"]:  # the default of a flag that only grids have
-            del given["events"]
+        if chosen["events"]:  # the default of a flag that only grids have
+            del chosen["events"]
         destination = Destination(data_dir, model or system, out, plot)
-        train_system(system, given, assignments, destination, device, measurements)
+        train_system(system, chosen, assignments, destination, device, measurements)
         return
-    request = {"kind": "train", "model": model or grid, "grid": grid, **given}
+    request = {"kind": "train", "model": model or grid, "grid": grid, **chosen}
     job, stores = parsed(TrainJob, json.dumps(request), "settings"), Stores.at(data_dir)
     network, dataset = job.checked_inputs(stores)
     destination = Destination(data_dir, job.model, out, plot)

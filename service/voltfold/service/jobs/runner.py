@@ -32,7 +32,9 @@ class Runner:
         try:
             (self._assist if assist else self._run)(job_id)
         except NotFoundError:
-            log.error("Job %s is unknown here: is --data-dir the server's directory?", job_id)
+            log.warning(
+                "Job %s is unknown here: it was deleted, or --data-dir is not the server's.", job_id
+            )
         except Exception as error:  # a full disk, say; the job will be offered again
             log.error("Job %s could not be run: %s: %s", job_id, type(error).__name__, error)
             self.stopping.wait(REST_AFTER_ERROR_S)

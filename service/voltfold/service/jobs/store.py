@@ -8,7 +8,7 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -56,14 +56,18 @@ class JobStore:
 
     def folder(self, job_id: str) -> Path:
         if not NAME.fullmatch(job_id) or not (self._root / job_id).is_dir():
-            raise NotFoundError("id", f"there is no job {job_id[:80]!r}; see GET /v1/jobs.")
+            raise _missing(job_id)
         return self._root / job_id
 
     def get(self, job_id: str) -> Job:
-        with reading(f"Job {job_id}"):
-            job = Job.load(self.folder(job_id), RECORD)
-            require(job.id == job_id, f"its {RECORD} is that of another job")
-            return job
+        try:
+            with reading(f"Job {job_id}"):
+                job = Job.load(self.folder(job_id), RECORD)
+                require(job.id == job_id, f"its {RECORD} is that of another job")
+                return job
+        except UnreadableError:
+            self.folder(job_id)  # not found, if it was deleted meanwhile
+            raise
 
     def find(self, job_id: str) -> Job | None:
         try:
@@ -163,8 +167,19 @@ class JobStore:
         self._index.add_open(job.id)
         return job
 
-    def locked(self, job_id: str, wait_s: float = LOCK_WAIT_S) -> AbstractContextManager[None]:
-        return locked(self.folder(job_id), wait_s)
+    def uses_locked(self) -> AbstractContextManager[None]:
+        """Held from checking what a new job or schedule uses to storing it, and by each delete."""
+        return locked(self._root)
+
+    @contextmanager
+    def locked(self, job_id: str, wait_s: float = LOCK_WAIT_S) -> Iterator[None]:
+        folder = self.folder(job_id)
+        with locked(folder, wait_s):
+            if not names_in(folder):  # deleted during the wait; taking the lock made it again
+                with suppress(FileNotFoundError):
+                    remove_folder(folder)
+                raise _missing(job_id)
+            yield
 
     def save(self, job: Job, *, keep_checkpoints: bool = False, **changes: Any) -> Job:
         """For callers that hold the lock, and have read `job` under it."""
@@ -204,7 +219,8 @@ class JobStore:
 
     def interrupt(self, job_id: str, attempt: int, cause: str, *, crashed: bool = True) -> None:
         """Queues the job again, unless that attempt is already over."""
-        with self.locked(job_id, wait_s=5):  # a sweep that gives up comes round again
+        # A sweep that gives up on the lock comes round again.
+        with suppress(NotFoundError), self.locked(job_id, wait_s=5):
             job = self.get(job_id)
             if not job.is_run_by(attempt):
                 return
@@ -222,10 +238,8 @@ class JobStore:
 
     def _entries(self, open_jobs: Listing) -> Iterator[Entry]:
         yield from map(Entry.of, open_jobs.jobs)
-        seen = {
-            *open_jobs.unreadable,
-            *(job.id for job in open_jobs.jobs),
-        }  # one may just have ended
+        # One of these may just have ended.
+        seen = {*open_jobs.unreadable, *(job.id for job in open_jobs.jobs)}
         yield from (entry for entry in self._index.ended() if entry.id not in seen)
 
     def _reindex(self) -> None:
@@ -239,3 +253,7 @@ class JobStore:
         for job_id in present - known - {entry.id for entry in ended}:
             self._index.add_open(job_id)
         self._reindexed = time.monotonic()
+
+
+def _missing(job_id: str) -> NotFoundError:
+    return NotFoundError("id", f"there is no job {job_id[:80]!r}; see GET /v1/jobs.")

@@ -31,7 +31,9 @@ def _zone(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
-        like = [*get_close_matches(name, sorted(available_timezones()), 1), "Europe/Berlin"][0]
+        # Places only: the nearest abbreviation to CEST is EST, which is six hours away.
+        places = sorted(zone for zone in available_timezones() if "/" in zone)
+        like = [*get_close_matches(name, places, 1), "Europe/Berlin"][0]
         raise InputError(
             "timezone", f"{name!r} is not known; give an IANA name, such as {like!r} or 'UTC'."
         ) from None

@@ -33,6 +33,7 @@ from voltfold.service.store.files import (
     remove_folder,
     replace_file,
 )
+from voltfold.service.store.grids import GridStore
 from voltfold.service.store.inspection import problem_with
 from voltfold.service.store.model_kinds import (
     AnyCard,
@@ -86,7 +87,7 @@ class ModelState(Stored):
 class ModelStore:
     def __init__(self, data_dir: Path) -> None:
         self._root = data_dir / "models"
-        self._pretrained = names_in(PRETRAINED)
+        self._pretrained, self._grids = names_in(PRETRAINED), GridStore(data_dir)
 
     def names(self) -> list[str]:
         return [
@@ -101,6 +102,12 @@ class ModelStore:
     def existing_versions(self, name: str) -> list[int]:
         if versions := self.versions(name):
             return versions
+        if name in self._grids.names():
+            raise NotFoundError(
+                "model",
+                f"there is no model {name!r}, only a grid. Train a model of it, or wait for its"
+                f" training to end. The models are {some_of(self.names(), 12)}.",
+            )
         raise NotFoundError(
             "model", f"there is no model {name!r}; there are {some_of(self.names(), 12)}."
         )

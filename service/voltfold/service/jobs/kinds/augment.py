@@ -1,6 +1,5 @@
 """The `augment` job: a model's encoder, taught wider ranges and promoted if it is better."""
 
-from importlib.metadata import version as release_of
 from typing import Literal
 
 from voltfold.grid_cases.errors import InputError
@@ -11,16 +10,15 @@ from voltfold.models.systems.model import SystemModel
 from voltfold.models.systems.plugin import Ranges, Work
 from voltfold.models.systems.registry import load_plugin
 from voltfold.service.jobs.attempt import Attempt
+from voltfold.service.jobs.kinds.learning import published, resumed, saved_earlier
 from voltfold.service.jobs.kinds.spec import JobSpec
 from voltfold.service.jobs.kinds.train_system import made_and_published, work_of
 from voltfold.service.jobs.records import Document, Use
 from voltfold.service.measurements import measurements_folder
-from voltfold.service.promotion import Candidate, publish
+from voltfold.service.promotion import Candidate
 from voltfold.service.store.models import ModelStore, ModelVersion
 from voltfold.service.store.stores import Stores
 from voltfold.service.systems.settings import settings_from
-
-AUGMENTING_SHARE = 0.9  # of the progress; the rest is the comparison with production
 
 
 class AugmentJob(JobSpec):
@@ -54,7 +52,7 @@ class AugmentJob(JobSpec):
         return {name: ends for name, ends in (self.ranges or {}).items() if ends}
 
     def uses(self) -> tuple[Use, ...]:
-        return (Use(kind="model", name=self.name),)
+        return (Use(kind="model", name=self.model),)
 
     def check(self, stores: Stores) -> None:
         self.checked_version(stores.models)
@@ -87,27 +85,19 @@ class AugmentJob(JobSpec):
         return made_and_published(models, attempt, self.name, card.system, augment)
 
     def _augment_fleet(self, models: ModelStore, attempt: Attempt) -> Document:
-        if saved := models.made_by(self.name, attempt.job_id):
-            attempt.note(f"An earlier attempt has already saved {saved}.")
+        if saved := saved_earlier(models, attempt, self.name):
             model, card = models.load(saved), models.card(saved)
         else:
             start = self.checked_version(models)
             model, card = models.load(start), models.card(start)
             attempt.note(f"Augmenting {start}.")
-            checkpoints = attempt.checkpoints(
-                release_of("voltfold"), card.weights_digest, self.settings.model_dump_json()
+            progress, checkpoints = resumed(
+                attempt, card.weights_digest, self.settings.model_dump_json()
             )
-            progress = attempt.progress.part(0, AUGMENTING_SHARE)
             model, card = augment_fleet(model, card, self.settings, progress, checkpoints)
-        attempt.progress.report(AUGMENTING_SHARE, "comparing with production")
-        candidate = Candidate(model, card, card.validation.typical_error)
-        version, verdict = publish(models, self.name, candidate, attempt.job_id, attempt.commit)
         assert card.fleet is not None
-        return {
-            "model": str(version),
-            "promoted": verdict.promoted,
-            "reason": verdict.reason,
-            "typical_error": candidate.error,
+        candidate = Candidate(model, card, card.validation.typical_error)
+        return published(models, attempt, self.name, candidate) | {
             "parameter_error": card.fleet.parameter_error,
             "ranges": card.fleet.ranges.model_dump(mode="json"),
         }

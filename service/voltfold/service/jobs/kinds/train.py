@@ -1,6 +1,5 @@
 """The `train` job: a new version of a model, promoted if it is good enough."""
 
-from importlib.metadata import version as release_of
 from typing import Literal
 
 from voltfold.grid_cases.errors import InputError
@@ -10,12 +9,11 @@ from voltfold.grid_cases.recordings.runs import Dataset, runs_digest
 from voltfold.models.grid.card import TrainingSettings
 from voltfold.models.grid.training.train import check_trainable, held_out_error, train
 from voltfold.service.jobs.attempt import Attempt
+from voltfold.service.jobs.kinds.learning import published, resumed, saved_earlier
 from voltfold.service.jobs.kinds.spec import JobSpec
 from voltfold.service.jobs.records import Document, Use
-from voltfold.service.promotion import Candidate, publish
+from voltfold.service.promotion import Candidate
 from voltfold.service.store.stores import Stores
-
-TRAINING_SHARE = 0.9  # of the progress; the rest is the comparison with production
 
 
 class TrainJob(TrainingSettings, JobSpec):
@@ -54,19 +52,17 @@ class TrainJob(TrainingSettings, JobSpec):
 
     def run(self, stores: Stores, attempt: Attempt) -> Document:
         grid, dataset = self.checked_inputs(stores)
-        if saved := stores.models.made_by(self.model, attempt.job_id):
-            attempt.note(f"An earlier attempt has already saved {saved}.")
+        if saved := saved_earlier(stores.models, attempt, self.model):
             model, card = stores.models.load(saved), stores.models.card(saved)
             # The dataset may have grown since, and both sides must be scored on the same runs.
             error = held_out_error(model, self.horizon_s, dataset)
         else:
-            checkpoints = attempt.checkpoints(
-                release_of("voltfold"),
+            progress, checkpoints = resumed(
+                attempt,
                 grid_digest(grid),
                 self.settings.model_dump_json(),
                 *([runs_digest(dataset.runs), *(r.name for r in dataset.runs)] if dataset else []),
             )
-            progress = attempt.progress.part(0, TRAINING_SHARE)
             model, card = train(
                 grid,
                 self.settings,
@@ -76,17 +72,4 @@ class TrainJob(TrainingSettings, JobSpec):
                 checkpoints=checkpoints,
             )
             error = card.validation.typical_error
-        attempt.progress.report(TRAINING_SHARE, "comparing with production")
-        version, verdict = publish(
-            stores.models,
-            self.model,
-            Candidate(model, card, error, dataset),
-            attempt.job_id,
-            attempt.commit,
-        )
-        return {
-            "model": str(version),
-            "promoted": verdict.promoted,
-            "reason": verdict.reason,
-            "typical_error": error,
-        }
+        return published(stores.models, attempt, self.model, Candidate(model, card, error, dataset))

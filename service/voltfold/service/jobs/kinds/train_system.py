@@ -1,7 +1,6 @@
 """The `train` job for a plugin system."""
 
 from collections.abc import Callable
-from importlib.metadata import version as release_of
 from typing import Literal
 
 from pydantic import ConfigDict
@@ -12,15 +11,14 @@ from voltfold.models.systems.model import SystemModel
 from voltfold.models.systems.plugin import SystemPlugin, Work
 from voltfold.models.systems.registry import load_plugin, package_of
 from voltfold.service.jobs.attempt import Attempt
+from voltfold.service.jobs.kinds.learning import published, resumed, saved_earlier
 from voltfold.service.jobs.kinds.spec import JobSpec
 from voltfold.service.jobs.records import Document, Use
 from voltfold.service.measurements import measurements_folder, measurements_state
-from voltfold.service.promotion import SystemCandidate, publish
+from voltfold.service.promotion import SystemCandidate
 from voltfold.service.store.models import ModelStore
 from voltfold.service.store.stores import Stores
 from voltfold.service.systems.settings import settings_from
-
-LEARNING_SHARE = 0.9  # of the progress; the rest is the comparison with production
 
 
 class SystemTrainJob(JobSpec):
@@ -62,10 +60,9 @@ class SystemTrainJob(JobSpec):
 
 def work_of(attempt: Attempt, system: str, *inputs: str) -> Work:
     """With the checkpoints that the same code made from the same `inputs` and measurements."""
-    checkpoints = attempt.checkpoints(
-        release_of("voltfold"), system, package_of(system), measurements_state(), *inputs
+    progress, checkpoints = resumed(
+        attempt, system, package_of(system), measurements_state(), *inputs
     )
-    progress = attempt.progress.part(0, LEARNING_SHARE)
     return Work(progress, checkpoints, attempt.device, measurements_folder())
 
 
@@ -73,21 +70,12 @@ def made_and_published(
     models: ModelStore, attempt: Attempt, name: str, system: str, make: Callable[[], SystemModel]
 ) -> Document:
     """The result of a job that gives `name` one new version, however often it is attempted."""
-    if saved := models.made_by(name, attempt.job_id):
-        attempt.note(f"An earlier attempt has already saved {saved}.")
-        model = models.load_of_system(saved, system)
-    else:
-        model = make()
-    attempt.progress.report(LEARNING_SHARE, "comparing with production")
-    candidate = SystemCandidate(
-        model, Work(device=attempt.device, measurements=measurements_folder())
-    )
-    version, verdict = publish(models, name, candidate, attempt.job_id, attempt.commit)
+    saved = saved_earlier(models, attempt, name)
+    model = models.load_of_system(saved, system) if saved else make()
+    work = Work(device=attempt.device, measurements=measurements_folder())
     card = model.card.model_dump(mode="json")
-    return {
-        "model": str(version),
-        "promoted": verdict.promoted,
-        "reason": verdict.reason,
-        "typical_error": candidate.error,
-        "figures": card["validation"]["figures"],
-    } | ({"ranges": card["ranges"]} if card["ranges"] else {})
+    return (
+        published(models, attempt, name, SystemCandidate(model, work))
+        | {"figures": card["validation"]["figures"]}
+        | ({"ranges": card["ranges"]} if card["ranges"] else {})
+    )

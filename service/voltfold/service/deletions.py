@@ -1,0 +1,66 @@
+"""Deletes grids, datasets, model versions and aliases, unless something else needs them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from voltfold.grid_cases.stored import NewerFormatError
+from voltfold.grid_cases.wording import some_of
+from voltfold.service.errors import ConflictError
+from voltfold.service.jobs.records import UsedKind
+from voltfold.service.jobs.store import JobStore
+from voltfold.service.schedules.store import ScheduleStore
+from voltfold.service.store.models import PRODUCTION
+from voltfold.service.store.stores import Stores
+
+
+class Deletions:
+    def __init__(self, stores: Stores, jobs: JobStore, schedules: ScheduleStore) -> None:
+        self._stores, self._jobs, self._schedules = stores, jobs, schedules
+
+    def delete_grid(self, name: str) -> None:
+        self._stores.grids.check_deletable(name)
+        with self._unneeded("grid", name):
+            users = [str(version) for version in self._stores.models.trained_on(name)]
+            users += [f"the dataset {each}" for each in self._stores.datasets.on_grid(name)]
+            if users:
+                raise ConflictError(
+                    "grid", f"{name!r} is the grid of {some_of(users)}; delete those first."
+                )
+            self._stores.grids.delete(name)
+
+    def delete_dataset(self, name: str) -> None:
+        with self._unneeded("dataset", name):
+            self._stores.datasets.delete(name)
+
+    def delete_model(self, name: str, number: int | None = None) -> None:
+        """One version, or all."""
+        with self._unneeded("model", name if number is None else f"{name}@{number}"):
+            self._stores.models.delete(name, number)
+
+    def remove_alias(self, name: str, alias: str) -> None:
+        # Production is what the bare name stands for.
+        with self._unneeded("model", name if alias == PRODUCTION else f"{name}@{alias}"):
+            self._stores.models.remove_alias(name, alias)
+
+    @contextmanager
+    def _unneeded(self, kind: UsedKind, name: str) -> Iterator[None]:
+        """While inside, no job or schedule needs it, and none comes that does."""
+        with self._jobs.uses_locked():
+            # Schedules first: one may hand its needs on to a job, and then be deleted.
+            schedules, unreadable = self._schedules.all()
+            open_jobs = self._jobs.open_jobs()
+            for error in (*open_jobs.unreadable.values(), *unreadable.values()):
+                if isinstance(error, NewerFormatError):
+                    raise ConflictError(
+                        kind, f"{name!r} may be needed by a later release's work. {error}"
+                    )
+            needs = {f"job {job.id}": job.uses for job in open_jobs.jobs}
+            needs |= {f"schedule {schedule.id}": schedule.uses for schedule in schedules}
+            users = [user for user, uses in needs.items() if any(u.needs(kind, name) for u in uses)]
+            if users:
+                raise ConflictError(
+                    kind,
+                    f"{name!r} is needed by {some_of(users)}. Let a job finish or cancel it, and"
+                    " delete a schedule, first.",
+                )
+            yield

@@ -1,0 +1,28 @@
+"""A user's grid file, read within the limits and stored."""
+
+from voltfold.grid_cases.dynamics import Dynamics, with_dynamics
+from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.importers import import_grid
+from voltfold.service.limits import limits
+from voltfold.service.store.grids import GridStore
+from voltfold.service.validation_errors import parsed
+
+
+def add_grid_file(
+    grids: GridStore,
+    name: str,
+    content: bytes,
+    *,
+    dynamics: bytes | None,
+    frequency_hz: float | None,
+    load_break_pu: float,
+) -> Grid:
+    """`dynamics` is JSON. What is quick to refuse comes before the power flow."""
+    grids.check_free(name)
+    chosen = None if dynamics is None else parsed(Dynamics, dynamics, "dynamics")
+    imported = import_grid(
+        name, content, frequency_hz=frequency_hz, load_break_pu=load_break_pu, buses=limits().buses
+    )
+    grid = with_dynamics(imported, chosen)
+    grids.add(grid)
+    return grid
