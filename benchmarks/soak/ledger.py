@@ -9,6 +9,8 @@ import httpx
 import orjson
 from benchmarks.speed.client import JSON, NPZ, Document, arrays_of
 
+TRAINING, PROMOTED, BURST = "training", "promoted", "burst"
+
 
 @dataclass(frozen=True, eq=False)
 class Question:
@@ -50,17 +52,25 @@ class Ledger:
             self.faults.append(f"{kind}: {reply.status_code} for {status}: {reply.text[:300]}")
         return reply.status_code == status
 
-    def keep(self, question: Question, reply: httpx.Response) -> None:
-        key, digest = (question, version_in(reply)), _digest(reply)
+    def keep(self, question: Question, version: str | None, reply: httpx.Response) -> None:
+        digest = _digest(reply)
         with self._lock:
-            self._digests[key][digest] += 1
+            self._digests[question, version][digest] += 1
+
+    def not_shown(self) -> list[str]:
+        """What had to happen under load, and did not."""
+        needed = {
+            (TRAINING, PROMOTED): "No training ended in a promotion under load.",
+            (BURST, "503"): "No burst overloaded the server.",
+        }
+        return [words for key, words in needed.items() if not self.counts[key]]
 
     def compare_with_idle(self, client: httpx.Client) -> int:
         """Gives the number of answers compared."""
         for (question, version), digests in self._digests.items():
             if wrong := digests.total() - digests[_digest(question.ask(client, version))]:
                 self.faults.append(
-                    f"{question.kind}: {wrong} answers differ from those of {version} when idle."
+                    f"{question.kind}: {wrong} answers differ from the idle ones of {version}."
                 )
         return sum(digests.total() for digests in self._digests.values())
 

@@ -8,7 +8,8 @@ from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.sampling import Sampler
 
 GRID, FLEET = "ieee14-droop", "ieee14-fleet"
-SERVED = "served"  # the model whose production version keeps changing
+SERVED = "served"  # the model whose production alias is moved each second
+RETRAINED = GRID  # the model whose new versions are promoted by their training jobs
 PLUGIN_MODEL, SYSTEM = "lattice", "fput"
 ROLLOUTS, SEED = "/v1/rollouts", 20
 
@@ -20,8 +21,9 @@ def starts(count: int, grid: str = GRID) -> list[Document]:
 def singles() -> list[Question]:
     """Alike enough to be merged, and each with an answer of its own."""
     return [
-        Question("single", ROLLOUTS, {"model": SERVED, "scenarios": [start], "fine": fine}, accept)
-        for start in starts(30)
+        Question("single", ROLLOUTS, {"model": model, "scenarios": [start], "fine": fine}, accept)
+        for model in (SERVED, RETRAINED)
+        for start in starts(15)
         for accept, fine in ((JSON, False), (NPZ, False), (JSON, True))
     ]
 
@@ -50,16 +52,17 @@ def larger(client: httpx.Client) -> list[Question]:
     return [
         Question("batch, JSON", ROLLOUTS, {"model": SERVED, "scenarios": starts(100)}),
         Question("batch, npz", ROLLOUTS, {"model": SERVED, "scenarios": starts(1000)}, NPZ),
-        Question("outages", ROLLOUTS, {"model": SERVED} | everything),
+        Question("outages", ROLLOUTS, {"model": RETRAINED} | everything),
         Question("outages", ROLLOUTS, {"model": "rts96", "scenarios": outages}, NPZ),
         Question("simulation", "/v1/simulations", swing),
         Question("simulation", "/v1/simulations", {"grid": GRID} | everything, NPZ),
         Question("estimate", "/v1/estimates", {"model": FLEET} | window),
         Question("history", ROLLOUTS, {"model": FLEET, "scenarios": [{"history": window}]}),
+        _of_the_plugin(client),
     ]
 
 
-def of_the_plugin(client: httpx.Client, version: str) -> Question:
-    example = client.get(f"/v1/systems/{SYSTEM}/example", params={"model": version})
+def _of_the_plugin(client: httpx.Client) -> Question:
+    example = client.get(f"/v1/systems/{SYSTEM}/example", params={"model": f"{PLUGIN_MODEL}@1"})
     body = example.raise_for_status().json() | {"t_end_s": 1}
     return Question("plugin", f"/v1/systems/{SYSTEM}/rollouts", body)
