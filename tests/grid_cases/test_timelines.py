@@ -13,7 +13,9 @@ from scipy.sparse.csgraph import connected_components
 from large_grids import mesh, peak_bytes
 from small_grids import matrix_without
 from voltfold.grid_cases import switching
+from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.devices import Droop
+from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.events import (
     CloseBranch,
     Fault,
@@ -26,7 +28,7 @@ from voltfold.grid_cases.grid import Branch, Grid, Source
 from voltfold.grid_cases.loads import Loads
 from voltfold.grid_cases.network import Network
 from voltfold.grid_cases.scenario import Scenario
-from voltfold.grid_cases.timeline import build_timelines
+from voltfold.grid_cases.timeline import build_timelines, distinct
 from voltfold.grid_cases.wording import some_of
 from voltfold.models.grid.compiled.elimination import layout_for
 from voltfold.models.grid.compiled.script import pack_scenarios
@@ -215,3 +217,18 @@ def test_a_grid_remembers_a_bounded_number_of_outages_and_is_not_kept_alive(monk
     del grid
     gc.collect()
     assert alive() is None
+
+
+@pytest.mark.parametrize("entry", [2e15j, 1.7e308 + 1.7e308j])
+def test_a_huge_matrix_entry_is_refused(entry):
+    matrix = coo_array(([entry], ([0], [1])), shape=(14, 14))
+    with pytest.raises(InputError, match=r"^scenarios\[1\].admittance: .*per unit"):
+        build_timelines(BUILTIN_GRIDS["ieee14-droop"](), [Scenario(), Scenario(None, matrix)], 1)
+
+
+@pytest.mark.parametrize("picks", [[], [0], [1, 1], [0, 1, 0], [2, 0, 2, 1]])
+def test_distinct_timelines_give_back_each_scenarios_own(picks):
+    scenarios = [Scenario(events=(TripBranch(at_s=k, branch="7"),)) for k in picks]
+    timelines = build_timelines(BUILTIN_GRIDS["ieee14-droop"](), scenarios, 2)
+    different, which = distinct(timelines)
+    assert (len(different), [different[k] for k in which]) == (len(set(picks)), timelines)

@@ -3,10 +3,17 @@
 import threading
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextvars import copy_context
+from time import sleep
 
 import pytest
 
-from voltfold.models.threads import ABANDONED, core_count, on_all_cores
+from voltfold.models.threads import (
+    ABANDONED,
+    MOST_CORES,
+    core_count,
+    halted_if_abandoned,
+    on_all_cores,
+)
 
 
 def test_results_keep_their_order_also_when_nested():
@@ -39,3 +46,33 @@ def test_abandoned_work_stops():
     with pytest.raises(CancelledError):
         context.run(on_all_cores, done.append, range(10_000))
     assert len(done) <= core_count()
+
+
+def test_work_that_is_held_to_one_core_stays_on_the_callers_thread():
+    context = copy_context()
+    context.run(MOST_CORES.set, 1)
+    threads = context.run(on_all_cores, lambda _: sleep(0.001) or threading.get_ident(), range(20))
+    assert set(threads) == {threading.get_ident()}
+
+
+def test_no_halt_comes_after_the_run_has_ended():
+    asked, leaving, events = threading.Event(), threading.Event(), []
+
+    def abandoned_just_too_late():
+        if threading.current_thread().name != "halting":
+            return False
+        asked.set()
+        leaving.wait(120)
+        sleep(0.01)  # in which the run would end, were it not held
+        return True
+
+    def run():
+        ABANDONED.set(abandoned_just_too_late)
+        with halted_if_abandoned(lambda: events.append("halted")):
+            assert asked.wait(120)
+            leaving.set()
+        events.append("ended")
+
+    copy_context().run(run)
+    assert events[0] == "halted"
+    assert events[-1] == "ended"

@@ -1,5 +1,8 @@
 """The one error that stands for a user's mistake."""
 
+import re
+from collections.abc import Sequence
+
 
 class InputError(ValueError):
     """Input that cannot be used. `field` names the culprit, `problem` says what to do about it."""
@@ -14,3 +17,8 @@ class InputError(ValueError):
     def within(self, parent: str) -> "InputError":
         """The same error, with the field named from one level further out."""
         return InputError(f"{parent}.{self.field}", self.problem)
+
+    def among(self, members: Sequence[int]) -> "InputError":
+        """For an error from a batch of only these scenarios: with its number among all."""
+        field = re.sub(r"(?<=^scenarios\[)\d+", lambda k: str(members[int(k[0])]), self.field)
+        return InputError(field, self.problem)

@@ -24,7 +24,7 @@ class Window:
     admittance: coo_array | None = None  # in force meanwhile; None is the grid's own
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)  # not frozen, which would make a batch of them 4 times as slowly
 class Scenario:
     voltages: Complexes | None = None  # (bus,) at t = 0; None is the operating point
     admittance: coo_array | None = None  # in force from t = 0; None is the grid's own

@@ -15,6 +15,7 @@ from voltfold.grid_cases.pattern import Pattern
 # Taking a branch out by subtraction leaves rounding behind. An entry this far below the grid's own
 # is no connection.
 NEGLIGIBLE_SHARE = 1e-6
+LARGEST_ENTRY_PU = 1e15  # of its real and its imaginary part
 
 
 class State(NamedTuple):
@@ -76,6 +77,10 @@ class State(NamedTuple):
         given, (rows, cols) = matrix.data, matrix.coords
         if not np.isfinite(given).all():
             raise InputError("admittance", "holds NaN or infinity.")
+        if np.abs([given.real, given.imag]).max(initial=0) > LARGEST_ENTRY_PU:
+            raise InputError(
+                "admittance", f"has an entry above {LARGEST_ENTRY_PU:g}; give it in per unit."
+            )
         keys = rows * np.int64(size) + cols
         # The last key, of the last diagonal entry, is the largest there can be.
         slots = pattern.keys.searchsorted(keys)

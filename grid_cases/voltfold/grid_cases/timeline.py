@@ -50,11 +50,15 @@ class Timeline:
 def build_timelines(grid: Grid, scenarios: Sequence[Scenario], t_end_s: float) -> list[Timeline]:
     """Scenarios with the same matrix object and equal events share one timeline."""
     intact = Network.intact(grid)
-    uneventful = {id(None): Timeline(intact, (intact,), None, False)}
+    plain = Timeline(intact, (intact,), None, False)
+    uneventful = {id(None): plain}
     known: dict[tuple[object, ...], Timeline] = {}
     timelines = []
     for index, scenario in enumerate(scenarios):
         matrix, events = scenario.admittance, scenario.events
+        if matrix is None and not events:
+            timelines.append(plain)
+            continue
         try:
             if matrix is not None and id(matrix) not in uneventful:
                 given = with_matrix(intact, matrix)
@@ -72,6 +76,15 @@ def build_timelines(grid: Grid, scenarios: Sequence[Scenario], t_end_s: float) -
             raise error.within(f"scenarios[{index}]") from None
         timelines.append(timeline)
     return timelines
+
+
+def distinct(timelines: Sequence[Timeline]) -> tuple[list[Timeline], Indices]:
+    """Each one once, as they first come; and for each scenario, which of those it has."""
+    count = len(timelines)
+    if count and timelines[0] is timelines[-1] and timelines.count(timelines[0]) == count:
+        return [timelines[0]], np.zeros(count, dtype=np.int64)
+    numbers = {timeline: number for number, timeline in enumerate(dict.fromkeys(timelines))}
+    return list(numbers), np.fromiter(map(numbers.__getitem__, timelines), np.int64, count)
 
 
 def _with_events(

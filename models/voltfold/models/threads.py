@@ -1,6 +1,7 @@
 """The one pool of threads on which compiled code, which releases the GIL, uses all cores."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
@@ -15,9 +16,12 @@ R = TypeVar("R")
 
 # Whoever starts work may set this, to say later that nobody wants the result any more.
 ABANDONED: ContextVar[Callable[[], bool]] = ContextVar("abandoned", default=lambda: False)
+# And this, if it keeps the other cores busy with work of the same kind.
+MOST_CORES: ContextVar[int] = ContextVar("most_cores", default=sys.maxsize)
 LOOK_EVERY_S = 0.1
 
 _callers: list[None] = []  # one for each thread in `on_all_cores`; append and pop are atomic
+_halting = threading.Lock()
 
 
 def stop_if_abandoned() -> None:
@@ -27,13 +31,17 @@ def stop_if_abandoned() -> None:
 
 @contextmanager
 def halted_if_abandoned(halt: Callable[[], None]) -> Iterator[None]:
-    """For compiled code, which cannot ask: another thread then calls `halt` until it has ended."""
+    """For compiled code, which cannot ask: another thread then calls `halt` until it has ended.
+
+    It never does so later, so the memory that `halt` writes to can be used again.
+    """
     watched, entry = _watched(), (ABANDONED.get(), halt)
     watched.add(entry)
     try:
         yield
     finally:
-        watched.discard(entry)
+        with _halting:
+            watched.discard(entry)
     stop_if_abandoned()  # so that nobody sees a result that was cut short
 
 
@@ -42,9 +50,10 @@ def _watched() -> set[tuple[Callable[[], bool], Callable[[], None]]]:
     watched: set[tuple[Callable[[], bool], Callable[[], None]]] = set()
 
     def look() -> None:  # a function of its own, so that no ended run's arrays stay referenced
-        for is_abandoned, halt in watched.copy():
-            if is_abandoned():
-                halt()
+        with _halting:
+            for is_abandoned, halt in watched.copy():
+                if is_abandoned():
+                    halt()
 
     def keep_looking() -> None:
         while True:
@@ -57,6 +66,11 @@ def _watched() -> set[tuple[Callable[[], bool], Callable[[], None]]]:
 
 def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def usable_cores() -> int:
+    """The most that `on_all_cores` would use for this caller."""
+    return min(core_count(), MOST_CORES.get())
 
 
 @cache
@@ -83,7 +97,7 @@ def on_all_cores(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
             raise
 
     _callers.append(None)
-    spare = min(core_count() - len(_callers), len(items) - 1)
+    spare = min(core_count() - len(_callers), usable_cores() - 1, len(items) - 1)
     helpers = [_pool().submit(copy_context().run, take_items) for _ in range(spare)]
     try:
         take_items()

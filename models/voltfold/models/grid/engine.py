@@ -67,5 +67,9 @@ class Engine(Protocol):
     def is_simulator(self) -> bool:
         """Whether it runs the grid's physical devices."""
 
+    @property
+    def reads_only_emf(self) -> bool:
+        """Whether it solves for the loads' starting voltages itself, whatever the batch's are."""
+
     def run(self, batch: Batch) -> Traces:
         """A scenario's result must not depend on the others in the batch."""

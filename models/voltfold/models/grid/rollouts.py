@@ -6,15 +6,15 @@ from typing import Literal
 
 import numpy as np
 
-from voltfold.grid_cases.arrays import Complexes, Flags, Reals
+from voltfold.grid_cases.arrays import Complexes, Reals
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.scenario import Parameters, Scenario
-from voltfold.grid_cases.timeline import Timeline, build_timelines
+from voltfold.grid_cases.timeline import Timeline, build_timelines, distinct
 from voltfold.models.grid import traces as endings
 from voltfold.models.grid.compiled.physics import physical_constants
 from voltfold.models.grid.engine import Batch, Engine
-from voltfold.models.grid.starts import consistent_starts
+from voltfold.models.grid.starts import Starts, consistent_starts
 from voltfold.models.grid.traces import Traces
 from voltfold.models.threads import stop_if_abandoned
 
@@ -95,8 +95,7 @@ class Plan:
     engine: Engine
     batch: Batch
     outcomes: list[Outcome]  # as far as they are known beforehand
-    correction_pu: Reals  # this and the next as in `Starts`
-    left_to_engine: Flags
+    starts: Starts
     devices: OwnDevices
 
     def part(self, first: int, end: int) -> "Plan":
@@ -104,8 +103,7 @@ class Plan:
             self.engine,
             self.batch.part(slice(first, end)),
             self.outcomes[first:end],
-            self.correction_pu[first:end],
-            self.left_to_engine[first:end],
+            self.starts.part(first, end),
             self.devices.part(first, end),
         )
 
@@ -123,30 +121,29 @@ class Plan:
             try:
                 self.engine.run(replace(batch.part(slice(index, index + 1)), time_s=np.zeros(1)))
             except InputError as error:
-                name = error.field.replace("scenarios[0]", f"scenarios[{index}]")
-                raise InputError(name, error.problem) from None
+                raise error.among([index]) from None
 
     def run(self) -> Rollouts:
-        grid, batch, left = self.engine.grid, self.batch, self.left_to_engine
+        grid, batch = self.engine.grid, self.batch
         traces, outcomes = self.engine.run(batch), self.outcomes.copy()
-        start, correction_pu = batch.voltages, self.correction_pu
+        starts = self.starts.completed(grid, traces)
         for index in (traces.ending != endings.FINISHED).nonzero()[0]:
             traces.voltages[index, traces.samples[index] :] = complex(np.nan, np.nan)
             traces.sources[index, traces.samples[index] :] = np.nan
-            if left[index] and not traces.samples[index]:
+            if self.starts.solved[index] and not starts.solved[index]:
                 outcomes[index] = _NO_START
             elif traces.ending[index] != endings.HALTED:
                 status, detail = _FAILURES[traces.ending[index]]
                 outcomes[index] = Outcome(status, detail, float(traces.stopped_at_s[index]))
-        if left.any():
-            found, start = left & (traces.samples > 0), start.copy()
-            start[left] = grid.operating_point
-            np.copyto(start, traces.voltages[:, 0], where=found[:, None])
-            moved_pu = np.abs(start - batch.voltages).max(axis=1)
-            correction_pu = np.where(found, moved_pu, correction_pu)
-        timelines, time_s = batch.timelines, batch.time_s
         return Rollouts(
-            grid, time_s, timelines, outcomes, start, correction_pu, traces, self.devices
+            grid,
+            batch.time_s,
+            batch.timelines,
+            outcomes,
+            starts.voltages,
+            starts.correction_pu,
+            traces,
+            self.devices,
         )
 
 
@@ -161,12 +158,11 @@ def plan_rollouts(
 ) -> Plan:
     devices = devices or _physical_devices(engine, scenarios)
     timelines = build_timelines(engine.grid, scenarios, float(time_s[-1]))
-    numbers: dict[Timeline, int] = {}
-    number_of = [numbers.setdefault(timeline, len(numbers)) for timeline in timelines]
-    known = [_known_stop(engine, timeline) for timeline in numbers]
-    outcomes, which = [known[number] for number in number_of], np.array(number_of, dtype=np.int64)
+    different, which = distinct(timelines)
+    known = [_known_stop(engine, timeline) for timeline in different]
+    outcomes = [known[number] for number in which.tolist()]
     halt_s = np.array([np.inf if o.stopped_at_s is None else o.stopped_at_s for o in known])[which]
-    quiet_start = np.array([line.networks[0] is line.before_events for line in numbers], dtype=bool)
+    quiet_start = np.array([each.networks[0] is each.before_events for each in different], bool)
     sampled = quiet_start[which] & (halt_s > 0) & (time_s[0] == 0)
     starts = consistent_starts(engine, scenarios, timelines, sampled)
     for index in (~starts.solved & (halt_s > 0)).nonzero()[0]:
@@ -182,7 +178,7 @@ def plan_rollouts(
         own_numbers=devices.numbers,
         hidden_states=devices.hidden_states,
     )
-    return Plan(engine, batch, outcomes, starts.correction_pu, starts.left_to_engine, devices)
+    return Plan(engine, batch, outcomes, starts, devices)
 
 
 def roll_out(

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from voltfold.grid_cases.timeline import Timeline
 from voltfold.models.grid.compiled.engine import CompiledEngine
 from voltfold.models.grid.device_law import DeviceLaw
 from voltfold.models.grid.engine import Batch, Engine
-from voltfold.models.grid.traces import FINISHED
+from voltfold.models.grid.traces import FINISHED, Traces
 from voltfold.models.threads import stop_if_abandoned
 
 LARGEST_VOLTAGE_PU = 1e6
@@ -25,15 +25,27 @@ SMALLEST_MOVE_PU = 1e-6
 ROUNDING_PU = 1e-3  # of an operating point that is sent back beside a matrix
 
 
-@dataclass(frozen=True, eq=False)
-class Starts:
+class Starts(NamedTuple):
     voltages: Complexes  # (scenario, bus)
     emf: Complexes  # (scenario, source)
     correction_pu: Reals  # (scenario,) the most that any given voltage had to move
     solved: Flags  # (scenario,)
-    # (scenario,) where the loads' voltages are still as given. The engine reads only `emf`, and
-    # its first sample is the start, so solving for it here would be the same work twice.
-    left_to_engine: Flags
+    # (scenario,) where the voltages are still as given, and only `emf` holds. The engine's first
+    # sample is the start, so solving for it beforehand would be the same work twice.
+    pending: Flags
+
+    def part(self, first: int, end: int) -> "Starts":
+        return Starts._make([values[first:end] for values in self])
+
+    def completed(self, grid: Grid, traces: Traces) -> "Starts":
+        """With none pending, from what the engine made of them."""
+        if not self.pending.any():
+            return self
+        found, failed = self.pending & (traces.samples > 0), self.pending & (traces.samples == 0)
+        voltages = np.where(found[:, None], traces.voltages[:, 0], self.voltages)
+        correction_pu = np.where(found, np.abs(voltages - self.voltages).max(1), self.correction_pu)
+        voltages[failed], none = grid.operating_point, np.zeros_like(found)
+        return Starts(voltages, self.emf, correction_pu, self.solved & ~failed, none)
 
 
 def consistent_starts(
@@ -49,7 +61,7 @@ def consistent_starts(
         emf=grid.emf_pu(impedance_pu)[None].repeat(count, axis=0),
         correction_pu=np.zeros(count),
         solved=np.ones(count, dtype=bool),
-        left_to_engine=np.zeros(count, dtype=bool),
+        pending=np.zeros(count, dtype=bool),
     )
     indices = [index for index, scenario in enumerate(scenarios) if scenario.voltages is not None]
     if not indices:
@@ -57,17 +69,20 @@ def consistent_starts(
     members, given = np.array(indices), _checked(grid, scenarios, indices)
     nearest = np.array([scenarios[index].start == "nearest" for index in indices])
     lost_above_pu = _lost_above_pu(grid, scenarios, members, given, nearest)
-    if isinstance(engine, CompiledEngine) and not impedance_pu.any():
-        left = sampled[members] & ~nearest & np.isinf(lost_above_pu)
-        starts.left_to_engine[members] = left
+    if engine.reads_only_emf and not impedance_pu.any():
+        pending = sampled[members] & ~nearest & np.isinf(lost_above_pu)
+        starts.pending[members] = pending
         starts.voltages[members], starts.emf[members] = given, given[:, grid.source_rows]
-        if left.all():
+        if pending.all():
             return starts
         members, given, nearest, lost_above_pu = (
-            values[~left] for values in (members, given, nearest, lost_above_pu)
+            values[~pending] for values in (members, given, nearest, lost_above_pu)
         )
     networks = [timelines[index].before_events for index in members.tolist()]
-    voltages, solved = _solved(grid, networks, given, nearest)
+    try:
+        voltages, solved = _solved(grid, networks, given, nearest)
+    except InputError as error:
+        raise error.among(members.tolist()) from None
     starts.voltages[members], starts.solved[members] = voltages, solved
     starts.emf[members] = _emf(grid, impedance_pu, networks, voltages)
     starts.correction_pu[members] = np.where(solved, np.abs(voltages - given).max(axis=1), 0)
@@ -87,10 +102,11 @@ def _checked(grid: Grid, scenarios: Sequence[Scenario], members: list[int]) -> C
     def refusal(culprits: Flags | list[bool], problem: str) -> InputError:
         return InputError(f"scenarios[{members[int(np.argmax(culprits))]}].voltages", problem)
 
-    lists, shape = [np.asarray(scenarios[index].voltages) for index in members], (grid.size,)
-    if any(misshapen := [voltages.shape != shape for voltages in lists]):
+    rows = [np.asarray(scenarios[index].voltages) for index in members]
+    if {row.shape for row in rows} != {(grid.size,)}:
+        misshapen = [row.shape != (grid.size,) for row in rows]
         raise refusal(misshapen, f"needs {grid.size} values, one for each of the grid's bus_ids.")
-    given = np.array(lists, dtype=complex)
+    given = np.array(rows, dtype=complex)
     vm_pu = np.abs(given)
     if not (sound := vm_pu < LARGEST_VOLTAGE_PU).all():
         raise refusal(~sound.all(axis=1), "must be finite, and per unit.")

@@ -2,7 +2,6 @@
 
 import math
 import threading
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -14,6 +13,7 @@ from voltfold.grid_cases.arrays import Complexes, Indices
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.pattern import Pattern
+from voltfold.grid_cases.timeline import distinct
 from voltfold.models.grid.compiled.elimination import Layout, layout_for
 from voltfold.models.grid.compiled.entry import run_scenarios
 from voltfold.models.grid.compiled.lanes import WIDTH
@@ -21,11 +21,11 @@ from voltfold.models.grid.compiled.packing import for_script, pack_grid
 from voltfold.models.grid.compiled.physics import physical_law
 from voltfold.models.grid.compiled.records import Fixed, Law, Script
 from voltfold.models.grid.compiled.script import pack_scenarios
-from voltfold.models.grid.compiled.workspace import new_workspace
+from voltfold.models.grid.compiled.workspace import threads_workspace
 from voltfold.models.grid.device_law import DeviceLaw
 from voltfold.models.grid.engine import MODEL_TOLERANCE, SIMULATOR_TOLERANCE, Batch
 from voltfold.models.grid.traces import Traces, new_traces
-from voltfold.models.threads import core_count, halted_if_abandoned, on_all_cores
+from voltfold.models.threads import halted_if_abandoned, on_all_cores, usable_cores
 
 SHARES_PER_CORE = 8  # evens out scenarios of unequal cost
 
@@ -44,6 +44,7 @@ class CompiledEngine:
     impedance_pu: Complexes
     law: Law
     tolerance: float
+    reads_only_emf = True
 
     @classmethod
     def learned(cls, grid: Grid, law: DeviceLaw, tolerance: float = MODEL_TOLERANCE) -> Self:
@@ -88,7 +89,7 @@ class CompiledEngine:
             part, start, end = share
             arguments = part.layout, part.fixed, self.law, part.script
             if getattr(latest, "part", None) is not part:
-                latest.part, latest.workspace = part, new_workspace(*arguments, out)
+                latest.part, latest.workspace = part, threads_workspace(*arguments, out)
             net, work = latest.workspace
 
             def take_all_steps_away() -> None:
@@ -98,10 +99,12 @@ class CompiledEngine:
             with halted_if_abandoned(take_all_steps_away):
                 run_scenarios(*arguments, net, work, out, start, end)
 
-        shares = []
+        # After each share a thread waits for the GIL, so one that works alone takes all at once.
+        shares, cores = [], usable_cores()
+        most_shares = SHARES_PER_CORE * cores if cores > 1 else 1
         for part in parts:
             count = len(part.script.scenario)
-            size = WIDTH * math.ceil(count / (WIDTH * SHARES_PER_CORE * core_count()))
+            size = WIDTH * math.ceil(count / (WIDTH * most_shares))
             shares += [(part, start, min(start + size, count)) for start in range(0, count, size)]
         on_all_cores(run_share, shares)
 
@@ -119,19 +122,21 @@ class CompiledEngine:
 
     def groups(self, batch: Batch) -> list[tuple[Layout, Fixed, Indices]]:
         """Scenarios by layout. A scenario's layout depends on nothing but itself."""
-        holds_bus = self.impedance_pu == 0
-        members: dict[tuple[Pattern, bool], list[int]] = defaultdict(list)
-        keys: dict[int, tuple[Pattern, bool]] = {}
-        for index, timeline in enumerate(batch.timelines):
-            if id(timeline) not in keys:
-                last = timeline.networks[-1]
-                holding = not last.state.tripped or bool(last.online[holds_bus].all())
-                keys[id(timeline)] = last.pattern, holding
-            members[keys[id(timeline)]].append(index)
+        timelines, which = distinct(batch.timelines)
+        keys: dict[tuple[Pattern, bool], int] = {}
+        numbers = []
+        for timeline in timelines:
+            last = timeline.networks[-1]
+            holding = not last.state.tripped or bool(last.online[self.impedance_pu == 0].all())
+            numbers.append(keys.setdefault((last.pattern, holding), len(keys)))
+        members = [np.arange(len(which))] * len(keys)
+        if len(keys) > 1:
+            group = np.array(numbers)[which]
+            members = np.split(group.argsort(kind="stable"), np.bincount(group).cumsum()[:-1])
         groups = []
-        for key, indices in members.items():
+        for key, indices in zip(keys, members, strict=True):
             try:
-                groups.append((*self._packed(*key), np.array(indices)))
+                groups.append((*self._packed(*key), indices))
             except InputError as error:
                 raise error.within(f"scenarios[{indices[0]}]") from None
         return groups

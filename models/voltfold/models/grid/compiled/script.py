@@ -9,6 +9,7 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Indices, Reals
 from voltfold.grid_cases.state import State
+from voltfold.grid_cases.timeline import distinct
 from voltfold.models.grid.compiled.elimination import Layout
 from voltfold.models.grid.compiled.records import Script
 from voltfold.models.grid.engine import Batch, max_steps_per_s
@@ -18,9 +19,8 @@ AS_INTACT = complex(np.nan)  # stands for an item's value in the intact grid
 
 def pack_scenarios(layout: Layout, batch: Batch, members: Indices, tolerance: float) -> Script:
     """Networks become edits of one table, so a scenario costs only as much as it changes."""
-    timelines = [batch.timelines[member] for member in members.tolist()]
+    timelines, which = distinct([batch.timelines[member] for member in members.tolist()])
     base = timelines[0].before_events.state
-    numbers: dict[int, int] = {}  # of the distinct timelines
     max_steps: dict[int, int] = {}  # by the number of networks
     moves: dict[tuple[int, int], dict[int, complex]] = {}  # from one state to another
     items = {id(base): _changed_items(base)}
@@ -29,9 +29,7 @@ def pack_scenarios(layout: Layout, batch: Batch, members: Indices, tolerance: fl
     steps: list[int] = []
     first_acts, first_edits = [0], [len(keys)]
     for timeline in timelines:
-        if id(timeline) in numbers:
-            continue
-        numbers[id(timeline)], previous = len(steps), id(base)
+        previous = id(base)
         for network in timeline.networks:
             now = id(network.state)
             if now != previous:
@@ -54,7 +52,6 @@ def pack_scenarios(layout: Layout, batch: Batch, members: Indices, tolerance: fl
     edits, own = np.array(values, dtype=complex), first_edits[0]
     edits = np.where(np.isnan(edits), table[slots], edits)
     table[slots[:own]] = edits[:own]
-    which = np.array([numbers[id(timeline)] for timeline in timelines])
     return Script(
         time_s=batch.time_s,
         tolerance=tolerance,

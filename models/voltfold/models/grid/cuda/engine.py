@@ -71,6 +71,7 @@ class _Chunk(NamedTuple):
 class CudaEngine:
     host: CompiledEngine  # packs the batches
     device: Device
+    reads_only_emf = True
 
     @classmethod
     def on(cls, host: CompiledEngine, device: str) -> Self:

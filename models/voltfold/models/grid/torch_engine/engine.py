@@ -26,6 +26,7 @@ MOST_STEPS_UNSEEN = 8  # a step that no member needs changes nothing, but costs 
 class TorchEngine:
     system: GridSystem
     tolerance: float = MODEL_TOLERANCE
+    reads_only_emf = False
 
     @property
     def grid(self) -> Grid:
