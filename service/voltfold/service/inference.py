@@ -3,61 +3,28 @@
 import logging
 import math
 import threading
-import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import copy_context
-from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from voltfold.models.grid.cuda import engine as cuda_engine
 from voltfold.models.grid.surrogate import EngineName, Surrogate
-from voltfold.models.threads import ABANDONED, core_count
+from voltfold.models.threads import ABANDONED, MOST_CORES, core_count
 from voltfold.service.devices import gpus_for
 from voltfold.service.errors import OverloadedError
 from voltfold.service.limits import limits
+from voltfold.service.merging import Member, Merger, settle
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 MOST_SLICES_AT_ONCE = 8  # more would only wait for the GIL; each slice uses spare cores anyway
-SLOW_RUN_S = 0.1  # a merged run that takes longer, on a stiff scenario say, is not waited for
-CORE_WAIT_S = 0.05  # after which a spare thread starts, though all cores are taken
+CORE_WAIT_S = 0.1  # if no core comes free for so long, a spare thread starts without one
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Appetite:
-    """How an engine likes its work, in numbers of the reply."""
-
-    slice_values: int  # of one run: a larger request is sliced, and small ones merge up to this
-    merged_values: int  # the largest request that is merged; 0 if company changes the rounding
-    lanes: int  # a slice is a multiple of this many scenarios
-
-
-APPETITES: dict[EngineName, Appetite] = {
-    # A slice stays in the cache until it is sent, and yet its run dwarfs the Python around it.
-    "compiled": Appetite(slice_values=2**20, merged_values=2**16, lanes=32),
-    "torch": Appetite(slice_values=2**24, merged_values=0, lanes=1),
-    "cuda": Appetite(slice_values=2**24, merged_values=2**18, lanes=cuda_engine.WARP),
-}
-
-
-class _Member(NamedTuple):
-    item: Any
-    share: float
-    future: Future[Any]
-
-
-@dataclass
-class _Line:
-    """The requests of one key that wait, and that a thread will attend to."""
-
-    members: list[_Member] = field(default_factory=list)
-    running_since_s: float = math.inf
 
 
 class Worker:
@@ -67,15 +34,15 @@ class Worker:
         self.device, self._lock = device, threading.Lock()
         self._placed: set[Future[Any]] = set()
         self._started: set[Future[Any]] = set()
-        self._lines: dict[Hashable, _Line] = {}
         self._threads = self._for_merged = self._for_slices = self._pool("worker", threads)
-        self._cores = threading.Semaphore(core_count())
+        self._cores, self._next_for_a_core = threading.Semaphore(core_count()), threading.Lock()
         self.slices_at_once = 1
         self.faults: dict[EngineName, str] = {}  # why an engine must not be used here
         if device == "cpu":  # threads of their own, so that neither kind waits for another
             self.slices_at_once = min(core_count(), MOST_SLICES_AT_ONCE)
             self._for_merged = self._pool("merged", threads)
             self._for_slices = self._pool("slices", self.slices_at_once)
+        self._merger = Merger(self._for_merged, self._start)
 
     @property
     def load(self) -> int:
@@ -107,28 +74,23 @@ class Worker:
         """Within `place_for_slices`, like the next. No slice waits for it, slow as it may be."""
         return self._submit(self._threads, work, Future())
 
-    def submit_slice(self, work: Callable[[], R]) -> Future[R]:
-        return self._submit(self._for_slices, work, Future())
+    def submit_slice(self, work: Callable[[], R], slices: int) -> Future[R]:
+        """One of so many. If they can keep all cores busy, each stays on its own."""
+
+        def on_its_cores() -> R:
+            if slices >= 3 * self.slices_at_once:
+                MOST_CORES.set(math.ceil(core_count() / self.slices_at_once))
+            return work()
+
+        return self._submit(self._for_slices, on_its_cores, Future())
 
     def submit_merged(
         self, key: Hashable, item: T, share: float, work: Callable[[Sequence[T]], Sequence[R]]
     ) -> Future[R]:
-        """Runs at once if nothing of its key does. Else next, with all that have come by then.
-
-        The shares of one run add up to at most 1. Equal keys must have equivalent `work`. If that
-        fails, each half is tried alone, so that an error reaches only the one that caused it.
-        """
-        member = _Member(item, share, self._place())
-        with self._lock:
-            line = self._lines.get(key)
-            if line and time.monotonic() - line.running_since_s < SLOW_RUN_S:
-                line.members.append(member)
-                return member.future
-            new = self._lines[key] = _Line([*(line.members if line else ()), member])
-            if line:
-                line.members.clear()
-        self._for_merged.submit(self._attend, key, new, work)
-        return member.future
+        """In one run with others of its key, of which it takes this share."""
+        future = self._place()
+        self._merger.add(key, Member(item, share, future), work)
+        return future
 
     def close(self) -> None:
         for future in list(self._placed):
@@ -138,7 +100,8 @@ class Worker:
 
     def _on_a_core(self, work: Callable[[], R]) -> R:
         """With all threads at work, the event loop would get too little time to refuse a crowd."""
-        has_core = self._cores.acquire(timeout=CORE_WAIT_S)
+        with self._next_for_a_core:  # or a thread that gives a core back would take it again
+            has_core = self._cores.acquire(timeout=CORE_WAIT_S)
         try:
             return work()
         finally:
@@ -180,53 +143,9 @@ class Worker:
         try:
             result = work()
         except BaseException as error:
-            _settle(future.set_exception, error)
+            settle(future.set_exception, error)
         else:
-            _settle(future.set_result, result)
-
-    def _attend(
-        self, key: Hashable, line: _Line, work: Callable[[Sequence[Any]], Sequence[Any]]
-    ) -> None:
-        members: list[_Member] = []
-        with self._lock:
-            waiting, shares, line.running_since_s = line.members, 0.0, time.monotonic()
-            while waiting and (not members or shares + waiting[0].share <= 1):
-                shares += waiting[0].share
-                members.append(waiting.pop(0))
-        copy_context().run(self._run_merged, work, members)
-        with self._lock:
-            line.running_since_s = math.inf
-            if not waiting:
-                if self._lines.get(key) is line:
-                    del self._lines[key]
-                return
-        with suppress(RuntimeError):  # closed meanwhile
-            self._for_merged.submit(self._attend, key, line, work)  # behind the other keys
-
-    def _run_merged(
-        self, work: Callable[[Sequence[Any]], Sequence[Any]], members: list[_Member]
-    ) -> None:
-        if not (members := [member for member in members if not member.future.cancelled()]):
-            return
-        self._start([member.future for member in members])
-        ABANDONED.set(lambda: all(member.future.cancelled() for member in members))
-        try:
-            results = work([member.item for member in members])
-        except BaseException as error:
-            if len(members) == 1:
-                _settle(members[0].future.set_exception, error)
-                return
-        else:
-            for member, result in zip(members, results, strict=True):
-                _settle(member.future.set_result, result)
-            return
-        for half in (members[: len(members) // 2], members[len(members) // 2 :]):
-            self._run_merged(work, half)
-
-
-def _settle(setter: Callable[[T], None], outcome: T) -> None:
-    with suppress(InvalidStateError):  # cancelled meanwhile
-        setter(outcome)
+            settle(future.set_result, result)
 
 
 def _queue_is_full(load: int) -> OverloadedError:

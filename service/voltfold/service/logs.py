@@ -61,6 +61,7 @@ def configure_logging(log_format: str | None = None, level: str | None = None) -
     # Only our own debug lines: Numba's run to thousands of pages.
     logging.getLogger("voltfold").setLevel(_number(level))
     logging.captureWarnings(True)
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False  # never shown
 
 
 def _choice(name: str, given: str | None, choices: tuple[str, ...], default: str) -> str:

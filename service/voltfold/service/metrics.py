@@ -3,11 +3,13 @@
 import logging
 import threading
 from collections import Counter as Tally
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cache
 from http import HTTPMethod
+from typing import Self
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
@@ -34,10 +36,11 @@ class Served:
     kinds: Tally[tuple[str, str]] = field(default_factory=Tally)  # by status and trust
     residual_pu: float = 0.0
 
-    def add(self, answer: Answer) -> None:
+    def add(self, answer: Answer) -> Self:
         statuses = [outcome.status for outcome in answer.rollouts.outcomes]
         self.kinds.update(zip(statuses, answer.trust, strict=True))
         self.residual_pu = max(self.residual_pu, *answer.rollouts.traces.max_residual_pu.tolist())
+        return self
 
 
 class Metrics:
@@ -47,11 +50,15 @@ class Metrics:
         registry.register(_PresentState(services))
         self._models, self._lock = set[str](), threading.Lock()
 
-        def counter(name: str, about: str, *labels: str) -> Counter:
-            return Counter(f"voltfold_{name}", about, labels, registry=registry)
+        # Each gives the series of its labels' values. Finding one takes longer than counting.
+        def counter(name: str, about: str, *labels: str) -> Callable[..., Counter]:
+            return cache(Counter(f"voltfold_{name}", about, labels, registry=registry).labels)
 
-        def histogram(name: str, about: str, label: str, buckets: tuple[float, ...]) -> Histogram:
-            return Histogram(f"voltfold_{name}", about, [label], registry=registry, buckets=buckets)
+        def histogram(
+            name: str, about: str, label: str, buckets: tuple[float, ...]
+        ) -> Callable[[str], Histogram]:
+            made = Histogram(f"voltfold_{name}", about, [label], registry=registry, buckets=buckets)
+            return cache(made.labels)
 
         self._requests = counter("requests", "HTTP requests.", "method", "route", "status")
         self._rollouts = counter("rollouts", "Scenarios answered.", "model", "status", "trust")
@@ -69,25 +76,25 @@ class Metrics:
     def count_request(self, method: str, route: str | None, status: int, duration_s: float) -> None:
         """`route` is the pattern, such as /v1/grids/{name}; None if the request reached none."""
         method = method if method in HTTPMethod.__members__ else OTHER
-        self._requests.labels(method, route or OTHER, status).inc()
-        self._latency.labels(route or OTHER).observe(duration_s)
+        self._requests(method, route or OTHER, status).inc()
+        self._latency(route or OTHER).observe(duration_s)
 
     def count_wait(self, device: str, wait_s: float) -> None:
-        self._wait.labels(device).observe(wait_s)
+        self._wait(device).observe(wait_s)
 
     def count_served(self, origin: dict[str, str], served: Served) -> None:
         if "model" not in origin:
-            self._batch.labels("simulation").observe(served.kinds.total())
+            self._batch("simulation").observe(served.kinds.total())
             return
         model = origin["model"].partition("@")[0]
-        self._residual.labels(self._label_of(model)).observe(served.residual_pu)
+        self._residual(self._label_of(model)).observe(served.residual_pu)
         self.count_rollouts(model, served.kinds)
 
     def count_rollouts(self, model: str, kinds: Tally[tuple[str, str]]) -> None:
         """Of one request, for a grid or a plugin system; by status and trust."""
-        self._batch.labels("rollout").observe(kinds.total())
+        self._batch("rollout").observe(kinds.total())
         for (status, trust), count in kinds.items():
-            self._rollouts.labels(self._label_of(model), status, trust).inc(count)
+            self._rollouts(self._label_of(model), status, trust).inc(count)
 
     def _label_of(self, model: str) -> str:
         with self._lock:

@@ -1,5 +1,6 @@
 """Rollout and simulation requests, as users write them, and their translation into scenarios."""
 
+import binascii
 import struct
 from collections.abc import Collection
 from itertools import starmap
@@ -15,6 +16,7 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.events import Event
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.scenario import Scenario, StartRule, Window
+from voltfold.grid_cases.state import LARGEST_ENTRY_PU
 from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.surrogate import EngineName
 from voltfold.service.at_most import AtMost
@@ -23,7 +25,7 @@ T = TypeVar("T")
 # Stops at the first bad entry: a report on each of millions would fill the memory.
 Many = Annotated[list[T], FailFast()]
 Magnitude = Annotated[float, Field(ge=0)]
-Entry = Annotated[float, Field(ge=-1e15, le=1e15)]
+Entry = Annotated[float, Field(ge=-LARGEST_ENTRY_PU, le=LARGEST_ENTRY_PU)]
 Index = Annotated[int, Field(ge=0, lt=2**31)]
 Horizon = Annotated[float, Field(ge=1e-6), AtMost(lambda limits: limits.horizon_s)]
 
@@ -64,6 +66,25 @@ class Polar(Strict):
     def on(self, grid: Grid) -> Complexes:
         _check_lengths(self, grid.size, _PER_BUS)
         return np.asarray(self.vm_pu * np.exp(1j * np.radians(self.va_degree)))
+
+
+class Packed(Strict):
+    """Like `re` and `im`, and several times quicker to write and to read."""
+
+    complex128: str
+    """Base64 of each bus's real and then imaginary part, as little-endian 64-bit floats."""
+
+    def on(self, grid: Grid) -> Complexes:
+        try:
+            raw = binascii.a2b_base64(self.complex128, strict_mode=True)
+        except ValueError:
+            raise InputError("complex128", "must be base64, on one line and padded.") from None
+        if len(raw) != 16 * grid.size:
+            raise InputError(
+                "complex128",
+                f"holds {len(raw) / 16:g} voltages of 16 bytes but needs {grid.size}, {_PER_BUS}.",
+            )
+        return np.frombuffer(raw, "<c16")
 
 
 class BusVoltage(Strict):
@@ -134,6 +155,8 @@ class PolarSeries(Strict):
 # The form is told by its keys, so that an error is about that form and not about all of them.
 def _voltage_form(value: Any) -> str:
     keys = _keys(value)
+    if "complex128" in keys:
+        return "<packed>"
     if "vm_pu" in keys or "va_degree" in keys:
         return "<polar>"
     by_bus = "re" not in keys and "im" not in keys and isinstance(value, dict)
@@ -155,6 +178,7 @@ def _keys(value: Any) -> Collection[str]:
 Voltages = Annotated[
     Annotated[Rectangular, Tag("<rectangular>")]
     | Annotated[Polar, Tag("<polar>")]
+    | Annotated[Packed, Tag("<packed>")]
     | Annotated[dict[str, BusVoltage], Tag("<by bus>")],
     Discriminator(_voltage_form),
 ]
@@ -185,7 +209,7 @@ class WindowIn(Strict):
             _check_lengths(self.voltages, len(self.time_s), "a row for each of time_s")
             _check_rows(self.voltages, grid)
             field = "admittance"
-            matrix = _matrix(grid, self.admittance, {} if matrices is None else matrices)
+            matrix = _matrix(grid, self.admittance, matrices)
         except InputError as error:
             raise error.within(field) from None
         return Window(np.array(self.time_s), self.voltages.phasors(), matrix)
@@ -217,7 +241,7 @@ class ScenarioIn(Strict):
             given = self.voltages
             voltages = None if given is None else _voltages(grid, given)
             field = "admittance"
-            matrix = _matrix(grid, self.admittance, {} if matrices is None else matrices)
+            matrix = _matrix(grid, self.admittance, matrices)
             field = "history"
             history = None if self.history is None else self.history.on(grid, matrices)
         except InputError as error:
@@ -228,18 +252,20 @@ class ScenarioIn(Strict):
 
 
 def _matrix(
-    grid: Grid, given: DenseMatrix | SparseMatrix | None, known: Matrices
+    grid: Grid, given: DenseMatrix | SparseMatrix | None, known: Matrices | None
 ) -> coo_array | None:
     """Equal matrices become one object, so that their network is prepared only once."""
     if given is None:
         return None
+    if known is None:
+        return given.on(grid)
     key = orjson.dumps(vars(given))
     if key not in known:
         known[key] = given.on(grid)
     return known[key]
 
 
-def _voltages(grid: Grid, changes: Rectangular | Polar | dict[str, BusVoltage]) -> Complexes:
+def _voltages(grid: Grid, changes: Voltages) -> Complexes:
     if not isinstance(changes, dict):
         return changes.on(grid)
     voltages, named = grid.operating_point.copy(), dict[int, str]()

@@ -26,7 +26,7 @@ from voltfold.service.schedules.store import ScheduleStore
 from voltfold.service.schemas import Question, ScenarioIn
 from voltfold.service.store.datasets import DatasetStore
 from voltfold.service.store.grids import GridStore
-from voltfold.service.store.models import PRODUCTION, ModelStore
+from voltfold.service.store.models import ModelStore
 from voltfold.service.store.stores import Stores
 
 FIRE_EVERY_S = 2.0
@@ -97,26 +97,27 @@ class Services:
         log.info("Ready, on %s.", ", ".join(worker.device for worker in self.workers.all))
 
     def _try_models(self) -> None:
+        """A model that fails must not keep the others from being served."""
         for name in self.models.names():
             try:
-                if PRODUCTION not in self.models.aliases(name):
-                    continue
-                version = self.models.resolve(name)
-                model = self.models.load_any(version)
+                self._try_model(name)
             except (UnreadableError, NotFoundError) as error:
-                log.error("%s", error)  # the other models are still served
-                continue
-            if isinstance(model, SystemModel):
-                try:
-                    try_out(model)
-                except Exception:  # a plugin's own code must not keep the service from being ready
-                    log.exception("The model %s fails on its own example.", name)
-                continue
-            worker, engine = self.workers.cpu, model.fastest_engine
-            if not self.workers.faults:
-                worker, engine = self.workers.choose(model, None)
-            _ask_once(Respondent.of_model(version, model, engine, worker.device))
+                log.error("%s", error)
+            except Exception:
+                log.exception("The model %s fails on its first rollout.", name)
         _ask_once(Respondent.of_grid(self.grids.get(next(iter(BUILTIN_GRIDS)))))
+
+    def _try_model(self, name: str) -> None:
+        if (version := self.models.production(name)) is None:
+            return
+        model = self.models.load_any(version)
+        if isinstance(model, SystemModel):
+            try_out(model)
+            return
+        worker, engine = self.workers.cpu, model.fastest_engine
+        if not self.workers.faults:
+            worker, engine = self.workers.choose(model, None)
+        _ask_once(Respondent.of_model(version, model, engine, worker.device))
 
 
 def _ask_once(respondent: Respondent) -> None:

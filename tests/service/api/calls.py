@@ -1,6 +1,8 @@
 """Requests as a client writes them, and IEEE 14 arithmetic that owes nothing to the service."""
 
+import base64
 import io
+import struct
 
 import numpy as np
 
@@ -57,6 +59,17 @@ def with_events(*events):
 
 def parts(values):
     return {"re": values.real.tolist(), "im": values.imag.tolist()}
+
+
+def packed(values):
+    raw = b"".join(struct.pack("<2d", value.real, value.imag) for value in values)
+    return {"complex128": base64.b64encode(raw).decode()}
+
+
+def history_after(client, scenario):
+    """Two seconds of the simulator, as a window."""
+    voltages = one(client, scenario, grid=MODEL, dt_s=0.02)["voltages"]
+    return {"time_s": [k / 50 for k in range(101)], "voltages": voltages}
 
 
 def complex_of(parts):

@@ -19,6 +19,7 @@ from service.api.calls import (
     as_json,
     as_npz,
     event,
+    history_after,
     one,
     parts,
     with_events,
@@ -55,8 +56,7 @@ def ask_the_shipped_models(client):
     as_npz(client, NUDGE, t_end_s=0.1, engine="torch")
     for target in ({"model": FLEET}, {"grid": MODEL}):
         as_npz(client, TUNED, {}, **target)
-    window = {"time_s": [k / 50 for k in range(101)]}
-    window["voltages"] = one(client, SWING, grid=MODEL, dt_s=0.02)["voltages"]
+    window = history_after(client, SWING)
     as_npz(client, {"history": window}, TUNED | {"history": window}, model=FLEET)
     estimate = client.post("/v1/estimates", json={"model": FLEET, "refine": True} | window)
     estimate.raise_for_status()

@@ -3,12 +3,15 @@
 import asyncio
 import json
 import threading
+import time
 from contextlib import contextmanager
 
 import pytest
 
 from service.api.calls import MODEL, send
 from voltfold.grid_cases.errors import InputError
+from voltfold.models.grid.surrogate import Surrogate
+from voltfold.service import inference
 from voltfold.service.inference import Worker, Workers
 
 PATIENCE_S = 120
@@ -69,3 +72,35 @@ def test_a_waiting_request_is_dropped_when_its_client_hangs_up(app, services):
 def test_a_device_that_is_not_there_is_refused():
     with pytest.raises(InputError, match=r"device: there is no 'cuda:99'.*cpu"):
         Workers("cuda:99")
+
+
+def test_a_model_that_fails_its_first_rollout_leaves_the_others_served(
+    client, services, monkeypatch, caplog
+):
+    plan = Surrogate.plan
+    monkeypatch.setattr(
+        Surrogate, "plan", lambda model, *given: 1 / 0 if model.fleet else plan(model, *given)
+    )
+    services.warm_up()
+    assert client.get("/readyz").status_code == 200
+    assert "The model ieee14-fleet fails" in caplog.text
+    assert [send(client, {}, model=m).status_code for m in ("ieee14-fleet", "rts96")] == [500, 200]
+
+
+def test_a_spare_thread_passes_slow_work_and_otherwise_waits_for_a_core(monkeypatch):
+    monkeypatch.setattr(inference, "core_count", lambda: 1)
+    release, worker = threading.Event(), Worker("cpu", 2)
+    slow = worker.submit(lambda: release.wait(PATIENCE_S))
+    assert worker.submit(int).result(PATIENCE_S) == 0
+    monkeypatch.setattr(inference, "CORE_WAIT_S", PATIENCE_S)
+    release.set()
+    assert slow.result(PATIENCE_S)
+    running = []
+
+    def alone():
+        running.append(None)
+        time.sleep(0.001)  # lets the other thread in, if it may
+        return running.pop() is None and not running
+
+    assert all(future.result(PATIENCE_S) for future in [worker.submit(alone) for _ in range(20)])
+    worker.close()

@@ -10,6 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from service.api.calls import MODEL, NUDGE, event, send, with_events
 from voltfold.grid_cases.errors import InputError
+from voltfold.service.api import observer
 from voltfold.service.logs import configure_logging, hide_in_logs
 
 log = logging.getLogger("voltfold.test")
@@ -84,6 +85,20 @@ def test_a_request_is_logged_with_its_id_and_without_its_secrets(client, logged)
     assert "hunter2" not in line
     facts = {"path": "/v1/grids", "status": 200, "request_id": reply.headers["x-request-id"]}
     assert json.loads(line).items() >= facts.items()
+
+
+def test_a_flood_of_refusals_is_counted_and_not_logged_one_by_one(
+    client, services, logged, set_limits, monkeypatch
+):
+    set_limits(queued_requests=1)
+    lines = logged()
+    with services.workers.cpu.place_for_slices():
+        for every_s in (1e9, 1e9, 1e9, 0):
+            monkeypatch.setattr(observer, "REFUSAL_LOGGED_EVERY_S", every_s)
+            assert send(client, {}).status_code == 503
+    ours = [json.loads(text) for text in lines() if "voltfold.service" in text]
+    assert [line["more_refused"] for line in ours] == [0, 2]
+    assert scrape(client)["requests_total", "POST", "other", "503"] == 4
 
 
 def test_a_callers_request_id_is_kept_only_if_it_is_plain(client):

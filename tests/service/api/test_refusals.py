@@ -16,6 +16,7 @@ from service.api.calls import (
     admittance,
     event,
     one,
+    packed,
     parts,
     refusal,
     send,
@@ -64,6 +65,11 @@ BAD_SCENARIOS = [
     ({"fault": {}}, "fault", "not a known field"),
     ({"voltages": ONES}, "voltages", "object"),
     ({"voltages": {"re": ONES}}, "voltages.im", "required"),
+    ({"voltages": packed(ONES[1:])}, "voltages.complex128", "13 voltages of 16 bytes but needs 14"),
+    ({"voltages": packed([NAN, *ONES[1:]])}, "voltages", "finite"),
+    ({"voltages": {"complex128": "AAAA AAAA"}}, "voltages.complex128", "base64"),
+    ({"voltages": {"complex128": "ÄÄÄÄ"}}, "voltages.complex128", "base64"),
+    ({"voltages": packed(ONES) | {"re": ONES}}, "voltages.re", "not a known field"),
     ({"voltages": {"re": ONES, "im": ONES[1:]}}, "voltages.im", "13 entries but needs 14"),
     ({"voltages": {"re": [1, NAN], "im": ONES}}, "voltages.re[1]", "finite"),
     ({"voltages": {"re": ONES, "im": [-INFINITY]}}, "voltages.im[0]", "finite"),
@@ -260,3 +266,16 @@ def test_no_single_change_makes_the_server_fail(client, place, junk):
     for rollout in reply.json().get("rollouts", []):
         assert (rollout["status"] == "ok") == (None not in rollout["voltages"]["re"][-1])
         assert rollout["max_residual_pu"] is not None
+
+
+@pytest.mark.parametrize("opening", ["", "\ufeff", " " * 2**17], ids=["plain", "marked", "long"])
+def test_a_key_that_is_given_twice_is_refused(client, opening):
+    scenario = '{"voltages": {"3": {"vm_pu": 0.95}, "3" : {"va_degree": -12}}}'
+    text = f'{opening}{{"model": "{MODEL}", "scenarios": [{scenario}]}}'
+    assert "the key '3' twice" in refusal(post(client, text.encode()), 400)[1]
+    assert post(client, text.replace('"3" :', '"6" :').encode()).status_code == 200
+
+
+def test_a_colon_within_a_string_is_no_key(client):
+    text = '{"model": "a\\u003ab:c", "scenarios": [{}]}'
+    assert "'a:b:c' is not a name" in refusal(post(client, text))[1]

@@ -18,6 +18,7 @@ from service.api.calls import (
     event,
     load_mismatch_pu,
     one,
+    packed,
     parts,
     refusal,
     send,
@@ -68,6 +69,12 @@ def test_the_three_forms_of_voltages_are_one_start(client):
     voltages = as_npz(client, {"voltages": parts(start)}, {"voltages": polar}, NUDGE)["voltages"]
     assert_allclose(voltages[0, 0, 2], start[2], atol=1e-12)
     assert_allclose(voltages[1:], voltages[[0, 0]], atol=1e-9)
+
+
+def test_packed_voltages_are_the_same_start_to_the_last_bit(client):
+    starts = Sampler(BUILTIN_GRIDS[MODEL](), 1).starts(3)
+    as_text, as_bytes = ([{"voltages": form(v)} for v in starts] for form in (parts, packed))
+    assert as_json(client, *as_bytes) == as_json(client, *as_text)
 
 
 def test_half_of_a_bus_voltage_leaves_the_other_half(client):

@@ -18,6 +18,7 @@ from service.api.calls import (
     as_json,
     as_npz,
     event,
+    history_after,
     one,
     parts,
     refusal,
@@ -29,8 +30,8 @@ from voltfold.grid_cases.manifold import Manifold
 from voltfold.grid_cases.sampling import Sampler
 from voltfold.models.grid import ordering
 from voltfold.models.grid.compiled.engine import CompiledEngine
-from voltfold.service import inference
-from voltfold.service.inference import APPETITES
+from voltfold.service import merging
+from voltfold.service.appetite import APPETITES
 from voltfold.service.limits import limits
 from voltfold.service.store.models import ModelStore
 
@@ -70,7 +71,7 @@ class Runs:
 
 @pytest.fixture
 def runs(monkeypatch):
-    monkeypatch.setattr(inference, "SLOW_RUN_S", np.inf)
+    monkeypatch.setattr(merging, "SLOW_RUN_S", np.inf)
     runs = Runs(monkeypatch)
     yield runs
     runs.go.set()
@@ -161,7 +162,7 @@ def test_nobody_waits_for_a_slow_merged_run(app, services, runs, monkeypatch):
         slow, (waiting,) = await behind_one(app, services, runs, [[NUDGE]])
         held, runs.go = runs.go, threading.Event()
         runs.go.set()
-        monkeypatch.setattr(inference, "SLOW_RUN_S", 0)
+        monkeypatch.setattr(merging, "SLOW_RUN_S", 0)
         try:
             assert (await Caller(app, [NUDGE]).ended()).content == (await waiting.ended()).content
             assert not slow.messages
@@ -204,8 +205,7 @@ def test_a_reply_in_slices_is_the_whole_one(client, slice_by, runs, target):
 
 
 def test_a_history_in_one_slice_gives_parameters_for_all(client, slice_by):
-    window = {"time_s": [k / 50 for k in range(101)]}
-    window["voltages"] = one(client, STARTS[0], grid=MODEL, dt_s=0.02)["voltages"]
+    window = history_after(client, STARTS[0])
     scenarios = [{}, {}, {"parameters": {"3": {"k_p": 50}}}, {"history": window}, {}]
     whole = as_npz(client, *scenarios, model="ieee14-fleet")
     slice_by(2)
@@ -234,8 +234,9 @@ def test_a_matrix_that_the_engine_refuses_is_a_422_also_in_the_last_slice(
     slice_by(2)
     monkeypatch.setattr(ordering, "MAX_UPDATES", 0)
     linked = {"admittance": parts(admittance() + 0.001j)}
-    field, detail = refusal(send(client, *[{}] * 30, linked))
-    assert (field, "non-zero entries" in detail) == ("scenarios[30].admittance", True)
+    for scenario in (linked, linked | NUDGE | {"start": "nearest"}):
+        field, detail = refusal(send(client, *[{}] * 30, scenario))
+        assert (field, "non-zero entries" in detail) == ("scenarios[30].admittance", True)
 
 
 def test_a_failure_midway_never_looks_like_a_whole_reply(app, services, runs):

@@ -33,7 +33,7 @@ class BodySize:
         if self.is_form:
             return
         for first in range(0, len(text), _BLOCK_BYTES):
-            lists, objects, commas = _counts(text[first : first + _BLOCK_BYTES], b"[{,")
+            lists, objects, commas = counts_in(text[first : first + _BLOCK_BYTES], b"[{,")
             self.containers += lists + objects
             self.values += commas
 
@@ -52,7 +52,7 @@ class BodySize:
             raise HTTPException(413, error.problem) from None
 
 
-def _counts(text: bytes, characters: bytes) -> list[int]:
+def counts_in(text: bytes, characters: bytes) -> list[int]:
     if len(text) <= _SHORT_BYTES:
         return [text.count(code) for code in characters]
     codes = np.frombuffer(text, dtype=np.uint8)  # ten times as fast

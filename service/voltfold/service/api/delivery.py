@@ -22,7 +22,7 @@ from voltfold.service.npz import Piece, Pieces
 T = TypeVar("T")
 
 # The server copies a chunk, and keeps it until the client has taken it.
-_CHUNK_BYTES = 2**19
+_CHUNK_BYTES = 2**20
 _BUFFERED_BYTES = 2**16  # what the server takes without making the next chunk wait
 
 

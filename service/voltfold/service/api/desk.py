@@ -1,11 +1,9 @@
 """Decides how a rollout request is run: merged with others, alone, or in slices."""
 
-import math
 import time
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -15,21 +13,17 @@ from fastapi.concurrency import run_in_threadpool
 from voltfold.grid_cases.limit import TooLargeError
 from voltfold.models.grid.rollouts import Plan
 from voltfold.models.grid.surrogate import EngineName
-from voltfold.service.answers import Answer, Respondent, check_size, reply_values
+from voltfold.service.answers import Answer, Respondent, check_size
 from voltfold.service.api.delivery import Delivery
+from voltfold.service.appetite import APPETITES, Appetite, memory_bytes
 from voltfold.service.encoding import Encoder, JsonEncoder, NpzEncoder, to_json, to_npz
-from voltfold.service.inference import APPETITES, Appetite, Worker
+from voltfold.service.inference import Worker
 from voltfold.service.metrics import Metrics, Served
 from voltfold.service.npz import Pieces
 from voltfold.service.schemas import Question
 from voltfold.service.services import Services
 
 MOST_REMEMBERED = 32
-STEPS_PER_S = 10  # roughly: a long rollout is much work, however few its samples
-
-# Estimates of memory. A value is a number in a series; JSON needs a copy and 20 characters more.
-_NPZ_BYTES_PER_VALUE, _JSON_BYTES_PER_VALUE = 10, 48
-_BYTES_PER_SCENARIO, _BYTES_PER_SCENARIO_AND_BUS, _BYTES_PER_EVENT = 4096, 96, 2048
 
 
 class Target(NamedTuple):
@@ -41,44 +35,24 @@ class Target(NamedTuple):
     grid: str = ""
 
 
-@dataclass(frozen=True, eq=False)
-class _Post:
+class _Post(NamedTuple):
     respondent: Respondent
     worker: Worker
     appetite: Appetite
-
-    def work_values(self, question: Question) -> int:
-        """Of each scenario, in the unit of `Appetite`."""
-        grid = self.respondent.grid
-        steps = int(STEPS_PER_S * question.t_end_s)
-        return max(reply_values(question, grid), 2 * grid.size * steps)
-
-    def merges(self, question: Question) -> bool:
-        """Not what is slow to prepare, nor parameters, which change how a whole batch is run."""
-        scenarios = question.scenarios
-        is_small = len(scenarios) * self.work_values(question) <= self.appetite.merged_values
-        return is_small and not any(
-            s.parameters or s.history or (s.start or question.start) == "nearest" for s in scenarios
-        )
-
-    def slices(self, question: Question) -> list[range]:
-        """They shrink towards the end, or the cores would idle while the client reads the last."""
-        count, lanes = len(question.scenarios), self.appetite.lanes
-        at_once = self.worker.slices_at_once
-        largest = max(self.appetite.slice_values // self.work_values(question) // lanes, 1)
-        smallest = math.ceil(largest / 4) if at_once > 1 else largest
-        slices, first = [], 0
-        while first < count:
-            size = lanes * min(max((count - first) // (2 * at_once * lanes), smallest), largest)
-            slices.append(range(first, min(first + size, count)))
-            first += size
-        return slices
 
 
 class _Small(NamedTuple):
     question: Question
     as_npz: bool
     queued_s: float
+
+
+class _Reply(NamedTuple):
+    """To a `_Small`. It is counted once it is on its way."""
+
+    content: bytes
+    served: Served
+    waited_s: float
 
 
 class Desk:
@@ -89,17 +63,16 @@ class Desk:
         self._last: dict[Target, _Post] = {}
 
     async def deliver(self, target: Target, question: Question, delivery: Delivery) -> None:
-        post, before_bytes = self._last.get(target), delivery.claim.held_bytes
-        if post and post.merges(question) and _fits(post, question, delivery):
-            if await self._merged(target, post, question, delivery):
-                return
-            delivery.claim.add(before_bytes - delivery.claim.held_bytes)
+        post = self._last.get(target)
+        if post and await self._merged(target, post, question, delivery):
+            return
         post = await run_in_threadpool(self._look_up, target)
         check_size(question, post.respondent.grid, as_json=not delivery.as_npz)
         if target not in self._last and len(self._last) >= MOST_REMEMBERED:
             del self._last[next(iter(self._last))]
         self._last[target] = post
-        if len(slices := post.slices(question)) == 1:
+        slices = post.appetite.slices(question, post.respondent.grid, post.worker.slices_at_once)
+        if len(slices) == 1:
             await self._alone(post, question, delivery)
         else:
             with post.worker.place_for_slices():
@@ -120,48 +93,55 @@ class Desk:
     async def _merged(
         self, target: Target, post: _Post, question: Question, delivery: Delivery
     ) -> bool:
-        """False if the target has come to mean something else, as after a promotion."""
-        count = len(question.scenarios)
-        _claim(post, question, delivery, at_once=count)
+        """False if it cannot be merged, or the target has come to mean something else."""
+        grid, before_bytes = post.respondent.grid, delivery.claim.held_bytes
+        if (share := post.appetite.share_of_a_run(question, grid)) is None:
+            return False
+        try:
+            check_size(question, grid, as_json=not delivery.as_npz)
+        except TooLargeError:
+            return False  # to be refused after a fresh look-up, which may find another grid
+        _claim(post, question, delivery, at_once=len(question.scenarios))
+        alike = question.t_end_s, question.dt_s, question.outputs
         future = post.worker.submit_merged(
-            key=(
-                target,
-                id(post.respondent.engine),
-                question.t_end_s,
-                question.dt_s,
-                question.outputs,
-            ),
+            key=(target, id(post.respondent.engine), *alike),
             item=_Small(question, delivery.as_npz, time.perf_counter()),
-            share=count * post.work_values(question) / post.appetite.slice_values,
+            share=share,
             work=partial(self._run_merged, target, post),
         )
-        if pieces := await delivery.result_of(future):
-            await delivery.send_whole(pieces)
-        return bool(pieces)
+        if reply := await delivery.result_of(future):
+            await delivery.send_whole([reply.content])
+            self._metrics.count_wait(post.worker.device, reply.waited_s)
+            self._metrics.count_served(post.respondent.origin, reply.served)
+        else:
+            delivery.claim.add(before_bytes - delivery.claim.held_bytes)
+        return reply is not None
 
-    def _run_merged(self, target: Target, post: _Post, smalls: Sequence[_Small]) -> list[Pieces]:
+    def _run_merged(
+        self, target: Target, post: _Post, smalls: Sequence[_Small]
+    ) -> Sequence[_Reply | None]:
         began_s, respondent = time.perf_counter(), post.respondent
         present = self._look_up(target).respondent
         if present.model is not respondent.model or present.grid is not respondent.grid:
-            return [[] for _ in smalls]
+            return [None] * len(smalls)
         scenarios = [s for small in smalls for s in small.question.scenarios_on(respondent.grid)]
         alike = smalls[0].question
         answer = respondent.answer(respondent.plan(alike, scenarios), alike.outputs)
-        replies: list[Pieces] = []
-        first = 0
+        replies, first = [], 0
         for question, as_npz, queued_s in smalls:
             end = first + len(question.scenarios)
             own = answer.part(first, end) if len(smalls) > 1 else answer
             # A copy, or a slow client would hold on to the arrays of all.
-            replies.append([b"".join(self._encoded(own, as_npz))])
-            self._metrics.count_wait(post.worker.device, began_s - queued_s)
+            content = b"".join(to_npz(own) if as_npz else to_json(own))
+            replies.append(_Reply(content, Served().add(own), began_s - queued_s))
             first = end
         return replies
 
     async def _alone(self, post: _Post, question: Question, delivery: Delivery) -> None:
         def work() -> Pieces:
             answer = post.respondent.answer(post.respondent.plan(question), question.outputs)
-            return self._encoded(answer, delivery.as_npz)
+            self._metrics.count_served(answer.origin, Served().add(answer))
+            return to_npz(answer) if delivery.as_npz else to_json(answer)
 
         _claim(post, question, delivery, at_once=len(question.scenarios))
         await delivery.send_result(post.worker, work)
@@ -186,7 +166,7 @@ class Desk:
 
         planned = worker.submit_preparation(delivery.timed(worker, checked))
         plan, served = await delivery.result_of(planned), Served()
-        to_run = (worker.submit_slice(partial(run, members)) for members in slices)
+        to_run = (worker.submit_slice(partial(run, members), len(slices)) for members in slices)
         running: deque[Future[tuple[Answer, Any]]] = deque(islice(to_run, ahead))
         try:
             while running:
@@ -201,30 +181,7 @@ class Desk:
         await delivery.send_some(encoder.finish())
         await delivery.end()
 
-    def _encoded(self, answer: Answer, as_npz: bool) -> Pieces:
-        served = Served()
-        served.add(answer)
-        self._metrics.count_served(answer.origin, served)
-        return to_npz(answer) if as_npz else to_json(answer)
-
-
-def _fits(post: _Post, question: Question, delivery: Delivery) -> bool:
-    """A refusal is left to the fresh look-up, as the target may have another grid by now."""
-    try:
-        check_size(question, post.respondent.grid, as_json=not delivery.as_npz)
-    except TooLargeError:
-        return False
-    return True
-
 
 def _claim(post: _Post, question: Question, delivery: Delivery, at_once: int) -> None:
-    """For a request of which so many scenarios' series are in memory at a time."""
-    grid, scenarios = post.respondent.grid, question.scenarios
-    if delivery.as_npz:
-        at_once = len(scenarios) if question.outputs else at_once  # those wait for the voltages
-    per_value = _NPZ_BYTES_PER_VALUE if delivery.as_npz else _JSON_BYTES_PER_VALUE
-    delivery.claim.add(
-        at_once * reply_values(question, grid) * per_value
-        + len(scenarios) * (_BYTES_PER_SCENARIO + _BYTES_PER_SCENARIO_AND_BUS * grid.size)
-        + sum([len(scenario.events) for scenario in scenarios]) * _BYTES_PER_EVENT
-    )
+    grid = post.respondent.grid
+    delivery.claim.add(memory_bytes(question, grid, as_npz=delivery.as_npz, at_once=at_once))

@@ -1,6 +1,7 @@
 """Reads large JSON bodies quickly, and claims the memory that they take once parsed."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any, get_type_hints
@@ -9,9 +10,10 @@ import orjson
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ValidationError
+from starlette.exceptions import HTTPException
 
 from voltfold.service.api.admission import CLAIM
-from voltfold.service.api.body_limit import BODY_SIZE
+from voltfold.service.api.body_limit import BODY_SIZE, counts_in
 from voltfold.service.api.delivery import result_of
 from voltfold.service.budget import Claim
 from voltfold.service.validation_errors import as_input_error
@@ -54,14 +56,8 @@ class _Request(Request):
     validated: BaseModel | None = None
 
     async def json(self) -> Any:
-        if self.validated:
-            return self.validated
-        text = await self.body()
-        try:
-            return orjson.loads(text)
-        except orjson.JSONDecodeError:
-            # The slower parser takes NaN and Infinity, so that validation can name their field.
-            return json.loads(text)
+        """This slower parser takes NaN and Infinity, so that validation can name their field."""
+        return self.validated or json.loads(await self.body(), object_pairs_hook=_each_key_once)
 
 
 def _validated(kind: type[BaseModel], text: bytes) -> BaseModel | None:
@@ -70,6 +66,18 @@ def _validated(kind: type[BaseModel], text: bytes) -> BaseModel | None:
     except orjson.JSONDecodeError:
         return None
     try:
-        return kind.model_validate(given)
+        validated = kind.model_validate(given)
     except ValidationError as error:
         raise as_input_error(error.errors(), "body", given) from None
+    # orjson keeps the last value of a repeated key. Each key that it drops takes a colon with it.
+    if counts_in(text, b":") != counts_in(orjson.dumps(given), b":"):
+        json.loads(text, object_pairs_hook=_each_key_once)
+    return validated
+
+
+def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        # FastAPI lets no other kind of error through while it reads.
+        raise HTTPException(400, f"has the key {key[:80]!r} twice in one object; give it once.")
+    return found

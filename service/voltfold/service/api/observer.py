@@ -1,6 +1,7 @@
 """Gives each request an id, a log line and its metrics, and turns a crash into a problem."""
 
 import logging
+import math
 import random
 import re
 import time
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _USABLE_ID = re.compile(r"[A-Za-z0-9._-]{1,64}")
 _HUNG_UP = 499  # as proxies log it; nobody is there to read it
+REFUSAL_LOGGED_EVERY_S = 1.0  # a line for each 503 would add much to the overload
 _PROBES = ("/healthz", "/readyz", "/metrics")
 # Another site may neither frame our pages nor run a reply as a script.
 _ALWAYS = (b"x-frame-options", b"DENY"), (b"x-content-type-options", b"nosniff")
@@ -27,6 +29,7 @@ _ALWAYS = (b"x-frame-options", b"DENY"), (b"x-content-type-options", b"nosniff")
 class Observer:
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
         self._app, self._metrics = app, metrics
+        self._refusal_logged_s, self._refusals_unlogged = -math.inf, 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -68,8 +71,16 @@ class Observer:
         self._metrics.count_request(scope["method"], route, status, duration_s)
         routine = route in _PROBES and status in (200, 503)
         level = logging.DEBUG if routine else logging.WARNING if status >= 500 else logging.INFO
+        facts: dict[str, object] = {}
+        if status == 503 and not routine:
+            if time.monotonic() - self._refusal_logged_s < REFUSAL_LOGGED_EVERY_S:
+                self._refusals_unlogged += 1
+                level = logging.DEBUG
+            else:
+                facts["more_refused"] = self._refusals_unlogged  # since the last such line
+                self._refusal_logged_s, self._refusals_unlogged = time.monotonic(), 0
         # Neither the query nor a header is logged: that is where keys end up.
-        facts = {
+        facts |= {
             "method": scope["method"],
             "path": scope["path"],
             "status": status,

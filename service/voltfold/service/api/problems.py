@@ -45,15 +45,16 @@ PROBLEM_RESPONSES: dict[int | str, dict[str, Any]] = {
 def problem(
     status: int, detail: str, field: str | None = None, headers: Mapping[str, str] | None = None
 ) -> Response:
-    document = Problem.model_construct(
-        type="about:blank",
-        title=HTTPStatus(status).phrase,
-        status=status,
-        detail=_shortened(detail),
-        field=field and _shortened(field),
-    )
+    document = {
+        "type": "about:blank",
+        "title": HTTPStatus(status).phrase,
+        "status": status,
+        "detail": _shortened(detail),
+    }
+    if field:
+        document["field"] = _shortened(field)
     # Not pydantic's encoder, which fails on a lone surrogate quoted from the request.
-    return Response(json.dumps({k: v for k, v in document if v}), status, headers, MEDIA_TYPE)
+    return Response(json.dumps(document), status, headers, MEDIA_TYPE)
 
 
 def busy(error: OverloadedError) -> Response:
