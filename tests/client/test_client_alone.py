@@ -2,8 +2,10 @@
 
 import io
 import pickle
+import socket
 import subprocess
 import sys
+import threading
 import tracemalloc
 import zipfile
 
@@ -120,3 +122,21 @@ def test_a_bad_url_or_key_is_named_by_an_error_that_pickles(arguments, field):
     with pytest.raises(VoltfoldError) as caught:
         Client(*arguments)
     assert pickle.loads(pickle.dumps(caught.value)).field == field
+
+
+def test_a_silent_server_is_given_up_on_and_so_is_one_without_tls():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+
+        def answer_in_plain_text():
+            with silent.accept()[0] as connection:
+                connection.recv(2**16)
+                connection.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+
+        threading.Thread(target=answer_in_plain_text).start()
+        for scheme, words in (("https", "Cannot reach"), ("http", "raise timeout_s")):
+            with (
+                Client(f"{scheme}://{address}", timeout_s=0.05, retry_s=0) as client,
+                pytest.raises(VoltfoldError, match=words),
+            ):
+                client.grids()

@@ -6,6 +6,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
+from socket import socket
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,7 +16,7 @@ from scipy import sparse
 from service.api import calls
 from service.api.calls import MODEL, NUDGE, admittance, event, load_mismatch_pu
 from service.jobs.deployment import QUICK
-from voltfold.client import Client, VoltfoldError, VoltfoldWarning, connection, jobs
+from voltfold.client import Client, VoltfoldError, VoltfoldWarning, connection, jobs, transport
 
 TRIP = event("trip_branch", branch="7")
 ENDLESS = {name: value for name, value in QUICK.items() if name != "kind"} | {"epochs": 100_000}
@@ -315,3 +316,29 @@ def test_another_change_that_may_have_been_made_is_not_repeated(client, relay, p
     assert len(made) == (fault is lost)
     for schedule in made:
         client.delete_schedule(schedule["id"])
+
+
+def test_the_environments_proxy_is_used_with_its_login_but_not_for_this_machine(
+    relay, url, monkeypatch
+):
+    monkeypatch.setenv("http_proxy", relay.url.replace("://", "://me:p%40ss@"))
+    monkeypatch.setenv("no_proxy", "other.invalid")
+    relay.faults.append((200, {}, b'{"grids": [{"name": "far"}]}'))
+    with Client("http://you:word@voltfold.invalid") as far, Client(url) as near:
+        assert far.grids() == ["far"]
+        assert MODEL in near.grids()
+    [seen] = relay.seen
+    assert (seen["Host"], seen["Authorization"]) == ("voltfold.invalid", "Basic eW91OndvcmQ=")
+    assert seen["Proxy-Authorization"] == "Basic bWU6cEBzcw=="
+
+
+def test_calls_in_a_row_share_a_connection(client, monkeypatch):
+    monkeypatch.setattr(transport, "_KEEP_ALIVE_S", np.inf)
+    starts = np.tile(client.grid(MODEL).operating_point, (800, 1))
+    made, connect = [], socket.connect
+    monkeypatch.setattr(socket, "connect", lambda *given: made.append(1) or connect(*given))
+    for count in (1, len(starts), 1):
+        client.rollouts(MODEL, starts[:count])
+        with pytest.raises(VoltfoldError, match="no grid"):
+            client.grid("none")
+    assert not made

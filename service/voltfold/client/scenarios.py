@@ -2,6 +2,7 @@
 
 import cmath
 import math
+from binascii import b2a_base64
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypedDict
 
@@ -52,22 +53,29 @@ def request_of(scenarios: Scenarios, question: Mapping[str, Any]) -> dict[str, A
     """A scenario's field in `question` goes to each scenario that has none of its own."""
     fields = fields_of(question)
     shared = {name: fields.pop(name) for name in Scenario.__annotations__ if name in fields}
-    listed = scenarios_of(scenarios)
+    listed = _packed(scenarios) if isinstance(scenarios, np.ndarray) else scenarios_of(scenarios)
     return fields | {"scenarios": [shared | own for own in listed] if shared else listed}
 
 
 def scenarios_of(scenarios: Scenarios) -> list[dict[str, Any]]:
     if isinstance(scenarios, Mapping):
         raise refusal("scenarios", "must be a list; put a single one in brackets.")
-    if not isinstance(scenarios, np.ndarray):
-        return [
-            fields_of(each if isinstance(each, Mapping) else {"voltages": each})
-            for each in scenarios
-        ]
-    if scenarios.ndim != 2:
-        raise refusal("scenarios", f"has shape {scenarios.shape}, and must be scenario by bus.")
-    parts = _parts(scenarios, "scenarios")
-    return [{"voltages": {"re": re, "im": im}} for re, im in zip(*parts.values(), strict=True)]
+    listed = _starts(scenarios) if isinstance(scenarios, np.ndarray) else scenarios
+    return [fields_of(each if isinstance(each, Mapping) else {"voltages": each}) for each in listed]
+
+
+def _packed(voltages: Complexes) -> list[dict[str, Any]]:
+    """As text, a batch's numbers would take a tenth as long to pass as it takes to run."""
+    return [
+        {"voltages": {"complex128": b2a_base64(row.data, newline=False).decode()}}
+        for row in np.ascontiguousarray(_starts(voltages), "<c16")
+    ]
+
+
+def _starts(voltages: Complexes) -> Complexes:
+    if voltages.ndim != 2:
+        raise refusal("scenarios", f"has shape {voltages.shape}, and must be scenario by bus.")
+    return _complexes(voltages, "scenarios")
 
 
 def fields_of(given: Mapping[str, Any]) -> dict[str, Any]:
