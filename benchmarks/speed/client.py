@@ -1,12 +1,14 @@
-"""Rollouts over HTTP, without our own client: by httpx and np.load."""
+"""Rollouts over HTTP: by our own client, and by httpx and np.load."""
 
 import io
+import warnings
 from typing import Any
 
 import httpx
 import numpy as np
 import orjson
 
+from voltfold.client import Client, Rollouts, VoltfoldWarning
 from voltfold.grid_cases.arrays import Complexes
 
 JSON, NPZ = "application/json", "application/x-npz"
@@ -49,6 +51,18 @@ def voltages_in(content: bytes, kind: str) -> Complexes:
 
 def voltages_for(client: httpx.Client, request: Document, kind: str = NPZ) -> Complexes:
     return voltages_in(post(client, request, kind), kind)
+
+
+def by_our_client(client: Client, request: Document) -> Rollouts:
+    """Its `scenarios` may also be an array of starts. Refuses a rollout that stopped early."""
+    with warnings.catch_warnings(action="ignore", category=VoltfoldWarning):  # a few are `outside`
+        rollouts = client.rollouts(**request)
+    require_ok(rollouts.status.tolist())
+    return rollouts
+
+
+def our_voltages(client: Client, request: Document) -> Complexes:
+    return by_our_client(client, request).voltages
 
 
 def require_ok(statuses: list[str]) -> None:

@@ -2,18 +2,29 @@
 
 import statistics
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 
 import httpx
 import numpy as np
 import psutil
 from benchmarks.server import Server, started_server
 from benchmarks.speed import report
-from benchmarks.speed.client import JSON, NPZ, Document, from_starts, trip, voltages_for
+from benchmarks.speed.client import (
+    JSON,
+    NPZ,
+    Document,
+    from_starts,
+    our_voltages,
+    trip,
+    voltages_for,
+)
 from benchmarks.speed.crowd import Exchange, crowd
 from benchmarks.speed.report import Verdict, figure, spread
 from benchmarks.speed.setup import SEED, Setup
 
+from voltfold.client import Client
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.sampling import Sampler
 
@@ -36,16 +47,21 @@ def run(setup: Setup) -> list[Verdict]:
 
 
 def _alone(client: httpx.Client, requests: list[Document], setup: Setup) -> Verdict:
-    def taken_ms(request: Document, kind: str) -> float:
+    def taken_ms(ask: Callable[[Document], object], request: Document) -> float:
         before_s = time.perf_counter()
-        voltages_for(client, request, kind)
+        ask(request)
         return 1000 * (time.perf_counter() - before_s)
 
-    rounds = [
-        [[taken_ms(request, kind) for request in requests] for kind in FORMATS.values()]
-        for _ in range(1 + setup.repeats)
-    ]
-    times_ms = dict(zip(FORMATS, np.swapaxes(rounds[1:], 0, 1), strict=True))  # (round, request)
+    with Client(str(client.base_url)) as own:
+        askers = {
+            **{f"{k} by httpx": partial(voltages_for, client, kind=v) for k, v in FORMATS.items()},
+            "npz by our client": partial(our_voltages, own),
+        }
+        rounds = [
+            [[taken_ms(ask, request) for request in requests] for ask in askers.values()]
+            for _ in range(1 + setup.repeats)
+        ]
+    times_ms = dict(zip(askers, np.swapaxes(rounds[1:], 0, 1), strict=True))  # (round, request)
     medians = {name: np.median(values, axis=1).tolist() for name, values in times_ms.items()}
     report.paragraph(f"One `{MODEL}` rollout at a time, from the request to an array of voltages.")
     report.table(

@@ -13,10 +13,12 @@ from benchmarks.speed import black_box, report
 from benchmarks.speed.andes_process import installed_version, running_andes
 from benchmarks.speed.black_box import SEEN, TIME_S, UNSEEN
 from benchmarks.speed.cache import COST, Entry
-from benchmarks.speed.client import NPZ, Document, arrays_of, post, voltages_for
+from benchmarks.speed.client import Document, by_our_client, our_voltages
 from benchmarks.speed.race import Contender
 from benchmarks.speed.report import Verdict, break_even, figure, spread
 from benchmarks.speed.setup import Setup
+
+from voltfold.client import Client
 
 TARGET_RATIO = 1000
 LARGEST_ERROR = 0.05  # or a model that is too small to follow the machines would pass
@@ -38,11 +40,11 @@ def run(setup: Setup) -> list[Verdict]:
             andes.simulate(events, TIME_S[:31])
         black_box.prepare(setup.cache, retrain=setup.retrain)
         runs = UNSEEN[: setup.size(len(UNSEEN), 2)]
-        with running_server() as client:
-            request = _request(_upload(client, model), runs, copies=setup.size(48, 16))
-            ours, theirs_ms = Contender(partial(voltages_for, client, request)), []
-            our_voltages = ours.warm_up()[: len(runs)]
-            inside = (arrays_of(post(client, request, NPZ))["trust"][: len(runs)] == "inside").sum()
+        with running_server() as plain, Client(str(plain.base_url)) as client:
+            request = _request(_upload(plain, model), runs, copies=setup.size(48, 16))
+            ours, theirs_ms = Contender(partial(our_voltages, client, request)), []
+            predicted = ours.warm_up()[: len(runs)]
+            inside = (by_our_client(client, request).trust[: len(runs)] == "inside").sum()
             for _ in range(setup.repeats):
                 ours.take_turn(setup)
                 voltages, cpu_s = zip(*(andes.simulate(each, TIME_S) for each in runs), strict=True)
@@ -50,7 +52,7 @@ def run(setup: Setup) -> list[Verdict]:
 
     with np.load(black_box.recordings_entry(setup.cache, UNSEEN).folder / black_box.RUNS_FILE) as f:
         true = f["voltages"][: len(runs)]
-    our_errors, their_errors = errors(our_voltages, true), errors(np.array(voltages), true)
+    our_errors, their_errors = errors(predicted, true), errors(np.array(voltages), true)
     their_s, our_s = statistics.median(theirs_ms) / 1000, statistics.median(ours.cpu_ms) / 1000
     report.paragraph(
         f"{len(runs)} outages that training did not see, {black_box.T_END_S:g} s each with a sample"

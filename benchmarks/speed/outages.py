@@ -3,15 +3,15 @@
 from functools import partial
 from itertools import cycle
 
-import httpx
 import numpy as np
 from benchmarks.server import running_server
 from benchmarks.speed import report
-from benchmarks.speed.client import Document, from_starts, trip, voltages_for
+from benchmarks.speed.client import Document, our_voltages, trip
 from benchmarks.speed.race import Contender, race
 from benchmarks.speed.report import Verdict, spread
 from benchmarks.speed.setup import GRIDS, SEED, TIME_S, Setup
 
+from voltfold.client import Client
 from voltfold.grid_cases.events import TripBranch
 from voltfold.grid_cases.sampling import Sampler
 from voltfold.grid_cases.scenario import Scenario
@@ -25,7 +25,7 @@ DIFFERENT, SAME, NONE = "Different branches", "One branch", "No trip"
 
 def run(setup: Setup) -> list[Verdict]:
     rows, verdicts = [], []
-    with running_server() as client:
+    with running_server() as plain, Client(str(plain.base_url)) as client:
         for grid in GRIDS:
             model, shares = read_model(PRETRAINED / grid), {SAME: [], NONE: []}
             branches, typical = _branches(model)
@@ -67,17 +67,17 @@ def _branches(model: Surrogate) -> tuple[list[str], str]:
 
 
 def _contenders(
-    client: httpx.Client, model: Surrogate, branches: list[str], typical: str, count: int
+    client: Client, model: Surrogate, branches: list[str], typical: str, count: int
 ) -> dict[str, Contender]:
     def tripping(choices: list[str]) -> list[Document]:
         return [{"events": [trip(b, at_s)]} for b, at_s in zip(cycle(choices), times_s)]
 
     sampler = Sampler(model.grid, SEED)
     starts, times_s = sampler.starts(count), sampler.rng.uniform(0, LATEST_TRIP_S, count).tolist()
-    batches = {DIFFERENT: tripping(branches), SAME: tripping([typical]), NONE: from_starts(starts)}
+    batches = {DIFFERENT: tripping(branches), SAME: tripping([typical]), NONE: starts}
     return {
         name: Contender(
-            partial(voltages_for, client, {"model": model.grid.name, "scenarios": batch})
+            partial(our_voltages, client, {"model": model.grid.name, "scenarios": batch})
         )
         for name, batch in batches.items()
     }

@@ -1,7 +1,6 @@
 """The shipped models beside SUNDIALS IDA and the paper's dense PNDE, on the same starts."""
 
 import statistics
-import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -11,13 +10,13 @@ import httpx
 import numpy as np
 from benchmarks.server import running_server
 from benchmarks.speed import ida, report, torch_peers
-from benchmarks.speed.client import from_starts, require_ok, voltages_for
+from benchmarks.speed.client import from_starts, our_voltages, voltages_for
 from benchmarks.speed.plot import Point, draw
 from benchmarks.speed.race import LONGEST_RACE_S, Contender, race, separate_processes, shared_out
 from benchmarks.speed.report import Verdict, break_even, figure, spread
 from benchmarks.speed.setup import DT_S, GRIDS, SEED, T_END_S, TIME_S, Setup
 
-from voltfold.client import Client, VoltfoldWarning
+from voltfold.client import Client
 from voltfold.grid_cases.arrays import Complexes
 from voltfold.grid_cases.sampling import Sampler
 from voltfold.grid_cases.scenario import Scenario
@@ -173,10 +172,8 @@ def _mse(distance_pu: np.ndarray) -> float:
 
 
 def _by_our_client(client: Client, model: str, starts: Complexes) -> Complexes:
-    with warnings.catch_warnings(action="ignore", category=VoltfoldWarning):  # a few are `outside`
-        rollouts = client.rollouts(model, starts, t_end_s=T_END_S, dt_s=DT_S)
-    require_ok(rollouts.status.tolist())
-    return rollouts.voltages
+    request = {"model": model, "scenarios": starts, "t_end_s": T_END_S, "dt_s": DT_S}
+    return our_voltages(client, request)
 
 
 def _over_http(client: httpx.Client, subject: dict[str, str], starts: Complexes) -> Complexes:
