@@ -61,7 +61,9 @@ def configure_logging(log_format: str | None = None, level: str | None = None) -
     # Only our own debug lines: Numba's run to thousands of pages.
     logging.getLogger("voltfold").setLevel(_number(level))
     logging.captureWarnings(True)
-    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False  # never shown
+    # No line shows its thread, process or caller. The logging HOWTO names these to save the time.
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
+    logging._srcfile = None
 
 
 def _choice(name: str, given: str | None, choices: tuple[str, ...], default: str) -> str:

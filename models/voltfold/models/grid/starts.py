@@ -56,28 +56,24 @@ def consistent_starts(
     `sampled` are the scenarios that will have a sample at t = 0, with no event before it.
     """
     grid, impedance_pu, count = engine.grid, engine.impedance_pu, len(scenarios)
-    starts = Starts(
-        voltages=grid.operating_point[None].repeat(count, axis=0),
-        emf=grid.emf_pu(impedance_pu)[None].repeat(count, axis=0),
-        correction_pu=np.zeros(count),
-        solved=np.ones(count, dtype=bool),
-        pending=np.zeros(count, dtype=bool),
-    )
     indices = [index for index, scenario in enumerate(scenarios) if scenario.voltages is not None]
     if not indices:
-        return starts
+        return _at_rest(engine, count)
     members, given = np.array(indices), _checked(grid, scenarios, indices)
     nearest = np.array([scenarios[index].start == "nearest" for index in indices])
     lost_above_pu = _lost_above_pu(grid, scenarios, members, given, nearest)
-    if engine.reads_only_emf and not impedance_pu.any():
-        pending = sampled[members] & ~nearest & np.isinf(lost_above_pu)
-        starts.pending[members] = pending
-        starts.voltages[members], starts.emf[members] = given, given[:, grid.source_rows]
-        if pending.all():
-            return starts
-        members, given, nearest, lost_above_pu = (
-            values[~pending] for values in (members, given, nearest, lost_above_pu)
-        )
+    pending = sampled[members] & ~nearest & np.isinf(lost_above_pu)
+    pending &= engine.reads_only_emf and not impedance_pu.any()
+    if np.count_nonzero(pending) == count:  # as in most large batches
+        return Starts(given, given[:, grid.source_rows], np.zeros(count), pending, pending)
+    starts = _at_rest(engine, count)
+    starts.pending[members] = pending
+    starts.voltages[members], starts.emf[members] = given, given[:, grid.source_rows]
+    if pending.all():
+        return starts
+    members, given, nearest, lost_above_pu = (
+        values[~pending] for values in (members, given, nearest, lost_above_pu)
+    )
     networks = [timelines[index].before_events for index in members.tolist()]
     try:
         voltages, solved = _solved(grid, networks, given, nearest)
@@ -98,6 +94,16 @@ def consistent_starts(
     return starts
 
 
+def _at_rest(engine: Engine, count: int) -> Starts:
+    return Starts(
+        voltages=engine.grid.operating_point[None].repeat(count, axis=0),
+        emf=engine.grid.emf_pu(engine.impedance_pu)[None].repeat(count, axis=0),
+        correction_pu=np.zeros(count),
+        solved=np.ones(count, dtype=bool),
+        pending=np.zeros(count, dtype=bool),
+    )
+
+
 def _checked(grid: Grid, scenarios: Sequence[Scenario], members: list[int]) -> Complexes:
     def refusal(culprits: Flags | list[bool], problem: str) -> InputError:
         return InputError(f"scenarios[{members[int(np.argmax(culprits))]}].voltages", problem)
@@ -106,7 +112,7 @@ def _checked(grid: Grid, scenarios: Sequence[Scenario], members: list[int]) -> C
     if {row.shape for row in rows} != {(grid.size,)}:
         misshapen = [row.shape != (grid.size,) for row in rows]
         raise refusal(misshapen, f"needs {grid.size} values, one for each of the grid's bus_ids.")
-    given = np.array(rows, dtype=complex)
+    given = np.concatenate(rows, dtype=complex, casting="unsafe").reshape(-1, grid.size)
     vm_pu = np.abs(given)
     if not (sound := vm_pu < LARGEST_VOLTAGE_PU).all():
         raise refusal(~sound.all(axis=1), "must be finite, and per unit.")
@@ -123,10 +129,11 @@ def _lost_above_pu(
     Load voltages that already suit a changed matrix are no move, need no correction and lose
     nothing.
     """
-    moved = np.abs(given - grid.operating_point)
-    counted, largest = moved[:, grid.source_rows].max(axis=1, initial=0), moved.max(axis=1)
+    # Bus by scenario, as NumPy is slow to reduce short rows.
+    moved = np.abs(given - grid.operating_point).T.copy()
+    counted, largest = moved[grid.source_rows].max(axis=0, initial=0), moved.max(axis=0)
     if nearest.any():
-        at_loads = moved[:, grid.load_rows].max(axis=1, initial=0)
+        at_loads = moved[grid.load_rows].max(axis=0, initial=0)
         counted = np.where(nearest, np.maximum(counted, at_loads), counted)
     # Sources that differ only by the rounding of a typed value have not been moved.
     at_risk = (largest > SMALLEST_MOVE_PU) & (counted <= np.minimum(1e-4, 0.01 * largest))

@@ -66,13 +66,18 @@ class Envelope:
         grid, timeline, reasons = rollouts.grid, rollouts.timelines[index], []
         if self.setpoint_buses is not None:
             # The model passes a set point straight to the rotor. A governor would delay it.
-            moved = np.any([network.setpoint_shift_pu for network in timeline.networks], axis=0)
+            moved = {
+                source
+                for network in timeline.networks
+                for source, shift_pu in network.state.setpoint_shift_pu.items()
+                if shift_pu
+            }
             reasons += [
-                f"Source at bus {source.bus}: no recording confirms its answer to a set-point step."
-                for source, stepped in zip(grid.sources, moved, strict=True)
-                if stepped and source.bus not in self.setpoint_buses
+                f"Source at bus {bus}: no recording confirms its answer to a set-point step."
+                for source in sorted(moved)
+                if (bus := grid.sources[source].bus) not in self.setpoint_buses
             ]
-        if self.disturbed_s is not None:
+        if self.disturbed_s is not None and rollouts.time_s[-1] > self.disturbed_s:
             at_rest = (rollouts.start[index] == grid.operating_point).all()
             disturbed_s = rollouts.time_s[-1] - (timeline.first_change_s if at_rest else 0)
             if disturbed_s > self.disturbed_s:
