@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
 from voltfold.grid_cases.errors import InputError
@@ -105,7 +106,7 @@ def _at_rest(engine: Engine, count: int) -> Starts:
 
 
 def _checked(grid: Grid, scenarios: Sequence[Scenario], members: list[int]) -> Complexes:
-    def refusal(culprits: Flags | list[bool], problem: str) -> InputError:
+    def refusal(culprits: ArrayLike, problem: str) -> InputError:
         return InputError(f"scenarios[{members[int(np.argmax(culprits))]}].voltages", problem)
 
     rows = [np.asarray(scenarios[index].voltages) for index in members]

@@ -1,17 +1,17 @@
-"""Waits for work only as long as its client does, and sends a reply whole or as it is made."""
+"""Sends a reply whole or as it is made."""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import closing
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from fastapi import Request, Response
-from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from voltfold.service.api.admission import CLAIM
+from voltfold.service.api.hang_up import Listener
 from voltfold.service.api.negotiation import prefers
 from voltfold.service.budget import Claim
 from voltfold.service.encoding import NPZ
@@ -30,48 +30,6 @@ def prefers_npz(request: Request) -> bool:
     return prefers(request.headers.get("accept", ""), NPZ)
 
 
-class _Listener:
-    """Notices a hang-up, so that no work is done for nobody and retries do not pile up."""
-
-    def __init__(self, receive: Receive) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._hang_up = asyncio.ensure_future(receive())  # the body is read; nothing else can come
-        self._hang_up.add_done_callback(self._wake)
-        self._news = asyncio.Event()
-
-    def check(self) -> None:
-        if self._hang_up.done():
-            raise ClientDisconnect
-
-    async def result_of(self, work: Future[T]) -> T:
-        try:
-            if not work.done():
-                work.add_done_callback(self._wake_from_thread)
-            while not work.done():
-                self.check()
-                self._news.clear()
-                await self._news.wait()
-            return work.result()
-        finally:
-            work.cancel()
-
-    def close(self) -> None:
-        self._hang_up.remove_done_callback(self._wake)
-        self._hang_up.cancel()
-
-    def _wake(self, _: object) -> None:
-        self._news.set()
-
-    def _wake_from_thread(self, work: Future[Any]) -> None:
-        if not self._loop.is_closed():
-            self._loop.call_soon_threadsafe(self._news.set)
-
-
-async def result_of(receive: Receive, work: Future[T]) -> T:
-    with closing(_Listener(receive)) as listener:
-        return await listener.result_of(work)
-
-
 class Delivery(Response):
     """A reply that `deliver` makes. Until it sends something, an error is an ordinary refusal."""
 
@@ -84,7 +42,7 @@ class Delivery(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.claim: Claim = scope[CLAIM]
         self._metrics: Metrics = scope["app"].state.metrics
-        self._send, self._listener = send, _Listener(receive)
+        self._send, self._listener = send, Listener(receive)
         with closing(self._listener):
             await self._deliver(self)
 

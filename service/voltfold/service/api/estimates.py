@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter, Request
 
-from voltfold.service.api.delivery import result_of
 from voltfold.service.api.dependencies import ServicesDep
+from voltfold.service.api.hang_up import result_of
 from voltfold.service.api.json_body import LargeJsonRoute
 from voltfold.service.estimates import EstimateReply, EstimateRequest, ask_estimate
 

@@ -14,8 +14,8 @@ from voltfold.grid_cases.strict import Strict
 from voltfold.service.api.dependencies import ServicesDep
 from voltfold.service.api.listings import Listing, Named, readable
 from voltfold.service.api.uploads import MULTIPART, File, TextOrFile, content_of
+from voltfold.service.array_forms import Rectangular, SparseMatrix
 from voltfold.service.limits import limits
-from voltfold.service.schemas import Rectangular, SparseMatrix
 from voltfold.service.store.grid_import import add_grid_file
 
 router = APIRouter(prefix="/v1/grids", tags=["grids"])

@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 
 from voltfold.service.api.admission import CLAIM
 from voltfold.service.api.body_limit import BODY_SIZE, counts_in
-from voltfold.service.api.delivery import result_of
+from voltfold.service.api.hang_up import result_of
 from voltfold.service.budget import Claim
 from voltfold.service.validation_errors import as_input_error
 

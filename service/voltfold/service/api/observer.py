@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from voltfold.service.api.admission import StalledError
+from voltfold.service.api.pace import StalledError
 from voltfold.service.api.problems import problem
 from voltfold.service.metrics import Metrics
 

@@ -11,10 +11,11 @@ from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.screening.verdicts import Verdict
 from voltfold.service.api.dependencies import ServicesDep
 from voltfold.service.api.negotiation import prefers
+from voltfold.service.array_forms import Rectangular
 from voltfold.service.at_most import ACCEPTED
 from voltfold.service.errors import ConflictError, NotFoundError
 from voltfold.service.jobs.kinds.study import StudyJob
-from voltfold.service.schemas import Rectangular, ScenarioIn
+from voltfold.service.schemas import ScenarioIn
 from voltfold.service.services import Services
 from voltfold.service.studies.results import Results
 from voltfold.service.studies.rows import Row, as_csv

@@ -18,8 +18,9 @@ from voltfold.models.systems.registry import (
     package_of,
     system_names,
 )
-from voltfold.service.api.delivery import Delivery, prefers_npz, result_of
+from voltfold.service.api.delivery import Delivery, prefers_npz
 from voltfold.service.api.dependencies import MetricsDep, ServicesDep
+from voltfold.service.api.hang_up import result_of
 from voltfold.service.api.json_body import LargeJsonRoute
 from voltfold.service.api.rollouts import OR_NPZ
 from voltfold.service.errors import NotFoundError

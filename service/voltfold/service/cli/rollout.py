@@ -91,7 +91,8 @@ def _question(
     from pydantic import ValidationError
 
     from voltfold.grid_cases.sampling import Sampler
-    from voltfold.service.schemas import Question, Rectangular, ScenarioIn
+    from voltfold.service.array_forms import Rectangular
+    from voltfold.service.schemas import Question, ScenarioIn
     from voltfold.service.validation_errors import as_input_error, parsed
 
     if scenario:

@@ -26,9 +26,10 @@ from voltfold.models.grid.screening.margins import model_error_share
 from voltfold.models.grid.screening.monte_carlo import BLOCK, MonteCarlo, draw_block
 from voltfold.models.grid.screening.screener import Screener, renumbered
 from voltfold.models.grid.surrogate import Surrogate
+from voltfold.service.array_forms import Many, Matrices
 from voltfold.service.at_most import AtMost
 from voltfold.service.limits import limits
-from voltfold.service.schemas import Many, Matrices, ScenarioIn
+from voltfold.service.schemas import ScenarioIn
 from voltfold.service.store.models import ModelStore, ModelVersion
 
 USUAL_HORIZON_S = 10.0

@@ -10,9 +10,10 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenario import sample_count, sample_times
 from voltfold.grid_cases.strict import Strict
 from voltfold.models.systems.model import History, SystemModel, SystemScenario
+from voltfold.service.array_forms import Many
 from voltfold.service.at_most import AtMost
 from voltfold.service.limits import limits
-from voltfold.service.schemas import Horizon, Many
+from voltfold.service.schemas import Horizon
 
 
 class HistoryIn(Strict):
