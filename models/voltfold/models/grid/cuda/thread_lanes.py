@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numpy as np
+from llvmlite import ir
 from numba import cuda, types
 from numba.extending import intrinsic
 
@@ -51,9 +52,20 @@ def _marker(attribute: str) -> Any:
     return (lambda: None) if _SIMULATED else intrinsic(lambda _: (types.void(), generate))
 
 
+def _generate_multiply_add(context: Any, builder: Any, _: Any, values: Any) -> Any:
+    """One instruction. The compiler would widen plain arithmetic to 64 bits, which take ten."""
+    kind = ir.FunctionType(ir.IntType(32), [ir.IntType(32)] * 3)
+    return builder.asm(kind, "mad.lo.u32 $0, $1, $2, $3;", "=r,r,r,r", values, side_effect=False)
+
+
+_multiply_add = (
+    (lambda a, b, c: int(a) * b + c)
+    if _SIMULATED
+    else intrinsic(lambda _, a, b, c: (types.uint32(*[types.uint32] * 3), _generate_multiply_add))
+)
 _never_inline = _marker("noinline")
 keep_loops_rolled = _marker("optsize")  # most have two or three rounds
-_load_uncached = operator.getitem if _SIMULATED else cuda.ldcg
+_load_uncached: Any = operator.getitem if _SIMULATED else cuda.ldcg
 inverse_root = (lambda a: 1 / np.sqrt(a)) if _SIMULATED else cuda.libdevice.rsqrt
 
 
@@ -84,9 +96,9 @@ def pair(real: Lanes, imag: Lanes) -> Lanes:
 
 
 @inlined
-def _place(array: Reals, row: int) -> np.uint32:
-    """In 32 bits, which a GPU multiplies in one instruction. The engine sees to it that they do."""
-    return np.uint32(np.int64(row) * array.shape[-1] + cuda.grid(1))
+def _place(array: Reals, row: int) -> Any:
+    """The engine sees to it that 32 bits do."""
+    return _multiply_add(row, array.shape[-1], cuda.grid(1))
 
 
 @inlined
