@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from small_grids import PRETRAINED, ring, shipped, simulated
-from voltfold.grid_cases.events import Fault, LoadStep, SetpointStep, TripBranch
+from voltfold.grid_cases.builtin.series_grid import series_grid
+from voltfold.grid_cases.devices import Droop
+from voltfold.grid_cases.events import CloseBranch, Fault, LoadStep, SetpointStep, TripBranch
 from voltfold.grid_cases.grid import Branch
 from voltfold.grid_cases.scenario import Scenario
 from voltfold.models.grid.model_file import read_card
@@ -25,6 +27,8 @@ from voltfold.models.grid.screening.criteria import Limits, Measures
 from voltfold.models.grid.screening.margins import model_error_share
 from voltfold.models.grid.screening.monte_carlo import MonteCarlo, Probability, draw_block
 from voltfold.models.grid.screening.screener import Screener
+from voltfold.models.grid.surrogate import Surrogate
+from voltfold.models.grid.training.growing import first_guess
 
 VALIDATION = read_card(PRETRAINED / "ieee14-droop").validation
 
@@ -91,6 +95,21 @@ def test_a_pole_slip_is_insecure_whatever_the_limits():
     steps = (SetpointStep(at_s=0, bus="8", dp_mw=600),)
     assert one(Scenario(events=steps)).verdict != "secure"
     assert "pole_slip" in one(Scenario(events=steps), simulate_unsure=True).broken
+
+
+def test_islands_that_are_joined_are_never_called_secure():
+    """Tied by a very weak line, they slip past each other once their frequencies differ."""
+    lines = [(1, 2, 0.01, 0.1), (3, 4, 0.01, 0.1), (2, 4, 0, 50)]
+    grid = series_grid("two", range(1, 5), lines, {}, {3: (0, Droop(x_pu=0.2))}, 1, ())
+    *closed, tie = grid.branches
+    grid = replace(grid, branches=(*closed, replace(tie, in_service=False)))
+    model = Surrogate(grid, "bus-local", first_guess(np.array([[0, 0.2]]), 1))
+    step, close = SetpointStep(at_s=0, bus="3", dp_mw=20), CloseBranch(at_s=0, branch=tie.id)
+    scenarios = [Scenario(events=(step,)), Scenario(events=(step, close))]
+    apart, joined = Screener(model, 0, Limits(), Measures(), 4.0).simulate(scenarios)
+    assert (apart.verdict, joined.verdict) == ("secure", "unsure")
+    slipping = simulated(grid, scenarios[1:], 4.0, 0.01).voltages[0, :, 2]
+    assert np.ptp(np.unwrap(np.angle(slipping))) > 2 * np.pi
 
 
 def test_a_finding_does_not_depend_on_its_company():

@@ -104,6 +104,35 @@ def test_a_model_of_recordings_is_never_checked_against_the_simulator(client, se
     assert (field, "my-runs" in detail) == ("simulate_unsure", True)
 
 
+def test_a_study_lasts_only_as_long_as_recordings_went_on_after_their_events(client, services):
+    version = services.models.resolve("ieee14-droop")
+    card = services.models.card(version)
+    validation = card.validation.model_copy(update={"horizon_s": 4, "disturbed_s": 2.205})
+    card = card.model_copy(update={"dataset": "my-runs", "validation": validation})
+    services.models.add("recorded", services.models.load(version), card)
+
+    def result(**fields):
+        return client.get(run(client, model="recorded@1", **fields)).json()["result"]
+
+    usual, longer = result(t_end_s=None), result(t_end_s=3)
+    assert (usual["t_end_s"], usual["outside"]) == (2.2, 0)
+    assert usual["verdicts"]["secure"] > 0 == longer["verdicts"]["secure"]
+    assert "after a disturbance only" in longer["notes"][-1]
+    later = result(t_end_s=None, scenarios=[{"events": [event("trip_branch", 1, branch="3")]}])
+    assert (later["t_end_s"], later["outside"]) == (3.2, 0)
+
+
+def test_a_draw_that_breaks_one_limit_may_still_break_another(client):
+    draws = {"count": 40, "load_step_mw": 1e-3}
+    peak_pu = rows_of(client, run(client, scenarios=[{}]))[0]["vm_max_pu"]
+    limits = {"frequency_max_hz": 1, "vm_max_pu": peak_pu}  # the first is broken at rest
+    path = run(client, monte_carlo=draws, limits=limits)
+    possible = sum(row["ranges"]["vm_max_pu"][1] > peak_pu for row in rows_of(client, path))
+    result = client.get(path).json()["result"]
+    assert result["verdicts"]["insecure"] == 40
+    assert result["probability_by_cause"]["vm_max_pu"]["high"] >= possible / 40 > 0.5
+
+
 def test_a_study_that_cannot_work_is_refused_at_once(client):
     nowhere = {"events": [event("trip_branch", branch="99")]}
     cases = [

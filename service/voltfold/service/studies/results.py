@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from itertools import accumulate
@@ -10,18 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from voltfold.grid_cases.stored import (
-    Stored,
-    opening,
-    reading,
-    require,
-)
-from voltfold.models.grid.screening.criteria import Measures
-from voltfold.models.grid.screening.monte_carlo import Probability
+from voltfold.grid_cases.stored import opening, reading, require
 from voltfold.models.grid.screening.verdicts import VERDICTS, Verdict
 from voltfold.service.store.files import replace_file
 from voltfold.service.studies.shards import Plan, read_shard, shard_path
 from voltfold.service.studies.study import Study
+from voltfold.service.studies.summary import Summary, Tally
 
 RESULTS, SUMMARY, RANKING = "results", "summary.json", "ranking.bin"
 # The ranking is one of these for each row, the worst first. The checksum also shows a wrong place.
@@ -29,33 +23,10 @@ _PLACE = np.dtype([("shard", "<u4"), ("start", "<u8"), ("length", "<u4"), ("crc3
 _ROWS_AT_ONCE = 2000
 
 
-class Summary(Stored):
-    model: str
-    """The version that answered."""
-    grid: str
-    scenarios: int
-    verdicts: dict[Verdict, int]
-    broken: dict[str, int]
-    """How many scenarios are insecure for each cause."""
-    outside: int
-    """How many rows rest on a rollout outside what the model was validated on."""
-    simulated: int
-    """How many the physical simulator judged."""
-    probability_insecure: Probability | None
-    """Of a Monte Carlo study, like `probability_by_cause`."""
-    probability_by_cause: dict[str, Probability] | None
-    t_end_s: float
-    limits: dict[str, float]
-    measures: Measures
-    error_share: float
-    """A figure may be off by this share of the furthest that its quantity moved."""
-    notes: list[str]
-
-
 def rank(folder: Path, study: Study, plan: Plan) -> None:
     """Adds the ranking and the summary to a folder that has all its shards."""
     keys, places = np.empty((3, plan.scenarios)), np.empty(plan.scenarios, _PLACE)
-    broken, simulated, outside = Counter[str](), 0, 0
+    tally = Tally(study)
     for shard in plan.shards:
         index, start, content = read_shard(folder, shard)
         rows = slice(shard * plan.shard_size, plan.numbers(shard).stop)
@@ -65,47 +36,10 @@ def rank(folder: Path, study: Study, plan: Plan) -> None:
             (shard, start + end - length, length, zlib.crc32(content[end - length : end]))
             for end, length in zip(accumulate(index.lengths), index.lengths, strict=True)
         ]
-        broken.update(index.broken)
-        simulated, outside = simulated + index.simulated, outside + index.outside
+        tally.add(index, content)
     # The sort is stable, so ties stay in the scenarios' order.
     replace_file(folder / RANKING, places[np.lexsort(keys)].tobytes())
-
-    counts = {verdict: int((keys[2] == k).sum()) for k, verdict in enumerate(VERDICTS)}
-    screener, drawn = study.screener, study.settings.monte_carlo is not None
-
-    def chance(certain: int) -> Probability:
-        return Probability.of(certain, certain + counts["unsure"], plan.scenarios)
-
-    causes = sorted({*screener.limits.given, *broken})
-    summary = Summary(
-        model=plan.model,
-        grid=study.card.grid,
-        scenarios=plan.scenarios,
-        verdicts=counts,
-        broken=dict(sorted(broken.items())),
-        outside=outside,
-        simulated=simulated,
-        probability_insecure=chance(counts["insecure"]) if drawn else None,
-        probability_by_cause={cause: chance(broken[cause]) for cause in causes} if drawn else None,
-        t_end_s=screener.t_end_s,
-        limits=screener.limits.given,
-        measures=screener.measures,
-        error_share=screener.error_share,
-        notes=_notes(study),
-    )
-    replace_file(folder / SUMMARY, summary.dump())
-
-
-def _notes(study: Study) -> list[str]:
-    card, notes = study.card, []
-    if card.dynamics_assumed and card.dataset is None:
-        notes.append("Some sources' dynamics are assumed defaults, and the verdicts rest on them.")
-    if study.screener.t_end_s > card.validation.horizon_s:
-        notes.append(
-            f"The model was validated up to {card.validation.horizon_s:g} s only, so it calls"
-            " nothing secure on this longer run."
-        )
-    return notes
+    replace_file(folder / SUMMARY, tally.summary().dump())
 
 
 class Results:

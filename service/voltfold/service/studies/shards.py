@@ -22,9 +22,9 @@ from voltfold.grid_cases.stored import (
     require,
     unless_damaged,
 )
+from voltfold.models.grid.screening.batches import renumbered
 from voltfold.models.grid.screening.clearing import critical_clearing
 from voltfold.models.grid.screening.monte_carlo import BLOCK
-from voltfold.models.grid.screening.screener import renumbered
 from voltfold.models.grid.screening.verdicts import VERDICTS
 from voltfold.service.jobs.attempt import Attempt
 from voltfold.service.jobs.store import CHECKPOINTS

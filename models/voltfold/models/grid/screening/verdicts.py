@@ -6,17 +6,21 @@ from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
+from voltfold.grid_cases.events import Fault
 from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.scenario import Scenario
 from voltfold.grid_cases.timeline import Timeline
 from voltfold.grid_cases.wording import some_of
 from voltfold.models.grid.rollouts import Outcome, Status
-from voltfold.models.grid.screening.criteria import KINDS
+from voltfold.models.grid.screening.criteria import KINDS, Limits
+from voltfold.models.grid.screening.curves import Supplies
 
 Verdict = Literal["insecure", "unsure", "secure"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)  # the worst first
 # What is insecure whatever the limits.
 ISLANDED, LOST_LOAD, POLE_SLIP, COLLAPSE = "islanded", "lost_load", "pole_slip", "collapse"
 SLIPPING_DEGREE, SLIPPED_DEGREE = 180.0, 360.0
+LATEST_EVENT_SHARE = 0.9  # of the run
 
 
 class Reading(NamedTuple):
@@ -71,6 +75,31 @@ def judge_switching(finding: Finding, grid: Grid, timeline: Timeline) -> None:
         finding.fail(LOST_LOAD, f"{finding.lost_load_mw:.4g} MW of load is lost at bus {buses}.")
 
 
+def judge_joining(finding: Finding, supplies: Supplies, timeline: Timeline) -> None:
+    """Angles are compared only within the islands of the operating point."""
+    if len(supplies.islands) < 2:
+        return
+    rows = np.r_[supplies.grid.source_rows, supplies.grid.slack_rows]
+    for network in timeline.networks:
+        labels = network.islands[rows]
+        reached = [set(labels[members].tolist()) for members in supplies.islands]
+        if len(set().union(*reached)) < sum(map(len, reached)):
+            finding.doubts.append(
+                "It joins islands, and a study does not measure whether those stay in step. Roll it"
+                " out to see."
+            )
+            return
+
+
+def judge_length(
+    finding: Finding, scenario: Scenario, last_change_s: float, t_end_s: float
+) -> None:
+    if last_change_s > LATEST_EVENT_SHARE * t_end_s:
+        finding.doubts.append("The run ends just after its last event; raise t_end_s.")
+    if any(isinstance(event, Fault) and event.clear_s > t_end_s for event in scenario.events):
+        finding.doubts.append("A fault is still on when the run ends; raise t_end_s.")
+
+
 def judge_ending(finding: Finding, outcome: Outcome, swing_degree: float, *, ran: bool) -> None:
     """`ran` is false if the scenario itself is impossible, which says nothing about the grid."""
     if outcome.status not in ("ok", "islanded"):
@@ -84,6 +113,25 @@ def judge_ending(finding: Finding, outcome: Outcome, swing_degree: float, *, ran
         finding.fail(POLE_SLIP, "Synchronism is lost: sources turn apart by more than a full turn.")
     elif swing_degree > SLIPPING_DEGREE:
         finding.doubts.append(f"Sources turn apart by {swing_degree:.0f} degrees, and may slip.")
+
+
+def rooms_of(limits: Limits, supplies: Supplies) -> dict[str, float]:
+    """Between rest and each limit, but never so little that one limit swamps the ranking."""
+    vm_pu, hz = np.abs(supplies.grid.operating_point), supplies.grid.frequency_hz
+    spread_degree = max(np.ptp(supplies.rest_degree[members]) for members in supplies.islands)
+    rest_and_least = {
+        "vm_min_pu": (vm_pu.min(), 0.01),
+        "vm_max_pu": (vm_pu.max(), 0.01),
+        "frequency_min_hz": (hz, 0.01),
+        "frequency_max_hz": (hz, 0.01),
+        "angle_spread_degree": (spread_degree, 1),
+        "damping_percent": (100, 1),
+    }
+    rooms = {}
+    for name, limit in limits.given.items():
+        rest, least = rest_and_least.get(name, (0, 0.01))
+        rooms[name] = float(max(KINDS[name].sign * (limit - rest), least))
+    return rooms
 
 
 def judge_limit(finding: Finding, name: str, limit: float, room: float) -> None:

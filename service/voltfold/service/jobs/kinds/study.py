@@ -6,6 +6,7 @@ from voltfold.service.jobs.attempt import Attempt
 from voltfold.service.jobs.kinds.spec import JobSpec
 from voltfold.service.jobs.records import Document, Use
 from voltfold.service.store.stores import Stores
+from voltfold.service.studies.checks import check_study
 from voltfold.service.studies.results import Results, rank
 from voltfold.service.studies.shards import Plan, Shards
 from voltfold.service.studies.study import Study, StudySettings
@@ -20,7 +21,7 @@ class StudyJob(StudySettings, JobSpec):
         return (Use(kind="model", name=self.model),)
 
     def check(self, stores: Stores) -> None:
-        Study.of(self, stores.models, self.model).check()
+        check_study(Study.of(self, stores.models, self.model))
 
     def run(self, stores: Stores, attempt: Attempt) -> Document:
         results = Results(attempt.folder)
@@ -29,7 +30,7 @@ class StudyJob(StudySettings, JobSpec):
             plan = shards.plan()
             study = Study.of(self, stores.models, plan.model if plan else self.model)
             if plan is None:
-                study.check()  # the alias may have moved since the job was submitted
+                check_study(study)  # the alias may have moved since the job was submitted
                 plan = shards.start_over(Plan.of(study))
             _screen(study, plan, shards, attempt)
             attempt.commit()
