@@ -31,7 +31,7 @@ from voltfold.models.grid.screening.criteria import KINDS, Limits, Measures
 from voltfold.models.grid.screening.margins import model_error_share
 from voltfold.models.grid.screening.screener import Screener
 from voltfold.models.grid.screening.verdicts import Finding
-from voltfold.models.grid.training.validation import held_out_scenarios
+from voltfold.models.grid.training.held_out import held_out_scenarios
 from voltfold.service.store.models import ModelStore
 
 COUNTS = {"ieee14-droop": 1400, "rts96": 800}

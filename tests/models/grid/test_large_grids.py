@@ -24,10 +24,10 @@ from voltfold.models.grid.surrogate import Surrogate
 from voltfold.models.grid.training.budget import sources_to_disturb
 from voltfold.models.grid.training.dataset import mixed_scenarios, simulated_runs
 from voltfold.models.grid.training.growing import first_guess
+from voltfold.models.grid.training.held_out import held_out_scenarios
 from voltfold.models.grid.training.playback_fit import PlaybackFit
 from voltfold.models.grid.training.tapes import record_tapes
 from voltfold.models.grid.training.train import check_trainable
-from voltfold.models.grid.training.validation import held_out_scenarios
 
 grid_of = cache(mesh)
 

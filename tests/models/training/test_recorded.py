@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from small_grids import ring, simulated
-from voltfold.grid_cases.devices import Droop
+from voltfold.grid_cases.devices import W_RATE, Droop, W
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.events import Fault, LoadStep, SetpointStep, TripBranch
 from voltfold.grid_cases.recordings.runs import Dataset, Run
@@ -19,11 +19,17 @@ from voltfold.grid_cases.scenario import Scenario, sample_times
 from voltfold.models.grid.card import TrainingSettings
 from voltfold.models.grid.device_law import DeviceLaw
 from voltfold.models.grid.local_weights import device_law
+from voltfold.models.grid.surrogate import Surrogate
 from voltfold.models.grid.training.growing import first_guess
 from voltfold.models.grid.training.recorded import groups
+from voltfold.models.grid.training.recorded.choice import worth_its_size
+from voltfold.models.grid.training.recorded.cleaning import clean_runs
 from voltfold.models.grid.training.recorded.loop import miss_slopes, run_loop
 from voltfold.models.grid.training.recorded.loop_tapes import couple, loop_tape
-from voltfold.models.grid.training.recorded.machine_form import with_more_states, with_own_networks
+from voltfold.models.grid.training.recorded.machine_form import (
+    with_machine_states,
+    with_own_networks,
+)
 from voltfold.models.grid.training.recorded.modes import mode_penalties
 from voltfold.models.grid.training.recorded.scoring import replay
 from voltfold.models.grid.training.recorded.split import split_runs
@@ -76,7 +82,7 @@ def test_machines_are_learned_from_ragged_runs_of_every_event(noise_pu, allowed)
     learned = [card.source_parameters[bus]["x_pu"] for bus in "123"]
     assert learned == pytest.approx(IMPEDANCE[:, 1], rel=10 * allowed)
     assert (card.dataset, card.dynamics_assumed) == ("runs", False)
-    assert (card.validation.held_out_runs[0], card.validation.horizon_s) == ("run 3", 3)
+    assert (card.validation.held_out_runs[0], card.validation.horizon_s) == ("run 4", 3)
     assert result.comparison.inside.any()
     assert not model.envelope.inside(model.roll_out([Scenario()], sample_times(4, 1)))[0]
 
@@ -89,6 +95,44 @@ def test_sources_fitted_in_groups_make_one_model(monkeypatch):
     )
     result = replay(model, unseen_outages(), 0)
     assert max(result.swing_error, result.drift_error) < 1e-2
+
+
+def test_machines_with_governors_get_hidden_states():
+    weights = with_machine_states(first_guess(IMPEDANCE, 1, (26.0, 1.0, 0.1, 2.0)), np.ones((3, 5)))
+    weights["linear"][:, W_RATE, W + 2] = torch.tensor([-30.0, -10.0, -20.0])
+    machines, time_s = Surrogate(ring(), "bus-local", weights).fine, sample_times(2, 0.02)
+
+    def runs_of(scenarios):
+        voltages = machines.roll_out(scenarios, time_s).voltages
+        return [Run(str(k), time_s, voltages[k], s.events) for k, s in enumerate(scenarios)]
+
+    dataset = Dataset("runs", tuple(runs_of([disturbances()[k] for k in (0, 1, 8, 2, 3, 7)])))
+    model, card = train(unknown_ring(), TrainingSettings(), Progress(), dataset=dataset)
+    result = replay(model, runs_of([Scenario(events=(TripBranch(at_s=0.1, branch="2"),))]), 0)
+    assert card.hidden_states == 6
+    assert max(result.swing_error, result.drift_error) < 0.01
+
+
+def test_a_source_taken_out_of_its_group_has_the_tape_it_would_have_alone():
+    runs = clean_runs(ring(), recorded(disturbances()[6:9]).runs, 0, Progress())
+    for part in groups.Groups.of(ring(), runs, Progress()).apart().parts:
+        assert part.grid.sources == (ring().sources[part.members[0]],)
+        for tape, (run, at_rest) in zip(part.tapes, runs, strict=True):
+            for ours, alone in zip(
+                tape, loop_tape(ring(), run, at_rest, part.members), strict=True
+            ):
+                assert ours == pytest.approx(alone, rel=1e-9, abs=1e-9)
+
+
+def test_one_lucky_run_does_not_make_a_larger_model_worth_its_size():
+    simpler = np.array([9.0, 1, 1, 1])
+    assert not worth_its_size(np.array([6, 1.2, 1.2, 1.2]), simpler)
+    assert worth_its_size(0.8 * simpler, simpler)
+    assert worth_its_size(np.array([0.1, 1, 1, 1]), np.array([90.0, 1, 1, 1]))  # a limiter, say
+    assert worth_its_size(np.array([0.8]), np.array([1.0]))
+    unstable = np.full(4, np.inf)
+    assert worth_its_size(simpler, unstable)
+    assert not worth_its_size(unstable, simpler)
 
 
 def test_what_no_recording_showed_is_outside():
@@ -127,8 +171,8 @@ def test_set_point_steps_alone_cannot_reveal_an_impedance():
 
 
 def some_weights():
-    rng, sizes = np.random.default_rng(0), np.full((3, 8), 0.3)
-    weights = with_more_states(first_guess(IMPEDANCE, 1, (26.0, 1.5, 0.05, 1.0)), 4, sizes)
+    rng, sizes = np.random.default_rng(0), np.full((3, 10), 0.3)
+    weights = with_machine_states(first_guess(IMPEDANCE, 1, (26.0, 1.5, 0.05, 1.0)), sizes)
     weights = with_own_networks(weights, sizes, rng)
     return weights | {
         name: weights[name] + 0.01 * torch.tensor(rng.standard_normal(weights[name].shape))
@@ -187,6 +231,22 @@ def test_added_runs_move_no_earlier_run_and_an_outage_stays_in_one_part(first, a
     assert all(set(old) <= set(new) and old for old, new in zip(before, after, strict=True))
     outages = [{event.branch for run in part for event in run.events} for part in after]
     assert sum(map(len, outages)) == len(set().union(*outages))
+
+
+@settings(max_examples=100, derandomize=True, deadline=None)
+@given(st.lists(st.integers(1, 6), min_size=6, max_size=20))
+def test_no_run_that_an_older_model_learned_from_is_ever_held_out(branches):
+    """Each run differs from the others, but at first too few branches trip to group by those."""
+    runs = tuple(
+        replace(run, events=(run.events[0].model_copy(update={"at_s": k / 100}),))
+        for k, run in enumerate(empty_runs(branches))
+    )
+    learned = set()
+    for count in range(5, len(runs) + 1):
+        split = split_runs(Dataset("d", runs[:count]))
+        learned |= {*split.fitting, *split.selection}
+        assert split.held_out
+        assert learned.isdisjoint(split.held_out)
 
 
 def test_what_cannot_work_is_refused_at_once():

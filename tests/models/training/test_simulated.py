@@ -63,6 +63,7 @@ def test_the_card_scores_unseen_outages_beside_the_baselines(trained_ring):
     assert held_out_error(model, 2) == card.validation.typical_error
     assert shares == sorted(shares)
     assert shares[-1] == 1
+    assert np.diff([0, *shares]).max() < 0.2
 
 
 def test_training_runs_switch_no_branch():

@@ -24,7 +24,7 @@ def test_a_source_behind_an_infinite_bus_is_not_taken_to_hold_its_own():
     scenarios = [Scenario(start, events=(step,)) for start in Sampler(grid, 0).starts(6)]
     runs = simulated_runs(grid, scenarios, sample_times(2, 0.01))
     tapes, impedance = record_tapes(grid, runs, 5)
-    weights = fit_expert(tapes, impedance, Progress(), NO_CHECKPOINTS, mild_runs=True)
+    weights = fit_expert(tapes, impedance, Progress(), NO_CHECKPOINTS)
     found = expert_parameters(weights)
     assert found["x_pu"] == pytest.approx([0.15, 0.2], rel=1e-2)
     assert found["k_p"] == pytest.approx([15, 15], rel=1e-2)

@@ -20,13 +20,9 @@ from voltfold.models.grid.fleet.settings import FleetSettings, Ranges
 from voltfold.models.grid.surrogate import Surrogate
 from voltfold.models.grid.training.comparison import Comparison, compare, compare_voltages
 from voltfold.models.grid.training.dataset import VALIDATION
-from voltfold.models.grid.training.validation import (
-    GOOD_ERROR,
-    SAMPLE_S,
-    envelope_limits,
-    held_out_scenarios,
-    score_of,
-)
+from voltfold.models.grid.training.envelope import GOOD_ERROR, envelope_limits
+from voltfold.models.grid.training.held_out import held_out_scenarios
+from voltfold.models.grid.training.validation import SAMPLE_S, score_of
 from voltfold.models.grid.trust import Envelope
 from voltfold.models.progress import Progress
 

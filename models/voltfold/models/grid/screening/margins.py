@@ -2,7 +2,7 @@
 
 from voltfold.models.grid.card import Score, Validation
 from voltfold.models.grid.engine import FINE_TOLERANCE
-from voltfold.models.grid.training.validation import BAD_ERROR
+from voltfold.models.grid.training.envelope import BAD_ERROR
 
 # A card's errors are RMS over buses and times; a verdict rests on one point.
 PEAK_FACTOR = 4.0

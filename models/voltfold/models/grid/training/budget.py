@@ -3,9 +3,11 @@
 import numpy as np
 
 from voltfold.grid_cases.grid import Grid
+from voltfold.models.threads import core_count
 
 FEWEST = 16  # fills the vector lanes of two cores
 VALUES_AT_ONCE = 2**23  # of one engine's voltages: 130 MB
+EACH_CORE = 32  # scenarios in a batch; with more, the progress would stand still for long
 MOST_SOURCE_RUNS = 200_000  # sources times training runs; each takes 24 kB on the tapes
 # A fit to recordings linearises the whole grid at every sample, for each group of sources.
 MOST_RECORDED_BUSES = 2000
@@ -31,6 +33,6 @@ def sources_to_disturb(grid: Grid) -> list[int]:
 
 
 def batches(grid: Grid, scenarios: int, samples: int) -> list[slice]:
-    """Of scenarios whose voltages can be held at once."""
-    size = max(FEWEST, VALUES_AT_ONCE // (samples * grid.size))
+    """Of scenarios whose voltages can be held at once, and no more than keep all cores busy."""
+    size = max(FEWEST, min(VALUES_AT_ONCE // (samples * grid.size), EACH_CORE * core_count()))
     return [slice(first, first + size) for first in range(0, scenarios, size)]

@@ -13,7 +13,7 @@ from voltfold.models.grid.rollouts import Rollouts, roll_out
 from voltfold.models.grid.surrogate import Surrogate
 from voltfold.models.grid.traces import HIGHEST, LOWEST
 from voltfold.models.grid.training.budget import batches
-from voltfold.models.progress import Progress
+from voltfold.models.progress import UNWATCHED, Progress
 
 TRUTH_TOLERANCE = FINE_TOLERANCE / 100
 # A disturbance with less effect than this, such as a load step at an infinite bus, has none.
@@ -52,14 +52,14 @@ def compare(
     model: Surrogate,
     scenarios: Sequence[Scenario],
     time_s: Reals,
-    progress: Progress | None = None,
+    progress: Progress = UNWATCHED,
     with_truth: Callable[[Complexes], None] | None = None,
 ) -> Comparison:
     """`with_truth` gets the simulator's voltages, a batch at a time."""
     simulator = CompiledEngine.simulator(model.grid, TRUTH_TOLERANCE)
     parts = []
     for batch in batches(model.grid, len(scenarios), len(time_s)):
-        (progress or Progress()).report(batch.start / len(scenarios), "validating")
+        progress.report(batch.start / len(scenarios), "validating")
         some = scenarios[batch]
         ours, truth = model.roll_out(some, time_s), roll_out(simulator, some, time_s)
         parts.append(compare_voltages(model, ours, truth.voltages, truth.start, _finished(truth)))

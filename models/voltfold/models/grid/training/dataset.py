@@ -13,6 +13,7 @@ from voltfold.grid_cases.scenario import Scenario
 from voltfold.models.grid.compiled.engine import CompiledEngine
 from voltfold.models.grid.rollouts import roll_out
 from voltfold.models.grid.training.budget import batches
+from voltfold.models.progress import UNWATCHED, Progress
 
 # First numbers of the seeds, which keep the three sets apart whatever seed a user picks.
 TRAINING, SELECTION, VALIDATION = range(3)
@@ -23,10 +24,14 @@ def simulate(grid: Grid, scenarios: list[Scenario], time_s: Reals) -> Complexes:
     return roll_out(CompiledEngine.simulator(grid), scenarios, time_s).voltages
 
 
-def simulated_runs(grid: Grid, scenarios: list[Scenario], time_s: Reals) -> Iterator[Run]:
+def simulated_runs(
+    grid: Grid, scenarios: list[Scenario], time_s: Reals, progress: Progress = UNWATCHED
+) -> Iterator[Run]:
     """Each as far as it got. They are simulated as they are asked for, a batch at a time."""
+    progress.report(0, "starting the simulator (the first time, it compiles for a minute)")
     for batch in batches(grid, len(scenarios), len(time_s)):
         for index, voltages in enumerate(simulate(grid, scenarios[batch], time_s), batch.start):
+            progress.report(index / len(scenarios), "simulating training runs")
             if (count := np.isfinite(voltages[:, 0]).sum()) > 1:
                 yield Run(str(index), time_s[:count], voltages[:count], scenarios[index].events)
 

@@ -26,7 +26,7 @@ from voltfold.models.grid.torch_engine.dense_system import DenseNetwork, DenseSy
 from voltfold.models.grid.torch_engine.networks import Networks
 from voltfold.models.grid.training.dataset import TRAINING, perturbed_starts, simulated_runs
 from voltfold.models.methods import Method
-from voltfold.models.progress import Progress
+from voltfold.models.progress import UNWATCHED, Progress
 from voltfold.models.seeds import seeded_weights
 
 RUNS, LONGEST_STEP_S, DEPTH = 1000, 0.5, 3
@@ -48,12 +48,15 @@ class DenseFit:
     data_digest: str
 
     @classmethod
-    def prepared(cls, grid: Grid, settings: TrainingSettings, device: str) -> Self:
+    def prepared(
+        cls, grid: Grid, settings: TrainingSettings, device: str, progress: Progress = UNWATCHED
+    ) -> Self:
         """With fresh runs, and a network that starts as "nothing changes"."""
         starts = perturbed_starts(Sampler(grid, (TRAINING, settings.seed)), settings.runs or RUNS)
         step_s = settings.horizon_s / math.ceil(settings.horizon_s / LONGEST_STEP_S)
         time_s = sample_times(settings.horizon_s, step_s)
-        runs = [r for r in simulated_runs(grid, starts, time_s) if len(r.time_s) == len(time_s)]
+        begun = simulated_runs(grid, starts, time_s, progress)
+        runs = [r for r in begun if len(r.time_s) == len(time_s)]
         if not runs:
             raise InputError("grid", "has no perturbed start that the simulator runs to the end.")
         with seeded_weights(settings.seed):
@@ -114,11 +117,9 @@ def train_dense(
     checkpoints: Checkpoints,
 ) -> tuple[Weights, str]:
     """The weights, and a digest of the data."""
-    progress.report(0, "simulating training runs")
-    fit = DenseFit.prepared(grid, settings, device)
+    simulating, free, constrained = progress.shared(10, 72, 18)
+    fit = DenseFit.prepared(grid, settings, device, simulating)
     projected = int(PROJECTED_SHARE * settings.epochs)
-    fit.fit(
-        Method("nde"), settings.epochs - projected, progress.part(0, 0.8), checkpoints, last=False
-    )
-    fit.fit(Method("pnde"), projected, progress.part(0.8, 1), checkpoints, last=True)
+    fit.fit(Method("nde"), settings.epochs - projected, free, checkpoints, last=False)
+    fit.fit(Method("pnde"), projected, constrained, checkpoints, last=True)
     return {name: t.cpu() for name, t in fit.network.state_dict().items()}, fit.data_digest

@@ -31,10 +31,11 @@ from voltfold.models.grid.training.dataset import (
     simulated_runs,
 )
 from voltfold.models.grid.training.growing import first_guess, with_shared_network
+from voltfold.models.grid.training.held_out import OUTAGES, held_out_scenarios
 from voltfold.models.grid.training.playback_fit import PlaybackFit
 from voltfold.models.grid.training.stages import run_stage
 from voltfold.models.grid.training.tapes import CHECK_EVERY_S, Tapes, record_tapes
-from voltfold.models.grid.training.validation import SAMPLE_S, held_out_scenarios
+from voltfold.models.grid.training.validation import SAMPLE_S
 from voltfold.models.progress import Progress
 
 RUN_S, RUN_SAMPLE_S = 3.0, 0.01
@@ -56,24 +57,23 @@ def train_local(
     """The weights, and a digest of the data."""
     if not grid.sources:  # only infinite buses: the network is all there is, and it is exact
         return first_guess(np.zeros((0, 2)), 0), ""
-    progress.report(0, "simulating training runs")
+    # Most grids need no network, and most others only the first.
+    simulating, expert, *networks = progress.shared(10, 40, 30, 12, 8)
     sampler = Sampler(grid, (TRAINING, settings.seed))
     count = settings.runs or training_runs(grid)
     scenarios = mixed_scenarios(sampler, count, RUN_S, events=settings.events)
     fingerprints: list[str] = []
 
     def runs() -> Iterator[Run]:
-        for run in simulated_runs(grid, scenarios, sample_times(RUN_S, RUN_SAMPLE_S)):
+        for run in simulated_runs(grid, scenarios, sample_times(RUN_S, RUN_SAMPLE_S), simulating):
             fingerprints.append(fingerprint(run))
-            progress.report(0.1 * len(fingerprints) / count, "simulating training runs")
             yield run
 
     tapes, impedance = record_tapes(grid, runs(), degree=5)
 
-    linear = fit_expert(tapes, impedance, progress.part(0.1, 0.25), checkpoints, mild_runs=True)
+    linear = fit_expert(tapes, impedance, expert, checkpoints)
     best = _judged(grid, linear, settings)
-    edges = np.linspace(0.3, 1, len(NETWORK_UNITS) + 1)
-    for k, units in enumerate(NETWORK_UNITS):
+    for units, part in zip(NETWORK_UNITS, networks, strict=True):
         if best.error < GOAL:
             break
         fitted = run_stage(
@@ -81,7 +81,7 @@ def train_local(
             with_shared_network(linear, units, _signal_sizes(tapes, linear), sampler.rng),
             NETWORK_ITERATIONS,
             f"{units} network units",
-            progress.part(edges[k], edges[k + 1]),
+            part,
             checkpoints,
         )
         best = min(best, _judged(grid, fitted.weights, settings), key=lambda c: c.error)
@@ -93,16 +93,17 @@ def train_local(
 
 
 def fit_expert(
-    tapes: Tapes, impedance: Reals, progress: Progress, checkpoints: Checkpoints, *, mild_runs: bool
+    tapes: Tapes, impedance: Reals, progress: Progress, checkpoints: Checkpoints
 ) -> Weights:
     """The expert with its linear corrections; with a frequency state if that halves the error."""
+    parts = progress.parts(2)
     without, with_state = (
         run_stage(
-            lambda weights: PlaybackFit(tapes, weights, mild_runs=mild_runs).iterates(),
+            lambda weights: PlaybackFit(tapes, weights, mild_runs=True).iterates(),
             first_guess(impedance, states),
             LINEAR_ITERATIONS,
             f"the expert {word} inertia",
-            progress.part(states / 2, (states + 1) / 2),
+            parts[states],
             checkpoints,
         )
         for states, word in enumerate(["without", "with"])
@@ -116,7 +117,7 @@ def _judged(grid: Grid, weights: Weights, settings: TrainingSettings) -> _Candid
         return _Candidate(weights, np.inf)
     seed = SELECTION, settings.seed
     families = held_out_scenarios(grid, seed, 16, events=settings.events, every_source=False)
-    families.pop("branch outages", None)  # plain outages are kept for validation
+    families.pop(OUTAGES, None)  # plain outages are kept for validation
     scenarios = [scenario for family in families.values() for scenario in family]
     errors = compare(
         model.fine, scenarios, sample_times(settings.horizon_s, SAMPLE_S)

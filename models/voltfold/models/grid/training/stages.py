@@ -33,6 +33,7 @@ def run_stage(
     key = "-".join(label.replace(",", "").split())
     weights = dict(checkpoints.load(key) or start | {"errors": torch.zeros(0)})
     errors: list[float] = weights.pop("errors").tolist()
+    progress.report(len(errors) / iterations, f"fitting {label}")
     iterates = fit(weights)
     while len(errors) < iterations and not _stalled(errors) and (iterate := next(iterates, None)):
         weights, errors = iterate.weights, [*errors, iterate.error]

@@ -15,7 +15,7 @@ from voltfold.grid_cases.recordings.runs import Dataset, runs_digest
 from voltfold.grid_cases.small_signal import linearise_devices
 from voltfold.models.checkpoints import NO_CHECKPOINTS, Checkpoints
 from voltfold.models.grid.card import ModelCard, TrainingSettings, Validation
-from voltfold.models.grid.local_weights import expert_parameters
+from voltfold.models.grid.local_weights import Weights, expert_parameters
 from voltfold.models.grid.surrogate import Surrogate
 from voltfold.models.grid.torch_engine.dense_system import MAX_BUSES
 from voltfold.models.grid.training.budget import (
@@ -29,7 +29,9 @@ from voltfold.models.grid.training.recorded.ladder import Ladder
 from voltfold.models.grid.training.recorded.scoring import validate_on_runs
 from voltfold.models.grid.training.recorded.split import split_runs
 from voltfold.models.grid.training.validation import validate
-from voltfold.models.progress import Progress
+from voltfold.models.progress import UNWATCHED, OpenEnded, Progress
+
+FITTING_SHARE = 0.9  # of the progress, at most
 
 
 def check_trainable(grid: Grid, settings: TrainingSettings, dataset: Dataset | None = None) -> None:
@@ -87,22 +89,15 @@ def train(
     """From `dataset` or, without one, from runs of the grid's physical simulator."""
     started = time.monotonic()
     check_trainable(grid, settings, dataset)
-    fitting, validating = progress.part(0, 0.9), progress.part(0.9, 1)
+    fitting = OpenEnded(progress, FITTING_SHARE)
+    weights, data_digest = _fitted(grid, settings, fitting.progress, dataset, device, checkpoints)
+    unvalidated = Surrogate(grid, settings.architecture, weights)
+    model, validation = _validated(unvalidated, settings.horizon_s, dataset, fitting.rest())
     if settings.architecture == "dense":
-        weights, data_digest = train_dense(grid, settings, fitting, device, checkpoints)
         states, units, parameters = 0, settings.width, {}
     else:
-        with threadpool_limits(1):  # sources or runs are already spread over the cores
-            if dataset is None:
-                weights, data_digest = train_local(grid, settings, fitting, checkpoints)
-            else:
-                ladder = Ladder(grid, split_runs(dataset), dataset.noise_pu, fitting, checkpoints)
-                weights = ladder.climb(np.random.default_rng(settings.seed))
-                data_digest = runs_digest(dataset.runs)
         states, units = weights["linear"].shape[1] - VOLTAGE_RATES, weights["bias"].shape[-1]
         parameters = expert_parameters(weights)
-    unvalidated = Surrogate(grid, settings.architecture, weights)
-    model, validation = _validated(unvalidated, settings.horizon_s, dataset, validating)
     progress.report(1, "done")
     return model, ModelCard(
         grid=grid.name,
@@ -123,9 +118,28 @@ def train(
     )
 
 
+def _fitted(
+    grid: Grid,
+    settings: TrainingSettings,
+    progress: Progress,
+    dataset: Dataset | None,
+    device: str,
+    checkpoints: Checkpoints,
+) -> tuple[Weights, str]:
+    """The weights, and a digest of the data."""
+    if settings.architecture == "dense":
+        return train_dense(grid, settings, progress, device, checkpoints)
+    with threadpool_limits(1):  # sources or runs are already spread over the cores
+        if dataset is None:
+            return train_local(grid, settings, progress, checkpoints)
+        ladder = Ladder(grid, split_runs(dataset), dataset.noise_pu, checkpoints)
+        weights = ladder.climb(np.random.default_rng(settings.seed), progress)
+        return weights, runs_digest(dataset.runs)
+
+
 def held_out_error(model: Surrogate, horizon_s: float, dataset: Dataset | None = None) -> float:
     """Any model's typical error on the set that `train` validates on, given the same arguments."""
-    return _validated(model, horizon_s, dataset, Progress())[1].typical_error
+    return _validated(model, horizon_s, dataset, UNWATCHED)[1].typical_error
 
 
 def _validated(

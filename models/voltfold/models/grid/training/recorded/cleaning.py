@@ -15,6 +15,7 @@ from voltfold.grid_cases.recordings.frames import shifted
 from voltfold.grid_cases.recordings.repeats import first_event_s
 from voltfold.grid_cases.recordings.runs import Run
 from voltfold.models.grid.training.stretches import LOWEST_READABLE_PU, samples_by_network
+from voltfold.models.progress import Progress
 
 CLOSEST_SAMPLES_S, LEAD_S = 0.015, 0.5
 SECONDS_IN_ALL, RUN_LENGTHS_S = 1200.0, (3.0, 30.0)
@@ -25,8 +26,13 @@ class CleanRun(NamedTuple):
     starts_at_rest: bool
 
 
-def clean_runs(grid: Grid, runs: Sequence[Run], noise_pu: float) -> list[CleanRun]:
-    return [CleanRun(_cleaned(grid, r), starts_at_rest(grid, r, noise_pu)) for r in _trimmed(runs)]
+def clean_runs(
+    grid: Grid, runs: Sequence[Run], noise_pu: float, progress: Progress
+) -> list[CleanRun]:
+    return [
+        CleanRun(_cleaned(grid, run), starts_at_rest(grid, run, noise_pu))
+        for run in progress.through(_trimmed(runs), "reading the runs")
+    ]
 
 
 def _trimmed(runs: Sequence[Run]) -> list[Run]:

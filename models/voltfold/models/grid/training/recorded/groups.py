@@ -1,9 +1,9 @@
-"""Fits a large grid's sources in groups, so that the work grows only linearly with their number.
+"""Fits sources in groups. To one group, the others are voltages that follow the recording.
 
-To one group, the other sources are voltages that follow the recording.
+On a large grid, the work then grows only linearly with the number of sources.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Self
@@ -20,6 +20,7 @@ from voltfold.models.grid.training.recorded.loop_fit import LoopFit
 from voltfold.models.grid.training.recorded.loop_tapes import LoopTape, loop_tape
 from voltfold.models.grid.training.recorded.machine_form import Freedom, directions
 from voltfold.models.grid.training.stages import Iterate
+from voltfold.models.progress import Progress
 
 MOST_IN_ONE_LOOP, GROUP_SIZE = 10, 5
 
@@ -36,19 +37,29 @@ class Groups:
     parts: list[_Group]
 
     @classmethod
-    def of(cls, grid: Grid, runs: Sequence[CleanRun]) -> Self:
+    def of(cls, grid: Grid, runs: Sequence[CleanRun], progress: Progress) -> Self:
         count = len(grid.sources)
         pieces = 1 if count <= MOST_IN_ONE_LOOP else -(-count // GROUP_SIZE)
-        parts = []
-        for members in np.array_split(np.arange(count), pieces):
-            sources = tuple(grid.sources[member] for member in members)
-            others = tuple(source.bus for source in grid.sources if source not in sources)
-            tapes = [loop_tape(grid, run, at_rest, members) for run, at_rest in runs]
+        parts, shares = [], progress.parts(pieces)
+        for members, share in zip(np.array_split(np.arange(count), pieces), shares, strict=True):
+            tapes = [
+                loop_tape(grid, run, at_rest, members)
+                for run, at_rest in share.through(runs, "linearising the network along the runs")
+            ]
             if not (usable := [tape for tape in tapes if tape is not None]):
                 raise InputError("dataset", "its runs are too short to learn from.")
-            alone = replace(grid, sources=sources, slacks=grid.slacks + others)
-            parts.append(_Group(members, alone, usable))
+            parts.append(_Group(members, _with_only(grid, members), usable))
         return cls(parts)
+
+    def apart(self) -> "Groups":
+        """Each source in a group of its own."""
+        return Groups(
+            [
+                _Group(p.members[[k]], _with_only(p.grid, [k]), [t.of_source(k) for t in p.tapes])
+                for p in self.parts
+                for k in range(len(p.members))
+            ]
+        )
 
     def until(self, horizon_s: float) -> "Groups":
         """Each run up to so long after its first disturbance."""
@@ -72,6 +83,12 @@ class Groups:
             moves = directions(start, freedom)
             fits.append(LoopFit(part.grid, part.tapes, start, moves))
         return fits
+
+
+def _with_only(grid: Grid, members: Iterable[int]) -> Grid:
+    sources = tuple(grid.sources[member] for member in members)
+    others = tuple(source.bus for source in grid.sources if source not in sources)
+    return replace(grid, sources=sources, slacks=grid.slacks + others)
 
 
 def _own(weights: Weights) -> list[str]:

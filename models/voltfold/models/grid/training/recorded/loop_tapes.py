@@ -47,6 +47,19 @@ class LoopTape(NamedTuple):
             **by_step, check_steps=self.check_steps[:checks], check_s=self.check_s[:checks]
         )
 
+    def of_source(self, source: int) -> "LoopTape":
+        """The others' terminals then follow the recording."""
+        one, pair = slice(source, source + 1), slice(2 * source, 2 * source + 2)
+        return self._replace(
+            inputs=self.inputs[:, :, one].copy(),
+            vm=self.vm[..., one].copy(),
+            angle=self.angle[..., one].copy(),
+            power=self.power[..., one].copy(),
+            online=self.online[:, one].copy(),
+            readable=self.readable[:, one].copy(),
+            stiffness=self.stiffness[:, pair, pair].copy(),
+        )
+
 
 class Coupling(NamedTuple):
     """What follows from a tape once the impedances are known. d is the model's e less `emf`."""

@@ -1,9 +1,9 @@
 """Grows a model in the form that machines and grid-forming inverters share.
 
-The *rotor* side (w and a governor's states) follows active power alone. The *field* side (|e|, the
-angle by which e leads the rotor, and an exciter's states) follows anything, but acts on the rotor
-only through the network. A small error on the field side then cannot upset the balance of power,
-which would add up, second by second, to a wrong angle.
+On the *rotor* side, w follows active power, and a governor's states follow w alone. The *field*
+side (|e|, the angle by which e leads the rotor, and an exciter's states) follows anything, but acts
+on the rotor only through the network. A small error on the field side then cannot upset the balance
+of power, which would add up, second by second, to a wrong angle.
 """
 
 from enum import Enum
@@ -20,17 +20,7 @@ from voltfold.models.grid.training.vectors import Vectors
 LEAD_RATE = W_RATE + 1
 # The hidden states after w. Each starts as a lag of one signal, by so many seconds; the lead angle
 # starts with no input. Those that follow w are the governor's.
-LAGS = (
-    (None, 0.1),
-    (W, 0.5),
-    (DV, 0.5),
-    (DQ, 0.05),
-    (W, 3.0),
-    (DP, 0.04),
-    (DV, 0.1),
-    (DP, 1.0),
-    (DV, 3.0),
-)
+LAGS = ((None, 0.1), (W, 0.5), (DV, 0.5), (DQ, 0.05), (W, 3.0))
 STATE_SIZE = 0.1  # about as far as the other states swing, as step control treats all alike
 # What each unit starts out on, and how sharply it bends. Those on w belong to the rotor side. A
 # governor at its limit has a kink at rest, and outages and load steps meet that at unlike scales.
@@ -45,28 +35,19 @@ class Freedom(Enum):
     ALL = "with all terms"
 
 
-def with_more_states(weights: Weights, hidden_states: int, signal_sizes: Reals) -> Weights:
-    """The same behaviour, for a model with w. `signal_sizes` is (source, signal)."""
-    sources, rates, signals = weights["linear"].shape
-    added = LAGS[rates - LEAD_RATE : hidden_states - 1]
-    linear = np.pad(weights["linear"].numpy(), [(0, 0), (0, len(added)), (0, len(added))])
-    holds_bus, each = weights[HOLDS_BUS].numpy() > 0, np.arange(sources)
-    for k, (signal, lag_s) in enumerate(added):
+def with_machine_states(expert: Weights, signal_sizes: Reals) -> Weights:
+    """The same behaviour, for an expert with w alone. `signal_sizes` is (source, signal)."""
+    sources, rates, signals = expert["linear"].shape
+    linear = np.pad(expert["linear"].numpy(), [(0, 0), (0, len(LAGS)), (0, len(LAGS))])
+    holds_bus, each = expert[HOLDS_BUS].numpy() > 0, np.arange(sources)
+    for k, (signal, lag_s) in enumerate(LAGS):
         linear[:, rates + k, signals + k] = -1 / lag_s
         if signal is None:
             linear[:, ANGLE_RATE, signals + k] = -1 / lag_s
         else:
             followed = np.where(holds_bus & (signal == DV), DE, signal)
             linear[each, rates + k, followed] = STATE_SIZE / signal_sizes[each, followed] / lag_s
-    if weights["bias"].ndim == 1:
-        return weights | linear_only(linear)
-    pad, more = torch.nn.functional.pad, len(added)
-    return weights | {
-        "linear": torch.tensor(linear),
-        "gain": pad(weights["gain"], (0, more), value=1.0),
-        "input": pad(weights["input"], (0, more)),
-        "output": pad(weights["output"], (0, 0, 0, more)),
-    }
+    return expert | linear_only(linear)
 
 
 def with_own_networks(weights: Weights, signal_sizes: Reals, rng: np.random.Generator) -> Weights:
@@ -109,7 +90,8 @@ def _links(rates: int) -> tuple[Flags, Flags, Flags]:
     """Which linear terms, network inputs and network outputs the form has."""
     on_rotor = [True, *(signal == W for signal, _ in LAGS[: rates - LEAD_RATE])]
     rotor_rates = np.array([False, False, *on_rotor])
-    rotor_signals = np.array([True, False, False, False, *on_rotor])
+    # Without a governor, the rotor's units may bend the droop itself, as an inverter's limits do.
+    rotor_signals = np.array([rates == LEAD_RATE, False, False, False, *on_rotor])
     field_signals = np.array([True] * (W + 1) + [not rotor for rotor in on_rotor[1:]])
     rotor_units = np.array([signal == W for signal, _ in UNITS])
     linear = np.where(rotor_rates[:, None], rotor_signals, field_signals)

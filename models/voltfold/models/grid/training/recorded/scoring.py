@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voltfold.grid_cases.arrays import Complexes
+from voltfold.grid_cases.arrays import Complexes, Reals
 from voltfold.grid_cases.events import SetpointStep
 from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.recordings.repeats import first_event_s
@@ -16,10 +16,11 @@ from voltfold.models.grid.card import Score, Validation
 from voltfold.models.grid.rollouts import Rollouts
 from voltfold.models.grid.surrogate import Surrogate
 from voltfold.models.grid.training.comparison import Comparison, compare_voltages, mean_squared
+from voltfold.models.grid.training.envelope import BAD_ERROR, MARGIN, envelope_limits
 from voltfold.models.grid.training.recorded.cleaning import starts_at_rest
 from voltfold.models.grid.training.recorded.loop_fit import yardsticks
 from voltfold.models.grid.training.recorded.split import Split
-from voltfold.models.grid.training.validation import BAD_ERROR, MARGIN, envelope_limits, score_of
+from voltfold.models.grid.training.validation import score_of
 from voltfold.models.grid.trust import Envelope
 
 HELD_OUT = "held-out runs"
@@ -30,7 +31,8 @@ class Replay(NamedTuple):
     comparison: Comparison
     swing_error: float
     drift_error: float
-    excess: float  # both in the fit's own measure, less what the noise explains
+    # (run,) each one's part of the squared error in the fit's own measure, less what noise explains
+    excess: Reals
 
 
 def replay(model: Surrogate, runs: Sequence[Run], noise_pu: float) -> Replay:
@@ -50,8 +52,8 @@ def replay(model: Surrogate, runs: Sequence[Run], noise_pu: float) -> Replay:
     errors, sizes = np.array(squares).T[::2], np.array(squares).T[1::2]
     swing, drift = np.sqrt(errors.sum(axis=1) / sizes.sum(axis=1).clip(min=1e-20))
     noise = (NOISE_ALLOWANCE * noise_pu) ** 2 * np.array([len(run.time_s) for run in runs])
-    excess = np.sqrt(((errors - noise) / yardsticks(*sizes)).sum().clip(min=0))
-    return Replay(Comparison.joined(comparisons), float(swing), float(drift), float(excess))
+    excess = ((errors - noise) / yardsticks(*sizes)).sum(axis=0)
+    return Replay(Comparison.joined(comparisons), float(swing), float(drift), excess)
 
 
 def validate_on_runs(

@@ -10,8 +10,8 @@ from voltfold.grid_cases.recordings.repeats import events_key
 from voltfold.grid_cases.recordings.runs import Dataset, Run
 
 # A prime, so that runs that were made in a repeating pattern still fall into all three parts.
-PERIOD, SELECTION_TURN, HELD_OUT_TURN = 7, 1, 3
-FEWEST_GROUPS = 5
+PERIOD, FEWEST_GROUPS = 7, 5
+SELECTION_TURN, HELD_OUT_TURN = 1, FEWEST_GROUPS - 1
 STILL_PU, STILL_NOISES = 1e-6, 10
 
 
@@ -25,9 +25,9 @@ def split_runs(dataset: Dataset) -> Split:
     """Runs with the same events stay together; so do those that switch the same branches, if that
     leaves enough groups. A run in which nothing happens would flatter any model, and is left out.
 
-    Groups take turns in the order in which they were added. So added runs move no earlier one,
-    and an older model can be scored on the new held-out set without having seen any of it. The
-    exception is the addition that first leaves enough groups by branch, which regroups them all.
+    Groups take turns in the order in which they were added. So an older model can be scored on the
+    new held-out set without having seen any of it. That holds even when an addition first leaves
+    enough groups by branch, and regroups all runs: the first group held out is the one it added.
     """
     still_pu = STILL_PU + STILL_NOISES * dataset.noise_pu
     runs = [run for run in dataset.runs if np.abs(run.voltages - run.voltages[0]).max() > still_pu]
