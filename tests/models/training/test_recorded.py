@@ -126,10 +126,10 @@ def test_a_source_taken_out_of_its_group_has_the_tape_it_would_have_alone():
 
 def test_one_lucky_run_does_not_make_a_larger_model_worth_its_size():
     simpler = np.array([9.0, 1, 1, 1])
-    assert not worth_its_size(np.array([6, 1.2, 1.2, 1.2]), simpler)
-    assert worth_its_size(0.8 * simpler, simpler)
+    assert not worth_its_size(np.array([3, 1.2, 1.2, 1.2]), simpler)
+    assert worth_its_size(0.6 * simpler, simpler)
     assert worth_its_size(np.array([0.1, 1, 1, 1]), np.array([90.0, 1, 1, 1]))  # a limiter, say
-    assert worth_its_size(np.array([0.8]), np.array([1.0]))
+    assert worth_its_size(np.array([0.6]), np.array([1.0]))
     unstable = np.full(4, np.inf)
     assert worth_its_size(simpler, unstable)
     assert not worth_its_size(unstable, simpler)
@@ -238,7 +238,7 @@ def test_added_runs_move_no_earlier_run_and_an_outage_stays_in_one_part(first, a
 def test_no_run_that_an_older_model_learned_from_is_ever_held_out(branches):
     """Each run differs from the others, but at first too few branches trip to group by those."""
     runs = tuple(
-        replace(run, events=(run.events[0].model_copy(update={"at_s": k / 100}),))
+        replace(run, events=(*run.events, LoadStep(at_s=0, bus="4", dp_mw=k + 1)))
         for k, run in enumerate(empty_runs(branches))
     )
     learned = set()

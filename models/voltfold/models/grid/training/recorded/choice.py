@@ -7,8 +7,8 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Reals
 
-# Shares of the simpler model's error.
-STEADILY_BETTER, FAR_BETTER = 0.95, 0.5
+# Shares of the simpler model's error. Equally good fits differ by a tenth or more.
+STEADILY_BETTER, FAR_BETTER = 0.8, 0.5
 
 
 def pooled(excess: Reals) -> float:
