@@ -7,7 +7,6 @@ import numpy as np
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenario import Scenario
 from voltfold.grid_cases.timeline import build_timelines
-from voltfold.models.grid.screening.batches import renumbered
 from voltfold.models.grid.screening.contingencies import FaultSettings
 from voltfold.models.grid.screening.monte_carlo import BLOCK
 from voltfold.service.limits import limits
@@ -88,4 +87,4 @@ def _check_starts(study: Study, scenarios: list[Scenario]) -> None:
         try:
             study.model.roll_out([replace(scenarios[k], events=()) for k in some], np.zeros(1))
         except InputError as error:
-            raise renumbered(error, some) from None
+            raise error.among(some) from None

@@ -22,7 +22,6 @@ from voltfold.grid_cases.stored import (
     require,
     unless_damaged,
 )
-from voltfold.models.grid.screening.batches import renumbered
 from voltfold.models.grid.screening.clearing import critical_clearing
 from voltfold.models.grid.screening.monte_carlo import BLOCK
 from voltfold.models.grid.screening.verdicts import VERDICTS
@@ -160,7 +159,7 @@ def _shard_content(study: Study, numbers: range) -> bytes:
     try:
         findings = screener.screen(scenarios)
     except InputError as error:
-        raise renumbered(error, numbers) from None
+        raise error.among(numbers) from None
     clearings = critical_clearing(screener, scenarios) if wants_clearing else [None] * len(numbers)
     limited = list(screener.limits.given)
     rows = [

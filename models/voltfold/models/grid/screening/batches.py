@@ -1,11 +1,9 @@
 """Cuts scenarios into batches that share their samples and fit in memory."""
 
-import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenario import Scenario
 from voltfold.models.grid.compiled.lanes import WIDTH
 from voltfold.models.grid.screening.samples import Samples, change_times
@@ -42,11 +40,3 @@ def _batch_size(values_each: int) -> int:
     full = max(1, USUAL_VALUES // values_each // FULL_BATCH) * FULL_BATCH
     one_vector = min(WIDTH, MOST_VALUES_IN_ONE_VECTOR // values_each)
     return max(1, one_vector, min(full, MOST_VALUES // values_each))
-
-
-def renumbered(error: InputError, numbers: Sequence[int]) -> InputError:
-    """For an error about `scenarios[k]` of a selection, the same about `scenarios[numbers[k]]`."""
-    field = re.sub(
-        r"^scenarios\[(\d+)\]", lambda k: f"scenarios[{numbers[int(k[1])]}]", error.field
-    )
-    return InputError(field, error.problem)

@@ -13,7 +13,7 @@ from voltfold.grid_cases.scenario import Scenario
 from voltfold.models.grid.compiled.engine import CompiledEngine
 from voltfold.models.grid.engine import FINE_TOLERANCE
 from voltfold.models.grid.rollouts import Rollouts, roll_out
-from voltfold.models.grid.screening.batches import MOST_VALUES, Batch, batches, renumbered
+from voltfold.models.grid.screening.batches import MOST_VALUES, Batch, batches
 from voltfold.models.grid.screening.criteria import Limits, Measures
 from voltfold.models.grid.screening.curves import Curves, Supplies
 from voltfold.models.grid.screening.figures import Measured, measure
@@ -98,7 +98,7 @@ class Screener:
         try:
             rollouts = solver.roll_out(scenarios, samples.time_s, source_outputs=True)
         except InputError as error:
-            raise renumbered(error, numbers) from None
+            raise error.among(numbers) from None
         supplies = solver.supplies
         curves = Curves.of(rollouts, scenarios, samples, supplies)
         measured = measure(curves, supplies, self.measures, solver.error_share, solver.tolerance)

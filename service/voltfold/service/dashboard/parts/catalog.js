@@ -29,6 +29,12 @@ export function pick(choices, wanted) {
 /** The simulator is the truth only for a model that learned from it. */
 export const hasSimulator = (card) => card.dataset == null;
 
+/** The usual length of a run. Recordings vouch only for a time after a disturbance. */
+export function usualEnd({ validation }) {
+  const shown_s = Math.floor(100 * (validation.disturbed_s ?? Infinity) - 1e-6) / 100;
+  return Math.min(10, validation.horizon_s, shown_s);
+}
+
 export async function cardOf(version, signal) {
   const [name, number] = version.split("@");
   const card = (await get(path`v1/models/${name}`, signal)).cards[number];

@@ -2,7 +2,7 @@
 
 import { go, link } from "../address.js";
 import { post } from "../api.js";
-import { hasSimulator, pick } from "../parts/catalog.js";
+import { hasSimulator, pick, usualEnd } from "../parts/catalog.js";
 import { empty, h, more, quiet, row } from "../parts/dom.js";
 import { check, checkbox, field, form, jsonIn, number, numberIn, select } from "../parts/forms.js";
 import { FIGURES } from "../parts/words.js";
@@ -71,7 +71,7 @@ export function studyForm(choices, last) {
     for (const [sets, node] of [...only, [["scenarios"], ownField]])
       node.hidden = node.control.disabled = !sets.includes(set.value);
     const { card } = choices.get(model.value);
-    end.placeholder = Math.min(10, card.validation.horizon_s);
+    end.placeholder = usualEnd(card);
     simulateField.hidden = !hasSimulator(card);
   }
 

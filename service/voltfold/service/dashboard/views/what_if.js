@@ -2,7 +2,7 @@
 
 import { go, link, remember } from "../address.js";
 import { get, latest, path } from "../api.js";
-import { gridModels, pick } from "../parts/catalog.js";
+import { gridModels, pick, usualEnd } from "../parts/catalog.js";
 import { Diagram } from "../parts/diagram.js";
 import { bar, empty, fill, h, load, notice, panel, row, stack } from "../parts/dom.js";
 import { action, button, field, number, select } from "../parts/forms.js";
@@ -55,7 +55,7 @@ class WhatIf {
     });
     this.bus = grid.bus_ids.includes(state.bus) ? state.bus : undefined;
     this.time_s = Number(state.t) || 0;
-    this.end = number(Number(state.t_end_s) || Math.min(10, card.validation.horizon_s), {
+    this.end = number(Number(state.t_end_s) || usualEnd(card), {
       min: 0.1,
       max: 120,
       required: true,
