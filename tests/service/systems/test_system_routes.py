@@ -183,7 +183,7 @@ def test_a_plugin_that_fails_in_the_warm_up_holds_nothing_up(
     monkeypatch.setattr(fput.Fput, "rate", lambda *_: 1 / 0)
     services.warm_up()
     assert services.ready.is_set()
-    assert "lattice fails on its own example" in caplog.text
+    assert "lattice fails on its first rollout" in caplog.text
 
 
 def test_a_hybrid_model_is_trained_augmented_and_asked(client, run_job):

@@ -58,7 +58,8 @@ def train_local(
     if not grid.sources:  # only infinite buses: the network is all there is, and it is exact
         return first_guess(np.zeros((0, 2)), 0), ""
     # Most grids need no network, and most others only the first.
-    simulating, expert, *networks = progress.shared(10, 40, 30, 12, 8)
+    shares = [30 / 2**rank for rank in range(len(NETWORK_UNITS))]
+    simulating, expert, *networks = progress.shared(10, 40, *shares)
     sampler = Sampler(grid, (TRAINING, settings.seed))
     count = settings.runs or training_runs(grid)
     scenarios = mixed_scenarios(sampler, count, RUN_S, events=settings.events)
