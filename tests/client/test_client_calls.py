@@ -332,6 +332,16 @@ def test_the_environments_proxy_is_used_with_its_login_but_not_for_this_machine(
     assert seen["Proxy-Authorization"] == "Basic bWU6cEBzcw=="
 
 
+def test_a_change_whose_reply_a_proxy_loses_is_not_repeated(relay, pauses, monkeypatch):
+    monkeypatch.setenv("http_proxy", relay.url)
+    relay.faults += [(200, {}, b'{"grids": []}'), (200, {}, None), (204, {}, b"")]
+    with Client("http://voltfold.invalid") as far:
+        far.grids()
+        with pytest.raises(VoltfoldError, match="may have taken effect"):
+            far.delete_grid("none")
+    assert len(relay.seen) == 2
+
+
 def test_calls_in_a_row_share_a_connection(client, monkeypatch):
     monkeypatch.setattr(transport, "_KEEP_ALIVE_S", np.inf)
     starts = np.tile(client.grid(MODEL).operating_point, (800, 1))

@@ -139,9 +139,11 @@ class Connection:
                 return read(reply)
         except ReadTimeoutError:
             text = f"{self.url} did not answer in time; ask for less, or raise timeout_s."
-        except (HTTPError, DamagedError, orjson.JSONDecodeError) as cause:
+        except (HTTPError, DamagedError, orjson.JSONDecodeError) as error:
+            # urllib3 also blames the proxy for a reply that is lost after the request went through.
+            cause = error.original_error if isinstance(error, ProxyError) else error
             no_handshake = isinstance(cause, SSLError) and not self._was_reached
-            if no_handshake or isinstance(cause, ConnectTimeoutError | ProxyError):
+            if no_handshake or isinstance(cause, ConnectTimeoutError):
                 reason = cause.__cause__ or cause
                 text = f"Cannot reach {self.url} ({reason}); is `voltfold serve` running there?"
                 raise SetbackError(VoltfoldError(text), may_have_acted=False) from None
