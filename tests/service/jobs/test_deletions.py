@@ -4,9 +4,12 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 
 import pytest
+from httpx import HTTPStatusError
 
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.service.jobs.kinds.train import TrainJob
+from voltfold.service.jobs.store import JobStore
+from voltfold.service.schedules.store import ScheduleStore
 
 TRAIN = {"kind": "train", "model": "mine", "grid": "ours"}
 
@@ -44,15 +47,34 @@ def test_the_version_or_alias_that_a_schedule_starts_from_stays(client, kind):
 
 
 @pytest.mark.parametrize("route", ["jobs", "schedules"])
-def test_a_delete_right_after_the_check_of_a_new_job_is_refused(client, monkeypatch, route):
-    check, deletes = TrainJob.check, []
+def test_a_check_holds_up_no_delete_and_its_job_is_then_refused(client, monkeypatch, route):
+    check = TrainJob.check
 
     def check_and_then_delete(*arguments):
         check(*arguments)
-        deletes.append(thread.submit(client.delete, "/v1/grids/ours"))
-        wait(deletes, timeout=0.3)
+        assert client.delete("/v1/grids/ours").status_code == 204
 
     monkeypatch.setattr(TrainJob, "check", check_and_then_delete)
+    with pytest.raises(HTTPStatusError, match="404"):
+        ask_for(client, route, TRAIN)
+    assert client.get(f"/v1/{route}").json()[route] == []
+
+
+@pytest.mark.parametrize(
+    ("route", "store", "storing"),
+    [("jobs", JobStore, "create"), ("schedules", ScheduleStore, "add")],
+)
+def test_a_delete_just_before_a_job_is_stored_is_refused(
+    client, monkeypatch, route, store, storing
+):
+    keep, deletes = getattr(store, storing), []
+
+    def delete_and_then_keep(*arguments):
+        deletes.append(thread.submit(client.delete, "/v1/grids/ours"))
+        wait(deletes, timeout=0.3)
+        return keep(*arguments)
+
+    monkeypatch.setattr(store, storing, delete_and_then_keep)
     with ThreadPoolExecutor(1) as thread:
         user = ask_for(client, route, TRAIN)
     assert user in deletes[0].result().json()["detail"]

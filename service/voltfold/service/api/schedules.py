@@ -1,5 +1,6 @@
 """/v1/schedules."""
 
+from contextlib import ExitStack
 from datetime import datetime
 from typing import Annotated, Self
 
@@ -11,6 +12,7 @@ from voltfold.grid_cases.strict import Strict
 from voltfold.service.api.dependencies import ServicesDep
 from voltfold.service.jobs.kinds import JobRequest
 from voltfold.service.jobs.records import Document, now
+from voltfold.service.jobs.submission import checked
 from voltfold.service.schedules.store import Firing, Schedule
 
 router = APIRouter(prefix="/v1/schedules", tags=["schedules"])
@@ -52,9 +54,9 @@ class ScheduleList(Strict):
 def add_schedule(body: ScheduleIn, services: ServicesDep) -> ScheduleOut:
     """The job is checked now, as if it were submitted."""
     job = body.job
-    with services.jobs.uses_locked():
+    with ExitStack() as stack:
         try:
-            job.check(services.stores)
+            stack.enter_context(checked(job, services.jobs, services.stores))
         except InputError as error:
             raise type(error)(f"job.{error.field}", error.problem) from None
         added = services.schedules.add(body.cron, body.timezone, job.as_given(), job.uses(), now())
