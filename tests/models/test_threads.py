@@ -76,3 +76,27 @@ def test_no_halt_comes_after_the_run_has_ended():
     copy_context().run(run)
     assert events[0] == "halted"
     assert events[-1] == "ended"
+
+
+def test_a_halt_that_is_slow_and_then_fails_affects_no_other_run(caplog):
+    halting, other_ended, halted = threading.Event(), threading.Event(), threading.Event()
+
+    def slow_and_failing():
+        halting.set()
+        assert other_ended.wait(120)
+        raise RuntimeError("the driver is gone")
+
+    def abandoned_run(halt, until):
+        ABANDONED.set(lambda: True)
+        with pytest.raises(CancelledError), halted_if_abandoned(halt):
+            assert until.wait(120)
+
+    with ThreadPoolExecutor(1) as thread:
+        first = thread.submit(abandoned_run, slow_and_failing, halting)
+        assert halting.wait(120)
+        with halted_if_abandoned(halted.set):
+            pass
+        other_ended.set()
+        first.result()
+    copy_context().run(abandoned_run, halted.set, halted)
+    assert "the driver is gone" in caplog.text

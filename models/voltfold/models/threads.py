@@ -1,5 +1,6 @@
 """The one pool of threads on which compiled code, which releases the GIL, uses all cores."""
 
+import logging
 import os
 import sys
 import threading
@@ -9,7 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
 from time import sleep
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -21,7 +22,14 @@ MOST_CORES: ContextVar[int] = ContextVar("most_cores", default=sys.maxsize)
 LOOK_EVERY_S = 0.1
 
 _callers: list[None] = []  # one for each thread in `on_all_cores`; append and pop are atomic
-_halting = threading.Lock()
+
+log = logging.getLogger(__name__)
+
+
+class _Run(NamedTuple):
+    is_abandoned: Callable[[], bool]
+    halt: Callable[[], None]
+    halting: threading.Lock
 
 
 def stop_if_abandoned() -> None:
@@ -35,25 +43,29 @@ def halted_if_abandoned(halt: Callable[[], None]) -> Iterator[None]:
 
     It never does so later, so the memory that `halt` writes to can be used again.
     """
-    watched, entry = _watched(), (ABANDONED.get(), halt)
-    watched.add(entry)
+    watched, run = _watched(), _Run(ABANDONED.get(), halt, threading.Lock())
+    watched.add(run)
     try:
         yield
     finally:
-        with _halting:
-            watched.discard(entry)
+        with run.halting:
+            watched.discard(run)
     stop_if_abandoned()  # so that nobody sees a result that was cut short
 
 
 @cache
-def _watched() -> set[tuple[Callable[[], bool], Callable[[], None]]]:
-    watched: set[tuple[Callable[[], bool], Callable[[], None]]] = set()
+def _watched() -> set[_Run]:
+    watched: set[_Run] = set()
 
     def look() -> None:  # a function of its own, so that no ended run's arrays stay referenced
-        with _halting:
-            for is_abandoned, halt in watched.copy():
-                if is_abandoned():
-                    halt()
+        for run in watched.copy():
+            try:
+                with run.halting:
+                    if run in watched and run.is_abandoned():
+                        run.halt()
+            except Exception:  # of a GPU's driver; the other runs must still be watched
+                watched.discard(run)
+                log.exception("A run that nobody waits for could not be halted.")
 
     def keep_looking() -> None:
         while True:

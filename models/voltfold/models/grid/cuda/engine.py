@@ -183,9 +183,3 @@ def _with_arrays(value: R, convert: Callable[[NDArray[Any]], Any]) -> R:
     if isinstance(value, np.ndarray):
         return cast(R, convert(value))
     return cast(R, value.item()) if isinstance(value, np.generic) else value
-
-
-def _pinned(blank: NDArray[Any]) -> NDArray[Any]:
-    if not 0 < blank.nbytes <= LARGEST_PINNED_BYTES:
-        return blank
-    return torch.empty_like(torch.from_numpy(blank), pin_memory=True).numpy()
