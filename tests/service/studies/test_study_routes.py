@@ -120,6 +120,12 @@ def test_a_study_lasts_only_as_long_as_recordings_went_on_after_their_events(cli
     assert "after a disturbance only" in longer["notes"][-1]
     later = result(t_end_s=None, scenarios=[{"events": [event("trip_branch", 1, branch="3")]}])
     assert (later["t_end_s"], later["outside"]) == (3.2, 0)
+    trips = [{"events": [event("trip_branch", at_s, branch="3")]} for at_s in (1, 3.5)]
+    mixed = result(t_end_s=None, scenarios=[trips[0], {"voltages": {"3": {"vm_pu": 0.99}}}])
+    assert (mixed["t_end_s"], mixed["outside"]) == (2.2, 0)
+    spread = result(t_end_s=None, scenarios=trips)
+    assert (spread["t_end_s"], spread["outside"]) == (4, 1)
+    assert "after a disturbance only" in spread["notes"][-1]
 
 
 def test_a_draw_that_breaks_one_limit_may_still_break_another(client):

@@ -83,15 +83,25 @@ class Study:
             model_error_share(self.card.validation),
             Limits.usual(self.model.grid) if settings.limits is None else settings.limits,
             settings.measures,
-            settings.t_end_s or min(USUAL_HORIZON_S, self.validated_s),
+            settings.t_end_s or self._usual_end_s,
             settings.simulate_unsure,
         )
+
+    @property
+    def _usual_end_s(self) -> float:
+        """Within what was validated, unless that would leave out an event."""
+        usual_s = min(USUAL_HORIZON_S, self.card.validation.horizon_s)
+        times_s = [event.at_s for each in self.settings.scenarios for event in each.events]
+        is_enough = max(times_s, default=0) < self.validated_s
+        return min(usual_s, self.validated_s) if is_enough else usual_s
 
     @property
     def validated_s(self) -> float:
         """The longest run that can be inside. Recordings vouch only for a time after an event."""
         validation, listed = self.card.validation, self.settings.scenarios
         first_s = min((event.at_s for each in listed for event in each.events), default=0)
+        if any(each.voltages or each.admittance or each.history for each in listed):
+            first_s = 0
         shown_s = first_s + (validation.disturbed_s or math.inf)
         # Rounded down, so that a run of this length is never outside by rounding.
         return min(validation.horizon_s, float(np.floor(100 * shown_s - 1e-6)) / 100)
