@@ -276,6 +276,11 @@ def test_a_key_that_is_given_twice_is_refused(client, opening):
     assert post(client, text.replace('"3" :', '"6" :').encode()).status_code == 200
 
 
+def test_a_repeated_key_is_refused_however_deep_its_dropped_value(client):
+    text = f'{{"model": {"[" * 1000}{"]" * 1000}, "model": "{MODEL}", "scenarios": [{{}}]}}'
+    assert "twice" in refusal(post(client, text), 400)[1]
+
+
 def test_a_colon_within_a_string_is_no_key(client):
     text = '{"model": "a\\u003ab:c", "scenarios": [{}]}'
     assert "'a:b:c' is not a name" in refusal(post(client, text))[1]

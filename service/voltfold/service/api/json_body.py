@@ -71,7 +71,10 @@ def _validated(kind: type[BaseModel], text: bytes) -> BaseModel | None:
         raise as_input_error(error.errors(), "body", given) from None
     # orjson keeps the last value of a repeated key. Each key that it drops takes a colon with it.
     if counts_in(text, b":") != counts_in(orjson.dumps(given), b":"):
-        json.loads(text, object_pairs_hook=_each_key_once)
+        try:
+            json.loads(text, object_pairs_hook=_each_key_once)
+        except RecursionError:  # in a value that was dropped, as the rest is valid
+            raise HTTPException(400, "has a key twice in one object; give it once.") from None
     return validated
 
 
