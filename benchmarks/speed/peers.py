@@ -34,7 +34,8 @@ REFERENCE_TOLERANCE = 1e-10
 IDA_BATCH = {"ieee14-droop": 256, "rts96": 64}
 TORCH_BATCH = {"ieee14-droop": 512, "rts96": 64}
 OVER_HTTP, IN_PROCESS = "Model, over HTTP", "Model, in process"
-PLAIN_CLIENT = "Model, by httpx and np.load"
+AFTER_A_PAUSE, PLAIN_CLIENT = "Model, over HTTP after a pause", "Model, by httpx and np.load"
+PRIMED = OVER_HTTP, PLAIN_CLIENT, IN_PROCESS  # those with hundreds of MB of results
 TORCH, SIMULATOR = "Model, torch engine", "Simulator, over HTTP"
 DENSE, IDA_DENSE, IDA_SPARSE = "Dense PNDE", "IDA, dense Jacobian", "IDA, sparse Jacobian"
 Solve = Callable[[Complexes], Complexes]  # (start, bus) to (start, time, bus)
@@ -73,7 +74,10 @@ def _entrants(
     ours, idas, torchs = setup.size((2048, IDA_BATCH[grid], TORCH_BATCH[grid]), (256, 8, 8))
     by_dense, own = on_cores(torch_peers.by_dense_pnde, dense), Client(str(client.base_url))
     return [
-        Entrant(OVER_HTTP, MODEL_TOLERANCE, partial(_by_our_client, own, grid), ours),
+        *(
+            Entrant(name, MODEL_TOLERANCE, partial(_by_our_client, own, grid), ours)
+            for name in (AFTER_A_PAUSE, OVER_HTTP)
+        ),
         Entrant(PLAIN_CLIENT, MODEL_TOLERANCE, partial(_over_http, client, {"model": grid}), ours),
         *(
             Entrant(IN_PROCESS, tolerance, compiled(tolerance), ours)
@@ -102,7 +106,8 @@ def _on_grid(
     tight = partial(ida.solve, grid, TIME_S, tolerance=REFERENCE_TOLERANCE, sparse=True)
     true = shared_out(cores, tight, starts[: min(batches)])
     field = {
-        (e.name, e.tolerance): Contender(partial(e.solve, starts[: e.batch])) for e in entrants
+        (e.name, e.tolerance): Contender(partial(e.solve, starts[: e.batch]), e.name in PRIMED)
+        for e in entrants
     }
     errors = {key: np.abs(each.warm_up()[: len(true)] - true) for key, each in field.items()}
     race(field.values(), setup)
@@ -137,15 +142,22 @@ def _on_grid(
         ],
     )
     _print_payback(grid, field, setup)
-    points = [Point(*key, 1000 / each.rate_per_s, _mse(errors[key])) for key, each in field.items()]
+    points = [
+        Point(*key, 1000 / each.rate_per_s, _mse(errors[key]))
+        for key, each in field.items()
+        if key[0] != AFTER_A_PAUSE
+    ]
 
     simulated = _in_process(CompiledEngine.simulator(model.grid), starts)
     mse, ratio = _mse(np.abs(ours.run() - simulated)), ours.rate_per_s / yardstick.rate_per_s
-    plain = field[PLAIN_CLIENT, MODEL_TOLERANCE].rate_per_s / yardstick.rate_per_s
+    paused, plain = (
+        figure(field[name, MODEL_TOLERANCE].rate_per_s / yardstick.rate_per_s)
+        for name in (AFTER_A_PAUSE, PLAIN_CLIENT)
+    )
     return points, Verdict(
         f"`{grid}` over HTTP at ≥ {TARGET_RATIO[grid]} times IDA, with MSE ≤ {TARGET_MSE:.0e}",
-        f"{figure(ratio)} times ({figure(plain)} by httpx and np.load); MSE {mse:.1e} on all"
-        f" {len(starts)} starts, against the simulator",
+        f"{figure(ratio)} times ({paused} after a pause, {plain} by httpx and np.load);"
+        f" MSE {mse:.1e} on all {len(starts)} starts, against the simulator",
         ratio >= TARGET_RATIO[grid] and mse <= TARGET_MSE,
     )
 

@@ -22,6 +22,9 @@ LONGEST_RACE_S = 20  # a contender that has run this long takes no further turn
 @dataclass(eq=False)
 class Contender:
     run: Callable[[], Complexes]  # (rollout, time, bus)
+    # Each turn opens with an untimed run. A virtual machine may hand idle memory back to its host,
+    # and getting that back for a large result can take as long as the rollouts.
+    is_primed: bool = False
     rollouts: int = 0  # in one run
     spent_s: float = 0.0
     rates_per_s: list[float] = field(default_factory=list)
@@ -37,6 +40,8 @@ class Contender:
 
     def take_turn(self, setup: Setup) -> None:
         """Runs again until the turn is long beside the 10 ms in which CPU time is counted."""
+        if self.is_primed:
+            self.run()
         processes, done = [psutil.Process(), *psutil.Process().children()], 0
         cpu_before_s, before_s = _cpu_s(processes), time.perf_counter()
         while not done or time.perf_counter() - before_s < setup.size(0.5, 0.1):
