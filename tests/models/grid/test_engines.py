@@ -24,6 +24,7 @@ from voltfold.grid_cases.events import (
 from voltfold.grid_cases.sampling import Sampler
 from voltfold.grid_cases.scenario import Scenario, sample_times
 from voltfold.models.grid.surrogate import Surrogate
+from voltfold.models.grid.traces import NO_SOLUTION
 from voltfold.models.grid.training.growing import first_guess
 
 TIME_S = sample_times(1, 0.1)
@@ -175,6 +176,15 @@ def test_constant_power_past_the_nose_has_no_solution(run):
         ("no_solution", 0.15),
         ("ok", None),
     ]
+
+
+def test_a_load_break_counts_only_up_to_the_stop(monkeypatch):
+    fault = Fault(at_s=0.3, clear_s=0.4, bus="4")
+    plan = droop().plan([happening(fault)] * 3, TIME_S, droop().engine(), False)
+    traces = plan.engine.run(plan.batch)
+    traces.ending[:2], traces.stopped_at_s[:2] = NO_SOLUTION, (0.2, 0.3)
+    monkeypatch.setattr(type(plan.engine), "run", lambda *_: traces)
+    assert plan.run().traces.load_break_at_s.tolist() == [np.inf, 0.3, 0.3]
 
 
 def test_a_runaway_model_is_reported_and_not_drawn():

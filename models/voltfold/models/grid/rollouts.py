@@ -130,6 +130,9 @@ class Plan:
         for index in (traces.ending != endings.FINISHED).nonzero()[0]:
             traces.voltages[index, traces.samples[index] :] = complex(np.nan, np.nan)
             traces.sources[index, traces.samples[index] :] = np.nan
+            # Steps run ahead of the samples, and so may have passed the one that failed.
+            if traces.load_break_at_s[index] > traces.stopped_at_s[index]:
+                traces.load_break_at_s[index] = np.inf
             if self.starts.solved[index] and not starts.solved[index]:
                 outcomes[index] = _NO_START
             elif traces.ending[index] != endings.HALTED:

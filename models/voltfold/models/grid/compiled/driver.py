@@ -152,9 +152,7 @@ def _write_summary(script: Script, work: Stepper, out: Traces, first: int) -> No
         out.ending[row], out.stopped_at_s[row] = work.ending[0, lane], work.stopped_at_s[0, lane]
         out.samples[row], out.steps[row] = work.written[0, lane], work.steps[0, lane]
         out.max_residual_pu[row] = work.residual[0, lane]
-        # Steps run ahead of the samples, and so may have passed the one that failed.
-        is_late = work.load_break_s[0, lane] > work.stopped_at_s[0, lane]
-        out.load_break_at_s[row] = math.inf if is_late else work.load_break_s[0, lane]
+        out.load_break_at_s[row] = work.load_break_s[0, lane]
         for j in range(len(work.lowest)):
             out.ranges[row, j, traces.LOWEST] = work.lowest[j, lane]
             out.ranges[row, j, traces.HIGHEST] = work.highest[j, lane]
