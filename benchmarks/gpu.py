@@ -18,12 +18,12 @@ import torch
 from benchmarks.server import started_server
 from benchmarks.speed import report
 from benchmarks.speed.report import figure, spread
-from benchmarks.speed.setup import SEED
+from benchmarks.speed.setup import DT_S, SEED, T_END_S, TIME_S
 
 from voltfold.client import Client
 from voltfold.grid_cases.arrays import Complexes
 from voltfold.grid_cases.sampling import Sampler
-from voltfold.grid_cases.scenario import Scenario, sample_times
+from voltfold.grid_cases.scenario import Scenario
 from voltfold.models.grid.cuda.engine import NOT_INSTALLED, is_installed
 from voltfold.models.grid.model_file import read_model
 from voltfold.models.grid.surrogate import EngineName, Surrogate
@@ -31,7 +31,7 @@ from voltfold.models.threads import core_count
 from voltfold.service.store.models import PRETRAINED
 
 BATCHES = {"ieee14-droop": (1, 1024, 16_384, 65_536), "rts96": (1, 1024, 16_384)}
-T_END_S, DT_S, DISTINCT_STARTS, REPEATS = 10, 0.1, 1024, 5
+DISTINCT_STARTS, REPEATS = 1024, 5
 
 Run = Callable[[EngineName], Complexes]
 
@@ -63,9 +63,9 @@ def main(device: str) -> None:
 
 
 def _in_process(model: Surrogate, starts: Complexes, device: str) -> Run:
-    scenarios, time_s = [Scenario(start) for start in starts], sample_times(T_END_S, DT_S)
+    scenarios = [Scenario(start) for start in starts]
     engines = {"cuda": model.engine("cuda", device), "compiled": model.engine("compiled")}
-    plans = {name: model.plan(scenarios, time_s, each, False) for name, each in engines.items()}
+    plans = {name: model.plan(scenarios, TIME_S, each, False) for name, each in engines.items()}
     return lambda engine: plans[engine].run().voltages
 
 

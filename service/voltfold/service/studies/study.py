@@ -95,7 +95,7 @@ class Study:
         is_enough = max(times_s, default=0) < self.validated_s
         return min(usual_s, self.validated_s) if is_enough else usual_s
 
-    @property
+    @cached_property
     def validated_s(self) -> float:
         """The longest run that can be inside. Recordings vouch only for a time after an event."""
         validation, listed = self.card.validation, self.settings.scenarios

@@ -75,7 +75,7 @@ def new_workspace(
     law: Law,
     script: Script,
     out: Traces,
-    zeros: Callable[[int], Reals] = aligned_zeros,
+    zeros: Callable[[int], Reals],
 ) -> tuple[Solver, Stepper]:
     return _laid_out(_Sizes.of(layout, fixed, law, script, out), zeros)[1]
 
