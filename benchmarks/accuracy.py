@@ -11,12 +11,12 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.grid_cases.events import TripBranch
-from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.sampling import Sampler
-from voltfold.grid_cases.scenario import Scenario, sample_times
-from voltfold.grid_cases.timeline import build_timelines
-from voltfold.models.grid.model_file import read_model
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.scenarios.events import TripBranch
+from voltfold.grid_cases.scenarios.sampling import Sampler
+from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
+from voltfold.grid_cases.scenarios.timeline import build_timelines
+from voltfold.models.grid.surrogate.model_file import read_model
 from voltfold.models.grid.training.comparison import compare
 from voltfold.service.store.models import PRETRAINED
 

@@ -15,18 +15,23 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Reals
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.grid_cases.scenario import Scenario
-from voltfold.models.grid.card import ModelCard
-from voltfold.models.grid.fleet.augmentation import augment_fleet
-from voltfold.models.grid.fleet.least_squares import as_windows, plain_rates
-from voltfold.models.grid.fleet.model import parameters_of
-from voltfold.models.grid.fleet.population import Trials, draw_trials, with_parameters
-from voltfold.models.grid.fleet.settings import AugmentSettings, FleetSettings, Ranges, WiderRanges
-from voltfold.models.grid.fleet.training import train_fleet
-from voltfold.models.grid.fleet.validation import estimate_all, forecast, parameter_error
-from voltfold.models.grid.fleet.window import read_window
-from voltfold.models.grid.model_file import MANIFEST, model_files, read_card, read_model
-from voltfold.models.grid.surrogate import Surrogate
+from voltfold.grid_cases.scenarios.scenario import Scenario
+from voltfold.models.grid.estimation.augmentation import augment_fleet
+from voltfold.models.grid.estimation.least_squares import as_windows, plain_rates
+from voltfold.models.grid.estimation.model import parameters_of
+from voltfold.models.grid.estimation.population import Trials, draw_trials, with_parameters
+from voltfold.models.grid.estimation.settings import (
+    AugmentSettings,
+    FleetSettings,
+    Ranges,
+    WiderRanges,
+)
+from voltfold.models.grid.estimation.training import train_fleet
+from voltfold.models.grid.estimation.validation import estimate_all, forecast, parameter_error
+from voltfold.models.grid.estimation.window import read_window
+from voltfold.models.grid.surrogate.card import ModelCard
+from voltfold.models.grid.surrogate.model import Surrogate
+from voltfold.models.grid.surrogate.model_file import MANIFEST, model_files, read_card, read_model
 from voltfold.models.grid.training.comparison import mean_squared
 from voltfold.models.progress import Progress
 from voltfold.service.cli.common import progress_bar

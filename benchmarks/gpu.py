@@ -22,11 +22,11 @@ from benchmarks.speed.setup import DT_S, SEED, T_END_S, TIME_S
 
 from voltfold.client import Client
 from voltfold.grid_cases.arrays import Complexes
-from voltfold.grid_cases.sampling import Sampler
-from voltfold.grid_cases.scenario import Scenario
-from voltfold.models.grid.cuda.engine import NOT_INSTALLED, is_installed
-from voltfold.models.grid.model_file import read_model
-from voltfold.models.grid.surrogate import EngineName, Surrogate
+from voltfold.grid_cases.scenarios.sampling import Sampler
+from voltfold.grid_cases.scenarios.scenario import Scenario
+from voltfold.models.grid.simulation.cuda.engine import NOT_INSTALLED, is_installed
+from voltfold.models.grid.surrogate.model import EngineName, Surrogate
+from voltfold.models.grid.surrogate.model_file import read_model
 from voltfold.models.threads import core_count
 from voltfold.service.store.models import PRETRAINED
 

@@ -15,12 +15,9 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from voltfold.grid_cases.events import Fault
-from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.scenario import Scenario, sample_times
-from voltfold.models.grid.compiled.engine import CompiledEngine
-from voltfold.models.grid.quantities import source_outputs
-from voltfold.models.grid.rollouts import Rollouts, roll_out
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.scenarios.events import Fault
+from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.models.grid.screening.contingencies import (
     FaultSettings,
     Pairs,
@@ -31,6 +28,9 @@ from voltfold.models.grid.screening.criteria import KINDS, Limits, Measures
 from voltfold.models.grid.screening.margins import model_error_share
 from voltfold.models.grid.screening.screener import Screener
 from voltfold.models.grid.screening.verdicts import Finding
+from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+from voltfold.models.grid.simulation.quantities import source_outputs
+from voltfold.models.grid.simulation.rollouts import Rollouts, roll_out
 from voltfold.models.grid.training.held_out import held_out_scenarios
 from voltfold.service.store.models import ModelStore
 

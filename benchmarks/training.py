@@ -15,8 +15,8 @@ from tempfile import TemporaryDirectory
 import click
 
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.grid_cases.sampling import Sampler
-from voltfold.grid_cases.scenario import Scenario, sample_times
+from voltfold.grid_cases.scenarios.sampling import Sampler
+from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.models.grid.training.comparison import compare
 from voltfold.models.threads import core_count
 from voltfold.service.store.models import ModelStore

@@ -10,10 +10,10 @@ import click
 import numpy as np
 
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.grid_cases.events import Event
-from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.sampling import Sampler
-from voltfold.grid_cases.scenario import Scenario, sample_times
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.scenarios.events import Event
+from voltfold.grid_cases.scenarios.sampling import Sampler
+from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.models.grid.training.comparison import compare
 from voltfold.service.store.models import ModelStore
 

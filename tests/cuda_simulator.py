@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from voltfold.models.grid.compiled import fixed_point
-from voltfold.models.grid.compiled.engine import CompiledEngine
-from voltfold.models.grid.cuda import engine
+from voltfold.models.grid.simulation.cpu import fixed_point
+from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+from voltfold.models.grid.simulation.cuda import engine
 
 WARP = 2  # each thread is one of Python's, and an idle one costs as much as a busy one
 cuda = None  # in the simulator's process, `numba.cuda`
@@ -50,7 +50,7 @@ class HostMemory:
 
 
 def _run(host, batch, budget_bytes, largest_chunk, max_passes):
-    from voltfold.models.grid.cuda.binding import on_threads
+    from voltfold.models.grid.simulation.cuda.binding import on_threads
 
     on_threads(fixed_point).MAX_PASSES = max_passes
     engine.WARP, engine.LARGEST_CHUNK = WARP, largest_chunk
@@ -62,8 +62,8 @@ def _launch(warps, arguments):
     from numba import cuda
     from numba.cuda.simulator.kernel import BlockThread
 
-    from voltfold.models.grid.cuda import thread_lanes
-    from voltfold.models.grid.cuda.entry import run_scenarios
+    from voltfold.models.grid.simulation.cuda import thread_lanes
+    from voltfold.models.grid.simulation.cuda.entry import run_scenarios
 
     # The simulator's own barrier polls, which makes each vote take milliseconds.
     barrier = threading.Barrier(WARP, timeout=60)

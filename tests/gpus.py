@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from voltfold.models.grid.cuda.engine import is_installed
+from voltfold.models.grid.simulation.cuda.engine import is_installed
 
 GPU = "cuda:0"
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")

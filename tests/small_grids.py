@@ -8,12 +8,12 @@ import numpy as np
 
 from voltfold.grid_cases.builtin.series_grid import series_grid
 from voltfold.grid_cases.devices import ClassicalMachine, Droop
-from voltfold.grid_cases.grid import Branch, Source
-from voltfold.grid_cases.power_flow import solve_power_flow
-from voltfold.grid_cases.scenario import sample_times
-from voltfold.models.grid.compiled.engine import CompiledEngine
-from voltfold.models.grid.model_file import read_model
-from voltfold.models.grid.rollouts import roll_out
+from voltfold.grid_cases.network.grid import Branch, Source
+from voltfold.grid_cases.network.power_flow import solve_power_flow
+from voltfold.grid_cases.scenarios.scenario import sample_times
+from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+from voltfold.models.grid.simulation.rollouts import roll_out
+from voltfold.models.grid.surrogate.model_file import read_model
 
 PRETRAINED = Path(__file__).parent.parent / "service/voltfold/service/pretrained"
 

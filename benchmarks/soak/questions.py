@@ -5,7 +5,7 @@ from benchmarks.soak.ledger import Question
 from benchmarks.speed.client import JSON, NPZ, Document, from_starts, trip
 
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.grid_cases.sampling import Sampler
+from voltfold.grid_cases.scenarios.sampling import Sampler
 
 GRID, FLEET = "ieee14-droop", "ieee14-fleet"
 SERVED = "served"  # the model whose production alias is moved each second

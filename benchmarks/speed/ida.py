@@ -21,7 +21,7 @@ from sksundae.ida import IDA
 from voltfold.grid_cases.arrays import Complexes, Indices, Reals
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.devices import Droop, SaturatingDroop
-from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.network.grid import Grid
 
 TOLERANCE = 1e-4
 Residual = Callable[[float, Reals, Reals, Reals], None]

@@ -26,7 +26,7 @@ from benchmarks.speed.setup import SEED, Setup
 
 from voltfold.client import Client
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.grid_cases.sampling import Sampler
+from voltfold.grid_cases.scenarios.sampling import Sampler
 
 MODEL, FORMATS = "ieee14-droop", {"JSON": JSON, "npz": NPZ}
 TARGET_MEDIAN_MS, CLIENTS, TARGET_RATE_PER_S = 5, 32, 500

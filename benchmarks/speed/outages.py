@@ -12,11 +12,11 @@ from benchmarks.speed.report import Verdict, spread
 from benchmarks.speed.setup import GRIDS, SEED, TIME_S, Setup
 
 from voltfold.client import Client
-from voltfold.grid_cases.events import TripBranch
-from voltfold.grid_cases.sampling import Sampler
-from voltfold.grid_cases.scenario import Scenario
-from voltfold.models.grid.model_file import read_model
-from voltfold.models.grid.surrogate import Surrogate
+from voltfold.grid_cases.scenarios.events import TripBranch
+from voltfold.grid_cases.scenarios.sampling import Sampler
+from voltfold.grid_cases.scenarios.scenario import Scenario
+from voltfold.models.grid.surrogate.model import Surrogate
+from voltfold.models.grid.surrogate.model_file import read_model
 from voltfold.service.store.models import PRETRAINED
 
 TARGET_SHARE, LATEST_TRIP_S = 0.5, 1.0

@@ -17,13 +17,13 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from scipy.sparse.linalg import splu
 
-from voltfold.grid_cases.sampling import Sampler
-from voltfold.grid_cases.scenario import Scenario
-from voltfold.grid_cases.timeline import build_timelines
-from voltfold.models.grid.compiled.engine import CompiledEngine
-from voltfold.models.grid.engine import Batch
-from voltfold.models.grid.model_file import read_model
-from voltfold.models.grid.traces import FINISHED, Traces
+from voltfold.grid_cases.scenarios.sampling import Sampler
+from voltfold.grid_cases.scenarios.scenario import Scenario
+from voltfold.grid_cases.scenarios.timeline import build_timelines
+from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+from voltfold.models.grid.simulation.engine import Batch
+from voltfold.models.grid.simulation.traces import FINISHED, Traces
+from voltfold.models.grid.surrogate.model_file import read_model
 from voltfold.models.threads import core_count
 from voltfold.service.store.models import PRETRAINED
 

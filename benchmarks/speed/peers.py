@@ -18,12 +18,12 @@ from benchmarks.speed.setup import DT_S, GRIDS, SEED, T_END_S, TIME_S, Setup
 
 from voltfold.client import Client
 from voltfold.grid_cases.arrays import Complexes
-from voltfold.grid_cases.sampling import Sampler
-from voltfold.grid_cases.scenario import Scenario
-from voltfold.models.grid.compiled.engine import CompiledEngine
-from voltfold.models.grid.engine import MODEL_TOLERANCE, SIMULATOR_TOLERANCE, Engine
-from voltfold.models.grid.model_file import read_card
-from voltfold.models.grid.rollouts import roll_out
+from voltfold.grid_cases.scenarios.sampling import Sampler
+from voltfold.grid_cases.scenarios.scenario import Scenario
+from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+from voltfold.models.grid.simulation.engine import MODEL_TOLERANCE, SIMULATOR_TOLERANCE, Engine
+from voltfold.models.grid.simulation.rollouts import roll_out
+from voltfold.models.grid.surrogate.model_file import read_card
 from voltfold.models.threads import core_count
 from voltfold.service.store.models import PRETRAINED
 

@@ -17,13 +17,13 @@ from benchmarks.speed import report
 from benchmarks.speed.report import Verdict, figure, spread
 from benchmarks.speed.setup import SEED, Setup
 
-from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.importers import from_pandapower
-from voltfold.grid_cases.sampling import Sampler
-from voltfold.grid_cases.scenario import Scenario, sample_times
-from voltfold.models.grid.compiled.engine import CompiledEngine
-from voltfold.models.grid.device_law import DeviceLaw
-from voltfold.models.grid.rollouts import roll_out
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.scenarios.sampling import Sampler
+from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
+from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+from voltfold.models.grid.simulation.rollouts import roll_out
+from voltfold.models.grid.surrogate.device_law import DeviceLaw
 
 T = TypeVar("T")
 

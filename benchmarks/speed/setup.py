@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from voltfold.grid_cases.scenario import sample_times
+from voltfold.grid_cases.scenarios.scenario import sample_times
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from benchmarks.speed.report import Verdict, figure, spread
 from benchmarks.speed.setup import SEED, Setup
 
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.grid_cases.sampling import Sampler
+from voltfold.grid_cases.scenarios.sampling import Sampler
 
 TARGET_READY_S = 10
 ESTIMATES = "/v1/estimates"

@@ -13,15 +13,15 @@ from benchmarks.speed.setup import TIME_S, Setup
 
 from voltfold.grid_cases.arrays import Complexes
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.grid_cases.network import Network
-from voltfold.grid_cases.scenario import Scenario
+from voltfold.grid_cases.network.network import Network
+from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.checkpoints import NO_CHECKPOINTS
 from voltfold.models.fields import PNDE, integrate
-from voltfold.models.grid.card import TrainingSettings
-from voltfold.models.grid.model_file import WEIGHTS, read_model
-from voltfold.models.grid.surrogate import Surrogate
-from voltfold.models.grid.torch_engine.dense_system import DenseNetwork, DenseSystem
-from voltfold.models.grid.torch_engine.networks import Networks
+from voltfold.models.grid.simulation.reference.dense_system import DenseNetwork, DenseSystem
+from voltfold.models.grid.simulation.reference.networks import Networks
+from voltfold.models.grid.surrogate.card import TrainingSettings
+from voltfold.models.grid.surrogate.model import Surrogate
+from voltfold.models.grid.surrogate.model_file import WEIGHTS, read_model
 from voltfold.models.grid.training.dense import train_dense
 from voltfold.models.progress import Progress
 from voltfold.service.store.models import PRETRAINED
@@ -75,5 +75,5 @@ def _dense(grid: str, folder: Path) -> tuple[DenseSystem, PNDE]:
     """The network stays in float32, which halves its cost."""
     network = DenseNetwork.of(safetensors.torch.load_file(folder / WEIGHTS))
     system = DenseSystem(BUILTIN_GRIDS[grid](), network)
-    intact = Networks.of([Network.intact(system.grid)], system.device)
+    intact = Networks.of([Network.base_case(system.grid)], system.device)
     return system, PNDE(network, system.projection(intact))

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from voltfold.grid_cases.dynamics import with_dynamics
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.grid_file import dump_grid, load_grid
 from voltfold.grid_cases.importers import import_grid
+from voltfold.grid_cases.importers.dynamics import with_dynamics
+from voltfold.grid_cases.network.grid_file import dump_grid, load_grid
 
 
 def check_refusal(error):

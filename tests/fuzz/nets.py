@@ -9,7 +9,7 @@ import pandas as pd
 from fuzz.grids import check
 from fuzz.mutations import with_value_changed
 from grid_cases.importers.samples import cable, feeder
-from voltfold.grid_cases.importers.nets.solving import MODEL_OPTIONS
+from voltfold.grid_cases.importers.pandapower.solving import MODEL_OPTIONS
 
 __all__ = ["check", "mutated", "seeds"]
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from small_grids import load_mismatch_pu, ring
+from voltfold.grid_cases.analysis.manifold import ambient_forcing, random_forces
+from voltfold.grid_cases.analysis.small_signal import linearise_devices
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.grid_cases.grid_file import dump_grid, load_grid
-from voltfold.grid_cases.manifold import ambient_forcing, random_forces
-from voltfold.grid_cases.power_balance import generation_jacobian, generation_pu
-from voltfold.grid_cases.small_signal import linearise_devices
+from voltfold.grid_cases.network.grid_file import dump_grid, load_grid
+from voltfold.grid_cases.network.power_balance import generation_jacobian, generation_pu
 from voltfold.grid_cases.stored import UnreadableError
 
 

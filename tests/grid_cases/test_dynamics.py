@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from small_grids import ring
+from voltfold.grid_cases.analysis.small_signal import linearise_devices
 from voltfold.grid_cases.builtin.series_grid import series_grid
 from voltfold.grid_cases.devices import ClassicalMachine, Droop
-from voltfold.grid_cases.dynamics import Dynamics, with_dynamics
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.small_signal import linearise_devices
+from voltfold.grid_cases.importers.dynamics import Dynamics, with_dynamics
 
 
 def test_a_machine_on_an_infinite_bus_swings_at_the_textbook_frequency():

@@ -7,11 +7,11 @@ import pytest
 from scipy import linalg
 
 from large_grids import mesh
-from voltfold.grid_cases import growing_modes, small_signal
+from voltfold.grid_cases.analysis import small_signal, unstable_modes
+from voltfold.grid_cases.analysis.small_signal import NEUTRAL_PER_S, linearise, linearise_devices
+from voltfold.grid_cases.analysis.unstable_modes import growing_mode
 from voltfold.grid_cases.devices import ClassicalMachine, Droop, VirtualOscillator
-from voltfold.grid_cases.grid import Source
-from voltfold.grid_cases.growing_modes import growing_mode
-from voltfold.grid_cases.small_signal import NEUTRAL_PER_S, linearise, linearise_devices
+from voltfold.grid_cases.network.grid import Source
 
 
 def with_devices(grid, devices):
@@ -70,7 +70,7 @@ def test_a_large_grid_names_the_same_mode_and_sources(monkeypatch):
 def test_a_grid_without_damping_is_never_passed_unchecked(monkeypatch):
     linear = linearise_devices(mesh(240, ClassicalMachine(damping_pu=0)))
     monkeypatch.setattr(small_signal, "FEW_STATES", 0)
-    monkeypatch.setattr(growing_modes, "MOST_POLES", 5)
+    monkeypatch.setattr(unstable_modes, "MOST_POLES", 5)
     assert linear.instability() is None
     monkeypatch.setattr(small_signal, "MOST_DENSE_STATES", 0)
     assert "next to no damping" in linear.instability()

@@ -12,11 +12,14 @@ from scipy.sparse.csgraph import connected_components
 
 from large_grids import mesh, peak_bytes
 from small_grids import matrix_without
-from voltfold.grid_cases import switching
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.devices import Droop
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.events import (
+from voltfold.grid_cases.network.grid import Branch, Grid, Source
+from voltfold.grid_cases.network.loads import Loads
+from voltfold.grid_cases.network.network import Network
+from voltfold.grid_cases.scenarios import switching
+from voltfold.grid_cases.scenarios.events import (
     CloseBranch,
     Fault,
     LoadStep,
@@ -24,15 +27,12 @@ from voltfold.grid_cases.events import (
     TripBranch,
     TripSource,
 )
-from voltfold.grid_cases.grid import Branch, Grid, Source
-from voltfold.grid_cases.loads import Loads
-from voltfold.grid_cases.network import Network
-from voltfold.grid_cases.scenario import Scenario
-from voltfold.grid_cases.timeline import build_timelines, distinct
+from voltfold.grid_cases.scenarios.scenario import Scenario
+from voltfold.grid_cases.scenarios.timeline import build_timelines, distinct
 from voltfold.grid_cases.wording import some_of
-from voltfold.models.grid.compiled.elimination import layout_for
-from voltfold.models.grid.compiled.script import pack_scenarios
-from voltfold.models.grid.engine import Batch
+from voltfold.models.grid.simulation.cpu.elimination import layout_for
+from voltfold.models.grid.simulation.cpu.event_table import pack_scenarios
+from voltfold.models.grid.simulation.engine import Batch
 
 
 def random_grid(rng, size):
@@ -212,7 +212,7 @@ def test_a_grid_remembers_a_bounded_number_of_outages_and_is_not_kept_alive(monk
     grid = mesh(40)
     trips = [Scenario(events=(TripBranch(at_s=1, branch=b.id),)) for b in grid.branches]
     build_timelines(grid, trips, 1)
-    assert 0 < len(Network.intact(grid).state.intact.switched) <= 10
+    assert 0 < len(Network.base_case(grid).state.base.switched) <= 10
     alive = weakref.ref(grid)
     del grid
     gc.collect()

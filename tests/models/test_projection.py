@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from torch import nn
 
 from voltfold.models.fields import NDE, PNDE, SNDE, integrate
+from voltfold.models.ode.stepper import AdaptiveStepper
 from voltfold.models.projection import FreeTail, Projection, Weighted
-from voltfold.models.stepper import AdaptiveStepper
 
 SEEDS = st.integers(0, 2**31)
 seeded = settings(max_examples=25, derandomize=True, deadline=None)

@@ -6,7 +6,7 @@ import pytest
 
 from gpus import GPU, needs_gpu
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.models.grid.card import TrainingSettings
+from voltfold.models.grid.surrogate.card import TrainingSettings
 from voltfold.models.grid.training.train import train
 from voltfold.models.progress import Progress
 from voltfold.models.systems.plugin import Work

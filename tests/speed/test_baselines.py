@@ -9,8 +9,8 @@ from benchmarks.speed.peak import fma_chains
 from benchmarks.speed.setup import GRIDS, TIME_S
 
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.grid_cases.sampling import Sampler
-from voltfold.grid_cases.scenario import Scenario
+from voltfold.grid_cases.scenarios.sampling import Sampler
+from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.training.dataset import simulate
 
 

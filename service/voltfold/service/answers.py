@@ -9,14 +9,19 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Flags, Reals
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.scenario import Scenario, sample_count, sample_times
-from voltfold.models.grid.compiled.engine import CompiledEngine
-from voltfold.models.grid.compiled.physics import physical_constants
-from voltfold.models.grid.engine import Engine
-from voltfold.models.grid.quantities import branch_flows, polar_voltages, source_outputs
-from voltfold.models.grid.rollouts import OwnDevices, Plan, Rollouts, plan_rollouts
-from voltfold.models.grid.surrogate import EngineName, Surrogate
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.scenarios.scenario import Scenario, sample_count, sample_times
+from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+from voltfold.models.grid.simulation.cpu.physics import physical_constants
+from voltfold.models.grid.simulation.engine import Engine
+from voltfold.models.grid.simulation.quantities import branch_flows, polar_voltages, source_outputs
+from voltfold.models.grid.simulation.rollouts import (
+    RolloutPlan,
+    Rollouts,
+    ScenarioUnits,
+    plan_rollouts,
+)
+from voltfold.models.grid.surrogate.model import EngineName, Surrogate
 from voltfold.service.limits import limits
 from voltfold.service.schemas import Output, Question
 from voltfold.service.store.models import ModelVersion
@@ -76,8 +81,8 @@ class Respondent:
         self,
         question: Question,
         scenarios: Sequence[Scenario] | None = None,
-        devices: OwnDevices | None = None,
-    ) -> Plan:
+        devices: ScenarioUnits | None = None,
+    ) -> RolloutPlan:
         """By default of the question's own scenarios. Only a simulator takes `devices`."""
         scenarios = question.scenarios_on(self.grid) if scenarios is None else scenarios
         time_s, sources = _times(question.t_end_s, question.dt_s), "sources" in question.outputs
@@ -91,7 +96,7 @@ class Respondent:
             _refuse_changed_matrices(plan)
         return plan
 
-    def answer(self, plan: Plan, outputs: frozenset[Output]) -> Answer:
+    def answer(self, plan: RolloutPlan, outputs: frozenset[Output]) -> Answer:
         """The simulator is what models are validated against, so it is always inside."""
         rollouts, inside, reasons = plan.run(), np.ones(len(plan.outcomes), dtype=bool), {}
         if self.model:
@@ -137,7 +142,7 @@ def ask_simulator(question: Question, grid: Grid, like: Rollouts) -> Answer:
     if like.devices.estimated:
         for k, parameters in like.devices.estimated.items():
             scenarios[k] = replace(scenarios[k].continuing(like.start[k]), parameters=parameters)
-        devices = OwnDevices(physical_constants(grid, scenarios), like.devices.hidden_states)
+        devices = ScenarioUnits(physical_constants(grid, scenarios), like.devices.hidden_states)
     return simulator.answer(simulator.plan(question, scenarios, devices), question.outputs)
 
 
@@ -153,7 +158,7 @@ def _times(t_end_s: float, dt_s: float) -> Reals:
     return (_usual_times if t_end_s / dt_s < 1e4 else sample_times)(t_end_s, dt_s)
 
 
-def _refuse_changed_matrices(plan: Plan) -> None:
+def _refuse_changed_matrices(plan: RolloutPlan) -> None:
     for index, timeline in enumerate(plan.batch.timelines):
         if timeline.matrix_changed:
             raise InputError(

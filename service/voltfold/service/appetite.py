@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from voltfold.grid_cases.grid import Grid
-from voltfold.models.grid.cuda.engine import WARP
-from voltfold.models.grid.surrogate import EngineName
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.models.grid.simulation.cuda.engine import WARP
+from voltfold.models.grid.surrogate.model import EngineName
 from voltfold.service.answers import reply_values
 from voltfold.service.schemas import Question
 

@@ -11,8 +11,8 @@ from scipy.sparse import coo_array
 
 from voltfold.grid_cases.arrays import Complexes, from_parts
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.state import LARGEST_ENTRY_PU
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.switching_state import LARGEST_ENTRY_PU
 from voltfold.grid_cases.strict import Strict
 
 T = TypeVar("T")

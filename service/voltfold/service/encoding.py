@@ -7,7 +7,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from voltfold.models.grid.fleet.settings import NAMES
+from voltfold.models.grid.estimation.settings import NAMES
 from voltfold.service.answers import Answer
 from voltfold.service.npz import NpzWriter, Piece, Pieces
 

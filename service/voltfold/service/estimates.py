@@ -1,9 +1,9 @@
 """A request for parameter estimates, and its reply. HTTP and the command line share both."""
 
 from voltfold.grid_cases.strict import Strict
-from voltfold.models.grid.fleet.estimates import estimate_doubts
-from voltfold.models.grid.fleet.model import by_bus
-from voltfold.models.grid.surrogate import Surrogate
+from voltfold.models.grid.estimation.estimates import estimate_doubts
+from voltfold.models.grid.estimation.model import by_bus
+from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.service.api.replies import Trust
 from voltfold.service.schemas import WindowIn
 from voltfold.service.store.models import ModelVersion

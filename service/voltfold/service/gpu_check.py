@@ -3,9 +3,9 @@
 import logging
 from functools import partial
 
-from voltfold.models.grid.model_file import read_model
-from voltfold.models.grid.self_check import disagreement
-from voltfold.models.grid.surrogate import EngineName
+from voltfold.models.grid.surrogate.model import EngineName
+from voltfold.models.grid.surrogate.model_file import read_model
+from voltfold.models.grid.surrogate.self_check import disagreement
 from voltfold.service.inference import Workers
 from voltfold.service.store.models import PRETRAINED
 

@@ -10,8 +10,8 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
 
-from voltfold.models.grid.cuda import engine as cuda_engine
-from voltfold.models.grid.surrogate import EngineName, Surrogate
+from voltfold.models.grid.simulation.cuda import engine as cuda_engine
+from voltfold.models.grid.surrogate.model import EngineName, Surrogate
 from voltfold.models.threads import ABANDONED, MOST_CORES, core_count
 from voltfold.service.devices import gpus_for
 from voltfold.service.errors import OverloadedError

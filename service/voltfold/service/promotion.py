@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.recordings.runs import Dataset
 from voltfold.grid_cases.stored import UnreadableError
-from voltfold.models.grid.card import ModelCard
-from voltfold.models.grid.fleet.settings import FleetCard
-from voltfold.models.grid.fleet.validation import held_out_count, validate_fleet
-from voltfold.models.grid.model_file import model_files
-from voltfold.models.grid.surrogate import Surrogate
+from voltfold.models.grid.estimation.settings import FleetCard
+from voltfold.models.grid.estimation.validation import held_out_count, validate_fleet
+from voltfold.models.grid.surrogate.card import ModelCard
+from voltfold.models.grid.surrogate.model import Surrogate
+from voltfold.models.grid.surrogate.model_file import model_files
 from voltfold.models.grid.training.train import held_out_error
 from voltfold.models.progress import Progress
 from voltfold.models.systems.model import SystemModel

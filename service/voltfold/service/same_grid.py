@@ -5,7 +5,7 @@ from dataclasses import fields, is_dataclass, replace
 import numpy as np
 from pydantic import BaseModel
 
-from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.network.grid import Grid
 
 TOLERANCE = 1e-9
 

@@ -9,11 +9,11 @@ from pydantic import ConfigDict, FailFast, Field
 
 from voltfold.grid_cases.arrays import Complexes, from_parts
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.events import Event
-from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.scenario import Scenario, StartRule, Window
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.scenarios.events import Event
+from voltfold.grid_cases.scenarios.scenario import Scenario, StartRule, Window
 from voltfold.grid_cases.strict import Strict
-from voltfold.models.grid.surrogate import EngineName
+from voltfold.models.grid.surrogate.model import EngineName
 from voltfold.service.array_forms import (
     Many,
     Matrices,

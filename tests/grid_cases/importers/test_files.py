@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 from grid_cases.importers.samples import branch, bus, case, feeder, gen, problem_of, read
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.grid_file import dump_grid, grid_digest
 from voltfold.grid_cases.importers import from_pandapower
+from voltfold.grid_cases.network.grid_file import dump_grid, grid_digest
 
 SAVED = pp.to_json(feeder())
 MANY = list(range(3000))

@@ -13,8 +13,8 @@ import pytest
 from grid_cases.importers.samples import cable, feeder, read, reported, voltage
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.importers import from_pandapower
-from voltfold.grid_cases.importers.finishing import finish
 from voltfold.grid_cases.importers.ratings import Unit
+from voltfold.grid_cases.importers.validation import finish
 
 # The reference runs warn about pandas; the importer's own silence has a test of its own.
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")

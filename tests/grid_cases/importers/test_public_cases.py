@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from voltfold.grid_cases.importers import import_grid
-from voltfold.grid_cases.power_balance import generation_pu
+from voltfold.grid_cases.network.power_balance import generation_pu
 
 CASES = Path(__file__).resolve().parents[4] / "shared" / "cases"
 ABSENT = pytest.param("", marks=pytest.mark.skip(reason="../shared/cases is not there"))

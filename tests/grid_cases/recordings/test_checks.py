@@ -28,9 +28,9 @@ from grid_cases.recordings.samples import (
     table,
     trip,
 )
-from voltfold.grid_cases.grid import Branch
 from voltfold.grid_cases.importers import import_grid
-from voltfold.grid_cases.loads import Loads
+from voltfold.grid_cases.network.grid import Branch
+from voltfold.grid_cases.network.loads import Loads
 from voltfold.grid_cases.recordings.reading import read_dataset, read_upload
 
 

@@ -4,13 +4,13 @@ from functools import cache
 
 import numpy as np
 
-from voltfold.grid_cases.manifold import ambient_forcing, random_forces
-from voltfold.grid_cases.scenario import Scenario, Window, sample_times
-from voltfold.models.grid.compiled.engine import CompiledEngine
-from voltfold.models.grid.fleet.model import by_bus
-from voltfold.models.grid.fleet.population import with_noise
-from voltfold.models.grid.model_file import read_model
-from voltfold.models.grid.rollouts import roll_out
+from voltfold.grid_cases.analysis.manifold import ambient_forcing, random_forces
+from voltfold.grid_cases.scenarios.scenario import Scenario, Window, sample_times
+from voltfold.models.grid.estimation.model import by_bus
+from voltfold.models.grid.estimation.population import with_noise
+from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+from voltfold.models.grid.simulation.rollouts import roll_out
+from voltfold.models.grid.surrogate.model_file import read_model
 from voltfold.service.store.models import PRETRAINED
 
 MODEL = read_model(PRETRAINED / "ieee14-fleet")

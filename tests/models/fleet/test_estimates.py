@@ -11,13 +11,13 @@ from scipy.sparse import coo_array
 from models.fleet.fleet_cases import GRID, LOW_INERTIA, MODEL, WINDOW_S, measure
 from voltfold.grid_cases.devices import Droop
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.events import LoadStep, SetpointStep, TripBranch
-from voltfold.grid_cases.scenario import Scenario, Window, sample_times
-from voltfold.grid_cases.timeline import build_timelines
-from voltfold.models.grid.fleet.estimates import estimate_doubts
-from voltfold.models.grid.fleet.population import draw_trials
-from voltfold.models.grid.fleet.settings import Ranges
-from voltfold.models.grid.fleet.validation import estimate_all, parameter_error
+from voltfold.grid_cases.scenarios.events import LoadStep, SetpointStep, TripBranch
+from voltfold.grid_cases.scenarios.scenario import Scenario, Window, sample_times
+from voltfold.grid_cases.scenarios.timeline import build_timelines
+from voltfold.models.grid.estimation.estimates import estimate_doubts
+from voltfold.models.grid.estimation.population import draw_trials
+from voltfold.models.grid.estimation.settings import Ranges
+from voltfold.models.grid.estimation.validation import estimate_all, parameter_error
 
 
 def read(window, refine=True):

@@ -16,13 +16,13 @@ from models.fleet.fleet_cases import (
     start,
 )
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.events import TripBranch
-from voltfold.grid_cases.scenario import Scenario, sample_times
-from voltfold.models.grid.compiled.engine import CompiledEngine
-from voltfold.models.grid.fleet.model import by_bus, output_weights, rates_of
-from voltfold.models.grid.local_weights import activation
-from voltfold.models.grid.model_file import read_model
-from voltfold.models.grid.rollouts import roll_out
+from voltfold.grid_cases.scenarios.events import TripBranch
+from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
+from voltfold.models.grid.estimation.model import by_bus, output_weights, rates_of
+from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+from voltfold.models.grid.simulation.rollouts import roll_out
+from voltfold.models.grid.surrogate.local_weights import activation
+from voltfold.models.grid.surrogate.model_file import read_model
 from voltfold.service.store.models import PRETRAINED
 
 TIME_S = sample_times(4, 0.1)

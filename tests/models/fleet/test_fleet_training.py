@@ -10,13 +10,18 @@ import torch
 from models.fleet.fleet_cases import GRID, LOW_INERTIA, measure
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.scenario import Scenario, sample_times
+from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.grid_cases.stored import UnreadableError
-from voltfold.models.grid.fleet.augmentation import augment_fleet, check_augmentable
-from voltfold.models.grid.fleet.model import by_bus
-from voltfold.models.grid.fleet.settings import AugmentSettings, FleetSettings, Ranges, WiderRanges
-from voltfold.models.grid.fleet.training import train_fleet
-from voltfold.models.grid.model_file import model_files, read_model
+from voltfold.models.grid.estimation.augmentation import augment_fleet, check_augmentable
+from voltfold.models.grid.estimation.model import by_bus
+from voltfold.models.grid.estimation.settings import (
+    AugmentSettings,
+    FleetSettings,
+    Ranges,
+    WiderRanges,
+)
+from voltfold.models.grid.estimation.training import train_fleet
+from voltfold.models.grid.surrogate.model_file import model_files, read_model
 from voltfold.models.progress import Progress
 
 SMALL = {"runs": 48, "epochs": 3}

@@ -8,14 +8,14 @@ import pytest
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.devices import ClassicalMachine, Droop, SaturatingDroop, VirtualOscillator
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.events import LoadStep
-from voltfold.grid_cases.scenario import Scenario, sample_times
-from voltfold.models.grid.compiled.engine import CompiledEngine
-from voltfold.models.grid.device_law import DeviceLaw
-from voltfold.models.grid.model_file import read_model
-from voltfold.models.grid.rollouts import roll_out
-from voltfold.models.grid.surrogate import Surrogate
-from voltfold.models.grid.trust import Envelope
+from voltfold.grid_cases.scenarios.events import LoadStep
+from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
+from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+from voltfold.models.grid.simulation.rollouts import roll_out
+from voltfold.models.grid.surrogate.device_law import DeviceLaw
+from voltfold.models.grid.surrogate.model import Surrogate
+from voltfold.models.grid.surrogate.model_file import read_model
+from voltfold.models.grid.surrogate.trust import Envelope
 from voltfold.service.store.models import PRETRAINED
 
 GRID = BUILTIN_GRIDS["ieee14-droop"]()

@@ -12,19 +12,19 @@ from hypothesis import strategies as st
 from small_grids import ring, shipped, simulated
 from voltfold.grid_cases.builtin.series_grid import series_grid
 from voltfold.grid_cases.devices import ClassicalMachine
-from voltfold.grid_cases.events import Fault, LoadStep, SetpointStep, TripBranch
-from voltfold.grid_cases.power_flow import solve_power_flow
-from voltfold.grid_cases.sampling import Sampler
-from voltfold.grid_cases.scenario import Scenario, sample_times
-from voltfold.models.grid.compiled.tsitouras import (
+from voltfold.grid_cases.network.power_flow import solve_power_flow
+from voltfold.grid_cases.scenarios.events import Fault, LoadStep, SetpointStep, TripBranch
+from voltfold.grid_cases.scenarios.sampling import Sampler
+from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
+from voltfold.models.grid.simulation.cpu.tsitouras import (
     BULGE_WEIGHTS,
     ERROR_WEIGHTS,
     NODES,
     STAGE_WEIGHTS,
 )
-from voltfold.models.grid.compiled.workspace import LONGEST_WINDOW
-from voltfold.models.grid.engine import MODEL_TOLERANCE
-from voltfold.models.grid.surrogate import Surrogate
+from voltfold.models.grid.simulation.cpu.workspace import LONGEST_WINDOW
+from voltfold.models.grid.simulation.engine import MODEL_TOLERANCE
+from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.growing import first_guess
 
 TIME_S = sample_times(10, 0.1)

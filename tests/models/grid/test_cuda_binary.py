@@ -11,11 +11,11 @@ from scipy.sparse import coo_array
 from cuda_simulator import HostMemory
 from small_grids import ring, shipped
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.events import Fault
-from voltfold.grid_cases.scenario import Scenario, sample_times
-from voltfold.models.grid.compiled.engine import CompiledEngine
-from voltfold.models.grid.cuda.engine import CudaEngine, is_installed
-from voltfold.models.grid.rollouts import plan_rollouts
+from voltfold.grid_cases.scenarios.events import Fault
+from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
+from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+from voltfold.models.grid.simulation.cuda.engine import CudaEngine, is_installed
+from voltfold.models.grid.simulation.rollouts import plan_rollouts
 
 if not is_installed():
     pytest.skip("the cuda extra is missing", allow_module_level=True)
@@ -23,7 +23,7 @@ if not is_installed():
 import numba
 from numba.cuda.descriptor import cuda_target
 
-from voltfold.models.grid.cuda import binary
+from voltfold.models.grid.simulation.cuda import binary
 
 H100 = 9, 0
 MOST_PARAMETER_BYTES = 32_764  # of a kernel, since CUDA 12.1

@@ -14,13 +14,19 @@ from scipy.sparse import coo_array
 from cuda_simulator import Simulated
 from gpus import GPU, needs_cuda_extra, needs_gpu
 from small_grids import ring, shipped
-from voltfold.grid_cases.events import Fault, LoadStep, SetpointStep, TripBranch, TripSource
-from voltfold.grid_cases.sampling import Sampler
-from voltfold.grid_cases.scenario import Scenario, sample_times
-from voltfold.models.grid.compiled.engine import CompiledEngine
-from voltfold.models.grid.cuda import engine as cuda_engine
-from voltfold.models.grid.rollouts import roll_out
-from voltfold.models.grid.traces import Traces
+from voltfold.grid_cases.scenarios.events import (
+    Fault,
+    LoadStep,
+    SetpointStep,
+    TripBranch,
+    TripSource,
+)
+from voltfold.grid_cases.scenarios.sampling import Sampler
+from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
+from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+from voltfold.models.grid.simulation.cuda import engine as cuda_engine
+from voltfold.models.grid.simulation.rollouts import roll_out
+from voltfold.models.grid.simulation.traces import Traces
 from voltfold.models.threads import ABANDONED
 
 pytestmark = needs_cuda_extra

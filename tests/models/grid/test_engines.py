@@ -13,7 +13,7 @@ from scipy.sparse import coo_array
 from gpus import GPU, needs_cuda_extra, needs_gpu
 from small_grids import load_mismatch_pu, matrix_without, ring, shipped, simulated
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.events import (
+from voltfold.grid_cases.scenarios.events import (
     CloseBranch,
     Fault,
     LoadStep,
@@ -21,10 +21,10 @@ from voltfold.grid_cases.events import (
     TripBranch,
     TripSource,
 )
-from voltfold.grid_cases.sampling import Sampler
-from voltfold.grid_cases.scenario import Scenario, sample_times
-from voltfold.models.grid.surrogate import Surrogate
-from voltfold.models.grid.traces import NO_SOLUTION
+from voltfold.grid_cases.scenarios.sampling import Sampler
+from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
+from voltfold.models.grid.simulation.traces import NO_SOLUTION
+from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.growing import first_guess
 
 TIME_S = sample_times(1, 0.1)

@@ -8,19 +8,19 @@ import pytest
 
 from large_grids import mesh, peak_bytes
 from small_grids import simulated
-from voltfold.grid_cases.dynamics import with_dynamics
+from voltfold.grid_cases.analysis.small_signal import linearise_devices
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.events import TripBranch
+from voltfold.grid_cases.importers.dynamics import with_dynamics
 from voltfold.grid_cases.recordings.runs import Dataset
-from voltfold.grid_cases.sampling import Sampler
-from voltfold.grid_cases.scenario import Scenario, sample_times
-from voltfold.grid_cases.small_signal import linearise_devices
-from voltfold.grid_cases.timeline import build_timelines
-from voltfold.models.grid.card import TrainingSettings
+from voltfold.grid_cases.scenarios.events import TripBranch
+from voltfold.grid_cases.scenarios.sampling import Sampler
+from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
+from voltfold.grid_cases.scenarios.timeline import build_timelines
 from voltfold.models.grid.screening.contingencies import outages
 from voltfold.models.grid.screening.criteria import Limits, Measures
 from voltfold.models.grid.screening.screener import Screener
-from voltfold.models.grid.surrogate import Surrogate
+from voltfold.models.grid.surrogate.card import TrainingSettings
+from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.budget import sources_to_disturb
 from voltfold.models.grid.training.dataset import mixed_scenarios, simulated_runs
 from voltfold.models.grid.training.growing import first_guess

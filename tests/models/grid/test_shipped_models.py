@@ -8,11 +8,11 @@ from scipy.sparse import coo_array
 
 from small_grids import PRETRAINED, load_mismatch_pu, matrix_without, shipped
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.grid_cases.events import Fault, LoadStep, SetpointStep
-from voltfold.grid_cases.sampling import Sampler
-from voltfold.grid_cases.scenario import Scenario, sample_times
+from voltfold.grid_cases.scenarios.events import Fault, LoadStep, SetpointStep
+from voltfold.grid_cases.scenarios.sampling import Sampler
+from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.grid_cases.stored import UnreadableError
-from voltfold.models.grid.model_file import read_model
+from voltfold.models.grid.surrogate.model_file import read_model
 from voltfold.models.grid.training.comparison import compare
 
 TEN_S = sample_times(10, 0.1)

@@ -8,8 +8,10 @@ from scipy.integrate import solve_ivp
 from scipy.optimize import fsolve
 
 from small_grids import load_mismatch_pu, matrix_without, ring, simulated
+from voltfold.grid_cases.analysis.manifold import ambient_forcing
+from voltfold.grid_cases.analysis.small_signal import linearise_devices
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.grid_cases.events import (
+from voltfold.grid_cases.scenarios.events import (
     CloseBranch,
     Fault,
     LoadStep,
@@ -17,11 +19,9 @@ from voltfold.grid_cases.events import (
     TripBranch,
     TripSource,
 )
-from voltfold.grid_cases.manifold import ambient_forcing
-from voltfold.grid_cases.scenario import Scenario, sample_times
-from voltfold.grid_cases.small_signal import linearise_devices
-from voltfold.models.grid.compiled.engine import CompiledEngine
-from voltfold.models.grid.rollouts import roll_out
+from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
+from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+from voltfold.models.grid.simulation.rollouts import roll_out
 
 # By grid and bus: the voltage at 0, 1 and 10 s.
 REFERENCES = {

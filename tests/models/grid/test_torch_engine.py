@@ -19,21 +19,21 @@ from small_grids import load_mismatch_pu, matrix_without, ring, shipped
 from voltfold.grid_cases.builtin.series_grid import series_grid
 from voltfold.grid_cases.devices import Droop
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.events import Fault, LoadStep, TripBranch, TripSource
-from voltfold.grid_cases.pattern import Pattern
-from voltfold.grid_cases.scenario import Scenario, sample_times
-from voltfold.grid_cases.timeline import build_timelines
-from voltfold.models import dormand_prince as rk
-from voltfold.models.grid.engine import MODEL_TOLERANCE, Batch
-from voltfold.models.grid.surrogate import Surrogate
-from voltfold.models.grid.torch_engine import engine
-from voltfold.models.grid.torch_engine.dense_system import DenseNetwork
-from voltfold.models.grid.torch_engine.rounds import plan_for
-from voltfold.models.grid.torch_engine.run import Run
-from voltfold.models.grid.torch_engine.sparse_solver import SparseSolver
+from voltfold.grid_cases.network.pattern import Pattern
+from voltfold.grid_cases.scenarios.events import Fault, LoadStep, TripBranch, TripSource
+from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
+from voltfold.grid_cases.scenarios.timeline import build_timelines
+from voltfold.models.grid.simulation.engine import MODEL_TOLERANCE, Batch
+from voltfold.models.grid.simulation.reference import engine
+from voltfold.models.grid.simulation.reference.dense_system import DenseNetwork
+from voltfold.models.grid.simulation.reference.rounds import plan_for
+from voltfold.models.grid.simulation.reference.run import Run
+from voltfold.models.grid.simulation.reference.sparse_solver import SparseSolver
+from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.growing import first_guess
+from voltfold.models.ode import dormand_prince as rk
+from voltfold.models.ode.stepper import AdaptiveStepper
 from voltfold.models.projection import FreeTail, Projection
-from voltfold.models.stepper import AdaptiveStepper
 from voltfold.models.threads import ABANDONED
 
 CPU, aten = torch.device("cpu"), torch.ops.aten

@@ -8,10 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from small_grids import ring, shipped, simulated
-from voltfold.grid_cases.events import Fault, LoadStep, TripBranch, TripSource
-from voltfold.grid_cases.sampling import Sampler
-from voltfold.grid_cases.scenario import Scenario
-from voltfold.models.grid.quantities import source_outputs
+from voltfold.grid_cases.scenarios.events import Fault, LoadStep, TripBranch, TripSource
+from voltfold.grid_cases.scenarios.sampling import Sampler
+from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.screening.criteria import Limits, Measures
 from voltfold.models.grid.screening.curves import Curves
 from voltfold.models.grid.screening.damping import damping
@@ -19,6 +18,7 @@ from voltfold.models.grid.screening.durations import recovery, settling
 from voltfold.models.grid.screening.peaks import highest
 from voltfold.models.grid.screening.samples import Samples
 from voltfold.models.grid.screening.screener import Screener
+from voltfold.models.grid.simulation.quantities import source_outputs
 
 quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)
 PLAIN = Samples.between((0.0,), 10.0, 0.05, 0.5)

@@ -12,10 +12,15 @@ from scipy.stats import binomtest
 from small_grids import PRETRAINED, ring, shipped, simulated
 from voltfold.grid_cases.builtin.series_grid import series_grid
 from voltfold.grid_cases.devices import Droop
-from voltfold.grid_cases.events import CloseBranch, Fault, LoadStep, SetpointStep, TripBranch
-from voltfold.grid_cases.grid import Branch
-from voltfold.grid_cases.scenario import Scenario
-from voltfold.models.grid.model_file import read_card
+from voltfold.grid_cases.network.grid import Branch
+from voltfold.grid_cases.scenarios.events import (
+    CloseBranch,
+    Fault,
+    LoadStep,
+    SetpointStep,
+    TripBranch,
+)
+from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.screening.clearing import TICK_S, critical_clearing
 from voltfold.models.grid.screening.contingencies import (
     FaultSettings,
@@ -27,7 +32,8 @@ from voltfold.models.grid.screening.criteria import Limits, Measures
 from voltfold.models.grid.screening.margins import model_error_share
 from voltfold.models.grid.screening.monte_carlo import MonteCarlo, Probability, draw_block
 from voltfold.models.grid.screening.screener import Screener
-from voltfold.models.grid.surrogate import Surrogate
+from voltfold.models.grid.surrogate.model import Surrogate
+from voltfold.models.grid.surrogate.model_file import read_card
 from voltfold.models.grid.training.growing import first_guess
 
 VALIDATION = read_card(PRETRAINED / "ieee14-droop").validation

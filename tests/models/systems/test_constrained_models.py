@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.scenario import sample_times
+from voltfold.grid_cases.scenarios.scenario import sample_times
 from voltfold.models.methods import Method
 from voltfold.models.systems import fput, n_pendulum
 from voltfold.models.systems.constrained.flow import Flow

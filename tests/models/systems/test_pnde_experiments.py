@@ -4,12 +4,12 @@ import pytest
 import torch
 
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.grid_cases.network import Network
+from voltfold.grid_cases.network.network import Network
 from voltfold.models.experiments.catalogue import EXPERIMENTS, load_experiment
 from voltfold.models.experiments.experiment import Setup
 from voltfold.models.experiments.pnde import pendulum
-from voltfold.models.grid.torch_engine.dense_system import DenseNetwork, DenseSystem
-from voltfold.models.grid.torch_engine.networks import Networks
+from voltfold.models.grid.simulation.reference.dense_system import DenseNetwork, DenseSystem
+from voltfold.models.grid.simulation.reference.networks import Networks
 from voltfold.models.grid.training import local
 from voltfold.models.projection import Projection
 
@@ -42,7 +42,7 @@ def test_only_the_projected_pendulums_keep_their_rods(monkeypatch):
 def test_the_dense_grid_jacobian_is_that_of_autodiff():
     grid = BUILTIN_GRIDS["ieee14"]()
     system = DenseSystem(grid, DenseNetwork(26, width=4, depth=1))
-    projection = system.projection(Networks.of([Network.intact(grid)], system.device))
+    projection = system.projection(Networks.of([Network.base_case(grid)], system.device))
     scales = torch.tensor([[1.05], [0.5]])  # above and below the loads' break
     u = system.voltage_state(system.rest_voltage[None]) * scales
     torch.testing.assert_close(

@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 from small_grids import ring, simulated
 from voltfold.grid_cases.devices import W_RATE, Droop, W
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.events import Fault, LoadStep, SetpointStep, TripBranch
 from voltfold.grid_cases.recordings.runs import Dataset, Run
-from voltfold.grid_cases.sampling import Sampler
-from voltfold.grid_cases.scenario import Scenario, sample_times
-from voltfold.models.grid.card import TrainingSettings
-from voltfold.models.grid.device_law import DeviceLaw
-from voltfold.models.grid.local_weights import device_law
-from voltfold.models.grid.surrogate import Surrogate
+from voltfold.grid_cases.scenarios.events import Fault, LoadStep, SetpointStep, TripBranch
+from voltfold.grid_cases.scenarios.sampling import Sampler
+from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
+from voltfold.models.grid.surrogate.card import TrainingSettings
+from voltfold.models.grid.surrogate.device_law import DeviceLaw
+from voltfold.models.grid.surrogate.local_weights import device_law
+from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.growing import first_guess
 from voltfold.models.grid.training.recorded import groups
 from voltfold.models.grid.training.recorded.choice import worth_its_size

@@ -8,15 +8,15 @@ import torch
 from scipy.sparse import coo_array
 
 from small_grids import load_mismatch_pu, matrix_without, ring, shipped
+from voltfold.grid_cases.analysis.small_signal import linearise_devices
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.devices import ClassicalMachine
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.events import LoadStep
-from voltfold.grid_cases.sampling import Sampler
-from voltfold.grid_cases.scenario import Scenario, sample_times
-from voltfold.grid_cases.small_signal import linearise_devices
-from voltfold.models.grid.card import TrainingSettings
-from voltfold.models.grid.local_weights import device_law
+from voltfold.grid_cases.scenarios.events import LoadStep
+from voltfold.grid_cases.scenarios.sampling import Sampler
+from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
+from voltfold.models.grid.surrogate.card import TrainingSettings
+from voltfold.models.grid.surrogate.local_weights import device_law
 from voltfold.models.grid.training.dataset import mixed_scenarios
 from voltfold.models.grid.training.train import held_out_error, train
 from voltfold.models.progress import Progress

@@ -5,11 +5,11 @@ import pytest
 
 from voltfold.grid_cases.builtin.series_grid import series_grid
 from voltfold.grid_cases.devices import Droop
-from voltfold.grid_cases.events import LoadStep
-from voltfold.grid_cases.sampling import Sampler
-from voltfold.grid_cases.scenario import Scenario, sample_times
+from voltfold.grid_cases.scenarios.events import LoadStep
+from voltfold.grid_cases.scenarios.sampling import Sampler
+from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.models.checkpoints import NO_CHECKPOINTS
-from voltfold.models.grid.local_weights import expert_parameters
+from voltfold.models.grid.surrogate.local_weights import expert_parameters
 from voltfold.models.grid.training.dataset import simulated_runs
 from voltfold.models.grid.training.local import fit_expert
 from voltfold.models.grid.training.tapes import _impedance, record_tapes

@@ -9,11 +9,11 @@ import torch
 from service.api.calls import MODEL, send
 from small_grids import shipped
 from voltfold.grid_cases.errors import InputError
-from voltfold.models.grid import self_check
-from voltfold.models.grid.cuda import engine as cuda_engine
-from voltfold.models.grid.self_check import disagreement
-from voltfold.models.grid.surrogate import Surrogate
-from voltfold.models.grid.traces import UNBOUNDED
+from voltfold.models.grid.simulation.cuda import engine as cuda_engine
+from voltfold.models.grid.simulation.traces import UNBOUNDED
+from voltfold.models.grid.surrogate import self_check
+from voltfold.models.grid.surrogate.model import Surrogate
+from voltfold.models.grid.surrogate.self_check import disagreement
 from voltfold.service.inference import Workers
 from voltfold.service.services import Services
 

@@ -10,7 +10,7 @@ import pytest
 
 from service.api.calls import MODEL, send
 from voltfold.grid_cases.errors import InputError
-from voltfold.models.grid.surrogate import Surrogate
+from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.service import inference
 from voltfold.service.inference import Worker, Workers
 

@@ -22,9 +22,9 @@ from service.api.calls import (
     send,
     with_events,
 )
-from voltfold.models.grid.surrogate import Surrogate
-from voltfold.models.grid.torch_engine.dense_system import DenseNetwork
-from voltfold.models.grid.trust import Envelope
+from voltfold.models.grid.simulation.reference.dense_system import DenseNetwork
+from voltfold.models.grid.surrogate.model import Surrogate
+from voltfold.models.grid.surrogate.trust import Envelope
 from voltfold.service.limits import Limits
 
 JSON = {"Content-Type": "application/json"}

@@ -25,7 +25,7 @@ from service.api.calls import (
     with_events,
 )
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.grid_cases.sampling import Sampler
+from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.service.api.replies import RolloutReply, SimulationReply
 
 GRID = BUILTIN_GRIDS[MODEL]()

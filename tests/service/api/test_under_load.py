@@ -25,11 +25,11 @@ from service.api.calls import (
     send,
     with_events,
 )
+from voltfold.grid_cases.analysis.manifold import Manifold
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.grid_cases.manifold import Manifold
-from voltfold.grid_cases.sampling import Sampler
-from voltfold.models.grid import ordering
-from voltfold.models.grid.compiled.engine import CompiledEngine
+from voltfold.grid_cases.scenarios.sampling import Sampler
+from voltfold.models.grid.simulation.cpu import ordering
+from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.service import merging
 from voltfold.service.appetite import APPETITES
 from voltfold.service.limits import limits

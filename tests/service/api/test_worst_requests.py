@@ -6,7 +6,7 @@ import pytest
 
 from service.api.asgi import Caller, until
 from service.api.calls import MODEL, NUDGE, admittance, event, one, parts
-from voltfold.models.grid.compiled import engine
+from voltfold.models.grid.simulation.cpu import engine
 
 STIFF = NUDGE | {"parameters": {"3": {"k_p": 1000, "tau_p_s": 0.001}}}
 FAULTS = [event("fault", 3.5 * k, bus="4", clear_s=3.5 * k + 0.05, x_pu=0.2) for k in range(1000)]

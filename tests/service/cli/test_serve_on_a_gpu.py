@@ -7,7 +7,7 @@ from benchmarks.server import started_server
 from gpus import GPU, needs_cuda_extra, needs_gpu
 from small_grids import shipped
 from voltfold.client import Client
-from voltfold.grid_cases.sampling import Sampler
+from voltfold.grid_cases.scenarios.sampling import Sampler
 
 pytestmark = [needs_gpu, needs_cuda_extra]
 MODEL = "ieee14-droop"

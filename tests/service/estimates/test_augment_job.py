@@ -6,10 +6,10 @@ from click.testing import CliRunner
 
 from service.api.calls import refusal
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.models.grid.fleet import training
-from voltfold.models.grid.fleet.settings import FleetSettings
-from voltfold.models.grid.fleet.validation import validate_fleet
-from voltfold.models.grid.surrogate import Surrogate
+from voltfold.models.grid.estimation import training
+from voltfold.models.grid.estimation.settings import FleetSettings
+from voltfold.models.grid.estimation.validation import validate_fleet
+from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.progress import Progress
 from voltfold.service.cli import main
 from voltfold.service.jobs.attempt import Attempt

@@ -5,8 +5,8 @@ from functools import cache
 
 import pytest
 
-from voltfold.models.grid.model_file import read_card, read_model
-from voltfold.models.grid.surrogate import Surrogate
+from voltfold.models.grid.surrogate.model import Surrogate
+from voltfold.models.grid.surrogate.model_file import read_card, read_model
 from voltfold.models.grid.training.validation import validate
 from voltfold.models.progress import Progress
 from voltfold.service.promotion import Candidate

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.stored import digest
-from voltfold.models.grid.card import TrainingSettings
-from voltfold.models.grid.model_file import GRID, MANIFEST, WEIGHTS
+from voltfold.models.grid.surrogate.card import TrainingSettings
+from voltfold.models.grid.surrogate.model_file import GRID, MANIFEST, WEIGHTS
 from voltfold.models.grid.training.train import train
 from voltfold.models.progress import Progress
 from voltfold.service.store import archives

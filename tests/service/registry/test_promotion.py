@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.grid_cases.grid_file import dump_grid, load_grid
+from voltfold.grid_cases.network.grid_file import dump_grid, load_grid
 from voltfold.grid_cases.recordings.runs import Dataset, Run
-from voltfold.grid_cases.sampling import Sampler
-from voltfold.grid_cases.scenario import Scenario, sample_times
-from voltfold.models.grid.surrogate import Surrogate
+from voltfold.grid_cases.scenarios.sampling import Sampler
+from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
+from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.train import held_out_error
 from voltfold.service import promotion
 from voltfold.service.promotion import publish

@@ -5,7 +5,7 @@ from functools import cache
 
 from voltfold.grid_cases.builtin.ieee14 import ieee14, ieee14_droop
 from voltfold.grid_cases.builtin.rts96 import rts96
-from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.network.grid import Grid
 
 BUILTIN_GRIDS: dict[str, Callable[[], Grid]] = {
     "ieee14": cache(ieee14),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from voltfold.grid_cases.builtin.series_grid import Line, series_grid
 from voltfold.grid_cases.devices import Device, SaturatingDroop, VirtualOscillator
-from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.network.grid import Grid
 
 LINES: list[Line] = [
     (1, 2, 0.01938, 0.05917),

@@ -7,7 +7,7 @@ out, and an infinite bus is added.
 
 from voltfold.grid_cases.builtin.series_grid import Line, series_grid
 from voltfold.grid_cases.devices import Device, Droop
-from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.network.grid import Grid
 
 AREAS = (100, 200, 300)
 AREA_LINES: list[Line] = [

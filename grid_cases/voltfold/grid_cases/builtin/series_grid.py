@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from voltfold.grid_cases.devices import Device
-from voltfold.grid_cases.grid import Branch, Grid, Source
-from voltfold.grid_cases.loads import Loads
-from voltfold.grid_cases.power_flow import solve_power_flow
+from voltfold.grid_cases.network.grid import Branch, Grid, Source
+from voltfold.grid_cases.network.loads import Loads
+from voltfold.grid_cases.network.power_flow import solve_power_flow
 
 Line = tuple[int, int, float, float]  # from bus, to bus, r, x
 

@@ -6,11 +6,11 @@ pandapower takes seconds to load, so the modules that need it are imported on fi
 import re
 from typing import Any
 
-from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.importers.messages import refusal
 from voltfold.grid_cases.importers.options import check_options
 from voltfold.grid_cases.limit import MAX_BUSES, Limit
-from voltfold.grid_cases.loads import DEFAULT_BREAK_PU
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.loads import DEFAULT_BREAK_PU
 from voltfold.grid_cases.quiet import quiet
 from voltfold.grid_cases.text import decoded
 
@@ -40,8 +40,8 @@ def import_grid(
     text = _text_of(content)
     with quiet():
         if text.lstrip().startswith("{"):
-            from voltfold.grid_cases.importers.nets.convert import grid_from_net
-            from voltfold.grid_cases.importers.nets.json_file import read_net
+            from voltfold.grid_cases.importers.pandapower.convert import grid_from_net
+            from voltfold.grid_cases.importers.pandapower.json_file import read_net
 
             net = read_net(text)
             buses.check(len(net.bus), "file")
@@ -66,7 +66,7 @@ def from_pandapower(
     """The solved grid of a live pandapower net, which is left as it is."""
     check_options(frequency_hz, load_break_pu)
     with quiet():
-        from voltfold.grid_cases.importers.nets.convert import grid_from_net
+        from voltfold.grid_cases.importers.pandapower.convert import grid_from_net
 
         return grid_from_net(net, name, frequency_hz, load_break_pu)
 

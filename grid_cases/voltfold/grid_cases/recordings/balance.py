@@ -13,10 +13,10 @@ from scipy.sparse import eye_array
 from scipy.sparse.linalg import SuperLU, splu
 
 from voltfold.grid_cases.arrays import Complexes, Indices, Reals
-from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.loads import SMALLEST_VM_PU
-from voltfold.grid_cases.network import Network
-from voltfold.grid_cases.power_balance import generation_pu
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.loads import SMALLEST_VM_PU
+from voltfold.grid_cases.network.network import Network
+from voltfold.grid_cases.network.power_balance import generation_pu
 
 # Noise passes this many standard deviations less than once in 1e7 values, even if it is all in one
 # part of the voltage.

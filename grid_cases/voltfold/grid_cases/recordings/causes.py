@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.events import CloseBranch, TripBranch
-from voltfold.grid_cases.loads import DEFAULT_BREAK_PU, Loads
-from voltfold.grid_cases.network import Network
+from voltfold.grid_cases.network.loads import DEFAULT_BREAK_PU, Loads
+from voltfold.grid_cases.network.network import Network
 from voltfold.grid_cases.recordings.balance import Allowance, Equations
 from voltfold.grid_cases.recordings.frames import Frames
-from voltfold.grid_cases.switching import apply_event
+from voltfold.grid_cases.scenarios.events import CloseBranch, TripBranch
+from voltfold.grid_cases.scenarios.switching import apply_event
 
 
 def check_load_equations(frames: Frames, allowance: Allowance) -> None:

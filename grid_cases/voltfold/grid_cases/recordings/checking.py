@@ -8,7 +8,7 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Reals
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.recordings import event_edges, motion
 from voltfold.grid_cases.recordings.balance import Allowance, common_turn, roughness_pu
 from voltfold.grid_cases.recordings.causes import check_load_equations

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.limit import ArchiveLimits
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.recordings import events_file
 from voltfold.grid_cases.recordings.archive import WHAT_IS_READ, Entry, entries_of
 from voltfold.grid_cases.recordings.csv_file import find_table, read_csv

@@ -10,11 +10,11 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Reals
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.events import Event
-from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.recordings.cells import number, time_of_day
 from voltfold.grid_cases.recordings.header import LAYOUT, Column, Layout, is_header, read_layout
 from voltfold.grid_cases.recordings.recording import Recording, blanked, last_place
+from voltfold.grid_cases.scenarios.events import Event
 from voltfold.grid_cases.text import decoded
 from voltfold.grid_cases.wording import some_of
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Flags, Indices
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.events import SetpointStep
 from voltfold.grid_cases.recordings.balance import Allowance
 from voltfold.grid_cases.recordings.frames import Frames, change_times_s
+from voltfold.grid_cases.scenarios.events import SetpointStep
 
 # This close to an event, a frame may show either side of it.
 AT_EVENT_S = 1e-3

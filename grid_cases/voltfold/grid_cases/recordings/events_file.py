@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.events import Event
+from voltfold.grid_cases.scenarios.events import Event
 from voltfold.grid_cases.text import decoded, storable
 
 FILE = "events.json"

@@ -10,13 +10,13 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.events import TIME_DECIMALS, Event, Fault
-from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.recordings.balance import Equations
 from voltfold.grid_cases.recordings.events_file import FILE
 from voltfold.grid_cases.recordings.recording import Recording
-from voltfold.grid_cases.scenario import Scenario
-from voltfold.grid_cases.timeline import Timeline, build_timelines
+from voltfold.grid_cases.scenarios.events import TIME_DECIMALS, Event, Fault
+from voltfold.grid_cases.scenarios.scenario import Scenario
+from voltfold.grid_cases.scenarios.timeline import Timeline, build_timelines
 from voltfold.grid_cases.wording import some_of
 
 MIN_FRAMES = 10

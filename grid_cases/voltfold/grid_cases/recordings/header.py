@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from math import pi
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.recordings.recording import bus_of_each_row
 
 LAYOUT = "time_s, then vm_pu_<bus> and va_degree_<bus> for each bus"

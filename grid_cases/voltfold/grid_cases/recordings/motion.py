@@ -6,7 +6,7 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.recordings.balance import Allowance, common_turn
 from voltfold.grid_cases.recordings.causes import worst_mismatch
 from voltfold.grid_cases.recordings.event_edges import AT_EVENT_S, BESIDE_EVENT_S

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.quiet import quiet
 from voltfold.grid_cases.recordings.archive import Entry
 from voltfold.grid_cases.recordings.events_file import EventsByRun, read_events

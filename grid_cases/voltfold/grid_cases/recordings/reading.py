@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.limit import ArchiveLimits
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.recordings.archive import WHAT_IS_READ, entries_of
 from voltfold.grid_cases.recordings.checking import CheckedRun, check_recording
 from voltfold.grid_cases.recordings.contents import recordings_in

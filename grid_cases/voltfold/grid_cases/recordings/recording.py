@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from voltfold.grid_cases.arrays import Complexes, Indices, Reals
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.events import Event
-from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.scenarios.events import Event
 from voltfold.grid_cases.wording import some_of
 
 # The error of a voltage, beyond noise and rounding, that a simulator's own solver may leave.

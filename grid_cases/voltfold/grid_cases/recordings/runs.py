@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Reals
-from voltfold.grid_cases.events import Event
+from voltfold.grid_cases.scenarios.events import Event
 from voltfold.grid_cases.stored import digest
 
 

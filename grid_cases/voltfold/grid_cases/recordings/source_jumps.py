@@ -12,9 +12,9 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Reals
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.network import Network
-from voltfold.grid_cases.power_balance import generation_pu
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.network import Network
+from voltfold.grid_cases.network.power_balance import generation_pu
 from voltfold.grid_cases.recordings.balance import DEVIATIONS
 from voltfold.grid_cases.recordings.checking import CheckedRun
 from voltfold.grid_cases.recordings.frames import change_times_s, equations_of, stretches_between

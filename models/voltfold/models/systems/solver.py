@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from voltfold.models import dormand_prince as rk
+from voltfold.models.ode import dormand_prince as rk
+from voltfold.models.ode.stepper import AdaptiveStepper
 from voltfold.models.projection import StateFunction
-from voltfold.models.stepper import AdaptiveStepper
 from voltfold.models.threads import stop_if_abandoned
 
 UNBOUNDED = 1e6  # times the start's largest number, or 1

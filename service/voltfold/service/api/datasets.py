@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from fastapi import APIRouter
 
-from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.recordings.reading import Upload, read_upload
 from voltfold.grid_cases.recordings.recording import DEFAULT_TOLERANCE_PU
 from voltfold.grid_cases.strict import Strict

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from fastapi.concurrency import run_in_threadpool
 
 from voltfold.grid_cases.limit import TooLargeError
-from voltfold.models.grid.rollouts import Plan
-from voltfold.models.grid.surrogate import EngineName
+from voltfold.models.grid.simulation.rollouts import RolloutPlan
+from voltfold.models.grid.surrogate.model import EngineName
 from voltfold.service.answers import Answer, Respondent, check_size
 from voltfold.service.api.delivery import Delivery
 from voltfold.service.appetite import APPETITES, Appetite, memory_bytes
@@ -155,7 +155,7 @@ class Desk:
         _claim(post, question, delivery, at_once=sum(map(len, slices[: ahead + 1])))
         encoder: Encoder[Any] = NpzEncoder(count) if delivery.as_npz else JsonEncoder()
 
-        def checked() -> Plan:
+        def checked() -> RolloutPlan:
             plan = respondent.plan(question)
             plan.try_networks()
             return plan

@@ -7,9 +7,9 @@ import numpy as np
 from fastapi import APIRouter
 
 from voltfold.grid_cases.devices import Device
-from voltfold.grid_cases.dynamics import Dynamics, with_dynamics
-from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.loads import DEFAULT_BREAK_PU
+from voltfold.grid_cases.importers.dynamics import Dynamics, with_dynamics
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.loads import DEFAULT_BREAK_PU
 from voltfold.grid_cases.strict import Strict
 from voltfold.service.api.dependencies import ServicesDep
 from voltfold.service.api.listings import Listing, Named, readable

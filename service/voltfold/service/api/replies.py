@@ -3,7 +3,7 @@
 from typing import Literal
 
 from voltfold.grid_cases.strict import Strict
-from voltfold.models.grid.rollouts import Status
+from voltfold.models.grid.simulation.rollouts import Status
 
 Series = list[list[float | None]]  # time by element; null after a stop
 

@@ -15,7 +15,7 @@ from voltfold.service.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from voltfold.grid_cases.grid import Grid
+    from voltfold.grid_cases.network.grid import Grid
     from voltfold.service.answers import Answer
     from voltfold.service.schemas import Question
 
@@ -90,7 +90,7 @@ def _question(
 ) -> "Question":
     from pydantic import ValidationError
 
-    from voltfold.grid_cases.sampling import Sampler
+    from voltfold.grid_cases.scenarios.sampling import Sampler
     from voltfold.service.array_forms import Rectangular
     from voltfold.service.schemas import Question, ScenarioIn
     from voltfold.service.validation_errors import as_input_error, parsed

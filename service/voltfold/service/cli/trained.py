@@ -10,8 +10,8 @@ from voltfold.service.cli.common import F, data_dir_option, option, plot_option
 
 if TYPE_CHECKING:
     from voltfold.grid_cases.recordings.runs import Dataset
-    from voltfold.models.grid.card import ModelCard
-    from voltfold.models.grid.surrogate import Surrogate
+    from voltfold.models.grid.surrogate.card import ModelCard
+    from voltfold.models.grid.surrogate.model import Surrogate
     from voltfold.service.promotion import Candidate, SystemCandidate
 
 

@@ -8,10 +8,10 @@ from pathlib import Path, PureWindowsPath
 from tempfile import TemporaryDirectory
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.limit import TooLargeError
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.stored import UnreadableError
-from voltfold.models.grid.model_file import GRID, read_card
+from voltfold.models.grid.surrogate.model_file import GRID, read_card
 from voltfold.models.model_folder import MANIFEST, WEIGHTS
 from voltfold.models.systems.model import SystemModel
 from voltfold.service.errors import ConflictError, NotFoundError

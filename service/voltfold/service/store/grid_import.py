@@ -1,8 +1,8 @@
 """A user's grid file, read within the limits and stored."""
 
-from voltfold.grid_cases.dynamics import Dynamics, with_dynamics
-from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.importers import import_grid
+from voltfold.grid_cases.importers.dynamics import Dynamics, with_dynamics
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.service.limits import limits
 from voltfold.service.store.grids import GridStore
 from voltfold.service.validation_errors import parsed

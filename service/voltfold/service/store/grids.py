@@ -5,8 +5,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.grid_file import dump_grid, load_grid
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.grid_file import dump_grid, load_grid
 from voltfold.grid_cases.stored import (
     opening,
     reading,

@@ -6,11 +6,11 @@ The compiled kernels check no bounds, so every size is checked before one of the
 import numpy as np
 
 from voltfold.grid_cases.devices import MEASURED_SIGNALS, VOLTAGE_RATES
-from voltfold.grid_cases.scenario import Scenario, sample_times
+from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.grid_cases.stored import require
-from voltfold.models.grid.card import ModelCard
-from voltfold.models.grid.surrogate import Surrogate
-from voltfold.models.grid.torch_engine.dense_system import MAX_BUSES, DenseNetwork
+from voltfold.models.grid.simulation.reference.dense_system import MAX_BUSES, DenseNetwork
+from voltfold.models.grid.surrogate.card import ModelCard
+from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.systems.model import SystemModel, try_out
 from voltfold.service.store.files import is_name
 

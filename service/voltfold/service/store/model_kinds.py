@@ -9,9 +9,9 @@ from voltfold.grid_cases.stored import (
     UnreadableError,
     read_file,
 )
-from voltfold.models.grid.card import ModelCard
-from voltfold.models.grid.model_file import GRID, read_card, read_model
-from voltfold.models.grid.surrogate import Surrogate
+from voltfold.models.grid.surrogate.card import ModelCard
+from voltfold.models.grid.surrogate.model import Surrogate
+from voltfold.models.grid.surrogate.model_file import GRID, read_card, read_model
 from voltfold.models.model_folder import MANIFEST, WEIGHTS, read_vouched
 from voltfold.models.systems.card import SystemCard
 from voltfold.models.systems.model import SystemModel

@@ -17,9 +17,9 @@ from voltfold.grid_cases.stored import (
     unless_damaged,
 )
 from voltfold.grid_cases.wording import some_of
-from voltfold.models.grid.card import ModelCard
-from voltfold.models.grid.model_file import model_files
-from voltfold.models.grid.surrogate import Surrogate
+from voltfold.models.grid.surrogate.card import ModelCard
+from voltfold.models.grid.surrogate.model import Surrogate
+from voltfold.models.grid.surrogate.model_file import model_files
 from voltfold.models.model_folder import MANIFEST
 from voltfold.models.systems.model import SystemModel
 from voltfold.service.errors import ConflictError, NotFoundError

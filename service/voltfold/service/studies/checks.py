@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.scenario import Scenario
-from voltfold.grid_cases.timeline import build_timelines
+from voltfold.grid_cases.scenarios.scenario import Scenario
+from voltfold.grid_cases.scenarios.timeline import build_timelines
 from voltfold.models.grid.screening.contingencies import FaultSettings
 from voltfold.models.grid.screening.monte_carlo import BLOCK
 from voltfold.service.limits import limits

@@ -8,13 +8,13 @@ from typing import Any, Literal
 
 import orjson
 
-from voltfold.grid_cases.events import Event
-from voltfold.grid_cases.scenario import Scenario
+from voltfold.grid_cases.scenarios.events import Event
+from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.grid_cases.strict import Strict
-from voltfold.models.grid.rollouts import Status
 from voltfold.models.grid.screening.clearing import Clearing
 from voltfold.models.grid.screening.criteria import KINDS
 from voltfold.models.grid.screening.verdicts import Finding, Verdict
+from voltfold.models.grid.simulation.rollouts import Status
 
 _ROWS_AT_ONCE = 500
 # A spreadsheet would take a cell that starts with one of these for a formula.

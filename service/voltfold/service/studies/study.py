@@ -10,9 +10,8 @@ import numpy as np
 from pydantic import Field
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.scenario import Scenario
+from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.grid_cases.strict import Strict
-from voltfold.models.grid.card import ModelCard
 from voltfold.models.grid.screening.contingencies import (
     Contingency,
     Elements,
@@ -25,7 +24,8 @@ from voltfold.models.grid.screening.criteria import Limits, Measures
 from voltfold.models.grid.screening.margins import model_error_share
 from voltfold.models.grid.screening.monte_carlo import BLOCK, MonteCarlo, draw_block
 from voltfold.models.grid.screening.screener import Screener
-from voltfold.models.grid.surrogate import Surrogate
+from voltfold.models.grid.surrogate.card import ModelCard
+from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.service.array_forms import Many, Matrices
 from voltfold.service.at_most import AtMost
 from voltfold.service.schemas import ScenarioIn

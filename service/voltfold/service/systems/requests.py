@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field
 
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.scenario import sample_count, sample_times
+from voltfold.grid_cases.scenarios.scenario import sample_count, sample_times
 from voltfold.grid_cases.strict import Strict
 from voltfold.models.systems.model import History, SystemModel, SystemScenario
 from voltfold.service.array_forms import Many

@@ -7,15 +7,15 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
-from voltfold.grid_cases.grid import Branch, Grid
-from voltfold.grid_cases.importers.finishing import finish
 from voltfold.grid_cases.importers.matpower.case import Case
 from voltfold.grid_cases.importers.matpower.columns import ISOLATED, PQ, PV, REF, Bus, Gen, Line
 from voltfold.grid_cases.importers.matpower.newton import solved_voltages
 from voltfold.grid_cases.importers.messages import about, about_branches, refusal
 from voltfold.grid_cases.importers.options import ASSUMED_FREQUENCY_HZ
 from voltfold.grid_cases.importers.ratings import Unit
-from voltfold.grid_cases.loads import Loads
+from voltfold.grid_cases.importers.validation import finish
+from voltfold.grid_cases.network.grid import Branch, Grid
+from voltfold.grid_cases.network.loads import Loads
 
 
 def grid_from_case(case: Case, name: str, frequency_hz: float | None, break_pu: float) -> Grid:

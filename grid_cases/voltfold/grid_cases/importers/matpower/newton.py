@@ -7,10 +7,10 @@ from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
 from voltfold.grid_cases.arrays import Complexes, Indices, Reals
-from voltfold.grid_cases.grid import Grid
 from voltfold.grid_cases.importers.matpower.columns import PQ, PV, REF
 from voltfold.grid_cases.importers.messages import refusal
-from voltfold.grid_cases.rounding import beyond_rounding
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.rounding import beyond_rounding
 
 MAX_ITERATIONS = 30
 MISMATCH_PU = 1e-10

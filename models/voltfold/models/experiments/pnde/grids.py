@@ -11,13 +11,13 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
+from voltfold.grid_cases.analysis.small_signal import linearise_devices
 from voltfold.grid_cases.arrays import Complexes, Reals
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.network import Network
-from voltfold.grid_cases.sampling import Sampler
-from voltfold.grid_cases.scenario import Scenario, sample_times
-from voltfold.grid_cases.small_signal import linearise_devices
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.network import Network
+from voltfold.grid_cases.scenarios.sampling import Sampler
+from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.models.checkpoints import NO_CHECKPOINTS
 from voltfold.models.experiments.experiment import (
     Cell,
@@ -30,10 +30,10 @@ from voltfold.models.experiments.experiment import (
 )
 from voltfold.models.experiments.pnde.contest import EVALUATIONS_PER_STEP, NOTHING_CHANGES
 from voltfold.models.fields import integrate
-from voltfold.models.grid.card import TrainingSettings
-from voltfold.models.grid.surrogate import Surrogate
-from voltfold.models.grid.torch_engine.dense_system import DenseNetwork, DenseSystem
-from voltfold.models.grid.torch_engine.networks import Networks
+from voltfold.models.grid.simulation.reference.dense_system import DenseNetwork, DenseSystem
+from voltfold.models.grid.simulation.reference.networks import Networks
+from voltfold.models.grid.surrogate.card import TrainingSettings
+from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.dataset import VALIDATION, perturbed_starts, simulate
 from voltfold.models.grid.training.dense import DEPTH, RUNS, DenseFit
 from voltfold.models.grid.training.local import train_local
@@ -158,7 +158,7 @@ def _tested(
 ) -> Iterator[Prediction]:
     """As the paper tests: adaptive steps, and nothing solved back, but for the extra row."""
     system, calls = DenseSystem(grid, network.double()), []
-    projection = system.projection(Networks.of([Network.intact(grid)], system.device))
+    projection = system.projection(Networks.of([Network.base_case(grid)], system.device))
     field = method.field(network, projection)
     field.register_forward_hook(lambda *_: calls.append(1))
     start = system.voltage_state(system.tensor(starts))
@@ -186,7 +186,7 @@ def _bus_local(
 
 def _errors(grid: Grid, true: Complexes, prediction: Prediction) -> Errors:
     """Means over real and imaginary parts; the power is that of the load buses."""
-    admittance = Network.intact(grid).admittance.toarray()
+    admittance = Network.base_case(grid).admittance.toarray()
 
     def load_power(voltages: Complexes) -> Complexes:
         return np.asarray(voltages * (voltages @ admittance.T).conj())[..., grid.load_rows]

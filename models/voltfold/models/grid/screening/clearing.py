@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from voltfold.grid_cases.events import TIME_DECIMALS, Event, Fault
-from voltfold.grid_cases.scenario import Scenario
+from voltfold.grid_cases.scenarios.events import TIME_DECIMALS, Event, Fault
+from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.screening.screener import Screener
 from voltfold.models.grid.screening.verdicts import Verdict
 

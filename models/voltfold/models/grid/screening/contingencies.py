@@ -8,10 +8,10 @@ from typing import Annotated, Literal, NamedTuple, overload
 from pydantic import Field
 
 from voltfold.grid_cases.arrays import Complexes
-from voltfold.grid_cases.events import Event, Fault, Impedance, TripBranch, TripSource
-from voltfold.grid_cases.grid import Branch, Grid
+from voltfold.grid_cases.network.grid import Branch, Grid
+from voltfold.grid_cases.scenarios.events import Event, Fault, Impedance, TripBranch, TripSource
+from voltfold.grid_cases.scenarios.switching import BOLTED_BELOW_PU
 from voltfold.grid_cases.strict import Strict
-from voltfold.grid_cases.switching import BOLTED_BELOW_PU
 
 Elements = Literal["all", "branches", "sources"]
 

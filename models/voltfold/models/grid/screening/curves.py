@@ -8,14 +8,14 @@ import numpy as np
 from scipy.sparse.csgraph import breadth_first_order
 
 from voltfold.grid_cases.arrays import Complexes, Indices, Reals
-from voltfold.grid_cases.events import TIME_DECIMALS, Fault
-from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.network import Network
-from voltfold.grid_cases.power_balance import generation_pu
-from voltfold.grid_cases.scenario import Scenario
-from voltfold.models.grid.rollouts import Rollouts
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.network import Network
+from voltfold.grid_cases.network.power_balance import generation_pu
+from voltfold.grid_cases.scenarios.events import TIME_DECIMALS, Fault
+from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.screening.samples import Samples
-from voltfold.models.grid.traces import SPEED
+from voltfold.models.grid.simulation.rollouts import Rollouts
+from voltfold.models.grid.simulation.traces import SPEED
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,7 @@ class Supplies:
     @classmethod
     def of(cls, grid: Grid, impedance_pu: Complexes) -> Self:
         rows, rest = np.r_[grid.source_rows, grid.slack_rows], grid.operating_point
-        labels = Network.intact(grid).islands[rows]
+        labels = Network.base_case(grid).islands[rows]
         islands = [np.flatnonzero(labels == label) for label in np.unique(labels)]
         # Summed along branches, as a large grid may span more than a half turn.
         angles, links = np.zeros(grid.size), abs(grid.admittance) > 0

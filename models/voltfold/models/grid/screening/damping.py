@@ -11,7 +11,7 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Reals
 from voltfold.models.grid.screening.curves import Curves
-from voltfold.models.grid.screening.figure import Figure, named
+from voltfold.models.grid.screening.metric import Metric, named
 from voltfold.models.grid.screening.peaks import largest, place_of_largest
 
 WINDOWS, WINDOW_SHARE = 4, 0.4  # of the time after the last event
@@ -23,12 +23,12 @@ LATE_ERROR_SHARE = 1 / 3  # a window's RMS error, as a share of the error at the
 LEAST_DOUBT_PERCENT, BLEND_SHARE = 0.3, 0.2
 
 
-def damping(curves: Curves, buses: Sequence[str], error_hz: Reals) -> Figure:
+def damping(curves: Curves, buses: Sequence[str], error_hz: Reals) -> Metric:
     piece, count = curves.samples.pieces[-1], len(curves.offset_hz)
     time_s, offset_hz = curves.samples.time_s[piece], curves.offset_hz[..., piece]
     if time_s[-1] - time_s[0] < SHORTEST_S:
         unknown, endless = np.full(count, np.nan), np.full(count, np.inf)
-        return Figure(unknown, -endless, endless, [""] * count, unknown)
+        return Metric(unknown, -endless, endless, [""] * count, unknown)
 
     step_s = time_s[1] - time_s[0]
     weights, middles_s = _windows(time_s[1:-1])
@@ -63,7 +63,7 @@ def damping(curves: Curves, buses: Sequence[str], error_hz: Reals) -> Figure:
     value, low = -largest(-found, axis=1), -largest(-counted(ratios - doubt, -error_hz), axis=1)
     high = np.fmin(-largest(-counted(ratios + doubt, error_hz), axis=1), 100 + 0 * low)
     source = place_of_largest(by_source[np.arange(count), :, pair + 1], axis=1)
-    return Figure(value, low, high, named(buses, source), middles_s[pair] + shift_s / 2 + 0 * value)
+    return Metric(value, low, high, named(buses, source), middles_s[pair] + shift_s / 2 + 0 * value)
 
 
 def _windows(time_s: Reals) -> tuple[Reals, Reals]:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from voltfold.grid_cases.arrays import Flags, Indices, Reals
-from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.models.grid.screening.criteria import Measures
 from voltfold.models.grid.screening.curves import Curves
-from voltfold.models.grid.screening.figure import Figure, named
+from voltfold.models.grid.screening.metric import Metric, named
 from voltfold.models.grid.screening.peaks import largest, place_of_largest
 from voltfold.models.grid.screening.samples import Samples
 
@@ -27,7 +27,7 @@ class _Return(NamedTuple):
     unfinished: Flags
 
 
-def recovery(curves: Curves, grid: Grid, measures: Measures, error_pu: Reals) -> Figure:
+def recovery(curves: Curves, grid: Grid, measures: Measures, error_pu: Reals) -> Metric:
     """The longest time from an event, or a fault's clearing, until all buses stay in the band.
 
     An event that finds a voltage still outside does not restart the clock.
@@ -41,7 +41,7 @@ def recovery(curves: Curves, grid: Grid, measures: Measures, error_pu: Reals) ->
 
 def settling(
     curves: Curves, grid: Grid, measures: Measures, error_pu: Reals, error_hz: Reals
-) -> Figure:
+) -> Metric:
     """From the last event until voltages and frequencies stay near their last values."""
     parts = (curves.vm_pu, measures.settling_band_pu), (curves.offset_hz, measures.settling_band_hz)
     outside = np.concatenate([(y - y[..., -1:]) * (1 / band) for y, band in parts], axis=1)
@@ -55,7 +55,7 @@ def settling(
 
 def _duration(
     outside: Reals, buses: Sequence[str], error: Reals, samples: Samples, *, to_settle: bool
-) -> Figure:
+) -> Metric:
     """`outside` is (scenario, element, time): how far beyond its band, in the unit of `error`."""
     worst, time_s = largest(outside, axis=1), samples.time_s
     quiet_s = QUIET_SHARE * (time_s[-1] - samples.changes_s[-1]) * to_settle
@@ -66,7 +66,7 @@ def _duration(
     )
     unmeasured = np.where(np.isnan(worst[:, -1]), np.nan, 0)  # it has stopped, or a fault is on
     element = place_of_largest(outside[np.arange(len(worst)), :, found.sample], axis=1)
-    return Figure(
+    return Metric(
         np.where(found.unfinished, np.nan, found.took_s) + unmeasured,
         best.took_s + unmeasured,
         np.where(most.unfinished, np.inf, most.took_s) + unmeasured,

@@ -1,7 +1,7 @@
 """How far a figure may be off, as a share of how far its quantity moved."""
 
-from voltfold.models.grid.card import Score, Validation
-from voltfold.models.grid.engine import FINE_TOLERANCE
+from voltfold.models.grid.simulation.engine import FINE_TOLERANCE
+from voltfold.models.grid.surrogate.card import Score, Validation
 from voltfold.models.grid.training.envelope import BAD_ERROR
 
 # A card's errors are RMS over buses and times; a verdict rests on one point.

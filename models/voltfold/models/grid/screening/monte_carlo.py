@@ -8,15 +8,15 @@ from pydantic import Field, model_validator
 from scipy.sparse.linalg import splu
 from scipy.special import betaincinv
 
+from voltfold.grid_cases.analysis.manifold import random_forces
 from voltfold.grid_cases.arrays import Complexes
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.events import Event, LoadStep
-from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.manifold import random_forces
-from voltfold.grid_cases.parameters import allowed_values
-from voltfold.grid_cases.power_balance import generation_jacobian
-from voltfold.grid_cases.sampling import Sampler
-from voltfold.grid_cases.scenario import Parameters, Scenario
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.power_balance import generation_jacobian
+from voltfold.grid_cases.scenarios.events import Event, LoadStep
+from voltfold.grid_cases.scenarios.parameters import allowed_values
+from voltfold.grid_cases.scenarios.sampling import Sampler
+from voltfold.grid_cases.scenarios.scenario import Parameters, Scenario
 from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.screening.contingencies import Contingency
 

@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 
 from voltfold.grid_cases.arrays import Flags, Indices, Reals
-from voltfold.grid_cases.events import TIME_DECIMALS, Fault
-from voltfold.grid_cases.scenario import Scenario
+from voltfold.grid_cases.scenarios.events import TIME_DECIMALS, Fault
+from voltfold.grid_cases.scenarios.scenario import Scenario
 
 JUST_BEFORE_S = 1e-9
 LEAST_INTERVALS = 4  # in a piece, so that a cubic fits and its error shows

@@ -9,15 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.scenario import Scenario
-from voltfold.models.grid.compiled.engine import CompiledEngine
-from voltfold.models.grid.engine import FINE_TOLERANCE
-from voltfold.models.grid.rollouts import Rollouts, roll_out
+from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.screening.batches import MOST_VALUES, Batch, batches
 from voltfold.models.grid.screening.criteria import Limits, Measures
 from voltfold.models.grid.screening.curves import Curves, Supplies
-from voltfold.models.grid.screening.figures import Measured, measure
 from voltfold.models.grid.screening.margins import integration_error_share
+from voltfold.models.grid.screening.metrics import Measured, measure
 from voltfold.models.grid.screening.verdicts import (
     Finding,
     Reading,
@@ -28,8 +25,11 @@ from voltfold.models.grid.screening.verdicts import (
     judge_switching,
     rooms_of,
 )
-from voltfold.models.grid.surrogate import Surrogate
-from voltfold.models.grid.traces import HALTED
+from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+from voltfold.models.grid.simulation.engine import FINE_TOLERANCE
+from voltfold.models.grid.simulation.rollouts import Rollouts, roll_out
+from voltfold.models.grid.simulation.traces import HALTED
+from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.comparison import TRUTH_TOLERANCE
 from voltfold.models.threads import core_count
 

@@ -6,14 +6,14 @@ from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
-from voltfold.grid_cases.events import Fault
-from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.scenario import Scenario
-from voltfold.grid_cases.timeline import Timeline
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.scenarios.events import Fault
+from voltfold.grid_cases.scenarios.scenario import Scenario
+from voltfold.grid_cases.scenarios.timeline import Timeline
 from voltfold.grid_cases.wording import some_of
-from voltfold.models.grid.rollouts import Outcome, Status
 from voltfold.models.grid.screening.criteria import KINDS, Limits
 from voltfold.models.grid.screening.curves import Supplies
+from voltfold.models.grid.simulation.rollouts import Outcome, Status
 
 Verdict = Literal["insecure", "unsure", "secure"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)  # the worst first
@@ -24,7 +24,7 @@ LATEST_EVENT_SHARE = 0.9  # of the run
 
 
 class Reading(NamedTuple):
-    """One scenario's part of a `Figure`."""
+    """One scenario's part of a `Metric`."""
 
     value: float
     low: float

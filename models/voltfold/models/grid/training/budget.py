@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.models.threads import core_count
 
 FEWEST = 16  # fills the vector lanes of two cores

@@ -6,12 +6,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Flags, Reals
-from voltfold.grid_cases.scenario import Scenario
-from voltfold.models.grid.compiled.engine import CompiledEngine
-from voltfold.models.grid.engine import FINE_TOLERANCE
-from voltfold.models.grid.rollouts import Rollouts, roll_out
-from voltfold.models.grid.surrogate import Surrogate
-from voltfold.models.grid.traces import HIGHEST, LOWEST
+from voltfold.grid_cases.scenarios.scenario import Scenario
+from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+from voltfold.models.grid.simulation.engine import FINE_TOLERANCE
+from voltfold.models.grid.simulation.rollouts import Rollouts, roll_out
+from voltfold.models.grid.simulation.traces import HIGHEST, LOWEST
+from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.budget import batches
 from voltfold.models.progress import UNWATCHED, Progress
 

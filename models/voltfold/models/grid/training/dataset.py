@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Reals
-from voltfold.grid_cases.events import Event
-from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.recordings.runs import Run
-from voltfold.grid_cases.sampling import Sampler
-from voltfold.grid_cases.scenario import Scenario
-from voltfold.models.grid.compiled.engine import CompiledEngine
-from voltfold.models.grid.rollouts import roll_out
+from voltfold.grid_cases.scenarios.events import Event
+from voltfold.grid_cases.scenarios.sampling import Sampler
+from voltfold.grid_cases.scenarios.scenario import Scenario
+from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+from voltfold.models.grid.simulation.rollouts import roll_out
 from voltfold.models.grid.training.budget import batches
 from voltfold.models.progress import UNWATCHED, Progress
 

@@ -13,17 +13,17 @@ import torch
 from torch import Tensor, nn
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.network import Network
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.network import Network
 from voltfold.grid_cases.recordings.runs import runs_digest
-from voltfold.grid_cases.sampling import Sampler
-from voltfold.grid_cases.scenario import sample_times
+from voltfold.grid_cases.scenarios.sampling import Sampler
+from voltfold.grid_cases.scenarios.scenario import sample_times
 from voltfold.models.checkpoints import NO_CHECKPOINTS, Checkpoints
 from voltfold.models.descent import Schedule, descend, learning_rate
-from voltfold.models.grid.card import TrainingSettings
-from voltfold.models.grid.local_weights import Weights
-from voltfold.models.grid.torch_engine.dense_system import DenseNetwork, DenseSystem
-from voltfold.models.grid.torch_engine.networks import Networks
+from voltfold.models.grid.simulation.reference.dense_system import DenseNetwork, DenseSystem
+from voltfold.models.grid.simulation.reference.networks import Networks
+from voltfold.models.grid.surrogate.card import TrainingSettings
+from voltfold.models.grid.surrogate.local_weights import Weights
 from voltfold.models.grid.training.dataset import TRAINING, perturbed_starts, simulated_runs
 from voltfold.models.methods import Method
 from voltfold.models.progress import UNWATCHED, Progress
@@ -87,7 +87,7 @@ class DenseFit:
     ) -> None:
         """In place. The `last` epochs only adjust a network that has been fitted already."""
         system = DenseSystem(self.grid, self.network)
-        projection = system.projection(Networks.of([Network.intact(self.grid)], system.device))
+        projection = system.projection(Networks.of([Network.base_case(self.grid)], system.device))
 
         def loss_of(runs: Tensor) -> Tensor:
             steps = runs.shape[1] - 1

@@ -13,7 +13,7 @@ from voltfold.grid_cases.devices import (
     VOLTAGE_RATES,
     W_RATE,
 )
-from voltfold.models.grid.local_weights import HOLDS_BUS, Weights
+from voltfold.models.grid.surrogate.local_weights import HOLDS_BUS, Weights
 
 CODE_SIZE = 2
 A_DROOP = (5.0, 1.0, 0.05, 0.5)

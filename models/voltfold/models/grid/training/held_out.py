@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from voltfold.grid_cases.events import Event, TripSource
-from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.sampling import Sampler
-from voltfold.grid_cases.scenario import Scenario
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.scenarios.events import Event, TripSource
+from voltfold.grid_cases.scenarios.sampling import Sampler
+from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.training.budget import sources_to_disturb
 from voltfold.models.grid.training.dataset import mixed_scenarios, perturbed_starts
 

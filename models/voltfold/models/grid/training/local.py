@@ -9,19 +9,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from voltfold.grid_cases.analysis.small_signal import linearise
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.devices import VOLTAGE_RATES
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.recordings.runs import Run, fingerprint
-from voltfold.grid_cases.sampling import Sampler
-from voltfold.grid_cases.scenario import sample_times
-from voltfold.grid_cases.small_signal import linearise
+from voltfold.grid_cases.scenarios.sampling import Sampler
+from voltfold.grid_cases.scenarios.scenario import sample_times
 from voltfold.grid_cases.stored import digest
 from voltfold.models.checkpoints import Checkpoints
-from voltfold.models.grid.card import TrainingSettings
-from voltfold.models.grid.local_weights import Weights
-from voltfold.models.grid.surrogate import Surrogate
+from voltfold.models.grid.surrogate.card import TrainingSettings
+from voltfold.models.grid.surrogate.local_weights import Weights
+from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.budget import training_runs
 from voltfold.models.grid.training.comparison import compare
 from voltfold.models.grid.training.dataset import (

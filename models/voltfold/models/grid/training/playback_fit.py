@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from voltfold.grid_cases.arrays import Reals
-from voltfold.models.grid.local_weights import Weights
+from voltfold.models.grid.surrogate.local_weights import Weights
 from voltfold.models.grid.training.playback import play
 from voltfold.models.grid.training.stages import Iterate
 from voltfold.models.grid.training.tapes import Tapes

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from voltfold.models.checkpoints import Checkpoints
-from voltfold.models.grid.local_weights import Weights
+from voltfold.models.grid.surrogate.local_weights import Weights
 from voltfold.models.progress import Progress
 
 PATIENCE, LEAST_GAIN = 10, 0.97  # stop when this many iterations gain less than 3%

@@ -6,12 +6,12 @@ import numpy as np
 from scipy.interpolate import make_interp_spline
 
 from voltfold.grid_cases.arrays import Complexes, Indices, Reals
-from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.network import Network
-from voltfold.grid_cases.power_balance import generation_pu
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.network import Network
+from voltfold.grid_cases.network.power_balance import generation_pu
 from voltfold.grid_cases.recordings.runs import Run
-from voltfold.grid_cases.scenario import Scenario
-from voltfold.grid_cases.timeline import build_timelines
+from voltfold.grid_cases.scenarios.scenario import Scenario
+from voltfold.grid_cases.scenarios.timeline import build_timelines
 
 LONGEST_STEP_S = 0.0201
 LOWEST_READABLE_PU = 0.02  # near a short circuit, the voltages no longer tell a source's current

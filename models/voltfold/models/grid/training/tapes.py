@@ -8,7 +8,7 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.recordings.runs import Run
 from voltfold.models.grid.training.stretches import sample_points, stretches_of
 

@@ -6,18 +6,18 @@ from datetime import UTC, datetime
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from voltfold.grid_cases.analysis.small_signal import linearise_devices
 from voltfold.grid_cases.devices import VOLTAGE_RATES
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.events import SetpointStep
-from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.grid_file import grid_digest
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.grid_file import grid_digest
 from voltfold.grid_cases.recordings.runs import Dataset, runs_digest
-from voltfold.grid_cases.small_signal import linearise_devices
+from voltfold.grid_cases.scenarios.events import SetpointStep
 from voltfold.models.checkpoints import NO_CHECKPOINTS, Checkpoints
-from voltfold.models.grid.card import ModelCard, TrainingSettings, Validation
-from voltfold.models.grid.local_weights import Weights, expert_parameters
-from voltfold.models.grid.surrogate import Surrogate
-from voltfold.models.grid.torch_engine.dense_system import MAX_BUSES
+from voltfold.models.grid.simulation.reference.dense_system import MAX_BUSES
+from voltfold.models.grid.surrogate.card import ModelCard, TrainingSettings, Validation
+from voltfold.models.grid.surrogate.local_weights import Weights, expert_parameters
+from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.budget import (
     MOST_RECORDED_BUSES,
     MOST_SOURCE_RUNS,

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from voltfold.grid_cases.analysis.small_signal import linearise_devices
 from voltfold.grid_cases.arrays import Complexes, Reals
-from voltfold.grid_cases.scenario import sample_times
-from voltfold.grid_cases.small_signal import linearise_devices
-from voltfold.models.grid.card import Score, Validation
-from voltfold.models.grid.surrogate import Surrogate
+from voltfold.grid_cases.scenarios.scenario import sample_times
+from voltfold.models.grid.surrogate.card import Score, Validation
+from voltfold.models.grid.surrogate.model import Surrogate
+from voltfold.models.grid.surrogate.trust import Envelope
 from voltfold.models.grid.training.budget import held_out_per_family
 from voltfold.models.grid.training.comparison import Comparison, compare, mean_squared
 from voltfold.models.grid.training.dataset import VALIDATION
 from voltfold.models.grid.training.envelope import GOOD_ERROR, envelope_limits
 from voltfold.models.grid.training.held_out import STARTS, held_out_scenarios
-from voltfold.models.grid.trust import Envelope
 from voltfold.models.progress import Progress
 
 SAMPLE_S = 0.1

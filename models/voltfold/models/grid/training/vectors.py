@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from voltfold.grid_cases.arrays import Reals
-from voltfold.models.grid.local_weights import (
+from voltfold.models.grid.surrogate.local_weights import (
     HOLDS_BUS,
     Weights,
     fold_source,

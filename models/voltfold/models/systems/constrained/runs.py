@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.scenario import sample_times
+from voltfold.grid_cases.scenarios.scenario import sample_times
 from voltfold.models.seeds import generator
 from voltfold.models.systems.constrained.system import ConstrainedSystem
 from voltfold.models.systems.solver import solve

@@ -3,10 +3,10 @@
 from typing import Literal
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.grid_file import grid_digest
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.grid_file import grid_digest
 from voltfold.grid_cases.recordings.runs import Dataset, runs_digest
-from voltfold.models.grid.card import TrainingSettings
+from voltfold.models.grid.surrogate.card import TrainingSettings
 from voltfold.models.grid.training.train import check_trainable, held_out_error, train
 from voltfold.service.jobs.attempt import Attempt
 from voltfold.service.jobs.kinds.learning import published, resumed, saved_earlier

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from voltfold.grid_cases.analysis.manifold import Manifold
 from voltfold.grid_cases.arrays import Complexes, Indices, Reals
-from voltfold.grid_cases.events import TIME_DECIMALS
-from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.manifold import Manifold
-from voltfold.grid_cases.network import Network
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.network import Network
 from voltfold.grid_cases.recordings.frames import shifted
 from voltfold.grid_cases.recordings.repeats import first_event_s
 from voltfold.grid_cases.recordings.runs import Run
+from voltfold.grid_cases.scenarios.events import TIME_DECIMALS
 from voltfold.models.grid.training.stretches import LOWEST_READABLE_PU, samples_by_network
 from voltfold.models.progress import Progress
 

@@ -13,8 +13,8 @@ import torch
 
 from voltfold.grid_cases.arrays import Indices, Reals
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.grid import Grid
-from voltfold.models.grid.local_weights import Weights, own_and_shared
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.models.grid.surrogate.local_weights import Weights, own_and_shared
 from voltfold.models.grid.training.recorded.cleaning import CleanRun
 from voltfold.models.grid.training.recorded.loop_fit import LoopFit
 from voltfold.models.grid.training.recorded.loop_tapes import LoopTape, loop_tape

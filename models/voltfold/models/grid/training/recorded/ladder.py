@@ -6,14 +6,14 @@ from functools import partial
 
 import numpy as np
 
+from voltfold.grid_cases.analysis.small_signal import linearise
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.recordings.runs import Run
-from voltfold.grid_cases.small_signal import linearise
 from voltfold.models.checkpoints import Checkpoints
-from voltfold.models.grid.local_weights import Weights
-from voltfold.models.grid.surrogate import Surrogate
+from voltfold.models.grid.surrogate.local_weights import Weights
+from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.growing import first_guess
 from voltfold.models.grid.training.recorded.choice import pooled, worth_its_size
 from voltfold.models.grid.training.recorded.cleaning import CleanRun, clean_runs

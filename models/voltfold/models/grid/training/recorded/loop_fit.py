@@ -13,9 +13,9 @@ from scipy import linalg
 
 from voltfold.grid_cases.arrays import Reals, from_parts
 from voltfold.grid_cases.devices import DE, DV, MEASURED_SIGNALS
-from voltfold.grid_cases.grid import Grid
-from voltfold.models.grid.device_law import DeviceLaw
-from voltfold.models.grid.local_weights import Weights
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.models.grid.surrogate.device_law import DeviceLaw
+from voltfold.models.grid.surrogate.local_weights import Weights
 from voltfold.models.grid.training.recorded.loop import SINGLE, Path, miss_slopes, run_loop
 from voltfold.models.grid.training.recorded.loop_tapes import Coupling, LoopTape, couple
 from voltfold.models.grid.training.recorded.modes import mode_penalties

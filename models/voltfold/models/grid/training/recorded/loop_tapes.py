@@ -12,8 +12,8 @@ from scipy.sparse import csr_array
 from scipy.sparse.linalg import splu
 
 from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
-from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.power_balance import generation_jacobian
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.power_balance import generation_jacobian
 from voltfold.grid_cases.recordings.repeats import first_event_s
 from voltfold.grid_cases.recordings.runs import Run
 from voltfold.models.grid.training.recorded.cleaning import manifold_along

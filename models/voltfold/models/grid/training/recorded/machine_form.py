@@ -13,7 +13,7 @@ import torch
 
 from voltfold.grid_cases.arrays import Flags, Reals
 from voltfold.grid_cases.devices import ANGLE_RATE, DE, DP, DQ, DV, W_RATE, W
-from voltfold.models.grid.local_weights import HOLDS_BUS, Weights
+from voltfold.models.grid.surrogate.local_weights import HOLDS_BUS, Weights
 from voltfold.models.grid.training.growing import linear_only
 from voltfold.models.grid.training.vectors import Vectors
 

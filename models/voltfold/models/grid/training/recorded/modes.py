@@ -6,11 +6,11 @@ A slowly growing mode, or a very fast one, hardly shows in a few seconds of data
 import numpy as np
 from scipy import linalg
 
+from voltfold.grid_cases.analysis.small_signal import linearise
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.devices import VOLTAGE_RATES
-from voltfold.grid_cases.grid import Grid
-from voltfold.grid_cases.small_signal import linearise
-from voltfold.models.grid.device_law import DeviceLaw
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.models.grid.surrogate.device_law import DeviceLaw
 
 SLOWEST_DECAY_PER_S, FASTEST_PER_S = 2e-3, 60.0
 GROWTH_WEIGHT, SPEED_WEIGHT = 2.0, 5e-4  # against relative errors

@@ -7,21 +7,21 @@ from typing import NamedTuple
 import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Reals
-from voltfold.grid_cases.events import SetpointStep
-from voltfold.grid_cases.grid import Grid
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.recordings.repeats import first_event_s
 from voltfold.grid_cases.recordings.runs import Run
-from voltfold.grid_cases.scenario import Scenario
-from voltfold.models.grid.card import Score, Validation
-from voltfold.models.grid.rollouts import Rollouts
-from voltfold.models.grid.surrogate import Surrogate
+from voltfold.grid_cases.scenarios.events import SetpointStep
+from voltfold.grid_cases.scenarios.scenario import Scenario
+from voltfold.models.grid.simulation.rollouts import Rollouts
+from voltfold.models.grid.surrogate.card import Score, Validation
+from voltfold.models.grid.surrogate.model import Surrogate
+from voltfold.models.grid.surrogate.trust import Envelope
 from voltfold.models.grid.training.comparison import Comparison, compare_voltages, mean_squared
 from voltfold.models.grid.training.envelope import BAD_ERROR, MARGIN, envelope_limits
 from voltfold.models.grid.training.recorded.cleaning import starts_at_rest
 from voltfold.models.grid.training.recorded.loop_fit import yardsticks
 from voltfold.models.grid.training.recorded.split import Split
 from voltfold.models.grid.training.validation import score_of
-from voltfold.models.grid.trust import Envelope
 
 HELD_OUT = "held-out runs"
 NOISE_ALLOWANCE = 1.03  # its estimate is about this uncertain

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.events import CloseBranch, TripBranch
 from voltfold.grid_cases.recordings.repeats import events_key
 from voltfold.grid_cases.recordings.runs import Dataset, Run
+from voltfold.grid_cases.scenarios.events import CloseBranch, TripBranch
 
 # A prime, so that runs that were made in a repeating pattern still fall into all three parts.
 PERIOD, FEWEST_GROUPS = 7, 5

@@ -1,0 +1,1 @@
+"""Small-signal stability, and projection onto the load equations."""

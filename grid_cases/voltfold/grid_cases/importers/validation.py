@@ -1,0 +1,159 @@
+"""The last steps of every import: add the sources, and prove the grid to be the one solved."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from voltfold.grid_cases.devices import Droop
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.importers.messages import about, refusal
+from voltfold.grid_cases.importers.ratings import Unit, rating_mva
+from voltfold.grid_cases.network.grid import Grid, Source
+from voltfold.grid_cases.network.power_balance import generation_pu
+from voltfold.grid_cases.network.power_flow import solve_power_flow
+from voltfold.grid_cases.network.rounding import beyond_rounding
+from voltfold.grid_cases.wording import some_of
+
+TOLERANCE_PU = 1e-6
+COLLAPSED_PU = 0.01
+# Far beyond any real grid, and far enough from overflow for whatever is computed from it.
+NEGLIGIBLE, ABSURD = 1e-15, 1e15
+NOT_REPRODUCED = (
+    "The file holds an element or a setting that cannot be represented, or an extreme "
+    "impedance; check what is connected there."
+)
+
+
+def finish(network: Grid, units: Sequence[Unit]) -> Grid:
+    """`network` has pandapower's voltages and no sources yet."""
+    _check_not_collapsed(network)
+    _check_scale(network)
+    _check_loads_above_break(network)
+    by_row: dict[int, list[Unit]] = defaultdict(list)
+    for unit in sorted(units, key=lambda unit: unit.row):
+        by_row[unit.row].append(unit)
+    at_slacks = [row for row in network.slack_rows.tolist() if by_row.pop(row, None)]
+
+    ids = network.bus_ids
+    report = (
+        *network.report,
+        *about(
+            "Buses whose generators were merged into one source",
+            (ids[row] for row, group in by_row.items() if len(group) > 1),
+        ),
+        *about(
+            "Buses whose generators were merged into the external grid there",
+            (ids[row] for row in at_slacks),
+        ),
+        *about("Buses where an external grid is held as an infinite bus", network.slacks),
+        *about(
+            "The file holds no dynamics. Buses with an assumed droop source, scaled to its rating",
+            (ids[row] for row in by_row),
+        ),
+    )
+    grid = _polished(replace(network, sources=_sources(network, by_row), report=report))
+    _check_dispatch(grid, [sum(unit.dispatch_mw for unit in group) for group in by_row.values()])
+    return grid
+
+
+def _check_not_collapsed(grid: Grid) -> None:
+    """Zero voltage balances the power at any bus without load, whatever current flows into it."""
+    rows = np.flatnonzero(~(np.abs(grid.operating_point) > COLLAPSED_PU))
+    if len(rows):
+        raise refusal(
+            "the power flow does not converge to an operating point: the voltage collapses at bus "
+            f"{some_of(grid.bus_ids[row] for row in rows)}. Check the shunts, impedances and "
+            "phase shifts there."
+        )
+
+
+def _check_scale(grid: Grid) -> None:
+    """A power flow takes any figure at a slack's bus or on an open branch, even an infinite one."""
+    if not NEGLIGIBLE < grid.base_mva < ABSURD:
+        raise refusal(f"the base of {grid.base_mva:g} MVA is out of range; use one such as 100.")
+    loads = grid.loads
+    branches = {each.id: (*each.admittance_pu, *each.open_shunts_pu) for each in grid.branches}
+    for what, ids, values_pu in (
+        ("voltage at bus", grid.bus_ids, np.c_[grid.operating_point]),
+        ("shunt at bus", grid.bus_ids, np.c_[grid.shunts_pu]),
+        ("load at bus", grid.bus_ids, np.c_[loads.power_pu, loads.current_pu, loads.impedance_pu]),
+        ("admittance of branch", tuple(branches), np.reshape([*branches.values()], (-1, 6))),
+    ):
+        if len(beyond := np.flatnonzero(~(np.abs(values_pu) < ABSURD).all(axis=1))):
+            raise refusal(
+                f"the {what} {some_of(ids[index] for index in beyond)} is not below {ABSURD:g} pu."
+                " Check its figures and their units."
+            )
+
+
+def _check_loads_above_break(grid: Grid) -> None:
+    """Below the break a load draws less than the file says, so the grid would not be at rest."""
+    loads, vm_pu = grid.loads, np.abs(grid.operating_point)
+    affected = (loads.power_pu != 0) | (loads.current_pu != 0)
+    rows = np.flatnonzero(affected & (vm_pu < loads.break_pu))
+    if len(rows):
+        rows = rows[np.argsort(vm_pu[rows])]
+        raise InputError(
+            "load_break_pu",
+            f"the load at bus {some_of(grid.bus_ids[row] for row in rows)} is below "
+            f"load_break_pu = {loads.break_pu:g} at the operating point, as low as "
+            f"{vm_pu[rows[0]]:.4f} pu. Set load_break_pu lower than that, or check the case.",
+        )
+
+
+def _sources(grid: Grid, by_row: dict[int, list[Unit]]) -> tuple[Source, ...]:
+    v = grid.operating_point
+    solved_mva = np.abs(generation_pu(grid.admittance, grid.loads, v)) * grid.base_mva
+    generating = [*by_row, *grid.slack_rows]
+    load_mva = np.abs(grid.loads.consumption_pu(np.abs(v))).sum() * grid.base_mva
+    # A grid with no load gives no scale of its own.
+    loaded = load_mva > NEGLIGIBLE * grid.base_mva
+    grid_mva = float(max(solved_mva[generating].sum(), load_mva) if loaded else grid.base_mva)
+    mean_mva = grid_mva / len(generating)
+    return tuple(
+        Source(
+            grid.bus_ids[row],
+            rating_mva(group, float(solved_mva[row]), grid_mva, mean_mva) / grid.base_mva,
+            Droop(),
+            assumed=True,
+        )
+        for row, group in by_row.items()
+    )
+
+
+def _polished(grid: Grid) -> Grid:
+    try:
+        polished = solve_power_flow(grid)
+    except InputError:
+        mismatch = generation_pu(grid.admittance, grid.loads, grid.operating_point)
+        excess = beyond_rounding(grid, mismatch)[grid.load_rows]
+        if excess.max() <= 1:  # there was nothing left to polish
+            return grid
+        worst = grid.load_rows[np.argmax(excess)]
+        raise refusal(
+            f"the power flow does not converge to full precision near bus {grid.bus_ids[worst]}. "
+            + NOT_REPRODUCED
+        ) from None
+    moved_pu = np.abs(polished.operating_point - grid.operating_point)
+    if not moved_pu.max() <= TOLERANCE_PU:
+        raise refusal(
+            f"the imported grid differs from pandapower's solution by {moved_pu.max():.1e} pu at "
+            f"bus {grid.bus_ids[np.argmax(moved_pu)]}. {NOT_REPRODUCED}"
+        )
+    return polished
+
+
+def _check_dispatch(grid: Grid, dispatch_mw: list[float]) -> None:
+    """Polishing holds the sources' voltages, so a fault at their own buses shows only here."""
+    supplied_mw = grid.source_power_pu.real * grid.base_mva
+    for source, supplied, dispatched in zip(grid.sources, supplied_mw, dispatch_mw, strict=True):
+        # A reference unit's dispatch is NaN, which passes.
+        if abs(supplied - dispatched) > 10 * TOLERANCE_PU * grid.base_mva * max(
+            source.rating_pu, 1
+        ):
+            raise refusal(
+                f"the source at bus {source.bus} supplies {supplied:.6g} MW in the imported grid, "
+                f"but {dispatched:.6g} MW were dispatched. {NOT_REPRODUCED}"
+            )

@@ -1,0 +1,1 @@
+"""The static grid: buses, branches, loads, the admittance matrix and its switching states."""

@@ -1,0 +1,191 @@
+"""A grid at its operating point. Everything is per unit on `base_mva` and indexed by matrix row."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
+from voltfold.grid_cases.devices import Device, slopes
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.network.loads import Loads
+from voltfold.grid_cases.network.pattern import Pattern
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A two-port: (i_from, i_to) = [[y_ff, y_ft], [y_tf, y_tt]] (v_from, v_to), into the branch."""
+
+    id: str
+    from_bus: str
+    to_bus: str
+    admittance_pu: tuple[complex, complex, complex, complex]  # y_ff, y_ft, y_tf, y_tt when closed
+    in_service: bool = True
+    # A cable that is open at one end only still draws charging current at the other.
+    open_shunts_pu: tuple[complex, complex] = (0j, 0j)
+
+    @classmethod
+    def series(cls, id: str, from_bus: str, to_bus: str, impedance_pu: complex) -> "Branch":
+        y = 1 / impedance_pu
+        return cls(id, from_bus, to_bus, (y, -y, -y, y))
+
+    @property
+    def initial_pu(self) -> tuple[complex, complex, complex, complex]:
+        """What the branch adds to the admittance matrix at the operating point."""
+        at_from, at_to = self.open_shunts_pu
+        return self.admittance_pu if self.in_service else (at_from, 0j, 0j, at_to)
+
+
+@dataclass(frozen=True)
+class Source:
+    """All generation with dynamics on one row. Its set points are its operating point."""
+
+    bus: str
+    rating_pu: float
+    device: Device
+    assumed: bool = False  # nobody stated this device: it is a default
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    name: str
+    base_mva: float
+    frequency_hz: float
+    bus_ids: tuple[str, ...]  # one per row
+    bus_rows: Mapping[str, int]  # every energised bus; those joined by switches share a row
+    branches: tuple[Branch, ...]
+    shunts_pu: Complexes  # (bus,) admittance to ground
+    loads: Loads
+    sources: tuple[Source, ...]  # in row order; none on a slack's row
+    slacks: tuple[str, ...]  # infinite buses
+    operating_point: Complexes  # (bus,) voltages
+    report: tuple[str, ...] = ()  # what an import merged, dropped or assumed
+
+    @property
+    def size(self) -> int:
+        return len(self.bus_ids)
+
+    @property
+    def dynamics_assumed(self) -> bool:
+        return any(source.assumed for source in self.sources)
+
+    def row_of(self, bus: str, field: str) -> int:
+        if bus not in self.bus_rows:
+            raise InputError(
+                field, f"grid {self.name!r} has no energised bus {bus!r}; see its bus_rows."
+            )
+        return self.bus_rows[bus]
+
+    def source_at(self, bus: str, field: str) -> int:
+        found = self._source_index.get(self.row_of(bus, field))
+        if found is None:
+            kind = self.bus_kinds[self.bus_rows[bus]]
+            raise InputError(field, f"bus {bus!r} is a {kind} bus, not a source; see bus_kinds.")
+        return found
+
+    def branches_named(self, name: str, field: str) -> list[int]:
+        """One branch, or all windings `name:hv`, `name:mv`, `name:lv` of a transformer."""
+        known = self._branch_index
+        found = [
+            known[key] for key in (name, f"{name}:hv", f"{name}:mv", f"{name}:lv") if key in known
+        ]
+        if not found:
+            raise InputError(field, f"grid {self.name!r} has no branch {name!r}; see its branches.")
+        return found
+
+    @cached_property
+    def _branch_index(self) -> dict[str, int]:
+        return {branch.id: index for index, branch in enumerate(self.branches)}
+
+    @cached_property
+    def _source_index(self) -> dict[int, int]:
+        return {row: index for index, row in enumerate(self.source_rows.tolist())}
+
+    @cached_property
+    def source_rows(self) -> Indices:
+        return np.array([self.bus_rows[source.bus] for source in self.sources], dtype=np.int64)
+
+    @cached_property
+    def slack_rows(self) -> Indices:
+        return np.array([self.bus_rows[bus] for bus in self.slacks], dtype=np.int64)
+
+    @cached_property
+    def load_rows(self) -> Indices:
+        """Rows with neither a source nor a slack, those that draw nothing included."""
+        return np.setdiff1d(np.arange(self.size), np.r_[self.source_rows, self.slack_rows])
+
+    @cached_property
+    def bus_kinds(self) -> list[str]:
+        kinds = np.full(self.size, "load", dtype=object)
+        kinds[self.source_rows], kinds[self.slack_rows] = "source", "slack"
+        return list(kinds)
+
+    @cached_property
+    def branch_rows(self) -> Indices:
+        """(branch, 2): from and to."""
+        ends = [(self.bus_rows[b.from_bus], self.bus_rows[b.to_bus]) for b in self.branches]
+        return np.array(ends, dtype=np.int64).reshape(-1, 2)
+
+    @cached_property
+    def branch_entries(self) -> tuple[Indices, Indices]:
+        """Matrix rows and columns, each (branch, 4), in the order of `Branch.admittance_pu`."""
+        return self.branch_rows[:, [0, 0, 1, 1]], self.branch_rows[:, [0, 1, 0, 1]]
+
+    @cached_property
+    def in_service(self) -> Flags:
+        return np.array([branch.in_service for branch in self.branches], dtype=bool)
+
+    @cached_property
+    def pattern(self) -> Pattern:
+        """Covers open branches too, so that closing one adds no entry."""
+        return Pattern.covering(self.size, self.branch_rows[:, 0], self.branch_rows[:, 1])
+
+    @cached_property
+    def admittance_values(self) -> Complexes:
+        """The admittance matrix's entries on `pattern`."""
+        rows, cols = self.branch_entries
+        diagonal = np.arange(self.size)
+        entries = np.array([branch.initial_pu for branch in self.branches], dtype=complex)
+        return self.pattern.gather(
+            np.r_[rows.ravel(), diagonal],
+            np.r_[cols.ravel(), diagonal],
+            np.r_[entries.ravel(), self.shunts_pu],
+        )
+
+    @cached_property
+    def admittance(self) -> csr_array:
+        return self.pattern.matrix(self.admittance_values)
+
+    @cached_property
+    def ratings_pu(self) -> Reals:
+        return np.array([source.rating_pu for source in self.sources], dtype=float)
+
+    @cached_property
+    def source_power_pu(self) -> Complexes:
+        """(source,) power into the grid at the operating point, a load on the same bus included."""
+        v = self.operating_point
+        power = v * np.conj(self.admittance @ v) + self.loads.consumption_pu(np.abs(v))
+        return np.asarray(power[self.source_rows])
+
+    def emf_pu(self, impedance_pu: Complexes) -> Complexes:
+        """(source,) the voltages behind these impedances at the operating point."""
+        terminal = self.operating_point[self.source_rows]
+        return np.asarray(terminal + impedance_pu * np.conj(self.source_power_pu / terminal))
+
+    @cached_property
+    def device_impedance_pu(self) -> Complexes:
+        """(source,) of the physical device models. A learner must not read this."""
+        return np.array([1j * s.device.x_pu / s.rating_pu for s in self.sources], dtype=complex)
+
+    @cached_property
+    def device_slopes(self) -> Reals:
+        """(source, rate, signal) of the physical device models. A learner must not read this."""
+        power = self.source_power_pu / self.ratings_pu
+        emf = np.abs(self.emf_pu(self.device_impedance_pu))
+        each = [
+            slopes(source.device, self.frequency_hz, power[index], emf[index])
+            for index, source in enumerate(self.sources)
+        ]
+        return np.array(each).reshape(len(each), 3, 5)

@@ -1,0 +1,106 @@
+"""Applies events to a switching state, one at a time, and refuses those that make no sense."""
+
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.network.base_case import TwoPort
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.switching_state import NEGLIGIBLE_SHARE, SwitchingState
+from voltfold.grid_cases.scenarios.events import Event, Fault
+
+BOLTED_BELOW_PU = 1e-9
+OPEN: TwoPort = (0j, 0j, 0j, 0j)
+# The outcomes of switching that a grid remembers take about 2 kB each.
+MOST_REMEMBERED, MOST_REMEMBERED_ENTRIES = 4096, 12
+
+
+def apply_event(grid: Grid, state: SwitchingState, event: Event) -> SwitchingState:
+    """Faults are only checked here. They come and go, so `with_faults` lays them on last."""
+    # By name, as `isinstance` on a pydantic class takes longer than most of these cases.
+    if event.type == "trip_branch" or event.type == "close_branch":
+        return _remembered_switch(grid, state, event.branch, event.type == "close_branch")
+    if event.type == "fault":
+        grid.row_of(event.bus, "bus")
+        return state
+    if event.type == "load_step":
+        row, steps = grid.row_of(event.bus, "bus"), state.load_power_pu
+        power = steps[row] if row in steps else state.loads.power_pu.item(row)
+        power += complex(event.dp_mw, event.dq_mvar) / grid.base_mva
+        return state._replace(load_power_pu={**steps, row: power})
+    source = grid.source_at(event.bus, "bus")
+    if source in state.tripped:
+        raise InputError("bus", f"the source at bus {event.bus!r} has already tripped by then.")
+    if event.type == "trip_source":
+        return state._replace(tripped=state.tripped | {source}).resupplied()
+    shift = state.setpoint_shift_pu.get(source, 0.0) + event.dp_mw / grid.base_mva
+    return state._replace(setpoint_shift_pu={**state.setpoint_shift_pu, source: shift})
+
+
+def with_faults(grid: Grid, state: SwitchingState, faults: list[Fault]) -> SwitchingState:
+    for fault in faults:
+        row, impedance = grid.bus_rows[fault.bus], complex(fault.r_pu, fault.x_pu)
+        if abs(impedance) < BOLTED_BELOW_PU:
+            state = state._replace(shorted=state.shorted | {row})
+        else:
+            key = row * (grid.size + 1)
+            state = state._replace(entries={**state.entries, key: state.entry(key) + 1 / impedance})
+    return state
+
+
+def _remembered_switch(grid: Grid, state: SwitchingState, name: str, close: bool) -> SwitchingState:
+    known, key = state.base.switched, (id(state), name, close)
+    if found := known.get(key):
+        return found[1]
+    after = _switch(grid, state, name, close)
+    # A state with a step of some size in it is unlikely to come again.
+    small = len(after.entries) <= MOST_REMEMBERED_ENTRIES and after.pattern is grid.pattern
+    if small and not (state.load_power_pu or state.setpoint_shift_pu):
+        if len(known) >= MOST_REMEMBERED:
+            known.clear()
+        known[key] = state, after  # keeping `state` keeps its id from being used again
+    return after
+
+
+def _switch(grid: Grid, state: SwitchingState, name: str, close: bool) -> SwitchingState:
+    own, size = state.base.entries, grid.size
+    entries, branch_pu = dict(state.entries), dict(state.branch_pu)
+    links, switched = [], False
+    for index in grid.branches_named(name, "branch"):
+        branch, (start, end) = grid.branches[index], state.base.ends[index]
+        keys = start * (size + 1), start * size + end, end * size + start, end * (size + 1)
+        before = [entries.get(key, own[key]) for key in keys]
+        if start != end:  # else it is bridged by closed switches
+            links.append((start, end) if start < end else (end, start))
+            _reconcile(grid, state, index, before[1], branch_pu)
+        present = branch_pu.get(index) or branch.initial_pu
+        if (present[1] != 0) == close:
+            continue
+        wanted = branch.admittance_pu if close else OPEN
+        for key, new, old in zip(keys, wanted, present, strict=True):
+            entries[key] = entries.get(key, own[key]) + (new - old)
+        for key, was in zip(keys, before, strict=True):
+            if abs(entries[key]) < NEGLIGIBLE_SHARE * abs(was):
+                entries[key] = 0j
+        branch_pu[index], switched = wanted, True
+    if not switched:
+        position = "closed" if close else "open"
+        raise InputError("branch", f"branch {name!r} is already {position} by then.")
+    return state._replace(entries=entries, branch_pu=branch_pu).relinked(links)
+
+
+def _reconcile(
+    grid: Grid, state: SwitchingState, index: int, entry_pu: complex, branch_pu: dict[int, TwoPort]
+) -> None:
+    """A user's matrix may have changed the link under branch `index`; update `branch_pu` to it."""
+    ends = state.base.ends
+    start, end = ends[index]
+    parallel, expected = state.base.parallel[min(start, end), max(start, end)], 0j
+    for other in parallel:
+        two_port = branch_pu.get(other) or grid.branches[other].initial_pu
+        expected += two_port[1 if ends[other][0] == start else 2]
+    if entry_pu == 0 and expected != 0:
+        branch_pu.update(dict.fromkeys(parallel, OPEN))
+    elif abs(entry_pu - expected) > 1e-3 * abs(grid.branches[index].admittance_pu[1]):
+        raise InputError(
+            "branch",
+            f"the admittance matrix has changed the link under branch {grid.branches[index].id!r},"
+            " so what to switch is unclear; make that change by events instead.",
+        )

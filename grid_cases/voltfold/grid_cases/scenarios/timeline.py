@@ -1,0 +1,143 @@
+"""Turns a scenario's matrix and events into the networks that an engine runs through."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from voltfold.grid_cases.arrays import Indices
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.network import Network, with_matrix
+from voltfold.grid_cases.network.switching_state import SwitchingState
+from voltfold.grid_cases.scenarios.events import TIME_DECIMALS, Event, Fault
+from voltfold.grid_cases.scenarios.scenario import Scenario
+from voltfold.grid_cases.scenarios.switching import apply_event, with_faults
+from voltfold.grid_cases.wording import some_of
+
+_NO_ROWS: Indices = np.zeros(0, dtype=np.int64)
+
+
+@dataclass(frozen=True)
+class Islanding:
+    at_s: float
+    detail: str
+
+
+@dataclass(eq=False, slots=True)  # not frozen, which would triple the time to make one
+class Timeline:
+    before_events: Network  # what the starting voltages refer to
+    networks: tuple[Network, ...]  # from t = 0, after any event there, up to any islanding
+    islanding: Islanding | None
+    matrix_changed: bool
+
+    @property
+    def first_change_s(self) -> float:
+        if self.matrix_changed or self.networks[0] is not self.before_events:
+            return 0.0
+        return self.networks[1].start_s if len(self.networks) > 1 else np.inf
+
+    @property
+    def dead_rows(self) -> Indices:
+        """Buses that are dead at any time."""
+        rows: list[int] = []
+        for network in self.networks:
+            if network.state.dead:
+                rows += network.state.dead_rows
+        return np.array(sorted(set(rows)), dtype=np.int64) if rows else _NO_ROWS
+
+
+def build_timelines(grid: Grid, scenarios: Sequence[Scenario], t_end_s: float) -> list[Timeline]:
+    """Scenarios with the same matrix object and equal events share one timeline."""
+    base = Network.base_case(grid)
+    plain = Timeline(base, (base,), None, False)
+    uneventful = {id(None): plain}
+    known: dict[tuple[object, ...], Timeline] = {}
+    timelines = []
+    for index, scenario in enumerate(scenarios):
+        matrix, events = scenario.admittance, scenario.events
+        if matrix is None and not events:
+            timelines.append(plain)
+            continue
+        try:
+            if matrix is not None and id(matrix) not in uneventful:
+                given = with_matrix(base, matrix)
+                split = _islanding(grid, base.state, given.state, 0.0)
+                uneventful[id(matrix)] = Timeline(given, (given,), split, given is not base)
+            timeline = uneventful[id(matrix)]
+            if events:
+                # The fields as plain values: pydantic hashes and compares a record slowly.
+                key: tuple[object, ...] = (id(matrix),)
+                for event in events:
+                    key += tuple(event.__dict__.values())
+                timeline = known.get(key) or _with_events(grid, timeline, events, t_end_s)
+                known[key] = timeline
+        except InputError as error:
+            raise error.within(f"scenarios[{index}]") from None
+        timelines.append(timeline)
+    return timelines
+
+
+def distinct(timelines: Sequence[Timeline]) -> tuple[list[Timeline], Indices]:
+    """Each one once, as they first come; and for each scenario, which of those it has."""
+    count = len(timelines)
+    if count and timelines[0] is timelines[-1] and timelines.count(timelines[0]) == count:
+        return [timelines[0]], np.zeros(count, dtype=np.int64)
+    numbers = {timeline: number for number, timeline in enumerate(dict.fromkeys(timelines))}
+    return list(numbers), np.fromiter(map(numbers.__getitem__, timelines), np.int64, count)
+
+
+def _with_events(
+    grid: Grid, uneventful: Timeline, events: Sequence[Event], t_end_s: float
+) -> Timeline:
+    first, islanding = uneventful.before_events, uneventful.islanding
+    networks, previous, healthy = [first], first.state, first.state
+    faults: list[Fault] = []
+    changes = _changes(events, t_end_s)
+    for following, (time_s, index, clears) in enumerate(changes, 1):
+        event = events[index]
+        try:
+            healthy = apply_event(grid, healthy, event)
+        except InputError as error:
+            raise error.within(f"events[{index}]") from None
+        if event.type == "fault":
+            (faults.remove if clears else faults.append)(event)
+        if following < len(changes) and changes[following][0] == time_s:
+            continue
+        islanding, previous = islanding or _islanding(grid, previous, healthy, time_s), healthy
+        if islanding is None:  # later events are still checked, but never happen
+            if time_s == 0:
+                networks.pop()
+            state = with_faults(grid, healthy, faults) if faults else healthy
+            networks.append(Network(time_s, state))
+    return Timeline(first, tuple(networks), islanding, uneventful.matrix_changed)
+
+
+def _changes(events: Sequence[Event], t_end_s: float) -> list[tuple[float, int, bool]]:
+    """(time, index of the event, whether a fault clears), by time and then as listed."""
+    changes = []
+    for index, event in enumerate(events):
+        at_s = round(event.at_s, TIME_DECIMALS)
+        if at_s > t_end_s:
+            raise InputError(
+                f"events[{index}].at_s",
+                f"{at_s:g} s is after the end at {t_end_s:g} s; raise t_end_s or drop the event.",
+            )
+        changes.append((at_s, index, False))
+        if event.type == "fault" and (clear_s := round(event.clear_s, TIME_DECIMALS)) <= t_end_s:
+            changes.append((clear_s, index, True))
+    changes.sort()
+    return changes
+
+
+def _islanding(
+    grid: Grid, before: SwitchingState, after: SwitchingState, time_s: float
+) -> Islanding | None:
+    """If the change splits the supply."""
+    if after.islands is before.islands:
+        return None
+    apart = after.base.forest.cut_off(before.islands, after.islands, after.tripped_rows)
+    if not apart:
+        return None
+    buses = some_of([grid.bus_ids[row] for row in apart])
+    return Islanding(time_s, f"The supply at bus {buses} is cut off from the rest.")

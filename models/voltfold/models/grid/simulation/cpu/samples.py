@@ -1,0 +1,136 @@
+"""Output samples: buffered as a lane passes them, and later solved onto the constraints and written.
+
+Lanes pass a sample at different moments. If each had to wait there for the others, it would idle
+for up to half of the time.
+"""
+
+import math
+
+from voltfold.grid_cases.arrays import Reals
+from voltfold.grid_cases.devices import DP, DQ
+from voltfold.models.grid.simulation import traces
+from voltfold.models.grid.simulation.cpu.arithmetic import larger, update
+from voltfold.models.grid.simulation.cpu.elimination import Layout
+from voltfold.models.grid.simulation.cpu.fixed_point import solve_exactly
+from voltfold.models.grid.simulation.cpu.jit import inlined, kernel
+from voltfold.models.grid.simulation.cpu.lanes import (
+    Lanes,
+    above,
+    any_of,
+    below,
+    both,
+    but_not,
+    get,
+    get_pair,
+    holds,
+    own_lanes,
+    put,
+    splat,
+)
+from voltfold.models.grid.simulation.cpu.monitors import monitor_load_break
+from voltfold.models.grid.simulation.cpu.records import (
+    CURVE_TERMS,
+    EventTable,
+    Fixed,
+    Law,
+    Solver,
+    Stepper,
+)
+from voltfold.models.grid.simulation.cpu.sources import evaluate_sources
+from voltfold.models.grid.simulation.cpu.stepping import LAST, interpolate
+from voltfold.models.grid.simulation.traces import Traces
+
+
+@inlined
+def stop(work: Stepper, lanes: Lanes, ending: Lanes, time_s: Lanes) -> None:
+    update(work.running, 0, lanes, splat(0.0))
+    update(work.ending, 0, lanes, ending)
+    update(work.stopped_at_s, 0, lanes, time_s)
+
+
+@inlined
+def buffer_sample(
+    fixed: Fixed, events: EventTable, work: Stepper, lanes: Lanes, opening: int
+) -> None:
+    """Each lane's next one. The window opens at sample `opening`."""
+    interpolate(fixed, work, get(work.next_sample_s, 0))
+    size, last = len(work.dense_output), len(events.time_s) - 1
+    for lane in own_lanes():
+        if holds(lanes, lane):
+            sample = int(work.buffered[0, lane])
+            dense_output = work.buffer[(sample - opening) * size :]
+            for j in range(size):
+                dense_output[j, lane] = work.dense_output[j, lane]
+            work.buffered[0, lane] = sample + 1
+            work.next_sample_s[0, lane] = events.time_s[min(sample + 1, last)]
+
+
+@kernel
+def write_samples(
+    layout: Layout,
+    fixed: Fixed,
+    law: Law,
+    events: EventTable,
+    net: Solver,
+    work: Stepper,
+    out: Traces,
+    first: int,
+    lanes: Lanes,
+    opening: int,
+) -> None:
+    """All that these lanes have buffered, on the networks that they have now."""
+    followed = 2 * (len(work.curve) // CURVE_TERMS)
+    for sample in range(opening, len(events.time_s)):
+        lanes = both(lanes, above(get(work.buffered, 0), sample))
+        if not any_of(lanes):
+            break
+        due = both(lanes, below(get(work.written, 0), sample + 1))
+        if not any_of(due):
+            continue
+        dense_output, time_s = (
+            (sample - opening) * len(work.dense_output),
+            splat(events.time_s[sample]),
+        )
+        for j in range(0, followed, 2):
+            put(work.trial, j, get_pair(work.buffer, dense_output + j))
+        for k in range(len(fixed.loaded)):
+            put(
+                net.applied, fixed.loaded[k], get_pair(work.buffer, dense_output + followed + 2 * k)
+            )
+        failed, residual = solve_exactly(layout, fixed, net, due)
+        stop(work, failed, splat(traces.NO_SOLUTION), time_s)
+        update(work.buffered, 0, failed, splat(sample))
+        due = but_not(due, failed)
+        update(work.written, 0, due, splat(sample + 1))
+        update(work.max_residual, 0, due, larger(get(work.max_residual, 0), residual))
+        monitor_load_break(fixed, net, work, due, time_s)
+        if out.sources.shape[1]:
+            evaluate_sources(layout, fixed, law, net, work, LAST)
+        for lane in own_lanes():
+            if holds(due, lane):
+                row = events.scenario[first + lane]
+                voltages = out.voltages[row, sample]
+                for bus in range(len(voltages)):
+                    i = layout.position[bus]
+                    voltages[bus] = complex(net.v[i, 0, lane], net.v[i, 1, lane])
+                if out.sources.shape[1]:
+                    _write_sources(fixed, law, net, work, out.sources[row, sample], lane)
+
+
+@inlined
+def _write_sources(
+    fixed: Fixed, law: Law, net: Solver, work: Stepper, out: Reals, lane: int
+) -> None:
+    for source in range(len(fixed.source_position)):
+        power, speed = 0j, math.nan
+        if net.source_state[source, 0, lane]:
+            j = source * law.output_weights.shape[2]
+            change = complex(work.features[j + DP, lane], work.features[j + DQ, lane])
+            power = (fixed.rest_power[source] + change) * (1 / fixed.per_rating[source])
+            power += net.source_state[source, 1, lane]
+            j = LAST * len(work.state) + 2 * source
+            re, im = net.emf[source, 0, lane], net.emf[source, 1, lane]
+            speed = (work.slopes[j + 1, lane] * re - work.slopes[j, lane] * im) / (re**2 + im**2)
+        out[source, traces.POWER] = power.real
+        out[source, traces.REACTIVE_POWER] = power.imag
+        out[source, traces.SPEED] = speed

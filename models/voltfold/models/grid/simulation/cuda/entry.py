@@ -1,0 +1,25 @@
+"""The one kernel that is launched."""
+
+from voltfold.models.grid.simulation.cpu import driver
+from voltfold.models.grid.simulation.cpu.elimination import Layout
+from voltfold.models.grid.simulation.cpu.records import EventTable, Fixed, Law, Solver, Stepper
+from voltfold.models.grid.simulation.cuda.binding import on_threads
+from voltfold.models.grid.simulation.cuda.thread_lanes import keep_loops_rolled
+from voltfold.models.grid.simulation.traces import Traces
+
+_run_lanes = on_threads(driver).run_lanes
+
+
+def run_scenarios(
+    layout: Layout,
+    fixed: Fixed,
+    law: Law,
+    events: EventTable,
+    net: Solver,
+    work: Stepper,
+    out: Traces,
+    first: int,
+) -> None:
+    """Thread k runs the event table's scenario `first` + k. Those past its end only vote."""
+    keep_loops_rolled()
+    _run_lanes(layout, fixed, law, events, net, work, out, first)

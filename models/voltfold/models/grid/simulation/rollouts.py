@@ -1,0 +1,246 @@
+"""From scenarios to finished rollouts, on any engine."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+
+from voltfold.grid_cases.arrays import Complexes, Reals
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.scenarios.scenario import Parameters, Scenario
+from voltfold.grid_cases.scenarios.timeline import Timeline, build_timelines, distinct
+from voltfold.models.grid.simulation import traces as endings
+from voltfold.models.grid.simulation.cpu.physics import physical_constants
+from voltfold.models.grid.simulation.engine import Batch, Engine
+from voltfold.models.grid.simulation.starts import Starts, consistent_starts
+from voltfold.models.grid.simulation.traces import Traces
+from voltfold.models.threads import stop_if_abandoned
+
+Status = Literal["ok", "islanded", "no_solution", "diverged"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    detail: str | None = None
+    stopped_at_s: float | None = None
+
+
+OK = Outcome("ok")
+_NO_START = Outcome(
+    "no_solution", "No voltages near the given start were found that meet the load equations.", 0.0
+)
+_FAILURES: dict[int, tuple[Status, str]] = {
+    endings.NO_SOLUTION: ("no_solution", "No voltages were found that meet the load equations."),
+    endings.UNBOUNDED: ("diverged", "The sources' states grew without bound."),
+    endings.TOO_STIFF: ("diverged", "The states change too fast to follow within the step limit."),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class ScenarioUnits:
+    """What the scenarios' `parameters` and `history` come to."""
+
+    numbers: Reals | None = None  # this and the next as in `Batch`
+    hidden_states: Reals | None = None
+    estimated: Mapping[int, Parameters] = field(default_factory=dict)  # by scenario with a history
+    trust_reasons: Mapping[int, list[str]] = field(
+        default_factory=dict
+    )  # by scenario: why it is outside
+
+    def part(self, first: int, end: int) -> "ScenarioUnits":
+        if self.numbers is None and self.hidden_states is None and not self.trust_reasons:
+            return self
+        members = range(first, end)
+        return ScenarioUnits(
+            None if self.numbers is None else self.numbers[first:end],
+            None if self.hidden_states is None else self.hidden_states[first:end],
+            {k - first: self.estimated[k] for k in members if k in self.estimated},
+            {k - first: self.trust_reasons[k] for k in members if k in self.trust_reasons},
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Rollouts:
+    grid: Grid
+    time_s: Reals
+    timelines: Sequence[Timeline]
+    outcomes: list[Outcome]
+    start: Complexes  # (scenario, bus) before any event
+    start_correction_pu: Reals
+    traces: Traces  # NaN after a stop
+    devices: ScenarioUnits = field(default_factory=ScenarioUnits)
+
+    @property
+    def voltages(self) -> Complexes:
+        return self.traces.voltages
+
+    def part(self, first: int, end: int) -> "Rollouts":
+        return Rollouts(
+            self.grid,
+            self.time_s,
+            self.timelines[first:end],
+            self.outcomes[first:end],
+            self.start[first:end],
+            self.start_correction_pu[first:end],
+            Traces._make([values[first:end] for values in self.traces]),
+            self.devices.part(first, end),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class RolloutPlan:
+    """Scenarios that have been checked, and can be run whole or in parts."""
+
+    engine: Engine
+    batch: Batch
+    outcomes: list[Outcome]  # as far as they are known beforehand
+    starts: Starts
+    devices: ScenarioUnits
+
+    def part(self, first: int, end: int) -> "RolloutPlan":
+        return RolloutPlan(
+            self.engine,
+            self.batch.part(slice(first, end)),
+            self.outcomes[first:end],
+            self.starts.part(first, end),
+            self.devices.part(first, end),
+        )
+
+    def try_networks(self) -> None:
+        """Raises now what the engine would say against a matrix, so that no later part fails."""
+        batch, tried = self.batch, set()
+        for index, timeline in enumerate(batch.timelines):
+            if not timeline.matrix_changed:
+                continue
+            last = timeline.networks[-1]
+            if (shape := (last.pattern, last.online.tobytes())) in tried:
+                continue
+            tried.add(shape)
+            stop_if_abandoned()
+            try:
+                self.engine.run(replace(batch.part(slice(index, index + 1)), time_s=np.zeros(1)))
+            except InputError as error:
+                raise error.among([index]) from None
+
+    def run(self) -> Rollouts:
+        grid, batch = self.engine.grid, self.batch
+        traces, outcomes = self.engine.run(batch), self.outcomes.copy()
+        starts = self.starts.completed(grid, traces)
+        for index in (traces.ending != endings.FINISHED).nonzero()[0]:
+            traces.voltages[index, traces.samples[index] :] = complex(np.nan, np.nan)
+            traces.sources[index, traces.samples[index] :] = np.nan
+            # Steps run ahead of the samples, and so may have passed the one that failed.
+            if traces.load_break_at_s[index] > traces.stopped_at_s[index]:
+                traces.load_break_at_s[index] = np.inf
+            if self.starts.solved[index] and not starts.solved[index]:
+                outcomes[index] = _NO_START
+            elif traces.ending[index] != endings.HALTED:
+                status, detail = _FAILURES[traces.ending[index]]
+                outcomes[index] = Outcome(status, detail, float(traces.stopped_at_s[index]))
+        return Rollouts(
+            grid,
+            batch.time_s,
+            batch.timelines,
+            outcomes,
+            starts.voltages,
+            starts.correction_pu,
+            traces,
+            self.devices,
+        )
+
+
+def plan_rollouts(
+    engine: Engine,
+    scenarios: Sequence[Scenario],
+    time_s: Reals,
+    *,
+    source_outputs: bool = False,
+    signal_limits: Reals | None = None,
+    devices: ScenarioUnits | None = None,
+) -> RolloutPlan:
+    devices = devices or _physical_devices(engine, scenarios)
+    timelines = build_timelines(engine.grid, scenarios, float(time_s[-1]))
+    different, which = distinct(timelines)
+    known = [_known_stop(engine, timeline) for timeline in different]
+    outcomes = [known[number] for number in which.tolist()]
+    halt_s = np.array([np.inf if o.stopped_at_s is None else o.stopped_at_s for o in known])[which]
+    quiet_start = np.array([each.networks[0] is each.before_events for each in different], bool)
+    sampled = quiet_start[which] & (halt_s > 0) & (time_s[0] == 0)
+    starts = consistent_starts(engine, scenarios, timelines, sampled)
+    for index in (~starts.solved & (halt_s > 0)).nonzero()[0]:
+        outcomes[index], halt_s[index] = _NO_START, 0.0
+    batch = Batch(
+        timelines,
+        starts.voltages,
+        starts.emf,
+        halt_s,
+        time_s,
+        source_outputs,
+        signal_limits,
+        own_numbers=devices.numbers,
+        hidden_states=devices.hidden_states,
+    )
+    return RolloutPlan(engine, batch, outcomes, starts, devices)
+
+
+def roll_out(
+    engine: Engine,
+    scenarios: Sequence[Scenario],
+    time_s: Reals,
+    *,
+    source_outputs: bool = False,
+    signal_limits: Reals | None = None,
+    devices: ScenarioUnits | None = None,
+) -> Rollouts:
+    return plan_rollouts(
+        engine,
+        scenarios,
+        time_s,
+        source_outputs=source_outputs,
+        signal_limits=signal_limits,
+        devices=devices,
+    ).run()
+
+
+def refuse_histories(scenarios: Sequence[Scenario]) -> None:
+    for index, scenario in enumerate(scenarios):
+        if scenario.history is not None:
+            raise InputError(
+                f"scenarios[{index}].history",
+                "only a model with an encoder, such as ieee14-fleet, can read one. Give voltages"
+                " to start from instead.",
+            )
+
+
+def _physical_devices(engine: Engine, scenarios: Sequence[Scenario]) -> ScenarioUnits:
+    """A learned law's parameters are its model's business; they are never silently dropped."""
+    refuse_histories(scenarios)
+    first = next((k for k, scenario in enumerate(scenarios) if scenario.parameters), None)
+    if first is None:
+        return ScenarioUnits()
+    if not engine.is_simulator and engine.grid.sources:
+        raise InputError(
+            f"scenarios[{first}].parameters",
+            "this model has none to set. Use a fleet model, such as ieee14-fleet, or the"
+            " simulator.",
+        )
+    return ScenarioUnits(physical_constants(engine.grid, scenarios))
+
+
+def _known_stop(engine: Engine, timeline: Timeline) -> Outcome:
+    """Stops that follow from the switching alone."""
+    grid, islanding = engine.grid, timeline.islanding
+    for network in timeline.networks:
+        if not network.state.shorted:
+            continue
+        held = np.r_[grid.slack_rows, grid.source_rows[network.online & (engine.impedance_pu == 0)]]
+        for row in held[network.shorted[held]]:
+            detail = (
+                f"Bus {grid.bus_ids[row]} is held by an ideal voltage source, so a bolted fault"
+                " there would draw an infinite current; give the fault an impedance."
+            )
+            return Outcome("no_solution", detail, network.start_s)
+    return OK if islanding is None else Outcome("islanded", islanding.detail, islanding.at_s)

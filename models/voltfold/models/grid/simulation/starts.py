@@ -1,0 +1,206 @@
+"""Turns the voltages that a user gives into a state that meets the load equations."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from voltfold.grid_cases.analysis.manifold import Manifold
+from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.network import Network
+from voltfold.grid_cases.scenarios.scenario import Scenario
+from voltfold.grid_cases.scenarios.timeline import Timeline
+from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+from voltfold.models.grid.simulation.engine import Batch, Engine
+from voltfold.models.grid.simulation.traces import FINISHED, Traces
+from voltfold.models.grid.surrogate.device_law import DeviceLaw
+from voltfold.models.threads import stop_if_abandoned
+
+LARGEST_VOLTAGE_PU = 1e6
+SMALLEST_MOVE_PU = 1e-6
+ROUNDING_PU = 1e-3  # of an operating point that is sent back beside a matrix
+
+
+class Starts(NamedTuple):
+    voltages: Complexes  # (scenario, bus)
+    emf: Complexes  # (scenario, source)
+    correction_pu: Reals  # (scenario,) the most that any given voltage had to move
+    solved: Flags  # (scenario,)
+    # (scenario,) where the voltages are still as given, and only `emf` holds. The engine's first
+    # sample is the start, so solving for it beforehand would be the same work twice.
+    pending: Flags
+
+    def part(self, first: int, end: int) -> "Starts":
+        return Starts._make([values[first:end] for values in self])
+
+    def completed(self, grid: Grid, traces: Traces) -> "Starts":
+        """With none pending, from what the engine made of them."""
+        if not self.pending.any():
+            return self
+        found, failed = self.pending & (traces.samples > 0), self.pending & (traces.samples == 0)
+        voltages = np.where(found[:, None], traces.voltages[:, 0], self.voltages)
+        correction_pu = np.where(found, np.abs(voltages - self.voltages).max(1), self.correction_pu)
+        voltages[failed], none = grid.operating_point, np.zeros_like(found)
+        return Starts(voltages, self.emf, correction_pu, self.solved & ~failed, none)
+
+
+def consistent_starts(
+    engine: Engine, scenarios: Sequence[Scenario], timelines: Sequence[Timeline], sampled: Flags
+) -> Starts:
+    """Without voltages, a scenario starts with the sources as they are at the operating point.
+
+    `sampled` are the scenarios that will have a sample at t = 0, with no event before it.
+    """
+    grid, impedance_pu, count = engine.grid, engine.impedance_pu, len(scenarios)
+    indices = [index for index, scenario in enumerate(scenarios) if scenario.voltages is not None]
+    if not indices:
+        return _at_rest(engine, count)
+    members, given = np.array(indices), _checked(grid, scenarios, indices)
+    nearest = np.array([scenarios[index].start == "nearest" for index in indices])
+    lost_above_pu = _lost_above_pu(grid, scenarios, members, given, nearest)
+    pending = sampled[members] & ~nearest & np.isinf(lost_above_pu)
+    pending &= engine.reads_only_emf and not impedance_pu.any()
+    if np.count_nonzero(pending) == count:  # as in most large batches
+        return Starts(given, given[:, grid.source_rows], np.zeros(count), pending, pending)
+    starts = _at_rest(engine, count)
+    starts.pending[members] = pending
+    starts.voltages[members], starts.emf[members] = given, given[:, grid.source_rows]
+    if pending.all():
+        return starts
+    members, given, nearest, lost_above_pu = (
+        values[~pending] for values in (members, given, nearest, lost_above_pu)
+    )
+    networks = [timelines[index].before_events for index in members.tolist()]
+    try:
+        voltages, solved = _solved(grid, networks, given, nearest)
+    except InputError as error:
+        raise error.among(members.tolist()) from None
+    starts.voltages[members], starts.solved[members] = voltages, solved
+    starts.emf[members] = _emf(grid, impedance_pu, networks, voltages)
+    starts.correction_pu[members] = np.where(solved, np.abs(voltages - given).max(axis=1), 0)
+    lost = starts.correction_pu[members] > lost_above_pu
+    if lost.any():
+        raise InputError(
+            f"scenarios[{members[lost.argmax()]}].voltages",
+            "only load buses or the slack are moved. Their voltages follow from the sources', so"
+            " this would have no effect. To disturb a load, send a load_step event; to move the"
+            ' whole grid towards these load voltages, set "start": "nearest". The slack cannot be'
+            " moved.",
+        )
+    return starts
+
+
+def _at_rest(engine: Engine, count: int) -> Starts:
+    return Starts(
+        voltages=engine.grid.operating_point[None].repeat(count, axis=0),
+        emf=engine.grid.emf_pu(engine.impedance_pu)[None].repeat(count, axis=0),
+        correction_pu=np.zeros(count),
+        solved=np.ones(count, dtype=bool),
+        pending=np.zeros(count, dtype=bool),
+    )
+
+
+def _checked(grid: Grid, scenarios: Sequence[Scenario], members: list[int]) -> Complexes:
+    def refusal(culprits: ArrayLike, problem: str) -> InputError:
+        return InputError(f"scenarios[{members[int(np.argmax(culprits))]}].voltages", problem)
+
+    rows = [np.asarray(scenarios[index].voltages) for index in members]
+    if {row.shape for row in rows} != {(grid.size,)}:
+        misshapen = [row.shape != (grid.size,) for row in rows]
+        raise refusal(misshapen, f"needs {grid.size} values, one for each of the grid's bus_ids.")
+    given = np.concatenate(rows, dtype=complex, casting="unsafe").reshape(-1, grid.size)
+    vm_pu = np.abs(given)
+    if not (sound := vm_pu < LARGEST_VOLTAGE_PU).all():
+        raise refusal(~sound.all(axis=1), "must be finite, and per unit.")
+    if (zero := vm_pu[:, grid.source_rows] < 1e-9).any():
+        raise refusal(zero.any(axis=1), "a source's voltage cannot be 0.")
+    return given
+
+
+def _lost_above_pu(
+    grid: Grid, scenarios: Sequence[Scenario], members: Indices, given: Complexes, nearest: Flags
+) -> Reals:
+    """The correction above which all that a scenario moved would be lost; mostly infinite.
+
+    Load voltages that already suit a changed matrix are no move, need no correction and lose
+    nothing.
+    """
+    # Bus by scenario, as NumPy is slow to reduce short rows.
+    moved = np.abs(given - grid.operating_point).T.copy()
+    counted, largest = moved[grid.source_rows].max(axis=0, initial=0), moved.max(axis=0)
+    if nearest.any():
+        at_loads = moved[grid.load_rows].max(axis=0, initial=0)
+        counted = np.where(nearest, np.maximum(counted, at_loads), counted)
+    # Sources that differ only by the rounding of a typed value have not been moved.
+    at_risk = (largest > SMALLEST_MOVE_PU) & (counted <= np.minimum(1e-4, 0.01 * largest))
+    for k in at_risk.nonzero()[0]:
+        scenario = scenarios[members[k]]
+        rounded = largest[k] <= ROUNDING_PU and scenario.admittance is not None
+        at_risk[k] = scenario.history is None and not rounded
+    return np.where(at_risk, 0.1 * largest, np.inf)
+
+
+def _solved(
+    grid: Grid, networks: list[Network], given: Complexes, nearest: Flags
+) -> tuple[Complexes, Flags]:
+    kept, solved = given[:, grid.source_rows], np.ones(len(given), dtype=bool)
+    for k in nearest.nonzero()[0]:
+        stop_if_abandoned()
+        found = _nearest(grid, networks[k], given[k])
+        solved[k] = found is not None
+        kept[k] = kept[k] if found is None else found[grid.source_rows]
+    voltages, loads_solved = _solve_loads(grid, networks, kept)
+    solved &= loads_solved
+    voltages[~solved] = grid.operating_point
+    return voltages, solved
+
+
+def _emf(
+    grid: Grid, impedance_pu: Complexes, networks: list[Network], voltages: Complexes
+) -> Complexes:
+    rows = grid.source_rows
+    emf = voltages[:, rows]
+    if not impedance_pu.any():
+        return emf
+    sharing = defaultdict(list)
+    for k, network in enumerate(networks):
+        sharing[network].append(k)
+    for network, members in sharing.items():
+        v = voltages[members]
+        to_load = np.conj(network.loads.consumption_pu(np.abs(v))[:, rows] / v[:, rows])
+        current = (network.admittance @ v.T)[rows].T + to_load
+        # In real parts: NumPy rounds a complex product differently for other sizes of array.
+        emf[members] += impedance_pu.real * current + 1j * (impedance_pu.imag * current)
+    return emf
+
+
+def _nearest(grid: Grid, network: Network, given: Complexes) -> Complexes | None:
+    target = np.where(network.dead, 0, given)
+    target[grid.slack_rows] = grid.operating_point[grid.slack_rows]
+    return Manifold.of(grid, network).nearest(target)
+
+
+def _solve_loads(
+    grid: Grid, networks: list[Network], terminals: Complexes
+) -> tuple[Complexes, Flags]:
+    """A rollout of no length, with every source holding its bus at the given voltage."""
+    still = {network: Timeline(network, (network,), None, False) for network in set(networks)}
+    batch = Batch(
+        timelines=[still[network] for network in networks],
+        voltages=np.empty((len(networks), 0), dtype=complex),  # the compiled engine reads only emf
+        emf=terminals,
+        halt_s=np.full(len(networks), np.inf),
+        time_s=np.zeros(1),
+    )
+    traces = _holding_engine(grid).run(batch)
+    return traces.voltages[:, 0], traces.ending == FINISHED
+
+
+@lru_cache(maxsize=32)
+def _holding_engine(grid: Grid) -> CompiledEngine:
+    return CompiledEngine.learned(grid, DeviceLaw.frozen(len(grid.sources)))

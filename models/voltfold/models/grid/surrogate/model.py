@@ -1,0 +1,161 @@
+"""A trained grid model, and the engines that can run it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import torch
+
+from voltfold.grid_cases.arrays import Reals
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.network import Network, with_matrix
+from voltfold.grid_cases.scenarios.scenario import Scenario, Window
+from voltfold.models.grid.estimation.estimates import ParameterEstimate, estimate
+from voltfold.models.grid.estimation.model import RANGES, Fleet
+from voltfold.models.grid.estimation.scenarios import resolve_scenarios
+from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+from voltfold.models.grid.simulation.cuda.engine import CudaEngine
+from voltfold.models.grid.simulation.engine import (
+    FINE_TOLERANCE,
+    MODEL_TOLERANCE,
+    TORCH_TOLERANCE,
+    Engine,
+)
+from voltfold.models.grid.simulation.reference.dense_system import DenseNetwork, DenseSystem
+from voltfold.models.grid.simulation.reference.engine import TorchEngine
+from voltfold.models.grid.simulation.reference.local_system import LocalSystem
+from voltfold.models.grid.simulation.rollouts import (
+    RolloutPlan,
+    Rollouts,
+    ScenarioUnits,
+    plan_rollouts,
+    refuse_histories,
+)
+from voltfold.models.grid.surrogate.device_law import DeviceLaw
+from voltfold.models.grid.surrogate.droop_loops import retuned
+from voltfold.models.grid.surrogate.local_weights import Weights, device_law
+from voltfold.models.grid.surrogate.trust import Envelope
+
+Architecture = Literal["bus-local", "dense"]
+EngineName = Literal["compiled", "torch", "cuda"]
+
+
+@dataclass(frozen=True, eq=False)
+class Surrogate:
+    grid: Grid
+    architecture: Architecture
+    weights: Weights
+    envelope: Envelope | None = None  # until it has been validated
+    tolerance: float = MODEL_TOLERANCE
+    _engines: dict[tuple[str, str], Engine] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def fine(self) -> "Surrogate":
+        """The same model in smaller steps, whose error is then the model's and not the steps'."""
+        return replace(self, tolerance=FINE_TOLERANCE)
+
+    @cached_property
+    def fleet(self) -> Fleet | None:
+        """The encoder and decoder, if it is a fleet model."""
+        return Fleet.of(self.grid, self.weights) if RANGES in self.weights else None
+
+    @cached_property
+    def law(self) -> DeviceLaw:
+        return self.fleet.law if self.fleet else device_law(self.grid, self.weights)
+
+    def fleet_or_refuse(self) -> Fleet:
+        if self.fleet is None:
+            raise InputError(
+                "model", "has no encoder. Use a fleet model, such as ieee14-fleet, for estimates."
+            )
+        return self.fleet
+
+    def estimate(self, window: Window, *, refine: bool = False) -> ParameterEstimate:
+        return estimate(self.fleet_or_refuse(), window, self._limits, refine=refine)
+
+    @property
+    def _limits(self) -> Reals | None:
+        return self.envelope.limits if self.envelope else None
+
+    @property
+    def fastest_engine(self) -> EngineName:
+        return "compiled" if self.architecture == "bus-local" else "torch"
+
+    def engine(self, name: EngineName | None = None, device: str = "cpu") -> Engine:
+        key = name or self.fastest_engine, device
+        if key not in self._engines:
+            self._engines[key] = self._new_engine(*key)
+        return self._engines[key]
+
+    def roll_out(
+        self,
+        scenarios: Sequence[Scenario],
+        time_s: Reals,
+        *,
+        engine: EngineName | None = None,
+        device: str = "cpu",
+        source_outputs: bool = False,
+    ) -> Rollouts:
+        return self.plan(scenarios, time_s, self.engine(engine, device), source_outputs).run()
+
+    def plan(
+        self, scenarios: Sequence[Scenario], time_s: Reals, engine: Engine, source_outputs: bool
+    ) -> RolloutPlan:
+        if self.architecture == "dense":
+            self._refuse_network_changes(scenarios)
+        scenarios, devices = self._own_devices(scenarios)
+        return plan_rollouts(
+            engine,
+            scenarios,
+            time_s,
+            source_outputs=source_outputs,
+            signal_limits=self._limits,
+            devices=devices,
+        )
+
+    def _own_devices(
+        self, scenarios: Sequence[Scenario]
+    ) -> tuple[Sequence[Scenario], ScenarioUnits | None]:
+        """None where there are none, or where `plan_rollouts` is to refuse them."""
+        if self.fleet:
+            return resolve_scenarios(self.fleet, scenarios, self._limits)
+        if self.architecture == "dense" or self.envelope is None:
+            return scenarios, None
+        if not any(scenario.parameters for scenario in scenarios):
+            return scenarios, None
+        refuse_histories(scenarios)
+        return scenarios, retuned(self.grid, self.law, self.envelope.limits, scenarios)
+
+    def _new_engine(self, name: EngineName, device: str) -> Engine:
+        tolerance = min(self.tolerance, TORCH_TOLERANCE if name == "torch" else np.inf)
+        if self.architecture == "dense":
+            if name != "torch":
+                raise InputError("engine", "a dense model runs only on the torch engine.")
+            network = DenseNetwork.of(self.weights).to(device, torch.float64)
+            return TorchEngine(DenseSystem(self.grid, network), tolerance)
+        if name == "torch":
+            return TorchEngine(LocalSystem.of(self.grid, self.law, torch.device(device)), tolerance)
+        compiled = CompiledEngine.learned(self.grid, self.law, tolerance)
+        return CudaEngine.on(compiled, device) if name == "cuda" else compiled
+
+    def _refuse_network_changes(self, scenarios: Sequence[Scenario]) -> None:
+        """A dense model never sees the network: it would answer smoothly, and wrongly."""
+        grid, base = self.grid, Network.base_case(self.grid)
+        way_out = (
+            "a dense model knows only the network that it was trained on; use a bus-local one."
+        )
+        for index, scenario in enumerate(scenarios):
+            try:
+                if scenario.events:
+                    raise InputError("events", way_out)
+                if scenario.admittance is not None:
+                    given = with_matrix(base, scenario.admittance)
+                    if given.pattern != grid.pattern or not np.allclose(
+                        given.admittance_values, grid.admittance_values, rtol=1e-6, atol=0
+                    ):
+                        raise InputError("admittance", way_out)
+            except InputError as error:
+                raise error.within(f"scenarios[{index}]") from None

@@ -1,0 +1,47 @@
+"""A model on disk: a folder with a JSON manifest, safetensors weights and a copy of its grid."""
+
+from pathlib import Path
+
+import safetensors.torch
+import torch
+
+from voltfold.grid_cases.network.grid_file import dump_grid, load_grid
+from voltfold.grid_cases.stored import UnreadableError
+from voltfold.models.grid.surrogate.card import ModelCard
+from voltfold.models.grid.surrogate.model import Surrogate
+from voltfold.models.grid.surrogate.trust import Envelope
+from voltfold.models.model_folder import MANIFEST, WEIGHTS, card_and_weights, read_vouched
+
+GRID = "grid.json"
+_LIMITS = "signal_limits"
+
+
+def model_files(model: Surrogate, card: ModelCard) -> dict[str, bytes]:
+    if model.envelope is None:
+        raise ValueError("Only a validated model can be saved.")
+    tensors = model.weights | {_LIMITS: torch.tensor(model.envelope.limits)}
+    return card_and_weights(card, tensors) | {GRID: dump_grid(model.grid)}
+
+
+def read_card(folder: Path) -> ModelCard:
+    return ModelCard.load(folder, MANIFEST)
+
+
+def read_model(folder: Path) -> Surrogate:
+    card = read_card(folder)
+    tensors = safetensors.torch.load(read_vouched(folder, WEIGHTS, card.weights_digest))
+    grid = load_grid(read_vouched(folder, GRID, card.grid_digest))
+    envelope = Envelope.of(tensors.pop(_LIMITS).numpy(), card.validation)
+    model = Surrogate(grid, card.settings.architecture, tensors, envelope)
+    _check_fleet(model, card)
+    return model
+
+
+def _check_fleet(model: Surrogate, card: ModelCard) -> None:
+    """Users read the validated ranges off the card, so they must be the ones that are enforced."""
+    try:
+        found = model.fleet and (model.fleet.ranges, model.fleet.noise_pu, model.architecture)
+    except (ValueError, RuntimeError):
+        raise UnreadableError("its encoder or its decoder does not fit its grid") from None
+    if found != (card.fleet and (card.fleet.ranges, card.fleet.settings.noise_pu, "bus-local")):
+        raise UnreadableError("its manifest and its weights disagree about its encoder")
