@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from voltfold.grid_cases.builtin.series_grid import series_grid
-from voltfold.grid_cases.devices import Droop
+from voltfold.grid_cases.devices.inverters.droop import Droop
 
 WIDTH = 4
 

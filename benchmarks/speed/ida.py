@@ -20,7 +20,8 @@ from sksundae.ida import IDA
 
 from voltfold.grid_cases.arrays import Complexes, Indices, Reals
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.grid_cases.devices import Droop, SaturatingDroop
+from voltfold.grid_cases.devices.inverters.droop import Droop
+from voltfold.grid_cases.devices.inverters.saturating_droop import SaturatingDroop
 from voltfold.grid_cases.network.grid import Grid
 
 TOLERANCE = 1e-4

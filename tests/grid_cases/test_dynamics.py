@@ -4,7 +4,8 @@ import pytest
 from small_grids import ring
 from voltfold.grid_cases.analysis.small_signal import linearise_devices
 from voltfold.grid_cases.builtin.series_grid import series_grid
-from voltfold.grid_cases.devices import ClassicalMachine, Droop
+from voltfold.grid_cases.devices.inverters.droop import Droop
+from voltfold.grid_cases.devices.machines.classical import ClassicalMachine
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.importers.dynamics import Dynamics, with_dynamics
 

@@ -10,7 +10,9 @@ from large_grids import mesh
 from voltfold.grid_cases.analysis import small_signal, unstable_modes
 from voltfold.grid_cases.analysis.small_signal import NEUTRAL_PER_S, linearise, linearise_devices
 from voltfold.grid_cases.analysis.unstable_modes import growing_mode
-from voltfold.grid_cases.devices import ClassicalMachine, Droop, VirtualOscillator
+from voltfold.grid_cases.devices.inverters.droop import Droop
+from voltfold.grid_cases.devices.inverters.virtual_oscillator import VirtualOscillator
+from voltfold.grid_cases.devices.machines.classical import ClassicalMachine
 from voltfold.grid_cases.network.grid import Source
 
 

@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import connected_components
 from large_grids import mesh, peak_bytes
 from small_grids import matrix_without
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.grid_cases.devices import Droop
+from voltfold.grid_cases.devices.inverters.droop import Droop
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Branch, Grid, Source
 from voltfold.grid_cases.network.loads import Loads

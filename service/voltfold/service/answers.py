@@ -12,13 +12,13 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_count, sample_times
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
-from voltfold.models.grid.simulation.cpu.physics import physical_constants
 from voltfold.models.grid.simulation.engine import Engine
 from voltfold.models.grid.simulation.quantities import branch_flows, polar_voltages, source_outputs
 from voltfold.models.grid.simulation.rollouts import (
     RolloutPlan,
     Rollouts,
     ScenarioUnits,
+    given_parameters,
     plan_rollouts,
 )
 from voltfold.models.grid.surrogate.model import EngineName, Surrogate
@@ -90,7 +90,7 @@ class Respondent:
             plan = self.model.plan(scenarios, time_s, self.engine, sources)
         else:
             plan = plan_rollouts(
-                self.engine, scenarios, time_s, source_outputs=sources, devices=devices
+                self.engine, scenarios, time_s, unit_outputs=sources, devices=devices
             )
         if "branches" in question.outputs:
             _refuse_changed_matrices(plan)
@@ -100,10 +100,7 @@ class Respondent:
         """The simulator is what models are validated against, so it is always inside."""
         rollouts, inside, reasons = plan.run(), np.ones(len(plan.outcomes), dtype=bool), {}
         if self.model:
-            envelope = self.model.envelope
-            assert envelope is not None, "stored models are validated"
-            inside = envelope.inside(rollouts)
-            reasons = {k: envelope.reasons(rollouts, k) for k in (~inside).nonzero()[0].tolist()}
+            inside, _, reasons = self.model.trust(rollouts)
         extras = {str(name): make(rollouts) for name, make in _EXTRAS.items() if name in outputs}
         return Answer(self.origin, rollouts, inside, reasons, extras)
 
@@ -142,7 +139,10 @@ def ask_simulator(question: Question, grid: Grid, like: Rollouts) -> Answer:
     if like.devices.estimated:
         for k, parameters in like.devices.estimated.items():
             scenarios[k] = replace(scenarios[k].continuing(like.start[k]), parameters=parameters)
-        devices = ScenarioUnits(physical_constants(grid, scenarios), like.devices.hidden_states)
+        devices = replace(
+            given_parameters(grid, grid.units, [replace(s, history=None) for s in scenarios]),
+            speed_rad_s=like.devices.speed_rad_s,
+        )
     return simulator.answer(simulator.plan(question, scenarios, devices), question.outputs)
 
 

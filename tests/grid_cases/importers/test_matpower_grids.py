@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from grid_cases.importers.samples import branch, bus, case, gen, problem_of, read, reported, voltage
-from voltfold.grid_cases.devices import Droop
+from voltfold.grid_cases.devices.inverters.droop import Droop
 from voltfold.grid_cases.errors import InputError
 
 

@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.grid_cases.devices import ClassicalMachine, Droop, SaturatingDroop, VirtualOscillator
+from voltfold.grid_cases.devices.inverters.droop import Droop
+from voltfold.grid_cases.devices.inverters.saturating_droop import SaturatingDroop
+from voltfold.grid_cases.devices.inverters.virtual_oscillator import VirtualOscillator
+from voltfold.grid_cases.devices.machines.classical import ClassicalMachine
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenarios.events import LoadStep
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from small_grids import ring, shipped, simulated
 from voltfold.grid_cases.builtin.series_grid import series_grid
-from voltfold.grid_cases.devices import ClassicalMachine
+from voltfold.grid_cases.devices.machines.classical import ClassicalMachine
 from voltfold.grid_cases.network.power_flow import solve_power_flow
 from voltfold.grid_cases.scenarios.events import Fault, LoadStep, SetpointStep, TripBranch
 from voltfold.grid_cases.scenarios.sampling import Sampler

@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 from gpus import GPU, needs_gpu
 from small_grids import load_mismatch_pu, matrix_without, ring, shipped
 from voltfold.grid_cases.builtin.series_grid import series_grid
-from voltfold.grid_cases.devices import Droop
+from voltfold.grid_cases.devices.inverters.droop import Droop
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.pattern import Pattern
 from voltfold.grid_cases.scenarios.events import Fault, LoadStep, TripBranch, TripSource

@@ -11,7 +11,7 @@ from scipy.stats import binomtest
 
 from small_grids import PRETRAINED, ring, shipped, simulated
 from voltfold.grid_cases.builtin.series_grid import series_grid
-from voltfold.grid_cases.devices import Droop
+from voltfold.grid_cases.devices.inverters.droop import Droop
 from voltfold.grid_cases.network.grid import Branch
 from voltfold.grid_cases.scenarios.events import (
     CloseBranch,

@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from small_grids import ring, simulated
-from voltfold.grid_cases.devices import W_RATE, Droop, W
+from voltfold.grid_cases.devices.inverters.droop import Droop
+from voltfold.grid_cases.devices.learned.neural_droop import W_RATE, W
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.recordings.runs import Dataset, Run
 from voltfold.grid_cases.scenarios.events import Fault, LoadStep, SetpointStep, TripBranch
@@ -20,10 +21,10 @@ from voltfold.models.grid.surrogate.card import TrainingSettings
 from voltfold.models.grid.surrogate.device_law import DeviceLaw
 from voltfold.models.grid.surrogate.local_weights import device_law
 from voltfold.models.grid.surrogate.model import Surrogate
+from voltfold.models.grid.training.cleaning import clean_runs
 from voltfold.models.grid.training.growing import first_guess
 from voltfold.models.grid.training.recorded import groups
 from voltfold.models.grid.training.recorded.choice import worth_its_size
-from voltfold.models.grid.training.recorded.cleaning import clean_runs
 from voltfold.models.grid.training.recorded.loop import miss_slopes, run_loop
 from voltfold.models.grid.training.recorded.loop_tapes import couple, loop_tape
 from voltfold.models.grid.training.recorded.machine_form import (
@@ -32,7 +33,7 @@ from voltfold.models.grid.training.recorded.machine_form import (
 )
 from voltfold.models.grid.training.recorded.modes import mode_penalties
 from voltfold.models.grid.training.recorded.scoring import replay
-from voltfold.models.grid.training.recorded.split import split_runs
+from voltfold.models.grid.training.split import split_runs
 from voltfold.models.grid.training.tapes import record_tapes
 from voltfold.models.grid.training.train import train
 from voltfold.models.grid.training.vectors import Vectors

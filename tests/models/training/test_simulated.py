@@ -10,7 +10,7 @@ from scipy.sparse import coo_array
 from small_grids import load_mismatch_pu, matrix_without, ring, shipped
 from voltfold.grid_cases.analysis.small_signal import linearise_devices
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.grid_cases.devices import ClassicalMachine
+from voltfold.grid_cases.devices.machines.classical import ClassicalMachine
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenarios.events import LoadStep
 from voltfold.grid_cases.scenarios.sampling import Sampler

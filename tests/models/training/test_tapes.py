@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from voltfold.grid_cases.builtin.series_grid import series_grid
-from voltfold.grid_cases.devices import Droop
+from voltfold.grid_cases.devices.inverters.droop import Droop
 from voltfold.grid_cases.scenarios.events import LoadStep
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times

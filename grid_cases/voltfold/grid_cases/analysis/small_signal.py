@@ -9,8 +9,8 @@ from scipy.sparse.linalg import LinearOperator, eigs, splu
 
 from voltfold.grid_cases.analysis.sparse_system import SparseSystem
 from voltfold.grid_cases.analysis.unstable_modes import Mode, UndecidedError, growing_mode
-from voltfold.grid_cases.arrays import Complexes, Reals
-from voltfold.grid_cases.devices import DE, DP, DQ, DV
+from voltfold.grid_cases.arrays import Complexes, Indices, Reals, from_parts
+from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.power_balance import generation_jacobian
 from voltfold.grid_cases.wording import some_of
@@ -21,18 +21,20 @@ FEW_STATES = 600  # up to here, computing all eigenvalues is as quick as a searc
 # Without damping, as of classical machines with damping_pu = 0, only all eigenvalues can tell.
 MOST_DENSE_STATES = 5000
 CASES_AT_ONCE = 32
+SMALL_SHARE = 1e-6  # of a change of emf, at which the states follow it linearly
 
 
 @dataclass(frozen=True, eq=False)
 class Linearisation:
-    """The state is every de, every angle, then each hidden state.
+    """The state is that of `units`.
 
     The system's other unknowns are the real and then the imaginary parts of the bus voltages.
     """
 
     grid: Grid
+    units: UnitSet
     system: SparseSystem
-    measured: sparse.csr_array  # (3 source, 2 bus) every dp, every dq, then every dv
+    by_emf: sparse.csr_array  # (2 bus, 2 source) the equations' right side, by the Thevenin emfs
 
     @cached_property
     def rates(self) -> Reals:
@@ -46,15 +48,12 @@ class Linearisation:
 
     def voltages(self, states: Reals) -> Complexes:
         """(state, case) to the bus voltages' change, (bus, case)."""
-        change = self.system.response(states)
-        return change[: self.grid.size] + 1j * change[self.grid.size :]
+        return from_parts(*np.split(self.system.response(states), 2))
 
-    def signals(self, states: Complexes) -> Complexes:
-        """(state, case) to (source, measured signal, case)."""
-        count = len(self.grid.sources)
-        change = self.system.response(states.real) + 1j * self.system.response(states.imag)
-        signals = np.vstack([self.measured @ change, states[:count]])
-        return signals.reshape(DE + 1, count, states.shape[1]).swapaxes(0, 1)
+    def voltages_for(self, emf_changes: Complexes) -> Complexes:
+        """The same from the changes of the sources' Thevenin emfs, (source, case)."""
+        drive = self.by_emf @ np.r_[emf_changes.real, emf_changes.imag]
+        return from_parts(*np.split(self.system.factors.solve(drive), 2))
 
     def rollout(self, starts: Complexes, time_s: Reals) -> Complexes:
         """(scenario, bus) to (scenario, time, bus), at evenly spaced times."""
@@ -85,7 +84,9 @@ class Linearisation:
             )
         if mode is None:
             return None
-        share = np.abs(mode.left * mode.right).reshape(-1, len(self.grid.sources)).sum(axis=0)
+        participation, share = np.abs(mode.left * mode.right), np.zeros(len(self.grid.sources))
+        for group in self.units.groups:
+            np.add.at(share, self.units.source[group.members], participation[group.states].sum(0))
         leading = [i for i in np.argsort(-share) if share[i] >= 0.2 * share.max()]
         buses = some_of([self.grid.sources[i].bus for i in leading])
         frequency_hz = abs(mode.value.imag) / (2 * np.pi)
@@ -119,51 +120,72 @@ class Linearisation:
         wanted = np.zeros((2 * grid.size, len(changes)))
         wanted[: 2 * count] = terminals @ np.c_[changes.real, changes.imag].T
         held = splu(sparse.vstack([terminals, system.equations[others]], format="csc"))
-        emf = system.equations[own] @ held.solve(wanted)
-        states = np.zeros((system.states, len(changes)))
-        states[: 2 * count] = splu(system.drive[own][:, : 2 * count].tocsc()).solve(emf)
-        return states
+        emf = from_parts(*np.split(system.equations[own] @ held.solve(wanted), 2))
+        moved = self.units.initial_values(
+            thevenin_emf=self.units.thevenin_emf() + SMALL_SHARE * emf.T
+        )
+        return np.asarray((moved.states - moved.equilibrium).T / SMALL_SHARE)
 
 
-def linearise(grid: Grid, impedance_pu: Complexes, slopes: Reals) -> Linearisation:
-    """For sources behind `impedance_pu` whose rates have these `slopes` (source, rate, signal)."""
-    count, rates = slopes.shape[:2]
+def linearise(grid: Grid, units: UnitSet) -> Linearisation:
     size, v, rows = grid.size, grid.operating_point, grid.source_rows
     everywhere = np.arange(size)
     jacobian = generation_jacobian(grid.admittance, grid.loads, v, everywhere, everywhere)
-    by_v = jacobian[:size] + 1j * jacobian[size:]
-    unit = sparse.hstack([sparse.eye_array(size), 1j * sparse.eye_array(size)], format="csr")
-    # A source's equation is v + z conj(S / v) = e, which also holds for z = 0.
-    z, terminal = impedance_pu[:, None], v[rows, None]
-    current_change = by_v[rows] / terminal - unit[rows] * (
-        grid.source_power_pu[:, None] / terminal**2
-    )
-    equations = sparse.vstack(
-        [unit[rows] + current_change.conj() * z, by_v[grid.load_rows], unit[grid.slack_rows]]
-    )
-    emf = grid.emf_pu(impedance_pu)
-    drive = _by_source(np.c_[emf / np.abs(emf), 1j * emf][:, None])
-    drive.resize(size, rates * count)
-    power = by_v[rows] / grid.ratings_pu[:, None]
-    magnitude = unit[rows] * (terminal.conj() / np.abs(terminal))
-    measured = sparse.vstack([power.real, power.imag, magnitude.real], format="csr")
+    power = jacobian[:size] + 1j * jacobian[size:]
+    voltage = sparse.hstack([sparse.eye_array(size), 1j * sparse.eye_array(size)], format="csr")
+    terminal = v[rows, None]
+    current = (
+        power[rows] / terminal - voltage[rows] * (grid.source_power_pu[:, None] / terminal**2)
+    ).conj()
+    # A source's equation is v + z i = e, which also holds for z = 0.
+    behind = voltage[rows] + current * units.source_impedance_pu[:, None]
+    equations = sparse.vstack([behind, power[grid.load_rows], voltage[grid.slack_rows]])
+
+    # A unit has its admittance's share of the bus's current, and what circulates between units.
+    count, source = len(units.units), units.source
+    shares = np.where(units.is_alone, 1, units.source_impedance_pu[source] * units.admittance_pu)
+    mixing = sparse.csr_array((shares, (source, np.arange(count))), shape=(len(rows), count))
+    own, by_terminal, emf = _unit_jacobians(units)
+    thevenin = mixing @ emf
+    circulating = (emf - thevenin[source]) * (units.admittance_pu * ~units.is_alone)[:, None]
+    by_voltage, by_current = by_terminal[:, : 2 * count], by_terminal[:, 2 * count :]
+    placing = sparse.eye_array(size, len(rows), format="csr")
     system = SparseSystem(
-        own=_by_source(np.insert(slopes[:, :, DE:], 1, 0, axis=2)),  # no rate depends on the angle
-        coupling=_by_source(slopes[:, :, [DP, DQ, DV]]) @ measured,
-        equations=sparse.vstack([equations.real, equations.imag], format="csc"),
-        drive=sparse.vstack([drive.real, drive.imag], format="csr"),
+        own=own + by_current @ _real_form(circulating),
+        coupling=by_voltage @ _real_form(voltage[rows][source])
+        + by_current @ _real_form(current.tocsr()[source] * shares[:, None]),
+        equations=_real_form(equations).tocsc(),
+        drive=_real_form(placing @ thevenin),
     )
-    return Linearisation(grid, system, measured)
+    return Linearisation(grid, units, system, sparse.block_diag([placing] * 2, format="csr"))
 
 
 def linearise_devices(grid: Grid) -> Linearisation:
-    """With the grid's own physical device models."""
-    return linearise(grid, grid.device_impedance_pu, grid.device_slopes)
+    """With the grid's own stated or assumed devices."""
+    return linearise(grid, grid.units)
 
 
-def _by_source(blocks: Reals | Complexes) -> sparse.csr_array:
-    """(source, i, j) as a matrix whose rows go by i and then source, and its columns likewise."""
-    count, height, width = blocks.shape
-    source, i, j = np.nonzero(blocks)
-    where = i * count + source, j * count + source
-    return sparse.csr_array((blocks[source, i, j], where), shape=(height * count, width * count))
+def _unit_jacobians(units: UnitSet) -> tuple[sparse.csr_array, sparse.csr_array, sparse.csr_array]:
+    """The rates by the states and by the terminals' four parts, and the emfs by the states."""
+    count, states = len(units.units), units.state_count
+    rates, emf = (
+        sparse.csr_array((states, states + 4 * count)),
+        sparse.csr_array((2 * count, states)),
+    )
+    for group in units.groups:
+        of_rates, of_emf = units.jacobians(group)
+        own, parts = group.states.T, group.members[:, None] + count * np.arange(4)
+        rates += _placed(of_rates, own, np.c_[own, states + parts], rates.shape)
+        emf += _placed(of_emf[..., :-4], parts[:, :2], own, emf.shape)
+    return rates[:, :states], rates[:, states:], emf[:count] + 1j * emf[count:]
+
+
+def _placed(
+    blocks: Reals, rows: Indices, cols: Indices, shape: tuple[int, int]
+) -> sparse.csr_array:
+    member, i, j = np.nonzero(blocks)
+    return sparse.csr_array((blocks[member, i, j], (rows[member, i], cols[member, j])), shape=shape)
+
+
+def _real_form(matrix: sparse.sparray) -> sparse.csr_array:
+    return sparse.vstack([matrix.real, matrix.imag], format="csr")

@@ -31,7 +31,7 @@ class SparseSystem:
 
     def response(self, x: Reals) -> Reals:
         """y, for x of (state,) or (state, case)."""
-        return np.asarray(self._factors.solve(self.drive @ x))
+        return np.asarray(self.factors.solve(self.drive @ x))
 
     def rates(self, x: Reals) -> Reals:
         return np.asarray(self.own @ x + self.coupling @ self.response(x))
@@ -77,7 +77,7 @@ class SparseSystem:
         return lambda x: np.asarray(sum((weight * solve(x)).real for weight, solve in terms))
 
     @cached_property
-    def _factors(self) -> SuperLU:
+    def factors(self) -> SuperLU:
         return splu(self.equations)
 
 

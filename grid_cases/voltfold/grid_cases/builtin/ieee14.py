@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from voltfold.grid_cases.builtin.series_grid import Line, series_grid
-from voltfold.grid_cases.devices import Device, SaturatingDroop, VirtualOscillator
+from voltfold.grid_cases.devices.inverters.saturating_droop import SaturatingDroop
+from voltfold.grid_cases.devices.inverters.virtual_oscillator import VirtualOscillator
+from voltfold.grid_cases.devices.unit import Device
 from voltfold.grid_cases.network.grid import Grid
 
 LINES: list[Line] = [

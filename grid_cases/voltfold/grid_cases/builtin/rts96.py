@@ -6,7 +6,8 @@ out, and an infinite bus is added.
 """
 
 from voltfold.grid_cases.builtin.series_grid import Line, series_grid
-from voltfold.grid_cases.devices import Device, Droop
+from voltfold.grid_cases.devices.inverters.droop import Droop
+from voltfold.grid_cases.devices.unit import Device
 from voltfold.grid_cases.network.grid import Grid
 
 AREAS = (100, 200, 300)

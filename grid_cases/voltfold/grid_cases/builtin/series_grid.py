@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from voltfold.grid_cases.devices import Device
+from voltfold.grid_cases.devices.unit import Device
 from voltfold.grid_cases.network.grid import Branch, Grid, Source
 from voltfold.grid_cases.network.loads import Loads
 from voltfold.grid_cases.network.power_flow import solve_power_flow

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from voltfold.grid_cases.analysis.small_signal import linearise_devices
-from voltfold.grid_cases.devices import Device
+from voltfold.grid_cases.devices.unit import Device, units_of
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.strict import Strict
@@ -39,8 +39,7 @@ def with_dynamics(grid: Grid, dynamics: Dynamics | None) -> Grid:
     for bus, device in dynamics.devices.items():
         chosen[grid.source_at(bus, f"dynamics.devices.{bus}")] = device
     for index, device in chosen.items():
-        defaulted = set(type(device).model_fields) - device.model_fields_set - {"type"}
-        sources[index] = replace(sources[index], device=device, assumed=bool(defaulted))
+        sources[index] = replace(sources[index], device=device, assumed=_has_defaults(device))
     for bus, rating_mva in dynamics.ratings_mva.items():
         index = grid.source_at(bus, f"dynamics.ratings_mva.{bus}")
         sources[index] = replace(sources[index], rating_pu=rating_mva / grid.base_mva)
@@ -52,3 +51,13 @@ def with_dynamics(grid: Grid, dynamics: Dynamics | None) -> Grid:
     if instability := linearise_devices(changed).instability():
         raise InputError("dynamics", f"these make the grid unstable: {instability}.")
     return changed
+
+
+def _has_defaults(device: Device) -> bool:
+    """A default that leaves a part out, such as a control, assumes nothing."""
+    return any(
+        name not in part.model_fields_set
+        for unit in units_of("", 1.0, device)
+        for part, (_, _, used) in zip(unit.models.values(), unit.structure.parts, strict=True)
+        for name, _ in used
+    )

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from voltfold.grid_cases.devices import Droop
+from voltfold.grid_cases.devices.inverters.droop import Droop
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.importers.messages import about, refusal
 from voltfold.grid_cases.importers.ratings import Unit, rating_mva

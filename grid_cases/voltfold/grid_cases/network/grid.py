@@ -1,6 +1,6 @@
 """A grid at its operating point. Everything is per unit on `base_mva` and indexed by matrix row."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +8,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
-from voltfold.grid_cases.devices import Device, slopes
+from voltfold.grid_cases.devices.unit import Device, Unit, units_of
+from voltfold.grid_cases.devices.unit_set import Terminals, UnitSet
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.loads import Loads
 from voltfold.grid_cases.network.pattern import Pattern
@@ -40,7 +41,7 @@ class Branch:
 
 @dataclass(frozen=True)
 class Source:
-    """All generation with dynamics on one row. Its set points are its operating point."""
+    """All generation with dynamics on one row: one unit, or a plant of several."""
 
     bus: str
     rating_pu: float
@@ -169,23 +170,15 @@ class Grid:
         power = v * np.conj(self.admittance @ v) + self.loads.consumption_pu(np.abs(v))
         return np.asarray(power[self.source_rows])
 
-    def emf_pu(self, impedance_pu: Complexes) -> Complexes:
-        """(source,) the voltages behind these impedances at the operating point."""
-        terminal = self.operating_point[self.source_rows]
-        return np.asarray(terminal + impedance_pu * np.conj(self.source_power_pu / terminal))
+    def assemble(self, units: Sequence[Unit]) -> UnitSet:
+        """These in place of the sources' devices. They go by source, and each source has one."""
+        source = np.array([self.source_at(unit.bus, "bus") for unit in units], dtype=np.int64)
+        voltage = self.operating_point[self.source_rows]
+        terminals = Terminals(voltage, np.conj(self.source_power_pu / voltage))
+        return UnitSet(units, source, terminals, self.frequency_hz)
 
     @cached_property
-    def device_impedance_pu(self) -> Complexes:
-        """(source,) of the physical device models. A learner must not read this."""
-        return np.array([1j * s.device.x_pu / s.rating_pu for s in self.sources], dtype=complex)
-
-    @cached_property
-    def device_slopes(self) -> Reals:
-        """(source, rate, signal) of the physical device models. A learner must not read this."""
-        power = self.source_power_pu / self.ratings_pu
-        emf = np.abs(self.emf_pu(self.device_impedance_pu))
-        each = [
-            slopes(source.device, self.frequency_hz, power[index], emf[index])
-            for index, source in enumerate(self.sources)
-        ]
-        return np.array(each).reshape(len(each), 3, 5)
+    def units(self) -> UnitSet:
+        """The stated or assumed devices. A learner must not read this."""
+        each = (units_of(source.bus, source.rating_pu, source.device) for source in self.sources)
+        return self.assemble([unit for units in each for unit in units])

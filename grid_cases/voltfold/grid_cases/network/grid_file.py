@@ -25,6 +25,7 @@ class _Vector(Strict):
 
 
 class _GridFile(Stored):
+    format_version: int = 2  # 1 had fewer kinds of device, and reads as it is
     name: str
     base_mva: float
     frequency_hz: float

@@ -31,6 +31,7 @@ class SwitchingState(NamedTuple):
     setpoint_shift_pu: Mapping[int, float] = {}  # by source
     tripped: frozenset[int] = frozenset()  # sources
     shorted: frozenset[int] = frozenset()  # rows under a bolted fault
+    faulted: bool = False  # by any fault
     opened: frozenset[Link] = frozenset()
     added: frozenset[Link] = frozenset()
     dead: tuple[Run, ...] = ()  # cut off from every source and slack

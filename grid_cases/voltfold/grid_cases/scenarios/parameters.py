@@ -2,74 +2,115 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import get_args
 
 import numpy as np
 
 from voltfold.grid_cases.arrays import Reals
-from voltfold.grid_cases.devices import Device
+from voltfold.grid_cases.devices.catalogue import CONTROLS, GENERATORS, models_in
+from voltfold.grid_cases.devices.model import IMPEDANCE, DeviceModel
+from voltfold.grid_cases.devices.unit import GENERATOR, Unit, parameter_fields, qualified
+from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.scenario import Scenario
 
 # By name: (scenario, source). NaN where the scenario does not set it.
 ParameterTable = dict[str, Reals]
-
-
-def stated_parameters(device: Device) -> dict[str, float]:
-    """Those that a scenario may set. The reactance is part of the network's equations."""
-    return device.model_dump(exclude={"type", "x_pu"})
+Bounds = dict[str, tuple[float, float]]  # by name
 
 
 @cache
-def allowed_values() -> dict[str, tuple[float, float]]:
-    """By name, the same limits as a grid's own devices have."""
-    schemas = (kind.model_json_schema() for kind in get_args(get_args(Device)[0]))
+def _bounds(role: str, model: type[DeviceModel]) -> Bounds:
+    """Of those that a scenario may set. An impedance is part of the network's equations."""
+    fields = model.model_json_schema()["properties"]
     return {
-        name: (field["minimum"], field["maximum"])
-        for schema in schemas
-        for name, field in schema["properties"].items()
-        if "minimum" in field
+        qualified(role, name): (fields[name]["minimum"], fields[name]["maximum"])
+        for name, marks in parameter_fields(model).items()
+        if IMPEDANCE not in marks and "minimum" in fields[name]
     }
 
 
+def settable(unit: Unit) -> Bounds:
+    """A part that the unit's equations leave out cannot be set."""
+    return {
+        key: _bounds(role, model)[key]
+        for role, model, shapes in unit.structure.parts
+        for name, _ in shapes
+        if (key := qualified(role, name)) in _bounds(role, model)
+    }
+
+
+@cache
+def allowed_values() -> Bounds:
+    """The widest that any model has."""
+    roles = dict.fromkeys(GENERATORS, GENERATOR) | {each: each[:-1] for each in CONTROLS}
+    widest: Bounds = {}
+    for folder, role in roles.items():
+        for model in models_in(folder).values():
+            for name, (low, high) in _bounds(role, model).items():
+                lowest, highest = widest.get(name, (low, high))
+                widest[name] = min(low, lowest), max(high, highest)
+    return widest
+
+
+def settable_by_source(units: UnitSet) -> list[Bounds]:
+    """What a scenario gives for a bus goes to each of its units that has that parameter."""
+    by_source: list[Bounds] = [{} for _ in units.source_impedance_pu]
+    for unit, source in zip(units.units, units.source.tolist(), strict=True):
+        by_source[source] |= settable(unit)
+    return by_source
+
+
 def parameter_table(
-    grid: Grid, scenarios: Sequence[Scenario], names: Sequence[Sequence[str]]
+    grid: Grid, scenarios: Sequence[Scenario], bounds: Sequence[Bounds]
 ) -> ParameterTable:
-    """`names` lists, for each source, the parameters that can be set."""
+    """`bounds` lists, for each source, the parameters that can be set."""
     shape = len(scenarios), len(grid.sources)
-    table = {name: np.full(shape, np.nan) for known in names for name in known}
+    table: ParameterTable = {}
     source_at: dict[str, int] = {}
     for index, scenario in enumerate(scenarios):
         for bus, values in (scenario.parameters or {}).items():
             try:
                 if bus not in source_at:
                     source_at[bus] = grid.source_at(bus, bus)
-                _enter(table, index, source_at[bus], bus, values, names[source_at[bus]])
+                _check(bus, values, bounds[source_at[bus]])
+                for name in values.keys() - table.keys():
+                    table[name] = np.full(shape, np.nan)
+                _enter(table, index, source_at[bus], bus, values)
             except InputError as error:
                 raise error.within(f"scenarios[{index}].parameters") from None
     return table
+
+
+def with_parameters(units: UnitSet, table: ParameterTable, scenarios: int) -> Reals:
+    """(scenario, parameter): the units' own, but for those in the table."""
+    values = np.tile(units.parameters, (scenarios, 1))
+    for group in units.groups:
+        for name in table.keys() & group.equations.parameters.keys():
+            places = group.parameters[group.equations.parameters[name].start]
+            given = table[name][:, units.source[group.members]]
+            values[:, places] = filled(given, values[:, places])
+    return values
 
 
 def filled(given: Reals, otherwise: Reals) -> Reals:
     return np.where(np.isnan(given), otherwise, given)
 
 
-def _enter(
-    table: ParameterTable,
-    index: int,
-    source: int,
-    bus: str,
-    values: Mapping[str, float],
-    known: Sequence[str],
-) -> None:
+def _check(bus: str, values: Mapping[str, float], known: Bounds) -> None:
     for name, value in values.items():
         if name not in known:
             choice = f"use {' or '.join(known)}" if known else _NONE_TO_SET
             raise InputError(f"{bus}.{name}", f"cannot be set on this source; {choice}.")
-        low, high = allowed_values()[name]
+        low, high = known[name]
         if not low <= value <= high:
             raise InputError(f"{bus}.{name}", f"must be from {low:g} to {high:g}, not {value:g}.")
+
+
+def _enter(
+    table: ParameterTable, index: int, source: int, bus: str, values: Mapping[str, float]
+) -> None:
+    for name, value in values.items():
         earlier = table[name][index, source]
         if earlier < value or earlier > value:
             raise InputError(

@@ -41,14 +41,14 @@ class Sampler:
         absurd currents. There the sources are moved instead, and the terminals follow.
         """
         grid = self.grid
-        if not grid.device_impedance_pu.any():
+        if not grid.units.source_impedance_pu.any():
             return ambient_forcing(grid, random_forces(grid, count, self.rng), tau=0.2 * size)
         spread = np.repeat([START_MAGNITUDE_PU, START_ANGLE_RAD], len(grid.sources))
         moves = size * spread * self.rng.uniform(-1, 1, (count, len(spread)))
-        states = np.zeros((self._linear.system.states, count))
-        states[: len(spread)] = moves.T
+        (stretch, turn), emf = np.split(moves, 2, axis=1), grid.units.thevenin_emf()
+        changes = self._linear.voltages_for((emf * (stretch / np.abs(emf) + 1j * turn)).T)
         rest = grid.operating_point
-        return np.ascontiguousarray(rest * np.exp(self._linear.voltages(states).T / rest))
+        return np.ascontiguousarray(rest * np.exp(changes.T / rest))
 
     def fault(self, at_s: float, size: float = 1.0, near_source: int | None = None) -> Fault:
         """Bolted half the time, and always `near_source`, unless an ideal source holds the bus."""
@@ -111,7 +111,7 @@ class Sampler:
     @cached_property
     def _held_rows(self) -> Indices:
         grid = self.grid
-        return np.append(grid.slack_rows, grid.source_rows[grid.device_impedance_pu == 0])
+        return np.append(grid.slack_rows, grid.source_rows[grid.units.source_impedance_pu == 0])
 
     @cached_property
     def _self_admittance(self) -> list[float]:

@@ -33,6 +33,8 @@ class Scenario:
     parameters: Parameters | None = None  # those left out stay the model's, or the history's
     history: Window | None = None  # in place of `voltages`: it ends at t = 0
     refine: bool = True  # whether the history is fitted, starting from the encoder's answer
+    # Whether `voltages`, under `admittance`, are an operating point that gives the set points.
+    steady: bool = False
 
     def continuing(self, voltages: Complexes) -> "Scenario":
         """From these voltages at its history's end, on the history's matrix unless it has one."""

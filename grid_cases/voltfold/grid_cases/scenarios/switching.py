@@ -42,7 +42,7 @@ def with_faults(grid: Grid, state: SwitchingState, faults: list[Fault]) -> Switc
         else:
             key = row * (grid.size + 1)
             state = state._replace(entries={**state.entries, key: state.entry(key) + 1 / impedance})
-    return state
+    return state._replace(faulted=bool(faults))
 
 
 def _remembered_switch(grid: Grid, state: SwitchingState, name: str, close: bool) -> SwitchingState:

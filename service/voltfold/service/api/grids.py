@@ -6,7 +6,7 @@ from typing import Annotated, Self
 import numpy as np
 from fastapi import APIRouter
 
-from voltfold.grid_cases.devices import Device
+from voltfold.grid_cases.devices.unit import Device
 from voltfold.grid_cases.importers.dynamics import Dynamics, with_dynamics
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.loads import DEFAULT_BREAK_PU

@@ -5,9 +5,8 @@ The compiled kernels check no bounds, so every size is checked before one of the
 
 import numpy as np
 
-from voltfold.grid_cases.devices import MEASURED_SIGNALS, VOLTAGE_RATES
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
-from voltfold.grid_cases.stored import require
+from voltfold.grid_cases.stored import UnreadableError, require
 from voltfold.models.grid.simulation.reference.dense_system import MAX_BUSES, DenseNetwork
 from voltfold.models.grid.surrogate.card import ModelCard
 from voltfold.models.grid.surrogate.model import Surrogate
@@ -21,13 +20,16 @@ def check_sizes(model: Surrogate) -> None:
     """Quick enough for each load."""
     grid = model.grid
     require(all(t.isfinite().all() for t in model.weights.values()), "a weight is not finite")
-    hidden_states = _check_dense(model) if model.architecture == "dense" else _check_law(model)
+    if model.architecture == "dense":
+        _check_dense(model)
+    try:
+        signals = model.units.signal_count
+    except (ValueError, KeyError, IndexError):
+        raise UnreadableError("its weights do not fit its sources") from None
     assert model.envelope is not None, "stored models have one"
-    limits, shape = model.envelope.limits, (len(grid.sources), MEASURED_SIGNALS + hidden_states, 2)
+    limits = model.envelope.limits
     require(
-        (limits.shape == shape or not (grid.sources or limits.size))
-        and limits.dtype == np.float64
-        and np.isfinite(limits).all(),
+        limits.shape == (signals, 2) and limits.dtype == np.float64 and np.isfinite(limits).all(),
         "its validated ranges do not fit its sources",
     )
 
@@ -55,23 +57,7 @@ def check_system_model(model: SystemModel) -> None:
     require(try_out(model).status == "ok", "it fails on its own example")
 
 
-def _check_law(model: Surrogate) -> int:
-    """The number of hidden states."""
-    law, sources = model.law, len(model.grid.sources)
-    units, hidden_states = law.hidden_weights.shape[1], law.signals - MEASURED_SIGNALS
-    require(
-        hidden_states >= 0
-        and law.impedance_pu.shape == (sources,)
-        and law.hidden_weights.shape == (sources, units, law.signals + 1)
-        and law.output_weights.shape
-        == (sources, VOLTAGE_RATES + hidden_states, law.signals + 1 + units)
-        and law.hidden_weights.dtype == law.output_weights.dtype == np.float64,
-        "its weights do not fit its sources",
-    )
-    return hidden_states
-
-
-def _check_dense(model: Surrogate) -> int:
+def _check_dense(model: Surrogate) -> None:
     """The network is built at the first layer's width, so the rest must be there to fill it."""
     grid, layers = model.grid, [t for name, t in model.weights.items() if name.endswith(".weight")]
     width, size = model.weights["layers.0.weight"].shape
@@ -82,4 +68,3 @@ def _check_dense(model: Surrogate) -> int:
         "its weights do not fit its grid",
     )
     DenseNetwork.of(model.weights)  # which checks each name and shape
-    return 0

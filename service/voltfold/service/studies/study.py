@@ -21,7 +21,6 @@ from voltfold.models.grid.screening.contingencies import (
     outages,
 )
 from voltfold.models.grid.screening.criteria import Limits, Measures
-from voltfold.models.grid.screening.margins import model_error_share
 from voltfold.models.grid.screening.monte_carlo import BLOCK, MonteCarlo, draw_block
 from voltfold.models.grid.screening.screener import Screener
 from voltfold.models.grid.surrogate.card import ModelCard
@@ -80,7 +79,6 @@ class Study:
         settings = self.settings
         return Screener(
             self.model,
-            model_error_share(self.card.validation),
             Limits.usual(self.model.grid) if settings.limits is None else settings.limits,
             settings.measures,
             settings.t_end_s or self._usual_end_s,
@@ -143,6 +141,6 @@ class Study:
         if not self.takes_contingencies:
             return []
         if settings.contingencies == "faults":
-            return cleared_faults(grid, self.model.engine().impedance_pu, settings.fault)
+            return cleared_faults(grid, self.model.units.source_impedance_pu, settings.fault)
         singles = outages(grid, settings.elements)
         return Pairs(singles) if settings.contingencies == "n-2" else singles

@@ -7,6 +7,7 @@ import orjson
 
 from voltfold.grid_cases.stored import Stored
 from voltfold.models.grid.screening.criteria import Measures
+from voltfold.models.grid.screening.margins import mild_error_share
 from voltfold.models.grid.screening.monte_carlo import Probability
 from voltfold.models.grid.screening.verdicts import VERDICTS, Verdict
 from voltfold.service.studies.shards import ShardIndex
@@ -75,7 +76,7 @@ class Tally:
             t_end_s=screener.t_end_s,
             limits=screener.limits.given,
             measures=screener.measures,
-            error_share=screener.error_share,
+            error_share=mild_error_share(screener.model),
             notes=_notes(study),
         )
 

@@ -36,7 +36,6 @@ from voltfold.models.grid.surrogate.card import TrainingSettings
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.dataset import VALIDATION, perturbed_starts, simulate
 from voltfold.models.grid.training.dense import DEPTH, RUNS, DenseFit
-from voltfold.models.grid.training.local import train_local
 from voltfold.models.methods import Method
 from voltfold.models.progress import Progress
 

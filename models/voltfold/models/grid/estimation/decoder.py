@@ -11,7 +11,13 @@ z_a shifts the bends' output weights and the voltage loop's slopes.
 import torch
 from torch import Tensor, nn
 
-from voltfold.grid_cases.devices import ANGLE_RATE, DP, MAGNITUDE_RATE, W_RATE, W
+from voltfold.grid_cases.devices.learned.neural_droop import (
+    ANGLE_RATE,
+    DP,
+    MAGNITUDE_RATE,
+    W_RATE,
+    W,
+)
 from voltfold.models.grid.estimation import least_squares
 from voltfold.models.grid.estimation.calculus import MODES, calculus
 from voltfold.models.grid.estimation.least_squares import (
@@ -20,13 +26,16 @@ from voltfold.models.grid.estimation.least_squares import (
     VOLTAGE_SIGNALS,
     WEIGHTS,
 )
-from voltfold.models.grid.surrogate.local_weights import activation
 from voltfold.models.hybrid.system import HybridSystem, Windows
 
 CODES = 2
 UNITS = 4  # on each of the two signals
 SIGNALS = W + 1
 CODE_REACH = 0.03  # small, so that z_a cannot stand in for z_e in a single window
+
+
+def activation(z: Tensor) -> Tensor:
+    return z * (1 + z * z).rsqrt()
 
 
 class FleetDecoder(HybridSystem):
@@ -68,14 +77,14 @@ class FleetDecoder(HybridSystem):
         return -(z_e[..., None] * loops).sum(dim=1), self._magnitude_rate(inputs, z_a)
 
     def hidden_weights(self) -> Tensor:
-        """(unit, signal + 1), as in a `DeviceLaw`."""
+        """(unit, signal + 1), as in a `NeuralDroop`."""
         weights = self.bias.new_zeros(2, UNITS, SIGNALS + 1)
         weights[0, :, DP], weights[1, :, W] = self.steepness
         weights[..., -1] = self.bias
         return weights.flatten(0, 1)
 
     def weight_terms(self, z_a: Tensor) -> Tensor:
-        """(row, 3, rate, feature): a `DeviceLaw`'s output weights are (1, a, b) times these."""
+        """(row, 3, rate, feature): a `NeuralDroop`'s output weights are (1, a, b) times these."""
         output = self._output(z_a)
         value, slope = self._at_rest(output)
         terms = z_a.new_zeros(len(z_a), 3, W_RATE + 1, SIGNALS + 1 + 2 * UNITS)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from voltfold.grid_cases.arrays import Complexes, Flags, Reals
-from voltfold.grid_cases.devices import DE
+from voltfold.grid_cases.devices.learned.neural_droop import DE
 from voltfold.grid_cases.scenarios.scenario import Window
 from voltfold.models.grid.estimation.calculus import MODES, calculus
 from voltfold.models.grid.estimation.least_squares import INPUTS, SMALLEST_RATE, as_windows

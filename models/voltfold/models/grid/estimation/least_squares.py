@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from voltfold.grid_cases.arrays import Reals
-from voltfold.grid_cases.devices import DE, DP, DQ, W
+from voltfold.grid_cases.devices.learned.neural_droop import DE, DP, DQ, W
 from voltfold.models.grid.estimation.calculus import MODES, calculus
 from voltfold.models.grid.estimation.signals import Signals
 from voltfold.models.hybrid.system import OBSERVED, Windows

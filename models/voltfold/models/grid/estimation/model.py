@@ -10,13 +10,14 @@ import torch
 from torch import Tensor
 
 from voltfold.grid_cases.arrays import Reals
+from voltfold.grid_cases.devices.learned.neural_droop import NeuralDroop
+from voltfold.grid_cases.devices.unit import Unit
+from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
-from voltfold.grid_cases.scenarios.parameters import stated_parameters
 from voltfold.models.grid.estimation.decoder import CODES, FleetDecoder
 from voltfold.models.grid.estimation.least_squares import FEATURES
 from voltfold.models.grid.estimation.settings import NAMES, Ranges
-from voltfold.models.grid.surrogate.device_law import DeviceLaw
 from voltfold.models.hybrid.encoder import Encoder, Prior
 
 WIDTH = 48
@@ -51,8 +52,8 @@ def check_fleet_grid(grid: Grid) -> None:
     if not grid.sources:
         raise InputError("grid", "has no sources, so there is no fleet to learn.")
     for source in grid.sources:
-        stated = stated_parameters(source.device)
-        if source.device.x_pu or not all(stated.get(name) for name in NAMES):
+        stated = source.device.model_dump()
+        if stated.get("x_pu") or not all(stated.get(name) for name in NAMES):
             raise InputError(
                 "grid",
                 f"the source at bus {source.bus} is not a droop inverter that holds its bus's"
@@ -93,7 +94,7 @@ class Fleet:
     @cached_property
     def nominal(self) -> Reals:
         """(source, parameter): the grid's own, so a scenario means the same to its simulator."""
-        stated = [stated_parameters(source.device) for source in self.grid.sources]
+        stated = [source.device.model_dump() for source in self.grid.sources]
         return np.array([[values[name] for name in NAMES] for values in stated])
 
     @cached_property
@@ -101,13 +102,27 @@ class Fleet:
         return self.weights[CODE].double().numpy()
 
     @cached_property
-    def law(self) -> DeviceLaw:
-        sources = len(self.grid.sources)
-        return DeviceLaw(
-            np.zeros(sources, dtype=complex),
-            np.tile(self.decoder.hidden_weights().numpy(), (sources, 1, 1)),
-            output_weights(self.nominal, self.weight_terms(self.code)),
+    def units(self) -> UnitSet:
+        hidden = self.decoder.hidden_weights().tolist()
+        outputs = output_weights(self.nominal, self.weight_terms(self.code)).tolist()
+        return self.grid.assemble(
+            [
+                Unit(
+                    source.bus,
+                    source.rating_pu,
+                    NeuralDroop(hidden_weights=hidden, output_weights=own),
+                )
+                for source, own in zip(self.grid.sources, outputs, strict=True)
+            ]
         )
+
+    def unit_parameters(self, weights: Reals) -> Reals:
+        """(scenario, parameter) of `units`, with output weights (scenario, source, rate, feature)."""
+        [group] = self.units.groups
+        places = group.parameters[group.equations.parameters["output_weights"]].T
+        values = np.tile(self.units.parameters, (len(weights), 1))
+        values[:, places] = weights.reshape(len(weights), *places.shape)
+        return values
 
     def weight_terms(self, code: Reals) -> Reals:
         """(source, term, rate, feature) for z_a (source, code). See `output_weights`."""
@@ -115,7 +130,7 @@ class Fleet:
 
 
 def output_weights(parameters: Reals, terms: Reals) -> Reals:
-    """(..., source, rate, feature) as in a `DeviceLaw`, from parameters (..., source, 2).
+    """(..., source, rate, feature) as in a `NeuralDroop`, from parameters (..., source, 2).
 
     Element by element, so that a scenario's weights do not depend on how many there are.
     """

@@ -7,7 +7,7 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.scenarios.parameters import filled, parameter_table
+from voltfold.grid_cases.scenarios.parameters import allowed_values, filled, parameter_table
 from voltfold.grid_cases.scenarios.scenario import Scenario, Window
 from voltfold.models.grid.estimation.estimates import ParameterEstimate, estimate
 from voltfold.models.grid.estimation.model import RANGES, Fleet, by_bus, output_weights
@@ -28,15 +28,19 @@ def resolve_scenarios(
             trust_reasons=dict.fromkeys(range(count) if doubts else (), doubts)
         )
 
-    table = parameter_table(fleet.grid, scenarios, [NAMES] * sources)
-    given = np.stack([table[name] for name in NAMES], axis=-1)
-    values, hidden = filled(given, fleet.nominal), np.zeros((count, sources, 1))
+    table = parameter_table(
+        fleet.grid, scenarios, [{n: allowed_values()[n] for n in NAMES}] * sources
+    )
+    given = np.stack(
+        [table.get(name, np.full((count, sources), np.nan)) for name in NAMES], axis=-1
+    )
+    values, hidden = filled(given, fleet.nominal), np.zeros((count, sources))
     weights = output_weights(values, fleet.weight_terms(fleet.code))
     resolved, found = list(scenarios), defaultdict[int, list[str]](list)
     histories = _read_histories(fleet, scenarios, signal_limits)
     for index, read in histories.items():
         scenario = scenarios[index]
-        values[index], hidden[index, :, 0] = filled(given[index], read.parameters), read.speed_rad_s
+        values[index], hidden[index] = filled(given[index], read.parameters), read.speed_rad_s
         weights[index] = output_weights(values[index], fleet.weight_terms(read.code))
         resolved[index] = scenario.continuing(read.voltages)
         used = np.isnan(given[index]).any(axis=1)
@@ -47,9 +51,7 @@ def resolve_scenarios(
     for index in np.flatnonzero(((values < low) | (values > high)).any(axis=(1, 2))).tolist():
         found[index] += range_doubts(fleet, values[index])
     estimated = {index: by_bus(fleet.grid, values[index]) for index in histories}
-    return resolved, ScenarioUnits(
-        weights.reshape(count, sources, -1), hidden, estimated, dict(found)
-    )
+    return resolved, ScenarioUnits(fleet.unit_parameters(weights), hidden, estimated, dict(found))
 
 
 def _read_histories(

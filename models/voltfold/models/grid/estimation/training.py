@@ -36,8 +36,8 @@ from voltfold.models.grid.estimation.training_data import (
 )
 from voltfold.models.grid.estimation.validation import Validated, held_out_count, validate_fleet
 from voltfold.models.grid.surrogate.card import ModelCard, TrainingSettings
-from voltfold.models.grid.surrogate.local_weights import Weights
 from voltfold.models.grid.surrogate.model import Surrogate
+from voltfold.models.grid.surrogate.weights import Weights
 from voltfold.models.hybrid.aphynity import Aphynity
 from voltfold.models.hybrid.encoder import Prior
 from voltfold.models.hybrid.hvae import Hvae, Regularisers

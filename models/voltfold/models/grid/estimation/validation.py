@@ -86,15 +86,16 @@ def validate_fleet(
         results[name] = compare(model.fine, scenarios, sample_times(HORIZON_S, SAMPLE_S))
 
     overall = Comparison.joined(list(results.values()))
-    limits = envelope_limits(overall, GOOD_ERROR).reshape(len(grid.sources), -1, 2)
     margins = torch.tensor([_margin(*found, trials) for found in (read, fitted)])
+    validation = Validation(
+        scores={name: score_of(result, None) for name, result in results.items()},
+        typical_error=overall.typical_error,
+        horizon_s=HORIZON_S,
+    )
+    envelope = Envelope.of(envelope_limits(overall, GOOD_ERROR), validation)
     return Validated(
-        replace(model, weights=weights | {MARGINS: margins}, envelope=Envelope(limits, HORIZON_S)),
-        Validation(
-            scores={name: score_of(result, None) for name, result in results.items()},
-            typical_error=overall.typical_error,
-            horizon_s=HORIZON_S,
-        ),
+        replace(model, weights=weights | {MARGINS: margins}, envelope=envelope),
+        validation,
         parameter_error(read[0], trials),
         parameter_error(fitted[0], trials),
     )

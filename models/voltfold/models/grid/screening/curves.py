@@ -2,35 +2,37 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy.sparse.csgraph import breadth_first_order
 
-from voltfold.grid_cases.arrays import Complexes, Indices, Reals
+from voltfold.grid_cases.arrays import Indices, Reals
+from voltfold.grid_cases.devices.equations import ROTOR_ANGLE, SPEED
+from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.network import Network
-from voltfold.grid_cases.network.power_balance import generation_pu
 from voltfold.grid_cases.scenarios.events import TIME_DECIMALS, Fault
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.screening.samples import Samples
 from voltfold.models.grid.simulation.rollouts import Rollouts
-from voltfold.models.grid.simulation.traces import SPEED
 
 
 @dataclass(frozen=True, eq=False)
 class Supplies:
-    """The sources, then the slacks: all that has an angle of its own."""
+    """The units, then the slacks: all that has an angle of its own."""
 
     grid: Grid
-    impedance_pu: Complexes  # (source,)
+    units: UnitSet
     buses: tuple[str, ...]
-    rest_degree: Reals
+    rows: Indices
+    rest_degree: Reals  # of a machine's rotor, and of an inverter's emf
     islands: list[Indices]  # those that are connected at the operating point
 
     @classmethod
-    def of(cls, grid: Grid, impedance_pu: Complexes) -> Self:
-        rows, rest = np.r_[grid.source_rows, grid.slack_rows], grid.operating_point
+    def of(cls, grid: Grid, units: UnitSet) -> Self:
+        rows, rest = np.r_[grid.source_rows[units.source], grid.slack_rows], grid.operating_point
         labels = Network.base_case(grid).islands[rows]
         islands = [np.flatnonzero(labels == label) for label in np.unique(labels)]
         # Summed along branches, as a large grid may span more than a half turn.
@@ -39,30 +41,37 @@ class Supplies:
             order, parents = breadth_first_order(links, rows[members[0]], directed=False)
             for row in order[1:]:
                 angles[row] = angles[parents[row]] + np.angle(rest[row] / rest[parents[row]])
-        angles[grid.source_rows] += np.angle(grid.emf_pu(impedance_pu) / rest[grid.source_rows])
-        buses = (*(source.bus for source in grid.sources), *grid.slacks)
-        return cls(grid, impedance_pu, buses, np.degrees(angles[rows]), islands)
+        rotor_rad, emf = units.outputs_at_rest[:, ROTOR_ANGLE], units.thevenin_emf()[units.source]
+        own = np.r_[
+            np.where(np.isnan(rotor_rad), emf, np.exp(1j * rotor_rad)), rest[grid.slack_rows]
+        ]
+        buses = (*(unit.bus for unit in units.units), *grid.slacks)
+        rest_degree = np.degrees(angles[rows] + np.angle(own / rest[rows]))
+        return cls(grid, units, buses, rows, rest_degree, islands)
+
+    @property
+    def unit_buses(self) -> tuple[str, ...]:
+        return self.buses[: len(self.units.units)]
+
+    @cached_property
+    def rest_spread_degree(self) -> float:
+        return max(float(np.ptp(self.rest_degree[members])) for members in self.islands)
 
     def start_turn_degree(self, rollouts: Rollouts) -> Reals:
-        """(scenario, source) how far from rest each source's own voltage starts."""
-        grid, rows = self.grid, self.grid.source_rows
-        rest, emf = grid.emf_pu(self.impedance_pu), rollouts.start[:, rows]
-        moved = (rollouts.start != grid.operating_point).any(axis=1)
-        for index in np.flatnonzero(moved & self.impedance_pu.any()).tolist():
-            network = rollouts.timelines[index].before_events
-            power = generation_pu(network.admittance, network.loads, rollouts.start[index])[rows]
-            emf[index] += self.impedance_pu * np.conj(power / emf[index])
-        return np.where(moved[:, None], np.angle(emf / rest, deg=True), 0)
+        """(scenario, unit) how far from rest each one starts. A rotor turns with its emf."""
+        assert rollouts.plan is not None, "only a part of some rollouts has none"
+        turn = rollouts.plan.starts.emf / self.units.thevenin_emf()
+        return np.nan_to_num(np.angle(turn, deg=True))[:, self.units.source]
 
 
 @dataclass(frozen=True, eq=False)
 class Curves:
-    """NaN after a stop, and for a source once it has tripped."""
+    """NaN after a stop, and for a unit once it has tripped."""
 
     samples: Samples
     vm_pu: Reals  # by bus; NaN too where the bus is dead, and everywhere while a fault is on
-    offset_hz: Reals  # by source: its frequency less the nominal one
-    offset_before_hz: Reals  # (scenario, source, 1) before t = 0
+    offset_hz: Reals  # by unit: its rotor's or its inverter's frequency less the nominal one
+    offset_before_hz: Reals  # (scenario, unit, 1) before t = 0
     turn_degree: Reals  # by supply: its own angle less that at rest, never wrapped
 
     @classmethod
@@ -72,7 +81,7 @@ class Curves:
         vm_pu = np.abs(rollouts.voltages.transpose(0, 2, 1), order="C")
         for index, scenario in enumerate(scenarios):
             _blank(vm_pu[index], scenario, rollouts.timelines[index].networks, samples.time_s)
-        speed = rollouts.traces.sources[..., SPEED].transpose(0, 2, 1)
+        speed = rollouts.traces.units[..., SPEED].transpose(0, 2, 1)
         offset_hz = np.divide(speed, 2 * np.pi, order="C")
         was_moving = np.array([scenario.history is not None for scenario in scenarios])
         turn = 360 * samples.integrated(offset_hz) + supplies.start_turn_degree(rollouts)[..., None]

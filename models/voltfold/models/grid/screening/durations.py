@@ -8,7 +8,7 @@ import numpy as np
 from voltfold.grid_cases.arrays import Flags, Indices, Reals
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.models.grid.screening.criteria import Measures
-from voltfold.models.grid.screening.curves import Curves
+from voltfold.models.grid.screening.curves import Curves, Supplies
 from voltfold.models.grid.screening.metric import Metric, named
 from voltfold.models.grid.screening.peaks import largest, place_of_largest
 from voltfold.models.grid.screening.samples import Samples
@@ -40,7 +40,7 @@ def recovery(curves: Curves, grid: Grid, measures: Measures, error_pu: Reals) ->
 
 
 def settling(
-    curves: Curves, grid: Grid, measures: Measures, error_pu: Reals, error_hz: Reals
+    curves: Curves, supplies: Supplies, measures: Measures, error_pu: Reals, error_hz: Reals
 ) -> Metric:
     """From the last event until voltages and frequencies stay near their last values."""
     parts = (curves.vm_pu, measures.settling_band_pu), (curves.offset_hz, measures.settling_band_hz)
@@ -49,7 +49,7 @@ def settling(
     outside -= 1
     outside[..., curves.samples.time_s < curves.samples.changes_s[-1]] = np.nan
     error = 2 * np.fmax(error_pu / measures.settling_band_pu, error_hz / measures.settling_band_hz)
-    buses = (*grid.bus_ids, *(source.bus for source in grid.sources))
+    buses = (*supplies.grid.bus_ids, *supplies.unit_buses)
     return _duration(outside, buses, error, curves.samples, to_settle=True)
 
 

@@ -1,32 +1,28 @@
 """How far a figure may be off, as a share of how far its quantity moved."""
 
-from voltfold.models.grid.simulation.engine import FINE_TOLERANCE
-from voltfold.models.grid.surrogate.card import Score, Validation
-from voltfold.models.grid.training.envelope import BAD_ERROR
+import numpy as np
 
-# A card's errors are RMS over buses and times; a verdict rests on one point.
-PEAK_FACTOR = 4.0
-SPREAD_FACTOR = 2.0  # from a typical scenario to a poor one
+from voltfold.grid_cases.arrays import Reals
+from voltfold.models.grid.simulation.engine import FINE_TOLERANCE
+from voltfold.models.grid.surrogate.model import Surrogate
+
+# An error is RMS over buses and times; a verdict rests on one point. A calibrated estimate lies
+# well above the usual error, and so needs less allowance than a held-out run's own error.
+PEAK_FACTOR, CALIBRATED_PEAK_FACTOR = 4.0, 2.0
 STEPS_FACTOR = 25.0  # the tolerance bounds one step's error, and steps add up
 
 
-def model_error_share(validation: Validation) -> float:
-    """From the worst held-out scenario; plus the integrator's error.
+def error_shares(model: Surrogate, estimates: Reals) -> Reals:
+    """From each scenario's estimated error, or without one a mild scenario's; plus the steps'."""
+    assert model.envelope is not None, "stored models are validated"
+    factor = CALIBRATED_PEAK_FACTOR if len(model.ensemble) else PEAK_FACTOR
+    errors = np.where(np.isnan(estimates), model.envelope.calibration.mild_error, estimates)
+    return factor * errors + integration_error_share(FINE_TOLERANCE)
 
-    A few runs that lose synchronism can swamp a family's figure. Such runs are `outside`, as the
-    envelope holds next to none that is worse than `BAD_ERROR`, so that caps their effect.
-    """
-    worst = max(map(_worst_error, validation.scores.values()), default=BAD_ERROR)
-    learned = max(min(worst, BAD_ERROR), SPREAD_FACTOR * validation.typical_error)
-    return float(PEAK_FACTOR * learned) + integration_error_share(FINE_TOLERANCE)
+
+def mild_error_share(model: Surrogate) -> float:
+    return float(error_shares(model, np.array(np.nan)))
 
 
 def integration_error_share(tolerance: float) -> float:
     return STEPS_FACTOR * tolerance
-
-
-def _worst_error(score: Score) -> float:
-    """Where only a family's error is known, all of it is put down to one scenario."""
-    bound = score.scenarios**0.5
-    plain = score.relative_error * bound if score.worst_error is None else score.worst_error
-    return float(max(plain, (score.swing_error or 0) * bound))

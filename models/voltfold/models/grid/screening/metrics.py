@@ -28,14 +28,14 @@ class Measured(NamedTuple):
 
 
 def measure(
-    curves: Curves, supplies: Supplies, measures: Measures, error_share: float, tolerance: float
+    curves: Curves, supplies: Supplies, measures: Measures, error_share: Reals, tolerance: float
 ) -> Measured:
-    """Each quantity may be off by `error_share` of the furthest that it moved in that scenario.
+    """Each quantity may be off by its `error_share` of the furthest that it moved in that scenario.
 
     `tolerance` is the integrator's.
     """
     grid, samples = supplies.grid, curves.samples
-    sources = supplies.buses[: len(grid.sources)]
+    sources = supplies.unit_buses
     swing_degree = np.nan_to_num(largest(_spreads(curves.turn_degree, supplies), axis=(1, 2)))
     rest = np.abs(grid.operating_point)
     rise, fall = largest(curves.vm_pu, axis=2) - rest, rest - np.fmin.reduce(curves.vm_pu, axis=2)
@@ -62,7 +62,7 @@ def measure(
         "rocof_hz_per_s": Metric.at_peak(rocof, sources, 2 * error_hz / measures.rocof_window_s),
         "angle_spread_degree": Metric.at_peak(spread, supplies.buses, error_degree),
         "damping_percent": damping(curves, sources, error_hz),
-        "settling_s": settling(curves, grid, measures, error_pu, error_hz),
+        "settling_s": settling(curves, supplies, measures, error_pu, error_hz),
     }
     return Measured(figures, swing_degree, dip.rough | swell.rough | nadir.rough | crest.rough)
 

@@ -94,7 +94,7 @@ def draw_block(
 def _starts(sampler: Sampler, size: float) -> Complexes:
     """The ambient forcing to first order, which costs next to nothing. Rollouts solve the loads."""
     grid = sampler.grid
-    if grid.device_impedance_pu.any():
+    if grid.units.source_impedance_pu.any():
         return sampler.starts(BLOCK, size)
     rest, movable = grid.operating_point, np.setdiff1d(np.arange(grid.size), grid.slack_rows)
     wishes = FORCING_S * size * random_forces(grid, BLOCK, sampler.rng)[:, movable].T

@@ -13,7 +13,11 @@ from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.screening.batches import MOST_VALUES, Batch, batches
 from voltfold.models.grid.screening.criteria import Limits, Measures
 from voltfold.models.grid.screening.curves import Curves, Supplies
-from voltfold.models.grid.screening.margins import integration_error_share
+from voltfold.models.grid.screening.margins import (
+    error_shares,
+    integration_error_share,
+    mild_error_share,
+)
 from voltfold.models.grid.screening.metrics import Measured, measure
 from voltfold.models.grid.screening.verdicts import (
     Finding,
@@ -22,15 +26,16 @@ from voltfold.models.grid.screening.verdicts import (
     judge_joining,
     judge_length,
     judge_limit,
+    judge_spread,
     judge_switching,
     rooms_of,
 )
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
-from voltfold.models.grid.simulation.engine import FINE_TOLERANCE
+from voltfold.models.grid.simulation.engine import FINE_TOLERANCE, TRUTH_TOLERANCE
 from voltfold.models.grid.simulation.rollouts import Rollouts, roll_out
 from voltfold.models.grid.simulation.traces import HALTED
 from voltfold.models.grid.surrogate.model import Surrogate
-from voltfold.models.grid.training.comparison import TRUTH_TOLERANCE
+from voltfold.models.grid.surrogate.trust import Trust
 from voltfold.models.threads import core_count
 
 # A scenario goes on to the next spacing while its samples do not resolve its curves.
@@ -38,11 +43,10 @@ SPACINGS_S = (0.05, 0.02, 0.005)
 
 
 class _Solver(NamedTuple):
-    """The model or the simulator, and how far its curves may be off."""
+    """The model or the simulator."""
 
     roll_out: Callable[..., Rollouts]
     supplies: Supplies
-    error_share: float
     tolerance: float
     is_simulator: bool
 
@@ -50,7 +54,6 @@ class _Solver(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Screener:
     model: Surrogate
-    error_share: float  # see `margins`
     limits: Limits
     measures: Measures
     t_end_s: float
@@ -61,6 +64,15 @@ class Screener:
     def screen(self, scenarios: Sequence[Scenario]) -> list[Finding]:
         """A scenario's finding does not depend on the others."""
         findings = self._findings(self._learned, dict(enumerate(scenarios)))
+        if len(self.model.ensemble):
+            # All mild scenarios share one margin. Where that leaves a doubt, each gets its own.
+            mild = mild_error_share(self.model)
+            doubted = {
+                number: scenarios[number]
+                for number, finding in findings.items()
+                if finding.verdict == "unsure" and finding.inside and finding.error_share == mild
+            }
+            findings |= self._findings(self._learned, doubted, sharpen=True)
         again = {
             number: scenario
             for number, scenario in enumerate(scenarios)
@@ -73,8 +85,10 @@ class Screener:
     def simulate(self, scenarios: Sequence[Scenario]) -> list[Finding]:
         return list(self._findings(self._simulator, dict(enumerate(scenarios))).values())
 
-    def _findings(self, solver: _Solver, scenarios: dict[int, Scenario]) -> dict[int, Finding]:
-        """By number, in the order of `scenarios`."""
+    def _findings(
+        self, solver: _Solver, scenarios: dict[int, Scenario], *, sharpen: bool = False
+    ) -> dict[int, Finding]:
+        """By number, in the order of `scenarios`. To `sharpen`, the ensemble runs for all."""
         found: dict[int, Finding] = {}
         pending, buses, window_s = scenarios, self.model.grid.size, self.measures.rocof_window_s
         # Threads of our own, so that one batch is measured while another is in the engine.
@@ -83,7 +97,7 @@ class Screener:
                 if found and self.t_end_s / spacing_s * buses > MOST_VALUES:
                     break
                 work, pending = batches(pending, buses, self.t_end_s, spacing_s, window_s), {}
-                for results in pool.map(partial(self._batch, solver), work):
+                for results in pool.map(partial(self._batch, solver, sharpen), work):
                     for number, finding, rough in results:
                         found[number] = finding
                         if rough:
@@ -92,25 +106,36 @@ class Screener:
             found[number].doubts.append("The curves change too fast to be sure of their extremes.")
         return {number: found[number] for number in scenarios}
 
-    def _batch(self, solver: _Solver, batch: Batch) -> list[tuple[int, Finding, bool]]:
+    def _batch(
+        self, solver: _Solver, sharpen: bool, batch: Batch
+    ) -> list[tuple[int, Finding, bool]]:
         """Each scenario's number, its finding, and whether it needs finer samples."""
         numbers, scenarios, samples = batch
         try:
-            rollouts = solver.roll_out(scenarios, samples.time_s, source_outputs=True)
+            rollouts = solver.roll_out(scenarios, samples.time_s, unit_outputs=True)
         except InputError as error:
             raise error.among(numbers) from None
         supplies = solver.supplies
         curves = Curves.of(rollouts, scenarios, samples, supplies)
-        measured = measure(curves, supplies, self.measures, solver.error_share, solver.tolerance)
-        findings = self._judged(rollouts, measured, solver)
+        trust = (
+            None if solver.is_simulator else self.model.trust(rollouts, always_run_ensemble=sharpen)
+        )
+        shares = np.full(len(numbers), integration_error_share(solver.tolerance))
+        shares = shares if trust is None else error_shares(self.model, trust.error)
+        measured = measure(curves, supplies, self.measures, shares, solver.tolerance)
+        findings = self._judged(rollouts, measured, solver, trust)
+        for finding, share in zip(findings, shares.tolist(), strict=True):
+            finding.error_share = share
         for finding, scenario in zip(findings, scenarios, strict=True):
             judge_length(finding, scenario, samples.changes_s[-1], self.t_end_s)
         # Finer samples would not change the verdict on a pole slip, and could hardly follow it.
         rough = measured.rough & np.isfinite([finding.severity for finding in findings])
         return list(zip(numbers, findings, rough.tolist(), strict=True))
 
-    def _judged(self, rollouts: Rollouts, measured: Measured, solver: _Solver) -> list[Finding]:
-        limits, outside = self.limits.given, {} if solver.is_simulator else self._outside(rollouts)
+    def _judged(
+        self, rollouts: Rollouts, measured: Measured, solver: _Solver, trust: Trust | None
+    ) -> list[Finding]:
+        limits, outside = self.limits.given, trust.reasons if trust else {}
         columns = [
             map(Reading, f.value.tolist(), f.low.tolist(), f.high.tolist(), f.bus, f.at_s.tolist())
             for f in measured.figures.values()
@@ -125,18 +150,12 @@ class Screener:
             judge_joining(finding, solver.supplies, rollouts.timelines[k])
             judge_ending(finding, outcome, swings_degree[k], ran=ran[k])
             if outcome.status != "islanded":
+                judge_spread(finding, solver.supplies)
                 for name, limit in limits.items():
                     judge_limit(finding, name, limit, self._rooms[name])
             finding.doubts += outside.get(k, [])
             findings.append(finding)
         return findings
-
-    def _outside(self, rollouts: Rollouts) -> dict[int, list[str]]:
-        """The reasons, for those that left what the model was validated on."""
-        envelope = self.model.envelope
-        assert envelope is not None, "stored models are validated"
-        left = np.flatnonzero(~envelope.inside(rollouts)).tolist()
-        return {k: envelope.reasons(rollouts, k) or ["The rollout is outside."] for k in left}
 
     @cached_property
     def _rooms(self) -> dict[str, float]:
@@ -145,12 +164,11 @@ class Screener:
     @cached_property
     def _learned(self) -> _Solver:
         model = self.model.fine
-        supplies = Supplies.of(model.grid, model.engine().impedance_pu)
-        return _Solver(model.roll_out, supplies, self.error_share, FINE_TOLERANCE, False)
+        supplies = Supplies.of(model.grid, model.units)
+        return _Solver(model.roll_out, supplies, FINE_TOLERANCE, False)
 
     @cached_property
     def _simulator(self) -> _Solver:
         engine = CompiledEngine.simulator(self.model.grid, TRUTH_TOLERANCE)
-        supplies = Supplies.of(self.model.grid, engine.impedance_pu)
-        share = integration_error_share(TRUTH_TOLERANCE)
-        return _Solver(partial(roll_out, engine), supplies, share, TRUTH_TOLERANCE, True)
+        supplies = Supplies.of(self.model.grid, engine.units)
+        return _Solver(partial(roll_out, engine), supplies, TRUTH_TOLERANCE, True)

@@ -39,6 +39,7 @@ class Finding:
     status: Status
     inside: bool
     simulated: bool
+    error_share: float = 0.0  # see `margins`
     lost_load_mw: float = 0.0
     broken: list[str] = field(default_factory=list)  # limits' names, and the four above
     breaches: list[str] = field(default_factory=list)  # the same in words
@@ -79,9 +80,8 @@ def judge_joining(finding: Finding, supplies: Supplies, timeline: Timeline) -> N
     """Angles are compared only within the islands of the operating point."""
     if len(supplies.islands) < 2:
         return
-    rows = np.r_[supplies.grid.source_rows, supplies.grid.slack_rows]
     for network in timeline.networks:
-        labels = network.islands[rows]
+        labels = network.islands[supplies.rows]
         reached = [set(labels[members].tolist()) for members in supplies.islands]
         if len(set().union(*reached)) < sum(map(len, reached)):
             finding.doubts.append(
@@ -115,16 +115,23 @@ def judge_ending(finding: Finding, outcome: Outcome, swing_degree: float, *, ran
         finding.doubts.append(f"Sources turn apart by {swing_degree:.0f} degrees, and may slip.")
 
 
+def judge_spread(finding: Finding, supplies: Supplies) -> None:
+    """The usual sign of instability, on a grid whose angles do not span as much at rest."""
+    widest_degree = finding.readings["angle_spread_degree"].high
+    slips = POLE_SLIP in finding.broken or any("may slip" in doubt for doubt in finding.doubts)
+    if supplies.rest_spread_degree < SLIPPING_DEGREE < widest_degree and not slips:
+        finding.doubts.append(f"Sources may be {widest_degree:.0f} degrees apart, and may slip.")
+
+
 def rooms_of(limits: Limits, supplies: Supplies) -> dict[str, float]:
     """Between rest and each limit, but never so little that one limit swamps the ranking."""
     vm_pu, hz = np.abs(supplies.grid.operating_point), supplies.grid.frequency_hz
-    spread_degree = max(np.ptp(supplies.rest_degree[members]) for members in supplies.islands)
     rest_and_least = {
         "vm_min_pu": (vm_pu.min(), 0.01),
         "vm_max_pu": (vm_pu.max(), 0.01),
         "frequency_min_hz": (hz, 0.01),
         "frequency_max_hz": (hz, 0.01),
-        "angle_spread_degree": (spread_degree, 1),
+        "angle_spread_degree": (supplies.rest_spread_degree, 1),
         "damping_percent": (100, 1),
     }
     rooms = {}

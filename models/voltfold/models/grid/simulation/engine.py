@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Reals
+from voltfold.grid_cases.devices.unit_set import InitialValues, UnitSet
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.timeline import Timeline
 from voltfold.models.grid.simulation.traces import Traces
@@ -15,6 +16,7 @@ from voltfold.models.grid.simulation.traces import Traces
 MODEL_TOLERANCE = 5e-4
 TORCH_TOLERANCE = 1e-4  # at most: its steps take no notice of a small swing on a large offset
 FINE_TOLERANCE = 2e-5  # for judging a model, or a grid by it
+TRUTH_TOLERANCE = FINE_TOLERANCE / 100  # of the simulator that it is judged against
 SIMULATOR_TOLERANCE = 1e-8
 
 
@@ -22,28 +24,31 @@ SIMULATOR_TOLERANCE = 1e-8
 class Batch:
     timelines: Sequence[Timeline]
     voltages: Complexes  # (scenario, bus) consistent with the network before any event
-    emf: Complexes  # (scenario, source) at t = 0
+    initial: InitialValues
     halt_s: Reals  # (scenario,) stop here; infinite to run to the end
     time_s: Reals
-    source_outputs: bool = False
-    signal_limits: Reals | None = None  # (source, signal, 2) to watch
-    # (scenario, source, number) in place of the engine's: a learned law's output weights,
-    # flattened, or the physical devices' constants.
-    own_numbers: Reals | None = None
-    hidden_states: Reals | None = None  # (scenario, source, state) at t = 0; None is at rest
+    unit_outputs: bool = False
+    signal_limits: Reals | None = None  # (signal, 2) to monitor
+    own_constants: bool = False  # whether `initial` has other constants than the engine's units
+    monitors_swing: bool = False
 
     def part(self, members: slice | list[int]) -> "Batch":
-        names = "voltages", "emf", "halt_s", "own_numbers", "hidden_states"
-        arrays = {n: getattr(self, n)[members] for n in names if getattr(self, n) is not None}
-        if isinstance(members, slice):
-            return replace(self, timelines=self.timelines[members], **arrays)
-        return replace(self, timelines=[self.timelines[member] for member in members], **arrays)
+        timelines = self.timelines
+        return replace(
+            self,
+            timelines=timelines[members]
+            if isinstance(members, slice)
+            else [timelines[k] for k in members],
+            voltages=self.voltages[members],
+            initial=self.initial.part(members),
+            halt_s=self.halt_s[members],
+        )
 
-    def limits_or_none(self, sources: int, signals: int) -> Reals:
-        """(source * signal, 2), infinite if there is nothing to watch."""
+    def limits_or_none(self, signals: int) -> Reals:
+        """(signal, 2), infinite if there is nothing to monitor."""
         if self.signal_limits is None:
-            return np.tile([-np.inf, np.inf], (sources * signals, 1))
-        return np.ascontiguousarray(self.signal_limits.reshape(-1, 2))
+            return np.tile([-np.inf, np.inf], (signals, 1))
+        return np.ascontiguousarray(self.signal_limits)
 
     def max_steps(self, timeline: Timeline, tolerance: float) -> int:
         """Bounds the work on a stiff or absurd scenario: about 50 times what a lively one needs."""
@@ -60,15 +65,10 @@ class Engine(Protocol):
     def grid(self) -> Grid: ...
 
     @property
-    def impedance_pu(self) -> Complexes:
-        """(source,) between each source's voltage and its bus."""
+    def units(self) -> UnitSet: ...
 
     @property
-    def is_simulator(self) -> bool:
-        """Whether it runs the grid's physical devices."""
-
-    @property
-    def reads_only_emf(self) -> bool:
+    def solves_starts(self) -> bool:
         """Whether it solves for the loads' starting voltages itself, whatever the batch's are."""
 
     def run(self, batch: Batch) -> Traces:

@@ -3,8 +3,14 @@
 import numpy as np
 
 from voltfold.grid_cases.arrays import Reals
+from voltfold.grid_cases.devices.equations import (
+    FIELD_VOLTAGE,
+    POWER,
+    REACTIVE_POWER,
+    ROTOR_ANGLE,
+    SPEED,
+)
 from voltfold.models.grid.simulation.rollouts import Rollouts
-from voltfold.models.grid.simulation.traces import POWER, REACTIVE_POWER, SPEED
 
 
 def polar_voltages(rollouts: Rollouts) -> dict[str, Reals]:
@@ -12,10 +18,26 @@ def polar_voltages(rollouts: Rollouts) -> dict[str, Reals]:
 
 
 def source_outputs(rollouts: Rollouts) -> dict[str, Reals]:
-    """Power into the grid, and the frequency of the source's own voltage (NaN once tripped)."""
-    grid, values = rollouts.grid, rollouts.traces.sources
+    """Power into the grid, and the frequency of the rotor or the inverter (NaN once tripped).
+
+    Several units on a bus count by their ratings.
+    """
+    grid, units, values = rollouts.grid, rollouts.units, rollouts.traces.units
+    speed_rad_s = units.by_source(values[..., SPEED] * units.rating_shares)
     return {
-        "frequency_hz": grid.frequency_hz + values[..., SPEED] / (2 * np.pi),
+        "frequency_hz": grid.frequency_hz + speed_rad_s / (2 * np.pi),
+        "p_mw": units.by_source(values[..., POWER]) * grid.base_mva,
+        "q_mvar": units.by_source(values[..., REACTIVE_POWER]) * grid.base_mva,
+    }
+
+
+def unit_outputs(rollouts: Rollouts) -> dict[str, Reals]:
+    """NaN for what a unit lacks. A rotor's angle is not wrapped."""
+    grid, values = rollouts.grid, rollouts.traces.units
+    return {
+        "rotor_angle_degree": np.degrees(values[..., ROTOR_ANGLE]),
+        "speed_deviation_pu": values[..., SPEED] / (2 * np.pi * grid.frequency_hz),
+        "field_voltage_pu": values[..., FIELD_VOLTAGE].copy(),
         "p_mw": values[..., POWER] * grid.base_mva,
         "q_mvar": values[..., REACTIVE_POWER] * grid.base_mva,
     }

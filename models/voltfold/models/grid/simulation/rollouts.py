@@ -7,14 +7,19 @@ from typing import Literal
 import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Reals
+from voltfold.grid_cases.devices.unit_set import InitialValues, Terminals, UnitSet
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.scenarios.parameters import (
+    parameter_table,
+    settable_by_source,
+    with_parameters,
+)
 from voltfold.grid_cases.scenarios.scenario import Parameters, Scenario
 from voltfold.grid_cases.scenarios.timeline import Timeline, build_timelines, distinct
 from voltfold.models.grid.simulation import traces as endings
-from voltfold.models.grid.simulation.cpu.physics import physical_constants
 from voltfold.models.grid.simulation.engine import Batch, Engine
-from voltfold.models.grid.simulation.starts import Starts, consistent_starts
+from voltfold.models.grid.simulation.starts import Starts, consistent_starts, terminals_under
 from voltfold.models.grid.simulation.traces import Traces
 from voltfold.models.threads import stop_if_abandoned
 
@@ -43,20 +48,20 @@ _FAILURES: dict[int, tuple[Status, str]] = {
 class ScenarioUnits:
     """What the scenarios' `parameters` and `history` come to."""
 
-    numbers: Reals | None = None  # this and the next as in `Batch`
-    hidden_states: Reals | None = None
+    parameters: Reals | None = None  # (scenario, parameter) in place of the `UnitSet`'s
+    speed_rad_s: Reals | None = None  # (scenario, unit) at t = 0, less the nominal one
     estimated: Mapping[int, Parameters] = field(default_factory=dict)  # by scenario with a history
     trust_reasons: Mapping[int, list[str]] = field(
         default_factory=dict
-    )  # by scenario: why it is outside
+    )  # why a scenario is outside
 
     def part(self, first: int, end: int) -> "ScenarioUnits":
-        if self.numbers is None and self.hidden_states is None and not self.trust_reasons:
+        if self.parameters is None and self.speed_rad_s is None and not self.trust_reasons:
             return self
         members = range(first, end)
         return ScenarioUnits(
-            None if self.numbers is None else self.numbers[first:end],
-            None if self.hidden_states is None else self.hidden_states[first:end],
+            None if self.parameters is None else self.parameters[first:end],
+            None if self.speed_rad_s is None else self.speed_rad_s[first:end],
             {k - first: self.estimated[k] for k in members if k in self.estimated},
             {k - first: self.trust_reasons[k] for k in members if k in self.trust_reasons},
         )
@@ -65,6 +70,7 @@ class ScenarioUnits:
 @dataclass(frozen=True, eq=False)
 class Rollouts:
     grid: Grid
+    units: UnitSet
     time_s: Reals
     timelines: Sequence[Timeline]
     outcomes: list[Outcome]
@@ -72,6 +78,7 @@ class Rollouts:
     start_correction_pu: Reals
     traces: Traces  # NaN after a stop
     devices: ScenarioUnits = field(default_factory=ScenarioUnits)
+    plan: "RolloutPlan | None" = None  # that they came from; a part of them has none
 
     @property
     def voltages(self) -> Complexes:
@@ -80,6 +87,7 @@ class Rollouts:
     def part(self, first: int, end: int) -> "Rollouts":
         return Rollouts(
             self.grid,
+            self.units,
             self.time_s,
             self.timelines[first:end],
             self.outcomes[first:end],
@@ -99,6 +107,7 @@ class RolloutPlan:
     outcomes: list[Outcome]  # as far as they are known beforehand
     starts: Starts
     devices: ScenarioUnits
+    operating_points: Terminals | None = None  # (scenario, source), if any scenario has its own
 
     def part(self, first: int, end: int) -> "RolloutPlan":
         return RolloutPlan(
@@ -107,7 +116,26 @@ class RolloutPlan:
             self.outcomes[first:end],
             self.starts.part(first, end),
             self.devices.part(first, end),
+            self.operating_points and Terminals(*(t[first:end] for t in self.operating_points)),
         )
+
+    def with_parameters(
+        self, members: list[int], parameters: Reals, time_s: Reals
+    ) -> "RolloutPlan":
+        """Only these scenarios, which may repeat, each with its row of `parameters`."""
+        starts = Starts._make(values[members] for values in self.starts)
+        points = self.operating_points and Terminals(*(t[members] for t in self.operating_points))
+        devices = ScenarioUnits(parameters)
+        batch = replace(
+            self.batch.part(members),
+            initial=_initial_values(self.engine.units, starts, points, devices),
+            time_s=time_s,
+            unit_outputs=False,
+            own_constants=True,
+            monitors_swing=False,
+        )
+        outcomes = [self.outcomes[k] for k in members]
+        return RolloutPlan(self.engine, batch, outcomes, starts, devices, points)
 
     def try_networks(self) -> None:
         """Raises now what the engine would say against a matrix, so that no later part fails."""
@@ -131,7 +159,7 @@ class RolloutPlan:
         starts = self.starts.completed(grid, traces)
         for index in (traces.ending != endings.FINISHED).nonzero()[0]:
             traces.voltages[index, traces.samples[index] :] = complex(np.nan, np.nan)
-            traces.sources[index, traces.samples[index] :] = np.nan
+            traces.units[index, traces.samples[index] :] = np.nan
             # Steps run ahead of the samples, and so may have passed the one that failed.
             if traces.load_break_at_s[index] > traces.stopped_at_s[index]:
                 traces.load_break_at_s[index] = np.inf
@@ -142,6 +170,7 @@ class RolloutPlan:
                 outcomes[index] = Outcome(status, detail, float(traces.stopped_at_s[index]))
         return Rollouts(
             grid,
+            self.engine.units,
             batch.time_s,
             batch.timelines,
             outcomes,
@@ -149,6 +178,7 @@ class RolloutPlan:
             starts.correction_pu,
             traces,
             self.devices,
+            self,
         )
 
 
@@ -157,11 +187,12 @@ def plan_rollouts(
     scenarios: Sequence[Scenario],
     time_s: Reals,
     *,
-    source_outputs: bool = False,
+    unit_outputs: bool = False,
     signal_limits: Reals | None = None,
     devices: ScenarioUnits | None = None,
+    monitors_swing: bool = False,
 ) -> RolloutPlan:
-    devices = devices or _physical_devices(engine, scenarios)
+    devices = devices or given_parameters(engine.grid, engine.units, scenarios)
     timelines = build_timelines(engine.grid, scenarios, float(time_s[-1]))
     different, which = distinct(timelines)
     known = [_known_stop(engine, timeline) for timeline in different]
@@ -169,21 +200,43 @@ def plan_rollouts(
     halt_s = np.array([np.inf if o.stopped_at_s is None else o.stopped_at_s for o in known])[which]
     quiet_start = np.array([each.networks[0] is each.before_events for each in different], bool)
     sampled = quiet_start[which] & (halt_s > 0) & (time_s[0] == 0)
+    sampled &= [not scenario.steady for scenario in scenarios]  # its currents are needed before
     starts = consistent_starts(engine, scenarios, timelines, sampled)
     for index in (~starts.solved & (halt_s > 0)).nonzero()[0]:
         outcomes[index], halt_s[index] = _NO_START, 0.0
+    points = _operating_points(engine, scenarios, timelines, starts)
     batch = Batch(
         timelines,
         starts.voltages,
-        starts.emf,
+        _initial_values(engine.units, starts, points, devices),
         halt_s,
         time_s,
-        source_outputs,
+        unit_outputs,
         signal_limits,
-        own_numbers=devices.numbers,
-        hidden_states=devices.hidden_states,
+        own_constants=points is not None or devices.parameters is not None,
+        monitors_swing=monitors_swing,
     )
-    return RolloutPlan(engine, batch, outcomes, starts, devices)
+    return RolloutPlan(engine, batch, outcomes, starts, devices, points)
+
+
+def _operating_points(
+    engine: Engine, scenarios: Sequence[Scenario], timelines: Sequence[Timeline], starts: Starts
+) -> Terminals | None:
+    if not (steady := [k for k, scenario in enumerate(scenarios) if scenario.steady]):
+        return None
+    networks = [timelines[k].before_events for k in steady]
+    own = terminals_under(engine.grid, networks, starts.voltages[steady])
+    points = Terminals(*(np.tile(t, (len(scenarios), 1)) for t in engine.units.operating_point))
+    points.voltage[steady], points.current[steady] = own
+    return points
+
+
+def _initial_values(
+    units: UnitSet, starts: Starts, points: Terminals | None, devices: ScenarioUnits
+) -> InitialValues:
+    speeds = None if devices.speed_rad_s is None else {"speed_rad_s": devices.speed_rad_s}
+    emf = None if np.isnan(starts.emf[:, :1]).all() else starts.emf
+    return units.initial_values(devices.parameters, points, emf, speeds)
 
 
 def roll_out(
@@ -191,7 +244,7 @@ def roll_out(
     scenarios: Sequence[Scenario],
     time_s: Reals,
     *,
-    source_outputs: bool = False,
+    unit_outputs: bool = False,
     signal_limits: Reals | None = None,
     devices: ScenarioUnits | None = None,
 ) -> Rollouts:
@@ -199,7 +252,7 @@ def roll_out(
         engine,
         scenarios,
         time_s,
-        source_outputs=source_outputs,
+        unit_outputs=unit_outputs,
         signal_limits=signal_limits,
         devices=devices,
     ).run()
@@ -215,19 +268,12 @@ def refuse_histories(scenarios: Sequence[Scenario]) -> None:
             )
 
 
-def _physical_devices(engine: Engine, scenarios: Sequence[Scenario]) -> ScenarioUnits:
-    """A learned law's parameters are its model's business; they are never silently dropped."""
+def given_parameters(grid: Grid, units: UnitSet, scenarios: Sequence[Scenario]) -> ScenarioUnits:
     refuse_histories(scenarios)
-    first = next((k for k, scenario in enumerate(scenarios) if scenario.parameters), None)
-    if first is None:
+    if not any(scenario.parameters for scenario in scenarios):
         return ScenarioUnits()
-    if not engine.is_simulator and engine.grid.sources:
-        raise InputError(
-            f"scenarios[{first}].parameters",
-            "this model has none to set. Use a fleet model, such as ieee14-fleet, or the"
-            " simulator.",
-        )
-    return ScenarioUnits(physical_constants(engine.grid, scenarios))
+    table = parameter_table(grid, scenarios, settable_by_source(units))
+    return ScenarioUnits(with_parameters(units, table, len(scenarios)))
 
 
 def _known_stop(engine: Engine, timeline: Timeline) -> Outcome:
@@ -236,7 +282,8 @@ def _known_stop(engine: Engine, timeline: Timeline) -> Outcome:
     for network in timeline.networks:
         if not network.state.shorted:
             continue
-        held = np.r_[grid.slack_rows, grid.source_rows[network.online & (engine.impedance_pu == 0)]]
+        holding = network.online & (engine.units.source_impedance_pu == 0)
+        held = np.r_[grid.slack_rows, grid.source_rows[holding]]
         for row in held[network.shorted[held]]:
             detail = (
                 f"Bus {grid.bus_ids[row]} is held by an ideal voltage source, so a bolted fault"

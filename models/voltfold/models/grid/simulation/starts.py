@@ -10,6 +10,9 @@ from numpy.typing import ArrayLike
 
 from voltfold.grid_cases.analysis.manifold import Manifold
 from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
+from voltfold.grid_cases.devices.learned.neural_droop import NeuralDroop
+from voltfold.grid_cases.devices.unit import Unit
+from voltfold.grid_cases.devices.unit_set import Terminals, UnitSet
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.network import Network
@@ -18,7 +21,6 @@ from voltfold.grid_cases.scenarios.timeline import Timeline
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.engine import Batch, Engine
 from voltfold.models.grid.simulation.traces import FINISHED, Traces
-from voltfold.models.grid.surrogate.device_law import DeviceLaw
 from voltfold.models.threads import stop_if_abandoned
 
 LARGEST_VOLTAGE_PU = 1e6
@@ -28,7 +30,7 @@ ROUNDING_PU = 1e-3  # of an operating point that is sent back beside a matrix
 
 class Starts(NamedTuple):
     voltages: Complexes  # (scenario, bus)
-    emf: Complexes  # (scenario, source)
+    emf: Complexes  # (scenario, source) the Thevenin emf; NaN to start in equilibrium
     correction_pu: Reals  # (scenario,) the most that any given voltage had to move
     solved: Flags  # (scenario,)
     # (scenario,) where the voltages are still as given, and only `emf` holds. The engine's first
@@ -56,7 +58,7 @@ def consistent_starts(
 
     `sampled` are the scenarios that will have a sample at t = 0, with no event before it.
     """
-    grid, impedance_pu, count = engine.grid, engine.impedance_pu, len(scenarios)
+    grid, impedance_pu, count = engine.grid, engine.units.source_impedance_pu, len(scenarios)
     indices = [index for index, scenario in enumerate(scenarios) if scenario.voltages is not None]
     if not indices:
         return _at_rest(engine, count)
@@ -64,7 +66,7 @@ def consistent_starts(
     nearest = np.array([scenarios[index].start == "nearest" for index in indices])
     lost_above_pu = _lost_above_pu(grid, scenarios, members, given, nearest)
     pending = sampled[members] & ~nearest & np.isinf(lost_above_pu)
-    pending &= engine.reads_only_emf and not impedance_pu.any()
+    pending &= engine.solves_starts and not impedance_pu.any()
     if np.count_nonzero(pending) == count:  # as in most large batches
         return Starts(given, given[:, grid.source_rows], np.zeros(count), pending, pending)
     starts = _at_rest(engine, count)
@@ -81,7 +83,7 @@ def consistent_starts(
     except InputError as error:
         raise error.among(members.tolist()) from None
     starts.voltages[members], starts.solved[members] = voltages, solved
-    starts.emf[members] = _emf(grid, impedance_pu, networks, voltages)
+    starts.emf[members] = _emf(grid, engine.units, networks, voltages)
     starts.correction_pu[members] = np.where(solved, np.abs(voltages - given).max(axis=1), 0)
     lost = starts.correction_pu[members] > lost_above_pu
     if lost.any():
@@ -98,7 +100,7 @@ def consistent_starts(
 def _at_rest(engine: Engine, count: int) -> Starts:
     return Starts(
         voltages=engine.grid.operating_point[None].repeat(count, axis=0),
-        emf=engine.grid.emf_pu(engine.impedance_pu)[None].repeat(count, axis=0),
+        emf=np.full((count, len(engine.grid.sources)), complex(np.nan)),
         correction_pu=np.zeros(count),
         solved=np.ones(count, dtype=bool),
         pending=np.zeros(count, dtype=bool),
@@ -160,23 +162,23 @@ def _solved(
     return voltages, solved
 
 
-def _emf(
-    grid: Grid, impedance_pu: Complexes, networks: list[Network], voltages: Complexes
-) -> Complexes:
-    rows = grid.source_rows
-    emf = voltages[:, rows]
-    if not impedance_pu.any():
-        return emf
-    sharing = defaultdict(list)
+def _emf(grid: Grid, units: UnitSet, networks: list[Network], voltages: Complexes) -> Complexes:
+    if units.holds_bus.all():
+        return voltages[:, grid.source_rows]
+    return units.thevenin_emf(terminals_under(grid, networks, voltages))
+
+
+def terminals_under(grid: Grid, networks: Sequence[Network], voltages: Complexes) -> Terminals:
+    """The sources' voltages and currents, given each scenario's network and voltages."""
+    rows, sharing = grid.source_rows, defaultdict(list)
     for k, network in enumerate(networks):
         sharing[network].append(k)
+    current = np.empty_like(voltages[:, rows])
     for network, members in sharing.items():
         v = voltages[members]
         to_load = np.conj(network.loads.consumption_pu(np.abs(v))[:, rows] / v[:, rows])
-        current = (network.admittance @ v.T)[rows].T + to_load
-        # In real parts: NumPy rounds a complex product differently for other sizes of array.
-        emf[members] += impedance_pu.real * current + 1j * (impedance_pu.imag * current)
-    return emf
+        current[members] = (network.admittance @ v.T)[rows].T + to_load
+    return Terminals(voltages[:, rows], current)
 
 
 def _nearest(grid: Grid, network: Network, given: Complexes) -> Complexes | None:
@@ -190,17 +192,24 @@ def _solve_loads(
 ) -> tuple[Complexes, Flags]:
     """A rollout of no length, with every source holding its bus at the given voltage."""
     still = {network: Timeline(network, (network,), None, False) for network in set(networks)}
+    engine = _holding_engine(grid)
     batch = Batch(
         timelines=[still[network] for network in networks],
-        voltages=np.empty((len(networks), 0), dtype=complex),  # the compiled engine reads only emf
-        emf=terminals,
+        voltages=np.empty((len(networks), 0), dtype=complex),  # the compiled engine reads none
+        initial=engine.units.initial_values(thevenin_emf=terminals),
         halt_s=np.full(len(networks), np.inf),
         time_s=np.zeros(1),
     )
-    traces = _holding_engine(grid).run(batch)
+    traces = engine.run(batch)
     return traces.voltages[:, 0], traces.ending == FINISHED
 
 
 @lru_cache(maxsize=32)
 def _holding_engine(grid: Grid) -> CompiledEngine:
-    return CompiledEngine.learned(grid, DeviceLaw.frozen(len(grid.sources)))
+    return CompiledEngine(grid, holding_units(grid))
+
+
+def holding_units(grid: Grid) -> UnitSet:
+    """Each holds its bus's voltage where it starts."""
+    still = NeuralDroop()
+    return grid.assemble([Unit(source.bus, source.rating_pu, still) for source in grid.sources])

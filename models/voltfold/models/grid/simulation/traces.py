@@ -1,43 +1,48 @@
-"""What an engine writes. Both engines fill the same arrays, one row per scenario."""
+"""What an engine writes. All engines fill the same arrays, one row per scenario."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Indices, Reals
+from voltfold.grid_cases.devices.equations import OUTPUTS
+from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.rounding import residual_floors_pu
 
 # How a scenario ended. HALTED: it reached a stop that was known beforehand, such as an islanding.
 FINISHED, HALTED, NO_SOLUTION, UNBOUNDED, TOO_STIFF = range(5)
-POWER, REACTIVE_POWER, SPEED = range(3)
 LOWEST, HIGHEST, LEFT_RANGE_S = range(3)
 
 
 class Traces(NamedTuple):
     voltages: Complexes  # (scenario, time, bus)
-    sources: Reals  # (scenario, time, source, 3): p and q in pu, rad/s; no times unless asked for
+    units: Reals  # (scenario, time, unit, output) as in `Equations`; no times unless asked for
     ending: Indices  # (scenario,)
     stopped_at_s: Reals  # (scenario,)
     samples: Indices  # (scenario,) how many were written
     max_residual_pu: Reals  # (scenario,)
     load_break_at_s: Reals  # (scenario,) when a load first acted as an impedance; else infinite
-    ranges: Reals  # (scenario, source * signal, 3): lowest, highest, first time outside the limits
+    ranges: Reals  # (scenario, signal, 3): lowest, highest, first time outside the limits
+    swing_cosine: (
+        Reals  # (scenario,) of the furthest that a unit turned from the rest, if monitored
+    )
     steps: Indices  # (scenario,) tried, accepted or not
 
 
 def new_traces(
-    scenarios: int, times: int, buses: int, sources: int, signals: int, *, source_outputs: bool
+    scenarios: int, times: int, buses: int, units: UnitSet, *, unit_outputs: bool
 ) -> Traces:
     return Traces(
         voltages=np.empty((scenarios, times, buses), dtype=complex),
-        sources=np.empty((scenarios, times * source_outputs, sources, 3)),
+        units=np.empty((scenarios, times * unit_outputs, len(units.units), OUTPUTS)),
         ending=np.full(scenarios, FINISHED),
         stopped_at_s=np.full(scenarios, np.nan),
         samples=np.zeros(scenarios, dtype=np.int64),
         max_residual_pu=np.zeros(scenarios),
         load_break_at_s=np.full(scenarios, np.inf),
-        ranges=np.tile([0.0, 0.0, np.inf], (scenarios, sources * signals, 1)),
+        ranges=np.tile([0.0, 0.0, np.inf], (scenarios, units.signal_count, 1)),
+        swing_cosine=np.ones(scenarios),
         steps=np.zeros(scenarios, dtype=np.int64),
     )
 

@@ -2,13 +2,17 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
+import numpy as np
 from pydantic import Field
 
+from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.stored import Stored
 from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.estimation.settings import FleetCard
+
+BAD_ERROR = 0.1  # a rollout with a larger relative error is badly wrong
 
 
 class TrainingSettings(Strict):
@@ -55,6 +59,38 @@ class Score(Strict):
         """The RMS error as a share of that of "nothing changes"."""
         return float((self.mse / max(self.nothing_changes_mse, 1e-14)) ** 0.5)
 
+    @property
+    def error_bound(self) -> float:
+        """Where only a family's error is known, all of it is put down to one scenario."""
+        factor = self.scenarios**0.5
+        plain = self.relative_error * factor if self.worst_error is None else self.worst_error
+        return float(max(plain, (self.swing_error or 0) * factor))
+
+
+class Calibration(Strict):
+    """How a scenario's error is estimated. Errors are shares of that of "nothing changes"."""
+
+    mild_error: float
+    """For a scenario within the validated ranges, in which no unit swings far."""
+    least_error: float = 0.0
+    spread_factor: float = 0.0
+    """For the others: `least_error`, and this times the spread of the ensemble, in quadrature."""
+    runs: int = 0
+    """Those that it rests on. None of them was seen by the fit that it scored."""
+
+    @classmethod
+    def of_worst(cls, validation: "Validation") -> Self:
+        """For a model with no ensemble: the error of its worst held-out scenario, for all.
+
+        A few runs that lose synchronism can swamp a family's figure. Such runs are `outside`, as
+        the envelope holds next to none that is worse than `BAD_ERROR`, so that caps their effect.
+        """
+        worst = max((score.error_bound for score in validation.scores.values()), default=BAD_ERROR)
+        return cls(mild_error=max(min(worst, BAD_ERROR), 2 * validation.typical_error))
+
+    def bound(self, spread: Reals) -> Reals:
+        return np.hypot(self.least_error, self.spread_factor * spread)
+
 
 class Validation(Strict):
     scores: dict[str, Score]
@@ -67,9 +103,12 @@ class Validation(Strict):
     """On recordings: it is validated for so long after a first disturbance."""
     setpoint_buses: tuple[str, ...] | None = None
     """On recordings: it is validated on set-point steps at these sources only."""
+    calibration: Calibration | None = None
+    """Of a model with an ensemble."""
 
 
 class ModelCard(Stored):
+    format_version: int = 2  # `model_file` migrates the weights of 1
     grid: str
     grid_digest: str
     dynamics_assumed: bool
@@ -79,10 +118,15 @@ class ModelCard(Stored):
     """The recordings that it learned from. None: runs of the grid's physical simulator."""
     data_digest: str
     hidden_states: int
+    """The most that a source has beside its voltage's two."""
     hidden_units: int
+    """The most neurons that a source has; of a dense model, its width."""
+    source_kinds: Mapping[str, str] = {}
+    """By source bus, in words: what training chose for it."""
     source_parameters: Mapping[str, Mapping[str, float | None]]
-    """The learned expert, by source bus, per unit of the source's rating. Of a fleet model: the
-    nominal parameters, which a scenario gets where it gives none."""
+    """The learned expert, by source bus, per unit of the source's rating: only the parameters
+    that the runs determine. Of a fleet model: the nominal ones, which a scenario gets where it
+    gives none."""
     validation: Validation
     fleet: FleetCard | None = None
     """Of a model with an encoder, which takes parameters and histories."""

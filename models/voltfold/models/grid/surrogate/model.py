@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from voltfold.grid_cases.arrays import Reals
+from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.network import Network, with_matrix
@@ -34,10 +35,10 @@ from voltfold.models.grid.simulation.rollouts import (
     plan_rollouts,
     refuse_histories,
 )
-from voltfold.models.grid.surrogate.device_law import DeviceLaw
+from voltfold.models.grid.simulation.starts import holding_units
 from voltfold.models.grid.surrogate.droop_loops import retuned
-from voltfold.models.grid.surrogate.local_weights import Weights, device_law
-from voltfold.models.grid.surrogate.trust import Envelope
+from voltfold.models.grid.surrogate.trust import Envelope, Trust
+from voltfold.models.grid.surrogate.weights import LearnedUnits, Weights, learned_units
 
 Architecture = Literal["bus-local", "dense"]
 EngineName = Literal["compiled", "torch", "cuda"]
@@ -63,8 +64,25 @@ class Surrogate:
         return Fleet.of(self.grid, self.weights) if RANGES in self.weights else None
 
     @cached_property
-    def law(self) -> DeviceLaw:
-        return self.fleet.law if self.fleet else device_law(self.grid, self.weights)
+    def _learned(self) -> LearnedUnits:
+        if self.architecture == "bus-local" and not self.fleet:
+            return learned_units(self.grid, self.weights)
+        units = self.fleet.units if self.fleet else holding_units(self.grid)
+        return LearnedUnits(units, np.zeros((0, len(units.parameters))))
+
+    @property
+    def units(self) -> UnitSet:
+        """One for each source. A dense model has none of its own: its sources hold their buses."""
+        return self._learned.units
+
+    @property
+    def ensemble(self) -> Reals:
+        """(member, parameter)."""
+        return self._learned.ensemble
+
+    def trust(self, rollouts: Rollouts, *, always_run_ensemble: bool = False) -> Trust:
+        assert self.envelope is not None, "stored models are validated"
+        return self.envelope.assess(rollouts, self.ensemble, always=always_run_ensemble)
 
     def fleet_or_refuse(self) -> Fleet:
         if self.fleet is None:
@@ -74,11 +92,18 @@ class Surrogate:
         return self.fleet
 
     def estimate(self, window: Window, *, refine: bool = False) -> ParameterEstimate:
-        return estimate(self.fleet_or_refuse(), window, self._limits, refine=refine)
+        return estimate(self.fleet_or_refuse(), window, self._fleet_limits, refine=refine)
 
     @property
     def _limits(self) -> Reals | None:
         return self.envelope.limits if self.envelope else None
+
+    @property
+    def _fleet_limits(self) -> Reals | None:
+        """(source, signal, 2): a fleet's sources all have the same signals."""
+        return (
+            self.envelope.limits.reshape(len(self.grid.sources), -1, 2) if self.envelope else None
+        )
 
     @property
     def fastest_engine(self) -> EngineName:
@@ -97,12 +122,12 @@ class Surrogate:
         *,
         engine: EngineName | None = None,
         device: str = "cpu",
-        source_outputs: bool = False,
+        unit_outputs: bool = False,
     ) -> Rollouts:
-        return self.plan(scenarios, time_s, self.engine(engine, device), source_outputs).run()
+        return self.plan(scenarios, time_s, self.engine(engine, device), unit_outputs).run()
 
     def plan(
-        self, scenarios: Sequence[Scenario], time_s: Reals, engine: Engine, source_outputs: bool
+        self, scenarios: Sequence[Scenario], time_s: Reals, engine: Engine, unit_outputs: bool
     ) -> RolloutPlan:
         if self.architecture == "dense":
             self._refuse_network_changes(scenarios)
@@ -111,9 +136,10 @@ class Surrogate:
             engine,
             scenarios,
             time_s,
-            source_outputs=source_outputs,
+            unit_outputs=unit_outputs,
             signal_limits=self._limits,
             devices=devices,
+            monitors_swing=bool(len(self.ensemble)),
         )
 
     def _own_devices(
@@ -121,13 +147,13 @@ class Surrogate:
     ) -> tuple[Sequence[Scenario], ScenarioUnits | None]:
         """None where there are none, or where `plan_rollouts` is to refuse them."""
         if self.fleet:
-            return resolve_scenarios(self.fleet, scenarios, self._limits)
+            return resolve_scenarios(self.fleet, scenarios, self._fleet_limits)
         if self.architecture == "dense" or self.envelope is None:
             return scenarios, None
         if not any(scenario.parameters for scenario in scenarios):
             return scenarios, None
         refuse_histories(scenarios)
-        return scenarios, retuned(self.grid, self.law, self.envelope.limits, scenarios)
+        return scenarios, retuned(self.grid, self.units, self.envelope.limits, scenarios)
 
     def _new_engine(self, name: EngineName, device: str) -> Engine:
         tolerance = min(self.tolerance, TORCH_TOLERANCE if name == "torch" else np.inf)
@@ -137,8 +163,10 @@ class Surrogate:
             network = DenseNetwork.of(self.weights).to(device, torch.float64)
             return TorchEngine(DenseSystem(self.grid, network), tolerance)
         if name == "torch":
-            return TorchEngine(LocalSystem.of(self.grid, self.law, torch.device(device)), tolerance)
-        compiled = CompiledEngine.learned(self.grid, self.law, tolerance)
+            return TorchEngine(
+                LocalSystem.of(self.grid, self.units, torch.device(device)), tolerance
+            )
+        compiled = CompiledEngine(self.grid, self.units, tolerance)
         return CudaEngine.on(compiled, device) if name == "cuda" else compiled
 
     def _refuse_network_changes(self, scenarios: Sequence[Scenario]) -> None:

@@ -6,8 +6,9 @@ import safetensors.torch
 import torch
 
 from voltfold.grid_cases.network.grid_file import dump_grid, load_grid
-from voltfold.grid_cases.stored import UnreadableError
+from voltfold.grid_cases.stored import UnreadableError, digest
 from voltfold.models.grid.surrogate.card import ModelCard
+from voltfold.models.grid.surrogate.format_1 import migrated
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.surrogate.trust import Envelope
 from voltfold.models.model_folder import MANIFEST, WEIGHTS, card_and_weights, read_vouched
@@ -20,7 +21,10 @@ def model_files(model: Surrogate, card: ModelCard) -> dict[str, bytes]:
     if model.envelope is None:
         raise ValueError("Only a validated model can be saved.")
     tensors = model.weights | {_LIMITS: torch.tensor(model.envelope.limits)}
-    return card_and_weights(card, tensors) | {GRID: dump_grid(model.grid)}
+    # A model that was read from an earlier format is written in this one.
+    grid, newest = dump_grid(model.grid), ModelCard.model_fields["format_version"].default
+    card = card.model_copy(update={"format_version": newest, "grid_digest": digest(grid)})
+    return card_and_weights(card, tensors) | {GRID: grid}
 
 
 def read_card(folder: Path) -> ModelCard:
@@ -32,6 +36,11 @@ def read_model(folder: Path) -> Surrogate:
     tensors = safetensors.torch.load(read_vouched(folder, WEIGHTS, card.weights_digest))
     grid = load_grid(read_vouched(folder, GRID, card.grid_digest))
     envelope = Envelope.of(tensors.pop(_LIMITS).numpy(), card.validation)
+    if card.format_version == 1 and card.settings.architecture == "bus-local" and not card.fleet:
+        try:
+            tensors = migrated(grid, tensors)
+        except (ValueError, KeyError, IndexError):
+            raise UnreadableError("its weights do not fit its sources") from None
     model = Surrogate(grid, card.settings.architecture, tensors, envelope)
     _check_fleet(model, card)
     return model

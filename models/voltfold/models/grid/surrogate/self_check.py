@@ -19,15 +19,15 @@ LARGEST_RESIDUAL_PU = 1e-9
 def disagreement(model: Surrogate, engine: EngineName, device: str) -> str | None:
     """What differs, if anything does. The model is to be bus-local and stable."""
     scenarios = _scenarios(model.grid)
-    cpu = model.fine.roll_out(scenarios, TIME_S, engine="compiled", source_outputs=True)
-    ours = model.fine.roll_out(scenarios, TIME_S, engine=engine, device=device, source_outputs=True)
+    cpu = model.fine.roll_out(scenarios, TIME_S, engine="compiled", unit_outputs=True)
+    ours = model.fine.roll_out(scenarios, TIME_S, engine=engine, device=device, unit_outputs=True)
     for got, wanted in zip(ours.outcomes, cpu.outcomes, strict=True):
         if got.status != wanted.status:
             return f"a scenario ends as {got.status} instead of {wanted.status}"
     allowed = ALLOWED_PU[engine]
     compared = {
         "voltages": (ours.voltages, cpu.voltages, allowed),
-        "source outputs": (ours.traces.sources, cpu.traces.sources, allowed * SIGNAL_FACTOR),
+        "unit outputs": (ours.traces.units, cpu.traces.units, allowed * SIGNAL_FACTOR),
     }
     if engine == "cuda":  # they are taken at the ends of steps
         ranges = [run.traces.ranges[..., [LOWEST, HIGHEST]] for run in (ours, cpu)]

@@ -1,17 +1,25 @@
-"""Whether a rollout stayed within what its model was validated on."""
+"""Whether a rollout can be relied on: its estimated error, and what the model was validated on."""
 
+import math
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from voltfold.grid_cases.arrays import Flags, Reals
-from voltfold.grid_cases.devices import MEASURED_SIGNALS
+from voltfold.grid_cases.devices.learned.neural_droop import MEASURED_SIGNALS
+from voltfold.grid_cases.devices.machine import Machine
+from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.models.grid.simulation.rollouts import Rollouts
 from voltfold.models.grid.simulation.traces import HIGHEST, LEFT_RANGE_S, LOWEST
-from voltfold.models.grid.surrogate.card import Validation
+from voltfold.models.grid.surrogate.card import Calibration, Validation
+from voltfold.models.grid.surrogate.ensemble import ensemble_spread
 
+LARGEST_ERROR = 0.1  # that an `inside` rollout's estimate may have
+# No unit loses synchronism before it has turned this far from the others.
+MILD_SWING_DEGREE = 20.0
 MOST_REASONS = 3
+
 _SIGNALS = [
     ("active power change", "pu of its rating"),
     ("reactive power change", "pu of its rating"),
@@ -21,36 +29,72 @@ _SIGNALS = [
 ]
 
 
+class Trust(NamedTuple):
+    inside: Flags  # (scenario,)
+    # (scenario,) an estimated bound on the swing and the drift error; NaN where there is none
+    error: Reals
+    reasons: dict[int, list[str]]  # for those outside
+
+
 @dataclass(frozen=True, eq=False)
 class Envelope:
-    limits: Reals  # (source, signal, 2): lowest and highest
+    """What a model was validated on."""
+
+    limits: Reals  # (signal, 2): lowest and highest
     horizon_s: float
+    calibration: Calibration
     disturbed_s: float | None = None  # these two as in `Validation`
     setpoint_buses: tuple[str, ...] | None = None
 
     @classmethod
     def of(cls, limits: Reals, validation: Validation) -> Self:
-        return cls(limits, validation.horizon_s, validation.disturbed_s, validation.setpoint_buses)
-
-    def inside(self, rollouts: Rollouts) -> Flags:
-        """For rollouts that watched these limits."""
-        stayed = np.asarray(np.isinf(rollouts.traces.ranges[:, :, LEFT_RANGE_S]).all(axis=1))
-        # An islanding follows from the switching alone; the other stops depend on the model.
-        ended_well = np.array([o.status in ("ok", "islanded") for o in rollouts.outcomes])
-        if rollouts.devices.trust_reasons:
-            stayed[list(rollouts.devices.trust_reasons)] = False
-        if self.disturbed_s is not None or self.setpoint_buses is not None:
-            stayed &= [not self._unrecorded(rollouts, k) for k in range(len(stayed))]
-        return np.asarray(stayed & ended_well & (rollouts.time_s[-1] <= self.horizon_s))
-
-    def reasons(self, rollouts: Rollouts, index: int) -> list[str]:
-        """Why rollout `index` is outside, the earliest departure first."""
-        ranges = rollouts.traces.ranges[index]
-        left_s = ranges[:, LEFT_RANGE_S]
-        left = left_s.argsort(kind="stable")[: np.count_nonzero(left_s < np.inf)].tolist()
-        reasons = list(rollouts.devices.trust_reasons.get(index, ())) + self._unrecorded(
-            rollouts, index
+        return cls(
+            limits.reshape(-1, 2),
+            validation.horizon_s,
+            validation.calibration or Calibration.of_worst(validation),
+            validation.disturbed_s,
+            validation.setpoint_buses,
         )
+
+    def assess(self, rollouts: Rollouts, ensemble: Reals, *, always: bool = False) -> Trust:
+        """For rollouts that monitored these limits.
+
+        The ensemble runs only for those that are not mild, unless it is `always` to.
+        """
+        left = np.isfinite(rollouts.traces.ranges[:, :, LEFT_RANGE_S])
+        # An islanding follows from the switching alone; the other stops depend on the model.
+        ended_well = np.array([o.status in ("ok", "islanded") for o in rollouts.outcomes], bool)
+        binding = _binding_signals(rollouts.units, ensemble)
+        inside = (
+            ended_well & ~left[:, binding].any(axis=1) & (rollouts.time_s[-1] <= self.horizon_s)
+        )
+        if rollouts.devices.trust_reasons:
+            inside[list(rollouts.devices.trust_reasons)] = False
+        if self.disturbed_s is not None or self.setpoint_buses is not None:
+            inside &= [not self._unrecorded(rollouts, k) for k in range(len(inside))]
+        error = np.full(len(inside), self.calibration.mild_error)
+        if len(ensemble):
+            always |= self.calibration.mild_error > LARGEST_ERROR
+            chosen = np.flatnonzero(ended_well & (always | ~is_mild(rollouts)))
+            error[chosen] = self.calibration.bound(ensemble_spread(rollouts, ensemble, chosen))
+        vouched = inside.copy()
+        if len(ensemble):
+            inside &= error <= LARGEST_ERROR
+        reasons = {
+            k: [_too_uncertain(error[k])] if vouched[k] else self._reasons(rollouts, k, binding)
+            for k in (~inside).nonzero()[0].tolist()
+        }
+        return Trust(inside, np.where(vouched, error, np.nan), reasons)
+
+    def _reasons(self, rollouts: Rollouts, index: int, binding: Flags) -> list[str]:
+        """The earliest departure from a range first."""
+        ranges = rollouts.traces.ranges[index]
+        left_s = np.where(binding, ranges[:, LEFT_RANGE_S], np.inf)
+        left = left_s.argsort(kind="stable")[: np.count_nonzero(left_s < np.inf)].tolist()
+        reasons = [
+            *rollouts.devices.trust_reasons.get(index, ()),
+            *self._unrecorded(rollouts, index),
+        ]
         reasons += [self._departure(rollouts, ranges[k].tolist(), k) for k in left[:MOST_REASONS]]
         if len(left) > MOST_REASONS:
             reasons.append(f"{len(left) - MOST_REASONS} more signals left their ranges too.")
@@ -90,13 +134,40 @@ class Envelope:
         return reasons
 
     def _departure(self, rollouts: Rollouts, seen: list[float], slot: int) -> str:
-        source, signal = divmod(slot, self.limits.shape[1])
-        low, high = self.limits[source, signal].tolist()
+        unit = int(rollouts.units.first_signal.searchsorted(slot, side="right")) - 1
+        signal, (low, high) = slot - rollouts.units.first_signal[unit], self.limits[slot].tolist()
         extreme = seen[HIGHEST] if seen[HIGHEST] - high > low - seen[LOWEST] else seen[LOWEST]
         hidden = f"hidden state {signal - MEASURED_SIGNALS + 1}", "units"
-        name, unit = _SIGNALS[signal] if signal < len(_SIGNALS) else hidden
+        name, measure = _SIGNALS[signal] if signal < len(_SIGNALS) else hidden
         return (
-            f"Source at bus {rollouts.grid.sources[source].bus}: its {name} left the validated"
-            f" range ({low:.3g} to {high:.3g} {unit}) at {seen[LEFT_RANGE_S]:.3g} s and"
+            f"Source at bus {rollouts.units.units[unit].bus}: its {name} left the validated"
+            f" range ({low:.3g} to {high:.3g} {measure}) at {seen[LEFT_RANGE_S]:.3g} s and"
             f" reached {extreme:.3g}."
         )
+
+
+def is_mild(rollouts: Rollouts) -> Flags:
+    """No signal left its validated range, and no unit came near a loss of synchronism."""
+    stayed = np.isinf(rollouts.traces.ranges[:, :, LEFT_RANGE_S]).all(axis=1)
+    cosine = math.cos(math.radians(MILD_SWING_DEGREE))
+    return np.asarray(stayed & (rollouts.traces.swing_cosine > cosine))
+
+
+def _binding_signals(units: UnitSet, ensemble: Reals) -> Flags:
+    """Those whose ranges a rollout must keep to.
+
+    A machine's physics holds beyond them, and the ensemble shows what unseen limits could do. An
+    inverter may have any limit or control that no run revealed.
+    """
+    if not len(ensemble):
+        return np.ones(units.signal_count, dtype=bool)
+    inverters = [not isinstance(unit.generator, Machine) for unit in units.units]
+    return np.repeat(inverters, np.diff(units.first_signal))
+
+
+def _too_uncertain(error: float) -> str:
+    size = f"{error:.0%}" if error < 1 else "over 100%"
+    return (
+        f"Its error may be {size} of the disturbance's effect: fits to different runs disagree"
+        " here. That happens near a loss of synchronism, and where no run was like this one."
+    )

@@ -8,16 +8,13 @@ import numpy as np
 from voltfold.grid_cases.arrays import Complexes, Flags, Reals
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
-from voltfold.models.grid.simulation.engine import FINE_TOLERANCE
+from voltfold.models.grid.simulation.engine import TRUTH_TOLERANCE
 from voltfold.models.grid.simulation.rollouts import Rollouts, roll_out
 from voltfold.models.grid.simulation.traces import HIGHEST, LOWEST
+from voltfold.models.grid.surrogate.errors import NO_EFFECT_MSE
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.budget import batches
 from voltfold.models.progress import UNWATCHED, Progress
-
-TRUTH_TOLERANCE = FINE_TOLERANCE / 100
-# A disturbance with less effect than this, such as a load step at an infinite bus, has none.
-NO_EFFECT_MSE = 1e-14
 
 
 class Comparison(NamedTuple):
@@ -30,7 +27,7 @@ class Comparison(NamedTuple):
     wrong_status: Flags
     inside: Flags
     max_residual_pu: Reals
-    ranges: Reals  # (scenario, source * signal, 2) of the model's signals
+    ranges: Reals  # (scenario, signal, 2) of the model's signals
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -91,7 +88,7 @@ def compare_voltages(
         operating_point_mse=mean_squared(true - model.grid.operating_point),
         finished=our_ok & true_ok,
         wrong_status=our_ok != true_ok,
-        inside=model.envelope.inside(ours) if model.envelope else np.zeros_like(our_ok),
+        inside=model.trust(ours).inside if model.envelope else np.zeros_like(our_ok),
         max_residual_pu=ours.traces.max_residual_pu,
         ranges=ours.traces.ranges[:, :, [LOWEST, HIGHEST]],
     )

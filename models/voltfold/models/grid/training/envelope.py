@@ -3,17 +3,18 @@
 import numpy as np
 
 from voltfold.grid_cases.arrays import Reals
+from voltfold.models.grid.surrogate.card import BAD_ERROR
 from voltfold.models.grid.training.comparison import Comparison
 
-# A run vouches for the signals that it passed through if its relative error is below the first.
-# The envelope then shrinks until it holds next to no run whose error is above the second.
-GOOD_ERROR, BAD_ERROR, BAD_SHARE = 0.02, 0.1, 0.002
+# A run vouches for the signals that it passed through if its relative error is below `GOOD_ERROR`.
+# The envelope then shrinks until it holds next to no run that is badly wrong.
+GOOD_ERROR, BAD_SHARE = 0.02, 0.002
 MARGIN = 0.1  # of a range's width, on both sides
 SMALLEST_MARGIN = 1e-3
 
 
 def envelope_limits(result: Comparison, good_error: float) -> Reals:
-    """(source * signal, 2): the box around the good runs, less the wildest if it holds bad ones."""
+    """(signal, 2): the box around the good runs, less the wildest if it holds bad ones."""
     error, ranges = result.relative_error, result.ranges
     good, bad = ranges[result.finished & (error < good_error)], ranges[error > BAD_ERROR]
     usual = np.median(good[:, :, 1] - good[:, :, 0], axis=0) if len(good) else 0

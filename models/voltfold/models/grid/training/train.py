@@ -7,7 +7,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from voltfold.grid_cases.analysis.small_signal import linearise_devices
-from voltfold.grid_cases.devices import VOLTAGE_RATES
+from voltfold.grid_cases.devices.learned.neural_droop import VOLTAGE_RATES
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.grid_file import grid_digest
@@ -16,18 +16,15 @@ from voltfold.grid_cases.scenarios.events import SetpointStep
 from voltfold.models.checkpoints import NO_CHECKPOINTS, Checkpoints
 from voltfold.models.grid.simulation.reference.dense_system import MAX_BUSES
 from voltfold.models.grid.surrogate.card import ModelCard, TrainingSettings, Validation
-from voltfold.models.grid.surrogate.local_weights import Weights, expert_parameters
 from voltfold.models.grid.surrogate.model import Surrogate
+from voltfold.models.grid.surrogate.weights import Weights
 from voltfold.models.grid.training.budget import (
     MOST_RECORDED_BUSES,
     MOST_SOURCE_RUNS,
     training_runs,
 )
 from voltfold.models.grid.training.dense import train_dense
-from voltfold.models.grid.training.local import train_local
-from voltfold.models.grid.training.recorded.ladder import Ladder
-from voltfold.models.grid.training.recorded.scoring import validate_on_runs
-from voltfold.models.grid.training.recorded.split import split_runs
+from voltfold.models.grid.training.split import split_runs
 from voltfold.models.grid.training.validation import validate
 from voltfold.models.progress import UNWATCHED, OpenEnded, Progress
 
@@ -51,7 +48,7 @@ def check_trainable(grid: Grid, settings: TrainingSettings, dataset: Dataset | N
     elif settings.architecture == "dense":
         if grid.size > MAX_BUSES or not grid.sources:
             raise InputError("architecture", f"dense needs a source and at most {MAX_BUSES} buses.")
-    elif not settings.events and grid.device_impedance_pu.any():
+    elif not settings.events and grid.units.impedance_pu.any():
         raise InputError("events", "are needed on this grid: they reveal the sources' impedances.")
 
 

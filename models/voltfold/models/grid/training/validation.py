@@ -50,11 +50,9 @@ def validate(
         for name, result in results.items()
     }
     overall = Comparison.joined(list(results.values()))
-    limits = envelope_limits(overall, GOOD_ERROR).reshape(
-        len(grid.sources), -1 if grid.sources else 0, 2
-    )
+    limits = envelope_limits(overall, GOOD_ERROR)
     report = Validation(scores=scores, typical_error=overall.typical_error, horizon_s=horizon_s)
-    return replace(model, envelope=Envelope(limits, horizon_s)), report
+    return replace(model, envelope=Envelope.of(limits, report)), report
 
 
 def score_of(result: Comparison, linearised_mse: Reals | None) -> Score:

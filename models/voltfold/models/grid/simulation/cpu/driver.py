@@ -1,4 +1,4 @@
-"""Runs scenarios, a vector of lanes at a time, through their span and output samples.
+"""Runs scenarios, a vector of lanes at a time, through their events and output samples.
 
 Steps do not stop at samples, which are interpolated and then solved onto the constraints. So the
 output spacing has no effect on the trajectory.
@@ -6,6 +6,7 @@ output spacing has no effect on the trajectory.
 
 import math
 
+from voltfold.grid_cases.arrays import Reals
 from voltfold.models.grid.simulation import traces
 from voltfold.models.grid.simulation.cpu.arithmetic import is_set, larger, smaller, update
 from voltfold.models.grid.simulation.cpu.elimination import Layout
@@ -27,33 +28,60 @@ from voltfold.models.grid.simulation.cpu.lanes import (
     splat,
     where,
 )
-from voltfold.models.grid.simulation.cpu.records import EventTable, Fixed, Law, Solver, Stepper
+from voltfold.models.grid.simulation.cpu.records import (
+    EventTable,
+    Fixed,
+    Solver,
+    Stepper,
+    UnitTable,
+)
 from voltfold.models.grid.simulation.cpu.samples import buffer_sample, stop, write_samples
-from voltfold.models.grid.simulation.cpu.sources import evaluate_sources
 from voltfold.models.grid.simulation.cpu.stepping import (
     LAST,
     accept,
     distance_from_equilibrium,
     try_step,
 )
+from voltfold.models.grid.simulation.cpu.units import (
+    pass_on_events,
+    set_emfs,
+    set_rates,
+)
 from voltfold.models.grid.simulation.traces import Traces
 from voltfold.models.ode import dormand_prince as rk
 
 
+@inlined
+def _load_rows(rows: Reals, array: Reals, first: int) -> None:
+    """Each lane takes its scenario's row, or the last if there are fewer."""
+    if len(rows) == 1:
+        for j in range(len(array)):
+            put(array, j, rows[0, j])
+        return
+    for lane in own_lanes():
+        case = min(first + lane, len(rows) - 1)
+        for j in range(len(array)):
+            array[j, lane] = rows[case, j]
+
+
 @kernel
 def _begin(
-    fixed: Fixed, law: Law, events: EventTable, net: Solver, work: Stepper, first: int
+    fixed: Fixed, units: UnitTable, events: EventTable, net: Solver, work: Stepper, first: int
 ) -> None:
     """Lanes past the last scenario are not running, but hold numbers that do no harm."""
-    sources, signals = len(fixed.source_position), law.hidden_weights.shape[2] - 1
     for slot, value in enumerate(events.table):
         put(net.table, slot, value)
     for i, voltage in enumerate(fixed.rest_voltage):
         put(net.v, i, voltage)
-    for j, state in enumerate(fixed.rest_state):
-        put(work.state, j, state)
-    for source in range(sources):
-        put(work.features, source * law.output_weights.shape[2] + signals, 1.0)
+    _load_rows(events.constants, work.constants, first)
+    _load_rows(events.equilibrium, work.equilibrium, first)
+    _load_rows(events.states, work.state, first)
+    for j in range(len(work.state)):
+        put(work.trial, j, get(work.equilibrium, j))
+    set_emfs(units, work)
+    for unit in range(len(fixed.unit_position)):
+        put(work.rest_emf, unit, get(net.emf, unit))
+    put(work.swing_cosine, 0, 1.0)
     for j in range(len(work.lowest)):
         put(work.lowest, j, 0.0)
         put(work.highest, j, 0.0)
@@ -72,13 +100,6 @@ def _begin(
             continue
         work.running[0, lane], work.next_event[0, lane] = 1, events.span[case, 0]
         work.max_steps[0, lane], work.halt_s[0, lane] = events.max_steps[case], events.halt_s[case]
-        for source, emf in enumerate(events.emf[case]):
-            work.state[2 * source, lane], work.state[2 * source + 1, lane] = emf.real, emf.imag
-        for source in range(events.hidden_states.shape[1]):
-            for j, state in enumerate(events.hidden_states[case, source]):
-                work.state[2 * sources + source * fixed.hidden_states + j, lane] = state
-        for j, number in enumerate(events.own_numbers[case]):
-            work.own_numbers[j, lane] = number
 
 
 @inlined
@@ -103,7 +124,7 @@ def _edit_tables(events: EventTable, net: Solver, work: Stepper, first: int, lan
 def _apply_events(
     layout: Layout,
     fixed: Fixed,
-    law: Law,
+    units: UnitTable,
     events: EventTable,
     net: Solver,
     work: Stepper,
@@ -119,6 +140,8 @@ def _apply_events(
     refresh(layout, fixed, net)
     for j in range(len(work.state)):
         put(work.trial, j, get(work.state, j))
+    pass_on_events(fixed, net, work)
+    set_emfs(units, work)
     # Starting from no compensation finds the upper solution, also when a fault has just pulled v down.
     for i in range(layout.solved):
         put(net.applied, i, 0j)
@@ -130,9 +153,9 @@ def _apply_events(
         update(work.slopes, slot, lanes, splat(0.0))
     for k in range(len(fixed.loaded)):
         update(work.compensation_after, k, lanes, get(net.compensation, k))
-    evaluate_sources(layout, fixed, law, net, work, LAST)
+    set_rates(layout, fixed, units, net, work, LAST)
     update(work.amplitude, 0, lanes, distance_from_equilibrium(fixed, work))
-    accept(fixed, law, net, work, lanes, time_s, splat(0.0))
+    accept(fixed, events, net, work, lanes, time_s, splat(0.0))
 
 
 @inlined
@@ -162,6 +185,7 @@ def _write_summary(events: EventTable, work: Stepper, out: Traces, first: int) -
         out.samples[row], out.steps[row] = work.written[0, lane], work.steps[0, lane]
         out.max_residual_pu[row] = work.max_residual[0, lane]
         out.load_break_at_s[row] = work.load_break_s[0, lane]
+        out.swing_cosine[row] = work.swing_cosine[0, lane]
         for j in range(len(work.lowest)):
             out.ranges[row, j, traces.LOWEST] = work.lowest[j, lane]
             out.ranges[row, j, traces.HIGHEST] = work.highest[j, lane]
@@ -172,7 +196,7 @@ def _write_summary(events: EventTable, work: Stepper, out: Traces, first: int) -
 def run_lanes(
     layout: Layout,
     fixed: Fixed,
-    law: Law,
+    units: UnitTable,
     events: EventTable,
     net: Solver,
     work: Stepper,
@@ -180,7 +204,7 @@ def run_lanes(
     first: int,
 ) -> None:
     """Runs the event table's scenarios from `first`, as many as there are lanes."""
-    _begin(fixed, law, events, net, work, first)
+    _begin(fixed, units, events, net, work, first)
     samples, window = len(events.time_s), len(work.buffer) // len(work.dense_output)
     for opening in range(0, samples, window):
         closing = min(opening + window, samples)
@@ -194,16 +218,18 @@ def run_lanes(
             if any_of(buffering):
                 buffer_sample(fixed, events, work, buffering, opening)
             elif any_of(switching):
-                write_samples(layout, fixed, law, events, net, work, out, first, switching, opening)
+                write_samples(
+                    layout, fixed, units, events, net, work, out, first, switching, opening
+                )
                 switching = both(switching, is_set(work.running, 0))
-                _apply_events(layout, fixed, law, events, net, work, first, switching)
+                _apply_events(layout, fixed, units, events, net, work, first, switching)
             elif any_of(lanes):
-                try_step(layout, fixed, law, events, net, work, lanes)
+                try_step(layout, fixed, units, events, net, work, lanes)
                 _stop_hopeless(events, work, lanes)
             else:
                 break
         lanes = above(get(work.buffered, 0), get(work.written, 0))
-        write_samples(layout, fixed, law, events, net, work, out, first, lanes, opening)
+        write_samples(layout, fixed, units, events, net, work, out, first, lanes, opening)
         if not any_of(is_set(work.running, 0)):
             break
     _write_summary(events, work, out, first)

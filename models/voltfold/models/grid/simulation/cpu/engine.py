@@ -1,30 +1,31 @@
-"""Runs bus-local models, and the physical simulator, on all CPU cores."""
+"""Runs any units, a model's or the grid's own, on all CPU cores."""
 
 import math
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from voltfold.grid_cases.arrays import Complexes, Indices
+from voltfold.grid_cases.arrays import Indices
+from voltfold.grid_cases.devices.equations import Equations
+from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.pattern import Pattern
 from voltfold.grid_cases.scenarios.timeline import distinct
+from voltfold.models.grid.simulation.cpu.codegen import address_of
 from voltfold.models.grid.simulation.cpu.elimination import Layout, layout_for
 from voltfold.models.grid.simulation.cpu.entry import run_scenarios
 from voltfold.models.grid.simulation.cpu.event_table import pack_scenarios
 from voltfold.models.grid.simulation.cpu.lanes import WIDTH
-from voltfold.models.grid.simulation.cpu.packing import for_events, pack_grid
-from voltfold.models.grid.simulation.cpu.physics import physical_law
-from voltfold.models.grid.simulation.cpu.records import EventTable, Fixed, Law
+from voltfold.models.grid.simulation.cpu.packing import for_events, pack_grid, pack_units
+from voltfold.models.grid.simulation.cpu.records import OUTPUTS, EventTable, Fixed, UnitTable
 from voltfold.models.grid.simulation.cpu.workspace import threads_workspace
 from voltfold.models.grid.simulation.engine import MODEL_TOLERANCE, SIMULATOR_TOLERANCE, Batch
 from voltfold.models.grid.simulation.traces import Traces, new_traces
-from voltfold.models.grid.surrogate.device_law import DeviceLaw
 from voltfold.models.threads import halted_if_abandoned, on_all_cores, usable_cores
 
 SHARES_PER_CORE = 8  # evens out scenarios of unequal cost
@@ -41,55 +42,51 @@ class Part(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class CompiledEngine:
     grid: Grid
-    impedance_pu: Complexes
-    law: Law
-    tolerance: float
-    reads_only_emf = True
-
-    @classmethod
-    def learned(cls, grid: Grid, law: DeviceLaw, tolerance: float = MODEL_TOLERANCE) -> Self:
-        # Fresh C-ordered copies: any other kind of array would make Numba compile again.
-        hidden, output = (np.array(w, order="C") for w in (law.hidden_weights, law.output_weights))
-        packed = Law(np.zeros(0, dtype=np.int64), np.zeros((0, 0)), hidden, output)
-        return cls(grid, law.impedance_pu, packed, tolerance)
+    units: UnitSet
+    tolerance: float = MODEL_TOLERANCE
+    solves_starts = True
 
     @classmethod
     def simulator(cls, grid: Grid, tolerance: float = SIMULATOR_TOLERANCE) -> Self:
-        return cls(grid, grid.device_impedance_pu, physical_law(grid), tolerance)
-
-    @property
-    def is_simulator(self) -> bool:
-        return len(self.law.kind) > 0
+        return cls(grid, grid.units, tolerance)
 
     def run(self, batch: Batch) -> Traces:
         out = self.blank_traces(batch)
-        self._run_parts([self.pack(batch, *group) for group in self.groups(batch)], out)
+        parts = [self.pack(batch, *group) for group in self.groups(batch)]
+        self._run_parts(parts, self._unit_table(batch.own_constants, batch.unit_outputs), out)
         return out
 
     def blank_traces(self, batch: Batch) -> Traces:
-        return new_traces(
-            len(batch.timelines),
-            len(batch.time_s),
-            self.grid.size,
-            len(self.grid.sources),
-            signals=self.law.hidden_weights.shape[2] - 1,
-            source_outputs=batch.source_outputs,
-        )
+        shape = len(batch.timelines), len(batch.time_s), self.grid.size
+        return new_traces(*shape, self.units, unit_outputs=batch.unit_outputs)
 
     def pack(self, batch: Batch, layout: Layout, fixed: Fixed, members: Indices) -> Part:
         """One of the `groups`, or some of its members."""
-        events = pack_scenarios(layout, batch, members, self.tolerance)
-        limits = batch.limits_or_none(len(self.grid.sources), self.law.hidden_weights.shape[2] - 1)
+        events = pack_scenarios(layout, self.units, batch, members, self.tolerance)
+        limits = batch.limits_or_none(self.units.signal_count)
         return Part(layout, for_events(fixed, layout, events, limits), events)
 
-    def _run_parts(self, parts: list[Part], out: Traces) -> None:
+    @cached_property
+    def _unit_table(self) -> Callable[[bool, bool], UnitTable]:
+        units = self.units
+
+        @cache
+        def table(own_constants: bool, outputs: bool) -> UnitTable:
+            def code_of(equations: Equations, which: int) -> int:
+                is_run = outputs or which != OUTPUTS
+                return address_of(equations, which, own_constants=own_constants) if is_run else 0
+
+            return pack_units(units, code_of)
+
+        return table
+
+    def _run_parts(self, parts: list[Part], units: UnitTable, out: Traces) -> None:
         latest = threading.local()  # each thread's part and its workspace
 
         def run_share(share: tuple[Part, int, int]) -> None:
             part, start, end = share
-            arguments = part.layout, part.fixed, self.law, part.events
             if getattr(latest, "part", None) is not part:
-                latest.part, latest.workspace = part, threads_workspace(*arguments, out)
+                latest.part, latest.workspace = part, threads_workspace(*part, out)
             net, work = latest.workspace
 
             def take_all_steps_away() -> None:
@@ -97,7 +94,9 @@ class CompiledEngine:
                 work.max_steps.fill(0)
 
             with halted_if_abandoned(take_all_steps_away):
-                run_scenarios(*arguments, net, work, out, start, end)
+                run_scenarios(
+                    part.layout, part.fixed, units, part.events, net, work, out, start, end
+                )
 
         # After each share a thread waits for the GIL, so one that works alone takes all at once.
         shares, cores = [], usable_cores()
@@ -110,13 +109,13 @@ class CompiledEngine:
 
     @cached_property
     def _packed(self) -> Callable[[Pattern, bool], tuple[Layout, Fixed]]:
-        grid, impedance_pu, law = self.grid, self.impedance_pu, self.law
+        grid, units = self.grid, self.units
 
         @lru_cache(maxsize=8)
         def packed(pattern: Pattern, hold_to_the_end: bool) -> tuple[Layout, Fixed]:
-            holding = grid.source_rows[(impedance_pu == 0) & hold_to_the_end]
+            holding = grid.source_rows[(units.source_impedance_pu == 0) & hold_to_the_end]
             layout = layout_for(pattern, (*grid.slack_rows.tolist(), *holding.tolist()))
-            return layout, pack_grid(grid, layout, impedance_pu, law)
+            return layout, pack_grid(grid, layout, units)
 
         return packed
 
@@ -124,10 +123,10 @@ class CompiledEngine:
         """Scenarios by layout. A scenario's layout depends on nothing but itself."""
         timelines, which = distinct(batch.timelines)
         keys: dict[tuple[Pattern, bool], int] = {}
-        numbers = []
+        numbers, holds_bus = [], self.units.source_impedance_pu == 0
         for timeline in timelines:
             last = timeline.networks[-1]
-            holding = not last.state.tripped or bool(last.online[self.impedance_pu == 0].all())
+            holding = not last.state.tripped or bool(last.online[holds_bus].all())
             numbers.append(keys.setdefault((last.pattern, holding), len(keys)))
         members = [np.arange(len(which))] * len(keys)
         if len(keys) > 1:

@@ -6,7 +6,13 @@ from voltfold.models.grid.simulation.cpu.driver import run_lanes
 from voltfold.models.grid.simulation.cpu.elimination import Layout
 from voltfold.models.grid.simulation.cpu.jit import SOURCE_DIGEST, entry_point
 from voltfold.models.grid.simulation.cpu.lanes import WIDTH, keep_loops_rolled
-from voltfold.models.grid.simulation.cpu.records import EventTable, Fixed, Law, Solver, Stepper
+from voltfold.models.grid.simulation.cpu.records import (
+    EventTable,
+    Fixed,
+    Solver,
+    Stepper,
+    UnitTable,
+)
 from voltfold.models.grid.simulation.traces import Traces
 
 
@@ -15,7 +21,7 @@ def _keyed_on(digest: str) -> Callable[..., int]:
     def run_scenarios(
         layout: Layout,
         fixed: Fixed,
-        law: Law,
+        units: UnitTable,
         events: EventTable,
         net: Solver,
         work: Stepper,
@@ -26,7 +32,7 @@ def _keyed_on(digest: str) -> Callable[..., int]:
         """The event table's scenarios from `start` to `end`, rounded up to whole vectors of lanes."""
         keep_loops_rolled()
         for first in range(start, end, WIDTH):
-            run_lanes(layout, fixed, law, events, net, work, out, first)
+            run_lanes(layout, fixed, units, events, net, work, out, first)
         return len(digest)
 
     return run_scenarios

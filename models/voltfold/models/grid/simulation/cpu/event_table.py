@@ -2,12 +2,13 @@
 
 An item of the table has a key that does not depend on the layout. A matrix entry's is its key in
 the pattern. After all of those come the loads' three parts and the flag for zero volts, each by
-row, and then the sources.
+row, and then the units.
 """
 
 import numpy as np
 
-from voltfold.grid_cases.arrays import Complexes, Indices, Reals
+from voltfold.grid_cases.arrays import Complexes, Indices
+from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.switching_state import SwitchingState
 from voltfold.grid_cases.scenarios.timeline import distinct
 from voltfold.models.grid.simulation.cpu.elimination import Layout
@@ -17,13 +18,15 @@ from voltfold.models.grid.simulation.engine import Batch, max_steps_per_s
 AS_BASE_CASE = complex(np.nan)  # stands for an item's value in the base case
 
 
-def pack_scenarios(layout: Layout, batch: Batch, members: Indices, tolerance: float) -> EventTable:
+def pack_scenarios(
+    layout: Layout, units: UnitSet, batch: Batch, members: Indices, tolerance: float
+) -> EventTable:
     """Networks become edits of one table, so a scenario costs only as much as it changes."""
     timelines, which = distinct([batch.timelines[member] for member in members.tolist()])
     base = timelines[0].before_events.state
     max_steps: dict[int, int] = {}  # by the number of networks
     moves: dict[tuple[int, int], dict[int, complex]] = {}  # from one state to another
-    items = {id(base): _changed_items(base)}
+    items = {id(base): _changed_items(base, units)}
     times: list[float] = []
     keys, values = list(items[id(base)]), list(items[id(base)].values())
     steps: list[int] = []
@@ -36,7 +39,7 @@ def pack_scenarios(layout: Layout, batch: Batch, members: Indices, tolerance: fl
                 move = moves.get((previous, now))
                 if move is None:
                     if now not in items:
-                        items[now] = _changed_items(network.state)
+                        items[now] = _changed_items(network.state, units)
                     move = moves[previous, now] = _move(items[previous], items[now])
                 keys += move
                 values += move.values()
@@ -48,20 +51,22 @@ def pack_scenarios(layout: Layout, batch: Batch, members: Indices, tolerance: fl
             max_steps[len(timeline.networks)] = batch.max_steps(timeline, tolerance)
         steps.append(max_steps[len(timeline.networks)])
 
-    table, slots = _base_table(layout, base), _slots(layout, base, keys)
+    table, slots = _base_table(layout, base, units), _slots(layout, base, keys)
     edits, own = np.array(values, dtype=complex), first_edits[0]
     edits = np.where(np.isnan(edits), table[slots], edits)
     table[slots[:own]] = edits[:own]
+    initial = batch.initial.part(members)
     return EventTable(
         time_s=batch.time_s,
         tolerance=tolerance,
+        monitors_swing=batch.monitors_swing,
         max_steps=np.array(steps)[which],
         max_steps_per_s=max_steps_per_s(tolerance),
         table=table,
         scenario=members,
-        emf=np.ascontiguousarray(batch.emf[members]),
-        hidden_states=_of_members(batch.hidden_states, members),
-        own_numbers=_of_members(batch.own_numbers, members).reshape(len(members), -1),
+        constants=initial.constants if batch.own_constants else np.zeros((1, 0)),
+        equilibrium=initial.equilibrium,
+        states=initial.states,
         halt_s=batch.halt_s[members],
         span=np.array(first_events)[which[:, None] + np.arange(2)],
         event_time_s=np.array(times, dtype=float),
@@ -71,16 +76,10 @@ def pack_scenarios(layout: Layout, batch: Batch, members: Indices, tolerance: fl
     )
 
 
-def _of_members(values: Reals | None, members: Indices) -> Reals:
-    if values is None:
-        return np.zeros((len(members), 0, 0))
-    return np.ascontiguousarray(values[members], dtype=float)
-
-
-def _changed_items(state: SwitchingState) -> dict[int, complex]:
+def _changed_items(state: SwitchingState, units: UnitSet) -> dict[int, complex]:
     """Where the state's table differs from the base case's. A bus at zero volts has no load."""
     size, items = state.base.size, dict(state.entries)
-    loads, flags, sources = size * size, size * (size + 3), size * (size + 4)
+    loads, flags, first_unit = size * size, size * (size + 3), size * (size + 4)
     for row, power in state.load_power_pu.items():
         items[loads + row] = power
     if state.shorted or state.dead:
@@ -90,7 +89,9 @@ def _changed_items(state: SwitchingState) -> dict[int, complex]:
     if state.tripped or state.setpoint_shift_pu:
         for source in state.tripped.union(state.setpoint_shift_pu):
             shift = state.setpoint_shift_pu.get(source, 0.0)
-            items[sources + source] = complex(source not in state.tripped, shift)
+            for unit in range(units.first_unit[source], units.first_unit[source + 1]):
+                own_shift = shift * units.rating_shares[unit]
+                items[first_unit + unit] = complex(source not in state.tripped, own_shift)
     return items
 
 
@@ -104,12 +105,14 @@ def _move(before: dict[int, complex], after: dict[int, complex]) -> dict[int, co
     return move
 
 
-def _base_table(layout: Layout, state: SwitchingState) -> Complexes:
+def _base_table(layout: Layout, state: SwitchingState, units: UnitSet) -> Complexes:
     """In the order of `Solver.table`."""
     base, loads = state.base, state.loads
     by_bus = np.array([loads.power_pu, loads.current_pu, loads.impedance_pu, base.no_bus])
     entries = base.values_on(state.pattern)[layout.entry_order]
-    return np.concatenate([entries, by_bus[:, layout.row].ravel(), base.online], dtype=complex)
+    return np.concatenate(
+        [entries, by_bus[:, layout.row].ravel(), np.ones(len(units.units))], dtype=complex
+    )
 
 
 def _slots(layout: Layout, state: SwitchingState, listed: list[int]) -> Indices:

@@ -6,6 +6,7 @@ at rest, so the iteration contracts quickly and does not mind the whole grid tur
 """
 
 from voltfold.grid_cases.arrays import Reals
+from voltfold.grid_cases.network.loads import SMALLEST_VM_PU
 from voltfold.models.grid.simulation.cpu.arithmetic import (
     conj,
     larger,
@@ -30,7 +31,12 @@ from voltfold.models.grid.simulation.cpu.lanes import (
     sqrt,
     where,
 )
-from voltfold.models.grid.simulation.cpu.newton import compensation_at, factorise, solve_by_newton
+from voltfold.models.grid.simulation.cpu.newton import (
+    compensation_at,
+    factorise,
+    plus_norton_currents,
+    solve_by_newton,
+)
 from voltfold.models.grid.simulation.cpu.records import Fixed, Solver
 
 MAX_PASSES = 40  # costs about as much as Newton's method
@@ -43,15 +49,17 @@ def refresh(layout: Layout, fixed: Fixed, net: Solver) -> None:
     for i in range(layout.solved):
         put(net.free, i, 1.0 - get(net.at_zero_volts, i).real)
         put(net.point, i, fixed.rest_voltage[i])
-    for source, i in enumerate(fixed.source_position):
-        online = pair(get(net.source_state, source).real, 0.0)
-        shunt = online * fixed.source_admittance[source]
-        put(net.source_shunt, i, shunt)
-        if fixed.holds_bus[source]:
-            put(net.source_gain, source, online)
+    for i in fixed.unit_position:
+        put(net.source_shunt, i, 0j)
+    for unit, i in enumerate(fixed.unit_position):
+        online = pair(get(net.unit_state, unit).real, 0.0)
+        shunt = online * fixed.unit_admittance[unit]
+        put(net.source_shunt, i, get(net.source_shunt, i) + shunt)
+        if fixed.holds_bus[unit]:
+            put(net.unit_gain, unit, online)
             put(net.free, i, get(net.free, i) * (1.0 - online.real))
         else:
-            put(net.source_gain, source, shunt * get(net.free, i))
+            put(net.unit_gain, unit, shunt * get(net.free, i))
     factorise(layout, fixed, net, 0.0)
     forward, backward = layout.forward, layout.backward
     for k, i in enumerate(forward.row):
@@ -87,16 +95,14 @@ def _inflow(layout: Layout, net: Solver, first: int, i: int) -> Lanes:
 
 @inlined
 def _set_drive(layout: Layout, fixed: Fixed, net: Solver) -> None:
-    for source in range(len(fixed.source_position)):
-        i = fixed.source_position[source]
+    for unit in range(len(fixed.unit_position)):
+        i = fixed.unit_position[unit]
         if i >= layout.solved:
-            put(net.v, i, get(net.emf, source))
+            put(net.v, i, get(net.emf, unit))
     for k in range(len(fixed.driven)):
         i = fixed.driven[k]
         inflow = _inflow(layout, net, layout.entry_held[i], i) * get(net.free, i)
-        source = fixed.source_at[i]
-        if source >= 0:
-            inflow += get(net.source_gain, source) * get(net.emf, source)
+        inflow = plus_norton_currents(inflow, fixed, net, i)
         put(net.drive, i, inflow * get(net.per_pivot, i))
 
 
@@ -172,8 +178,22 @@ def solve_exactly(layout: Layout, fixed: Fixed, net: Solver, lanes: Lanes) -> tu
 
 
 @inlined
-def network_power(layout: Layout, fixed: Fixed, net: Solver, i: int) -> Lanes:
-    """What position i passes into the network plus what its load consumes."""
+def outflow(layout: Layout, fixed: Fixed, net: Solver, i: int) -> Lanes:
+    """The current that position i passes into the network and into its load."""
+    current = _inflow(layout, net, layout.entry_start[i], i) * -1.0
+    if fixed.has_load[i]:
+        v, lowest = get(net.v, i), max(fixed.load_break_pu, SMALLEST_VM_PU)
+        per_square = 1.0 / larger(lowest * lowest, squared(v))
+        load = get(net.load_power, i) * per_square + get(net.load_impedance, i)
+        if fixed.has_current_loads:
+            load += get(net.load_current, i) * sqrt(per_square)
+        current += conj(load) * v
+    return current
+
+
+@inlined
+def _network_power(layout: Layout, fixed: Fixed, net: Solver, i: int) -> Lanes:
+    """The same as a power. With no load break, a load at 0 V has no current but wants its power."""
     v, power = get(net.v, i), pair(0.0, 0.0)
     if fixed.has_load[i]:
         lowest, vm2 = fixed.load_break_pu * fixed.load_break_pu, squared(v)
@@ -191,12 +211,9 @@ def _residual_pu(layout: Layout, fixed: Fixed, net: Solver) -> Lanes:
     """The largest power mismatch of any load equation, from the voltages as they stand."""
     worst, total = splat(0.0), splat(0.0)
     for i in range(layout.solved):
-        mismatch = network_power(layout, fixed, net, i)
-        source = fixed.source_at[i]
-        if source >= 0:
-            v = get(net.v, i)
-            inflow = (get(net.emf, source) - v) * get(net.source_shunt, i)
-            mismatch -= v * conj(inflow)
+        mismatch, v = _network_power(layout, fixed, net, i), get(net.v, i)
+        for unit in range(fixed.unit_span[i, 0], fixed.unit_span[i, 1]):
+            mismatch -= v * conj((get(net.emf, unit) - v) * get(net.unit_gain, unit))
         size = squared(mismatch) * get(net.free, i)
         worst, total = larger(worst, size), total + size
     return sqrt(worst + total * 0.0)  # the sum passes on any NaN

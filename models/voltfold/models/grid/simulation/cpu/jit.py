@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 from numba import njit
 
-from voltfold.grid_cases import devices
+from voltfold.grid_cases.devices import equations
 from voltfold.grid_cases.network import loads
 from voltfold.models.grid.simulation import traces
 from voltfold.models.ode import dormand_prince
@@ -20,8 +20,8 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 # Numba's cache watches only the file of the function that is called, not those of its callees. An
 # entry point closes over this digest, which then is part of its cache key.
-_CONSTANTS = [Path(str(module.__file__)) for module in (devices, loads, dormand_prince, traces)]
-_PYTHON_ONLY = {"engine", "packing", "event_table", "ordering", "workspace"}
+_CONSTANTS = [Path(str(module.__file__)) for module in (equations, loads, dormand_prince, traces)]
+_PYTHON_ONLY = {"engine", "event_table", "ordering", "packing", "workspace"}
 _KERNELS = [file for file in Path(__file__).parent.glob("*.py") if file.stem not in _PYTHON_ONLY]
 _FILES = [*sorted(_KERNELS), *_CONSTANTS]
 SOURCE_DIGEST = hashlib.sha256(b"".join(file.read_bytes() for file in _FILES)).hexdigest()

@@ -6,7 +6,6 @@ scenario's arithmetic is the same whatever runs beside it. What cannot be done f
 goes in a loop over `own_lanes()`.
 """
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +20,7 @@ from voltfold.models.grid.simulation.cpu.jit import inlined
 WIDTH = 8
 Lanes = Any  # real, complex or mask lanes; these types exist only inside compiled code
 
-_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _BITS = ir.VectorType(ir.IntType(1), WIDTH)
 _INDEX = ir.IntType(32)
 _FUSE = ("contract",)  # fused multiply-add, but no reordering
@@ -37,7 +36,7 @@ class _PairType(types.Type):  # type: ignore[misc]
 
 _real, _mask, _complex = _VectorType("reals"), _VectorType("mask"), _PairType("complexes")
 register_model(_VectorType)(
-    lambda manager, kind: models.PrimitiveModel(manager, kind, _BITS if kind == _mask else _VECTOR)
+    lambda manager, kind: models.PrimitiveModel(manager, kind, _BITS if kind == _mask else VECTOR)
 )
 register_model(_PairType)(
     lambda manager, kind: models.StructModel(manager, kind, [("real", _real), ("imag", _real)])
@@ -54,8 +53,11 @@ def _vector(context: Any, builder: Any, kind: Any, value: Any) -> Any:
     """A scalar is broadcast."""
     if isinstance(kind, _VectorType):
         return value
-    scalar = context.cast(builder, value, kind, types.float64)
-    value = builder.insert_element(_VECTOR(None), scalar, _INDEX(0))
+    return broadcast(builder, context.cast(builder, value, kind, types.float64))
+
+
+def broadcast(builder: Any, scalar: Any) -> Any:
+    value = builder.insert_element(VECTOR(None), scalar, _INDEX(0))
     return builder.shuffle_vector(value, value, ir.VectorType(_INDEX, WIDTH)(None))
 
 
@@ -78,14 +80,14 @@ def _binary(result: Any, emit: Callable[..., Any]) -> Any:
     return intrinsic(lambda _, a, b: _primitive(result, emit)(a, b))
 
 
-def _call(builder: Any, name: str, *arguments: Any) -> Any:
+def call_function(builder: Any, name: str, *arguments: Any) -> Any:
     """A function whose result has the type of its first argument."""
     kind = ir.FunctionType(arguments[0].type, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
 def _llvm_function(name: str) -> Any:
-    return _unary(_real, lambda builder, a: _call(builder, f"llvm.{name}.v{WIDTH}f64", a))
+    return _unary(_real, lambda builder, a: call_function(builder, f"llvm.{name}.v{WIDTH}f64", a))
 
 
 def _any_bit(builder: Any, mask: Any) -> Any:
@@ -113,22 +115,14 @@ _select = intrinsic(
 pair = _binary(_complex, lambda builder, a, b: cgutils.make_anonymous_struct(builder, [a, b]))
 
 
-def _generate_tanh(context: Any, builder: Any, _: Any, values: Any) -> Any:
-    scalar_tanh, result = context.get_function(math.tanh, types.f8(types.f8)), values[0]
-    for lane in map(_INDEX, range(WIDTH)):
-        value = scalar_tanh(builder, [builder.extract_element(result, lane)])
-        result = builder.insert_element(result, value, lane)
-    return result
-
-
-def _generate_root_estimate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+def root_estimate(context: Any, builder: Any, a: Any) -> Any:
     """Of 1 / sqrt(a), to 14 bits or more. The exact way takes over twenty times as long."""
     if "+avx512f" in context.codegen().magic_tuple()[2].split(","):
         every_lane = ir.IntType(WIDTH)(-1)
-        return _call(builder, "llvm.x86.avx512.rsqrt14.pd.512", values[0], values[0], every_lane)
+        return call_function(builder, "llvm.x86.avx512.rsqrt14.pd.512", a, a, every_lane)
     singles = ir.VectorType(ir.FloatType(), WIDTH)
-    root = _call(builder, f"llvm.sqrt.v{WIDTH}f32", builder.fptrunc(values[0], singles))
-    return builder.fpext(builder.fdiv(singles([1.0] * WIDTH), root), _VECTOR)
+    root = call_function(builder, f"llvm.sqrt.v{WIDTH}f32", builder.fptrunc(a, singles))
+    return builder.fpext(builder.fdiv(singles([1.0] * WIDTH), root), VECTOR)
 
 
 def _generate_holds(context: Any, builder: Any, _: Any, values: Any) -> Any:
@@ -144,10 +138,10 @@ def _generate_rolled(context: Any, builder: Any, *_: Any) -> None:
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     _generate_rolled(context, builder)
     data = context.make_array(signature.args[0])(context, builder, values[0]).data
-    rows = ir.ArrayType(_VECTOR, signature.args[0].ndim - 1)
+    rows = ir.ArrayType(VECTOR, signature.args[0].ndim - 1)
     index = context.cast(builder, values[1], signature.args[1], types.intp)
     return builder.bitcast(
-        builder.gep(builder.bitcast(data, rows.as_pointer()), [index]), _VECTOR.as_pointer()
+        builder.gep(builder.bitcast(data, rows.as_pointer()), [index]), VECTOR.as_pointer()
     )
 
 
@@ -173,8 +167,6 @@ def _generate_store(context: Any, builder: Any, signature: Any, values: Any) -> 
 
 # For a function that has others inlined. One that works on lanes itself needs no call of this.
 keep_loops_rolled = intrinsic(lambda _: (types.void(), _generate_rolled))
-tanh = intrinsic(lambda _, a: (_real(a), _generate_tanh))
-_root_estimate = intrinsic(lambda _, a: (_real(a), _generate_root_estimate))
 holds = intrinsic(lambda _, mask, lane: (types.boolean(mask, types.intp), _generate_holds))
 get = intrinsic(lambda _, a, i: ((_real if a.ndim == 2 else _complex)(a, i), _generate_load))
 get_fresh = get  # of what another thread may write meanwhile
@@ -237,11 +229,3 @@ _operator(operator.truediv, reals=lambda a, b: _div(a, b), complexes=None)
 @inlined
 def own_lanes() -> range:
     return range(WIDTH)
-
-
-@inlined
-def inverse_root(a: Lanes) -> Lanes:
-    """1 / sqrt(a), to 13 digits."""
-    estimate = _root_estimate(a)
-    residual = 1.0 - a * estimate * estimate
-    return estimate + estimate * residual * (0.5 + residual * 0.375)

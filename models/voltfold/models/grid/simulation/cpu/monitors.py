@@ -2,7 +2,7 @@
 
 import math
 
-from voltfold.models.grid.simulation.cpu.arithmetic import larger, smaller, squared
+from voltfold.models.grid.simulation.cpu.arithmetic import conj, larger, smaller, squared, update
 from voltfold.models.grid.simulation.cpu.jit import inlined
 from voltfold.models.grid.simulation.cpu.lanes import (
     Lanes,
@@ -12,28 +12,49 @@ from voltfold.models.grid.simulation.cpu.lanes import (
     both,
     either,
     get,
+    pair,
     put,
+    splat,
+    sqrt,
     where,
 )
-from voltfold.models.grid.simulation.cpu.records import Fixed, Law, Solver, Stepper
-from voltfold.models.grid.simulation.cpu.sources import is_online
+from voltfold.models.grid.simulation.cpu.records import Fixed, Solver, Stepper
 
 
 @inlined
-def monitor_signals(fixed: Fixed, law: Law, net: Solver, work: Stepper, lanes: Lanes) -> None:
-    signals, time_s = law.hidden_weights.shape[2] - 1, get(work.time_s, 0)
-    for source in range(len(fixed.source_position)):
-        watched, first = both(lanes, is_online(net, source)), source * law.output_weights.shape[2]
-        for signal in range(signals):
-            j = source * signals + signal
-            value = where(watched, get(work.features, first + signal), 0.0)  # as at rest
-            put(work.lowest, j, smaller(get(work.lowest, j), value))
-            put(work.highest, j, larger(get(work.highest, j), value))
-            low, high = fixed.signal_limits[j, 0], fixed.signal_limits[j, 1]
-            beyond = both(watched, either(below(value, low), above(value, high)))
-            if any_of(beyond):
-                left_s = where(beyond, time_s, math.inf)
-                put(work.left_range_s, j, smaller(get(work.left_range_s, j), left_s))
+def monitor_signals(fixed: Fixed, work: Stepper, lanes: Lanes) -> None:
+    time_s = get(work.time_s, 0)
+    for j in range(len(work.signals)):
+        value = where(lanes, get(work.signals, j), 0.0)  # as at rest
+        put(work.lowest, j, smaller(get(work.lowest, j), value))
+        put(work.highest, j, larger(get(work.highest, j), value))
+        low, high = fixed.signal_limits[j, 0], fixed.signal_limits[j, 1]
+        beyond = both(lanes, either(below(value, low), above(value, high)))
+        if any_of(beyond):
+            left_s = where(beyond, time_s, math.inf)
+            put(work.left_range_s, j, smaller(get(work.left_range_s, j), left_s))
+
+
+@inlined
+def _turn(net: Solver, work: Stepper, unit: int) -> Lanes:
+    """How its emf has turned and stretched since the equilibrium; 0 once it has tripped."""
+    return get(net.emf, unit) * conj(get(work.rest_emf, unit)) * get(net.unit_state, unit).real
+
+
+@inlined
+def monitor_swing(fixed: Fixed, net: Solver, work: Stepper, lanes: Lanes) -> None:
+    """The furthest that a unit turns from the mean of all, or from an infinite bus."""
+    mean = pair(1.0, 0.0)
+    if not fixed.has_slack:
+        mean = pair(0.0, 0.0)
+        for unit in range(len(fixed.unit_position)):
+            mean += _turn(net, work, unit)
+    cosine = splat(1.0)
+    for unit in range(len(fixed.unit_position)):
+        relative = _turn(net, work, unit) * conj(mean)
+        size = sqrt(squared(relative))
+        cosine = smaller(cosine, where(above(size, 0.0), relative.real / size, 1.0))
+    update(work.swing_cosine, 0, lanes, smaller(get(work.swing_cosine, 0), cosine))
 
 
 @inlined

@@ -59,6 +59,14 @@ def _load_admittance(fixed: Fixed, net: Solver, i: int, vm: Lanes) -> tuple[Lane
     return power + current + conj(get(net.load_impedance, i)), slope
 
 
+@inlined
+def plus_norton_currents(inflow: Lanes, fixed: Fixed, net: Solver, i: int) -> Lanes:
+    """With what the units at position i add to its row's right-hand side."""
+    for unit in range(fixed.unit_span[i, 0], fixed.unit_span[i, 1]):
+        inflow += get(net.unit_gain, unit) * get(net.emf, unit)
+    return inflow
+
+
 @kernel
 def factorise(layout: Layout, fixed: Fixed, net: Solver, slope_share: float) -> None:
     """The network with its loads as they are at `point`, into `blocks`.
@@ -113,10 +121,7 @@ def _improve(layout: Layout, fixed: Fixed, net: Solver, slope_share: float) -> L
             neighbour = get(net.point, layout.entry_column[entry])
             inflow = minus_product(inflow, get(net.admittance, entry), neighbour)
         inflow = where(is_set(net.free, i), inflow, v * -1.0)
-        source = fixed.source_at[i]
-        if source >= 0:
-            inflow += get(net.source_gain, source) * get(net.emf, source)
-        put(change, i, inflow)
+        put(change, i, plus_norton_currents(inflow, fixed, net, i))
     for i in range(solved):
         value = _times(net, i, get(change, i))
         put(change, i, value)

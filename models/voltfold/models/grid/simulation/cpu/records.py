@@ -1,7 +1,6 @@
 """The arrays that kernels read and write. All are made in Python; kernels allocate nothing.
 
-The *states* are each source's Re e and Im e, then each source's hidden states, then a spare one if
-that makes their number even, as loops take two at a time.
+States and constants stand in the order of the `UnitSet`.
 """
 
 from typing import NamedTuple
@@ -11,6 +10,8 @@ from voltfold.models.grid.simulation.cpu.elimination import Slots
 
 STAGES = 7  # of the Runge-Kutta method
 CURVE_TERMS = 5  # of its interpolant
+EMF, RATES, OUTPUTS = PROGRAMS = range(3)  # of `Equations`
+UNIT, FIRST_CONSTANT, FIRST_SIGNAL, FIRST_STATE = range(4)  # a unit's slots; one for each state
 
 
 class Fixed(NamedTuple):
@@ -20,45 +21,45 @@ class Fixed(NamedTuple):
     rest_per_vm: Reals  # (position,) 1 / |v|, with |v| held at the load break or above
     load_break_pu: float
     has_current_loads: bool
+    has_slack: bool
     mismatch_pu: float  # the load currents' tolerance at outputs
     rounding_pu: float  # a residual up to this is put down to rounding
     power_scale: float  # turns a tolerance on the states into one on the load currents
-    hidden_states: int  # of each source
-    driven: Slots  # the solved positions with a source, or next to a held one
-    source_at: Indices  # (position,) or -1
-    source_position: Slots  # (source,)
-    holds_bus: Flags  # (source,) it has no impedance
-    source_admittance: Complexes  # (source,) 1/z; 0 where the source holds its bus's voltage
-    per_rating: Reals  # (source,)
-    rest_power: Complexes  # (source,) per unit of rating
-    rest_vm: Reals  # (source,)
-    rest_emf: Reals  # (source,) magnitude
-    rest_state: Reals  # (state,)
-    signal_limits: Reals  # (source * signal, 2)
+    angles: int  # so many states come first that may grow without bound
+    emf_states: int  # so many, the angles included, set the emfs
+    driven: Slots  # the solved positions with a unit, or next to a held one
+    unit_span: Slots  # (position, 2) its first unit, and one past its last
+    unit_position: Slots  # (unit,)
+    holds_bus: Flags  # (unit,) it has no impedance
+    unit_admittance: Complexes  # (unit,) 1/z; 0 where the unit holds its bus's voltage
+    signal_limits: Reals  # (signal, 2)
     # Buses that have no load in any scenario are passed over, which changes no result.
     has_load: Flags  # (position,)
-    loaded: Slots  # the solved positions that have one
+    loaded: Slots  # the solved positions whose load is not all impedance
 
 
-class Law(NamedTuple):
-    """The sources' equations: physical if `kind` has entries, learned otherwise."""
+class UnitTable(NamedTuple):
+    """The units, in groups that share their equations."""
 
-    kind: Indices  # (source,)
-    constants: Reals  # (source, constant)
-    hidden_weights: Reals  # (source, unit, signal + 1)
-    output_weights: Reals  # (source, rate, signal + 1 + unit)
+    code: Indices  # (group, program) by which `dispatch` calls it
+    counts: Indices  # (group,) of units
+    first_slot: Indices  # (group,)
+    slots: Slots  # for each unit of each group, where its numbers stand
+    constants: Reals  # unless the scenarios have their own
 
 
 class EventTable(NamedTuple):
-    """Each scenario is a run of span. An event edits the lane's copy of `table` at a given time."""
+    """Each scenario is a run of events. An event edits the lane's copy of `table` at its time."""
 
     time_s: Reals
     tolerance: float
+    monitors_swing: bool
     table: Complexes
     scenario: Indices  # (scenario,) its index in the outputs
-    emf: Complexes  # (scenario, source)
-    hidden_states: Reals  # (scenario, source, state); no states if all start at rest
-    own_numbers: Reals  # (scenario, source * number) as in `Batch`; no numbers if all share the law
+    # These three are (scenario, number), or (1, number) if all scenarios share them.
+    constants: Reals  # no numbers if they are the `UnitTable`'s
+    equilibrium: Reals
+    states: Reals
     halt_s: Reals  # (scenario,)
     max_steps: Indices  # (scenario,)
     max_steps_per_s: float
@@ -81,17 +82,17 @@ class Solver(NamedTuple):
     load_current: Reals
     load_impedance: Reals
     at_zero_volts: Reals  # (position,) in the real part
-    source_state: Reals  # (source,) real part: online; imaginary part: the set point's shift
+    unit_state: Reals  # (unit,) real part: online; imaginary part: the set point's shift
     free: Reals  # (position,) 1 where the bus has a load equation
-    source_gain: Reals  # (source,) what e adds to its row's right-hand side
-    source_shunt: Reals  # (position,) 1/z of a source that is online
+    unit_gain: Reals  # (unit,) what e adds to its row's right-hand side
+    source_shunt: Reals  # (position,) 1/z of the units that are online
     per_pivot: Reals  # (solved,)
     lower: Reals  # (term,) of `Layout.forward`
     upper: Reals  # (term,) of `Layout.backward`
     power_gain: Reals  # (loaded,) this and the next turn |v| and v into the compensation
     current_gain: Reals
     pivot_size: Reals  # (loaded,) squared
-    emf: Reals  # (source,) the first of `Stepper.trial`, and not a copy
+    emf: Reals  # (unit,) `Stepper.emf`, and not a copy
     drive: Reals  # (solved,) the right-hand side without the loads
     v: Reals  # (position,)
     compensation: (
@@ -107,18 +108,22 @@ class Solver(NamedTuple):
 
 class Stepper(NamedTuple):
     state: Reals  # (state,)
+    equilibrium: Reals
     trial: Reals  # where the rates are evaluated
     slopes: Reals  # (stage * state,)
-    curve: Reals  # (followed / 2 * term,) complex: the last accepted step, of the states in a dense_output
+    curve: Reals  # (followed / 2 * term,) complex: the last accepted step, of the states in `dense_output`
     compensation_after: Reals  # (loaded,) at that step's end
     compensation_before: Reals  # (loaded,) at its start
-    features: Reals  # (source * (signal + 1 + unit),) at `trial`
-    per_magnitude: Reals  # (source,) 1 / |e|
-    own_numbers: Reals  # (source * number,) as in `EventTable`
-    # A dense_output is what a sample is solved from: the states that it needs, and a guess of the compensation.
+    constants: Reals  # (constant,) none if all lanes share them
+    emf: Reals  # (unit * 2,) at `trial`, like the next three
+    terminals: Reals  # (unit * row,)
+    signals: Reals  # (signal,)
+    outputs: Reals  # (unit * output,)
+    rest_emf: Reals  # (unit,) complex
+    # What a sample is solved from: the states that it needs, and a guess of the compensation.
     dense_output: Reals  # (followed + 2 * loaded,)
     buffer: Reals  # (window * dense_output,)
-    lowest: Reals  # (source * signal,) like the next two
+    lowest: Reals  # (signal,) like the next two
     highest: Reals
     left_range_s: Reals
     time_s: Reals  # (1,) like all the rest
@@ -142,3 +147,4 @@ class Stepper(NamedTuple):
     stopped_at_s: Reals
     max_residual: Reals
     load_break_s: Reals
+    swing_cosine: Reals

@@ -4,10 +4,7 @@ Lanes pass a sample at different moments. If each had to wait there for the othe
 for up to half of the time.
 """
 
-import math
-
-from voltfold.grid_cases.arrays import Reals
-from voltfold.grid_cases.devices import DP, DQ
+from voltfold.grid_cases.devices.equations import OUTPUTS
 from voltfold.models.grid.simulation import traces
 from voltfold.models.grid.simulation.cpu.arithmetic import larger, update
 from voltfold.models.grid.simulation.cpu.elimination import Layout
@@ -32,12 +29,15 @@ from voltfold.models.grid.simulation.cpu.records import (
     CURVE_TERMS,
     EventTable,
     Fixed,
-    Law,
     Solver,
     Stepper,
+    UnitTable,
 )
-from voltfold.models.grid.simulation.cpu.sources import evaluate_sources
-from voltfold.models.grid.simulation.cpu.stepping import LAST, interpolate
+from voltfold.models.grid.simulation.cpu.stepping import interpolate
+from voltfold.models.grid.simulation.cpu.units import (
+    set_emfs,
+    set_outputs,
+)
 from voltfold.models.grid.simulation.traces import Traces
 
 
@@ -69,7 +69,7 @@ def buffer_sample(
 def write_samples(
     layout: Layout,
     fixed: Fixed,
-    law: Law,
+    units: UnitTable,
     events: EventTable,
     net: Solver,
     work: Stepper,
@@ -97,6 +97,7 @@ def write_samples(
             put(
                 net.applied, fixed.loaded[k], get_pair(work.buffer, dense_output + followed + 2 * k)
             )
+        set_emfs(units, work)
         failed, residual = solve_exactly(layout, fixed, net, due)
         stop(work, failed, splat(traces.NO_SOLUTION), time_s)
         update(work.buffered, 0, failed, splat(sample))
@@ -104,8 +105,8 @@ def write_samples(
         update(work.written, 0, due, splat(sample + 1))
         update(work.max_residual, 0, due, larger(get(work.max_residual, 0), residual))
         monitor_load_break(fixed, net, work, due, time_s)
-        if out.sources.shape[1]:
-            evaluate_sources(layout, fixed, law, net, work, LAST)
+        if out.units.shape[1]:
+            set_outputs(layout, fixed, units, net, work)
         for lane in own_lanes():
             if holds(due, lane):
                 row = events.scenario[first + lane]
@@ -113,24 +114,7 @@ def write_samples(
                 for bus in range(len(voltages)):
                     i = layout.position[bus]
                     voltages[bus] = complex(net.v[i, 0, lane], net.v[i, 1, lane])
-                if out.sources.shape[1]:
-                    _write_sources(fixed, law, net, work, out.sources[row, sample], lane)
-
-
-@inlined
-def _write_sources(
-    fixed: Fixed, law: Law, net: Solver, work: Stepper, out: Reals, lane: int
-) -> None:
-    for source in range(len(fixed.source_position)):
-        power, speed = 0j, math.nan
-        if net.source_state[source, 0, lane]:
-            j = source * law.output_weights.shape[2]
-            change = complex(work.features[j + DP, lane], work.features[j + DQ, lane])
-            power = (fixed.rest_power[source] + change) * (1 / fixed.per_rating[source])
-            power += net.source_state[source, 1, lane]
-            j = LAST * len(work.state) + 2 * source
-            re, im = net.emf[source, 0, lane], net.emf[source, 1, lane]
-            speed = (work.slopes[j + 1, lane] * re - work.slopes[j, lane] * im) / (re**2 + im**2)
-        out[source, traces.POWER] = power.real
-        out[source, traces.REACTIVE_POWER] = power.imag
-        out[source, traces.SPEED] = speed
+                if out.units.shape[1]:
+                    for unit, outputs in enumerate(out.units[row, sample]):
+                        for j in range(OUTPUTS):
+                            outputs[j] = work.outputs[unit * OUTPUTS + j, lane]

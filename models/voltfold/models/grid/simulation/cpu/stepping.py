@@ -21,17 +21,20 @@ from voltfold.models.grid.simulation.cpu.lanes import (
     splat,
     where,
 )
-from voltfold.models.grid.simulation.cpu.monitors import monitor_load_break, monitor_signals
+from voltfold.models.grid.simulation.cpu.monitors import (
+    monitor_load_break,
+    monitor_signals,
+    monitor_swing,
+)
 from voltfold.models.grid.simulation.cpu.records import (
     CURVE_TERMS,
     STAGES,
     EventTable,
     Fixed,
-    Law,
     Solver,
     Stepper,
+    UnitTable,
 )
-from voltfold.models.grid.simulation.cpu.sources import evaluate_sources
 from voltfold.models.grid.simulation.cpu.step_size import (
     SWING_MEMORY,
     allowed_error,
@@ -42,6 +45,10 @@ from voltfold.models.grid.simulation.cpu.tsitouras import (
     ERROR_WEIGHTS,
     NODES,
     STAGE_WEIGHTS,
+)
+from voltfold.models.grid.simulation.cpu.units import (
+    set_emfs,
+    set_rates,
 )
 from voltfold.models.ode import dormand_prince as rk
 
@@ -56,11 +63,11 @@ def _longer_part(a: Lanes) -> Lanes:
 
 @inlined
 def distance_from_equilibrium(fixed: Fixed, work: Stepper) -> Lanes:
-    """The furthest that any state has been, counting `work.trial`."""
+    """The furthest that any state but an angle has been, counting `work.trial`."""
     distance = get(work.amplitude, 0)
-    for j in range(0, len(work.state), 2):
-        rest = complex(fixed.rest_state[j], fixed.rest_state[j + 1])
-        distance = larger(distance, _longer_part(get_pair(work.trial, j) - rest))
+    for j in range(fixed.angles, len(work.state), 2):
+        offset = get_pair(work.trial, j) - get_pair(work.equilibrium, j)
+        distance = larger(distance, _longer_part(offset))
     return distance
 
 
@@ -116,7 +123,7 @@ def _error_and_swing(work: Stepper, step_s: Lanes) -> tuple[Lanes, Lanes]:
 def try_step(
     layout: Layout,
     fixed: Fixed,
-    law: Law,
+    units: UnitTable,
     events: EventTable,
     net: Solver,
     work: Stepper,
@@ -136,9 +143,10 @@ def try_step(
         for j in range(0, len(work.state), 2):
             put(work.trial, j, get_pair(work.state, j) + _blend(work, j, weights, stage) * step_s)
         _guess_compensation(fixed, net, work, stage, step_s)
+        set_emfs(units, work)
         trying = but_not(lanes, failed)
         failed = either(failed, solve(layout, fixed, net, trying, mismatch_pu))
-        evaluate_sources(layout, fixed, law, net, work, stage)
+        set_rates(layout, fixed, units, net, work, stage)
 
     error, swing = _error_and_swing(work, step_s)
     amplitude = distance_from_equilibrium(fixed, work)
@@ -154,12 +162,18 @@ def try_step(
         update(work.time_s, 0, accepted, where(reaches_limit, limit_s, start_s + step_s))
         update(work.amplitude, 0, accepted, amplitude)
         update(work.swing, 0, accepted, swing)
-        accept(fixed, law, net, work, accepted, start_s, step_s)
+        accept(fixed, events, net, work, accepted, start_s, step_s)
 
 
 @inlined
 def accept(
-    fixed: Fixed, law: Law, net: Solver, work: Stepper, lanes: Lanes, start_s: Lanes, step_s: Lanes
+    fixed: Fixed,
+    events: EventTable,
+    net: Solver,
+    work: Stepper,
+    lanes: Lanes,
+    start_s: Lanes,
+    step_s: Lanes,
 ) -> None:
     """Makes `work.trial`, with the last stage's slopes and signals, the state of these lanes."""
     update(work.last_start_s, 0, lanes, start_s)
@@ -181,7 +195,9 @@ def accept(
     for k in range(len(fixed.loaded)):
         update(work.compensation_before, k, lanes, get(work.compensation_after, k))
         update(work.compensation_after, k, lanes, get(net.compensation, k))
-    monitor_signals(fixed, law, net, work, lanes)
+    monitor_signals(fixed, work, lanes)
+    if events.monitors_swing:
+        monitor_swing(fixed, net, work, lanes)
     monitor_load_break(fixed, net, work, lanes, get(work.time_s, 0))
 
 

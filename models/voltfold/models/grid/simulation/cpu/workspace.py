@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from voltfold.grid_cases.arrays import Reals
+from voltfold.grid_cases.devices.equations import OUTPUTS, TERMINAL_ROWS
 from voltfold.models.grid.simulation.cpu.elimination import Layout
 from voltfold.models.grid.simulation.cpu.lanes import WIDTH
 from voltfold.models.grid.simulation.cpu.records import (
@@ -15,7 +16,6 @@ from voltfold.models.grid.simulation.cpu.records import (
     STAGES,
     EventTable,
     Fixed,
-    Law,
     Solver,
     Stepper,
 )
@@ -44,52 +44,47 @@ class _Sizes(NamedTuple):
     links: int
     entries: int
     loaded: int
-    sources: int
+    units: int
     states: int
-    followed: int
+    followed: int  # the states that a sample needs
     signals: int
-    features: int  # of each source
-    own_numbers: int
+    constants: int
 
     @classmethod
-    def of(
-        cls, layout: Layout, fixed: Fixed, law: Law, events: EventTable, out: Traces
-    ) -> "_Sizes":
-        sources, states = len(fixed.source_position), len(fixed.rest_state)
+    def of(cls, layout: Layout, fixed: Fixed, events: EventTable, out: Traces) -> "_Sizes":
+        states = events.states.shape[1]
         return cls(
             buses=len(layout.row),
             solved=layout.solved,
             links=len(layout.later),
             entries=len(layout.entry_order),
             loaded=len(fixed.loaded),
-            sources=sources,
+            units=len(fixed.unit_position),
             states=states,
-            followed=states if out.sources.shape[1] else 2 * sources,
+            followed=states if out.units.shape[1] else fixed.emf_states,
             signals=len(fixed.signal_limits),
-            features=law.output_weights.shape[2],
-            own_numbers=events.own_numbers.shape[1],
+            constants=events.constants.shape[1],
         )
 
 
 def new_workspace(
     layout: Layout,
     fixed: Fixed,
-    law: Law,
     events: EventTable,
     out: Traces,
     zeros: Callable[[int], Reals],
 ) -> tuple[Solver, Stepper]:
-    return _laid_out(_Sizes.of(layout, fixed, law, events, out), zeros)[1]
+    return _laid_out(_Sizes.of(layout, fixed, events, out), zeros)[1]
 
 
 def threads_workspace(
-    layout: Layout, fixed: Fixed, law: Law, events: EventTable, out: Traces
+    layout: Layout, fixed: Fixed, events: EventTable, out: Traces
 ) -> tuple[Solver, Stepper]:
     """As good as new, and this thread's until it asks again.
 
     Laying one out takes a tenth as long as a small grid's rollout, so small ones are kept.
     """
-    sizes = _Sizes.of(layout, fixed, law, events, out)
+    sizes = _Sizes.of(layout, fixed, events, out)
     if getattr(_kept, "sizes", None) == sizes:
         _kept.memory.fill(0)
         return cast(tuple[Solver, Stepper], _kept.workspace)
@@ -100,13 +95,13 @@ def threads_workspace(
 
 
 def _laid_out(sizes: _Sizes, zeros: Callable[[int], Reals]) -> tuple[Reals, tuple[Solver, Stepper]]:
-    buses, solved, links, entries, loaded, sources, states, followed, *_ = sizes
+    buses, solved, links, entries, loaded, units, states, followed, *_ = sizes
     window = max(SHORTEST_WINDOW, min(LONGEST_WINDOW, WINDOW_BUSES // buses))
     dense_output = max(1, followed + 2 * loaded)  # the kernel divides by it
     table = {
         "admittance": entries,
         **dict.fromkeys(("load_power", "load_current", "load_impedance", "at_zero_volts"), buses),
-        "source_state": sources,
+        "unit_state": units,
     }
     complexes = {
         "table": sum(table.values()),
@@ -115,7 +110,7 @@ def _laid_out(sizes: _Sizes, zeros: Callable[[int], Reals]) -> tuple[Reals, tupl
         **dict.fromkeys(("source_shunt", "v", "point"), buses),
         **dict.fromkeys(("per_pivot", "drive", "applied", "change", "saved"), solved),
         **dict.fromkeys(("lower", "upper"), links),
-        "source_gain": sources,
+        **dict.fromkeys(("unit_gain", "rest_emf"), units),
         **dict.fromkeys(("power_gain", "current_gain"), loaded),
         **dict.fromkeys(
             ("compensation", "residual", "compensation_after", "compensation_before"), loaded
@@ -124,14 +119,15 @@ def _laid_out(sizes: _Sizes, zeros: Callable[[int], Reals]) -> tuple[Reals, tupl
     rows = {
         **{name: 1 for name in Solver._fields + Stepper._fields if name not in table},
         **{name: 2 * count for name, count in complexes.items()},
-        **dict.fromkeys(("state", "trial"), states),
-        **dict.fromkeys(("lowest", "highest", "left_range_s"), sizes.signals),
+        **dict.fromkeys(("state", "equilibrium", "trial"), states),
+        **dict.fromkeys(("signals", "lowest", "highest", "left_range_s"), sizes.signals),
         "slopes": STAGES * states,
         "free": buses,
         "pivot_size": loaded,
-        "features": sources * sizes.features,
-        "per_magnitude": sources,
-        "own_numbers": sizes.own_numbers,
+        "constants": sizes.constants,
+        "emf": 2 * units,
+        "terminals": TERMINAL_ROWS * units,
+        "outputs": OUTPUTS * units,
         "dense_output": dense_output,
         "buffer": window * dense_output,
     }
@@ -140,8 +136,9 @@ def _laid_out(sizes: _Sizes, zeros: Callable[[int], Reals]) -> tuple[Reals, tupl
     for name, count in complexes.items():
         arrays[name] = arrays[name].reshape(count, 2, arrays[name].shape[1])
     arrays |= _slices(arrays["table"], table)
-    arrays["emf"] = arrays["trial"][: 2 * sources].reshape(sources, 2, arrays["trial"].shape[1])
-    return memory, (Solver(*map(arrays.pop, Solver._fields)), Stepper(**arrays))
+    work = Stepper(*(arrays[name] for name in Stepper._fields))
+    arrays["emf"] = work.emf.reshape(units, 2, work.emf.shape[1])
+    return memory, (Solver(*(arrays[name] for name in Solver._fields)), work)
 
 
 def _slices(array: Reals, rows: dict[str, int]) -> dict[str, Any]:

@@ -2,7 +2,13 @@
 
 from voltfold.models.grid.simulation.cpu import driver
 from voltfold.models.grid.simulation.cpu.elimination import Layout
-from voltfold.models.grid.simulation.cpu.records import EventTable, Fixed, Law, Solver, Stepper
+from voltfold.models.grid.simulation.cpu.records import (
+    EventTable,
+    Fixed,
+    Solver,
+    Stepper,
+    UnitTable,
+)
 from voltfold.models.grid.simulation.cuda.binding import on_threads
 from voltfold.models.grid.simulation.cuda.thread_lanes import keep_loops_rolled
 from voltfold.models.grid.simulation.traces import Traces
@@ -13,7 +19,7 @@ _run_lanes = on_threads(driver).run_lanes
 def run_scenarios(
     layout: Layout,
     fixed: Fixed,
-    law: Law,
+    units: UnitTable,
     events: EventTable,
     net: Solver,
     work: Stepper,
@@ -22,4 +28,4 @@ def run_scenarios(
 ) -> None:
     """Thread k runs the event table's scenario `first` + k. Those past its end only vote."""
     keep_loops_rolled()
-    _run_lanes(layout, fixed, law, events, net, work, out, first)
+    _run_lanes(layout, fixed, units, events, net, work, out, first)

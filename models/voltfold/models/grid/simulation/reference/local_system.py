@@ -6,7 +6,11 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from voltfold.grid_cases.devices import ANGLE_RATE, MAGNITUDE_RATE, VOLTAGE_RATES
+from voltfold.grid_cases.devices.learned.neural_droop import (
+    ANGLE_RATE,
+    MAGNITUDE_RATE,
+    VOLTAGE_RATES,
+)
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.pattern import Pattern
 from voltfold.models.grid.simulation.engine import Batch
@@ -14,8 +18,8 @@ from voltfold.models.grid.simulation.reference.constraints import LocalConstrain
 from voltfold.models.grid.simulation.reference.networks import Networks, complex_form, real_form
 from voltfold.models.grid.simulation.reference.rounds import Plan, plan_for
 from voltfold.models.grid.simulation.reference.system import GridSystem
-from voltfold.models.grid.surrogate.device_law import DeviceLaw
-from voltfold.models.grid.surrogate.local_weights import activation
+
+DeviceLaw = None
 
 # Each round lets the loads' admittances follow the voltage so many times, then tries Newton.
 RELAXING_STEPS = (4, 40, 160)

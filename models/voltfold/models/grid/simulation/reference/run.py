@@ -7,7 +7,7 @@ Nothing here reads a tensor on the host or sends one to the device, but for the 
 import torch
 from torch import Tensor
 
-from voltfold.grid_cases.devices import MEASURED_SIGNALS
+from voltfold.grid_cases.devices.learned.neural_droop import MEASURED_SIGNALS
 from voltfold.models.grid.simulation import traces
 from voltfold.models.grid.simulation.engine import Batch, max_steps_per_s
 from voltfold.models.grid.simulation.reference.networks import Networks

@@ -1,0 +1,37 @@
+"""Finds the device models in a folder, so that a new one needs no entry anywhere."""
+
+import operator
+from functools import cache, reduce
+from importlib import import_module
+from pkgutil import iter_modules
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from voltfold.grid_cases.devices.model import DeviceModel
+
+GENERATORS = "inverters", "machines"
+CONTROLS = "exciters", "governors", "stabilisers"
+
+
+@cache
+def models_in(*folders: str) -> dict[str, type[DeviceModel]]:
+    """By `type`."""
+    packages = [import_module(f"{__package__}.{folder}") for folder in folders]
+    modules = [
+        import_module(f"{package.__name__}.{file.name}")
+        for package in packages
+        for file in iter_modules(package.__path__)
+    ]
+    return {
+        model.model_fields["type"].default: model
+        for module in modules
+        for model in vars(module).values()
+        if isinstance(model, type) and issubclass(model, DeviceModel)
+        if model.__module__ == module.__name__
+    }
+
+
+def one_of(*models: type) -> Any:
+    """The type of a field that takes any of these, told apart by `type`."""
+    return Annotated[reduce(operator.or_, models), Field(discriminator="type")]

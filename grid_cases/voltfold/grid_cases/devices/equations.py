@@ -1,0 +1,150 @@
+"""Joins a unit's models, and traces them into programs.
+
+What stays fixed during a rollout is split off as *constants*: set points, reciprocals of time
+constants and the like. They are worked out beforehand, from the parameters and the operating point.
+"""
+
+import math
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, cast
+
+import numpy as np
+
+from voltfold.grid_cases.devices.expressions import Number, Phasor, Value, where
+from voltfold.grid_cases.devices.model import ANGLE, DeviceModel, Generator, Signals, States
+from voltfold.grid_cases.devices.program import Program, needed_for
+from voltfold.grid_cases.devices.unit import GENERATOR, Structure, parameter_fields, qualified
+
+# The rows of a terminal. The current and the set point's step are on the grid's base.
+V_RE, V_IM, I_RE, I_IM, ONLINE, SETPOINT_STEP = range(TERMINAL_ROWS := 6)
+# The rows of an operating point: the first four of a terminal, and then these.
+E_RE, E_IM, RATING, NOMINAL_RAD_S = range(4, 8)
+# A unit's outputs. Powers are on the grid's base, and the speed is in rad/s less the nominal one.
+POWER, REACTIVE_POWER, SPEED, ROTOR_ANGLE, FIELD_VOLTAGE = range(OUTPUTS := 5)
+
+
+@dataclass(frozen=True, eq=False)
+class Equations:
+    """Of all units with one structure. Programs take and give states divided by their sizes."""
+
+    parameters: dict[str, slice]  # by qualified name: its place among the flattened ones
+    states: tuple[str, ...]  # qualified names
+    angles: tuple[bool, ...]  # (state,)
+    sets_emf: tuple[bool, ...]  # (state,)
+    # From (parameters, operating point):
+    constants: Program
+    equilibrium: Program
+    displaced: Program  # the states, with the emf as a third input
+    # From (constants, states, terminal):
+    emf: Program  # its two parts; the terminal is not read
+    rates: Program  # the states' rates, then the signals that trust monitors
+    outputs: Program
+
+    @property
+    def signals(self) -> int:
+        return len(self.rates.results) - len(self.states)
+
+
+@lru_cache(maxsize=512)
+def equations_of(structure: Structure) -> Equations:
+    models, parameters, places = _symbolic_models(structure)
+    generator = cast(Generator, models[GENERATOR])
+    point, terminal = _inputs(8), _inputs(TERMINAL_ROWS, static=False)
+    per_rating, nominal_rad_s = 1 / point[RATING], point[NOMINAL_RAD_S]
+
+    start = Signals(Phasor(*point[:2]), Phasor(*point[2:4]) * per_rating, nominal_rad_s)
+    start.start, start.emf = start, Phasor(point[E_RE], point[E_IM])
+    at_rest = {role: model.initialise(start) for role, model in models.items()}
+    at_rest[GENERATOR].nominal_rad_s = nominal_rad_s
+
+    sizes = {(r, name): size for r, m in models.items() for name, size in m.state_sizes().items()}
+    states = dict(zip(sizes, _inputs(len(sizes), static=False), strict=True))
+    x = {role: copy(values) for role, values in at_rest.items()}
+    for (role, name), state in states.items():
+        setattr(x[role], name, state * (sizes[role, name] or 1.0))
+
+    unit = copy(start)
+    unit.emf = generator.emf(x[GENERATOR])
+    unit.voltage = unit.emf if structure.holds_bus else Phasor(*terminal[:2])
+    unit.current = Phasor(*terminal[2:4]) * per_rating
+    unit.setpoint_step = terminal[SETPOINT_STEP] * per_rating
+    unit.mechanical_power += unit.setpoint_step
+    generator.measure(x[GENERATOR], unit)
+    rates: dict[Value, Number] = {}
+    for role in [*list(models)[1:], GENERATOR]:
+        for name, rate in models[role].rates(x[role], unit).items():
+            scaled = rate * (1 / (sizes[role, name] or 1.0))
+            rates[states[role, name]] = where(terminal[ONLINE], scaled, 0.0)
+
+    emf = [unit.emf.real, unit.emf.imag]
+    monitored = unit.dp, unit.dq, unit.dv, unit.de, *generator.monitored(x[GENERATOR])
+    signals = [where(terminal[ONLINE], signal, 0.0) for signal in monitored]
+    outputs = _outputs(unit, point[RATING], terminal[ONLINE])
+    live = _live_states([*emf, *signals, *outputs], rates)
+    keys = [key for key, state in states.items() if state in live]
+    own, moving = [states[key] for key in keys], [rates[states[key]] for key in keys]
+    needed = needed_for([*emf, *moving, *signals, *outputs], lambda value: value.static)
+    constants = [value for value in needed if value.static]
+
+    def starting(changes: dict[str, Number], *inputs: Sequence[Value]) -> Program:
+        values = at_rest | {GENERATOR: States(**vars(at_rest[GENERATOR]) | changes)}
+        scaled = [getattr(values[role], name) / (sizes[role, name] or 1.0) for role, name in keys]
+        return Program.of(scaled, [parameters, point, *inputs])
+
+    given_emf, behind_emf = _inputs(2), set(needed_for(emf, lambda value: value.static))
+    return Equations(
+        parameters=places,
+        states=tuple(qualified(*key) for key in keys),
+        angles=tuple(sizes[key] == ANGLE for key in keys),
+        sets_emf=tuple(state in behind_emf for state in own),
+        constants=Program.of(constants, [parameters, point]),
+        equilibrium=starting({}),
+        displaced=starting(generator.with_emf(at_rest[GENERATOR], Phasor(*given_emf)), given_emf),
+        emf=Program.of(emf, [constants, own, terminal]),
+        rates=Program.of([*moving, *signals], [constants, own, terminal]),
+        outputs=Program.of(outputs, [constants, own, terminal]),
+    )
+
+
+def _inputs(count: int, *, static: bool = True) -> list[Value]:
+    return [Value("input", static=static) for _ in range(count)]
+
+
+def _symbolic_models(
+    structure: Structure,
+) -> tuple[dict[str, DeviceModel], list[Value], dict[str, slice]]:
+    """By role, with inputs for parameters. Also those inputs, and each parameter's place."""
+    models, parameters, places = {}, list[Value](), {}
+    for role, model, shapes in structure.parts:
+        fields: dict[str, Any] = dict.fromkeys(parameter_fields(model), 0.0)
+        for name, shape in shapes:
+            values = _inputs(math.prod(shape))
+            places[qualified(role, name)] = slice(len(parameters), len(parameters) + len(values))
+            fields[name] = np.array(values, dtype=object).reshape(shape).tolist()
+            parameters += values
+        models[role] = model.model_construct(**fields)
+    return models, parameters, places
+
+
+def _outputs(unit: Signals, rating: Value, online: Value) -> list[Number]:
+    """A unit that has tripped gives no power, and has none of the rest."""
+    power, angle = unit.power * rating, unit.rotor_angle_rad
+    has_field = isinstance(unit.start.field_voltage, Value)
+    rest = unit.speed_rad_s, angle, unit.field_voltage if has_field else None
+    return [
+        *(where(online, part, 0.0) for part in (power.real, power.imag)),
+        *(math.nan if value is None else where(online, value, math.nan) for value in rest),
+    ]
+
+
+def _live_states(results: list[Number], rates: dict[Value, Number]) -> set[Value]:
+    """Those that act on the results, also through others. That of a bypassed block does not."""
+    live: set[Value] = set()
+    while True:
+        needed = needed_for([*results, *(rates[state] for state in live)], lambda v: v.static)
+        if (found := {value for value in needed if value in rates}) == live:
+            return live
+        live = found

@@ -1,0 +1,1 @@
+"""Excitation systems with their voltage regulators. Each sets `field_voltage`."""

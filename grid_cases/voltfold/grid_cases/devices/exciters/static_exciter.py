@@ -1,0 +1,21 @@
+"""A generic static excitation system, after IEEE 421.5's ST1A."""
+
+from typing import Literal
+
+from voltfold.grid_cases.devices.expressions import clip
+from voltfold.grid_cases.devices.model import Rates, Signals, States, TimeConstant
+from voltfold.grid_cases.devices.regulator import VoltageRegulator
+
+
+class StaticExciter(VoltageRegulator):
+    """The regulator's output is the field voltage."""
+
+    type: Literal["static_exciter"] = "static_exciter"
+    amplifier_s: TimeConstant = 0.05
+
+    def initialise(self, unit: Signals) -> States:
+        return self.regulator_at_rest(unit, unit.field_voltage)
+
+    def rates(self, x: States, unit: Signals) -> Rates:
+        unit.field_voltage = clip(x.amplifier, *self.limits(x, unit))
+        return self.regulate(x, unit, unit.field_voltage)[1]

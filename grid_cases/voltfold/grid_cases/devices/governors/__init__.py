@@ -1,0 +1,1 @@
+"""Turbines with their speed governors. Each sets `mechanical_power`."""

@@ -1,0 +1,1 @@
+"""Models whose parameters are weights. Only training makes them; no grid can state one."""

@@ -1,0 +1,60 @@
+"""The learned correction of a machine: what its expert's controls leave unexplained."""
+
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from voltfold.grid_cases.devices.blocks import lag, soft_sign
+from voltfold.grid_cases.devices.expressions import Number
+from voltfold.grid_cases.devices.learned.layers import Matrix, product
+from voltfold.grid_cases.devices.model import DeviceModel, Rates, Signals, States, TimeConstant
+
+SIGNALS, OUTPUTS = 4, 3
+
+
+class Correction(DeviceModel):
+    """Adds to the mechanical power, the field voltage and the q axis's voltage.
+
+    It reads the departures (dp, dq, dv, speed) from the scenario's own start, and lagged mixtures
+    of them. So it is exactly 0 at any operating point, also at one that it was not trained at.
+    """
+
+    type: Literal["correction"] = "correction"
+    filter_weights: Matrix  # (filter, signal)
+    filter_lags_s: tuple[TimeConstant, ...]
+    hidden_weights: Matrix  # (neuron, signal + filter)
+    biases: tuple[float, ...]
+    output_weights: Matrix  # (output, signal + filter + neuron)
+
+    @model_validator(mode="after")
+    def _shapes_agree(self) -> Self:
+        filters, neurons = len(self.filter_lags_s), len(self.biases)
+        matrices = self.filter_weights, self.hidden_weights, self.output_weights
+        if [[len(row) for row in matrix] for matrix in matrices] != [
+            [SIGNALS] * filters,
+            [SIGNALS + filters] * neurons,
+            [SIGNALS + filters + neurons] * OUTPUTS,
+        ]:
+            raise ValueError("its weights do not fit each other")
+        return self
+
+    def state_sizes(self) -> dict[str, float]:
+        return {f"filter_{k}": 3.0 for k in range(len(self.filter_lags_s))}
+
+    def initialise(self, unit: Signals) -> States:
+        return States(**dict.fromkeys(self.state_sizes(), 0.0))
+
+    def rates(self, x: States, unit: Signals) -> Rates:
+        inputs: list[Number] = [unit.dp, unit.dq, unit.dv, unit.speed_rad_s]
+        rates, mixtures = {}, product(self.filter_weights, inputs)
+        for name, mixed, lag_s in zip(
+            self.state_sizes(), mixtures, self.filter_lags_s, strict=True
+        ):
+            filtered, rates[name] = lag(getattr(x, name), mixed, lag_s)
+            inputs.append(filtered)
+        sums = zip(product(self.hidden_weights, inputs), self.biases, strict=True)
+        neurons = [soft_sign(z + bias) - soft_sign(bias) for z, bias in sums]
+        power, field_voltage, unit.q_axis_voltage = product(self.output_weights, inputs + neurons)
+        unit.mechanical_power += power
+        unit.field_voltage += field_voltage
+        return rates

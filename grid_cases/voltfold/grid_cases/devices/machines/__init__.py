@@ -1,0 +1,1 @@
+"""Synchronous machines. Each may have an exciter, a governor and a stabiliser."""

@@ -1,0 +1,1 @@
+"""Power system stabilisers. Each sets `stabiliser_output`, which the exciter reads."""

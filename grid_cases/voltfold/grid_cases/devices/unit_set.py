@@ -1,0 +1,268 @@
+"""All units of a grid, in groups that share their equations, and where their numbers stand."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
+from voltfold.grid_cases.devices.equations import (
+    ONLINE,
+    OUTPUTS,
+    TERMINAL_ROWS,
+    Equations,
+    equations_of,
+)
+from voltfold.grid_cases.devices.unit import Structure, Unit
+
+COMPLEX_STEP = 1e-30
+
+
+class Terminals(NamedTuple):
+    """Each (..., source), on the grid's base."""
+
+    voltage: Complexes
+    current: Complexes
+
+
+class Group(NamedTuple):
+    equations: Equations
+    members: Indices
+    # Places in the set's flat vectors, each (number, member).
+    parameters: Indices
+    constants: Indices
+    states: Indices
+    signals: Indices
+
+
+class InitialValues(NamedTuple):
+    """Each (scenario, number), or (1, number) where all scenarios share it."""
+
+    constants: Reals
+    equilibrium: Reals
+    states: Reals
+
+    def part(self, members: slice | Indices | list[int]) -> "InitialValues":
+        return InitialValues._make(each if len(each) == 1 else each[members] for each in self)
+
+
+class UnitSet:
+    """The state vector has the angles first, then the other states that set an emf, then the rest.
+
+    The kernels take states two at a time, so the angles and the whole are padded to even numbers.
+    """
+
+    def __init__(
+        self,
+        units: Sequence[Unit],
+        source: Indices,
+        operating_point: Terminals,
+        frequency_hz: float,
+    ) -> None:
+        """`source` is each unit's, in rising order."""
+        self.units, self.source, self.operating_point = tuple(units), source, operating_point
+        self.frequency_hz = frequency_hz
+        self.ratings_pu: Reals = np.array([unit.rating_pu for unit in units], dtype=float)
+        self.impedance_pu: Complexes = np.array([unit.impedance_pu for unit in units], complex)
+        self.holds_bus: Flags = self.impedance_pu == 0
+        self.admittance_pu = ~self.holds_bus / np.where(self.holds_bus, 1, self.impedance_pu)
+        self.first_unit = np.searchsorted(source, np.arange(len(operating_point.voltage) + 1))
+        self.is_alone: Flags = (np.diff(self.first_unit) == 1)[source]
+        self.parameters: Reals = np.concatenate([np.zeros(0), *(u.parameters for u in units)])
+        self.equations = [equations_of(unit.structure) for unit in units]
+        self.first_parameter = _starts([len(unit.parameters) for unit in units])
+        self.first_signal = _starts([each.signals for each in self.equations])
+        self.first_constant = _starts([len(each.constants.results) for each in self.equations])
+        self._place_states()
+
+    def _place_states(self) -> None:
+        kinds = np.array(
+            [
+                0 if is_angle else 1 if sets_emf else 2
+                for each in self.equations
+                for is_angle, sets_emf in zip(each.angles, each.sets_emf, strict=True)
+            ],
+            dtype=np.int64,
+        )
+        angles, emf_states, others = np.bincount(kinds, minlength=3).tolist()
+        self.angle_count = _even(angles)
+        self.emf_state_count = _even(self.angle_count + emf_states)
+        self.state_count = _even(self.angle_count + emf_states + others)
+        self._state_rows = kinds.argsort(kind="stable").argsort() + (kinds > 0) * (angles % 2)
+        self._first_state = _starts([len(each.states) for each in self.equations])
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        members: dict[Structure, list[int]] = defaultdict(list)
+        for index, unit in enumerate(self.units):
+            members[unit.structure].append(index)
+
+        def group(own: Indices) -> Group:
+            firsts = self.first_parameter, self.first_constant, self._first_state, self.first_signal
+            parameters, constants, states, signals = (
+                np.arange(first[own[0] + 1] - first[own[0]])[:, None] + first[own]
+                for first in firsts
+            )
+            equations = self.equations[own[0]]
+            return Group(equations, own, parameters, constants, self._state_rows[states], signals)
+
+        return [group(np.array(own)) for own in members.values()]
+
+    @property
+    def signal_count(self) -> int:
+        return int(self.first_signal[-1])
+
+    def parameter_place(self, unit: int, name: str) -> slice:
+        own, first = self.equations[unit].parameters[name], int(self.first_parameter[unit])
+        return slice(first + own.start, first + own.stop)
+
+    def by_source(self, values: np.ndarray) -> np.ndarray:
+        """(..., unit) summed to (..., source)."""
+        return values if self.is_alone.all() else np.add.reduceat(values, self.first_unit[:-1], -1)
+
+    @cached_property
+    def rating_shares(self) -> Reals:
+        """(unit,) of its source."""
+        return np.asarray(self.ratings_pu / self.by_source(self.ratings_pu)[self.source])
+
+    @cached_property
+    def source_impedance_pu(self) -> Complexes:
+        """(source,) its units' in parallel."""
+        alone, own = (each[self.first_unit[:-1]] for each in (self.is_alone, self.impedance_pu))
+        return np.where(alone, own, 1 / np.where(alone, 1, self.by_source(self.admittance_pu)))
+
+    def thevenin_emf(self, terminals: Terminals | None = None) -> Complexes:
+        """(..., source) the voltage behind `source_impedance_pu`. By default, at rest."""
+        return _behind(self.source_impedance_pu, terminals or self.operating_point)
+
+    def initial_values(
+        self,
+        parameters: Reals | None = None,
+        operating_point: Terminals | None = None,
+        thevenin_emf: Complexes | None = None,
+        states: Mapping[str, Reals] | None = None,
+    ) -> InitialValues:
+        """Each argument has a first axis over scenarios; without it they have the set's own.
+
+        A scenario's set points follow from its operating point. It starts there, but for the
+        sources whose `thevenin_emf` is not NaN, and the `states` (scenario, unit) given by name.
+        """
+        shared = parameters is None and operating_point is None
+        parameters = self.parameters[None] if parameters is None else parameters
+        point = operating_point or Terminals(*(each[None] for each in self.operating_point))
+        values = self._equilibrium if shared else self._at_equilibrium(parameters, point)
+        if thevenin_emf is not None:
+            moved = self._displaced(parameters, point, thevenin_emf, values.equilibrium)
+            values = values._replace(states=moved)
+        for name, given in (states or {}).items():
+            rows = np.broadcast_to(values.states, (len(given), self.state_count)).copy()
+            for group in (group for group in self.groups if name in group.equations.states):
+                rows[:, group.states[group.equations.states.index(name)]] = given[:, group.members]
+            values = values._replace(states=rows)
+        return values
+
+    @cached_property
+    def _equilibrium(self) -> InitialValues:
+        return self.initial_values(self.parameters[None])
+
+    def _at_equilibrium(self, parameters: Reals, point: Terminals) -> InitialValues:
+        rows, count = self._point_rows(point), max(len(parameters), len(point.voltage))
+        constants = np.empty((count, self.first_constant[-1]))
+        states = np.zeros((count, self.state_count))
+        for group in self.groups:
+            inputs = parameters.T[group.parameters], [row[group.members] for row in rows]
+            shape = len(group.members), count
+            constants.T[group.constants] = group.equations.constants.stacked(shape, *inputs)
+            states.T[group.states] = group.equations.equilibrium.stacked(shape, *inputs)
+        return InitialValues(constants, states, states)
+
+    def _displaced(
+        self, parameters: Reals, point: Terminals, thevenin_emf: Complexes, equilibrium: Reals
+    ) -> Reals:
+        """The units of a bus turn and stretch alike."""
+        rows, emf = self._point_rows(point), thevenin_emf.T[self.source]
+        if not self.is_alone.all():
+            at_rest = _behind(self.impedance_pu, self._unit_terminals(point))
+            ratio = (at_rest / self.thevenin_emf(point)[:, self.source]).T
+            ratio[self.is_alone] = 1
+            emf = ratio.real * emf + 1j * (ratio.imag * emf)
+        states = np.zeros((len(thevenin_emf), self.state_count))
+        for group in self.groups:
+            own, given = [row[group.members] for row in rows], emf[group.members]
+            inputs = parameters.T[group.parameters], own, (given.real, given.imag)
+            moved = group.equations.displaced.stacked(given.shape, *inputs)
+            states.T[group.states] = np.where(np.isnan(given), equilibrium.T[group.states], moved)
+        return states
+
+    def _unit_terminals(self, point: Terminals) -> Terminals:
+        voltage, current = (each[..., self.source] for each in point)
+        return Terminals(voltage, current * self._power_shares)
+
+    @cached_property
+    def _power_shares(self) -> Reals:
+        return np.array([unit.power_share for unit in self.units], dtype=float)
+
+    def _point_rows(self, point: Terminals) -> list[Reals]:
+        """Each (unit, scenario or 1), as `Equations` take them."""
+        terminals = self._unit_terminals(point)
+        phasors = *terminals, _behind(self.impedance_pu, terminals)
+        return operating_point_rows(
+            *(each.T for each in phasors), self.ratings_pu[:, None], self.frequency_hz
+        )
+
+    def terminal_rows(self, group: Group) -> Reals:
+        """(row, member) at the operating point."""
+        voltage, current = (t[group.members] for t in self._unit_terminals(self.operating_point))
+        rows = np.zeros((TERMINAL_ROWS, len(voltage)))
+        rows[:4], rows[ONLINE] = (voltage.real, voltage.imag, current.real, current.imag), 1
+        return rows
+
+    @cached_property
+    def outputs_at_rest(self) -> Reals:
+        """(unit, output)."""
+        result = np.empty((len(self.units), OUTPUTS))
+        constants, states, _ = (each[0] for each in self._equilibrium)
+        for group in self.groups:
+            inputs = constants[group.constants], states[group.states], self.terminal_rows(group)
+            result[group.members] = group.equations.outputs.stacked(group.members.shape, *inputs).T
+        return result
+
+    def jacobians(self, group: Group) -> tuple[Reals, Reals]:
+        """Of the rates and of the emf's two parts, at rest, by the complex-step method.
+
+        Each is (member, result, input). The inputs are the states, then v and i in two parts each.
+        """
+        constants, states, _ = (each[0] for each in self._equilibrium)
+        count, equations = len(group.states), group.equations
+        point = np.r_[states[group.states], self.terminal_rows(group)][..., None]
+        point = point + 1j * COMPLEX_STEP * np.eye(len(point), count + 4)[:, None]
+        inputs = constants[group.constants][..., None], point[:count], point[count:]
+        rates, emf = (
+            program.stacked(point.shape[1:], *inputs, dtype=complex).imag.swapaxes(0, 1)
+            for program in (equations.rates, equations.emf)
+        )
+        return rates[:, :count] / COMPLEX_STEP, emf / COMPLEX_STEP
+
+
+def operating_point_rows(
+    voltage: Complexes, current: Complexes, emf: Complexes, rating_pu: Reals, frequency_hz: float
+) -> list[Reals]:
+    parts = [part for phasor in (voltage, current, emf) for part in (phasor.real, phasor.imag)]
+    return [*parts, rating_pu, np.full_like(rating_pu, 2 * math.pi * frequency_hz)]
+
+
+def _behind(impedance_pu: Complexes, terminals: Terminals) -> Complexes:
+    # In real parts: NumPy rounds a complex product differently for other sizes of array.
+    voltage, current = terminals
+    return np.asarray(voltage + impedance_pu.real * current + 1j * (impedance_pu.imag * current))
+
+
+def _starts(counts: list[int]) -> Indices:
+    return np.cumsum([0, *counts], dtype=np.int64)
+
+
+def _even(count: int) -> int:
+    return count + count % 2

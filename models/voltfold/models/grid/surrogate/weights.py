@@ -1,0 +1,92 @@
+"""Learned units as named tensors, which say by their names what the units are made of.
+
+Units with the same structure are stored together: `units/3/sources` lists the sources of group 3,
+and `units/3/exciter/dc_exciter/avr_gain` is (fit, unit). Fit 0 is the model, and the others are its
+ensemble.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from voltfold.grid_cases.arrays import Reals
+from voltfold.grid_cases.devices.catalogue import CONTROLS, GENERATORS, models_in
+from voltfold.grid_cases.devices.model import OPTIONAL
+from voltfold.grid_cases.devices.unit import (
+    CORRECTION,
+    GENERATOR,
+    Unit,
+    parameter_fields,
+    qualified,
+)
+from voltfold.grid_cases.devices.unit_set import UnitSet
+from voltfold.grid_cases.network.grid import Grid
+
+Weights = dict[str, Tensor]
+_GENERATOR = "generator"  # its role has no name
+
+
+class LearnedUnits(NamedTuple):
+    units: UnitSet  # one for each source, on that source's rating
+    ensemble: Reals  # (member, parameter): other fits, each to a part of the runs
+
+
+def weights_of(units: UnitSet, ensemble: Reals | None = None) -> Weights:
+    fits, weights = np.vstack([units.parameters, *([] if ensemble is None else ensemble)]), {}
+    for number, group in enumerate(units.groups):
+        weights[f"units/{number}/sources"] = torch.tensor(units.source[group.members])
+        for role, model, shapes in units.units[group.members[0]].structure.parts:
+            prefix = f"units/{number}/{role or _GENERATOR}/{model.model_fields['type'].default}"
+            for name, shape in shapes:
+                places = group.parameters[group.equations.parameters[qualified(role, name)]].T
+                values = fits[:, places].reshape(len(fits), len(places), *shape)
+                weights[f"{prefix}/{name}"] = torch.tensor(values)
+    return weights
+
+
+def learned_units(grid: Grid, weights: Mapping[str, Tensor]) -> LearnedUnits:
+    """Raises ValueError, KeyError or IndexError if they do not fit the grid or each other."""
+    groups: dict[str, dict[tuple[str, ...], Reals]] = defaultdict(dict)
+    for key, tensor in weights.items():
+        _, number, *path = key.split("/")
+        groups[number][tuple(path)] = tensor.numpy()
+    found: dict[int, tuple[Unit, dict[str, Reals]]] = {}
+    for arrays in groups.values():
+        for k, index in enumerate(arrays.pop(("sources",)).tolist()):
+            own = {path: array[:, k] for path, array in arrays.items()}
+            by_name = {qualified(_role(role), name): fits for (role, _, name), fits in own.items()}
+            source = grid.sources[index]
+            central = {path: fits[0].tolist() for path, fits in own.items()}
+            found[index] = unit_from(source.bus, source.rating_pu, central), by_name
+    ordered = [found[index] for index in range(len(grid.sources))]
+    units = grid.assemble([unit for unit, _ in ordered])
+    columns = [
+        by_name[name].reshape(len(by_name[name]), -1)
+        for (_, by_name), equations in zip(ordered, units.equations, strict=True)
+        for name in equations.parameters
+    ]
+    return LearnedUnits(units, np.hstack(columns or [np.zeros((1, 0))], dtype=float)[1:])
+
+
+def unit_from(bus: str, rating_pu: float, parameters: Mapping[tuple[str, ...], Any]) -> Unit:
+    """From values by (role, type, name). An optional parameter that is not among them is 0."""
+    known = models_in(*GENERATORS, *CONTROLS, "learned")
+    fields: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
+    for (role, kind, name), value in parameters.items():
+        fields[_role(role), kind][name] = value
+    models: dict[str, Any] = {}
+    for role, kind in sorted(fields, reverse=True):  # the generator last, as it holds its controls
+        marked = parameter_fields(known[kind]).items()
+        given = {name: 0.0 for name, marks in marked if OPTIONAL in marks} | fields[role, kind]
+        if role == GENERATOR:
+            given |= {role: model for role, model in models.items() if role != CORRECTION}
+        models[role] = known[kind].model_validate(given)
+    return Unit(bus, rating_pu, models[GENERATOR], models.get(CORRECTION))
+
+
+def _role(stored: str) -> str:
+    return GENERATOR if stored == _GENERATOR else stored
