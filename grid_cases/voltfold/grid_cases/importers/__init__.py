@@ -8,8 +8,10 @@ from typing import Any
 
 from voltfold.grid_cases.importers.messages import refusal
 from voltfold.grid_cases.importers.options import check_options
+from voltfold.grid_cases.importers.transient_loads import with_transient_loads
 from voltfold.grid_cases.limit import MAX_BUSES, Limit
 from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.load_model import GivenLoadModel, read_load_model
 from voltfold.grid_cases.network.loads import DEFAULT_BREAK_PU
 from voltfold.grid_cases.quiet import quiet
 from voltfold.grid_cases.text import decoded
@@ -33,27 +35,19 @@ def import_grid(
     *,
     frequency_hz: float | None = None,
     load_break_pu: float = DEFAULT_BREAK_PU,
+    load_model: GivenLoadModel | None = None,
     buses: Limit = MAX_BUSES,
 ) -> Grid:
-    """The solved grid in a MATPOWER `.m` file or a pandapower JSON file. Nothing is executed."""
+    """The solved grid in a MATPOWER `.m` file or a pandapower JSON file. Nothing is executed.
+
+    `load_model` is how loads follow the voltage in a transient: `impedance`, `current`, `power`, or
+    shares such as `{"p": {"current": 1}, "q": {"impedance": 1}}`. By default, as in the file.
+    """
     check_options(frequency_hz, load_break_pu)
+    model = None if load_model is None else read_load_model(load_model)
     text = _text_of(content)
     with quiet():
-        if text.lstrip().startswith("{"):
-            from voltfold.grid_cases.importers.pandapower.convert import grid_from_net
-            from voltfold.grid_cases.importers.pandapower.json_file import read_net
-
-            net = read_net(text)
-            buses.check(len(net.bus), "file")
-            return grid_from_net(net, name, frequency_hz, load_break_pu)
-        if MATLAB_CODE.search(text):
-            from voltfold.grid_cases.importers.matpower.case import read_case
-            from voltfold.grid_cases.importers.matpower.convert import grid_from_case
-
-            case = read_case(text)
-            buses.check(len(case.bus), "file")
-            return grid_from_case(case, name, frequency_hz, load_break_pu)
-    raise refusal(f"this is neither a MATPOWER case nor a pandapower net. {WHAT_IS_READ}")
+        return with_transient_loads(_solved(text, name, frequency_hz, buses), model, load_break_pu)
 
 
 def from_pandapower(
@@ -62,13 +56,33 @@ def from_pandapower(
     *,
     frequency_hz: float | None = None,
     load_break_pu: float = DEFAULT_BREAK_PU,
+    load_model: GivenLoadModel | None = None,
 ) -> Grid:
     """The solved grid of a live pandapower net, which is left as it is."""
     check_options(frequency_hz, load_break_pu)
+    model = None if load_model is None else read_load_model(load_model)
     with quiet():
         from voltfold.grid_cases.importers.pandapower.convert import grid_from_net
 
-        return grid_from_net(net, name, frequency_hz, load_break_pu)
+        return with_transient_loads(grid_from_net(net, name, frequency_hz), model, load_break_pu)
+
+
+def _solved(text: str, name: str, frequency_hz: float | None, buses: Limit) -> Grid:
+    if text.lstrip().startswith("{"):
+        from voltfold.grid_cases.importers.pandapower.convert import grid_from_net
+        from voltfold.grid_cases.importers.pandapower.json_file import read_net
+
+        net = read_net(text)
+        buses.check(len(net.bus), "file")
+        return grid_from_net(net, name, frequency_hz)
+    if MATLAB_CODE.search(text):
+        from voltfold.grid_cases.importers.matpower.case import read_case
+        from voltfold.grid_cases.importers.matpower.convert import grid_from_case
+
+        case = read_case(text)
+        buses.check(len(case.bus), "file")
+        return grid_from_case(case, name, frequency_hz)
+    raise refusal(f"this is neither a MATPOWER case nor a pandapower net. {WHAT_IS_READ}")
 
 
 def _text_of(content: bytes) -> str:

@@ -27,10 +27,9 @@ NOT_REPRODUCED = (
 
 
 def finish(network: Grid, units: Sequence[Unit]) -> Grid:
-    """`network` has pandapower's voltages and no sources yet."""
+    """`network` has pandapower's voltages, loads with no break, and no sources yet."""
     _check_not_collapsed(network)
     _check_scale(network)
-    _check_loads_above_break(network)
     by_row: dict[int, list[Unit]] = defaultdict(list)
     for unit in sorted(units, key=lambda unit: unit.row):
         by_row[unit.row].append(unit)
@@ -86,21 +85,6 @@ def _check_scale(grid: Grid) -> None:
                 f"the {what} {some_of(ids[index] for index in beyond)} is not below {ABSURD:g} pu."
                 " Check its figures and their units."
             )
-
-
-def _check_loads_above_break(grid: Grid) -> None:
-    """Below the break a load draws less than the file says, so the grid would not be at rest."""
-    loads, vm_pu = grid.loads, np.abs(grid.operating_point)
-    affected = (loads.power_pu != 0) | (loads.current_pu != 0)
-    rows = np.flatnonzero(affected & (vm_pu < loads.break_pu))
-    if len(rows):
-        rows = rows[np.argsort(vm_pu[rows])]
-        raise InputError(
-            "load_break_pu",
-            f"the load at bus {some_of(grid.bus_ids[row] for row in rows)} is below "
-            f"load_break_pu = {loads.break_pu:g} at the operating point, as low as "
-            f"{vm_pu[rows[0]]:.4f} pu. Set load_break_pu lower than that, or check the case.",
-        )
 
 
 def _sources(grid: Grid, by_row: dict[int, list[Unit]]) -> tuple[Source, ...]:

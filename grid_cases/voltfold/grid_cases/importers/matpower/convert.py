@@ -18,7 +18,7 @@ from voltfold.grid_cases.network.grid import Branch, Grid
 from voltfold.grid_cases.network.loads import Loads
 
 
-def grid_from_case(case: Case, name: str, frequency_hz: float | None, break_pu: float) -> Grid:
+def grid_from_case(case: Case, name: str, frequency_hz: float | None) -> Grid:
     ids = case.bus[:, Bus.BUS_I].astype(np.int64).astype(str)
     report: list[str] = []
     kinds = _bus_kinds(case, ids, report)
@@ -44,7 +44,7 @@ def grid_from_case(case: Case, name: str, frequency_hz: float | None, break_pu: 
         bus_rows={bus_id: row for row, bus_id in enumerate(bus_ids)},
         branches=branches,
         shunts_pu=_complex_pu(case, bus[:, Bus.GS], bus[:, Bus.BS]),
-        loads=Loads.constant_power(demand_pu, float(break_pu)),
+        loads=Loads.constant_power(demand_pu, break_pu=0.0),
         sources=(),
         slacks=(),
         operating_point=first_guess[live],

@@ -19,7 +19,7 @@ from voltfold.grid_cases.network.loads import Loads
 AS_LOADS = ("sgen", "storage", "motor", "asymmetric_load", "asymmetric_sgen", "dcline")
 
 
-def grid_from_net(original: Any, name: str, frequency_hz: float | None, break_pu: float) -> Grid:
+def grid_from_net(original: Any, name: str, frequency_hz: float | None) -> Grid:
     report: list[str] = []
     with blamed_on_net("solved"):
         net = solved_copy(original, frequency_hz, report)
@@ -42,7 +42,7 @@ def grid_from_net(original: Any, name: str, frequency_hz: float | None, break_pu
         bus_rows=nodes.bus_rows,
         branches=branches,
         shunts_pu=(bus[:, column.GS] + 1j * bus[:, column.BS]) / net.sn_mva + stubs_pu,
-        loads=_loads(net, nodes, bus, float(break_pu)),
+        loads=_loads(net, nodes, bus),
         sources=(),
         slacks=tuple(bus_id for row, bus_id in enumerate(nodes.bus_ids) if row in slack_rows),
         operating_point=bus[:, column.VM] * np.exp(1j * np.radians(bus[:, column.VA])),
@@ -64,7 +64,7 @@ def _about_buses(net: Net, nodes: Nodes) -> list[str]:
     ]
 
 
-def _loads(net: Net, nodes: Nodes, bus: Reals, break_pu: float) -> Loads:
+def _loads(net: Net, nodes: Nodes, bus: Reals) -> Loads:
     """pandapower applies the mean ZIP shares of a bus's loads to all that the bus draws."""
     p_pu, q_pu = bus[:, column.PD] / net.sn_mva, bus[:, column.QD] / net.sn_mva
     current_pu = p_pu * bus[:, column.CID_P] + 1j * q_pu * bus[:, column.CID_Q]
@@ -75,7 +75,7 @@ def _loads(net: Net, nodes: Nodes, bus: Reals, break_pu: float) -> Loads:
         for index, at in net.dcline[f"{end}_bus"].items():
             if str(at) in nodes.bus_rows:
                 power_pu[nodes.bus_rows[str(at)]] += drawn_mva[index] / net.sn_mva
-    return Loads(power_pu, current_pu, impedance_pu, break_pu)
+    return Loads(power_pu, current_pu, impedance_pu, break_pu=0.0)
 
 
 def _units(net: Net, nodes: Nodes) -> list[Unit]:

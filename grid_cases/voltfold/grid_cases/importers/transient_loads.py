@@ -1,0 +1,47 @@
+"""From the loads of the power flow to those of a transient."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.importers.messages import about
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.load_model import LoadModel
+from voltfold.grid_cases.wording import some_of
+
+
+def with_transient_loads(solved: Grid, model: LoadModel | None, break_pu: float) -> Grid:
+    """`solved` has the file's own loads, with no break. Its operating point stays as it is."""
+    loads, report = replace(solved.loads, break_pu=float(break_pu)), list(solved.report)
+    if model is not None:
+        vm_pu = np.abs(solved.operating_point)
+        loads = model.applied(loads, vm_pu)
+        report.append(
+            "The power flow is solved with the file's loads. From that operating point, they follow"
+            f" the voltage by load_model: {model}."
+        )
+        generating = np.flatnonzero(solved.loads.consumption_pu(vm_pu).real < 0)
+        report += about(
+            "Buses whose net generation counts as a load, and so follows load_model too",
+            (solved.bus_ids[row] for row in generating),
+        )
+    grid = replace(solved, loads=loads, report=tuple(report))
+    _check_loads_above_break(grid)  # last, since the break does not change an impedance
+    return grid
+
+
+def _check_loads_above_break(grid: Grid) -> None:
+    """Below the break a load draws less than the file says, so the grid would not be at rest."""
+    loads, vm_pu = grid.loads, np.abs(grid.operating_point)
+    affected = (loads.power_pu != 0) | (loads.current_pu != 0)
+    rows = np.flatnonzero(affected & (vm_pu < loads.break_pu))
+    if len(rows):
+        rows = rows[np.argsort(vm_pu[rows])]
+        raise InputError(
+            "load_break_pu",
+            f"the load at bus {some_of(grid.bus_ids[row] for row in rows)} is below "
+            f"load_break_pu = {loads.break_pu:g} at the operating point, as low as "
+            f"{vm_pu[rows[0]]:.4f} pu. Set load_break_pu lower than that, set load_model to "
+            "impedance, or check the case.",
+        )
