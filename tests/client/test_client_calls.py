@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from grid_cases.importers.samples import case
 from service.api import calls
 from service.api.calls import MODEL, NUDGE, admittance, event, load_mismatch_pu
 from service.jobs.deployment import QUICK
@@ -136,6 +137,20 @@ def test_an_estimate_finds_the_parameters_and_its_window_can_be_continued(client
     assert estimate.parameters["3"] == pytest.approx(true[3], rel=0.05)
     later = client.rollout("ieee14-fleet", history={"time_s": run.time_s, "voltages": run.voltages})
     np.testing.assert_allclose(later.voltages[0], run.voltages[-1], atol=1e-3)
+
+
+def test_a_load_model_is_a_word_or_shares(client, tmp_path):
+    (path := tmp_path / "two.m").write_text(case())
+    for load_model, words in (
+        ("current", "P and Q as constant current"),
+        ({"p": {"power": np.float32(0.25), "current": 0.75}}, "P as 25% constant power + 75%"),
+    ):
+        assert words in client.add_grid("two", path, load_model=load_model).report[-1]
+        client.delete_grid("two")
+    for wrong in ("zip", {}, {"p": {"power": 2}}, {"p": {"power": np.nan}}, {"p": {"power": 1j}}):
+        with pytest.raises(VoltfoldError) as refused:
+            client.add_grid("two", path, load_model=wrong)
+        assert refused.value.field == "load_model"
 
 
 def test_a_pandapower_net_becomes_a_grid_and_arrays_its_recordings(client):

@@ -21,7 +21,14 @@ from voltfold.client.scenarios import (
     request_of,
     scenarios_of,
 )
-from voltfold.client.uploads import FileName, Recordings, content_of, grid_file, recordings_file
+from voltfold.client.uploads import (
+    FileName,
+    Recordings,
+    content_of,
+    grid_file,
+    load_model_text,
+    recordings_file,
+)
 from voltfold.client.wire import to_json
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -114,15 +121,21 @@ class Client:
         *,
         frequency_hz: float | None = None,
         load_break_pu: float | None = None,
+        load_model: str | Mapping[str, Mapping[str, float]] | None = None,
         dynamics: Mapping[str, Any] | None = None,
     ) -> Grid:
-        """From a pandapower net, or the path of a MATPOWER or pandapower file. Read its report."""
+        """From a pandapower net, or the path of a MATPOWER or pandapower file. Read its report.
+
+        `load_model` is how loads follow the voltage in a transient: "impedance", "current",
+        "power", or shares such as {"p": {"current": 1}, "q": {"impedance": 1}}.
+        """
         document = self._connection.upload(
             path_of("grids"),
             {"file": grid_file(case)},
             name=name,
             frequency_hz=frequency_hz,
             load_break_pu=load_break_pu,
+            load_model=load_model_text(load_model),
             dynamics=None if dynamics is None else to_json(dynamics).decode(),
         )
         return Grid.of(document)

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from voltfold.client.errors import refusal
+from voltfold.client.errors import VoltfoldError, refusal
+from voltfold.client.wire import to_json
 
 FileName = str | os.PathLike[str]
 Recordings = FileName | Mapping[str, ArrayLike]
@@ -33,6 +34,15 @@ def grid_file(case: object) -> bytes:
     if pandapower is None or not isinstance(case, pandapower.pandapowerNet):
         raise refusal("case", "must be a pandapower net, or the path of a .m or .json file.")
     return str(pandapower.to_json(case)).encode()
+
+
+def load_model_text(load_model: object) -> str | None:
+    if load_model is None or isinstance(load_model, str):
+        return load_model
+    try:
+        return to_json(load_model).decode()
+    except VoltfoldError:
+        raise refusal("load_model", "must be a word, or shares that are from 0 to 1.") from None
 
 
 def recordings_file(recordings: Recordings) -> bytes:

@@ -89,7 +89,7 @@ def test_buses_behind_a_closed_switch_share_a_row(client):
     net = feeder()
     pp.create_switch(net, 5, pp.create_bus(net, 20, index=50), "b")
     pp.create_gen(net, 50, p_mw=1, vm_pu=1.04, sn_mva=5)
-    grid = upload(client, pp.to_json(net), frequency_hz="", dynamics="").json()
+    grid = upload(client, pp.to_json(net), frequency_hz="", load_model="", dynamics="").json()
     assert grid["bus_rows"]["50"] == grid["bus_rows"]["5"]
     assert {"line:4", "trafo:2"} <= {b["id"] for b in grid["branches"]}
     assert (grid["frequency_hz"], grid["load_break_pu"]) == (60, 0.7)
@@ -97,6 +97,37 @@ def test_buses_behind_a_closed_switch_share_a_row(client):
     assert one(client, trip, grid="mine")["status"] == "ok"
     clash = {"voltages": {"5": {"vm_pu": 1.0}, "50": {"vm_pu": 1.01}}}
     assert "switch" in refusal(send(client, clash, grid="mine"))[1]
+
+
+@pytest.mark.parametrize(
+    ("load_model", "p_exponent", "q_exponent"),
+    [
+        ("impedance", 2, 2),
+        ("current", 1, 1),
+        ("power", 0, 0),
+        ('{"p": {"current": 1}, "q": {"impedance": 1}}', 1, 2),
+    ],
+)
+def test_loads_follow_the_load_model_in_a_fault(client, load_model, p_exponent, q_exponent):
+    plain, grid = upload(client, name="plain").json(), upload(client, load_model=load_model).json()
+    assert grid["operating_point"] == plain["operating_point"]
+    assert grid["loads"] == [pytest.approx({"bus": "35", "p_mw": 80, "q_mvar": 20})]
+    assert "load_model" in grid["report"][-1]
+    fault = with_events(event("fault", bus="20", clear_s=0.75, x_pu=1.5))
+    v = as_npz(client, fault, grid="mine")["voltages"][0]
+    drawn_mva = 100 * v[:, 2] * np.conj((v[:, 0] + v[:, 1] - 2 * v[:, 2]) / 0.1j)
+    ratio = np.abs(v[:, 2] / v[0, 2])
+    assert 0.75 < ratio.min() < 0.95
+    assert_allclose(drawn_mva, 80 * ratio**p_exponent + 20j * ratio**q_exponent, atol=1e-5)
+
+
+def test_shares_may_come_as_a_file_and_a_variant_keeps_them(client, services):
+    files = {"file": TRIANGLE, "load_model": '{"q": {"current": 1}}'.encode("utf-16")}
+    assert client.post("/v1/grids", data={"name": "mine"}, files=files).status_code == 201
+    client.post("/v1/grids/mine/variants", json={"name": "other", "dynamics": {"all": MACHINE}})
+    loads = services.grids.get("other").loads
+    assert_allclose(loads.consumption_pu(np.zeros(3) + 0.8)[2].real, 0.8)
+    assert (loads.power_pu[2].imag, loads.current_pu[2].real) == (0, 0)
 
 
 def test_constant_power_has_no_solution_under_too_much_load(client):
@@ -119,6 +150,8 @@ def test_constant_power_has_no_solution_under_too_much_load(client):
         (TRIANGLE, {"frequency_hz": "fifty"}, "frequency_hz", "number"),
         (TRIANGLE, {"frequency_hz": "0"}, "frequency_hz", "50 or 60"),
         (TRIANGLE, {"load_break_pu": "nan"}, "load_break_pu", "finite"),
+        (TRIANGLE, {"load_model": "zip"}, "load_model", "impedance, current, power"),
+        (TRIANGLE, {"load_model": '{"p": {"power": 0.5}}'}, "load_model", "add up to 1"),
         (TRIANGLE, {"frequency": "60"}, "frequency", "not a known field"),
         (TRIANGLE, {"dynamics": "{"}, "dynamics", "JSON"),
         (TRIANGLE, {"dynamics": '{"all": {"type": "droop", "kp": 1}}'}, "dynamics.all.kp", "known"),

@@ -39,11 +39,20 @@ def test_an_imported_grid_is_served(voltfold, client, encoding):
     assert "already is a grid 'two'" in voltfold("import two.m", code=1)
 
 
+@pytest.mark.parametrize("load_model", ["impedance", """'{"p": {"impedance": 1}}'"""])
+def test_an_import_takes_a_load_model(voltfold, services, load_model):
+    Path("two.m").write_text(case())
+    assert "as constant impedance" in voltfold(f"import two.m --load-model {load_model}")
+    grid = services.grids.get("two")
+    assert grid.loads.consumption_pu(0.9 * abs(grid.operating_point))[1] == pytest.approx(0.405)
+
+
 def test_a_refused_import_stores_nothing(voltfold, services):
     Path("cut.m").write_text(case()[:-20])
     Path("two.m").write_text(case())
     assert voltfold("import cut.m", code=1).startswith("Error: file: ")
     assert voltfold("import two.m --dynamics cut.m", code=1).startswith("Error: dynamics: ")
+    assert voltfold("import two.m --load-model zip", code=1).startswith("Error: load_model: ")
     assert voltfold("import two.m --name a/b", code=1).startswith("Error: name: ")
     assert "does not exist" in voltfold("import absent.m", code=2)
     assert services.grids.names() == ["ieee14", "ieee14-droop", "rts96"]

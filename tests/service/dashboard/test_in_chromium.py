@@ -216,10 +216,14 @@ def test_uploads_show_their_report_or_why_they_were_refused(page, services):
     assert "422" in page.errors.pop()
     text = case([bus(1, 3), bus(2, pd=50), bus(3, 4)], [gen(1)], [branch(1, 2)])
     attach(page, "Grid file", "mine.m", text.encode())
+    load_model = page.get_by_role("combobox", name="Load model")
+    expect(load_model).to_have_value("")
+    load_model.select_option("impedance")
     press(page, "Upload grid")
     expect(region(page, "Grid mine").get_by_role("listitem").first).to_be_visible()
     report = region(page, "Grid mine").get_by_role("listitem").all_inner_texts()
     assert report == list(services.grids.get("mine").report)
+    assert "P and Q as constant impedance" in report[-1]
 
     services.grids.add(recorded.ring())
     page.reload()

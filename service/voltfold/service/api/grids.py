@@ -13,7 +13,7 @@ from voltfold.grid_cases.network.loads import DEFAULT_BREAK_PU
 from voltfold.grid_cases.strict import Strict
 from voltfold.service.api.dependencies import ServicesDep
 from voltfold.service.api.listings import Listing, Named, readable
-from voltfold.service.api.uploads import MULTIPART, File, TextOrFile, content_of
+from voltfold.service.api.uploads import MULTIPART, File, TextOrFile, content_of, text_of
 from voltfold.service.array_forms import Rectangular, SparseMatrix
 from voltfold.service.limits import limits
 from voltfold.service.store.grid_import import add_grid_file
@@ -120,6 +120,9 @@ class GridUpload(Strict):
     frequency_hz: float | None = None
     load_break_pu: float = DEFAULT_BREAK_PU
     """Below this voltage a load acts as an impedance; 0 keeps constant power."""
+    load_model: TextOrFile = None
+    """How loads follow the voltage in a transient: `impedance`, `current`, `power`, or shares as
+    JSON, such as `{"p": {"current": 1}, "q": {"impedance": 1}}`. Without it, as in the file."""
     dynamics: TextOrFile = None
     """JSON, like a variant's `dynamics`. Without it, every generator is an assumed droop."""
 
@@ -151,6 +154,7 @@ def upload_grid(form: Annotated[GridUpload, MULTIPART], services: ServicesDep) -
         dynamics=content_of(form.dynamics),
         frequency_hz=form.frequency_hz,
         load_break_pu=form.load_break_pu,
+        load_model=text_of(form.load_model),
     )
     return GridOut.of(grid)
 

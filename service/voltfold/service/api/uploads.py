@@ -5,6 +5,8 @@ from typing import Annotated
 from fastapi import Form, UploadFile
 from pydantic import BeforeValidator
 
+from voltfold.grid_cases.text import decoded
+
 
 def _attached(part: object) -> object:
     if isinstance(part, str):
@@ -22,3 +24,8 @@ def content_of(part: TextOrFile) -> bytes | None:
     if not part:
         return None
     return part.encode(errors="replace") if isinstance(part, str) else part.file.read()
+
+
+def text_of(part: TextOrFile) -> str | None:
+    content = content_of(part)
+    return None if content is None else decoded(content)

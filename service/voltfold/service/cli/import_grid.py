@@ -12,6 +12,11 @@ from voltfold.service.cli.common import EXISTING_FILE, data_dir_option, option
 @option("--name", "What to call the grid. By default, the file's name.")
 @option("--frequency-hz", "By default the file's own, else 50.", type=float)
 @option("--load-break-pu", "Below this voltage a load acts as an impedance.", default=0.7)
+@option(
+    "--load-model",
+    "How loads follow the voltage in a transient: impedance, current, power, or shares as JSON,"
+    ' such as {"p": {"current": 1}, "q": {"impedance": 1}}. By default, as in the file.',
+)
 @option("--dynamics", "A JSON file that sets the sources' devices.", type=EXISTING_FILE)
 @data_dir_option
 def import_grid(
@@ -19,6 +24,7 @@ def import_grid(
     name: str | None,
     frequency_hz: float | None,
     load_break_pu: float,
+    load_model: str | None,
     dynamics: Path | None,
     data_dir: Path,
 ) -> None:
@@ -34,6 +40,7 @@ def import_grid(
         dynamics=dynamics.read_bytes() if dynamics else None,
         frequency_hz=frequency_hz,
         load_break_pu=load_break_pu,
+        load_model=load_model,
     )
     click.echo(
         f"Imported {name}: {grid.size} buses, {len(grid.branches)} branches,"

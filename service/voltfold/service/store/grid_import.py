@@ -16,12 +16,18 @@ def add_grid_file(
     dynamics: bytes | None,
     frequency_hz: float | None,
     load_break_pu: float,
+    load_model: str | None = None,
 ) -> Grid:
     """`dynamics` is JSON. What is quick to refuse comes before the power flow."""
     grids.check_free(name)
     chosen = None if dynamics is None else parsed(Dynamics, dynamics, "dynamics")
     imported = import_grid(
-        name, content, frequency_hz=frequency_hz, load_break_pu=load_break_pu, buses=limits().buses
+        name,
+        content,
+        frequency_hz=frequency_hz,
+        load_break_pu=load_break_pu,
+        load_model=load_model,
+        buses=limits().buses,
     )
     grid = with_dynamics(imported, chosen)
     grids.add(grid)

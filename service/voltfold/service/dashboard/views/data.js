@@ -9,6 +9,7 @@ import { count, eventWords, fixed, tiny } from "../parts/words.js";
 
 const MOST_RUNS = 200;
 const RUNS_HINT = "A zip of CSV files, one for each run, with their events.json; or an npz.";
+const LOAD_MODELS = [["", "as in the file"], "impedance", "current", "power"];
 
 const gridUrl = (name) => path`v1/grids/${name}`;
 const datasetUrl = (name) => path`v1/datasets/${name}`;
@@ -78,6 +79,7 @@ function gridForm() {
   const inputs = {
     name: ["Grid name", nameInput()],
     frequency_hz: ["Frequency (Hz)", number(undefined, { min: 1, placeholder: "auto" })],
+    load_model: ["Load model", select(LOAD_MODELS, "")],
     load_break_pu: ["Load break (pu)", number(undefined, { min: 0, placeholder: 0.7 })],
     file: ["Grid file", fileInput(".m,.json")],
   };
@@ -86,7 +88,7 @@ function gridForm() {
     "v1/grids",
     "grid",
     inputs,
-    "A MATPOWER case (.m), which is 50 Hz unless you say otherwise, or a pandapower net (.json). Below the load break, loads act as impedances; 0 keeps constant power.",
+    "A MATPOWER case (.m), which is 50 Hz unless you say otherwise, or a pandapower net (.json). The load model is how loads follow the voltage in a transient. Below the load break, they act as impedances; 0 turns that off.",
   );
 }
 
