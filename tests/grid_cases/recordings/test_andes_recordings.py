@@ -1,4 +1,4 @@
-"""IEEE 14 as simulated by ANDES."""
+"""Grids as simulated by ANDES."""
 
 import json
 from dataclasses import replace
@@ -71,3 +71,15 @@ def test_a_missing_trip_between_two_sources_is_found_behind_a_faults_clearing(na
     assert events[11].pop()["branch"] == "3"
     found = refusal(packed(voltages_of(name), events), grid_of(name))
     assert found.startswith("run 11: by the events listed at 0.29 s")
+
+
+@pytest.mark.parametrize("name", ["kundur", "ieee39", "npcc140", "wecc179"])
+def test_deep_faults_are_accepted_whole_under_the_load_model_that_a_refusal_names(name):
+    case, runs = (FOLDERS / name / "grid.m").read_bytes(), FOLDERS / name / "runs.npz"
+    found = refusal(runs, import_grid(name, case, frequency_hz=60))
+    assert "import the grid again with load_model=impedance." in found
+    dataset = read_dataset(runs, import_grid(name, case, frequency_hz=60, load_model="impedance"))
+    with np.load(runs) as arrays:  # a run is NaN from where ANDES stopped
+        frames = np.isfinite(arrays["voltages"]).all(axis=2).sum(axis=1)
+    assert [len(run.time_s) for run in dataset.runs] == frames.tolist()
+    assert dataset.noise_pu < 1e-7

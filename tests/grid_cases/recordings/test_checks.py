@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import TypeAdapter
 
 from grid_cases.importers import samples as cases
 from grid_cases.recordings.samples import (
@@ -32,6 +33,9 @@ from voltfold.grid_cases.importers import import_grid
 from voltfold.grid_cases.network.grid import Branch
 from voltfold.grid_cases.network.loads import Loads
 from voltfold.grid_cases.recordings.reading import read_dataset, read_upload
+from voltfold.grid_cases.scenarios.events import Event
+from voltfold.grid_cases.scenarios.scenario import Scenario
+from voltfold.grid_cases.scenarios.timeline import build_timelines
 
 
 def refused(happened, listed, grid=None, noise_pu=0.0):
@@ -135,8 +139,64 @@ def test_another_load_model_is_refused(noise_pu):
     grid, none = ring(), np.zeros(6, dtype=complex)
     impedances = Loads(none, none, grid.loads.power_pu / np.abs(grid.operating_point) ** 2)
     found = refused(EVENTS, EVENTS, replace(grid, loads=impedances), noise_pu)
-    assert "fit loads of constant power" in found
+    assert "as constant power: import the grid again with load_model=power." in found
     assert "from 0.22 s (row 13)" in found
+
+
+def ring_with(**options):
+    return import_grid("ring", simulator.case_file().encode(), **options)
+
+
+def held_sources(grid, events):
+    """A table of a run whose sources are ideal, so that only the loads decide the voltages."""
+    v = np.tile(grid.operating_point, (len(TIME_S), 1))
+    scenario = Scenario(events=TypeAdapter(tuple[Event, ...]).validate_python(events))
+    for network in build_timelines(grid, [scenario], np.inf)[0].networks[1:]:
+        y, loads, now = network.admittance.toarray(), network.loads, grid.operating_point.copy()
+        for _ in range(100):
+            drawn = np.conj(loads.consumption_pu(np.abs(now))) / np.abs(now) ** 2
+            now[3:] = np.linalg.solve((y + np.diag(drawn))[3:, 3:], -y[3:, :3] @ now[:3])
+        v[network.start_s <= TIME_S] = now
+    return table(v)
+
+
+PSSE = '{"p": {"current": 1}, "q": {"impedance": 1}}'
+
+
+@pytest.mark.parametrize(
+    ("events", "options", "advice"),
+    [
+        (EVENTS, {"load_model": "impedance"}, "load_model=impedance."),
+        ([step(5, dp_mw=40.0)], {"load_model": "impedance"}, "load_model=impedance."),
+        ([fault(5, x_pu=0.05)], {"load_model": "current"}, "load_model=current."),
+        (
+            [fault(5, x_pu=0.05)],
+            {"load_model": "current", "load_break_pu": 0},
+            "load_model=current and load_break_pu=0.",
+        ),
+        (EVENTS, {"load_model": PSSE}, f"load_model={PSSE}."),
+    ],
+)
+def test_the_load_model_that_is_advised_ends_the_refusal(events, options, advice):
+    upload = one_run(held_sources(ring_with(**options), events), events)
+    assert refusal(upload, ring_with()).endswith(f"import the grid again with {advice}")
+    assert len(read_upload(upload, ring_with(**options)).runs) == 1
+
+
+@pytest.mark.parametrize("x_pu", [1.0, 0.05])
+def test_unusual_shares_point_to_the_load_model(x_pu):
+    events = [fault(5, x_pu=x_pu)]
+    grid = ring_with(load_model={"p": {"power": 0.4, "current": 0.6}})
+    found = refusal(one_run(held_sources(grid, events), events), ring_with())
+    assert "imported with the simulator's load_model" in found
+
+
+def test_a_load_step_that_is_an_impedance_is_named():
+    grid = ring_with(load_model="impedance")
+    admittance_pu = (0.4 - 0.04j) / abs(grid.operating_point[4]) ** 2
+    shunt = fault(5, x_pu=(1 / admittance_pu).imag, clear_s=9) | {"r_pu": (1 / admittance_pu).real}
+    found = refusal(one_run(held_sources(grid, [shunt]), [step(5, dp_mw=40.0)]), grid)
+    assert "as constant impedance, the load steps too. A load_step is constant power" in found
 
 
 def test_another_load_break_is_named():

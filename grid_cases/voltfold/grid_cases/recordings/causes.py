@@ -6,12 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.network.loads import DEFAULT_BREAK_PU, Loads
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.load_model import EXAMPLE, read_load_model
+from voltfold.grid_cases.network.loads import DEFAULT_BREAK_PU
 from voltfold.grid_cases.network.network import Network
 from voltfold.grid_cases.recordings.balance import Allowance, Equations
 from voltfold.grid_cases.recordings.frames import Frames
 from voltfold.grid_cases.scenarios.events import CloseBranch, TripBranch
 from voltfold.grid_cases.scenarios.switching import apply_event
+
+USUAL_LOAD_MODELS = "impedance", "current", "power", EXAMPLE
 
 
 def check_load_equations(frames: Frames, allowance: Allowance) -> None:
@@ -62,22 +66,25 @@ def _cause(frames: Frames, index: int, bad: slice, row: int, allowance: Allowanc
         return min(fitting, key=lambda each: each[0])[1]
     bus, loads = frames.grid.bus_ids[row], frames.equations[index].network.loads
     lowest_pu = np.abs(v[:, row]).min()
-    if lowest_pu < max(loads.break_pu, DEFAULT_BREAK_PU) and loads.power_pu[row]:
+    breaks = loads.power_pu[row] or loads.current_pu[row]
+    if lowest_pu < max(loads.break_pu, DEFAULT_BREAK_PU) and breaks:
         return (
-            f"Bus {bus} is down to {lowest_pu:.2f} pu: check the fault's impedance, and that the"
-            f" grid's load_break_pu of {loads.break_pu:g} is where the simulator's loads turn into"
-            " impedances."
+            f"Bus {bus} is down to {lowest_pu:.2f} pu: check the fault's impedance, that the grid"
+            " was imported with the simulator's load_model, and that its load_break_pu of"
+            f" {loads.break_pu:g} is where the simulator's loads turn into impedances."
         )
     if len(v) == 1 < stretch.stop - stretch.start:
         return "A single frame is likely a bad value; blank it or delete the row."
     if index and bad.start == stretch.start:
         return (
             f"Check the place and size of the event at {frames.changes_s[index - 1]:.15g} s,"
-            " whether another is missing, and the load model."
+            " whether another is missing, and that the grid was imported with the simulator's"
+            " load_model."
         )
     return (
-        f"Likely an event at or near bus {bus} is missing, or the load model differs. If the error"
-        " is within the accuracy of the recording, raise tolerance_pu."
+        f"Likely an event at or near bus {bus} is missing, or the grid was not imported with the"
+        " simulator's load_model. If the error is within the accuracy of the recording, raise"
+        " tolerance_pu."
     )
 
 
@@ -106,18 +113,7 @@ def _alternatives(
             f"These frames fit load_break_pu={break_pu:g}, and the grid has {loads.break_pu:g}:"
             " import the grid again with the simulator's value.",
         )
-    vm = np.abs(grid.operating_point)
-    drawn, none = loads.consumption_pu(vm), np.zeros(grid.size, dtype=complex)
-    for kind, other in (
-        ("impedance", Loads(none, none, drawn / vm**2, 0.0)),
-        ("current", Loads(none, drawn / vm, none, 0.0)),
-        ("power", Loads(drawn, none, none, 0.0)),
-    ):
-        yield (
-            network.with_loads(other),
-            f"These frames fit loads of constant {kind}, which the grid's are not: use the same"
-            " load model in both.",
-        )
+    yield from _other_load_models(grid, network)
     for at in np.flatnonzero((grid.branch_rows == row).any(axis=1)):
         branch, closed = grid.branches[at].id, network.branch_pu[at, 1] != 0
         switch = (TripBranch if closed else CloseBranch)(at_s=0, branch=branch)
@@ -127,4 +123,28 @@ def _alternatives(
                 switched,
                 f"These frames fit the grid with branch {branch} {'open' if closed else 'closed'}:"
                 f" a {switch.type} event is likely missing, or names another branch.",
+            )
+
+
+def _other_load_models(grid: Grid, network: Network) -> Iterator[tuple[Network, str]]:
+    """The network as other imports would give it, so that following the advice ends the refusal."""
+    own, vm_pu = grid.loads, np.abs(grid.operating_point)
+    steps_pu = network.loads.power_pu - own.power_pu
+    for given in USUAL_LOAD_MODELS:
+        model = read_load_model(given)
+        loads, fit = model.applied(own, vm_pu), f"These frames fit loads with {model}"
+        # The grid's own break comes first, and so wins where the voltages cannot tell.
+        breaks_pu = [own.break_pu] + ([] if given == "impedance" else [0.0, DEFAULT_BREAK_PU])
+        for break_pu in dict.fromkeys(breaks_pu):
+            also = "" if break_pu == own.break_pu else f" and load_break_pu={break_pu:g}"
+            other = replace(loads, power_pu=loads.power_pu + steps_pu, break_pu=break_pu)
+            yield (
+                network.with_loads(other),
+                f"{fit}: import the grid again with load_model={given}{also}.",
+            )
+        if steps_pu.any() and given != "power":
+            yield (
+                network.with_loads(model.applied(network.loads, vm_pu)),
+                f"{fit}, the load steps too. A load_step is constant power under any load_model:"
+                f" simulate it as such, on a grid imported with load_model={given}.",
             )
