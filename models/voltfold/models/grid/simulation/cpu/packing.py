@@ -43,7 +43,7 @@ def pack_grid(grid: Grid, layout: Layout, units: UnitSet) -> Fixed:
         load_break_pu=float(loads.break_pu),
         has_current_loads=bool(loads.current_pu.any()),
         has_slack=bool(grid.slacks),
-        mismatch_pu=2e-11 * max(1.0, float(np.abs(loads.power_pu).max()) / 50),
+        mismatch_pu=2e-11 * max(1.0, float(np.abs(loads.power_pu + loads.current_pu).max()) / 50),
         rounding_pu=residual_floor_pu(grid),
         power_scale=_power_scale(units),
         angles=units.angle_count,
