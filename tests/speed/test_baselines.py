@@ -11,7 +11,7 @@ from benchmarks.speed.setup import GRIDS, TIME_S
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario
-from voltfold.models.grid.training.dataset import simulate
+from voltfold.models.grid.training.simulated import simulate
 
 
 @pytest.fixture

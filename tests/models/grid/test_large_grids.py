@@ -22,7 +22,7 @@ from voltfold.models.grid.screening.screener import Screener
 from voltfold.models.grid.surrogate.card import TrainingSettings
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.budget import sources_to_disturb
-from voltfold.models.grid.training.dataset import mixed_scenarios, simulated_runs
+from voltfold.models.grid.training.simulated import mixed_scenarios, simulated_runs
 from voltfold.models.grid.training.growing import first_guess
 from voltfold.models.grid.training.held_out import held_out_scenarios
 from voltfold.models.grid.training.playback_fit import PlaybackFit

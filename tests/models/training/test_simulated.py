@@ -17,7 +17,7 @@ from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.models.grid.surrogate.card import TrainingSettings
 from voltfold.models.grid.surrogate.local_weights import device_law
-from voltfold.models.grid.training.dataset import mixed_scenarios
+from voltfold.models.grid.training.simulated import mixed_scenarios
 from voltfold.models.grid.training.train import held_out_error, train
 from voltfold.models.progress import Progress
 

@@ -10,7 +10,7 @@ from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.models.checkpoints import NO_CHECKPOINTS
 from voltfold.models.grid.surrogate.local_weights import expert_parameters
-from voltfold.models.grid.training.dataset import simulated_runs
+from voltfold.models.grid.training.simulated import simulated_runs
 from voltfold.models.grid.training.local import fit_expert
 from voltfold.models.grid.training.tapes import _impedance, record_tapes
 from voltfold.models.progress import Progress

@@ -3,7 +3,14 @@
 An optional time constant of 0 bypasses its block, whose state is then dropped.
 """
 
-from voltfold.grid_cases.devices.expressions import Number, clip, inverse_sqrt, is_zero, maximum
+from voltfold.grid_cases.devices.expressions import (
+    Number,
+    clip,
+    inverse_sqrt,
+    is_zero,
+    maximum,
+    minimum,
+)
 
 # A state meets its limit as a lag of this length would. Stopping it dead would make its rate jump,
 # and an adaptive integrator would reject several steps at each jump.
@@ -28,10 +35,18 @@ def washout(state: Number, signal: Number, gain_s: Number, lag_s: Number) -> tup
 
 
 def limited_lag(
-    state: Number, signal: Number, lag_s: Number, low: Number, high: Number
+    state: Number,
+    signal: Number,
+    lag_s: Number,
+    low: Number,
+    high: Number,
+    fall_per_s: Number = 0.0,
+    rise_per_s: Number = 0.0,
 ) -> tuple[Number, Number]:
-    """A lag with a non-windup limit."""
+    """A lag with a non-windup limit, and with limits on its rate unless they are 0."""
     output, rate = lag(state, signal, lag_s)
+    rate = rate if is_zero(fall_per_s) else maximum(rate, -fall_per_s)
+    rate = rate if is_zero(rise_per_s) else minimum(rate, rise_per_s)
     if not is_zero(lag_s):
         rate = clip(rate, (low - state) / LIMIT_APPROACH_S, (high - state) / LIMIT_APPROACH_S)
     return clip(output, low, high), rate

@@ -21,7 +21,7 @@ from voltfold.grid_cases.devices.unit import GENERATOR, Structure, parameter_fie
 # The rows of a terminal. The current and the set point's step are on the grid's base.
 V_RE, V_IM, I_RE, I_IM, ONLINE, SETPOINT_STEP = range(TERMINAL_ROWS := 6)
 # The rows of an operating point: the first four of a terminal, and then these.
-E_RE, E_IM, RATING, NOMINAL_RAD_S = range(4, 8)
+E_RE, E_IM, RATING, NOMINAL_RAD_S = range(4, OPERATING_POINT_ROWS := 8)
 # A unit's outputs. Powers are on the grid's base, and the speed is in rad/s less the nominal one.
 POWER, REACTIVE_POWER, SPEED, ROTOR_ANGLE, FIELD_VOLTAGE = range(OUTPUTS := 5)
 
@@ -52,7 +52,7 @@ class Equations:
 def equations_of(structure: Structure) -> Equations:
     models, parameters, places = _symbolic_models(structure)
     generator = cast(Generator, models[GENERATOR])
-    point, terminal = _inputs(8), _inputs(TERMINAL_ROWS, static=False)
+    point, terminal = _inputs(OPERATING_POINT_ROWS), _inputs(TERMINAL_ROWS, static=False)
     per_rating, nominal_rad_s = 1 / point[RATING], point[NOMINAL_RAD_S]
 
     start = Signals(Phasor(*point[:2]), Phasor(*point[2:4]) * per_rating, nominal_rad_s)

@@ -148,5 +148,5 @@ class Phasor:
 
     @property
     def angle_rad(self) -> Number:
-        """Only for starting states; no kernel has this operation."""
+        """It is slow, and meant for starting states."""
         return Value("arctan2", self.imag, self.real)

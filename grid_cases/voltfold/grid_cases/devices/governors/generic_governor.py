@@ -8,6 +8,7 @@ from voltfold.grid_cases.devices.blocks import lag, lead_lag, limited_lag
 from voltfold.grid_cases.devices.expressions import maximum, minimum
 from voltfold.grid_cases.devices.model import (
     DeviceModel,
+    OptionalGain,
     OptionalTimeConstant,
     Rates,
     Signals,
@@ -18,7 +19,7 @@ from voltfold.grid_cases.devices.model import (
 
 
 class GenericGovernor(DeviceModel):
-    """A speed relay, a valve with a non-windup limit, a steam chest and a reheater."""
+    """A speed relay, a valve with limits on its position and rate, a steam chest and a reheater."""
 
     type: Literal["generic_governor"] = "generic_governor"
     droop_pu: Annotated[float, Field(ge=1e-4, le=1e4)] = 0.05
@@ -27,6 +28,9 @@ class GenericGovernor(DeviceModel):
     valve_min_pu: Signed = 0.0
     """The limits give way to a unit that starts beyond them."""
     valve_max_pu: Signed = 1.0
+    opening_pu_per_s: OptionalGain = 0.0
+    """The fastest that the valve opens. 0 is no limit."""
+    closing_pu_per_s: OptionalGain = 0.0
     chest_s: OptionalTimeConstant = 0.0
     reheater_s: OptionalTimeConstant = 7.0
     fast_share: Annotated[float, Field(ge=-5, le=5)] = 0.3
@@ -49,7 +53,15 @@ class GenericGovernor(DeviceModel):
     def rates(self, x: States, unit: Signals) -> Rates:
         relief, relaying = lag(x.relay, unit.speed_pu / self.droop_pu, self.relay_s)
         demand = x.power_setpoint + unit.setpoint_step - relief
-        valve, opening = limited_lag(x.valve, demand, self.valve_s, x.low, x.high)
+        valve, opening = limited_lag(
+            x.valve,
+            demand,
+            self.valve_s,
+            x.low,
+            x.high,
+            self.closing_pu_per_s,
+            self.opening_pu_per_s,
+        )
         steam, filling = lag(x.chest, valve, self.chest_s)
         unit.mechanical_power, reheating = lead_lag(
             x.reheater, steam, self.fast_share * self.reheater_s, self.reheater_s

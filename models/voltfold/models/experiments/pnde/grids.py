@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from voltfold.grid_cases.analysis.small_signal import linearise_devices
@@ -18,7 +17,6 @@ from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.network import Network
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
-from voltfold.models.checkpoints import NO_CHECKPOINTS
 from voltfold.models.experiments.experiment import (
     Cell,
     Experiment,
@@ -34,8 +32,9 @@ from voltfold.models.grid.simulation.reference.dense_system import DenseNetwork,
 from voltfold.models.grid.simulation.reference.networks import Networks
 from voltfold.models.grid.surrogate.card import TrainingSettings
 from voltfold.models.grid.surrogate.model import Surrogate
-from voltfold.models.grid.training.dataset import VALIDATION, perturbed_starts, simulate
 from voltfold.models.grid.training.dense import DEPTH, RUNS, DenseFit
+from voltfold.models.grid.training.simulated import VALIDATION, perturbed_starts, simulate
+from voltfold.models.grid.training.train import train_local
 from voltfold.models.methods import Method
 from voltfold.models.progress import Progress
 
@@ -176,8 +175,7 @@ def _bus_local(
     grid: Grid, starts: list[Scenario], runs: int, seed: int, progress: Progress
 ) -> Prediction:
     settings = TrainingSettings(runs=runs, events=False, seed=seed)
-    with threadpool_limits(1):  # the sources are already spread over the cores
-        weights, _ = train_local(grid, settings, progress, NO_CHECKPOINTS)
+    weights = train_local(grid, settings, progress)[0].weights
     rollouts = Surrogate(grid, "bus-local", weights).fine.roll_out(starts, TIME_S)
     evaluations = EVALUATIONS_PER_STEP * float(rollouts.traces.steps.mean())
     return Prediction("bus-local PNDE", rollouts.voltages, evaluations)

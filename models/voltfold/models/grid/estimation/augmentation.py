@@ -23,7 +23,7 @@ from voltfold.models.grid.estimation.training_data import (
 from voltfold.models.grid.simulation.rollouts import ScenarioUnits, roll_out
 from voltfold.models.grid.surrogate.card import ModelCard
 from voltfold.models.grid.surrogate.model import Surrogate
-from voltfold.models.grid.training.dataset import TRAINING
+from voltfold.models.grid.training.simulated import TRAINING
 from voltfold.models.hybrid.augmentation import Synthetic, augment
 from voltfold.models.hybrid.encoder import Prior
 from voltfold.models.hybrid.hvae import Hvae

@@ -10,7 +10,7 @@ from voltfold.models.grid.estimation.least_squares import as_windows
 from voltfold.models.grid.estimation.population import RUNS_AT_ONCE, measured_windows
 from voltfold.models.grid.estimation.settings import FleetSettings
 from voltfold.models.grid.estimation.signals import local_signals
-from voltfold.models.grid.training.dataset import TRAINING
+from voltfold.models.grid.training.simulated import TRAINING
 from voltfold.models.hybrid.system import Windows, joined
 from voltfold.models.progress import Progress
 

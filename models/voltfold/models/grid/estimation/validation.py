@@ -20,9 +20,9 @@ from voltfold.models.grid.surrogate.card import Validation
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.surrogate.trust import Envelope
 from voltfold.models.grid.training.comparison import Comparison, compare, compare_voltages
-from voltfold.models.grid.training.dataset import VALIDATION
 from voltfold.models.grid.training.envelope import GOOD_ERROR, envelope_limits
 from voltfold.models.grid.training.held_out import held_out_scenarios
+from voltfold.models.grid.training.simulated import VALIDATION
 from voltfold.models.grid.training.validation import SAMPLE_S, score_of
 from voltfold.models.progress import Progress
 

@@ -21,7 +21,7 @@ class TrainingSettings(Strict):
     architecture: Literal["bus-local", "dense"] = "bus-local"
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     runs: Annotated[int, Field(ge=10, le=5000)] | None = None
-    """Simulated training runs. By default from 16 to 300: fewer, the more sources there are."""
+    """Simulated training runs. By default from 16 to 150: fewer, the more sources there are."""
     events: bool = True
     """Train on faults, steps and source trips as well as perturbed starts (bus-local only)."""
     horizon_s: Annotated[float, Field(ge=1, le=120)] = 10.0

@@ -75,7 +75,8 @@ class Envelope:
         error = np.full(len(inside), self.calibration.mild_error)
         if len(ensemble):
             always |= self.calibration.mild_error > LARGEST_ERROR
-            chosen = np.flatnonzero(ended_well & (always | ~is_mild(rollouts)))
+            mild = is_mild(~left.any(axis=1), rollouts.traces.swing_cosine)
+            chosen = np.flatnonzero(inside & (always | ~mild))
             error[chosen] = self.calibration.bound(ensemble_spread(rollouts, ensemble, chosen))
         vouched = inside.copy()
         if len(ensemble):
@@ -146,11 +147,9 @@ class Envelope:
         )
 
 
-def is_mild(rollouts: Rollouts) -> Flags:
+def is_mild(stayed_in_range: Flags, swing_cosine: Reals) -> Flags:
     """No signal left its validated range, and no unit came near a loss of synchronism."""
-    stayed = np.isinf(rollouts.traces.ranges[:, :, LEFT_RANGE_S]).all(axis=1)
-    cosine = math.cos(math.radians(MILD_SWING_DEGREE))
-    return np.asarray(stayed & (rollouts.traces.swing_cosine > cosine))
+    return np.asarray(stayed_in_range & (swing_cosine > math.cos(math.radians(MILD_SWING_DEGREE))))
 
 
 def _binding_signals(units: UnitSet, ensemble: Reals) -> Flags:

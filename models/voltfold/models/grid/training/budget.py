@@ -8,19 +8,24 @@ from voltfold.models.threads import core_count
 FEWEST = 16  # fills the vector lanes of two cores
 VALUES_AT_ONCE = 2**23  # of one engine's voltages: 130 MB
 EACH_CORE = 32  # scenarios in a batch; with more, the progress would stand still for long
-MOST_SOURCE_RUNS = 200_000  # sources times training runs; each takes 24 kB on the tapes
-# A fit to recordings linearises the whole grid at every sample, for each group of sources.
+MOST_SOURCE_RUNS = 200_000  # sources times training runs; each takes 24 kB for playback
+# Recordings are held in memory whole, and projected onto the load equations sample by sample.
 MOST_RECORDED_BUSES = 2000
 
 
 def training_runs(grid: Grid) -> int:
-    """Every source moves in every run, and one network is fitted to them all."""
+    """Every source moves in every run."""
     sources = max(len(grid.sources), 1)
-    return min(int(np.clip(4000 // sources, 50, 300)), max(24_000 // sources, FEWEST))
+    return min(int(np.clip(4000 // sources, 50, 150)), max(24_000 // sources, FEWEST))
 
 
 def held_out_per_family(grid: Grid) -> int:
     return int(np.clip(150_000 // grid.size, FEWEST, 100))
+
+
+def calibration_runs(grid: Grid) -> int:
+    """Of each family's held-out scenarios. Each costs a rollout of every member of the ensemble."""
+    return int(np.clip(10_000 // grid.size, FEWEST // 2, 100))
 
 
 def sources_to_disturb(grid: Grid) -> list[int]:

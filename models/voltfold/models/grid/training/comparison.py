@@ -11,7 +11,13 @@ from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.engine import TRUTH_TOLERANCE
 from voltfold.models.grid.simulation.rollouts import Rollouts, roll_out
 from voltfold.models.grid.simulation.traces import HIGHEST, LOWEST
-from voltfold.models.grid.surrogate.errors import NO_EFFECT_MSE
+from voltfold.models.grid.surrogate.ensemble import ensemble_spread
+from voltfold.models.grid.surrogate.errors import (
+    NO_EFFECT_MSE,
+    Errors,
+    errors_between,
+    outside_faults,
+)
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.budget import batches
 from voltfold.models.progress import UNWATCHED, Progress
@@ -28,10 +34,18 @@ class Comparison(NamedTuple):
     inside: Flags
     max_residual_pu: Reals
     ranges: Reals  # (scenario, signal, 2) of the model's signals
+    swing_cosine: Reals
+    error_table: Reals  # (scenario, 4) see `errors`
+    spread: Reals  # of the model's ensemble; NaN where that did not run
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         return cls._make(np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+
+    @property
+    def errors(self) -> Errors:
+        """Outside faults."""
+        return Errors._make(self.error_table.T)
 
     @property
     def relative_error(self) -> Reals:
@@ -51,15 +65,23 @@ def compare(
     time_s: Reals,
     progress: Progress = UNWATCHED,
     with_truth: Callable[[Complexes], None] | None = None,
+    spreads: int = 0,
 ) -> Comparison:
-    """`with_truth` gets the simulator's voltages, a batch at a time."""
+    """`with_truth` gets the simulator's voltages, a batch at a time.
+
+    The ensemble runs for the first `spreads` scenarios.
+    """
     simulator = CompiledEngine.simulator(model.grid, TRUTH_TOLERANCE)
     parts = []
     for batch in batches(model.grid, len(scenarios), len(time_s)):
         progress.report(batch.start / len(scenarios), "validating")
         some = scenarios[batch]
         ours, truth = model.roll_out(some, time_s), roll_out(simulator, some, time_s)
-        parts.append(compare_voltages(model, ours, truth.voltages, truth.start, _finished(truth)))
+        parts.append(
+            compare_voltages(
+                model, ours, truth.voltages, truth.start, _finished(truth), spreads - batch.start
+            )
+        )
         del ours
         if with_truth:
             with_truth(truth.voltages)
@@ -74,14 +96,27 @@ def mean_squared(difference: Complexes) -> Reals:
     )
 
 
+def errors_of(ours: Rollouts, true: Complexes, true_start: Complexes) -> Errors:
+    counted = outside_faults(ours.timelines, ours.time_s)
+    return errors_between(ours.voltages, true, true_start, counted)
+
+
 def _finished(rollouts: Rollouts) -> Flags:
     return np.array([outcome.status == "ok" for outcome in rollouts.outcomes])
 
 
 def compare_voltages(
-    model: Surrogate, ours: Rollouts, true: Complexes, true_start: Complexes, true_ok: Flags
+    model: Surrogate,
+    ours: Rollouts,
+    true: Complexes,
+    true_start: Complexes,
+    true_ok: Flags,
+    spreads: int = 0,
 ) -> Comparison:
-    our_ok = _finished(ours)
+    our_ok, spread = _finished(ours), np.full(len(true), np.nan)
+    if len(model.ensemble):
+        chosen = np.flatnonzero(our_ok[: max(spreads, 0)])
+        spread[chosen] = ensemble_spread(ours, model.ensemble, chosen)
     return Comparison(
         mse=mean_squared(ours.voltages - true),
         nothing_changes_mse=mean_squared(true - true_start[:, None]),
@@ -91,4 +126,7 @@ def compare_voltages(
         inside=model.trust(ours).inside if model.envelope else np.zeros_like(our_ok),
         max_residual_pu=ours.traces.max_residual_pu,
         ranges=ours.traces.ranges[:, :, [LOWEST, HIGHEST]],
+        swing_cosine=ours.traces.swing_cosine,
+        error_table=np.column_stack(errors_of(ours, true, true_start)),
+        spread=spread,
     )

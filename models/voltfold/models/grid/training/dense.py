@@ -24,7 +24,7 @@ from voltfold.models.grid.simulation.reference.dense_system import DenseNetwork,
 from voltfold.models.grid.simulation.reference.networks import Networks
 from voltfold.models.grid.surrogate.card import TrainingSettings
 from voltfold.models.grid.surrogate.weights import Weights
-from voltfold.models.grid.training.dataset import TRAINING, perturbed_starts, simulated_runs
+from voltfold.models.grid.training.simulated import TRAINING, perturbed_starts, simulated_runs
 from voltfold.models.methods import Method
 from voltfold.models.progress import UNWATCHED, Progress
 from voltfold.models.seeds import seeded_weights

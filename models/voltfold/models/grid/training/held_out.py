@@ -1,4 +1,4 @@
-"""The scenarios on which a model of a grid's simulator is chosen and validated."""
+"""The scenarios on which a model of a grid's simulator is validated."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,7 +8,7 @@ from voltfold.grid_cases.scenarios.events import Event, TripSource
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.training.budget import sources_to_disturb
-from voltfold.models.grid.training.dataset import mixed_scenarios, perturbed_starts
+from voltfold.models.grid.training.simulated import mixed_scenarios, perturbed_starts
 
 STARTS, OUTAGES = "perturbed starts", "branch outages"
 

@@ -1,23 +1,25 @@
-"""Which runs are fitted, which pick the model's size, and which only score it."""
+"""Which recorded runs are fitted, in which folds, and which only score the model."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from voltfold.grid_cases.arrays import Indices
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.recordings.repeats import events_key
 from voltfold.grid_cases.recordings.runs import Dataset, Run
 from voltfold.grid_cases.scenarios.events import CloseBranch, TripBranch
+from voltfold.models.grid.training.fitting.uncertainty import MEMBERS
 
-# A prime, so that runs that were made in a repeating pattern still fall into all three parts.
+# A prime, so that runs that were made in a repeating pattern still fall into all parts.
 PERIOD, FEWEST_GROUPS = 7, 5
-SELECTION_TURN, HELD_OUT_TURN = 1, FEWEST_GROUPS - 1
+HELD_OUT_TURN = FEWEST_GROUPS - 1
 STILL_PU, STILL_NOISES = 1e-6, 10
 
 
 class Split(NamedTuple):
     fitting: list[Run]
-    selection: list[Run]
+    folds: Indices  # (fitting,) the member of the ensemble that does not see it
     held_out: list[Run]
 
 
@@ -41,11 +43,13 @@ def split_runs(dataset: Dataset) -> Split:
     by_outage = [_switched(run) or key for run, key in zip(runs, keys, strict=True)]
     keys = by_outage if len(set(by_outage)) >= FEWEST_GROUPS else keys
     turns = {key: turn for turn, key in enumerate(dict.fromkeys(keys))}
-    split = Split([], [], [])
-    parts = {SELECTION_TURN: split.selection, HELD_OUT_TURN: split.held_out}
-    for run, key in zip(runs, keys, strict=True):
-        parts.get(turns[key] % PERIOD, split.fitting).append(run)
-    return split
+    fitting = {
+        run: turns[key]
+        for run, key in zip(runs, keys, strict=True)
+        if turns[key] % PERIOD != HELD_OUT_TURN
+    }
+    folds = np.unique(list(fitting.values()), return_inverse=True)[1] % MEMBERS
+    return Split(list(fitting), folds, [run for run in runs if run not in fitting])
 
 
 def _switched(run: Run) -> str:

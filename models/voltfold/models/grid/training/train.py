@@ -1,13 +1,11 @@
 """From a grid to a validated model and its card."""
 
 import time
+from dataclasses import replace
 from datetime import UTC, datetime
 
-import numpy as np
-from threadpoolctl import threadpool_limits
-
 from voltfold.grid_cases.analysis.small_signal import linearise_devices
-from voltfold.grid_cases.devices.learned.neural_droop import VOLTAGE_RATES
+from voltfold.grid_cases.devices.unit import Unit
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.grid_file import grid_digest
@@ -15,15 +13,18 @@ from voltfold.grid_cases.recordings.runs import Dataset, runs_digest
 from voltfold.grid_cases.scenarios.events import SetpointStep
 from voltfold.models.checkpoints import NO_CHECKPOINTS, Checkpoints
 from voltfold.models.grid.simulation.reference.dense_system import MAX_BUSES
-from voltfold.models.grid.surrogate.card import ModelCard, TrainingSettings, Validation
+from voltfold.models.grid.surrogate.card import ModelCard, TrainingSettings
 from voltfold.models.grid.surrogate.model import Surrogate
-from voltfold.models.grid.surrogate.weights import Weights
 from voltfold.models.grid.training.budget import (
     MOST_RECORDED_BUSES,
     MOST_SOURCE_RUNS,
     training_runs,
 )
 from voltfold.models.grid.training.dense import train_dense
+from voltfold.models.grid.training.fitting.selection import Halves
+from voltfold.models.grid.training.learning import Learned, learn
+from voltfold.models.grid.training.recorded import recorded_data, replay, validate_on_runs
+from voltfold.models.grid.training.simulated import simulated_data
 from voltfold.models.grid.training.split import split_runs
 from voltfold.models.grid.training.validation import validate
 from voltfold.models.progress import UNWATCHED, OpenEnded, Progress
@@ -82,19 +83,28 @@ def train(
     dataset: Dataset | None = None,
     device: str = "cpu",
     checkpoints: Checkpoints = NO_CHECKPOINTS,
+    halves: Halves = "both",
 ) -> tuple[Surrogate, ModelCard]:
     """From `dataset` or, without one, from runs of the grid's physical simulator."""
     started = time.monotonic()
     check_trainable(grid, settings, dataset)
     fitting = OpenEnded(progress, FITTING_SHARE)
-    weights, data_digest = _fitted(grid, settings, fitting.progress, dataset, device, checkpoints)
-    unvalidated = Surrogate(grid, settings.architecture, weights)
-    model, validation = _validated(unvalidated, settings.horizon_s, dataset, fitting.rest())
     if settings.architecture == "dense":
-        states, units, parameters = 0, settings.width, {}
+        weights, data_digest = train_dense(grid, settings, fitting.progress, device, checkpoints)
+        learned = Learned(weights, {}, {source.bus: {} for source in grid.sources})
     else:
-        states, units = weights["linear"].shape[1] - VOLTAGE_RATES, weights["bias"].shape[-1]
-        parameters = expert_parameters(weights)
+        learned, data_digest = train_local(
+            grid, settings, fitting.progress, dataset, checkpoints, halves
+        )
+    unvalidated, validating = (
+        Surrogate(grid, settings.architecture, learned.weights),
+        fitting.rest(),
+    )
+    validating.report(0, "validating")
+    if dataset is None:
+        model, validation = validate(unvalidated, settings.horizon_s, validating)
+    else:
+        model, validation = validate_on_runs(unvalidated, dataset, validating)
     progress.report(1, "done")
     return model, ModelCard(
         grid=grid.name,
@@ -103,50 +113,44 @@ def train(
         settings=settings,
         dataset=dataset.name if dataset else None,
         data_digest=data_digest,
-        hidden_states=states,
-        hidden_units=units,
-        source_parameters={
-            source.bus: {name: _rounded(values[index]) for name, values in parameters.items()}
-            for index, source in enumerate(grid.sources)
-        },
+        hidden_states=max((len(each.states) - 2 for each in model.units.equations), default=0),
+        hidden_units=settings.width
+        if settings.architecture == "dense"
+        else max(map(_neurons, model.units.units), default=0),
+        source_kinds=learned.kinds,
+        source_parameters=learned.parameters,
         validation=validation,
         created=datetime.now(UTC).replace(microsecond=0),
         training_s=round(time.monotonic() - started, 1),
     )
 
 
-def _fitted(
+def train_local(
     grid: Grid,
     settings: TrainingSettings,
     progress: Progress,
-    dataset: Dataset | None,
-    device: str,
-    checkpoints: Checkpoints,
-) -> tuple[Weights, str]:
-    """The weights, and a digest of the data."""
-    if settings.architecture == "dense":
-        return train_dense(grid, settings, progress, device, checkpoints)
-    with threadpool_limits(1):  # sources or runs are already spread over the cores
-        if dataset is None:
-            return train_local(grid, settings, progress, checkpoints)
-        ladder = Ladder(grid, split_runs(dataset), dataset.noise_pu, checkpoints)
-        weights = ladder.climb(np.random.default_rng(settings.seed), progress)
-        return weights, runs_digest(dataset.runs)
+    dataset: Dataset | None = None,
+    checkpoints: Checkpoints = NO_CHECKPOINTS,
+    halves: Halves = "both",
+) -> tuple[Learned, str]:
+    """Also a digest of the data."""
+    if not grid.sources:  # only infinite buses: the network is all there is, and it is exact
+        return Learned({}, {}, {}), ""
+    reading, learning = progress.shared(8, 92)
+    if dataset is None:
+        data, data_digest = simulated_data(grid, settings, reading)
+    else:
+        data, data_digest = recorded_data(grid, dataset, reading), runs_digest(dataset.runs)
+    return learn(grid, data, settings.seed, learning, checkpoints, halves), data_digest
 
 
 def held_out_error(model: Surrogate, horizon_s: float, dataset: Dataset | None = None) -> float:
     """Any model's typical error on the set that `train` validates on, given the same arguments."""
-    return _validated(model, horizon_s, dataset, UNWATCHED)[1].typical_error
-
-
-def _validated(
-    model: Surrogate, horizon_s: float, dataset: Dataset | None, progress: Progress
-) -> tuple[Surrogate, Validation]:
-    progress.report(0, "validating")
+    unjudged = replace(model, envelope=None)
     if dataset is None:
-        return validate(model, horizon_s, progress)
-    return validate_on_runs(model, split_runs(dataset), dataset.noise_pu)
+        return validate(unjudged, horizon_s, UNWATCHED)[1].typical_error
+    return replay(unjudged, split_runs(dataset).held_out, dataset.noise_pu).typical_error
 
 
-def _rounded(value: float) -> float | None:
-    return float(f"{value:.5g}") if np.isfinite(value) else None
+def _neurons(unit: Unit) -> int:
+    return sum(len(getattr(model, "hidden_weights", ())) for model in unit.models.values())

@@ -10,11 +10,12 @@ from voltfold.grid_cases.scenarios.scenario import sample_times
 from voltfold.models.grid.surrogate.card import Score, Validation
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.surrogate.trust import Envelope
-from voltfold.models.grid.training.budget import held_out_per_family
+from voltfold.models.grid.training.budget import calibration_runs, held_out_per_family
+from voltfold.models.grid.training.calibration import calibrated
 from voltfold.models.grid.training.comparison import Comparison, compare, mean_squared
-from voltfold.models.grid.training.dataset import VALIDATION
 from voltfold.models.grid.training.envelope import GOOD_ERROR, envelope_limits
 from voltfold.models.grid.training.held_out import STARTS, held_out_scenarios
+from voltfold.models.grid.training.simulated import VALIDATION
 from voltfold.models.progress import Progress
 
 SAMPLE_S = 0.1
@@ -42,6 +43,7 @@ def validate(
             time_s,
             part,
             score_linearised if name == STARTS else None,
+            spreads=calibration_runs(grid),
         )
         for (name, scenarios), part in zip(families.items(), parts, strict=True)
     }
@@ -51,7 +53,12 @@ def validate(
     }
     overall = Comparison.joined(list(results.values()))
     limits = envelope_limits(overall, GOOD_ERROR)
-    report = Validation(scores=scores, typical_error=overall.typical_error, horizon_s=horizon_s)
+    report = Validation(
+        scores=scores,
+        typical_error=overall.typical_error,
+        horizon_s=horizon_s,
+        calibration=calibrated(overall, limits) if len(model.ensemble) else None,
+    )
     return replace(model, envelope=Envelope.of(limits, report)), report
 
 

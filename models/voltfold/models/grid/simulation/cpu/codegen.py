@@ -5,15 +5,18 @@ a new kind of unit costs only its own arithmetic.
 """
 
 from collections.abc import Callable
-from functools import cache
-from itertools import count
+from ctypes import CFUNCTYPE, c_int64, c_void_p
+from functools import cache, partial
+from itertools import accumulate
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
+from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.devices.equations import TERMINAL_ROWS, Equations
 from voltfold.grid_cases.devices.program import Program
 from voltfold.models.grid.simulation.cpu.lanes import (
@@ -40,32 +43,70 @@ SIGNATURE = ir.FunctionType(
     ir.VoidType(),
     [_INTEGER, _SLOT.as_pointer(), _DOUBLE.as_pointer(), *[VECTOR.as_pointer()] * 5],
 )
-_serials = count()
+_libraries: list[Any] = []  # kept for good: a kernel may hold an address
 
 
 def address_of(equations: Equations, which: int, *, own_constants: bool) -> int:
     """Of the code of `EMF`, `RATES` or `OUTPUTS`, for shared constants or the lanes' own."""
     with global_compiler_lock:
-        library, name = _compiled(equations, which, own_constants)
-        return int(library.get_pointer_to_function(name))
+        return _compiled(equations, which, own_constants)
 
 
-@cache  # for good: a kernel may hold the address
-def _compiled(equations: Equations, which: int, own_constants: bool) -> tuple[Any, str]:
-    name = f"voltfold_units_{next(_serials)}"
-    library = cpu_target.target_context.codegen().create_library(name)
+@cache
+def _compiled(equations: Equations, which: int, own_constants: bool) -> int:
+    return _compiled_loop(
+        SIGNATURE, lambda builder, k: _emit_unit(builder, k, equations, which, own_constants)
+    )
+
+
+@cache
+def vectorised(program: Program, input_rows: tuple[int, ...]) -> Callable[[Reals], Reals]:
+    """The program from (vector, row, lane) to the same. The rows are its inputs', end to end."""
+    firsts, width = [0, *accumulate(input_rows)], len(program.results)
+
+    def emit(builder: Any, vector: Any) -> None:
+        def row(array: Any, stride: int, j: int) -> Any:
+            return builder.gep(
+                array, [builder.add(builder.mul(vector, _INTEGER(stride)), _INTEGER(j))]
+            )
+
+        _, inputs, results = builder.function.args
+        values = _emit(
+            builder,
+            program,
+            lambda k, j: builder.load(row(inputs, firsts[-1], firsts[k] + j), align=8),
+        )
+        for j, value in enumerate(values):
+            builder.store(value, row(results, width, j), align=8)
+
+    with global_compiler_lock:
+        signature = ir.FunctionType(ir.VoidType(), [_INTEGER, *[VECTOR.as_pointer()] * 2])
+        code = CFUNCTYPE(None, c_int64, c_void_p, c_void_p)(_compiled_loop(signature, emit))
+
+    def run(inputs: Reals) -> Reals:
+        inputs = np.ascontiguousarray(inputs, dtype=float).reshape(-1, firsts[-1], WIDTH)
+        results = np.empty((len(inputs), width, WIDTH))
+        code(len(inputs), inputs.ctypes.data, results.ctypes.data)
+        return results
+
+    return run
+
+
+def _compiled_loop(signature: Any, emit: Callable[[Any, Any], None]) -> int:
+    """The address of a function that does what `emit` writes, as often as its first argument says."""
+    name = f"voltfold_program_{len(_libraries)}"
+    _libraries.append(library := cpu_target.target_context.codegen().create_library(name))
     module = library.create_ir_module(name)
-    function = ir.Function(module, SIGNATURE, name)
+    function = ir.Function(module, signature, name)
     for argument in function.args[1:]:
         argument.add_attribute("noalias")
-    function.attributes.add("optsize")  # unrolling the loop over units would gain nothing
+    function.attributes.add("optsize")  # unrolling the loop would gain nothing
     builder = ir.IRBuilder(function.append_basic_block())
     with cgutils.for_range(builder, function.args[0]) as loop:
-        _emit_unit(builder, loop.index, equations, which, own_constants)
+        emit(builder, loop.index)
     builder.ret_void()
     library.add_ir_module(module)
-    library.finalize()
-    return library, name
+    return int(library.get_pointer_to_function(name))
 
 
 def _emit_unit(builder: Any, member: Any, equations: Equations, which: int, own: bool) -> None:
@@ -142,11 +183,13 @@ def _inverse_sqrt(builder: Any, a: Any) -> Any:
     return _multiply_add(builder, builder.fmul(estimate, error), series, estimate)
 
 
-def _tanh(builder: Any, a: Any) -> Any:
+def _lane_by_lane(name: str, builder: Any, *arguments: Any) -> Any:
+    """A function of the C library."""
+    result = arguments[0]
     for lane in map(_SLOT, range(WIDTH)):
-        value = call_function(builder, "tanh", builder.extract_element(a, lane))
-        a = builder.insert_element(a, value, lane)
-    return a
+        value = call_function(builder, name, *(builder.extract_element(a, lane) for a in arguments))
+        result = builder.insert_element(result, value, lane)
+    return result
 
 
 _OPERATIONS: dict[str, Callable[..., Any]] = {
@@ -161,5 +204,6 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     ),
     "round": lambda builder, a: call_function(builder, f"llvm.rint.v{WIDTH}f64", a),
     "inverse_sqrt": _inverse_sqrt,
-    "tanh": _tanh,
+    "tanh": partial(_lane_by_lane, "tanh"),
+    "arctan2": partial(_lane_by_lane, "atan2"),
 }

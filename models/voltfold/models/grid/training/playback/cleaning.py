@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,29 +13,30 @@ from voltfold.grid_cases.recordings.frames import shifted
 from voltfold.grid_cases.recordings.repeats import first_event_s
 from voltfold.grid_cases.recordings.runs import Run
 from voltfold.grid_cases.scenarios.events import TIME_DECIMALS
-from voltfold.models.grid.training.segments import LOWEST_READABLE_PU, samples_by_network
+from voltfold.models.grid.training.playback.data import LOWEST_READABLE_PU
+from voltfold.models.grid.training.playback.segments import samples_by_network
 from voltfold.models.progress import Progress
 
 CLOSEST_SAMPLES_S, LEAD_S = 0.015, 0.5
-SECONDS_IN_ALL, RUN_LENGTHS_S = 1200.0, (3.0, 30.0)
-
-
-class CleanRun(NamedTuple):
-    run: Run
-    starts_at_rest: bool
+ROUNDING_PU = 2e-7  # noise below this is no more than that of single precision
+SECONDS_IN_ALL, RUN_LENGTHS_S = 600.0, (3.0, 30.0)
 
 
 def clean_runs(
     grid: Grid, runs: Sequence[Run], noise_pu: float, progress: Progress
-) -> list[CleanRun]:
+) -> list[tuple[Run, bool]]:
+    """Each with whether it starts at rest."""
     return [
-        CleanRun(_cleaned(grid, run), starts_at_rest(grid, run, noise_pu))
+        (
+            _cleaned(grid, run) if noise_pu > ROUNDING_PU else run,
+            starts_at_rest(grid, run, noise_pu),
+        )
         for run in progress.through(_trimmed(runs), "reading the runs")
     ]
 
 
 def _trimmed(runs: Sequence[Run]) -> list[Run]:
-    """Without a long wait for the first event, and short enough for a fit's memory."""
+    """Without a long wait for the first event, and short enough for a fit to be quick."""
     longest_s = np.clip(SECONDS_IN_ALL / len(runs), *RUN_LENGTHS_S)
     result = []
     for run in runs:
@@ -58,7 +58,7 @@ def _cleaned(grid: Grid, run: Run) -> Run:
         samples = samples[_spaced(run.time_s[samples])]
         target = np.where(network.at_zero_volts, 0, run.voltages[samples])
         target[:, grid.slack_rows] = grid.operating_point[grid.slack_rows]
-        manifold, v = manifold_along(grid, network, target), target.ravel()
+        manifold, v = _manifold_along(grid, network, target), target.ravel()
         for _ in range(2):
             v = v + manifold.closest_move(v, target.ravel() - v, manifold.residual(v))
         times.append(run.time_s[samples])
@@ -66,7 +66,7 @@ def _cleaned(grid: Grid, run: Run) -> Run:
     return replace(run, time_s=np.concatenate(times), voltages=np.concatenate(voltages))
 
 
-def manifold_along(grid: Grid, network: Network, voltages: Complexes) -> Manifold:
+def _manifold_along(grid: Grid, network: Network, voltages: Complexes) -> Manifold:
     """One copy for each sample. A bus near 0 V is left out: its power equation says nothing."""
     readable = np.flatnonzero(np.abs(voltages).min(axis=0) > LOWEST_READABLE_PU)
     movable = np.setdiff1d(readable, grid.slack_rows)

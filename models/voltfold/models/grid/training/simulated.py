@@ -6,17 +6,41 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Reals
 from voltfold.grid_cases.network.grid import Grid
-from voltfold.grid_cases.recordings.runs import Run
+from voltfold.grid_cases.recordings.runs import Run, fingerprint
 from voltfold.grid_cases.scenarios.events import Event
 from voltfold.grid_cases.scenarios.sampling import Sampler
-from voltfold.grid_cases.scenarios.scenario import Scenario
+from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
+from voltfold.grid_cases.stored import digest
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.rollouts import roll_out
-from voltfold.models.grid.training.budget import batches
+from voltfold.models.grid.surrogate.card import TrainingSettings
+from voltfold.models.grid.training.budget import batches, training_runs
+from voltfold.models.grid.training.fitting.uncertainty import MEMBERS
+from voltfold.models.grid.training.learning import TrainingData
+from voltfold.models.grid.training.playback.data import playback_data
 from voltfold.models.progress import UNWATCHED, Progress
 
-# First numbers of the seeds, which keep the three sets apart whatever seed a user picks.
-TRAINING, SELECTION, VALIDATION = range(3)
+# First numbers of the seeds, which keep the two sets apart whatever seed a user picks.
+TRAINING, VALIDATION = 0, 2
+RUN_S, RUN_SAMPLE_S, SPLINE_DEGREE = 3.0, 0.01, 5
+
+
+def simulated_data(
+    grid: Grid, settings: TrainingSettings, progress: Progress
+) -> tuple[TrainingData, str]:
+    """Also a digest of the runs."""
+    sampler, count = Sampler(grid, (TRAINING, settings.seed)), settings.runs or training_runs(grid)
+    scenarios = mixed_scenarios(sampler, count, RUN_S, events=settings.events)
+    fingerprints: list[str] = []
+
+    def runs() -> Iterator[tuple[Run, bool]]:
+        for run in simulated_runs(grid, scenarios, sample_times(RUN_S, RUN_SAMPLE_S), progress):
+            fingerprints.append(fingerprint(run))
+            yield run, scenarios[int(run.name)].voltages is None
+
+    sources = playback_data(grid, runs(), SPLINE_DEGREE)
+    folds = np.arange(len(fingerprints)) % MEMBERS
+    return TrainingData(sources, folds), digest("".join(fingerprints).encode())
 
 
 def simulate(grid: Grid, scenarios: list[Scenario], time_s: Reals) -> Complexes:

@@ -1,0 +1,191 @@
+"""Finds a machine's kind by stepwise selection: a part stays if the held-out runs support it."""
+
+from collections.abc import Iterable
+from itertools import product
+
+import numpy as np
+
+from voltfold.models.grid.training.fitting import machine_parts as parts
+from voltfold.models.grid.training.fitting.kind import Kind, Part, Values
+from voltfold.models.grid.training.fitting.least_squares import Fit
+from voltfold.models.grid.training.fitting.search import FROM_NEARBY_S, FROM_SCRATCH_S, Search
+
+LIMITS = {
+    "exciter.output_max_pu": (0.7, 1, 1.5, 2.2, 3, 4, 5, 7, 10, 100),
+    "exciter.output_min_pu": (-30, -8, -4, -2, -1, -0.5, 0),
+    "exciter.error_limit_pu": (0.1, 0.2, 0.35, 2),
+    "exciter.bus_fed_share": (0, 1),
+    "governor.headroom_pu": (0, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.5),
+    "governor.footroom_pu": (0, 0.005, 0.02, 0.05, 0.1, 0.5),
+    "governor.opening_pu_per_s": (0.003, 0.01, 0.02, 0.04, 0.1, 0.2, 2),
+    "governor.closing_pu_per_s": (0.003, 0.01, 0.02, 0.04, 0.1, 0.2, 2),
+    "stabiliser.limit_pu": (0.02, 0.035, 0.05, 0.1, 0.3),
+}
+EXCITERS = parts.DC_EXCITER, parts.STATIC_EXCITER
+STABILISERS = parts.SPEED_STABILISER, parts.POWER_STABILISER
+# Where fits of a part start, beside its typical values.
+STARTS: dict[Part, list[Values]] = {
+    parts.DC_EXCITER: [
+        {"exciter_constant": 1, "avr_gain": 30},
+        {"exciter_constant": 0, "output_max_pu": 1.2, "output_min_pu": -1.2, "bus_fed_share": 1},
+    ],
+    parts.STATIC_EXCITER: [
+        {"output_max_pu": 30, "output_min_pu": -20},
+        {"avr_gain": 15, "amplifier_s": 0.3},
+    ],
+    parts.SATURATION: [{"saturation_gain": 1}, {"saturation_gain": 30}],
+    parts.SPEED_STABILISER: [{"speed_gain": 1}, {"speed_gain": 10, "limit_pu": 0.05}],
+    parts.POWER_STABILISER: [{"power_gain": -0.01}, {"power_gain": -0.5, "lead_1_share": 0}],
+}
+
+
+def is_detailed(fit: Fit | None) -> bool:
+    return fit is not None and parts.ROUND_ROTOR in fit.kind.parts
+
+
+def is_machine(fit: Fit | None) -> bool:
+    return fit is not None and fit.kind.parts[0] in (parts.CLASSICAL, parts.ROUND_ROTOR)
+
+
+def relative_size(search: Search) -> float:
+    """By how much its base must grow to give it a usual inertia and transient reactance."""
+    fitted = search.begun(Kind((parts.CLASSICAL,)), {}, FROM_SCRATCH_S).values
+    usual = {name: prior.typical for name, prior in parts.CLASSICAL.priors.items()}
+    return float(np.sqrt(fitted["inertia_s"] / usual["inertia_s"] * usual["x_pu"] / fitted["x_pu"]))
+
+
+def try_classical(search: Search) -> Fit:
+    start = {"x_pu": abs(search.site.impedance) * search.site.size or 0.3}
+    classical = search.fitted(Kind((parts.CLASSICAL,)), [start], FROM_SCRATCH_S)
+    search.offer(classical, "cl")
+    return classical
+
+
+def try_governor(search: Search, classical: Fit) -> None:
+    kind = classical.kind.plus(parts.GOVERNOR)
+    search.offer(
+        _with_limits(search, search.fitted(kind, [classical.values], FROM_NEARBY_S)), "gov"
+    )
+
+
+def try_detailed(search: Search, classical: Fit) -> None:
+    """With all parts at once, as a fit that lacks one bends the others to make up for it."""
+    fits = []
+    for exciter, stabiliser in product(EXCITERS, STABILISERS):
+        kind = Kind((parts.ROUND_ROTOR,)).plus(
+            parts.SATURATION, exciter, parts.GOVERNOR, parts.GOVERNOR_LAGS, stabiliser
+        )
+        starts = [{"inertia_s": classical.values["inertia_s"]}] * 2
+        for part in (parts.SATURATION, exciter, stabiliser):
+            starts = [_starts(start, part)[k] for k, start in enumerate(starts)]
+        fits += [search.begun(kind, start, FROM_SCRATCH_S) for start in starts]
+    fits.sort(key=lambda fit: np.log(fit.squares + np.median(fit.squares)).mean())
+    for fit in fits[:2]:
+        search.offer(_with_limits(search, search.fitted(fit.kind, [fit.values])), "first")
+
+
+def improve(search: Search) -> bool:
+    """Tries each change of one part. Whether any of them helped much."""
+    before = search.error()
+    for step in (_try_saturation, _try_stabilisers, _try_exciters, _try_extras):
+        assert search.best is not None
+        for fit in step(search, search.best):
+            search.offer(fit, step.__name__)
+    search.offer(_with_limits(search, search.best), "limits")
+    return search.error() < 0.7 * before
+
+
+def borrow(search: Search, donor: Fit) -> bool:
+    """The units of a grid often have the same make of controls."""
+    assert search.best is not None
+    own = search.best.values
+    kept = {name: own[name] for name in ("inertia_s", "x_share") if name in own}
+    limits = {name: value for name, value in own.items() if name.endswith("room_pu")}
+    machine = {
+        name: value for name, value in own.items() if "." not in name and is_detailed(search.best)
+    }
+    starts = [donor.values | kept | limits, donor.values | machine | limits]
+    return search.offer(
+        _with_limits(search, search.fitted(donor.kind, starts, FROM_NEARBY_S)), "borrow"
+    )
+
+
+def prune(search: Search) -> None:
+    """Drops each part that the rest can do without."""
+    assert search.best is not None
+    for part in reversed(search.best.kind.parts[1:]):
+        kind = search.best.kind
+        if part not in kind.parts:
+            continue
+        is_model = part.words and part.role
+        roles = (part.role, "stabiliser") if part.role == "exciter" else (part.role,)
+        smaller = (
+            kind.without(*roles) if is_model else Kind(tuple(p for p in kind.parts if p != part))
+        )
+        search.offer(search.fitted(smaller, [search.best.values], iterations=8), "prune")
+
+
+def _starts(values: Values, part: Part) -> list[Values]:
+    """The part starts afresh."""
+    prefix = f"{part.role}." * bool(part.role)
+    others = {name: v for name, v in values.items() if name.removeprefix(prefix) not in part.priors}
+    return [others | {prefix + name: v for name, v in start.items()} for start in STARTS[part]]
+
+
+def _with_limits(search: Search, fit: Fit) -> Fit:
+    for _ in range(6):
+        if (start := search.scanned(fit, LIMITS)) is None:
+            break
+        if not search.is_better(limited := search.fitted(fit.kind, [start], iterations=12), fit):
+            break
+        fit = limited
+    return fit
+
+
+def _try_saturation(search: Search, fit: Fit) -> Iterable[Fit]:
+    if parts.SATURATION not in fit.kind.parts:
+        kind = fit.kind.plus(parts.SATURATION)
+        yield search.fitted(kind, _starts(fit.values, parts.SATURATION), FROM_NEARBY_S)
+
+
+def _try_stabilisers(search: Search, fit: Fit) -> Iterable[Fit]:
+    values = {name: v for name, v in fit.values.items() if not name.startswith("stabiliser.")}
+    for part in STABILISERS:
+        kind = fit.kind.without("stabiliser").plus(part)
+        yield search.fitted(kind, _starts(values, part), FROM_NEARBY_S)
+
+
+def _try_exciters(search: Search, fit: Fit) -> Iterable[Fit]:
+    values = {name: v for name, v in fit.values.items() if not name.startswith("exciter.")}
+    for part in EXCITERS:
+        kind = fit.kind.without("exciter").plus(part)
+        yield _with_limits(search, search.fitted(kind, _starts(values, part), FROM_NEARBY_S))
+
+
+def _try_extras(search: Search, fit: Fit) -> Iterable[Fit]:
+    [exciter] = {part.model for part in fit.kind.parts if part.role == "exciter"}
+    starts = {
+        parts.REGULATOR_EXTRAS[exciter]: [{"exciter.lead_share": 1}],
+        parts.GOVERNOR_LAGS: [{"governor.valve_s": 0.5 * fit.values["governor.valve_s"]}],
+    }
+    for part, changes in starts.items():
+        assert search.best is not None
+        if part not in search.best.kind.parts:
+            kind, values = search.best.kind.plus(part), search.best.values
+            yield search.fitted(kind, [values | each for each in changes])
+
+
+def try_correction(search: Search, rng: np.random.Generator) -> None:
+    """The expert is held at first, so that the correction takes up only what that leaves."""
+    assert search.best is not None
+    kind = search.best.kind.plus(parts.LEARNED_CORRECTION)
+    weights = {
+        f"correction.{name}": 0.5 * rng.standard_normal(prior.shape)
+        for name, prior in parts.LEARNED_CORRECTION.priors.items()
+        if name in ("filter_weights", "hidden_weights", "biases")
+    }
+    start = kind.vector(
+        search.best.values | weights | {"correction.filter_lags_s": np.array([0.15, 1.5])}
+    )
+    first = search.problem(kind).only("correction").fit(start, 8)
+    search.offer(search.fitted(kind, [first.values], iterations=25), "correction")

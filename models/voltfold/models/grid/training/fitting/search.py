@@ -1,0 +1,119 @@
+"""One source's best fit so far, and the tests that another must pass to replace it."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from voltfold.grid_cases.arrays import Indices
+from voltfold.models.grid.training.fitting.kind import Kind, Site, Values
+from voltfold.models.grid.training.fitting.least_squares import Fit, Problem
+from voltfold.models.grid.training.playback.data import SourceData
+from voltfold.models.grid.training.playback.replay import Playback
+
+# A first guess rings at the wrong frequency. Over a short horizon that is still a small error.
+FROM_SCRATCH_S, FROM_NEARBY_S = (0.3, 1.0), (1.0,)
+# In the logarithm of the squared error: what each further coordinate must gain, and how much worse
+# the held-out runs may get by chance.
+GAIN_PER_COORDINATE, HELD_OUT_SLACK = 0.01, 0.03
+EXACT = 1e-4  # an error, as a share of the source's movement, that is as good as none
+MOST_RUNS = 12, 60  # that a candidate is fitted to: an expert, and one with a neural network
+TRACE = False
+
+
+class Search:
+    """Candidates are fitted to some of the runs, and judged on the others too."""
+
+    def __init__(self, data: SourceData, site: Site, frequency_hz: float) -> None:
+        self.playback = Playback(data, site.rating_pu, site.rating_pu * site.size, frequency_hz)
+        self.site = site
+        # Every third run is held out, counting from the liveliest down.
+        by_rank = np.argsort(-self.playback.movement, kind="stable")
+        self._held_out = by_rank[2::3] if len(by_rank) > 2 else by_rank
+        others = self.playback.runs[np.delete(by_rank, slice(2, None, 3))]
+        self._few, self._many = (self.playback.of_runs(_some(others, most)) for most in MOST_RUNS)
+        self.best: Fit | None = None  # its squares are of all runs
+
+    def problem(self, kind: Kind, until_s: float = math.inf) -> Problem:
+        has_network = any(
+            0 not in prior.shape and prior.shape
+            for name, prior in kind.priors.items()
+            if name.endswith("biases")
+        )
+        playback = self._many if has_network else self._few
+        return Problem(playback.of_runs(None, until_s), self.site, kind)
+
+    def begun(self, kind: Kind, start: Values, horizons_s: Iterable[float]) -> Fit:
+        """Roughly fitted over each horizon in turn."""
+        fit = Fit(kind, kind.vector(start), np.zeros(0))
+        for until_s in horizons_s:
+            fit = self.problem(kind, until_s).fit(fit.vector, 10, 0.1)
+        return fit
+
+    def fitted(
+        self,
+        kind: Kind,
+        starts: Sequence[Values],
+        horizons_s: Iterable[float] = (),
+        iterations: int = 25,
+    ) -> Fit:
+        """From whichever start does best over the horizons."""
+        vectors = [self.begun(kind, start, horizons_s).vector for start in starts]
+        problem = self.problem(kind)
+        if len(vectors) > 1:
+            vectors = [problem.fit(vector, 2).vector for vector in vectors]
+        vector = problem.fit(problem.best_of(np.array(vectors)).vector, iterations).vector
+        return Fit(
+            kind, vector, self.playback.squares(kind.variants(vector[None], self.site))[:, 0]
+        )
+
+    def offer(self, fit: Fit, label: str = "") -> bool:
+        """Whether it is the best from now on."""
+        is_better = self.best is None or self.is_better(fit, self.best)
+        if TRACE:
+            print(
+                f"   {self.site.bus} {label} [{fit.kind.words}] {100 * self.error(fit):.3f}%",
+                "*" * is_better,
+            )
+        if is_better:
+            self.best = fit
+        return is_better
+
+    def is_better(self, fit: Fit, rival: Fit) -> bool:
+        floor = self.problem(fit.kind).floor(np.minimum(fit.squares, rival.squares))
+        floor += EXACT**2 * float(np.median(self.playback.movement))
+        gains = np.log((rival.squares + floor) / (fit.squares + floor))
+        price = GAIN_PER_COORDINATE * (len(fit.vector) - len(rival.vector))
+        return bool(gains.mean() > price and gains[self._held_out].mean() > price - HELD_OUT_SLACK)
+
+    def error(self, fit: Fit | None = None) -> float:
+        """The RMS error as a share of the source's movement, in a run that is among the worse."""
+        fit, movement = fit or self.best, self.playback.movement
+        if fit is None:
+            return math.inf
+        return math.sqrt(
+            np.quantile(fit.squares / (movement + 0.1 * np.median(movement) + 1e-30), 0.8)
+        )
+
+    def scanned(self, fit: Fit, candidates: Mapping[str, Sequence[float]]) -> Values | None:
+        """Its values with the one change that promises most, once all else has adapted to it.
+
+        No derivative leads to a limit that the fit does not reach yet, so such values are tried.
+        """
+        changes = [
+            {name: v} for name in candidates if name in fit.kind.priors for v in candidates[name]
+        ]
+        if not changes:
+            return None
+        vectors = np.array([fit.vector, *(fit.kind.vector(fit.values | each) for each in changes)])
+        promises = self.problem(fit.kind).promises(vectors)
+        best = int(promises.argmin())
+        return fit.values | changes[best - 1] if promises[best] < 0.98 * promises[0] else None
+
+
+def _some(ranked: Indices, most: int) -> Indices:
+    """Of too many, the liveliest and a spread of the rest."""
+    if len(ranked) > most:
+        spread = np.linspace(most // 3, len(ranked) - 1, most - most // 3).astype(int)
+        ranked = ranked[np.r_[: most // 3, spread]]
+    return np.sort(ranked)

@@ -1,0 +1,74 @@
+"""Model selection for one source: the simplest kind of unit that its held-out runs support."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from voltfold.grid_cases.network.grid import Source
+from voltfold.models.grid.training.fitting import inverter_search, machine_search
+from voltfold.models.grid.training.fitting.kind import Site
+from voltfold.models.grid.training.fitting.least_squares import Fit
+from voltfold.models.grid.training.fitting.search import Search
+from voltfold.models.grid.training.playback.data import SourceData
+
+# The two halves of a model. Anything but both is for showing what each contributes.
+Halves = Literal["both", "expert", "learned"]
+GOOD, POOR = 2e-3, 2e-2  # errors below which no other kind is tried, and above which all are
+USUAL_REACTANCE_PU = 0.22
+ROUNDS = 3
+
+
+def site_of(source: Source, data: SourceData) -> Site:
+    """With a first guess of its size."""
+    rating_pu, readable = source.rating_pu, data.readable
+    voltage, current = data.voltage[readable], data.current[readable]
+    rest_pu = data.rest_voltage * np.conj(data.rest_current) / rating_pu
+    power = voltage[:, 0] * current[:, 0].conj() / rating_pu - rest_pu
+    speed_rad_s = np.angle(voltage[:, 2] / voltage[:, 0]) / data.step_s[readable]
+    signals = power.real, power.imag, np.abs(voltage[:, 0]) - abs(data.rest_voltage), speed_rad_s
+    swings = tuple(max(float(np.quantile(np.abs(each), 0.98)), 1e-3) for each in signals)
+    impedance = data.impedance_pu * rating_pu
+    size = float(np.clip(USUAL_REACTANCE_PU / abs(impedance), 0.3, 3)) if impedance else 1.0
+    return Site(source.bus, rating_pu, size, rest_pu.real, impedance, swings)
+
+
+def sized(data: SourceData, site: Site, frequency_hz: float) -> Site:
+    """A file's rating may be any number, so the unit's size is taken from a classical fit."""
+    probe = Search(data, site._replace(impedance=site.impedance or 0.2j), frequency_hz)
+    return site._replace(size=site.size * machine_search.relative_size(probe))
+
+
+def first_pass(search: Search, halves: Halves, rng: np.random.Generator) -> None:
+    classical = None if halves == "learned" else machine_search.try_classical(search)
+    if search.error() < inverter_search.GOAL:
+        return
+    droop = inverter_search.try_droop(search)
+    if classical and search.error() > GOOD:
+        machine_search.try_governor(search, classical)
+    if classical and search.error() > GOOD:
+        machine_search.try_detailed(search, classical)
+        _improve(search)
+    needed_above = POOR if machine_search.is_machine(search.best) else inverter_search.GOAL
+    if halves != "expert" and search.error() > needed_above:
+        inverter_search.try_neural_droops(search, droop, rng)
+
+
+def second_pass(
+    search: Search, donors: Sequence[tuple[Fit, float]], halves: Halves, rng: np.random.Generator
+) -> None:
+    """`donors` are other sources' machines, with their errors."""
+    for donor, error in donors:
+        if search.error() > max(GOOD, 2 * error) and machine_search.borrow(search, donor):
+            _improve(search)
+    if machine_search.is_machine(search.best):
+        machine_search.prune(search)
+        if halves == "both" and search.error() > GOOD / 2:
+            machine_search.try_correction(search, rng)
+
+
+def _improve(search: Search) -> None:
+    for _ in range(ROUNDS):
+        is_open = machine_search.is_detailed(search.best) and search.error() > GOOD / 2
+        if not (is_open and machine_search.improve(search)):
+            return

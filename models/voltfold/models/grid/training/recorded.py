@@ -1,0 +1,119 @@
+"""Training on recordings: the runs that a model learns from, and how it is judged by the others."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from voltfold.grid_cases.arrays import Indices
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.recordings.repeats import first_event_s
+from voltfold.grid_cases.recordings.runs import Dataset, Run
+from voltfold.grid_cases.scenarios.events import SetpointStep
+from voltfold.grid_cases.scenarios.scenario import Scenario
+from voltfold.models.grid.surrogate.card import BAD_ERROR, Score, Validation
+from voltfold.models.grid.surrogate.errors import Errors
+from voltfold.models.grid.surrogate.model import Surrogate
+from voltfold.models.grid.surrogate.trust import Envelope
+from voltfold.models.grid.training.calibration import calibrated
+from voltfold.models.grid.training.comparison import Comparison, compare_voltages, errors_of
+from voltfold.models.grid.training.envelope import MARGIN, envelope_limits
+from voltfold.models.grid.training.learning import TrainingData
+from voltfold.models.grid.training.playback.cleaning import clean_runs, starts_at_rest
+from voltfold.models.grid.training.playback.data import playback_data
+from voltfold.models.grid.training.split import split_runs
+from voltfold.models.grid.training.validation import score_of
+from voltfold.models.progress import UNWATCHED, Progress
+
+HELD_OUT = "held-out runs"
+SPLINE_DEGREE = 3  # a higher one would magnify a recording's noise next to each event
+
+
+def recorded_data(grid: Grid, dataset: Dataset, progress: Progress) -> TrainingData:
+    split = split_runs(dataset)
+    runs = clean_runs(grid, split.fitting, dataset.noise_pu, progress)
+    return TrainingData(playback_data(grid, runs, SPLINE_DEGREE), split.folds)
+
+
+def replay(
+    model: Surrogate,
+    runs: Sequence[Run],
+    noise_pu: float,
+    folds: Indices | None = None,
+    progress: Progress = UNWATCHED,
+) -> Comparison:
+    """On the engine that serves it. With `folds`, a run's `errors` are those of the member of the
+    ensemble that did not see it."""
+    comparisons = []
+    for index, run in enumerate(progress.through(runs, "validating")):
+        at_rest = starts_at_rest(model.grid, run, noise_pu)
+        events = tuple(event for event in run.events if event.at_s <= run.time_s[-1])
+        scenario = Scenario(None if at_rest else run.voltages[0], events=events, start="nearest")
+        ours, true = model.fine.roll_out([scenario], run.time_s), run.voltages[None]
+        start = model.grid.operating_point[None] if at_rest else true[:, 0]
+        finished = np.array([ours.outcomes[0].status != "islanded"])
+        result = compare_voltages(model, ours, true, start, finished, spreads=1)
+        if folds is not None and ours.plan:
+            member = ours.plan.with_parameters(
+                [0], model.ensemble[folds[[index]]], run.time_s
+            ).run()
+            result = result._replace(error_table=np.column_stack(errors_of(member, true, start)))
+        comparisons.append(result)
+    return Comparison.joined(comparisons)
+
+
+def pooled(result: Comparison) -> Errors:
+    """Of all runs together."""
+    return Errors._make(result.error_table.sum(axis=0))
+
+
+def validate_on_runs(
+    model: Surrogate, dataset: Dataset, progress: Progress
+) -> tuple[Surrogate, Validation]:
+    """Scores come from the held-out runs alone.
+
+    Those are too few to span an envelope or to calibrate on. If the model holds up on them, the
+    other runs vouch for their ranges too, and each gives its out-of-fold error.
+    """
+    split, noise_pu = split_runs(dataset), dataset.noise_pu
+    held_out, runs = replay(model, split.held_out, noise_pu), split.held_out
+    seen = _without_noise(held_out, noise_pu)
+    if seen.typical_error < BAD_ERROR:
+        others = replay(model, split.fitting, noise_pu, split.folds, progress)
+        seen, runs = (
+            Comparison.joined([seen, _without_noise(others, noise_pu)]),
+            runs + split.fitting,
+        )
+    limits, errors = envelope_limits(seen, BAD_ERROR), pooled(held_out)
+    score: Score = score_of(held_out, None).model_copy(
+        update={"swing_error": float(errors.swing), "drift_error": float(errors.drift)}
+    )
+    validation = Validation(
+        scores={HELD_OUT: score},
+        typical_error=held_out.typical_error,
+        horizon_s=max(float(run.time_s[-1]) for run in split.held_out),
+        held_out_runs=tuple(run.name for run in split.held_out),
+        disturbed_s=(1 + MARGIN)
+        * max(run.time_s[-1] - first_event_s(run) for run in split.held_out),
+        setpoint_buses=_confirmed_setpoints(model.grid, runs, seen),
+        calibration=calibrated(seen, limits),
+    )
+    return replace(model, envelope=Envelope.of(limits, validation)), validation
+
+
+def _confirmed_setpoints(grid: Grid, runs: list[Run], result: Comparison) -> tuple[str, ...]:
+    """The sources whose set points were stepped, in runs that the model all got right."""
+    right: dict[str, bool] = {}
+    for run, error in zip(runs, result.relative_error, strict=True):
+        for event in run.events:
+            if isinstance(event, SetpointStep):
+                bus = grid.sources[grid.source_at(event.bus, "bus")].bus
+                right[bus] = right.get(bus, True) and error < BAD_ERROR
+    return tuple(bus for bus, confirmed in right.items() if confirmed)
+
+
+def _without_noise(result: Comparison, noise_pu: float) -> Comparison:
+    return result._replace(
+        mse=(result.mse - noise_pu**2).clip(min=0),
+        error_table=np.column_stack(result.errors.beyond(noise_pu)),
+    )
