@@ -5,41 +5,24 @@ from functools import cache
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from small_grids import ring, simulated
+from voltfold.grid_cases.devices.governors.generic_governor import GenericGovernor
 from voltfold.grid_cases.devices.inverters.droop import Droop
-from voltfold.grid_cases.devices.learned.neural_droop import W_RATE, W
+from voltfold.grid_cases.devices.machines.classical import ClassicalMachine
+from voltfold.grid_cases.devices.unit import Plant, PlantUnit
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.recordings.runs import Dataset, Run
 from voltfold.grid_cases.scenarios.events import Fault, LoadStep, SetpointStep, TripBranch
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.models.grid.surrogate.card import TrainingSettings
-from voltfold.models.grid.surrogate.device_law import DeviceLaw
-from voltfold.models.grid.surrogate.local_weights import device_law
-from voltfold.models.grid.surrogate.model import Surrogate
-from voltfold.models.grid.training.cleaning import clean_runs
-from voltfold.models.grid.training.growing import first_guess
-from voltfold.models.grid.training.recorded import groups
-from voltfold.models.grid.training.recorded.choice import worth_its_size
-from voltfold.models.grid.training.recorded.loop import miss_slopes, run_loop
-from voltfold.models.grid.training.recorded.loop_tapes import couple, loop_tape
-from voltfold.models.grid.training.recorded.machine_form import (
-    with_machine_states,
-    with_own_networks,
-)
-from voltfold.models.grid.training.recorded.modes import mode_penalties
-from voltfold.models.grid.training.recorded.scoring import replay
+from voltfold.models.grid.training.recorded import pooled, replay
 from voltfold.models.grid.training.split import split_runs
-from voltfold.models.grid.training.tapes import record_tapes
 from voltfold.models.grid.training.train import train
-from voltfold.models.grid.training.vectors import Vectors
 from voltfold.models.progress import Progress
-
-IMPEDANCE = np.array([[0, 0.3], [0, 0.15], [0, 0.25]])
 
 
 def unknown_ring():
@@ -48,9 +31,13 @@ def unknown_ring():
     )
 
 
-def recorded(scenarios, noise_pu=0.0):
+def recorded(scenarios, noise_pu=0.0, grid=None):
     """At 100 Hz, with one frame in five missing."""
-    rng, rollouts, runs = np.random.default_rng(0), simulated(ring(), scenarios, 3, 0.01), []
+    rng, rollouts, runs = (
+        np.random.default_rng(0),
+        simulated(grid or ring(), scenarios, 3, 0.01),
+        [],
+    )
     for index, (scenario, v) in enumerate(zip(scenarios, rollouts.voltages, strict=True)):
         kept = (rng.random(len(v)) > 0.2) | np.isin(np.arange(len(v)), [0, len(v) - 1])
         v = v + noise_pu * (rng.standard_normal(v.shape) + 1j * rng.standard_normal(v.shape))
@@ -70,8 +57,10 @@ def disturbances():
     return [*(Scenario(events=e) for e in events), *map(Scenario, s.starts(3, 0.5))]
 
 
-def unseen_outages():
-    return recorded([Scenario(events=(TripBranch(at_s=0.1, branch=b),)) for b in "123"]).runs
+def unseen_outages(grid=None):
+    return recorded(
+        [Scenario(events=(TripBranch(at_s=0.1, branch=b),)) for b in "123"], grid=grid
+    ).runs
 
 
 @pytest.mark.parametrize(("noise_pu", "allowed"), [(0, 2e-3), (1e-4, 2e-2)])
@@ -79,61 +68,50 @@ def test_machines_are_learned_from_ragged_runs_of_every_event(noise_pu, allowed)
     dataset = recorded(disturbances(), noise_pu)
     model, card = train(unknown_ring(), TrainingSettings(), Progress(), dataset=dataset)
     result = replay(model, unseen_outages(), 0)
-    assert max(result.swing_error, result.drift_error) < allowed
+    assert pooled(result).worse < allowed
     learned = [card.source_parameters[bus]["x_pu"] for bus in "123"]
-    assert learned == pytest.approx(IMPEDANCE[:, 1], rel=10 * allowed)
+    assert learned == pytest.approx([0.3, 0.15, 0.25], rel=10 * allowed)
     assert (card.dataset, card.dynamics_assumed) == ("runs", False)
     assert (card.validation.held_out_runs[0], card.validation.horizon_s) == ("run 4", 3)
-    assert result.comparison.inside.any()
-    assert not model.envelope.inside(model.roll_out([Scenario()], sample_times(4, 1)))[0]
+    assert result.inside.any()
+    assert not model.trust(model.roll_out([Scenario()], sample_times(4, 1))).inside[0]
 
 
-def test_sources_fitted_in_groups_make_one_model(monkeypatch):
-    monkeypatch.setattr(groups, "MOST_IN_ONE_LOOP", 2)
-    monkeypatch.setattr(groups, "GROUP_SIZE", 2)
-    model, _ = train(
-        unknown_ring(), TrainingSettings(), Progress(), dataset=recorded(disturbances())
-    )
-    result = replay(model, unseen_outages(), 0)
-    assert max(result.swing_error, result.drift_error) < 1e-2
+def with_third(device):
+    first, second, third = ring().sources
+    return replace(ring(), sources=(first, second, replace(third, device=device)))
 
 
-def test_machines_with_governors_get_hidden_states():
-    weights = with_machine_states(first_guess(IMPEDANCE, 1, (26.0, 1.0, 0.1, 2.0)), np.ones((3, 5)))
-    weights["linear"][:, W_RATE, W + 2] = torch.tensor([-30.0, -10.0, -20.0])
-    machines, time_s = Surrogate(ring(), "bus-local", weights).fine, sample_times(2, 0.02)
-
-    def runs_of(scenarios):
-        voltages = machines.roll_out(scenarios, time_s).voltages
-        return [Run(str(k), time_s, voltages[k], s.events) for k, s in enumerate(scenarios)]
-
-    dataset = Dataset("runs", tuple(runs_of([disturbances()[k] for k in (0, 1, 8, 2, 3, 7)])))
+def test_each_source_gets_the_simplest_kind_that_fits_and_its_own_parameters():
+    governor = GenericGovernor(droop_pu=0.04, valve_s=0.3, reheater_s=0)
+    grid = with_third(ClassicalMachine(inertia_s=4, damping_pu=2, governor=governor))
+    dataset = recorded(disturbances(), grid=grid)
     model, card = train(unknown_ring(), TrainingSettings(), Progress(), dataset=dataset)
-    result = replay(model, runs_of([Scenario(events=(TripBranch(at_s=0.1, branch="2"),))]), 0)
-    assert card.hidden_states == 6
-    assert max(result.swing_error, result.drift_error) < 0.01
+    assert card.source_kinds == {
+        "1": "classical machine",
+        "2": "droop inverter",
+        "3": "classical machine, governor",
+    }
+    assert card.source_parameters["3"]["inertia_s"] == pytest.approx(4, rel=0.01)
+    assert card.source_parameters["3"]["governor.droop_pu"] == pytest.approx(0.04, rel=0.05)
+    assert "governor.opening_pu_per_s" not in card.source_parameters["3"]
+    assert pooled(replay(model, unseen_outages(grid), 0)).worse < 0.005
 
 
-def test_a_source_taken_out_of_its_group_has_the_tape_it_would_have_alone():
-    runs = clean_runs(ring(), recorded(disturbances()[6:9]).runs, 0, Progress())
-    for part in groups.Groups.of(ring(), runs, Progress()).apart().parts:
-        assert part.grid.sources == (ring().sources[part.members[0]],)
-        for tape, (run, at_rest) in zip(part.tapes, runs, strict=True):
-            for ours, alone in zip(
-                tape, loop_tape(ring(), run, at_rest, part.members), strict=True
-            ):
-                assert ours == pytest.approx(alone, rel=1e-9, abs=1e-9)
-
-
-def test_one_lucky_run_does_not_make_a_larger_model_worth_its_size():
-    simpler = np.array([9.0, 1, 1, 1])
-    assert not worth_its_size(np.array([3, 1.2, 1.2, 1.2]), simpler)
-    assert worth_its_size(0.6 * simpler, simpler)
-    assert worth_its_size(np.array([0.1, 1, 1, 1]), np.array([90.0, 1, 1, 1]))  # a limiter, say
-    assert worth_its_size(np.array([0.6]), np.array([1.0]))
-    unstable = np.full(4, np.inf)
-    assert worth_its_size(simpler, unstable)
-    assert not worth_its_size(unstable, simpler)
+def test_a_correction_takes_up_what_no_expert_covers():
+    """Two unlike machines on one bus."""
+    units = {
+        id: PlantUnit(device=ClassicalMachine(inertia_s=inertia_s, damping_pu=10, x_pu=0.3))
+        for id, inertia_s in (("a", 2), ("b", 7))
+    }
+    grid, errors = with_third(Plant(units=units)), {}
+    for halves in ("expert", "both"):
+        dataset = recorded(disturbances()[:11], grid=grid)
+        model, _ = train(
+            unknown_ring(), TrainingSettings(), Progress(), dataset=dataset, halves=halves
+        )
+        errors[halves] = pooled(replay(model, unseen_outages(grid), 0)).swing
+    assert errors["both"] < min(0.01, errors["expert"] / 2)
 
 
 def test_what_no_recording_showed_is_outside():
@@ -147,20 +125,15 @@ def test_what_no_recording_showed_is_outside():
         SetpointStep(at_s=2, bus="3", dp_mw=0.1),
     ]
     rollouts = model.roll_out([Scenario(events=(event,)) for event in asked], sample_times(3, 1))
-    assert model.envelope.inside(rollouts).tolist() == [True, False, False]
-    assert "2.9 s after its first disturbance" in model.envelope.reasons(rollouts, 1)[0]
-    assert "bus 3: no recording confirms" in model.envelope.reasons(rollouts, 2)[0]
-
-
-def test_events_at_the_very_start_reveal_the_impedances():
-    trips = [Scenario(events=(TripBranch(at_s=0, branch=branch),)) for branch in "123456"]
-    _, impedance = record_tapes(unknown_ring(), recorded(trips).runs, 3)
-    assert impedance == pytest.approx(IMPEDANCE, abs=1e-6)
+    trust = model.trust(rollouts)
+    assert trust.inside.tolist() == [True, False, False]
+    assert "2.9 s after its first disturbance" in trust.reasons[1][0]
+    assert "bus 3: no recording confirms" in trust.reasons[2][0]
 
 
 def test_runs_in_which_nothing_moves_take_no_part():
     runs = recorded([Scenario(), *disturbances()[:5]], 1e-4)
-    assert sorted(run.name for part in split_runs(runs) for run in part) == [
+    assert sorted(run.name for part in split_runs(runs)[::2] for run in part) == [
         f"run {k}" for k in range(1, 6)
     ]
 
@@ -171,45 +144,11 @@ def test_set_point_steps_alone_cannot_reveal_an_impedance():
         train(unknown_ring(), TrainingSettings(), Progress(), dataset=recorded(steps))
 
 
-def some_weights():
-    rng, sizes = np.random.default_rng(0), np.full((3, 10), 0.3)
-    weights = with_machine_states(first_guess(IMPEDANCE, 1, (26.0, 1.5, 0.05, 1.0)), sizes)
-    weights = with_own_networks(weights, sizes, rng)
-    return weights | {
-        name: weights[name] + 0.01 * torch.tensor(rng.standard_normal(weights[name].shape))
-        for name in ("linear", "output")
-    }
-
-
-@pytest.mark.parametrize("run", [0, 11], ids=["from rest", "from a perturbed start"])
-def test_the_loops_derivatives_match_finite_differences(run):
-    grid, weights = ring(), some_weights()
-    tape = loop_tape(grid, recorded(disturbances()).runs[run], run == 0, np.arange(3)).until(1)
-    vectors = Vectors(weights)
-    folded = vectors.folded(*vectors.of(weights))
-
-    def loop(parameters):
-        parts, hidden, output = vectors.unpacked(parameters)
-        z = parts[:, 0] + 1j * parts[:, 1]
-        at_rest = np.c_[np.zeros(3), np.angle(grid.emf_pu(z / grid.ratings_pu))].ravel()
-        arguments = tape, couple(grid, tape, z), hidden, output
-        return *arguments, run_loop(at_rest, *arguments)
-
-    move = 1e-6 * np.random.default_rng(1).standard_normal(folded.shape)
-    move[:, :2] = 0  # the impedance also moves the coupling, which is of second order near the data
-    change = (loop(folded + move)[-1].misses - loop(folded)[-1].misses)[tape.check_steps[:, -1]]
-    predicted = np.einsum("csmp,sp->cm", miss_slopes(*loop(folded)), move)
-    assert np.linalg.norm(predicted - change) < 0.01 * np.linalg.norm(change)
-
-
-def test_the_penalty_on_a_growing_mode_has_the_right_slopes():
-    law = device_law(ring(), first_guess(IMPEDANCE, 1, (26.0, -0.5, 0.05, 1.0)))
-    move = 1e-7 * np.random.default_rng(2).standard_normal(law.output_weights.shape)
-    penalties, slopes = mode_penalties(ring(), law)
-    moved = DeviceLaw(law.impedance_pu, law.hidden_weights, law.output_weights + move)
-    change = mode_penalties(ring(), moved)[0].sum() - penalties.sum()
-    assert len(penalties) == 5
-    assert (slopes * move[:, :, :-1]).sum() == pytest.approx(change, rel=1e-3)
+def parts_of(split):
+    folds = [
+        [r for r, own in zip(split.fitting, split.folds, strict=True) if own == k] for k in range(3)
+    ]
+    return [*folds, split.held_out]
 
 
 def empty_runs(branches):
@@ -228,7 +167,7 @@ def empty_runs(branches):
 @given(st.lists(st.integers(0, 12), max_size=30), st.lists(st.integers(0, 12), max_size=30))
 def test_added_runs_move_no_earlier_run_and_an_outage_stays_in_one_part(first, added):
     runs = empty_runs([0] * 5 + first + added)
-    before, after = (split_runs(Dataset("d", r)) for r in (runs[: 5 + len(first)], runs))
+    before, after = (parts_of(split_runs(Dataset("d", r))) for r in (runs[: 5 + len(first)], runs))
     assert all(set(old) <= set(new) and old for old, new in zip(before, after, strict=True))
     outages = [{event.branch for run in part for event in run.events} for part in after]
     assert sum(map(len, outages)) == len(set().union(*outages))
@@ -245,7 +184,7 @@ def test_no_run_that_an_older_model_learned_from_is_ever_held_out(branches):
     learned = set()
     for count in range(5, len(runs) + 1):
         split = split_runs(Dataset("d", runs[:count]))
-        learned |= {*split.fitting, *split.selection}
+        learned |= set(split.fitting)
         assert split.held_out
         assert learned.isdisjoint(split.held_out)
 

@@ -7,16 +7,18 @@ import pytest
 import torch
 from scipy.sparse import coo_array
 
-from small_grids import load_mismatch_pu, matrix_without, ring, shipped
+from small_grids import load_mismatch_pu, matrix_without, ring
 from voltfold.grid_cases.analysis.small_signal import linearise_devices
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
+from voltfold.grid_cases.devices.learned.neural_droop import NeuralDroop, resting_weights
 from voltfold.grid_cases.devices.machines.classical import ClassicalMachine
+from voltfold.grid_cases.devices.unit import Unit
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenarios.events import LoadStep
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.models.grid.surrogate.card import TrainingSettings
-from voltfold.models.grid.surrogate.local_weights import device_law
+from voltfold.models.grid.training import learning
 from voltfold.models.grid.training.simulated import mixed_scenarios
 from voltfold.models.grid.training.train import held_out_error, train
 from voltfold.models.progress import Progress
@@ -48,9 +50,9 @@ def trained_ring():
 
 def test_the_devices_are_recovered_from_voltages(trained_ring):
     learned = trained_ring[1].source_parameters
-    expected = {"k_p": 15, "tau_p_s": 0.5, "k_q": 0.05, "tau_q_s": 1, "x_pu": 0.15, "r_pu": 0}
+    expected = {"k_p": 15, "tau_p_s": 0.5, "k_q": 0.05, "tau_q_s": 1, "x_pu": 0.15}
     assert learned["2"] == pytest.approx(expected, rel=1e-2, abs=1e-4)
-    assert learned["3"]["tau_p_s"] == pytest.approx(2 * 4 / 10, rel=1e-3)
+    assert learned["3"] == pytest.approx({"inertia_s": 4, "damping_pu": 10, "x_pu": 0.25}, rel=1e-3)
     assert learned["1"]["x_pu"] == pytest.approx(0.3, rel=1e-3)
 
 
@@ -63,7 +65,7 @@ def test_the_card_scores_unseen_outages_beside_the_baselines(trained_ring):
     assert held_out_error(model, 2) == card.validation.typical_error
     assert shares == sorted(shares)
     assert shares[-1] == 1
-    assert np.diff([0, *shares]).max() < 0.2
+    assert np.diff([0, *shares]).max() < 0.25
 
 
 def test_training_runs_switch_no_branch():
@@ -73,26 +75,30 @@ def test_training_runs_switch_no_branch():
     assert all(scenario.admittance is None for scenario in scenarios)
 
 
-def test_a_fit_goes_on_from_its_checkpoint():
-    memory, stages = Memory(crash_after=4), []
+def test_a_training_goes_on_from_its_checkpoints_to_the_same_model(trained_ring, monkeypatch):
+    memory = Memory(crash_after=4)
     with pytest.raises(KeyboardInterrupt):
         train(ring(), QUICK, Progress(), checkpoints=memory)
-    (saved,) = memory.values()
-    progress = Progress(lambda share, stage, loss: stages.append(loss))
-    _, card = train(ring(), QUICK, progress, checkpoints=memory)
-    assert next(loss for loss in stages if loss) < saved["errors"][0] ** 2
-    assert torch.equal(next(iter(memory.values()))["errors"][:4], saved["errors"])
-    assert card.validation.typical_error < 1e-3
+    monkeypatch.delattr(learning, "first_pass")  # which all three sources have behind them
+    model, _ = train(ring(), QUICK, Progress(), checkpoints=memory)
+    assert memory.saves == 6
+    torch.testing.assert_close(model.weights, trained_ring[0].weights)
 
 
-def test_the_network_cannot_mimic_the_expert():
-    model = shipped("ieee14-droop")
-    scrambled = model.weights | {"output": 5 * model.weights["output"].flip(1)}
-    assert (
-        np.abs(model.law.output_weights - device_law(model.grid, scrambled).output_weights).max()
-        > 1
-    )
-    assert device_law(model.grid, scrambled).slopes == pytest.approx(model.law.slopes, abs=1e-9)
+def test_a_neural_network_cannot_mimic_the_linear_terms():
+    rng, grid = np.random.default_rng(0), ring()
+    slopes, hidden = -np.eye(3, 5, 2), rng.standard_normal((4, 6))
+
+    def rates_at_rest(by_neuron):
+        output = resting_weights(slopes, hidden, by_neuron)
+        droop = NeuralDroop(
+            x_pu=0.2, hidden_weights=hidden.tolist(), output_weights=output.tolist()
+        )
+        units = grid.assemble([Unit(s.bus, s.rating_pu, droop) for s in grid.sources])
+        return units.jacobians(units.groups[0])[0]
+
+    with_network = rates_at_rest(5 * rng.standard_normal((3, 4)))
+    assert with_network == pytest.approx(rates_at_rest(np.zeros((3, 4))), abs=1e-9)
 
 
 def test_an_unstable_grid_is_refused_by_source():

@@ -15,12 +15,12 @@ SIGNALS, OUTPUTS = 4, 3
 class Correction(DeviceModel):
     """Adds to the mechanical power, the field voltage and the q axis's voltage.
 
-    It reads the departures (dp, dq, dv, speed) from the scenario's own start, and lagged mixtures
+    It reads the departures (dp, dq, dv, speed) from the scenario's own start, and linear filters
     of them. So it is exactly 0 at any operating point, also at one that it was not trained at.
     """
 
     type: Literal["correction"] = "correction"
-    filter_weights: Matrix  # (filter, signal)
+    filter_weights: Matrix  # (filter, signal + filter)
     filter_lags_s: tuple[TimeConstant, ...]
     hidden_weights: Matrix  # (neuron, signal + filter)
     biases: tuple[float, ...]
@@ -31,7 +31,7 @@ class Correction(DeviceModel):
         filters, neurons = len(self.filter_lags_s), len(self.biases)
         matrices = self.filter_weights, self.hidden_weights, self.output_weights
         if [[len(row) for row in matrix] for matrix in matrices] != [
-            [SIGNALS] * filters,
+            [SIGNALS + filters] * filters,
             [SIGNALS + filters] * neurons,
             [SIGNALS + filters + neurons] * OUTPUTS,
         ]:
@@ -45,13 +45,10 @@ class Correction(DeviceModel):
         return States(**dict.fromkeys(self.state_sizes(), 0.0))
 
     def rates(self, x: States, unit: Signals) -> Rates:
-        inputs: list[Number] = [unit.dp, unit.dq, unit.dv, unit.speed_rad_s]
-        rates, mixtures = {}, product(self.filter_weights, inputs)
-        for name, mixed, lag_s in zip(
-            self.state_sizes(), mixtures, self.filter_lags_s, strict=True
-        ):
-            filtered, rates[name] = lag(getattr(x, name), mixed, lag_s)
-            inputs.append(filtered)
+        filters = {name: getattr(x, name) for name in self.state_sizes()}
+        inputs = [unit.dp, unit.dq, unit.dv, unit.speed_rad_s, *filters.values()]
+        drives = zip(filters, product(self.filter_weights, inputs), self.filter_lags_s, strict=True)
+        rates = {name: lag(filters[name], drive, lag_s)[1] for name, drive, lag_s in drives}
         sums = zip(product(self.hidden_weights, inputs), self.biases, strict=True)
         neurons = [soft_sign(z + bias) - soft_sign(bias) for z, bias in sums]
         power, field_voltage, unit.q_axis_voltage = product(self.output_weights, inputs + neurons)

@@ -4,38 +4,47 @@ import math
 
 import numpy as np
 
-from voltfold.grid_cases.arrays import Reals
+from voltfold.grid_cases.arrays import Flags, Reals
 from voltfold.models.grid.surrogate.card import Calibration
-from voltfold.models.grid.surrogate.trust import is_mild
+from voltfold.models.grid.surrogate.trust import LARGEST_ERROR, is_mild
+from voltfold.models.grid.training.envelope import widened
 from voltfold.models.grid.training.comparison import Comparison
 
 COVERAGE = 0.95
-# Where one member alone is wrong, its error is this many times the spread of all.
-SPREAD_FACTOR = 2.0
+# Where one member alone is wrong, its error is nearly twice the spread of all.
+SPREAD_FACTORS = np.geomspace(2, 16, 13)
 SMALLEST_ERROR = 1e-4  # the integrator's
 
 
-def calibrated(result: Comparison, limits: Reals) -> Calibration:
-    """By split conformal prediction: the usual error and the ensemble's spread are scaled alike,
-    until the estimate covers the error in `COVERAGE` of the runs, or in all of a few."""
+def calibrated(result: Comparison) -> Calibration:
+    """The tightest estimate that covers the error in `COVERAGE` of the runs, or in all of a few.
+
+    The quantile is that of split conformal prediction.
+    """
     error = np.maximum(result.errors.worse, result.wrong_status)
     checked = np.isfinite(result.spread)
     if not checked.any():  # no run ended well, so nothing is vouched for
         return Calibration(mild_error=1.0, least_error=1.0)
+    count, spread = int(checked.sum()), result.spread[checked]
+    rank = min(math.ceil(COVERAGE * (count + 1)), count) - 1
+    unexplained = error[checked] ** 2 - (SPREAD_FACTORS[:, None] * spread) ** 2
     usual = max(float(np.median(error[checked])), SMALLEST_ERROR)
-    unscaled = np.hypot(usual, SPREAD_FACTOR * result.spread[checked])
-    scale = max(1.0, _conformal_quantile(error[checked] / unscaled))
-    stayed = (
-        (limits[:, 0] <= result.ranges[..., 0]) & (result.ranges[..., 1] <= limits[:, 1])
-    ).all(axis=1)
-    mild = is_mild(stayed, result.swing_cosine) & result.finished
+    least = np.sqrt(np.maximum(np.sort(unexplained, axis=1)[:, rank], usual**2))
+    bounds = np.hypot(least[:, None], SPREAD_FACTORS[:, None] * spread)
+    best = bounds.clip(max=LARGEST_ERROR).mean(axis=1).argmin()
+    mild = is_mild(_within_the_others(result.ranges), result.swing_cosine) & result.finished
     return Calibration(
-        mild_error=float(error[mild].max(initial=scale * np.median(unscaled))),
-        least_error=scale * usual,
-        spread_factor=scale * SPREAD_FACTOR,
-        runs=int(checked.sum()),
+        mild_error=float(error[mild].max(initial=np.median(bounds[best]))),
+        least_error=float(least[best]),
+        spread_factor=float(SPREAD_FACTORS[best]),
+        runs=count,
     )
 
 
-def _conformal_quantile(scores: Reals) -> float:
-    return float(np.sort(scores)[min(math.ceil(COVERAGE * (len(scores) + 1)), len(scores)) - 1])
+def _within_the_others(ranges: Reals) -> Flags:
+    """(run,) whether it would have kept to an envelope that was made without it."""
+    padded = np.sort(np.r_[ranges, np.zeros_like(ranges[:1])] * [-1, 1], axis=0)
+    limits = widened(padded[-2] * [-1, 1])
+    return np.asarray(
+        ((limits[:, 0] <= ranges[..., 0]) & (ranges[..., 1] <= limits[:, 1])).all(axis=1)
+    )

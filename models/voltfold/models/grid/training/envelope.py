@@ -22,9 +22,12 @@ def envelope_limits(result: Comparison, good_error: float) -> Reals:
     good = good[np.argsort(wildness)]
     while True:
         low, high = good[:, :, 0].min(axis=0, initial=0), good[:, :, 1].max(axis=0, initial=0)
-        margin = MARGIN * (high - low) + (SMALLEST_MARGIN if len(good) else 1e-9)
-        low, high = low - margin, high + margin
+        low, high = widened(np.c_[low, high], SMALLEST_MARGIN if len(good) else 1e-9).T
         held = ((bad[:, :, 0] >= low) & (bad[:, :, 1] <= high)).all(axis=1)
         if held.sum() <= BAD_SHARE * len(good) or not len(good):
             return np.stack([low, high], axis=-1)
         good = good[: int(0.97 * len(good))]
+
+
+def widened(limits: Reals, least: float = SMALLEST_MARGIN) -> Reals:
+    return np.asarray(limits + (MARGIN * np.diff(limits) + least) * [-1, 1])

@@ -31,13 +31,13 @@ from voltfold.models.grid.training.fitting.selection import (
     site_of,
     sized,
 )
-from voltfold.models.grid.training.fitting.uncertainty import determined_parameters, ensemble_of
+from voltfold.models.grid.training.fitting.uncertainty import determined_parameters, with_ensemble
 from voltfold.models.grid.training.playback.data import SourceData
 from voltfold.models.progress import OpenEnded, Progress
 from voltfold.models.threads import on_all_cores
 
 HARMLESS_GROWTH_PER_S = 0.01  # a mode that is truly neutral is learned a little to either side
-MOST_DONORS, FINAL_ITERATIONS = 3, 15
+MOST_DONORS = 3
 _PARTS: list[Part] = [
     *machine_parts.ALL,
     inverter_parts.DROOP,
@@ -174,9 +174,8 @@ class _Trainer:
         search.best = chosen.fit
         second_pass(search, donors, self.halves, rng)
         problem = Problem(search.playback, search.site, search.best.kind)
-        fit = problem.fit(search.best.vector, FINAL_ITERATIONS, least_gain=0.01)
-        members = ensemble_of(problem, fit.vector, self.folds, rng)
-        return _Result(search.site, fit, search.error(fit), members)
+        vector, members = with_ensemble(problem, search.best.vector, self.folds, rng)
+        return _Result(search.site, search.best._replace(vector=vector), search.error(), members)
 
     def _determined(self, k: int, result: _Result) -> dict[str, float]:
         problem = Problem(self._search(k, result.site).playback, result.site, result.fit.kind)

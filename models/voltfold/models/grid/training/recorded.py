@@ -96,7 +96,7 @@ def validate_on_runs(
         disturbed_s=(1 + MARGIN)
         * max(run.time_s[-1] - first_event_s(run) for run in split.held_out),
         setpoint_buses=_confirmed_setpoints(model.grid, runs, seen),
-        calibration=calibrated(seen, limits),
+        calibration=calibrated(seen),
     )
     return replace(model, envelope=Envelope.of(limits, validation)), validation
 

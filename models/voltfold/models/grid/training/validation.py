@@ -57,7 +57,7 @@ def validate(
         scores=scores,
         typical_error=overall.typical_error,
         horizon_s=horizon_s,
-        calibration=calibrated(overall, limits) if len(model.ensemble) else None,
+        calibration=calibrated(overall) if len(model.ensemble) else None,
     )
     return replace(model, envelope=Envelope.of(limits, report)), report
 

@@ -99,7 +99,7 @@ _REGULATOR = {
     "avr_gain": positive(50, 1.2, 0.1, 2000),
     "amplifier_s": lag(0.04),
     "feedback_s": lag(1, 0.7),
-    "output_min_pu": Prior(-6, 4, -100, 10),
+    "output_min_pu": Prior(-6, 8, -100, 10),
     "output_max_pu": positive(8, 1, 0.05, 1000),
     "bus_fed_share": Prior(0.3, 0.5, 0, 1),
 }
@@ -215,7 +215,7 @@ POWER_STABILISER = Part(
     lambda c, site: _stabiliser(c, site) | {"power_gain": c.power_gain / site.size},
 )
 
-FILTERS, NEURONS = 2, 3
+FILTERS, NEURONS = 3, 2
 
 
 def _correction(c: SimpleNamespace, site: Site) -> Values:
@@ -224,7 +224,9 @@ def _correction(c: SimpleNamespace, site: Site) -> Values:
     per_input = np.r_[per_signal, np.ones(FILTERS)]
     outputs = np.array([[0.02 * site.size], [0.5], [0.02]])
     return {
-        "filter_weights": c.filter_weights * per_signal,
+        "filter_weights": c.filter_weights
+        * per_input
+        * (1 - np.eye(FILTERS, len(per_input), SIGNALS)),
         "filter_lags_s": c.filter_lags_s,
         "hidden_weights": c.hidden_weights * per_input,
         "biases": c.biases,
@@ -237,7 +239,7 @@ LEARNED_CORRECTION = Part(
     "correction",
     "learned correction",
     {
-        "filter_weights": Prior(0, 1, shape=(FILTERS, SIGNALS)),
+        "filter_weights": Prior(0, 3, shape=(FILTERS, SIGNALS + FILTERS)),
         "filter_lags_s": positive(0.4, 1.2, 0.03, 30)._replace(shape=(FILTERS,)),
         "hidden_weights": Prior(0, 1.5, shape=(NEURONS, SIGNALS + FILTERS)),
         "biases": Prior(0, 1, shape=(NEURONS,)),
@@ -246,7 +248,17 @@ LEARNED_CORRECTION = Part(
     _correction,
 )
 
-
+# The limits, with the direction in which each opens.
+OUTWARDS = {
+    "exciter.output_min_pu": -1,
+    "exciter.output_max_pu": 1,
+    "exciter.error_limit_pu": 1,
+    "governor.headroom_pu": 1,
+    "governor.footroom_pu": 1,
+    "governor.opening_pu_per_s": 1,
+    "governor.closing_pu_per_s": 1,
+    "stabiliser.limit_pu": 1,
+}
 ALL = (
     CLASSICAL,
     ROUND_ROTOR,

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from itertools import product
 
 import numpy as np
+from voltfold.grid_cases.devices.learned.correction import SIGNALS
 
 from voltfold.models.grid.training.fitting import machine_parts as parts
 from voltfold.models.grid.training.fitting.kind import Kind, Part, Values
@@ -23,6 +24,11 @@ LIMITS = {
 }
 EXCITERS = parts.DC_EXCITER, parts.STATIC_EXCITER
 STABILISERS = parts.SPEED_STABILISER, parts.POWER_STABILISER
+RESTARTS = [
+    (parts.STATIC_EXCITER, parts.REGULATOR_EXTRAS["static_exciter"]),
+    (parts.GOVERNOR, parts.GOVERNOR_LAGS),
+    (parts.DC_EXCITER,),
+]
 # Where fits of a part start, beside its typical values.
 STARTS: dict[Part, list[Values]] = {
     parts.DC_EXCITER: [
@@ -86,13 +92,13 @@ def try_detailed(search: Search, classical: Fit) -> None:
 
 def improve(search: Search) -> bool:
     """Tries each change of one part. Whether any of them helped much."""
-    before = search.error()
+    before = search.error() * search.worst_error()
     for step in (_try_saturation, _try_stabilisers, _try_exciters, _try_extras):
         assert search.best is not None
         for fit in step(search, search.best):
             search.offer(fit, step.__name__)
     search.offer(_with_limits(search, search.best), "limits")
-    return search.error() < 0.7 * before
+    return search.error() * search.worst_error() < 0.5 * before
 
 
 def borrow(search: Search, donor: Fit) -> bool:
@@ -100,19 +106,33 @@ def borrow(search: Search, donor: Fit) -> bool:
     assert search.best is not None
     own = search.best.values
     kept = {name: own[name] for name in ("inertia_s", "x_share") if name in own}
-    limits = {name: value for name, value in own.items() if name.endswith("room_pu")}
     machine = {
         name: value for name, value in own.items() if "." not in name and is_detailed(search.best)
     }
-    starts = [donor.values | kept | limits, donor.values | machine | limits]
+    controls = {name: value for name, value in donor.values.items() if name not in LIMITS}
+    starts = [controls | kept, controls | machine]
     return search.offer(
         _with_limits(search, search.fitted(donor.kind, starts, FROM_NEARBY_S)), "borrow"
     )
 
 
-def prune(search: Search) -> None:
-    """Drops each part that the rest can do without."""
+def restart(search: Search, attempt: int, rng: np.random.Generator) -> bool:
+    """One control starts afresh from a draw of its prior, to get out of a local minimum."""
     assert search.best is not None
+    fresh = RESTARTS[attempt % len(RESTARTS)]
+    role = fresh[0].role
+    kind = search.best.kind.without(role).plus(*fresh)
+    others = {n: v for n, v in search.best.values.items() if not n.startswith(f"{role}.")}
+    draws = [kind.values(0.7 * rng.standard_normal(len(kind.bounds[0]))) for _ in range(3)]
+    starts = [{n: v for n, v in draw.items() if n not in LIMITS} | others for draw in draws]
+    return search.offer(_with_limits(search, search.fitted(kind, starts, FROM_NEARBY_S)), "restart")
+
+
+def prune(search: Search) -> None:
+    """Drops each part that the rest can do without. A static exciter is the simpler one."""
+    assert search.best is not None
+    if parts.DC_EXCITER in search.best.kind.parts:
+        search.offer(_with_exciter(search, search.best, parts.STATIC_EXCITER), "static")
     for part in reversed(search.best.kind.parts[1:]):
         kind = search.best.kind
         if part not in kind.parts:
@@ -122,7 +142,14 @@ def prune(search: Search) -> None:
         smaller = (
             kind.without(*roles) if is_model else Kind(tuple(p for p in kind.parts if p != part))
         )
-        search.offer(search.fitted(smaller, [search.best.values], iterations=8), "prune")
+        search.offer(search.fitted(smaller, [search.best.values], iterations=12), "prune")
+
+
+def settle_limits(search: Search) -> None:
+    assert search.best is not None
+    search.best = _with_limits(
+        search, search.fitted(search.best.kind, [search.best.values], least_gain=0.01)
+    )
 
 
 def _starts(values: Values, part: Part) -> list[Values]:
@@ -156,10 +183,15 @@ def _try_stabilisers(search: Search, fit: Fit) -> Iterable[Fit]:
 
 
 def _try_exciters(search: Search, fit: Fit) -> Iterable[Fit]:
+    return (_with_exciter(search, fit, part) for part in EXCITERS)
+
+
+def _with_exciter(search: Search, fit: Fit, part: Part) -> Fit:
+    """Afresh, and from the regulator that it has."""
+    kind = fit.kind.without("exciter").plus(part)
     values = {name: v for name, v in fit.values.items() if not name.startswith("exciter.")}
-    for part in EXCITERS:
-        kind = fit.kind.without("exciter").plus(part)
-        yield _with_limits(search, search.fitted(kind, _starts(values, part), FROM_NEARBY_S))
+    starts = _starts(values, part) + [fit.values] * (part not in fit.kind.parts)
+    return _with_limits(search, search.fitted(kind, starts, FROM_NEARBY_S))
 
 
 def _try_extras(search: Search, fit: Fit) -> Iterable[Fit]:
@@ -184,8 +216,9 @@ def try_correction(search: Search, rng: np.random.Generator) -> None:
         for name, prior in parts.LEARNED_CORRECTION.priors.items()
         if name in ("filter_weights", "hidden_weights", "biases")
     }
-    start = kind.vector(
-        search.best.values | weights | {"correction.filter_lags_s": np.array([0.15, 1.5])}
-    )
+    # Two filters start as an oscillator near 1.3 Hz: two units of a plant swing against each other.
+    weights["correction.filter_weights"][:, SIGNALS:] = [[0, 4, 0], [-4, 0, 0], [0, 0, 0]]
+    weights["correction.filter_lags_s"] = np.array([0.5, 0.5, 1.0])
+    start = kind.vector(search.best.values | weights)
     first = search.problem(kind).only("correction").fit(start, 8)
     search.offer(search.fitted(kind, [first.values], iterations=25), "correction")

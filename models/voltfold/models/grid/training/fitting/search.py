@@ -7,7 +7,7 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Indices
 from voltfold.models.grid.training.fitting.kind import Kind, Site, Values
-from voltfold.models.grid.training.fitting.least_squares import Fit, Problem
+from voltfold.models.grid.training.fitting.least_squares import FLOOR_SHARE, Fit, Problem
 from voltfold.models.grid.training.playback.data import SourceData
 from voltfold.models.grid.training.playback.replay import Playback
 
@@ -16,7 +16,9 @@ FROM_SCRATCH_S, FROM_NEARBY_S = (0.3, 1.0), (1.0,)
 # In the logarithm of the squared error: what each further coordinate must gain, and how much worse
 # the held-out runs may get by chance.
 GAIN_PER_COORDINATE, HELD_OUT_SLACK = 0.01, 0.03
-EXACT = 1e-4  # an error, as a share of the source's movement, that is as good as none
+NEGLIGIBLE = (
+    4e-4  # an error, as a share of the source's movement; a simulator's steps leave as much
+)
 MOST_RUNS = 12, 60  # that a candidate is fitted to: an expert, and one with a neural network
 TRACE = False
 
@@ -32,6 +34,8 @@ class Search:
         self._held_out = by_rank[2::3] if len(by_rank) > 2 else by_rank
         others = self.playback.runs[np.delete(by_rank, slice(2, None, 3))]
         self._few, self._many = (self.playback.of_runs(_some(others, most)) for most in MOST_RUNS)
+        movement = self.playback.movement
+        self._movement = movement + 0.1 * np.median(movement) + 1e-30  # a quiet run is mostly noise
         self.best: Fit | None = None  # its squares are of all runs
 
     def problem(self, kind: Kind, until_s: float = math.inf) -> Problem:
@@ -56,13 +60,16 @@ class Search:
         starts: Sequence[Values],
         horizons_s: Iterable[float] = (),
         iterations: int = 25,
+        least_gain: float = 0.03,
     ) -> Fit:
         """From whichever start does best over the horizons."""
         vectors = [self.begun(kind, start, horizons_s).vector for start in starts]
         problem = self.problem(kind)
         if len(vectors) > 1:
             vectors = [problem.fit(vector, 2).vector for vector in vectors]
-        vector = problem.fit(problem.best_of(np.array(vectors)).vector, iterations).vector
+        vector = problem.fit(
+            problem.best_of(np.array(vectors)).vector, iterations, least_gain
+        ).vector
         return Fit(
             kind, vector, self.playback.squares(kind.variants(vector[None], self.site))[:, 0]
         )
@@ -80,20 +87,25 @@ class Search:
         return is_better
 
     def is_better(self, fit: Fit, rival: Fit) -> bool:
-        floor = self.problem(fit.kind).floor(np.minimum(fit.squares, rival.squares))
-        floor += EXACT**2 * float(np.median(self.playback.movement))
+        usual = FLOOR_SHARE * np.median(np.minimum(fit.squares, rival.squares))
+        floor = usual + NEGLIGIBLE**2 * self._movement
         gains = np.log((rival.squares + floor) / (fit.squares + floor))
         price = GAIN_PER_COORDINATE * (len(fit.vector) - len(rival.vector))
         return bool(gains.mean() > price and gains[self._held_out].mean() > price - HELD_OUT_SLACK)
 
-    def error(self, fit: Fit | None = None) -> float:
+    def error(self, fit: Fit | None = None, quantile: float = 0.8) -> float:
         """The RMS error as a share of the source's movement, in a run that is among the worse."""
-        fit, movement = fit or self.best, self.playback.movement
-        if fit is None:
-            return math.inf
-        return math.sqrt(
-            np.quantile(fit.squares / (movement + 0.1 * np.median(movement) + 1e-30), 0.8)
-        )
+        fit = fit or self.best
+        return math.sqrt(np.quantile(fit.squares / self._movement, quantile)) if fit else math.inf
+
+    def worst_error(self) -> float:
+        """Often only one run has a fault close enough to show a limit."""
+        return self.error(quantile=1)
+
+    def hold_nothing_out(self) -> None:
+        """Once the kind is settled."""
+        self._few = self._many = self.playback
+        self._held_out = np.arange(len(self._movement))
 
     def scanned(self, fit: Fit, candidates: Mapping[str, Sequence[float]]) -> Values | None:
         """Its values with the one change that promises most, once all else has adapted to it.

@@ -16,7 +16,7 @@ from voltfold.models.grid.training.playback.data import SourceData
 Halves = Literal["both", "expert", "learned"]
 GOOD, POOR = 2e-3, 2e-2  # errors below which no other kind is tried, and above which all are
 USUAL_REACTANCE_PU = 0.22
-ROUNDS = 3
+ROUNDS, RESTARTS = 3, 6
 
 
 def site_of(source: Source, data: SourceData) -> Site:
@@ -59,16 +59,25 @@ def second_pass(
 ) -> None:
     """`donors` are other sources' machines, with their errors."""
     for donor, error in donors:
-        if search.error() > max(GOOD, 2 * error) and machine_search.borrow(search, donor):
+        is_behind = search.error() > max(GOOD, 2 * error) or (
+            machine_search.is_detailed(search.best) and search.worst_error() > POOR
+        )
+        if is_behind and machine_search.borrow(search, donor):
+            _improve(search)
+    for attempt in range(RESTARTS):
+        is_stuck = machine_search.is_detailed(search.best) and search.worst_error() > POOR
+        if is_stuck and machine_search.restart(search, attempt, rng):
             _improve(search)
     if machine_search.is_machine(search.best):
         machine_search.prune(search)
-        if halves == "both" and search.error() > GOOD / 2:
+        if halves == "both" and search.worst_error() > 2 * GOOD:
             machine_search.try_correction(search, rng)
+    search.hold_nothing_out()
+    machine_search.settle_limits(search)
 
 
 def _improve(search: Search) -> None:
     for _ in range(ROUNDS):
-        is_open = machine_search.is_detailed(search.best) and search.error() > GOOD / 2
+        is_open = machine_search.is_detailed(search.best) and search.worst_error() > 2 * GOOD
         if not (is_open and machine_search.improve(search)):
             return

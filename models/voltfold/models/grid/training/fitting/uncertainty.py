@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import ndtr, ndtri
+from voltfold.models.grid.training.fitting.machine_parts import OUTWARDS
 
 from voltfold.grid_cases.arrays import Indices, Reals
 from voltfold.models.grid.training.fitting.least_squares import Problem
@@ -11,18 +13,26 @@ MEMBERS = 3
 # In standard deviations: where the members' priors are centred, in another order for each coordinate.
 ANCHORS = np.linspace(-1, 1, MEMBERS)
 MEMBER_ITERATIONS = 8
+SCAN = np.linspace(-3, 4, 15)  # the values of a limit that are tried, from the tightest
+HARMLESS_COST = 0.3  # in the logarithm of one run's squared error
 DETERMINED_SHARE = (
     0.1  # of a parameter: its largest standard deviation, and most that members differ
 )
 _IMPEDANCE = "x_pu", "x_share", "r_pu", "r_share"  # in the network's equations, which members share
 
 
-def ensemble_of(problem: Problem, vector: Reals, folds: Indices, rng: np.random.Generator) -> Reals:
-    """(member, coordinate): refits, each without one fold of the runs and with a shifted prior.
+def with_ensemble(
+    problem: Problem, vector: Reals, folds: Indices, rng: np.random.Generator
+) -> tuple[Reals, Reals]:
+    """The model's coordinates, and those of its ensemble, (member, coordinate).
 
-    With one prior, all would agree on a limit that no run reaches.
+    Each member is a refit without one fold of the runs, and with a shifted prior: under one prior,
+    all would agree on whatever no run shows.
     """
-    anchors = rng.permuted(np.tile(ANCHORS[:, None], len(vector)), axis=0)
+    vector, anchors = vector.copy(), np.tile(ANCHORS[:, None], len(vector))
+    for place, quantiles in _unreached_limits(problem, vector).items():
+        vector[place], anchors[:, place] = np.median(quantiles), quantiles
+    anchors = rng.permuted(anchors, axis=0)
     held = problem.only(*_IMPEDANCE).free
     assert held is not None
     runs, members = problem.playback.runs, []
@@ -31,7 +41,29 @@ def ensemble_of(problem: Problem, vector: Reals, folds: Indices, rng: np.random.
         playback = problem.playback.of_runs(kept if len(kept) else runs)
         member = replace(problem, playback=playback, free=~held, centre=centre)
         members.append(member.fit(vector, MEMBER_ITERATIONS, least_gain=0.003).vector)
-    return np.array(members)
+    return vector, np.array(members)
+
+
+def _unreached_limits(problem: Problem, vector: Reals) -> dict[int, Reals]:
+    """By coordinate, one quantile for each member of the prior, cut off where the runs rule it out.
+
+    The best fit would put such a limit at the furthest that the runs went, where any larger
+    disturbance meets it.
+    """
+    found, floor = {}, problem.floor(problem.squares(vector[None])[:, 0])
+    for name in sorted(OUTWARDS.keys() & problem.kind.places.keys()):
+        place, sign = problem.kind.places[name].start, OUTWARDS[name]
+        vectors = np.tile(vector, (1 + len(SCAN), 1))
+        vectors[1:, place] = sign * SCAN
+        vectors = vectors.clip(*problem.kind.bounds)
+        costs = np.log(problem.squares(vectors) + floor).sum(axis=0)
+        if costs[-1] < costs[0] + HARMLESS_COST:
+            ruled_out = SCAN[costs[1:] > costs[-1] + HARMLESS_COST]
+            innermost = max(ruled_out.max(initial=-np.inf), (sign * vectors[1:, place]).min())
+            shares = (np.arange(MEMBERS) + 0.5) / MEMBERS
+            quantiles = -ndtri(ndtr(-innermost) * shares)
+            found[place] = (sign * quantiles).clip(*(each[place] for each in problem.kind.bounds))
+    return found
 
 
 def determined_parameters(problem: Problem, vector: Reals, members: Reals) -> dict[str, float]:
