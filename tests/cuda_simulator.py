@@ -52,23 +52,25 @@ class HostMemory:
 def _run(host, batch, budget_bytes, largest_chunk, max_passes):
     from voltfold.models.grid.simulation.cuda.binding import on_threads
 
-    on_threads(fixed_point).MAX_PASSES = max_passes
+    on_threads(fixed_point, "").MAX_PASSES = max_passes
     engine.WARP, engine.LARGEST_CHUNK = WARP, largest_chunk
     return engine.CudaEngine(host, HostMemory(_launch, budget_bytes)).run(batch)
 
 
-def _launch(warps, arguments):
+def _launch(dispatch_source, warps, arguments):
     global cuda
     from numba import cuda
     from numba.cuda.simulator.kernel import BlockThread
 
     from voltfold.models.grid.simulation.cuda import thread_lanes
-    from voltfold.models.grid.simulation.cuda.entry import run_scenarios
+    from voltfold.models.grid.simulation.cuda.entry import kernel_for
 
     # The simulator's own barrier polls, which makes each vote take milliseconds.
     barrier = threading.Barrier(WARP, timeout=60)
     BlockThread.syncthreads = lambda thread: barrier.wait()
     BlockThread.is_alive = lambda thread: thread.join(0.02) or threading.Thread.is_alive(thread)
+
+    run_scenarios = kernel_for(dispatch_source)
 
     @cuda.jit
     def kernel(*arrays):

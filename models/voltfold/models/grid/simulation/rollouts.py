@@ -51,9 +51,7 @@ class ScenarioUnits:
     parameters: Reals | None = None  # (scenario, parameter) in place of the `UnitSet`'s
     speed_rad_s: Reals | None = None  # (scenario, unit) at t = 0, less the nominal one
     estimated: Mapping[int, Parameters] = field(default_factory=dict)  # by scenario with a history
-    trust_reasons: Mapping[int, list[str]] = field(
-        default_factory=dict
-    )  # why a scenario is outside
+    trust_reasons: Mapping[int, list[str]] = field(default_factory=dict)  # for `outside`
 
     def part(self, first: int, end: int) -> "ScenarioUnits":
         if self.parameters is None and self.speed_rad_s is None and not self.trust_reasons:

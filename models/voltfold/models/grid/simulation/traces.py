@@ -24,9 +24,7 @@ class Traces(NamedTuple):
     max_residual_pu: Reals  # (scenario,)
     load_break_at_s: Reals  # (scenario,) when a load first acted as an impedance; else infinite
     ranges: Reals  # (scenario, signal, 3): lowest, highest, first time outside the limits
-    swing_cosine: (
-        Reals  # (scenario,) of the furthest that a unit turned from the rest, if monitored
-    )
+    swing_cosine: Reals  # (scenario,) of a unit's furthest turn from the others, if monitored
     steps: Indices  # (scenario,) tried, accepted or not
 
 

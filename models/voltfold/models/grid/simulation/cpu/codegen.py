@@ -27,13 +27,12 @@ from voltfold.models.grid.simulation.cpu.lanes import (
     root_estimate,
 )
 from voltfold.models.grid.simulation.cpu.records import (
-    EMF,
     FIRST_CONSTANT,
     FIRST_SIGNAL,
     FIRST_STATE,
-    OUTPUTS,
     RATES,
     UNIT,
+    program_of,
 )
 
 _INTEGER, _SLOT, _DOUBLE = ir.IntType(64), ir.IntType(32), ir.DoubleType()
@@ -132,7 +131,7 @@ def _emit_unit(builder: Any, member: Any, equations: Equations, which: int, own:
         ]
         return builder.load(places[array](), align=8)
 
-    program = {EMF: equations.emf, RATES: equations.rates, OUTPUTS: equations.outputs}[which]
+    program = program_of(equations, which)
     for j, value in enumerate(_emit(builder, program, load)):
         if which != RATES:
             place = row(results, j, UNIT, len(program.results))

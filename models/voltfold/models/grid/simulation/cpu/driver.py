@@ -42,11 +42,7 @@ from voltfold.models.grid.simulation.cpu.stepping import (
     distance_from_equilibrium,
     try_step,
 )
-from voltfold.models.grid.simulation.cpu.units import (
-    pass_on_events,
-    set_emfs,
-    set_rates,
-)
+from voltfold.models.grid.simulation.cpu.units import pass_on_events, set_emfs, set_rates
 from voltfold.models.grid.simulation.traces import Traces
 from voltfold.models.ode import dormand_prince as rk
 
@@ -142,7 +138,7 @@ def _apply_events(
         put(work.trial, j, get(work.state, j))
     pass_on_events(fixed, net, work)
     set_emfs(units, work)
-    # Starting from no compensation finds the upper solution, also when a fault has just pulled v down.
+    # Starting from no compensation finds the upper solution, also just after a fault.
     for i in range(layout.solved):
         put(net.applied, i, 0j)
     failed, _ = solve_exactly(layout, fixed, net, lanes)

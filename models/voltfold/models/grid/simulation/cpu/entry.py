@@ -29,7 +29,7 @@ def _keyed_on(digest: str) -> Callable[..., int]:
         start: int,
         end: int,
     ) -> int:
-        """The event table's scenarios from `start` to `end`, rounded up to whole vectors of lanes."""
+        """The event table's scenarios from `start` to `end`, rounded up to whole vectors."""
         keep_loops_rolled()
         for first in range(start, end, WIDTH):
             run_lanes(layout, fixed, units, events, net, work, out, first)

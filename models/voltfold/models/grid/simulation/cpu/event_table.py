@@ -1,6 +1,6 @@
-"""Flattens scenarios into the events that the kernels read.
+"""Flattens scenarios into the event table that the kernels read.
 
-An item of the table has a key that does not depend on the layout. A matrix entry's is its key in
+An item of `Solver.table` has a key that does not depend on the layout. A matrix entry's is its key in
 the pattern. After all of those come the loads' three parts and the flag for zero volts, each by
 row, and then the units.
 """

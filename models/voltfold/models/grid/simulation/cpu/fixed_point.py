@@ -1,8 +1,9 @@
 """Solves every lane's load buses for given source voltages.
 
 Each load's admittance at rest is part of the factorised matrix. What it draws beyond that, the
-*compensation* current, is iterated: v = LU^-1 (drive - compensation(v)). The compensation depends on |v| and is zero
-at rest, so the iteration contracts quickly and does not mind the whole grid turning.
+*compensation* current, is iterated: v = LU^-1 (drive - compensation(v)). The extra admittance
+depends only on |v| and is zero at rest, so the iteration contracts quickly and does not mind the
+whole grid turning.
 """
 
 from voltfold.grid_cases.arrays import Reals
@@ -143,7 +144,7 @@ def _correct(fixed: Fixed, net: Solver, mismatch_pu: Lanes) -> tuple[Lanes, Lane
 
 @inlined
 def solve(layout: Layout, fixed: Fixed, net: Solver, lanes: Lanes, mismatch_pu: Lanes) -> Lanes:
-    """From `net.applied`. Sets `net.v` and `net.compensation` in these lanes; returns the failed ones."""
+    """Sets `net.v` and `net.compensation`, from `net.applied`. Returns the lanes that failed."""
     _set_drive(layout, fixed, net)
     reach, earlier_size = splat(1.0), splat(0.0)
     for done in range(MAX_PASSES):
@@ -156,8 +157,8 @@ def solve(layout: Layout, fixed: Fixed, net: Solver, lanes: Lanes, mismatch_pu: 
             reach = reach * (earlier_size - overlap) / (earlier_size - overlap * 2.0 + size)
             reach = smaller(LONGEST_REACH, larger(SHORTEST_REACH, reach))
         earlier_size = size
-        # A settled lane is solved for the same compensation again, so it keeps its voltages to the last
-        # bit however long its neighbours take.
+        # A settled lane is solved for the same compensation again, so it keeps its voltages to the
+        # last bit however long its neighbours take.
         for k in range(len(fixed.loaded)):
             i = fixed.loaded[k]
             applied = get(net.applied, i)

@@ -81,5 +81,5 @@ def pack_units(units: UnitSet, code_of: Callable[[Equations, int], int]) -> Unit
         counts=np.array([len(group.members) for group in units.groups], dtype=np.int64),
         first_slot=np.cumsum([0, *map(len, rows)]),
         slots=slots(np.concatenate([np.zeros(0), *rows])),
-        constants=units.initial_values().constants[0],
+        constants=units.initial_values().constants.reshape(-1, 1),
     )

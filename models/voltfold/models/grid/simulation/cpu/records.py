@@ -6,12 +6,18 @@ States and constants stand in the order of the `UnitSet`.
 from typing import NamedTuple
 
 from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
+from voltfold.grid_cases.devices.equations import Equations
+from voltfold.grid_cases.devices.program import Program
 from voltfold.models.grid.simulation.cpu.elimination import Slots
 
 STAGES = 7  # of the Runge-Kutta method
 CURVE_TERMS = 5  # of its interpolant
 EMF, RATES, OUTPUTS = PROGRAMS = range(3)  # of `Equations`
 UNIT, FIRST_CONSTANT, FIRST_SIGNAL, FIRST_STATE = range(4)  # a unit's slots; one for each state
+
+
+def program_of(equations: Equations, which: int) -> Program:
+    return (equations.emf, equations.rates, equations.outputs)[which]
 
 
 class Fixed(NamedTuple):
@@ -45,7 +51,7 @@ class UnitTable(NamedTuple):
     counts: Indices  # (group,) of units
     first_slot: Indices  # (group,)
     slots: Slots  # for each unit of each group, where its numbers stand
-    constants: Reals  # unless the scenarios have their own
+    constants: Reals  # (constant, 1) unless the scenarios have their own
 
 
 class EventTable(NamedTuple):
@@ -95,9 +101,7 @@ class Solver(NamedTuple):
     emf: Reals  # (unit,) `Stepper.emf`, and not a copy
     drive: Reals  # (solved,) the right-hand side without the loads
     v: Reals  # (position,)
-    compensation: (
-        Reals  # (loaded,) what the loads draw beyond their admittance at rest: the unknown
-    )
+    compensation: Reals  # (loaded,) what the loads draw beyond their admittance at rest
     applied: Reals  # (solved,) the guess of the compensation that `v` is solved for
     residual: Reals  # (loaded,) `compensation` less that guess
     blocks: Reals  # (factor * 2,) this and the rest are for `newton`
@@ -111,7 +115,7 @@ class Stepper(NamedTuple):
     equilibrium: Reals
     trial: Reals  # where the rates are evaluated
     slopes: Reals  # (stage * state,)
-    curve: Reals  # (followed / 2 * term,) complex: the last accepted step, of the states in `dense_output`
+    curve: Reals  # (followed / 2 * term,) complex: the interpolant of the last accepted step
     compensation_after: Reals  # (loaded,) at that step's end
     compensation_before: Reals  # (loaded,) at its start
     constants: Reals  # (constant,) none if all lanes share them

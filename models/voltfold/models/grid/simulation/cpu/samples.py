@@ -1,4 +1,4 @@
-"""Output samples: buffered as a lane passes them, and later solved onto the constraints and written.
+"""Output samples: buffered as a lane passes them, then solved onto the constraints and written.
 
 Lanes pass a sample at different moments. If each had to wait there for the others, it would idle
 for up to half of the time.
@@ -34,10 +34,7 @@ from voltfold.models.grid.simulation.cpu.records import (
     UnitTable,
 )
 from voltfold.models.grid.simulation.cpu.stepping import interpolate
-from voltfold.models.grid.simulation.cpu.units import (
-    set_emfs,
-    set_outputs,
-)
+from voltfold.models.grid.simulation.cpu.units import set_emfs, set_outputs
 from voltfold.models.grid.simulation.traces import Traces
 
 
@@ -58,9 +55,9 @@ def buffer_sample(
     for lane in own_lanes():
         if holds(lanes, lane):
             sample = int(work.buffered[0, lane])
-            dense_output = work.buffer[(sample - opening) * size :]
+            buffered = work.buffer[(sample - opening) * size :]
             for j in range(size):
-                dense_output[j, lane] = work.dense_output[j, lane]
+                buffered[j, lane] = work.dense_output[j, lane]
             work.buffered[0, lane] = sample + 1
             work.next_sample_s[0, lane] = events.time_s[min(sample + 1, last)]
 
@@ -87,16 +84,11 @@ def write_samples(
         due = both(lanes, below(get(work.written, 0), sample + 1))
         if not any_of(due):
             continue
-        dense_output, time_s = (
-            (sample - opening) * len(work.dense_output),
-            splat(events.time_s[sample]),
-        )
+        offset, time_s = (sample - opening) * len(work.dense_output), splat(events.time_s[sample])
         for j in range(0, followed, 2):
-            put(work.trial, j, get_pair(work.buffer, dense_output + j))
+            put(work.trial, j, get_pair(work.buffer, offset + j))
         for k in range(len(fixed.loaded)):
-            put(
-                net.applied, fixed.loaded[k], get_pair(work.buffer, dense_output + followed + 2 * k)
-            )
+            put(net.applied, fixed.loaded[k], get_pair(work.buffer, offset + followed + 2 * k))
         set_emfs(units, work)
         failed, residual = solve_exactly(layout, fixed, net, due)
         stop(work, failed, splat(traces.NO_SOLUTION), time_s)

@@ -46,10 +46,7 @@ from voltfold.models.grid.simulation.cpu.tsitouras import (
     NODES,
     STAGE_WEIGHTS,
 )
-from voltfold.models.grid.simulation.cpu.units import (
-    set_emfs,
-    set_rates,
-)
+from voltfold.models.grid.simulation.cpu.units import set_emfs, set_rates
 from voltfold.models.ode import dormand_prince as rk
 
 LAST = STAGES - 1
@@ -134,7 +131,7 @@ def try_step(
     reaches_limit = below(limit_s - start_s, get(work.step_s, 0) * 1.05)
     step_s = where(reaches_limit, limit_s - start_s, get(work.step_s, 0))
     allowed = allowed_error(events, get(work.amplitude, 0), get(work.swing, 0))
-    allowed = allowed * smaller(1.0, USUAL_STEP_S / step_s)  # an error in power span for the step
+    allowed = allowed * smaller(1.0, USUAL_STEP_S / step_s)  # a power error lasts the whole step
     mismatch_pu = larger(fixed.mismatch_pu, allowed * fixed.power_scale)
 
     failed = but_not(lanes, lanes)

@@ -1,4 +1,4 @@
-"""Joins the units to the network: their emfs go in, and their terminals' voltages and currents out."""
+"""Joins the units to the network: it takes their emfs, and gives their voltages and currents."""
 
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.devices.equations import I_RE, ONLINE, TERMINAL_ROWS, V_RE
@@ -62,6 +62,5 @@ def _set_terminals(layout: Layout, fixed: Fixed, net: Solver, work: Stepper) -> 
         else:
             v = get(net.v, i)
             put(work.terminals, first + V_RE, v)
-            put(
-                work.terminals, first + I_RE, (get(net.emf, unit) - v) * fixed.unit_admittance[unit]
-            )
+            current = (get(net.emf, unit) - v) * fixed.unit_admittance[unit]
+            put(work.terminals, first + I_RE, current)

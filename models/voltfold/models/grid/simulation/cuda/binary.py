@@ -23,7 +23,7 @@ from numba import cuda, types
 
 from voltfold.models.grid.simulation.cpu.jit import SOURCE_DIGEST
 from voltfold.models.grid.simulation.cuda.engine import WARP
-from voltfold.models.grid.simulation.cuda.entry import run_scenarios
+from voltfold.models.grid.simulation.cuda.entry import kernel_for
 
 Capability = tuple[int, int]  # (9, 0) is an H100's
 KERNEL_NAME = "run_scenarios"
@@ -55,12 +55,12 @@ def parameters(value: Any) -> Iterator[bool | int | float]:
         yield value
 
 
-def compile_ptx(signature: tuple[Any, ...], capability: Capability) -> str:
+def compile_ptx(dispatch_source: str, signature: tuple[Any, ...], capability: Capability) -> str:
     # For the functions that a kernel calls, Numba ignores `cc` and asks the driver.
     target = SimpleNamespace(compute_capability=capability)
     with patch("numba.cuda.dispatcher.get_current_device", lambda: target):
         code, _ = cuda.compile(
-            run_scenarios,
+            kernel_for(dispatch_source),
             signature,
             device=False,
             abi="numba",
@@ -86,11 +86,11 @@ def _arch(capability: Capability) -> str:
     return "sm_{}{}".format(*capability)
 
 
-def binary_for(signature: tuple[Any, ...], capability: Capability) -> bytes:
-    file = _cache_file(signature, capability)
+def binary_for(dispatch_source: str, signature: tuple[Any, ...], capability: Capability) -> bytes:
+    file = _cache_file(dispatch_source, signature, capability)
     with contextlib.suppress(OSError):
         return file.read_bytes()
-    binary = assemble(compile_ptx(signature, capability), capability)
+    binary = assemble(compile_ptx(dispatch_source, signature, capability), capability)
     with contextlib.suppress(OSError):  # where nothing can be written, each start compiles
         file.parent.mkdir(parents=True, exist_ok=True)
         partial = file.with_suffix(f".{uuid.uuid4().hex}")
@@ -102,10 +102,10 @@ def binary_for(signature: tuple[Any, ...], capability: Capability) -> bytes:
     return binary
 
 
-def _cache_file(signature: tuple[Any, ...], capability: Capability) -> Path:
+def _cache_file(dispatch_source: str, signature: tuple[Any, ...], capability: Capability) -> Path:
     here = Path(__file__).parent
     sources = [file.read_bytes() for file in sorted(here.glob("*.py"))]
     compilers = version("numba"), version("numba-cuda")
-    key = repr((SOURCE_DIGEST, sources, compilers, signature, capability))
+    key = repr((SOURCE_DIGEST, sources, dispatch_source, compilers, signature, capability))
     folder = Path(numba.config.CACHE_DIR or here / "__pycache__")
     return folder / f"cuda-{hashlib.sha256(key.encode()).hexdigest()[:32]}.cubin"

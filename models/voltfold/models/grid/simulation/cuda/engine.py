@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from importlib.util import find_spec
 from typing import Any, NamedTuple, Protocol, Self, TypeVar, cast
 
@@ -14,12 +14,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from voltfold.grid_cases.arrays import Complexes, Indices
+from voltfold.grid_cases.arrays import Indices
+from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.models.grid.simulation.cpu.elimination import Layout
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine, Part
-from voltfold.models.grid.simulation.cpu.records import Fixed
+from voltfold.models.grid.simulation.cpu.packing import pack_units
+from voltfold.models.grid.simulation.cpu.records import Fixed, UnitTable
+from voltfold.models.grid.simulation.cuda.codegen import dispatch_source
 from voltfold.models.grid.simulation.cpu.workspace import new_workspace
 from voltfold.models.grid.simulation.engine import Batch
 from voltfold.models.grid.simulation.traces import Traces
@@ -53,8 +56,8 @@ class Device(Protocol):
     def zero_at_once(self, tensor: torch.Tensor) -> None:
         """In no queue, and even if kernels take up the whole device."""
 
-    def launch(self, warps: int, arguments: tuple[Any, ...]) -> None:
-        """Starts `entry.run_scenarios`, whose arrays are tensors in `memory`, and does not wait."""
+    def launch(self, dispatch_source: str, warps: int, arguments: tuple[Any, ...]) -> None:
+        """Starts `entry`'s kernel, whose arrays are tensors in `memory`, and does not wait."""
 
 
 def is_installed() -> bool:
@@ -71,7 +74,7 @@ class _Chunk(NamedTuple):
 class CudaEngine:
     host: CompiledEngine  # packs the batches
     device: Device
-    reads_only_emf = True
+    solves_starts = True
 
     @classmethod
     def on(cls, host: CompiledEngine, device: str) -> Self:
@@ -88,12 +91,16 @@ class CudaEngine:
         return self.host.grid
 
     @property
-    def impedance_pu(self) -> Complexes:
-        return self.host.impedance_pu
+    def units(self) -> UnitSet:
+        return self.host.units
 
-    @property
-    def is_simulator(self) -> bool:
-        return self.host.is_simulator
+    @cached_property
+    def _dispatch_source(self) -> str:
+        return dispatch_source(self.units)
+
+    @cached_property
+    def _unit_table(self) -> UnitTable:
+        return pack_units(self.units, code_of=lambda *_: 0)  # the programs are in the kernel
 
     def run(self, batch: Batch) -> Traces:
         groups, count = self.host.groups(batch), len(batch.timelines)
@@ -154,13 +161,14 @@ class CudaEngine:
             threads = WARP * min(affordable, math.ceil(count / WARP))
             return torch.zeros((rows, threads), dtype=torch.float64, device=self.device.memory)
 
-        net, work = new_workspace(part.layout, part.fixed, self.host.law, part.events, out, zeros)
-        shared = _with_arrays((part.layout, part.fixed, self.host.law), self._kept_copy)
+        net, work = new_workspace(part.layout, part.fixed, part.events, out, zeros)
+        shared = _with_arrays((part.layout, part.fixed, self._unit_table), self._kept_copy)
         events, threads = _with_arrays(part.events, self._copy), work.state.shape[-1]
         chunk.max_steps[:] = cast(list[torch.Tensor], [events.max_steps, work.max_steps])
         for first in range(0, count, threads):
             warps = math.ceil(min(threads, count - first) / WARP)
-            self.device.launch(warps, (*shared, events, net, work, out, first))
+            arguments = *shared, events, net, work, out, first
+            self.device.launch(self._dispatch_source, warps, arguments)
 
     def _copy(self, array: NDArray[Any]) -> torch.Tensor:
         """It has arrived when this returns, so any queue may read it."""

@@ -1,5 +1,7 @@
 """The one kernel that is launched."""
 
+from collections.abc import Callable
+
 from voltfold.models.grid.simulation.cpu import driver
 from voltfold.models.grid.simulation.cpu.elimination import Layout
 from voltfold.models.grid.simulation.cpu.records import (
@@ -13,19 +15,22 @@ from voltfold.models.grid.simulation.cuda.binding import on_threads
 from voltfold.models.grid.simulation.cuda.thread_lanes import keep_loops_rolled
 from voltfold.models.grid.simulation.traces import Traces
 
-_run_lanes = on_threads(driver).run_lanes
 
+def kernel_for(dispatch_source: str) -> Callable[..., None]:
+    run_lanes = on_threads(driver, dispatch_source).run_lanes
 
-def run_scenarios(
-    layout: Layout,
-    fixed: Fixed,
-    units: UnitTable,
-    events: EventTable,
-    net: Solver,
-    work: Stepper,
-    out: Traces,
-    first: int,
-) -> None:
-    """Thread k runs the event table's scenario `first` + k. Those past its end only vote."""
-    keep_loops_rolled()
-    _run_lanes(layout, fixed, units, events, net, work, out, first)
+    def run_scenarios(
+        layout: Layout,
+        fixed: Fixed,
+        units: UnitTable,
+        events: EventTable,
+        net: Solver,
+        work: Stepper,
+        out: Traces,
+        first: int,
+    ) -> None:
+        """Thread k runs the event table's scenario `first` + k. Those past its end only vote."""
+        keep_loops_rolled()
+        run_lanes(layout, fixed, units, events, net, work, out, first)
+
+    return run_scenarios

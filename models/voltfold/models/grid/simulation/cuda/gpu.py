@@ -43,21 +43,22 @@ class Gpu:
         with torch.cuda.stream(self._urgent):
             tensor.copy_(torch.zeros_like(tensor, device="cpu"))
 
-    def launch(self, warps: int, arguments: tuple[Any, ...]) -> None:
+    def launch(self, dispatch_source: str, warps: int, arguments: tuple[Any, ...]) -> None:
         core.Device(torch.cuda.current_device()).set_current()
-        kernel = self._kernel(tuple(map(numba_type, arguments)))
+        kernel = self._kernel(dispatch_source, tuple(map(numba_type, arguments)))
         stream = core.Stream.from_handle(torch.cuda.current_stream().cuda_stream)
         shape = core.LaunchConfig(grid=warps, block=WARP)
         core.launch(stream, shape, kernel, *parameters(arguments))
 
-    def _kernel(self, signature: tuple[Any, ...]) -> Any:
-        """All models and scenarios have one signature, so the first launch compiles for all."""
-        with self._compiling:
-            if signature not in self._kernels:
-                binary = binary_for(signature, torch.cuda.get_device_capability(self.memory))
-                code = core.ObjectCode.from_cubin(binary)
-                self._kernels[signature] = code.get_kernel(KERNEL_NAME)
-            return self._kernels[signature]
+    def _kernel(self, dispatch_source: str, signature: tuple[Any, ...]) -> Any:
+        """All scenarios have one signature, so a model's first launch compiles for all of them."""
+        key = dispatch_source, signature
+        if key not in self._kernels:  # one that is ready does not wait for another's compilation
+            with self._compiling:
+                if key not in self._kernels:
+                    binary = binary_for(*key, torch.cuda.get_device_capability(self.memory))
+                    self._kernels[key] = core.ObjectCode.from_cubin(binary).get_kernel(KERNEL_NAME)
+        return self._kernels[key]
 
 
 gpu_named = cache(Gpu)

@@ -1,4 +1,4 @@
-"""What `compiled.lanes` and `compiled.jit` are on a GPU, where a lane is a thread.
+"""What `cpu.lanes` and `cpu.jit` are on a GPU, where a lane is a thread.
 
 Lanes are plain numbers, and the last axis of a work array runs over all threads of a launch, so a
 warp's loads and stores are contiguous. A warp is what a vector is on the CPU: `any_of` is its vote,
@@ -66,7 +66,8 @@ _multiply_add = (
 _never_inline = _marker("noinline")
 keep_loops_rolled = _marker("optsize")  # most have two or three rounds
 _load_uncached: Any = operator.getitem if _SIMULATED else cuda.ldcg
-inverse_root = (lambda a: 1 / np.sqrt(a)) if _SIMULATED else cuda.libdevice.rsqrt
+inverse_sqrt = (lambda a: 1 / np.sqrt(a)) if _SIMULATED else cuda.libdevice.rsqrt
+rint = np.rint if _SIMULATED else cuda.libdevice.rint
 
 
 @inlined
@@ -111,6 +112,13 @@ def get(array: Reals, i: int) -> Lanes:
     if array.ndim == 2:
         return array.flat[_place(array, i)]
     return get_pair(array, 2 * i)
+
+
+@inlined
+def get_shared_or_own(array: Reals, i: int) -> Lanes:
+    """Of a real array with one column for all threads, or one for each."""
+    columns = array.shape[1]
+    return array.flat[_multiply_add(i, columns, cuda.grid(1) * (columns > 1))]
 
 
 @inlined
