@@ -165,7 +165,7 @@ class Workers:
         if self.gpus and cuda_engine.is_installed():
             self.gpu_engines.append("cuda")
         elif self._prefer_gpu:
-            log.warning("Bus-local models run on torch, because %s", cuda_engine.NOT_INSTALLED)
+            log.warning("Bus-local models run on the CPU, because %s", cuda_engine.NOT_INSTALLED)
 
     @property
     def all(self) -> list[Worker]:
@@ -186,8 +186,8 @@ class Workers:
         """Never by the size of the batch, or a scenario's result would depend on its company."""
         if engine is None:
             engine = model.fastest_engine
-            if engine == "compiled" and self._prefer_gpu:
-                engine = "cuda" if "cuda" in self.gpu_engines else "torch"
+            if engine == "compiled" and self._prefer_gpu and "cuda" in self.gpu_engines:
+                engine = "cuda"
         if engine == "compiled" or not self.gpus:
             return self.cpu, engine
         if not (sound := [worker for worker in self.gpus if engine not in worker.faults]):

@@ -1,14 +1,14 @@
-"""The compiled engine's step control, and the windows in which its lanes note samples."""
+"""The compiled engine's step control, and the windows in which its lanes buffer samples."""
 
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from machine_grids import model_of
 from small_grids import ring, shipped, simulated
 from voltfold.grid_cases.builtin.series_grid import series_grid
 from voltfold.grid_cases.devices.machines.classical import ClassicalMachine
@@ -24,8 +24,6 @@ from voltfold.models.grid.simulation.cpu.tsitouras import (
 )
 from voltfold.models.grid.simulation.cpu.workspace import LONGEST_WINDOW
 from voltfold.models.grid.simulation.engine import MODEL_TOLERANCE
-from voltfold.models.grid.surrogate.model import Surrogate
-from voltfold.models.grid.training.growing import first_guess
 
 TIME_S = sample_times(10, 0.1)
 EDGE_S = TIME_S[LONGEST_WINDOW]
@@ -52,10 +50,8 @@ def test_the_steps_error_is_under_one_percent_of_a_small_or_a_large_disturbance(
 def test_a_drifting_grids_swings_are_followed_as_closely_as_any():
     machine = ClassicalMachine(inertia_s=4, damping_pu=2, x_pu=0.25)
     grid = replace(ring(), sources=tuple(replace(s, device=machine) for s in ring().sources))
-    expert = torch.tensor([[100 * np.pi / 8, 2 / 8, 0, 0]] * 3, dtype=torch.float64)
-    weights = first_guess(np.array([[0, 0.25]] * 3), 1) | {"expert": expert}
     scenarios = [Scenario(events=(LoadStep(at_s=1, bus=bus, dp_mw=3),)) for bus in "23456"]
-    ours = Surrogate(grid, "bus-local", weights).roll_out(scenarios, sample_times(6, 0.1)).voltages
+    ours = model_of(grid, [machine] * 3).roll_out(scenarios, sample_times(6, 0.1)).voltages
     true = simulated(grid, scenarios, 6).voltages
     ours, true = (v * np.exp(-1j * np.angle(v[:, :, :1])) for v in (ours, true))
     assert (rms(ours - true) < 0.005 * rms(true - true[:, :1])).all()
@@ -88,7 +84,7 @@ def around_a_windows_edge():
     scenarios = [Scenario(events=own) for own in events]
     scenarios += [Scenario(Sampler(grid, 1).starts(1, size)[0]) for size in (0.01, 1, 3)]
     model = replace(model, grid=grid)
-    alone = [model.roll_out([one], TIME_S, source_outputs=True).traces for one in scenarios]
+    alone = [model.roll_out([one], TIME_S, unit_outputs=True).traces for one in scenarios]
     return model, scenarios, alone
 
 
@@ -96,7 +92,7 @@ def around_a_windows_edge():
 @given(st.lists(st.integers(0, 9), min_size=2, max_size=30))
 def test_all_that_a_lane_writes_is_the_same_in_any_company(picks):
     model, scenarios, alone = around_a_windows_edge()
-    together = model.roll_out([scenarios[k] for k in picks], TIME_S, source_outputs=True).traces
+    together = model.roll_out([scenarios[k] for k in picks], TIME_S, unit_outputs=True).traces
     for row, pick in enumerate(picks):
         for name, values in together._asdict().items():
             np.testing.assert_array_equal(values[row], getattr(alone[pick], name)[0], name)
@@ -135,15 +131,11 @@ def test_a_small_swing_on_a_large_offset_dies_away_as_it_should():
     sources = {2: (0.3, machines[0]), 3: (0.1, machines[1])}
     grid = series_grid("pair", range(1, 5), lines, {4: 0.3 + 0j}, sources, slack=1, report=())
     grid = solve_power_flow(grid, np.array([0.3, 0.1]))
-    rows = [[50 * np.pi / m.inertia_s, m.damping_pu / m.inertia_s / 2, 0, 0] for m in machines]
-    weights = first_guess(np.array([[0, 0.25]] * 2), 1) | {"expert": torch.tensor(rows).double()}
     scenarios = [Scenario(events=(SetpointStep(at_s=0.5, bus="2", dp_mw=50),))]
-    model = Surrogate(grid, "bus-local", weights)
-    ours = model.roll_out(scenarios, sample_times(20, 0.02), source_outputs=True)
-    true = simulated(grid, scenarios, 20, 0.02, source_outputs=True)
-    ours, true = (
-        np.ptp(r.traces.sources[0, 1:, 1, 0].reshape(20, -1), axis=1) for r in (ours, true)
-    )
+    model = model_of(grid, machines)
+    ours = model.roll_out(scenarios, sample_times(20, 0.02), unit_outputs=True)
+    true = simulated(grid, scenarios, 20, 0.02, unit_outputs=True)
+    ours, true = (np.ptp(r.traces.units[0, 1:, 1, 0].reshape(20, -1), axis=1) for r in (ours, true))
     assert true[-1] < 0.1 * true[1]
     assert ours[1:] == pytest.approx(true[1:], rel=0.06)
 

@@ -2,6 +2,7 @@
 
 import re
 import weakref
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,11 +10,17 @@ import torch
 from scipy.sparse import coo_array
 
 from cuda_simulator import HostMemory
+from machine_grids import corrected, machines, model_of, redispatched
 from small_grids import ring, shipped
+from voltfold.grid_cases.devices.inverters.saturating_droop import SaturatingDroop
+from voltfold.grid_cases.devices.machines.classical import ClassicalMachine
+from voltfold.grid_cases.devices.program import NUMPY, Instruction, Program
+from voltfold.grid_cases.devices.unit import Unit
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenarios.events import Fault
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+from voltfold.models.grid.simulation.cuda.codegen import dispatch_source
 from voltfold.models.grid.simulation.cuda.engine import CudaEngine, is_installed
 from voltfold.models.grid.simulation.rollouts import plan_rollouts
 
@@ -33,7 +40,7 @@ TIME_S = sample_times(1, 0.1)
 def recording(host):
     """An engine that launches nothing, and the list of the arguments that it would have."""
     launches = []
-    return CudaEngine(host, HostMemory(lambda _, given: launches.append(given))), launches
+    return CudaEngine(host, HostMemory(lambda _, __, given: launches.append(given))), launches
 
 
 def launched(plan):
@@ -42,13 +49,22 @@ def launched(plan):
     return launches[0]
 
 
-def of_model(name, *scenarios, source_outputs=False):
+def of_model(name, *scenarios, unit_outputs=False):
     model = shipped(name)
-    return model.plan(scenarios, TIME_S, model.engine(), source_outputs)
+    return model.plan(scenarios, TIME_S, model.engine(), unit_outputs)
 
 
 def signature(arguments):
     return tuple(map(binary.numba_type, arguments))
+
+
+def every_operation():
+    """Units whose programs have all that a kernel may meet."""
+    last = Unit("3", 1.0, SaturatingDroop())
+    units = machines().assemble([*corrected().units.units[:2], last])
+    used = {i.operation for each in units.equations for i in each.rates.instructions}
+    assert set(NUMPY) - used <= {"arctan2", "divide"}
+    return units
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +80,8 @@ def test_the_kernel_compiles_for_an_h100_and_takes_what_the_launch_gives(
     monkeypatch.setattr(
         binary, "compile_ptx", lambda *given: compiled.append(compile_ptx(*given)) or compiled[-1]
     )
-    cubin, from_disk = (binary.binary_for(signature(arguments), H100) for _ in range(2))
+    source = dispatch_source(every_operation())
+    cubin, from_disk = (binary.binary_for(source, signature(arguments), H100) for _ in range(2))
     [ptx] = compiled
     assert cubin == from_disk
     assert cubin.startswith(b"\x7fELF")
@@ -75,6 +92,25 @@ def test_the_kernel_compiles_for_an_h100_and_takes_what_the_launch_gives(
     assert declared == [kinds[type(value)] for value in binary.parameters(arguments)]
     assert 8 * len(declared) <= MOST_PARAMETER_BYTES
     assert ".extern" not in ptx  # nothing is left to link, such as an allocator
+
+    monkeypatch.setattr(binary, "compile_ptx", lambda *_: "")
+    monkeypatch.setattr(binary, "assemble", lambda *_: b"another")
+    assert binary.binary_for(dispatch_source(ring().units), signature(arguments), H100) != cubin
+
+
+def test_the_units_numbers_do_not_change_the_binary():
+    light, heavy = (
+        model_of(ring(), [ClassicalMachine(inertia_s=inertia_s)] * 3).units for inertia_s in (2, 9)
+    )
+    assert dispatch_source(light) == dispatch_source(heavy)
+
+
+def test_an_unknown_operation_is_an_error():
+    units = ring().assemble(ring().units.units)
+    unknown = Program((Instruction("input", (1, 0)), Instruction("erf", (0,))), (1, 1))
+    units.equations = [replace(each, emf=unknown) for each in units.equations]
+    with pytest.raises(NotImplementedError, match="no operation 'erf'"):
+        dispatch_source(units)
 
 
 def test_an_array_is_flattened_as_numba_lays_it_out():
@@ -94,15 +130,16 @@ def test_an_array_is_flattened_as_numba_lays_it_out():
     assert list(binary.parameters(tensor)) == [value for name in order for value in fields[name]]
 
 
-def test_every_model_and_scenario_launches_the_same_binary(arguments):
+def test_every_model_and_scenario_launches_with_the_same_signature(arguments):
     fault = Scenario(events=(Fault(at_s=0, clear_s=0.1, bus="4"),))
     matrix = Scenario(admittance=coo_array(shipped("ieee14").grid.admittance * 1.01))
     plans = [
-        of_model("ieee14-droop", fault, source_outputs=True),
+        of_model("ieee14-droop", fault, unit_outputs=True),
         of_model("ieee14", matrix),
         of_model("ieee14-fleet", Scenario(parameters={"1": {"k_p": 5}})),
         of_model("rts96", Scenario()),
         plan_rollouts(CompiledEngine.simulator(ring()), [Scenario()], np.zeros(1)),
+        plan_rollouts(CompiledEngine.simulator(machines()), [redispatched()], np.zeros(1)),
     ]
     assert {signature(launched(plan)) for plan in plans} == {signature(arguments)}
 
@@ -112,8 +149,8 @@ def test_a_models_arrays_stay_on_the_device_and_a_batchs_do_not():
     engine, launches = recording(plan.engine)
     for _ in range(2):
         engine.run(plan.batch)
-    (_, fixed, law, *_), (_, _, law_again, *_) = launches
-    assert law.output_weights is law_again.output_weights
+    (_, fixed, units, *_), (_, _, units_again, *_) = launches
+    assert units.constants is units_again.constants
     of_the_batch = weakref.ref(fixed.loaded)
     del fixed, _
     launches.clear()

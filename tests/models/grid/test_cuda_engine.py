@@ -13,6 +13,7 @@ from scipy.sparse import coo_array
 
 from cuda_simulator import Simulated
 from gpus import GPU, needs_cuda_extra, needs_gpu
+from machine_grids import bolted_fault, corrected, machines, redispatched
 from small_grids import ring, shipped
 from voltfold.grid_cases.scenarios.events import (
     Fault,
@@ -25,7 +26,7 @@ from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.cuda import engine as cuda_engine
-from voltfold.models.grid.simulation.rollouts import roll_out
+from voltfold.models.grid.simulation.rollouts import plan_rollouts, roll_out
 from voltfold.models.grid.simulation.traces import Traces
 from voltfold.models.threads import ABANDONED
 
@@ -87,7 +88,7 @@ def test_starts_events_and_a_fault_come_out_as_on_the_cpu(twin):
     ]
     traces = checked(twin, model, scenarios).traces
     assert traces.load_break_at_s[1] == 0.01
-    assert np.isnan(traces.sources[2, -1]).any()
+    assert np.isnan(traces.units[2, -1]).any()
 
 
 def test_newton_finds_what_the_fixed_point_would_have(process):
@@ -116,6 +117,33 @@ def test_each_thread_has_its_own_parameters(twin):
     scenarios = [Scenario(events=step, parameters={"1": {"k_p": k_p}}) for k_p in (4.0, 6.0)]
     first, second = checked(twin, model, scenarios, sample_times(0.04, 0.02)).voltages
     assert np.abs(first - second).max() > 1e-5
+
+
+def test_machines_and_a_plant_come_out_as_on_the_cpu_and_the_same_in_any_company(twin):
+    host, fault = CompiledEngine.simulator(machines(), 1e-3), bolted_fault(0.01, 0.04)
+    scenarios = [
+        happening(*fault),
+        Scenario(events=fault, parameters={"2": {"inertia_s": 3.0, "exciter.avr_gain": 60.0}}),
+        redispatched(*fault),
+    ]
+    ours, cpu, alone = (
+        plan_rollouts(engine, some, TIME_S, unit_outputs=True, monitors_swing=True).run()
+        for engine, some in (
+            (twin(host), scenarios),
+            (host, scenarios),
+            (twin(host), scenarios[:1]),
+        )
+    )
+    assert_alike(ours, cpu)
+    assert (ours.traces.swing_cosine < 1 - 1e-4).all()
+    for values, expected in zip(ours.traces, alone.traces, strict=True):
+        np.testing.assert_array_equal(values[:1], expected)
+
+
+def test_a_correction_acts_as_on_the_cpu_and_not_at_another_dispatch(twin):
+    still = redispatched()
+    ours = checked(twin, corrected(), [still, redispatched(*bolted_fault(0.01, 0.04))])
+    assert np.abs(ours.voltages[0] - still.voltages).max() < 1e-9
 
 
 def test_samples_past_the_first_window_and_sources_behind_impedances(twin):
@@ -152,8 +180,8 @@ def test_many_warps_and_chunks_agree_with_the_cpu_and_with_each_other(name, monk
     sampler = Sampler(model.grid, 1)
     faults = [sampler.cleared_by_trip(sampler.fault(sampler.time_s(0, 1))) for _ in range(150)]
     scenarios = [*map(Scenario, sampler.starts(150)), *(happening(*story) for story in faults)]
-    cpu = model.roll_out(scenarios, time_s, source_outputs=True)
-    once = model.roll_out(scenarios, time_s, engine="cuda", device=GPU, source_outputs=True)
+    cpu = model.roll_out(scenarios, time_s, unit_outputs=True)
+    once = model.roll_out(scenarios, time_s, engine="cuda", device=GPU, unit_outputs=True)
     assert [o.status for o in once.outcomes] == [o.status for o in cpu.outcomes]
     # A pole slip amplifies rounding, so a few runs may part ways.
     assert np.quantile(np.nan_to_num(np.abs(once.voltages - cpu.voltages)).max((1, 2)), 0.9) < 1e-8
@@ -162,7 +190,7 @@ def test_many_warps_and_chunks_agree_with_the_cpu_and_with_each_other(name, monk
     monkeypatch.setattr(cuda_engine, "LARGEST_CHUNK", 1000)
     order = np.random.default_rng(0).integers(len(scenarios), size=5555)
     again = model.roll_out(
-        [scenarios[k] for k in order], time_s, engine="cuda", device=GPU, source_outputs=True
+        [scenarios[k] for k in order], time_s, engine="cuda", device=GPU, unit_outputs=True
     )
     for values, expected in zip(again.traces, once.traces, strict=True):
         np.testing.assert_array_equal(values, expected[order])

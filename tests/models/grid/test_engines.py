@@ -5,13 +5,14 @@ from functools import cache
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.sparse import coo_array
 
 from gpus import GPU, needs_cuda_extra, needs_gpu
+from machine_grids import bolted_fault, corrected, machines, model_of, redispatched
 from small_grids import load_mismatch_pu, matrix_without, ring, shipped, simulated
+from voltfold.grid_cases.devices.machines.classical import ClassicalMachine
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenarios.events import (
     CloseBranch,
@@ -23,9 +24,11 @@ from voltfold.grid_cases.scenarios.events import (
 )
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
+from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+from voltfold.models.grid.simulation.cuda.engine import CudaEngine
+from voltfold.models.grid.simulation.reference.engine import TorchEngine
+from voltfold.models.grid.simulation.rollouts import plan_rollouts, roll_out
 from voltfold.models.grid.simulation.traces import NO_SOLUTION
-from voltfold.models.grid.surrogate.model import Surrogate
-from voltfold.models.grid.training.growing import first_guess
 
 TIME_S = sample_times(1, 0.1)
 OTHERS = [
@@ -47,10 +50,16 @@ def droop():
 
 @cache
 def exact_ring():
-    """The expert with the true parameters of `ring`."""
-    weights = first_guess(np.array([[0, 0.3], [0, 0.15], [0, 0.25]]), 1)
-    rows = [[100 * np.pi / 12, 15 / 12, 0, 0], [30, 2, 0.05, 1], [100 * np.pi / 8, 10 / 8, 0, 0]]
-    return Surrogate(ring(), "bus-local", weights | {"expert": torch.tensor(rows).double()})
+    return model_of(ring(), [source.device for source in ring().sources])
+
+
+def on_machines(where, tolerance=1e-5):
+    """That engine, with the grid's own units."""
+    (name, device), grid = where, machines()
+    if name == "torch":
+        return TorchEngine(grid, grid.units, tolerance, device)
+    compiled = CompiledEngine.simulator(grid, tolerance)
+    return CudaEngine.on(compiled, device) if name == "cuda" else compiled
 
 
 def happening(*events):
@@ -79,12 +88,71 @@ def mixed_batch():
 def test_the_engines_agree_within_their_tolerance(where):
     model = replace(droop(), tolerance=1e-5)
     ours, other = (
-        model.roll_out(mixed_batch(), TIME_S, engine=engine, device=device, source_outputs=True)
+        model.roll_out(mixed_batch(), TIME_S, engine=engine, device=device, unit_outputs=True)
         for engine, device in (("compiled", "cpu"), where)
     )
     assert ours.outcomes == other.outcomes
     np.testing.assert_allclose(ours.voltages, other.voltages, rtol=0, atol=2e-5)
-    np.testing.assert_allclose(ours.traces.sources, other.traces.sources, rtol=0, atol=1e-3)
+    np.testing.assert_allclose(ours.traces.units, other.traces.units, rtol=0, atol=1e-3)
+
+
+@cache
+def machine_batch():
+    own = {"1": {"inertia_s": 4.0, "exciter.avr_gain": 60.0}, "2": {"governor.droop_pu": 0.03}}
+    return [
+        happening(*bolted_fault(0.1, 0.18)),
+        Scenario(events=bolted_fault(0.1, 0.18), parameters=own),
+        redispatched(*bolted_fault(0.1, 0.18)),
+        happening(Fault(at_s=0.1, clear_s=0.15, bus="2")),  # at the plant's own terminals
+        happening(SetpointStep(at_s=0.1, bus="2", dp_mw=10), TripSource(at_s=0.55, bus="2")),
+        Scenario(Sampler(machines(), 0).starts(1)[0]),
+    ]
+
+
+def monitored(engine, scenarios):
+    limits = np.tile([-0.3, 0.3], (engine.units.signal_count, 1))
+    options = {"unit_outputs": True, "signal_limits": limits, "monitors_swing": True}
+    return plan_rollouts(engine, scenarios, TIME_S, **options).run().traces
+
+
+@pytest.mark.parametrize("where", OTHERS, ids="-".join)
+def test_the_engines_agree_on_machines_and_a_plant_under_a_bolted_fault(where):
+    ours, other = (monitored(on_machines(w), machine_batch()) for w in (("compiled", "cpu"), where))
+    assert other.samples.tolist() == [len(TIME_S)] * 6
+    assert other.max_residual_pu.max() < 1e-10
+    assert (np.abs(ours.voltages[1:3] - ours.voltages[0]).max(axis=(1, 2)) > 1e-2).all()
+    assert ours.swing_cosine.min() < 0.99
+    np.testing.assert_allclose(ours.voltages, other.voltages, rtol=0, atol=5e-5)
+    np.testing.assert_allclose(ours.units, other.units, rtol=0, atol=5e-3)
+    np.testing.assert_array_equal(ours.load_break_at_s, other.load_break_at_s)
+    # These are taken at the ends of steps, which are not the same.
+    np.testing.assert_allclose(ours.swing_cosine, other.swing_cosine, rtol=0, atol=2e-3)
+    np.testing.assert_allclose(ours.ranges, other.ranges, rtol=0.02, atol=0.05)
+
+
+@cache
+def machines_alone():
+    engine = on_machines(("compiled", "cpu"), 5e-4)
+    return engine, [monitored(engine, [scenario]) for scenario in machine_batch()]
+
+
+@settings(max_examples=20, derandomize=True, deadline=None)
+@given(st.lists(st.integers(0, 5), min_size=2, max_size=20))
+def test_a_machines_result_is_the_same_to_the_last_bit_in_any_company(picks):
+    engine, alone = machines_alone()
+    together = monitored(engine, [machine_batch()[pick] for pick in picks])
+    for row, pick in enumerate(picks):
+        for name, values in together._asdict().items():
+            np.testing.assert_array_equal(values[row], getattr(alone[pick], name)[0], name)
+
+
+@pytest.mark.parametrize("where", [("compiled", "cpu"), *OTHERS], ids="-".join)
+def test_another_dispatch_stays_at_rest_also_with_a_correction(where):
+    scenario = redispatched()
+    assert np.abs(scenario.voltages - machines().operating_point).max() > 1e-2
+    for engine in (on_machines(where), corrected().engine(*where)):
+        voltages = roll_out(engine, [scenario], sample_times(5, 0.5)).voltages
+        assert np.abs(voltages - scenario.voltages).max() < 1e-9
 
 
 def test_a_model_with_the_true_parameters_follows_the_simulator(run):
@@ -188,16 +256,15 @@ def test_a_load_break_counts_only_up_to_the_stop(monkeypatch):
 
 
 def test_a_runaway_model_is_reported_and_not_drawn():
-    weights = exact_ring().weights | {"expert": torch.tensor([[30, -40.0, 0, 1]] * 3).double()}
-    model = Surrogate(ring(), "bus-local", weights)
+    model = model_of(ring(), [ClassicalMachine(inertia_s=0.5, damping_pu=-40)] * 3)
     rollouts = model.roll_out([happening(LoadStep(at_s=0, bus="4", dp_mw=5))], TIME_S)
     assert rollouts.outcomes[0].status == "diverged"
     assert np.isnan(rollouts.voltages[0, -1]).all()
 
 
 def test_a_stiff_model_ends_as_soon_on_a_long_horizon_as_on_a_short_one():
-    weights = exact_ring().weights | {"expert": torch.tensor([[30, 1e6, 0, 1]] * 3).double()}
-    model, step = Surrogate(ring(), "bus-local", weights), LoadStep(at_s=0, bus="4", dp_mw=5)
+    model = model_of(ring(), [ClassicalMachine(inertia_s=0.01, damping_pu=1e4)] * 3)
+    step = LoadStep(at_s=0, bus="4", dp_mw=5)
     short, long = (model.roll_out([happening(step)], sample_times(t, t)) for t in (10, 3600))
     assert short.outcomes[0].status == long.outcomes[0].status == "diverged"
     assert long.traces.steps[0] == pytest.approx(short.traces.steps[0], rel=0.02)

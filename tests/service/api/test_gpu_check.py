@@ -34,14 +34,15 @@ class Altered:
 
 def at_rest(engine, batch):
     """Ignores the starts."""
-    emf = np.tile(engine.grid.emf_pu(engine.impedance_pu), (len(batch.emf), 1))
-    return engine.run(replace(batch, emf=emf))
+    return engine.run(replace(batch, initial=engine.units.initial_values()))
 
 
 def too_slow(engine, batch):
     """By 1%: a smooth curve that meets the network equations, and is wrong."""
-    law = engine.law._replace(output_weights=engine.law.output_weights * 0.99)
-    return replace(engine, law=law).run(batch)
+    units = engine.grid.assemble(engine.units.units)
+    for unit in range(len(units.units)):
+        units.parameters[units.parameter_place(unit, "output_weights")] *= 0.99
+    return replace(engine, units=units).run(batch)
 
 
 def one_warp(engine, batch):
@@ -135,10 +136,13 @@ def test_auto_keeps_bus_local_models_on_the_cpu_unless_asked(altered):
     assert workers.choose(shipped(MODEL), "cuda") == (workers.gpus[0], "cuda")
 
 
-def test_without_the_extra_a_gpu_runs_torch_and_says_how_to_get_it(monkeypatch, caplog):
+def test_without_the_extra_bus_local_models_run_on_the_cpu_and_the_log_says_how_to_get_it(
+    monkeypatch, caplog
+):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(cuda_engine, "is_installed", lambda: False)
-    assert Workers("cuda").choose(shipped(MODEL), None)[1] == "torch"
+    workers = Workers("cuda")
+    assert workers.choose(shipped(MODEL), None) == (workers.cpu, "compiled")
     assert "pip install '.[cuda]'" in caplog.text
     with pytest.raises(InputError, match=r"engine: .*pip install '\.\[cuda\]'"):
         replace(shipped(MODEL)).engine("cuda", GPU)

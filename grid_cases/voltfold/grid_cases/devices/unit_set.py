@@ -169,7 +169,7 @@ class UnitSet:
         return self.initial_values(self.parameters[None])
 
     def _at_equilibrium(self, parameters: Reals, point: Terminals) -> InitialValues:
-        rows, count = self._point_rows(point), max(len(parameters), len(point.voltage))
+        rows, count = self.point_rows(point), max(len(parameters), len(point.voltage))
         constants = np.empty((count, self.first_constant[-1]))
         states = np.zeros((count, self.state_count))
         for group in self.groups:
@@ -182,13 +182,7 @@ class UnitSet:
     def _displaced(
         self, parameters: Reals, point: Terminals, thevenin_emf: Complexes, equilibrium: Reals
     ) -> Reals:
-        """The units of a bus turn and stretch alike."""
-        rows, emf = self._point_rows(point), thevenin_emf.T[self.source]
-        if not self.is_alone.all():
-            at_rest = _behind(self.impedance_pu, self._unit_terminals(point))
-            ratio = (at_rest / self.thevenin_emf(point)[:, self.source]).T
-            ratio[self.is_alone] = 1
-            emf = ratio.real * emf + 1j * (ratio.imag * emf)
+        rows, emf = self.point_rows(point), self.unit_emf(point, thevenin_emf)
         states = np.zeros((len(thevenin_emf), self.state_count))
         for group in self.groups:
             own, given = [row[group.members] for row in rows], emf[group.members]
@@ -196,6 +190,16 @@ class UnitSet:
             moved = group.equations.displaced.stacked(given.shape, *inputs)
             states.T[group.states] = np.where(np.isnan(given), equilibrium.T[group.states], moved)
         return states
+
+    def unit_emf(self, point: Terminals, thevenin_emf: Complexes) -> Complexes:
+        """(scenario, source) to (unit, scenario). The units of a bus turn and stretch alike."""
+        emf = thevenin_emf.T[self.source]
+        if self.is_alone.all():
+            return emf
+        at_rest = _behind(self.impedance_pu, self._unit_terminals(point))
+        ratio = (at_rest / self.thevenin_emf(point)[:, self.source]).T
+        ratio[self.is_alone] = 1
+        return np.asarray(ratio.real * emf + 1j * (ratio.imag * emf))
 
     def _unit_terminals(self, point: Terminals) -> Terminals:
         voltage, current = (each[..., self.source] for each in point)
@@ -205,7 +209,7 @@ class UnitSet:
     def _power_shares(self) -> Reals:
         return np.array([unit.power_share for unit in self.units], dtype=float)
 
-    def _point_rows(self, point: Terminals) -> list[Reals]:
+    def point_rows(self, point: Terminals) -> list[Reals]:
         """Each (unit, scenario or 1), as `Equations` take them."""
         terminals = self._unit_terminals(point)
         phasors = *terminals, _behind(self.impedance_pu, terminals)

@@ -53,6 +53,7 @@ class AdaptiveStepper:
         error = error / (self._tolerance * size).clamp(min=rk.SMALLEST_ERROR)
         restored = restore(trial)
         error = torch.where(restored.isfinite().all(dim=1), error, torch.nan).nan_to_num(1e9)
+        error = error.detach()  # a gradient is of the solution, and not of the choice of steps
         factor = (rk.SAFETY * error**-0.2).clamp(rk.MOST_SHRINK, rk.MOST_GROWTH)
         accepted: Tensor = members & (error < 1)
         self.step_s = torch.where(members, step_s * factor, self.step_s)

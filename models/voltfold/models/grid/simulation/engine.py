@@ -14,7 +14,6 @@ from voltfold.models.grid.simulation.traces import Traces
 
 # Of a step's error, as a share of the furthest that a state has been from rest.
 MODEL_TOLERANCE = 5e-4
-TORCH_TOLERANCE = 1e-4  # at most: its steps take no notice of a small swing on a large offset
 FINE_TOLERANCE = 2e-5  # for judging a model, or a grid by it
 TRUTH_TOLERANCE = FINE_TOLERANCE / 100  # of the simulator that it is judged against
 SIMULATOR_TOLERANCE = 1e-8

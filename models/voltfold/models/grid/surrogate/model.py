@@ -22,12 +22,10 @@ from voltfold.models.grid.simulation.cuda.engine import CudaEngine
 from voltfold.models.grid.simulation.engine import (
     FINE_TOLERANCE,
     MODEL_TOLERANCE,
-    TORCH_TOLERANCE,
     Engine,
 )
 from voltfold.models.grid.simulation.reference.dense_system import DenseNetwork, DenseSystem
 from voltfold.models.grid.simulation.reference.engine import TorchEngine
-from voltfold.models.grid.simulation.reference.local_system import LocalSystem
 from voltfold.models.grid.simulation.rollouts import (
     RolloutPlan,
     Rollouts,
@@ -156,17 +154,14 @@ class Surrogate:
         return scenarios, retuned(self.grid, self.units, self.envelope.limits, scenarios)
 
     def _new_engine(self, name: EngineName, device: str) -> Engine:
-        tolerance = min(self.tolerance, TORCH_TOLERANCE if name == "torch" else np.inf)
         if self.architecture == "dense":
             if name != "torch":
                 raise InputError("engine", "a dense model runs only on the torch engine.")
-            network = DenseNetwork.of(self.weights).to(device, torch.float64)
-            return TorchEngine(DenseSystem(self.grid, network), tolerance)
+            dense = DenseSystem(self.grid, DenseNetwork.of(self.weights).to(device, torch.float64))
+            return TorchEngine(self.grid, self.units, self.tolerance, device, dense)
         if name == "torch":
-            return TorchEngine(
-                LocalSystem.of(self.grid, self.units, torch.device(device)), tolerance
-            )
-        compiled = CompiledEngine(self.grid, self.units, tolerance)
+            return TorchEngine(self.grid, self.units, self.tolerance, device)
+        compiled = CompiledEngine(self.grid, self.units, self.tolerance)
         return CudaEngine.on(compiled, device) if name == "cuda" else compiled
 
     def _refuse_network_changes(self, scenarios: Sequence[Scenario]) -> None:

@@ -22,8 +22,8 @@ from voltfold.models.grid.simulation.cpu.elimination import Layout
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine, Part
 from voltfold.models.grid.simulation.cpu.packing import pack_units
 from voltfold.models.grid.simulation.cpu.records import Fixed, UnitTable
-from voltfold.models.grid.simulation.cuda.codegen import dispatch_source
 from voltfold.models.grid.simulation.cpu.workspace import new_workspace
+from voltfold.models.grid.simulation.cuda.codegen import dispatch_source
 from voltfold.models.grid.simulation.engine import Batch
 from voltfold.models.grid.simulation.traces import Traces
 from voltfold.models.threads import halted_if_abandoned, stop_if_abandoned

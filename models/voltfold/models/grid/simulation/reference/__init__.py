@@ -1,6 +1,6 @@
-"""The torch engine: integrates the projected equation itself, on the CPU or a GPU.
+"""The torch engine: a small reference with dense matrices, and the only one for dense models.
 
-`engine` decides on the host what a `run` does next on the device. A run integrates a `system`
-(bus-local or dense) on a batch of `networks`. The bus-local system's `constraints` are solved by
-`sparse_solver`, to the plan that `rounds` makes.
+`engine` splits a batch into `run`s. A run integrates a `system` on a batch of `networks`: the
+paper's `dense_system`, or a `local_system`, whose `units` evaluate the same programs as the
+kernels. `gradients` differentiates a rollout.
 """

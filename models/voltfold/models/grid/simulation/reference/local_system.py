@@ -1,109 +1,76 @@
-"""The bus-local model as a projected equation in which moving a bus voltage costs nothing."""
-
-from copy import copy
-from typing import Self
+"""A bus-local model: the units' states are integrated, and the network is solved for their emfs."""
 
 import torch
 from torch import Tensor
 
-from voltfold.grid_cases.devices.learned.neural_droop import (
-    ANGLE_RATE,
-    MAGNITUDE_RATE,
-    VOLTAGE_RATES,
-)
+from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.grid import Grid
-from voltfold.grid_cases.network.pattern import Pattern
-from voltfold.models.grid.simulation.engine import Batch
-from voltfold.models.grid.simulation.reference.constraints import LocalConstraints
-from voltfold.models.grid.simulation.reference.networks import Networks, complex_form, real_form
-from voltfold.models.grid.simulation.reference.rounds import Plan, plan_for
-from voltfold.models.grid.simulation.reference.system import GridSystem
-
-DeviceLaw = None
-
-# Each round lets the loads' admittances follow the voltage so many times, then tries Newton.
-RELAXING_STEPS = (4, 40, 160)
-NEWTON_STEPS = 8
-CONVERGED_STEP_PU = 1e-10
+from voltfold.models.grid.simulation.reference.network_equations import NetworkEquations
+from voltfold.models.grid.simulation.reference.networks import Networks
+from voltfold.models.grid.simulation.reference.system import Reading, largest
+from voltfold.models.grid.simulation.reference.units import TorchUnits
 
 
-class LocalSystem(GridSystem):
-    """The state is Re e, Im e, the hidden states, Re v, Im v."""
+class LocalSystem:
+    """Of one batch, whose `constants` and `equilibrium` have a row for each member."""
 
-    def __init__(
-        self, grid: Grid, impedance: Tensor, hidden_weights: Tensor, output_weights: Tensor
-    ):
-        super().__init__(grid, impedance)
-        self.hidden_weights, self.output_weights = hidden_weights, output_weights
-        self.hidden_states = output_weights.shape[1] - VOLTAGE_RATES
-        self._count = len(grid.sources)
-        self._own = self._count * output_weights.shape[1]
+    def __init__(self, grid: Grid, units: UnitSet, constants: Tensor, equilibrium: Tensor) -> None:
+        self.grid, self.device, self.angle_count = grid, constants.device, units.angle_count
+        self._units = TorchUnits(units, constants)
+        self._rest_emf = self._units.emf(equilibrium)
+        self._source, self._rows, self._holds_bus, self._admittance, self._shares = (
+            self._tensor(values)
+            for values in (
+                units.source,
+                grid.source_rows[units.source],
+                units.holds_bus,
+                units.admittance_pu,
+                units.rating_shares,
+            )
+        )
+        self._rest_voltage = self._tensor(grid.operating_point)
+        self._is_slack = self._tensor([kind == "slack" for kind in grid.bus_kinds])
+        buses = torch.arange(grid.size, device=self.device)
+        # A product with this sums over a bus's units, in one order; `index_add` has none on a GPU.
+        self._at_bus = (self._rows[:, None] == buses).to(torch.complex128)
 
-    @classmethod
-    def of(cls, grid: Grid, law: DeviceLaw, device: torch.device) -> Self:
-        arrays = law.impedance_pu, law.hidden_weights, law.output_weights
-        return cls(grid, *(torch.tensor(array, device=device) for array in arrays))
+    def rates(self, networks: Networks, u: Tensor) -> Tensor:
+        return self._units.rates_and_signals(u, self._solved(networks, u)[-1])[0]
 
-    def for_batch(self, batch: Batch) -> GridSystem:
-        if batch.own_numbers is None:
-            return self
-        system = copy(self)
-        system.output_weights = self.tensor(batch.own_numbers).view(-1, *self.output_weights.shape)
-        return system
+    def restore(self, networks: Networks, u: Tensor, steps: int) -> Tensor:
+        return u  # the voltages are no part of the state
 
-    def with_hidden_states(self, u: Tensor, hidden: Tensor) -> Tensor:
-        return torch.cat([u[:, : 2 * self._count], hidden.flatten(1), u[:, self._own :]], dim=1)
+    def read(self, networks: Networks, u: Tensor) -> Reading:
+        emf, equations, v, terminals = self._solved(networks, u)
+        signals = self._units.rates_and_signals(u, terminals)[1]
+        turn = emf * self._rest_emf.conj() * networks.online[:, self._source]
+        mean = 1 if self.grid.slacks else turn.sum(dim=1, keepdim=True)
+        cosine = torch.cos(largest(torch.where(turn == 0, 1, turn / mean).angle()))
+        return Reading(v, largest(equations.power_mismatch(v)), signals, cosine)
 
-    def state(self, v: Tensor, emf: Tensor) -> Tensor:
-        hidden = emf.real.new_zeros(len(emf), self._count * self.hidden_states)
-        return torch.cat([real_form(emf), hidden, self.voltage_state(v)], dim=1)
+    def outputs(self, networks: Networks, u: Tensor) -> Tensor:
+        return self._units.outputs(u, self._solved(networks, u)[-1])
 
-    def emf(self, u: Tensor) -> Tensor:
-        return complex_form(u[:, : 2 * self._count])
+    def _solved(
+        self, networks: Networks, u: Tensor
+    ) -> tuple[Tensor, NetworkEquations, Tensor, Tensor]:
+        """The emfs, the network's equations for them, the voltages and the units' terminals."""
+        emf, online = self._units.emf(u), networks.online[:, self._source]
+        admittance, holding = online * self._admittance, online & self._holds_bus
+        is_holding = (holding.to(emf.dtype) @ self._at_bus) != 0
+        equations = NetworkEquations(
+            networks,
+            shunt=admittance @ self._at_bus,
+            injection=(admittance * emf) @ self._at_bus,
+            is_held=networks.at_zero_volts | self._is_slack | is_holding,
+            held_voltage=(holding * emf) @ self._at_bus + self._is_slack * self._rest_voltage,
+        )
+        v = equations.solved(self._rest_voltage.expand(len(u), -1))
+        voltage, outflow = v[:, self._rows], networks.outflow(v)[:, self._rows]
+        current = torch.where(self._holds_bus, outflow, (emf - voltage) * self._admittance)
+        step = networks.setpoint_shift_pu[:, self._source] * self._shares
+        rows = voltage.real, voltage.imag, current.real, current.imag, online.double(), step
+        return emf, equations, v, torch.stack(rows)
 
-    def signals(self, networks: Networks, u: Tensor) -> Tensor:
-        v = self.voltages(u)
-        power = self.source_power(networks, v)
-        hidden = u[:, 2 * self._count : self._own].reshape(len(u), self._count, self.hidden_states)
-        measured = self.measured_signals(networks, v, self.emf(u), power)
-        return torch.cat([measured, hidden], dim=-1) * networks.online[..., None]
-
-    def unconstrained_rates(self, networks: Networks, u: Tensor) -> Tensor:
-        inputs = torch.nn.functional.pad(self.signals(networks, u), (0, 1), value=1.0)
-        units = activation(torch.einsum("sui,bsi->bsu", self.hidden_weights, inputs))
-        whose = "bsrf" if self.output_weights.ndim == 4 else "srf"
-        features = torch.cat([inputs, units], -1)
-        rates = torch.einsum(f"{whose},bsf->bsr", self.output_weights, features)
-        rates, emf = rates * networks.online[..., None], self.emf(u)
-        turn = emf * torch.complex(rates[..., MAGNITUDE_RATE] / emf.abs(), rates[..., ANGLE_RATE])
-        hidden = rates[..., VOLTAGE_RATES:].flatten(1)
-        return torch.cat([real_form(turn), hidden, torch.zeros_like(u[:, self._own :])], dim=1)
-
-    def into_network(self, networks: Networks, v: Tensor) -> Tensor:
-        return networks.into_network(v)
-
-    def constraints(self, networks: Networks) -> LocalConstraints:
-        return LocalConstraints(self, networks, self._plan(networks.pattern))
-
-    def after_switching(self, networks: Networks, u: Tensor) -> Tensor:
-        """From the loads' admittances at rest, which leads to the upper solution."""
-        constraints, at_rest = self.constraints(networks), self.rest_voltage.expand(len(u), -1)
-        guess = found = torch.cat([u[:, : self._own], self.voltage_state(at_rest)], dim=1)
-        solved = torch.zeros(len(u), dtype=torch.bool, device=self.device)
-        for count in RELAXING_STEPS:
-            for _ in range(count):
-                guess = constraints.relaxed(guess)
-            trial = constraints.restore(guess, NEWTON_STEPS)
-            found = torch.where(solved[:, None], found, trial)
-            solved |= (constraints.restore(trial, 1) - trial).abs().amax(dim=1) < CONVERGED_STEP_PU
-            if solved.all():
-                break
-        return found
-
-    def working_bytes(self, pattern: Pattern) -> int:
-        """The solver's blocks, and some 40 copies of the state and a few of the units."""
-        state, units = self._own + 2 * self.grid.size, self._count * self.hidden_weights.shape[1]
-        return 32 * self._plan(pattern).blocks + 8 * (40 * state + 5 * units)
-
-    def _plan(self, pattern: Pattern) -> Plan:
-        return plan_for(pattern, tuple(self.grid.slack_rows.tolist()), self.device)
+    def _tensor(self, values: object) -> Tensor:
+        return torch.tensor(values, device=self.device)

@@ -1,7 +1,7 @@
-"""A batch of networks on one pattern, and their load equations."""
+"""A batch of networks as dense matrices, and their load equations."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Self
 
@@ -12,19 +12,11 @@ from torch import Tensor
 
 from voltfold.grid_cases.network.loads import SMALLEST_VM_PU
 from voltfold.grid_cases.network.network import Network
-from voltfold.grid_cases.network.pattern import Pattern
-from voltfold.models.grid.simulation.reference.sums import Sums
-
-_BY_MEMBER = "admittance", "loads", "break_pu", "at_zero_volts", "online", "setpoint_shift_pu"
 
 
 @dataclass(frozen=True, eq=False)
 class Networks:
-    pattern: Pattern
-    rows: Tensor  # (entry,)
-    cols: Tensor
-    row_sums: Sums
-    admittance: Tensor  # (batch, entry)
+    admittance: Tensor  # (batch, bus, bus)
     loads: Tensor  # (batch, 3, bus): conj of the parts at constant power, current and impedance
     break_pu: Tensor  # (batch, 1)
     at_zero_volts: Tensor  # (batch, bus)
@@ -33,36 +25,20 @@ class Networks:
 
     @classmethod
     def of(cls, networks: Sequence[Network], device: torch.device) -> Self:
-        pattern = networks[0].pattern
-        members = map(_member_arrays, networks)
-        rows, cols = (torch.tensor(index, device=device) for index in (pattern.rows, pattern.cols))
-        tensors = (torch.tensor(np.array(c), device=device) for c in zip(*members, strict=True))
-        return cls(pattern, rows, cols, Sums.by(pattern.rows, pattern.size, device), *tensors)
+        columns = zip(*map(_member_arrays, networks), strict=True)
+        return cls(*(torch.tensor(np.array(column), device=device) for column in columns))
 
     def with_members(self, members: Tensor, new: "Networks") -> "Networks":
-        changed = {n: getattr(self, n).index_copy(0, members, getattr(new, n)) for n in _BY_MEMBER}
-        return replace(self, **changed)
-
-    @cached_property
-    def full_matrix(self) -> Tensor:
-        """(batch, bus, bus), for the dense model alone."""
-        size = self.pattern.size
-        full = self.admittance.new_zeros(len(self.admittance), size * size)
-        full.index_copy_(1, self.rows * size + self.cols, self.admittance)
-        return full.view(-1, size, size)
+        pairs = ((getattr(self, f.name), getattr(new, f.name)) for f in fields(self))
+        return Networks(*(old.index_copy(0, members, changed) for old, changed in pairs))
 
     @cached_property
     def _lowest_vm2(self) -> Tensor:
         return self.break_pu.clamp(min=SMALLEST_VM_PU) ** 2
 
-    @cached_property
-    def _by_entry(self) -> Tensor:
-        return self.admittance.T.contiguous()
-
-    def into_network(self, v: Tensor) -> Tensor:
-        """Y v, (batch, bus)."""
-        terms = self._by_entry * v.T.contiguous().index_select(0, self.cols)
-        return torch.view_as_complex(self.row_sums.of(torch.view_as_real(terms))).T
+    def outflow(self, v: Tensor) -> Tensor:
+        """(batch, bus) the current into the network and the load, which a source must supply."""
+        return self.load_admittance(v) * v + (self.admittance @ v[..., None])[..., 0]
 
     def load_admittance(self, v: Tensor) -> Tensor:
         """What each load presents at `v`."""
@@ -81,10 +57,10 @@ class Networks:
 
 
 def _member_arrays(network: Network) -> tuple[ArrayLike, ...]:
-    """In the order of `_BY_MEMBER`."""
+    """In the order of the fields."""
     loads, at_zero_volts = network.loads, network.at_zero_volts
     return (
-        network.admittance_values,
+        network.pattern.matrix(network.admittance_values).toarray(),
         np.conj([loads.power_pu, loads.current_pu, loads.impedance_pu]) * ~at_zero_volts,
         [float(loads.break_pu)],
         at_zero_volts,

@@ -1,146 +1,157 @@
-"""A batch on its way, held on the device.
+"""A batch on its way through its events and samples.
 
-Nothing here reads a tensor on the host or sends one to the device, but for the constructor and
-`traces`. What goes wrong in a member is written into its `ending`, which stops it.
+Each member has its own steps. What goes wrong in one is written into its `ending`, which stops it.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from voltfold.grid_cases.devices.learned.neural_droop import MEASURED_SIGNALS
+from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.models.grid.simulation import traces
 from voltfold.models.grid.simulation.engine import Batch, max_steps_per_s
 from voltfold.models.grid.simulation.reference.networks import Networks
-from voltfold.models.grid.simulation.reference.system import GridSystem
-from voltfold.models.grid.simulation.traces import Traces, residual_floor_pu
+from voltfold.models.grid.simulation.reference.system import Reading, System, largest
+from voltfold.models.grid.simulation.traces import Traces, new_traces, residual_floor_pu
 from voltfold.models.ode import dormand_prince as rk
 from voltfold.models.ode.stepper import AdaptiveStepper
-
-# One Newton step leaves about the square of a step's error. With more than this, the step is too
-# long for it, and is rejected.
-STEP_MISMATCH_PU = 1e-6
+from voltfold.models.threads import stop_if_abandoned
 
 
 class Run:
-    """Each member starts with a `switch` at t = 0."""
-
-    def __init__(self, system: GridSystem, batch: Batch, tolerance: float) -> None:
-        self._system, self._end_s = system, float(batch.time_s[-1])
-        count, tensor = len(batch.timelines), system.tensor
-        start = system.state(tensor(batch.voltages), tensor(batch.emf))
-        if batch.hidden_states is not None:
-            start = system.with_hidden_states(start, tensor(batch.hidden_states))
-        rest = system.state(system.rest_voltage[None], system.rest_emf[None])
-        self.stepper = AdaptiveStepper(start, rest, tolerance)
-        self.networks = Networks.of([t.networks[0] for t in batch.timelines], system.device)
-        self._constraints = system.constraints(self.networks)
-        self._halt_s, self.next_switch_s = tensor(batch.halt_s), start.new_zeros(count)
-        self._max_steps = tensor([batch.max_steps(t, tolerance) for t in batch.timelines])
+    def __init__(
+        self,
+        system: System,
+        units: UnitSet,
+        batch: Batch,
+        start: Tensor,
+        equilibrium: Tensor,
+        tolerance: float,
+    ) -> None:
+        self._system, self._batch, self._equilibrium = system, batch, equilibrium
+        self._stepper = AdaptiveStepper(start, equilibrium, tolerance)
+        self._networks = Networks.of([t.networks[0] for t in batch.timelines], system.device)
+        self._next_network = [0] * len(start)
+        self._next_event_s, self._halt_s = start.new_zeros(len(start)), self._tensor(batch.halt_s)
+        self._max_steps = self._tensor([batch.max_steps(t, tolerance) for t in batch.timelines])
         self._max_steps_per_s = max_steps_per_s(tolerance)
         self._unsolved_pu = 1e3 * residual_floor_pu(system.grid)
-        sources, signals = len(system.grid.sources), MEASURED_SIGNALS + system.hidden_states
-        self._limits = tensor(batch.limits_or_none(sources, signals))
-        empty = traces.new_traces(count, 0, 0, sources, signals, source_outputs=False)
-        self._out = {name: tensor(array) for name, array in empty._asdict().items()}
-        times = len(batch.time_s)
-        self._out["voltages"] = self._out["voltages"].new_empty(count, times, system.grid.size)
-        self._out["sources"] = start.new_empty(count, times * batch.source_outputs, sources, 3)
+        self._limits = self._tensor(batch.limits_or_none(units.signal_count))
+        shape = len(start), len(batch.time_s), system.grid.size
+        blank = new_traces(*shape, units, unit_outputs=batch.unit_outputs)._asdict()
+        self._out = {name: torch.from_numpy(a).to(system.device) for name, a in blank.items()}
+
+    def finish(self) -> list[Tensor]:
+        """The fields of `Traces`."""
+        for index, sample_s in enumerate(self._batch.time_s.tolist()):
+            while True:
+                stop_if_abandoned()
+                time_s, running = self._stepper.time_s, self._running
+                if (due := running & (self._next_event_s <= time_s.clamp(max=sample_s))).any():
+                    self._apply_events(due)
+                elif (behind := running & (time_s < sample_s)).any():
+                    self._step(behind, sample_s)
+                else:
+                    break
+            self._sample(index, sample_s)
+        return [self._out[name] for name in Traces._fields]
 
     @property
-    def running(self) -> Tensor:
+    def _running(self) -> Tensor:
         return self._out["ending"] == traces.FINISHED
 
-    def traces(self) -> Traces:
-        return Traces._make(self._out[name].cpu().numpy() for name in Traces._fields)
+    def _apply_events(self, members: Tensor) -> None:
+        """Each member begins with this, at t = 0."""
+        stepper, batch = self._stepper, self._batch
+        self._stop(members & (stepper.time_s >= self._halt_s), traces.HALTED, stepper.time_s)
+        members = members & self._running
+        indices, networks, until_s = members.nonzero()[:, 0], [], []
+        for member in indices.tolist():
+            now, *later = batch.timelines[member].networks[self._next_network[member] :]
+            self._next_network[member] += 1
+            networks.append(now)
+            until_s.append(float(min(later[0].start_s if later else np.inf, batch.halt_s[member])))
+        if not networks:
+            return
+        changed = Networks.of(networks, self._system.device)
+        self._networks = self._networks.with_members(indices, changed)
+        self._next_event_s[indices] = self._halt_s.new_tensor(until_s)
+        state = self._restored(stepper.state)
+        reading = self._solved(members, state, stepper.time_s)
+        stepper.restart(self._rates, state, members & self._running)
+        self._monitor(members & self._running, reading)
 
-    def due(self, sample_s: float) -> Tensor:
-        """The members that must halt or switch before they can go on to this sample."""
-        return self.running & (self.next_switch_s <= self.stepper.time_s.clamp(max=sample_s))
-
-    def halt(self, members: Tensor) -> None:
-        """Stops those of them whose time has come."""
-        time_s = self.stepper.time_s
-        self._stop(members & (time_s >= self._halt_s), traces.HALTED, time_s)
-
-    def switch(self, indices: Tensor, networks: Networks, state: Tensor, until_s: Tensor) -> None:
-        """These members go on from `state` on `networks`."""
-        stepper = self.stepper
-        members = torch.zeros_like(self.running).index_fill(0, indices, True)
-        self.networks = self.networks.with_members(indices, networks)
-        self._constraints = self._system.constraints(self.networks)
-        self.next_switch_s = self.next_switch_s.index_copy(0, indices, until_s)
-        state = stepper.state.index_copy(0, indices, state)
-        unsolved = ~(self._residual(state) < self._unsolved_pu)
-        self._stop(members & unsolved, traces.NO_SOLUTION, stepper.time_s)
-        stepper.restart(self._rates, state, members & self.running)
-        self._watch(members & self.running)
-
-    def step(self, sample_s: float) -> None:
-        """One try in each member that has reached neither this sample nor its next switch."""
-        stepper = self.stepper
-        members = self.running & (stepper.time_s < self.next_switch_s.clamp(max=sample_s))
-        limit_s = self.next_switch_s.clamp(max=self._end_s)
-        self._watch(stepper.try_step(self._rates, self._restored, members, limit_s))
+    def _step(self, members: Tensor, sample_s: float) -> None:
+        stepper, end_s = self._stepper, float(self._batch.time_s[-1])
+        limit_s = self._next_event_s.clamp(max=end_s)
+        accepted = stepper.try_step(self._rates, self._restored, members, limit_s)
+        self._monitor(
+            accepted, self._system.read(self._networks, self._unless_stopped(stepper.state))
+        )
         self._out["steps"] += members
         time_s = stepper.time_s.clamp(max=sample_s)
-        self._stop(members & (stepper.amplitude > rk.UNBOUNDED_AMPLITUDE), traces.UNBOUNDED, time_s)
-        # The projected rates grow without bound where the load equations are about to fail.
+        distance = largest((stepper.state - self._equilibrium)[:, self._system.angle_count :])
+        self._stop(members & (distance > rk.UNBOUNDED_AMPLITUDE), traces.UNBOUNDED, time_s)
+        # Steps shrink to nothing where the load equations are about to fail.
         self._stop(members & (stepper.step_s < rk.SMALLEST_STEP_S), traces.NO_SOLUTION, time_s)
-        distant_s = (self._end_s - rk.STEPS_AHEAD_S - stepper.time_s).clamp(min=0)
+        distant_s = (end_s - rk.STEPS_AHEAD_S - stepper.time_s).clamp(min=0)
         spent = self._out["steps"] + distant_s * self._max_steps_per_s > self._max_steps
-        self._stop(spent, traces.TOO_STIFF, time_s)
+        self._stop(members & spent, traces.TOO_STIFF, time_s)
 
-    def sample(self, index: int, time_s: float) -> None:
+    def _sample(self, index: int, time_s: float) -> None:
         """Every running member's last step must cover `time_s`."""
-        system, out = self._system, self._out
-        u = self._constraints.restore(self.stepper.state_at(time_s), 2)
-        v, residual = system.voltages(u), self._residual(u)
-        now_s = torch.full_like(residual, time_s)
-        self._stop(~(residual < self._unsolved_pu), traces.NO_SOLUTION, now_s)
-        running = self.running
+        out, now_s = self._out, torch.full_like(self._halt_s, time_s)
+        u = self._restored(self._stepper.state_at(time_s), steps=2)
+        reading = self._solved(self._running, u, now_s)
+        running = self._running
         out["samples"] += running
-        out["max_residual_pu"] = out["max_residual_pu"].maximum(torch.where(running, residual, 0))
-        self._watch_load_break(running, v, now_s)
-        out["voltages"][:, index] = v
-        if out["sources"].shape[1]:
-            online = self.networks.online
-            power = system.source_power(self.networks, v) * online
-            rates = self._rates(u)
-            speed = torch.where(online, (system.emf(rates) / system.emf(u)).imag, torch.nan)
-            out["sources"][:, index] = torch.stack([power.real, power.imag, speed], dim=-1)
+        residual_pu = torch.where(running, reading.residual_pu, 0)
+        out["max_residual_pu"] = out["max_residual_pu"].maximum(residual_pu)
+        self._monitor_load_break(running, reading.voltages, now_s)
+        out["voltages"][:, index] = reading.voltages
+        if self._batch.unit_outputs:
+            out["units"][:, index] = self._system.outputs(self._networks, u)
+
+    def _unless_stopped(self, u: Tensor) -> Tensor:
+        """NaN there, so that no time goes into networks that have no solution."""
+        return torch.where(self._running[:, None], u, torch.nan)
 
     def _rates(self, u: Tensor) -> Tensor:
-        return self._constraints.tangent(u, self._system.unconstrained_rates(self.networks, u))
+        return self._system.rates(self._networks, self._unless_stopped(u))
 
-    def _restored(self, u: Tensor) -> Tensor:
-        u = self._constraints.restore(u, 1)
-        solved = self._residual(u) < max(STEP_MISMATCH_PU, self._unsolved_pu)
-        return torch.where(solved[:, None], u, torch.nan)
+    def _restored(self, u: Tensor, steps: int = 1) -> Tensor:
+        return self._system.restore(self._networks, self._unless_stopped(u), steps)
 
-    def _residual(self, u: Tensor) -> Tensor:
-        mismatch = self._constraints.power_mismatch(u).abs()
-        return torch.nn.functional.pad(mismatch, (0, 1)).amax(dim=1)
+    def _solved(self, members: Tensor, u: Tensor, time_s: Tensor) -> Reading:
+        """Stops those of the members whose load equations are not met."""
+        reading = self._system.read(self._networks, u)
+        self._stop(members & ~(reading.residual_pu < self._unsolved_pu), traces.NO_SOLUTION, time_s)
+        return reading
 
     def _stop(self, members: Tensor, ending: int, time_s: Tensor) -> None:
-        members = members & self.running
+        members = members & self._running
         self._out["stopped_at_s"] = torch.where(members, time_s, self._out["stopped_at_s"])
         self._out["ending"] = torch.where(members, ending, self._out["ending"])
 
-    def _watch(self, members: Tensor) -> None:
-        state, time_s = self.stepper.state, self.stepper.time_s
-        signals = torch.where(
-            members[:, None], self._system.signals(self.networks, state).flatten(1), 0
+    def _monitor(self, members: Tensor, reading: Reading) -> None:
+        out, time_s = self._out, self._stepper.time_s
+        signals = torch.where(members[:, None], reading.signals, 0)
+        lowest, highest, left_s = out["ranges"].unbind(dim=-1)
+        beyond = members[:, None] & (
+            (signals < self._limits[:, 0]) | (signals > self._limits[:, 1])
         )
-        lowest, highest, left_s = self._out["ranges"].unbind(dim=-1)
-        beyond = (signals < self._limits[:, 0]) | (signals > self._limits[:, 1])
         left_s = left_s.minimum(torch.where(beyond, time_s[:, None], torch.inf))
-        self._out["ranges"] = torch.stack(
-            [lowest.minimum(signals), highest.maximum(signals), left_s], -1
-        )
-        self._watch_load_break(members, self._system.voltages(state), time_s)
+        out["ranges"] = torch.stack([lowest.minimum(signals), highest.maximum(signals), left_s], -1)
+        if self._batch.monitors_swing:
+            cosine = torch.where(members, reading.swing_cosine, 1)
+            out["swing_cosine"] = out["swing_cosine"].minimum(cosine)
+        self._monitor_load_break(members, reading.voltages, time_s)
 
-    def _watch_load_break(self, members: Tensor, v: Tensor, time_s: Tensor) -> None:
-        loaded = (self.networks.loads[:, :2] != 0).any(dim=1)
-        low = members & (loaded & (v.abs() < self.networks.break_pu)).any(dim=1)
+    def _monitor_load_break(self, members: Tensor, v: Tensor, time_s: Tensor) -> None:
+        loaded = (self._networks.loads[:, :2] != 0).any(dim=1)
+        low = members & (loaded & (v.abs() < self._networks.break_pu)).any(dim=1)
         first_s = self._out["load_break_at_s"]
         self._out["load_break_at_s"] = torch.where(low, first_s.minimum(time_s), first_s)
+
+    def _tensor(self, values: object) -> Tensor:
+        return torch.tensor(values, device=self._system.device)
