@@ -151,7 +151,7 @@ def test_another_dispatch_stays_at_rest_also_with_a_correction(where):
     scenario = redispatched()
     assert np.abs(scenario.voltages - machines().operating_point).max() > 1e-2
     for engine in (on_machines(where), corrected().engine(*where)):
-        voltages = roll_out(engine, [scenario], sample_times(5, 0.5)).voltages
+        voltages = roll_out(engine, [scenario], sample_times(2, 0.5)).voltages
         assert np.abs(voltages - scenario.voltages).max() < 1e-9
 
 

@@ -11,7 +11,7 @@ import torch
 from scipy.sparse import coo_array
 
 from gpus import GPU, needs_gpu
-from machine_grids import bolted_fault, corrected, machines, model_of, redispatched
+from machine_grids import corrected, machines, model_of, redispatched
 from small_grids import load_mismatch_pu, ring, shipped
 from voltfold.grid_cases.builtin.series_grid import series_grid
 from voltfold.grid_cases.devices.inverters.droop import Droop
@@ -52,11 +52,8 @@ def test_it_has_every_operation():
 def test_gradients_are_the_compiled_engines_finite_differences(device):
     grid, units, time_s = machines(), corrected().units, sample_times(0.2, 0.05)
     start = Scenario(Sampler(grid, 0).starts(1, size=3)[0])
-    scenarios = [
-        Scenario(events=bolted_fault(0, 0.07)),
-        redispatched(*bolted_fault(0, 0.07)),
-        start,
-    ]
+    fault = Fault(at_s=0, clear_s=0.07, bus="5", x_pu=0.3)
+    scenarios = [Scenario(events=(fault,)), redispatched(fault), start]
     weights = np.random.default_rng(0).normal(size=(3, len(time_s), grid.size, 2))
 
     plan = plan_rollouts(engine.TorchEngine(grid, units, 1e-5, device), scenarios, time_s)

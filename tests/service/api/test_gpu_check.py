@@ -136,9 +136,7 @@ def test_auto_keeps_bus_local_models_on_the_cpu_unless_asked(altered):
     assert workers.choose(shipped(MODEL), "cuda") == (workers.gpus[0], "cuda")
 
 
-def test_without_the_extra_bus_local_models_run_on_the_cpu_and_the_log_says_how_to_get_it(
-    monkeypatch, caplog
-):
+def test_without_the_extra_models_run_on_the_cpu_and_the_log_says_why(monkeypatch, caplog):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(cuda_engine, "is_installed", lambda: False)
     workers = Workers("cuda")

@@ -19,6 +19,7 @@ from voltfold.grid_cases.devices.equations import (
 from voltfold.grid_cases.devices.unit import Structure, Unit
 
 COMPLEX_STEP = 1e-30
+_Inputs = tuple[Reals, list[Reals]]  # a group's parameters and operating point, for its programs
 
 
 class Terminals(NamedTuple):
@@ -46,7 +47,7 @@ class InitialValues(NamedTuple):
     states: Reals
 
     def part(self, members: slice | Indices | list[int]) -> "InitialValues":
-        return InitialValues._make(each if len(each) == 1 else each[members] for each in self)
+        return InitialValues(*[each if len(each) == 1 else each[members] for each in self])
 
 
 class UnitSet:
@@ -111,7 +112,7 @@ class UnitSet:
 
         return [group(np.array(own)) for own in members.values()]
 
-    @property
+    @cached_property
     def signal_count(self) -> int:
         return int(self.first_signal[-1])
 
@@ -150,13 +151,16 @@ class UnitSet:
         A scenario's set points follow from its operating point. It starts there, but for the
         sources whose `thevenin_emf` is not NaN, and the `states` (scenario, unit) given by name.
         """
-        shared = parameters is None and operating_point is None
-        parameters = self.parameters[None] if parameters is None else parameters
-        point = operating_point or Terminals(*(each[None] for each in self.operating_point))
-        values = self._equilibrium if shared else self._at_equilibrium(parameters, point)
+        if parameters is None and operating_point is None:
+            point, inputs, values = self._own_point, self._own_inputs, self._equilibrium
+        else:
+            point = operating_point or self._own_point
+            parameters = self.parameters[None] if parameters is None else parameters
+            inputs = self._inputs(parameters, point)
+            values = self._at_equilibrium(inputs, max(len(parameters), len(point.voltage)))
         if thevenin_emf is not None:
-            moved = self._displaced(parameters, point, thevenin_emf, values.equilibrium)
-            values = values._replace(states=moved)
+            moved = self._displaced(inputs, self.unit_emf(point, thevenin_emf), values.equilibrium)
+            values = InitialValues(values.constants, values.equilibrium, moved)
         for name, given in (states or {}).items():
             rows = np.broadcast_to(values.states, (len(given), self.state_count)).copy()
             for group in (group for group in self.groups if name in group.equations.states):
@@ -165,37 +169,45 @@ class UnitSet:
         return values
 
     @cached_property
-    def _equilibrium(self) -> InitialValues:
-        return self.initial_values(self.parameters[None])
+    def _own_point(self) -> Terminals:
+        return Terminals(*(each[None] for each in self.operating_point))
 
-    def _at_equilibrium(self, parameters: Reals, point: Terminals) -> InitialValues:
-        rows, count = self.point_rows(point), max(len(parameters), len(point.voltage))
+    @cached_property
+    def _own_inputs(self) -> list[_Inputs]:
+        return self._inputs(self.parameters[None], self._own_point)
+
+    @cached_property
+    def _equilibrium(self) -> InitialValues:
+        return self._at_equilibrium(self._own_inputs, 1)
+
+    def _inputs(self, parameters: Reals, point: Terminals) -> list[_Inputs]:
+        rows = self.point_rows(point)
+        return [(parameters.T[g.parameters], [row[g.members] for row in rows]) for g in self.groups]
+
+    def _at_equilibrium(self, inputs: list[_Inputs], count: int) -> InitialValues:
         constants = np.empty((count, self.first_constant[-1]))
         states = np.zeros((count, self.state_count))
-        for group in self.groups:
-            inputs = parameters.T[group.parameters], [row[group.members] for row in rows]
+        for group, own in zip(self.groups, inputs, strict=True):
             shape = len(group.members), count
-            constants.T[group.constants] = group.equations.constants.stacked(shape, *inputs)
-            states.T[group.states] = group.equations.equilibrium.stacked(shape, *inputs)
+            constants.T[group.constants] = group.equations.constants.stacked(shape, *own)
+            states.T[group.states] = group.equations.equilibrium.stacked(shape, *own)
         return InitialValues(constants, states, states)
 
-    def _displaced(
-        self, parameters: Reals, point: Terminals, thevenin_emf: Complexes, equilibrium: Reals
-    ) -> Reals:
-        rows, emf = self.point_rows(point), self.unit_emf(point, thevenin_emf)
-        states = np.zeros((len(thevenin_emf), self.state_count))
-        for group in self.groups:
-            own, given = [row[group.members] for row in rows], emf[group.members]
-            inputs = parameters.T[group.parameters], own, (given.real, given.imag)
-            moved = group.equations.displaced.stacked(given.shape, *inputs)
-            states.T[group.states] = np.where(np.isnan(given), equilibrium.T[group.states], moved)
+    def _displaced(self, inputs: list[_Inputs], emf: Complexes, equilibrium: Reals) -> Reals:
+        states = np.zeros((emf.shape[1], self.state_count))
+        for group, own in zip(self.groups, inputs, strict=True):
+            given = emf[group.members]
+            moved = group.equations.displaced.stacked(given.shape, *own, (given.real, given.imag))
+            if np.count_nonzero(at_rest := np.isnan(given)):
+                moved = np.where(at_rest, equilibrium.T[group.states], moved)
+            states.T[group.states] = moved
         return states
 
     def unit_emf(self, point: Terminals, thevenin_emf: Complexes) -> Complexes:
         """(scenario, source) to (unit, scenario). The units of a bus turn and stretch alike."""
+        if len(self.units) == thevenin_emf.shape[1]:
+            return thevenin_emf.T
         emf = thevenin_emf.T[self.source]
-        if self.is_alone.all():
-            return emf
         at_rest = _behind(self.impedance_pu, self._unit_terminals(point))
         ratio = (at_rest / self.thevenin_emf(point)[:, self.source]).T
         ratio[self.is_alone] = 1

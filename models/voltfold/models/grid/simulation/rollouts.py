@@ -198,11 +198,12 @@ def plan_rollouts(
     halt_s = np.array([np.inf if o.stopped_at_s is None else o.stopped_at_s for o in known])[which]
     quiet_start = np.array([each.networks[0] is each.before_events for each in different], bool)
     sampled = quiet_start[which] & (halt_s > 0) & (time_s[0] == 0)
-    sampled &= [not scenario.steady for scenario in scenarios]  # its currents are needed before
+    if steady := [k for k, scenario in enumerate(scenarios) if scenario.steady]:
+        sampled[steady] = False  # their currents are needed beforehand
     starts = consistent_starts(engine, scenarios, timelines, sampled)
     for index in (~starts.solved & (halt_s > 0)).nonzero()[0]:
         outcomes[index], halt_s[index] = _NO_START, 0.0
-    points = _operating_points(engine, scenarios, timelines, starts)
+    points = _operating_points(engine, steady, timelines, starts) if steady else None
     batch = Batch(
         timelines,
         starts.voltages,
@@ -218,13 +219,11 @@ def plan_rollouts(
 
 
 def _operating_points(
-    engine: Engine, scenarios: Sequence[Scenario], timelines: Sequence[Timeline], starts: Starts
-) -> Terminals | None:
-    if not (steady := [k for k, scenario in enumerate(scenarios) if scenario.steady]):
-        return None
+    engine: Engine, steady: list[int], timelines: Sequence[Timeline], starts: Starts
+) -> Terminals:
     networks = [timelines[k].before_events for k in steady]
     own = terminals_under(engine.grid, networks, starts.voltages[steady])
-    points = Terminals(*(np.tile(t, (len(scenarios), 1)) for t in engine.units.operating_point))
+    points = Terminals(*(np.tile(t, (len(timelines), 1)) for t in engine.units.operating_point))
     points.voltage[steady], points.current[steady] = own
     return points
 
@@ -233,7 +232,7 @@ def _initial_values(
     units: UnitSet, starts: Starts, points: Terminals | None, devices: ScenarioUnits
 ) -> InitialValues:
     speeds = None if devices.speed_rad_s is None else {"speed_rad_s": devices.speed_rad_s}
-    emf = None if np.isnan(starts.emf[:, :1]).all() else starts.emf
+    emf = starts.emf if np.count_nonzero(np.isfinite(starts.emf[:, :1])) else None
     return units.initial_values(devices.parameters, points, emf, speeds)
 
 

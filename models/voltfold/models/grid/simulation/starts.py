@@ -66,7 +66,7 @@ def consistent_starts(
     nearest = np.array([scenarios[index].start == "nearest" for index in indices])
     lost_above_pu = _lost_above_pu(grid, scenarios, members, given, nearest)
     pending = sampled[members] & ~nearest & np.isinf(lost_above_pu)
-    pending &= engine.solves_starts and not impedance_pu.any()
+    pending &= engine.solves_starts and not np.count_nonzero(impedance_pu)
     if np.count_nonzero(pending) == count:  # as in most large batches
         return Starts(given, given[:, grid.source_rows], np.zeros(count), pending, pending)
     starts = _at_rest(engine, count)

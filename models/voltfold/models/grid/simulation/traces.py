@@ -31,6 +31,8 @@ class Traces(NamedTuple):
 def new_traces(
     scenarios: int, times: int, buses: int, units: UnitSet, *, unit_outputs: bool
 ) -> Traces:
+    ranges = np.zeros((scenarios, units.signal_count, 3))
+    ranges[..., LEFT_RANGE_S] = np.inf
     return Traces(
         voltages=np.empty((scenarios, times, buses), dtype=complex),
         units=np.empty((scenarios, times * unit_outputs, len(units.units), OUTPUTS)),
@@ -39,7 +41,7 @@ def new_traces(
         samples=np.zeros(scenarios, dtype=np.int64),
         max_residual_pu=np.zeros(scenarios),
         load_break_at_s=np.full(scenarios, np.inf),
-        ranges=np.tile([0.0, 0.0, np.inf], (scenarios, units.signal_count, 1)),
+        ranges=ranges,
         swing_cosine=np.ones(scenarios),
         steps=np.zeros(scenarios, dtype=np.int64),
     )

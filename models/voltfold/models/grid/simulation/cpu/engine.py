@@ -123,10 +123,10 @@ class CompiledEngine:
         """Scenarios by layout. A scenario's layout depends on nothing but itself."""
         timelines, which = distinct(batch.timelines)
         keys: dict[tuple[Pattern, bool], int] = {}
-        numbers, holds_bus = [], self.units.source_impedance_pu == 0
+        numbers, impedance_pu = [], self.units.source_impedance_pu
         for timeline in timelines:
             last = timeline.networks[-1]
-            holding = not last.state.tripped or bool(last.online[holds_bus].all())
+            holding = not last.state.tripped or bool(last.online[impedance_pu == 0].all())
             numbers.append(keys.setdefault((last.pattern, holding), len(keys)))
         members = [np.arange(len(which))] * len(keys)
         if len(keys) > 1:

@@ -1,7 +1,7 @@
 """Flattens scenarios into the event table that the kernels read.
 
-An item of `Solver.table` has a key that does not depend on the layout. A matrix entry's is its key in
-the pattern. After all of those come the loads' three parts and the flag for zero volts, each by
+An item of `Solver.table` has a key that does not depend on the layout. A matrix entry's is its key
+in the pattern. After all of those come the loads' three parts and the flag for zero volts, each by
 row, and then the units.
 """
 

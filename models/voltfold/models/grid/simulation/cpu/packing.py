@@ -61,11 +61,12 @@ def pack_grid(grid: Grid, layout: Layout, units: UnitSet) -> Fixed:
 
 def for_events(fixed: Fixed, layout: Layout, events: EventTable, signal_limits: Reals) -> Fixed:
     used = events.table != 0
-    used[events.edit_slot[events.edit_value != 0]] = True
+    if len(events.edit_slot):
+        used[events.edit_slot[events.edit_value != 0]] = True
     first, buses = len(layout.entry_order), len(layout.row)
     parts = used[first : first + 3 * buses].reshape(3, buses)
     # An impedance load is all in the factors, and needs no compensation current.
-    loaded = slots(np.flatnonzero(parts[:2, : layout.solved].any(axis=0)))
+    loaded = slots((parts[0] | parts[1])[: layout.solved].nonzero()[0])
     return fixed._replace(signal_limits=signal_limits, has_load=parts.any(axis=0), loaded=loaded)
 
 
