@@ -1,4 +1,4 @@
-"""The two contenders that run on torch: our torch engine, and the paper's dense PNDE.
+"""The two contenders that run on torch: our reference engine, and the paper's dense PNDE.
 
 Each core gets a process with one thread, which beats sharing out such small operations.
 """
