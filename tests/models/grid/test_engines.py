@@ -155,6 +155,14 @@ def test_another_dispatch_stays_at_rest_also_with_a_correction(where):
         assert np.abs(voltages - scenario.voltages).max() < 1e-9
 
 
+def test_a_steady_scenario_with_only_a_matrix_rests_at_the_sources_own_voltages():
+    grid = machines()
+    outage = Scenario(admittance=coo_array(matrix_without(grid, "4")), steady=True)
+    voltages = corrected().roll_out([outage], TIME_S).voltages[0]
+    assert np.abs(voltages - voltages[0]).max() < 1e-9
+    assert np.abs(voltages - grid.operating_point)[:, grid.source_rows].max() < 1e-9
+
+
 def test_a_model_with_the_true_parameters_follows_the_simulator(run):
     scenarios = [
         happening(Fault(at_s=0.05, clear_s=0.17, bus="2"), CloseBranch(at_s=0.17, branch="8")),

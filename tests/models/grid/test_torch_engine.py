@@ -51,8 +51,8 @@ def test_it_has_every_operation():
 @pytest.mark.parametrize("device", DEVICES)
 def test_gradients_are_the_compiled_engines_finite_differences(device):
     grid, units, time_s = machines(), corrected().units, sample_times(0.2, 0.05)
-    start = Scenario(Sampler(grid, 0).starts(1, size=3)[0])
-    fault = Fault(at_s=0, clear_s=0.07, bus="5", x_pu=0.3)
+    start = Scenario(Sampler(grid, 0).starts(1, size=0.2)[0])
+    fault = Fault(at_s=0, clear_s=0.07, bus="5", x_pu=5)  # so mild that no limit puts a kink in
     scenarios = [Scenario(events=(fault,)), redispatched(fault), start]
     weights = np.random.default_rng(0).normal(size=(3, len(time_s), grid.size, 2))
 
@@ -81,7 +81,7 @@ def test_gradients_are_the_compiled_engines_finite_differences(device):
         step = np.zeros_like(units.parameters)
         step[place] = 1e-3 * units.parameters[place]
         rise = compiled(units.parameters + step) - compiled(units.parameters - step)
-        assert float(parameters.grad[0, place]) == pytest.approx(rise / (2 * step[place]), 0.01), (
+        assert float(parameters.grad[0, place]) == pytest.approx(rise / (2 * step[place]), 1e-3), (
             name
         )
 

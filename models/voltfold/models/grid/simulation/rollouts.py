@@ -200,6 +200,7 @@ def plan_rollouts(
     sampled = quiet_start[which] & (halt_s > 0) & (time_s[0] == 0)
     if steady := [k for k, scenario in enumerate(scenarios) if scenario.steady]:
         sampled[steady] = False  # their currents are needed beforehand
+        scenarios = [_with_voltages(engine.grid, scenario) for scenario in scenarios]
     starts = consistent_starts(engine, scenarios, timelines, sampled)
     for index in (~starts.solved & (halt_s > 0)).nonzero()[0]:
         outcomes[index], halt_s[index] = _NO_START, 0.0
@@ -216,6 +217,13 @@ def plan_rollouts(
         monitors_swing=monitors_swing,
     )
     return RolloutPlan(engine, batch, outcomes, starts, devices, points)
+
+
+def _with_voltages(grid: Grid, scenario: Scenario) -> Scenario:
+    """Under another matrix, the grid's operating point is none until its loads are solved for."""
+    if scenario.steady and scenario.voltages is None and scenario.admittance is not None:
+        return replace(scenario, voltages=grid.operating_point)
+    return scenario
 
 
 def _operating_points(

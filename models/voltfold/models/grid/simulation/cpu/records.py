@@ -47,7 +47,7 @@ class Fixed(NamedTuple):
 class UnitTable(NamedTuple):
     """The units, in groups that share their equations."""
 
-    code: Indices  # (group, program) by which `dispatch` calls it
+    code: Indices  # (group, program) by which `dispatch` calls it; a GPU has no use for it
     counts: Indices  # (group,) of units
     first_slot: Indices  # (group,)
     slots: Slots  # for each unit of each group, where its numbers stand

@@ -15,8 +15,8 @@ def differentiable_voltages(plan: RolloutPlan, parameters: Tensor) -> Tensor:
 
     The set points and starting states follow the parameters. The impedance behind which a unit
     stands in the network does not. A scenario that stops is NaN from then on, like its gradient.
-    Every step is kept for the backward pass, so this suits short rollouts. Where a limit is reached,
-    the gradient needs a finer tolerance than the voltages do.
+    Every step is kept for the backward pass, so this suits short rollouts. Where a limit is
+    reached, the gradient needs a finer tolerance than the voltages do.
     """
     engine = plan.engine
     if not isinstance(engine, TorchEngine) or engine.dense or plan.devices.speed_rad_s is not None:
