@@ -98,7 +98,7 @@ class Validation(Strict):
     """The geometric mean of each scenario's relative error, which one unstable run cannot swamp."""
     horizon_s: float
     held_out_runs: tuple[str, ...] = ()
-    """On recordings: the runs that these scores are from. Training never saw them."""
+    """On recordings: the runs that `typical_error` is from. Training never saw them."""
     disturbed_s: float | None = None
     """On recordings: it is validated for so long after a first disturbance."""
     setpoint_buses: tuple[str, ...] | None = None

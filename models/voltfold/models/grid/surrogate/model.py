@@ -172,6 +172,8 @@ class Surrogate:
         )
         for index, scenario in enumerate(scenarios):
             try:
+                if scenario.steady:
+                    raise InputError("voltages", "a dense model knows only one operating point.")
                 if scenario.events:
                     raise InputError("events", way_out)
                 if scenario.admittance is not None:

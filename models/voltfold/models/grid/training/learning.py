@@ -165,12 +165,12 @@ class _Trainer:
     def _chosen(self, k: int) -> _Result:
         site = site_of(self.grid.sources[k], self.data[k])
         search = self._search(k, sized(self.data[k], site, self.grid.frequency_hz))
-        first_pass(search, self.halves, np.random.default_rng((self.seed, k, 0)))
+        first_pass(search, self.halves)
         assert search.best is not None
         return _Result(search.site, search.best, search.error(), np.zeros(0))
 
     def _finished(self, k: int, chosen: _Result, donors: Sequence[tuple[Fit, float]]) -> _Result:
-        search, rng = self._search(k, chosen.site), np.random.default_rng((self.seed, k, 1))
+        search, rng = self._search(k, chosen.site), np.random.default_rng((self.seed, k))
         search.best = chosen.fit
         second_pass(search, donors, self.halves, rng)
         problem = Problem(search.playback, search.site, search.best.kind)

@@ -25,7 +25,7 @@ from voltfold.models.grid.training.split import split_runs
 from voltfold.models.grid.training.validation import score_of
 from voltfold.models.progress import UNWATCHED, Progress
 
-HELD_OUT = "held-out runs"
+HELD_OUT, OUT_OF_FOLD = "held-out runs", "out-of-fold runs"
 SPLINE_DEGREE = 3  # a higher one would magnify a recording's noise next to each event
 
 
@@ -42,7 +42,7 @@ def replay(
     folds: Indices | None = None,
     progress: Progress = UNWATCHED,
 ) -> Comparison:
-    """On the engine that serves it. With `folds`, a run's `errors` are those of the member of the
+    """On the engine that serves it. With `folds`, a run's errors are those of the member of the
     ensemble that did not see it."""
     comparisons = []
     for index, run in enumerate(progress.through(runs, "validating")):
@@ -57,7 +57,8 @@ def replay(
             member = ours.plan.with_parameters(
                 [0], model.ensemble[folds[[index]]], run.time_s
             ).run()
-            result = result._replace(error_table=np.column_stack(errors_of(member, true, start)))
+            unseen = compare_voltages(replace(model, envelope=None), member, true, start, finished)
+            result = result._replace(mse=unseen.mse, error_table=unseen.error_table)
         comparisons.append(result)
     return Comparison.joined(comparisons)
 
@@ -70,35 +71,32 @@ def pooled(result: Comparison) -> Errors:
 def validate_on_runs(
     model: Surrogate, dataset: Dataset, progress: Progress
 ) -> tuple[Surrogate, Validation]:
-    """Scores come from the held-out runs alone.
-
-    Those are too few to span an envelope or to calibrate on. If the model holds up on them, the
-    other runs vouch for their ranges too, and each gives its out-of-fold error.
+    """The held-out runs are too few to span an envelope or to calibrate on. If the model holds up
+    on them, the other runs vouch for it too, each with its out-of-fold error.
     """
     split, noise_pu = split_runs(dataset), dataset.noise_pu
-    held_out, runs = replay(model, split.held_out, noise_pu), split.held_out
-    seen = _without_noise(held_out, noise_pu)
-    if seen.typical_error < BAD_ERROR:
-        others = replay(model, split.fitting, noise_pu, split.folds, progress)
-        seen, runs = (
-            Comparison.joined([seen, _without_noise(others, noise_pu)]),
-            runs + split.fitting,
-        )
-    limits, errors = envelope_limits(seen, BAD_ERROR), pooled(held_out)
-    score: Score = score_of(held_out, None).model_copy(
-        update={"swing_error": float(errors.swing), "drift_error": float(errors.drift)}
-    )
+    results, runs = {HELD_OUT: replay(model, split.held_out, noise_pu)}, split.held_out
+    if _without_noise(results[HELD_OUT], noise_pu).typical_error < BAD_ERROR:
+        results[OUT_OF_FOLD] = replay(model, split.fitting, noise_pu, split.folds, progress)
+        runs = runs + split.fitting
+    seen = _without_noise(Comparison.joined(list(results.values())), noise_pu)
     validation = Validation(
-        scores={HELD_OUT: score},
-        typical_error=held_out.typical_error,
-        horizon_s=max(float(run.time_s[-1]) for run in split.held_out),
+        scores={name: _score(result) for name, result in results.items()},
+        typical_error=results[HELD_OUT].typical_error,
+        horizon_s=max(float(run.time_s[-1]) for run in runs),
         held_out_runs=tuple(run.name for run in split.held_out),
-        disturbed_s=(1 + MARGIN)
-        * max(run.time_s[-1] - first_event_s(run) for run in split.held_out),
+        disturbed_s=(1 + MARGIN) * max(run.time_s[-1] - first_event_s(run) for run in runs),
         setpoint_buses=_confirmed_setpoints(model.grid, runs, seen),
         calibration=calibrated(seen),
     )
-    return replace(model, envelope=Envelope.of(limits, validation)), validation
+    envelope = Envelope.of(envelope_limits(seen, BAD_ERROR), validation)
+    return replace(model, envelope=envelope), validation
+
+
+def _score(result: Comparison) -> Score:
+    errors = pooled(result)
+    shares = {"swing_error": float(errors.swing), "drift_error": float(errors.drift)}
+    return score_of(result, None).model_copy(update=shares)
 
 
 def _confirmed_setpoints(grid: Grid, runs: list[Run], result: Comparison) -> tuple[str, ...]:

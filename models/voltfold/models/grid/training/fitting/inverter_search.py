@@ -24,7 +24,8 @@ def try_droop(search: Search) -> Fit:
     return droop
 
 
-def try_neural_droops(search: Search, droop: Fit, rng: np.random.Generator) -> None:
+def try_neural_droops(search: Search, rng: np.random.Generator) -> None:
+    droop = try_droop(search)
     without, with_inertia = (_linear(search, states, droop.values) for states in (0, 1))
     linear = with_inertia if search.is_better(with_inertia, without) else without
     states = 1 if linear is with_inertia else 0

@@ -11,17 +11,26 @@ from voltfold.models.grid.training.fitting.kind import Kind, Part, Values
 from voltfold.models.grid.training.fitting.least_squares import Fit
 from voltfold.models.grid.training.fitting.search import FROM_NEARBY_S, FROM_SCRATCH_S, Search
 
+_RATES = "governor.opening_pu_per_s", "governor.closing_pu_per_s"
+_RATES_PER_S = 2, 0.2, 0.1, 0.06, 0.035, 0.02, 0.012, 0.007, 0.003
+# The values that are tried for each limit, the widest first.
 LIMITS = {
-    "exciter.output_max_pu": (0.7, 1, 1.5, 2.2, 3, 4, 5, 7, 10, 100),
+    "exciter.output_max_pu": (100, 10, 7, 5, 4, 3, 2.2, 1.5, 1, 0.7),
     "exciter.output_min_pu": (-30, -8, -4, -2, -1, -0.5, 0),
-    "exciter.error_limit_pu": (0.1, 0.2, 0.35, 2),
+    "exciter.error_limit_pu": (2, 0.35, 0.2, 0.1),
     "exciter.bus_fed_share": (0, 1),
-    "governor.headroom_pu": (0, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.5),
-    "governor.footroom_pu": (0, 0.005, 0.02, 0.05, 0.1, 0.5),
-    "governor.opening_pu_per_s": (0.003, 0.01, 0.02, 0.04, 0.1, 0.2, 2),
-    "governor.closing_pu_per_s": (0.003, 0.01, 0.02, 0.04, 0.1, 0.2, 2),
-    "stabiliser.limit_pu": (0.02, 0.035, 0.05, 0.1, 0.3),
+    "governor.headroom_pu": (0.5, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0),
+    "governor.footroom_pu": (0.5, 0.1, 0.05, 0.02, 0.005, 0),
+    **dict.fromkeys(_RATES, _RATES_PER_S),
+    "stabiliser.limit_pu": (0.3, 0.1, 0.05, 0.035, 0.02),
 }
+WIDE_OPEN = {name: values[0] for name, values in LIMITS.items()}
+TRIED_LIMITS: list[Values] = [
+    *({name: value} for name, values in LIMITS.items() for value in values),
+    # These mostly come in pairs.
+    *(dict.fromkeys(_RATES, rate) for rate in _RATES_PER_S),
+    *({"exciter.output_max_pu": v, "exciter.output_min_pu": -v} for v in (7, 5, 3, 1.5, 1, 0.7)),
+]
 EXCITERS = parts.DC_EXCITER, parts.STATIC_EXCITER
 STABILISERS = parts.SPEED_STABILISER, parts.POWER_STABILISER
 RESTARTS = [
@@ -93,7 +102,7 @@ def try_detailed(search: Search, classical: Fit) -> None:
 def improve(search: Search) -> bool:
     """Tries each change of one part. Whether any of them helped much."""
     before = search.error() * search.worst_error()
-    for step in (_try_saturation, _try_stabilisers, _try_exciters, _try_extras):
+    for step in (_try_without_limits, _try_saturation, _try_stabilisers, _try_exciters, _try_extras):
         assert search.best is not None
         for fit in step(search, search.best):
             search.offer(fit, step.__name__)
@@ -110,7 +119,7 @@ def borrow(search: Search, donor: Fit) -> bool:
         name: value for name, value in own.items() if "." not in name and is_detailed(search.best)
     }
     controls = {name: value for name, value in donor.values.items() if name not in LIMITS}
-    starts = [controls | kept, controls | machine]
+    starts = [donor.values | kept, controls | machine]
     return search.offer(
         _with_limits(search, search.fitted(donor.kind, starts, FROM_NEARBY_S)), "borrow"
     )
@@ -161,12 +170,21 @@ def _starts(values: Values, part: Part) -> list[Values]:
 
 def _with_limits(search: Search, fit: Fit) -> Fit:
     for _ in range(6):
-        if (start := search.scanned(fit, LIMITS)) is None:
+        if (start := search.scanned(fit, TRIED_LIMITS)) is None:
             break
         if not search.is_better(limited := search.fitted(fit.kind, [start], iterations=12), fit):
             break
         fit = limited
     return fit
+
+
+def _try_without_limits(search: Search, fit: Fit) -> Iterable[Fit]:
+    """A fit with a wrong limit has bent its gains and lags, and no scan then finds the right one."""
+    linear = search.on_quiet_runs(fit.kind, fit.values | WIDE_OPEN)
+    for _ in range(3):
+        begun = Fit(fit.kind, fit.kind.vector(linear), fit.squares)
+        linear = search.scanned(begun, TRIED_LIMITS) or linear
+    yield _with_limits(search, search.fitted(fit.kind, [linear]))
 
 
 def _try_saturation(search: Search, fit: Fit) -> Iterable[Fit]:

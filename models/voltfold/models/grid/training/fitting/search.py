@@ -107,14 +107,18 @@ class Search:
         self._few = self._many = self.playback
         self._held_out = np.arange(len(self._movement))
 
-    def scanned(self, fit: Fit, candidates: Mapping[str, Sequence[float]]) -> Values | None:
+    def on_quiet_runs(self, kind: Kind, start: Values) -> Values:
+        """Fitted to the quieter half of the runs, which reach no limit."""
+        quiet = self.playback.runs[self.playback.movement <= np.median(self.playback.movement)]
+        problem = Problem(self.playback.of_runs(_some(quiet, MOST_RUNS[0])), self.site, kind)
+        return problem.fit(kind.vector(start), 20).values
+
+    def scanned(self, fit: Fit, candidates: Sequence[Values]) -> Values | None:
         """Its values with the one change that promises most, once all else has adapted to it.
 
         No derivative leads to a limit that the fit does not reach yet, so such values are tried.
         """
-        changes = [
-            {name: v} for name in candidates if name in fit.kind.priors for v in candidates[name]
-        ]
+        changes = [change for change in candidates if change.keys() <= fit.kind.priors.keys()]
         if not changes:
             return None
         vectors = np.array([fit.vector, *(fit.kind.vector(fit.values | each) for each in changes)])

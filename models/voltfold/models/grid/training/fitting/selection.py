@@ -39,41 +39,41 @@ def sized(data: SourceData, site: Site, frequency_hz: float) -> Site:
     return site._replace(size=site.size * machine_search.relative_size(probe))
 
 
-def first_pass(search: Search, halves: Halves, rng: np.random.Generator) -> None:
+def first_pass(search: Search, halves: Halves) -> None:
+    """The experts, from the simplest on."""
     classical = None if halves == "learned" else machine_search.try_classical(search)
-    if search.error() < inverter_search.GOAL:
-        return
-    droop = inverter_search.try_droop(search)
+    if search.error() > inverter_search.GOAL:
+        inverter_search.try_droop(search)
     if classical and search.error() > GOOD:
         machine_search.try_governor(search, classical)
     if classical and search.error() > GOOD:
         machine_search.try_detailed(search, classical)
         _improve(search)
-    needed_above = POOR if machine_search.is_machine(search.best) else inverter_search.GOAL
-    if halves != "expert" and search.error() > needed_above:
-        inverter_search.try_neural_droops(search, droop, rng)
 
 
 def second_pass(
     search: Search, donors: Sequence[tuple[Fit, float]], halves: Halves, rng: np.random.Generator
 ) -> None:
-    """`donors` are other sources' machines, with their errors."""
+    """`donors` are other sources' machines, with their errors. Neural networks come last."""
     for donor, error in donors:
-        is_behind = search.error() > max(GOOD, 2 * error) or (
-            machine_search.is_detailed(search.best) and search.worst_error() > POOR
-        )
+        is_behind = search.error() > max(GOOD, 2 * error) or _is_stuck(search)
         if is_behind and machine_search.borrow(search, donor):
             _improve(search)
     for attempt in range(RESTARTS):
-        is_stuck = machine_search.is_detailed(search.best) and search.worst_error() > POOR
-        if is_stuck and machine_search.restart(search, attempt, rng):
+        if _is_stuck(search) and machine_search.restart(search, attempt, rng):
             _improve(search)
-    if machine_search.is_machine(search.best):
+    if is_machine := machine_search.is_machine(search.best):
         machine_search.prune(search)
-        if halves == "both" and search.worst_error() > 2 * GOOD:
-            machine_search.try_correction(search, rng)
+    if is_machine and halves == "both" and search.worst_error() > 2 * GOOD:
+        machine_search.try_correction(search, rng)
+    if halves != "expert" and search.error() > (POOR if is_machine else inverter_search.GOAL):
+        inverter_search.try_neural_droops(search, rng)
     search.hold_nothing_out()
     machine_search.settle_limits(search)
+
+
+def _is_stuck(search: Search) -> bool:
+    return machine_search.is_detailed(search.best) and search.worst_error() > POOR
 
 
 def _improve(search: Search) -> None:
