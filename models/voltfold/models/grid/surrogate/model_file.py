@@ -6,7 +6,7 @@ import safetensors.torch
 import torch
 
 from voltfold.grid_cases.network.grid_file import dump_grid, load_grid
-from voltfold.grid_cases.stored import UnreadableError, digest
+from voltfold.grid_cases.stored import UnreadableError, digest, require
 from voltfold.models.grid.surrogate.card import ModelCard
 from voltfold.models.grid.surrogate.format_1 import migrated
 from voltfold.models.grid.surrogate.model import Surrogate
@@ -36,6 +36,7 @@ def read_model(folder: Path) -> Surrogate:
     tensors = safetensors.torch.load(read_vouched(folder, WEIGHTS, card.weights_digest))
     grid = load_grid(read_vouched(folder, GRID, card.grid_digest))
     envelope = Envelope.of(tensors.pop(_LIMITS).numpy(), card.validation)
+    require(all(t.isfinite().all() for t in tensors.values()), "a weight is not finite")
     if card.format_version == 1 and card.settings.architecture == "bus-local" and not card.fleet:
         try:
             tensors = migrated(grid, tensors)
