@@ -107,7 +107,7 @@ def _synthetic(
             model.fine.engine(),
             [Scenario(start) for start in starts[members]],
             TRAINING_TIME_S,
-            devices=ScenarioUnits(numbers.reshape(*values.shape[:2], -1)),
+            devices=ScenarioUnits(fleet.unit_parameters(numbers.reshape(*values.shape[:2], -1))),
         ).voltages
         finished = np.isfinite(voltages[:, -1, 0])
         parts.append(cut_windows(voltages[finished], fleet.noise_pu, rng))

@@ -103,7 +103,7 @@ class Fleet:
 
     @cached_property
     def units(self) -> UnitSet:
-        hidden = self.decoder.hidden_weights().tolist()
+        hidden = tuple(map(tuple, self.decoder.hidden_weights().tolist()))
         outputs = output_weights(self.nominal, self.weight_terms(self.code)).tolist()
         return self.grid.assemble(
             [
@@ -117,7 +117,7 @@ class Fleet:
         )
 
     def unit_parameters(self, weights: Reals) -> Reals:
-        """(scenario, parameter) of `units`, with output weights (scenario, source, rate, feature)."""
+        """(scenario, parameter) of `units`, from output weights by scenario and source."""
         [group] = self.units.groups
         places = group.parameters[group.equations.parameters["output_weights"]].T
         values = np.tile(self.units.parameters, (len(weights), 1))
