@@ -18,7 +18,10 @@ HORIZON_S = 1.0
 @cache
 def _candidate(off):
     shipped, card = read_model(PRETRAINED / "ieee14"), read_card(PRETRAINED / "ieee14")
-    weights = shipped.weights | {"expert": shipped.weights["expert"] * (1 + off)}
+    weights = {
+        name: tensor * (1 + off) if name.endswith("output_weights") else tensor
+        for name, tensor in shipped.weights.items()
+    }
     model, validation = validate(
         Surrogate(shipped.grid, "bus-local", weights), HORIZON_S, Progress()
     )

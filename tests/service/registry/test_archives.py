@@ -4,6 +4,7 @@ import io
 import json
 import zipfile
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 import safetensors.torch
@@ -11,10 +12,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stated_machines import stated_card, stated_model, three_machines
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.stored import digest
 from voltfold.models.grid.surrogate.card import TrainingSettings
-from voltfold.models.grid.surrogate.model_file import GRID, MANIFEST, WEIGHTS
+from voltfold.models.grid.surrogate.model_file import GRID, MANIFEST, WEIGHTS, model_files
 from voltfold.models.grid.training.train import train
 from voltfold.models.progress import Progress
 from voltfold.service.store import archives
@@ -135,6 +137,92 @@ def test_an_unsound_archive_is_refused_and_nothing_is_stored(client, data_dir, c
     make, words = BAD[case]
     problem = upload(client, make()).json()
     assert (problem["status"], problem["field"]) == (422, "file")
+    assert words in problem["detail"]
+    assert not list(data_dir.rglob("*"))
+
+
+MACHINES = stated_model(three_machines(), spread=0.01)
+# Group 0 is the classical machine at the first source, and group 1 the one with all controls.
+SOURCES, INERTIA = "units/0/sources", "units/0/generator/classical/inertia_s"
+DROOP = "units/1/governor/generic_governor/droop_pu"
+
+
+def of_machines(change, **validation):
+    weights, card = change(dict(MACHINES.weights)), stated_card(MACHINES.grid)
+    card = card.model_copy(update={"validation": card.validation.model_copy(update=validation)})
+    weights = {name: tensor.clone().contiguous() for name, tensor in weights.items()}
+    return zipped(model_files(replace(MACHINES, weights=weights), card))
+
+
+def changing(name, change):
+    return lambda weights: weights | {name: change(weights[name])}
+
+
+def renaming(old, new):
+    return lambda weights: {name.replace(old, new): t for name, t in weights.items()}
+
+
+def without(part):
+    return lambda weights: {name: t for name, t in weights.items() if part not in name}
+
+
+def copying(old, new):
+    return lambda weights: weights | renaming(old, new)(weights)
+
+
+def with_fits(count):
+    return lambda weights: {
+        name: t if name.endswith("sources") else t[:1].expand(count, -1)
+        for name, t in weights.items()
+    }
+
+
+MISFIT = "do not fit its sources"
+BAD_UNITS = {
+    "no weights": (without("units"), MISFIT),
+    "a group missing": (without("units/1"), MISFIT),
+    "no sources": (without(SOURCES), MISFIT),
+    "a parameter missing": (without(INERTIA), MISFIT),
+    "no generator": (without("1/generator"), MISFIT),
+    "a stabiliser with no exciter": (without("1/exciter"), "so it needs one"),
+    "a source past the end": (changing(SOURCES, lambda t: t + 3), MISFIT),
+    "a source before the start": (changing(SOURCES, lambda t: t - 3), MISFIT),
+    "a source in two groups": (copying("units/0", "units/9"), MISFIT),
+    "a source as a fraction": (changing(SOURCES, lambda t: t + 0.5), MISFIT),
+    "more sources than values": (changing(SOURCES, lambda t: t.repeat(2)), MISFIT),
+    "more values than sources": (changing(INERTIA, lambda t: t.repeat(1, 2)), MISFIT),
+    "a fit missing": (changing(DROOP, lambda t: t[1:]), MISFIT),
+    "no fits": (with_fits(0), MISFIT),
+    "too many fits": (with_fits(100), "more than 64 fits"),
+    "no axis of units": (changing(DROOP, lambda t: t[:, 0]), MISFIT),
+    "a list for a number": (changing(DROOP, lambda t: t[..., None]), "droop_pu"),
+    "a vast layer": (changing(DROOP, lambda t: t[..., None].expand(-1, -1, 10**4)), "in a layer"),
+    "half precision": (changing(DROOP, lambda t: t.bfloat16()), MISFIT),
+    "infinity": (changing(DROOP, lambda t: t * torch.inf), "not finite"),
+    "out of range": (changing(INERTIA, torch.neg), "ClassicalMachine.inertia_s"),
+    "a fit that divides by 0": (changing(DROOP, lambda t: t * torch.eye(3, 1)), "its ensemble"),
+    "an unknown model": (renaming("classical", "genrou"), MISFIT),
+    "an unknown parameter": (copying("inertia_s", "mass_kg"), "mass_kg"),
+    "an unknown role": (renaming("/governor/", "/turbine/"), "turbine"),
+    "a control as a correction": (renaming("/governor/", "/correction/"), MISFIT),
+    "a machine as a correction": (copying("0/generator", "0/correction"), MISFIT),
+    "a stray name": (copying(INERTIA, "stray"), MISFIT),
+}
+
+
+def test_a_model_of_machines_is_imported_with_its_ensemble(client, services):
+    assert upload(client, of_machines(dict)).status_code == 201
+    imported = services.models.load(services.models.resolve("mine@1"))
+    assert imported.ensemble.tolist() == MACHINES.ensemble.tolist()
+    problem = upload(client, of_machines(dict, calibration=None)).json()
+    assert (problem["status"], "no calibration" in problem["detail"]) == (422, True)
+
+
+@pytest.mark.parametrize("case", BAD_UNITS)
+def test_malformed_units_are_refused_and_nothing_is_stored(client, data_dir, case):
+    change, words = BAD_UNITS[case]
+    problem = upload(client, of_machines(change)).json()
+    assert (problem.get("status"), problem.get("field")) == (422, "file")
     assert words in problem["detail"]
     assert not list(data_dir.rglob("*"))
 
