@@ -29,7 +29,7 @@ def other_digit(content):
 
 
 def newer(content):
-    return re.sub(rb'("format_version": ?)1', rb"\g<1>9", content, count=1)
+    return re.sub(rb'("format_version": ?)\d', rb"\g<1>9", content, count=1)
 
 
 DAMAGE = {

@@ -1,5 +1,6 @@
 """What earlier releases stored opens whole. If this fails, mend the code and never kept/."""
 
+import csv
 import io
 import re
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 from service.stored.kept_data import KEPT, LISTINGS, answers_of, ask, assert_as_recorded
 from voltfold.service.jobs.child import run_attempt
 from voltfold.service.jobs.records import now
+from voltfold.service.studies.rows import Row
 
 # Locks and the index of jobs are empty.
 NO_CONTENT = re.compile(r".*/\.lock|jobs/[^/]+/\.lease-\d+|jobs/\.index-1/.*|.*/\.claim-\d+")
@@ -41,6 +43,15 @@ def test_every_file_is_opened_and_every_answer_is_as_recorded(kept, client, data
         assert_as_recorded(answer, question)
         assert question["item"].removesuffix(".json") in listed
     assert [name for name in files - empty - opened if not WORKING_FILES.fullmatch(name)] == []
+
+
+def test_its_studys_rows_have_every_field_in_json_and_csv(kept, client):
+    [path] = [q["path"] for q in answers_of(kept) if q["path"].endswith("/results")]
+    summary = client.get(path.removesuffix("/results")).json()["result"]
+    rows = [Row.model_validate(row) for row in client.get(path).json()["rows"]]
+    table = csv.DictReader(client.get(path, headers={"Accept": "text/csv"}).text.splitlines())
+    assert [float(line["error_share"]) for line in table] == [row.error_share for row in rows]
+    assert summary["error_share"] in {row.error_share for row in rows}
 
 
 def test_its_recordings_are_those_of_its_grids(kept, services):

@@ -8,6 +8,7 @@ import pytest
 
 from service.api.calls import as_npz, event, refusal
 from service.studies.study_calls import finish, next_attempt, rows_of, run, submit
+from stated_machines import HARD_FAULT, stated_card, stated_model, three_machines
 from voltfold.service.studies import shards
 from voltfold.service.studies.rows import Row
 
@@ -31,6 +32,17 @@ def test_an_n_minus_1_study_ranks_every_outage_as_the_simulator_would(client):
     ours, lowest = [row["vm_min_pu"] for row in rows[1:]], truth.min(axis=(1, 2))
     assert ours == sorted(ours) == pytest.approx(lowest, abs=5e-4)
     assert [row["verdict"] == "secure" for row in rows[1:]] == (lowest > 0.92).tolist()
+
+
+def test_each_row_has_its_own_margin_and_the_summary_that_of_a_mild_one(client, services):
+    grid = three_machines()
+    version = services.models.add("mine", stated_model(grid, spread=0.01), stated_card(grid))
+    stories = [event("load_step", bus="16", dp_mw=1)], [each.model_dump() for each in HARD_FAULT]
+    path = run(client, model=str(version), scenarios=[{"events": each} for each in stories])
+    hard, mild = (row["error_share"] for row in rows_of(client, path))
+    assert mild == client.get(path).json()["result"]["error_share"] < hard
+    table = csv.DictReader(io.StringIO(client.get(f"{path}/results", headers=CSV).text))
+    assert [float(row["error_share"]) for row in table] == [hard, mild]
 
 
 def test_pages_and_filters_add_up_to_the_whole_table(client):

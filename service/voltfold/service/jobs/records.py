@@ -31,6 +31,7 @@ class Use(Strict):
 
 
 class Job(Stored):
+    format_version: int = 2  # 1 reads as it is; its results and checkpoints differ
     id: str
     request: Document
     uses: tuple[Use, ...] = ()
@@ -53,7 +54,9 @@ class Job(Stored):
         return self.status == "running" and self.attempt == attempt
 
     def changed(self, **fields: Any) -> Self:
-        return self.model_validate(dict(self) | fields)
+        """In the newest format, as the job's other files will be from now on."""
+        newest = {"format_version": Job.model_fields["format_version"].default}
+        return self.model_validate(dict(self) | newest | fields)
 
 
 class Loss(Strict):

@@ -13,6 +13,7 @@ import numpy as np
 from voltfold.grid_cases.stored import opening, reading, require
 from voltfold.models.grid.screening.verdicts import VERDICTS, Verdict
 from voltfold.service.store.files import replace_file
+from voltfold.service.studies.rows import migrated
 from voltfold.service.studies.shards import Plan, read_shard, shard_path
 from voltfold.service.studies.study import Study
 from voltfold.service.studies.summary import Summary, Tally
@@ -60,9 +61,12 @@ class Results:
 
     def rows(self, ranks: range) -> Iterator[bytes]:
         """Each as JSON. Only a few are in memory at a time."""
+        summary = self.summary()
         for first in range(0, len(ranks), _ROWS_AT_ONCE):
             with self._reading():
                 rows = self._read(ranks[first : first + _ROWS_AT_ONCE])
+            if summary.format_version == 1:
+                rows = [migrated(row, summary.error_share) for row in rows]
             yield from rows
 
     def _read(self, ranks: range) -> list[bytes]:

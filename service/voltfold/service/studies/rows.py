@@ -17,6 +17,7 @@ from voltfold.models.grid.screening.verdicts import Finding, Verdict
 from voltfold.models.grid.simulation.rollouts import Status
 
 _ROWS_AT_ONCE = 500
+_SIMULATORS_SHARE_IN_1 = 5e-6
 # A spreadsheet would take a cell that starts with one of these for a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
@@ -72,6 +73,8 @@ class Row(Strict):
     """For each figure that has a limit, where the truth lies. Null is an open end."""
     events: list[Event]
     parameters: dict[str, dict[str, float]] | None
+    error_share: float
+    """Behind its `ranges`: a figure may be off by this share of how far its quantity moved."""
 
 
 _PLACES = {name: (f"{kind.stem}_bus", f"{kind.stem}_at_s") for name, kind in KINDS.items()}
@@ -105,6 +108,14 @@ def row_json(
     row["ranges"] = {figure: finding.readings[figure][1:3] for figure in limited}
     row["events"] = [event.model_dump() for event in scenario.events]
     row["parameters"] = scenario.parameters
+    row["error_share"] = finding.error_share
+    return orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE)
+
+
+def migrated(stored: bytes, models_share: float) -> bytes:
+    """From format 1, in which all that the model judged had the summary's `error_share`."""
+    row = orjson.loads(stored)
+    row["error_share"] = models_share if row["judged_by"] == "model" else _SIMULATORS_SHARE_IN_1
     return orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE)
 
 

@@ -39,6 +39,7 @@ SHARD_SIZES, CLEARING_COST = (32, 4096), 16
 class Plan(Stored):
     """Fixed by the first attempt, so that a promotion meanwhile does not mix two models."""
 
+    format_version: int = 2  # the rows of 1 have no error_share
     model: str
     release: str
     scenarios: int
@@ -100,7 +101,8 @@ class Shards:
         """None if there is none that this release can go on with."""
         with unless_damaged(), reading("The study"):
             plan = Plan.load(self.folder, PLAN)
-            return plan if plan.release == release_of("voltfold") else None
+            is_ours = plan.format_version > 1 and plan.release == release_of("voltfold")
+            return plan if is_ours else None
         return None
 
     def start_over(self, plan: Plan) -> Plan:

@@ -15,6 +15,7 @@ from voltfold.service.studies.study import Study
 
 
 class Summary(Stored):
+    format_version: int = 2  # also of the rows, which `Results` migrates from 1
     model: str
     """The version that answered."""
     grid: str
@@ -33,7 +34,7 @@ class Summary(Stored):
     limits: dict[str, float]
     measures: Measures
     error_share: float
-    """A figure may be off by this share of the furthest that its quantity moved."""
+    """That of a mild scenario. Each row has its own."""
     notes: list[str]
 
 
