@@ -53,6 +53,15 @@ def test_a_rollout_is_that_of_plain_json(client, server):
     assert (run.status, run.trust, run.reliable) == ("ok", "inside", True)
 
 
+def test_units_and_the_error_estimate_are_those_of_plain_json(client, server):
+    expected = calls.one(server.http, {"events": [TRIP]}, outputs=["units"])
+    runs = client.rollouts(MODEL, [{}, {"events": [TRIP]}], t_end_s=2, outputs=["units"])
+    assert runs.unit_ids == runs[1].unit_ids == [unit["id"] for unit in client.grid(MODEL).units]
+    np.testing.assert_array_equal(runs[1].outputs["unit_p_mw"], expected["units"]["p_mw"])
+    assert runs.error_estimate[1] == runs[1].error_estimate == expected["trust"]["error_estimate"]
+    assert np.isnan(client.simulation(MODEL, t_end_s=1).error_estimate)
+
+
 def test_a_streamed_batch_starts_from_its_rows_and_meets_the_load_equations(client):
     grid = client.grid(MODEL)
     np.testing.assert_allclose(grid.admittance, admittance(), atol=1e-12)

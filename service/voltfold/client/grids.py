@@ -27,6 +27,7 @@ class Grid:
     """Values, and their rows and columns, as `scipy.sparse.coo_array` takes them."""
     branches: list[dict[str, Any]]
     sources: list[dict[str, Any]]
+    units: list[dict[str, Any]]
     loads: list[dict[str, Any]]
     dynamics_assumed: bool
     report: list[str]

@@ -26,7 +26,8 @@ class _Curves:
     """Per unit, with time and bus as the last axes. NaN after a stop."""
     bus_ids: list[str]
     source_buses: list[str]
-    """The columns of the sources' `outputs`, if there are any; like `branch_ids`."""
+    """The columns of the sources' `outputs`, if there are any; like the next two."""
+    unit_ids: list[str]
     branch_ids: list[str]
     outputs: Arrays
     """The reply's other arrays, such as `max_residual_pu` and `source_frequency_hz`."""
@@ -58,6 +59,9 @@ class Rollout(_Curves):
     trust: Trust
     reasons: str
     """Why it is `outside` of what the model was validated on."""
+    error_estimate: float
+    """An estimated bound on the RMS error, as a share of that of "nothing changes". NaN where the
+    model has none, and for a simulation."""
 
     @property
     def reliable(self) -> bool:
@@ -112,6 +116,8 @@ class _Outcomes:
 class Rollouts(_Curves, _Outcomes):
     """Its voltages are scenario by time by bus. An index gives one `Rollout`, with no copy."""
 
+    error_estimate: Reals
+
     @classmethod
     def of(cls, arrays: Arrays) -> Self:
         origin = str(arrays.pop("model" if "model" in arrays else "grid"))
@@ -121,7 +127,9 @@ class Rollouts(_Curves, _Outcomes):
             voltages=arrays.pop("voltages"),
             bus_ids=_popped_ids(arrays, "bus_ids"),
             source_buses=_popped_ids(arrays, "source_buses"),
+            unit_ids=_popped_ids(arrays, "unit_ids"),
             branch_ids=_popped_ids(arrays, "branch_ids"),
+            error_estimate=arrays.pop("error_estimate"),
             **_popped_outcomes(arrays),
             outputs=arrays,
         )._announced(origin)
@@ -135,9 +143,11 @@ class Rollouts(_Curves, _Outcomes):
             self.voltages[index],
             self.bus_ids,
             self.source_buses,
+            self.unit_ids,
             self.branch_ids,
             {name: array[index] for name, array in self.outputs.items()},
             **self._outcome(index),
+            error_estimate=float(self.error_estimate[index]),
         )
 
     def __iter__(self) -> Iterator[Rollout]:

@@ -40,7 +40,7 @@ class Scenario(TypedDict, total=False):
 class Question(Scenario, total=False):
     t_end_s: float
     dt_s: float
-    outputs: Sequence[Literal["polar", "sources", "branches"]]
+    outputs: Sequence[Literal["polar", "sources", "units", "branches"]]
     engine: str
     fine: bool
     """For a model: smaller steps, as studies take."""

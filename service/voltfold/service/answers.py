@@ -13,7 +13,12 @@ from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_count, sample_times
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.engine import Engine
-from voltfold.models.grid.simulation.quantities import branch_flows, polar_voltages, source_outputs
+from voltfold.models.grid.simulation.quantities import (
+    branch_flows,
+    polar_voltages,
+    source_outputs,
+    unit_outputs,
+)
 from voltfold.models.grid.simulation.rollouts import (
     RolloutPlan,
     Rollouts,
@@ -22,11 +27,17 @@ from voltfold.models.grid.simulation.rollouts import (
     plan_rollouts,
 )
 from voltfold.models.grid.surrogate.model import EngineName, Surrogate
+from voltfold.models.grid.surrogate.trust import Trust
 from voltfold.service.limits import limits
 from voltfold.service.schemas import Output, Question
 from voltfold.service.store.models import ModelVersion
 
-_EXTRAS = {"polar": polar_voltages, "sources": source_outputs, "branches": branch_flows}
+_EXTRAS = {
+    "polar": polar_voltages,
+    "sources": source_outputs,
+    "units": unit_outputs,
+    "branches": branch_flows,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +45,7 @@ class Answer:
     origin: dict[str, str]  # {"model": "name@1"} or {"grid": "name"}
     rollouts: Rollouts
     inside: Flags  # (scenario,)
+    error_estimate: Reals  # (scenario,) NaN where there is none
     reasons: dict[int, list[str]]  # for those outside
     extras: dict[str, dict[str, Reals]]  # by output, then by name: (scenario, time, element)
 
@@ -47,8 +59,8 @@ class Answer:
             output: {name: values[first:end] for name, values in named.items()}
             for output, named in self.extras.items()
         }
-        rollouts = self.rollouts.part(first, end)
-        return Answer(self.origin, rollouts, self.inside[first:end], reasons, extras)
+        trust = self.inside[first:end], self.error_estimate[first:end], reasons
+        return Answer(self.origin, self.rollouts.part(first, end), *trust, extras)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,12 +97,13 @@ class Respondent:
     ) -> RolloutPlan:
         """By default of the question's own scenarios. Only a simulator takes `devices`."""
         scenarios = question.scenarios_on(self.grid) if scenarios is None else scenarios
-        time_s, sources = _times(question.t_end_s, question.dt_s), "sources" in question.outputs
+        time_s = _times(question.t_end_s, question.dt_s)
+        of_units = not question.outputs.isdisjoint(("sources", "units"))
         if self.model:
-            plan = self.model.plan(scenarios, time_s, self.engine, sources)
+            plan = self.model.plan(scenarios, time_s, self.engine, of_units)
         else:
             plan = plan_rollouts(
-                self.engine, scenarios, time_s, unit_outputs=sources, devices=devices
+                self.engine, scenarios, time_s, unit_outputs=of_units, devices=devices
             )
         if "branches" in question.outputs:
             _refuse_changed_matrices(plan)
@@ -98,18 +111,21 @@ class Respondent:
 
     def answer(self, plan: RolloutPlan, outputs: frozenset[Output]) -> Answer:
         """The simulator is what models are validated against, so it is always inside."""
-        rollouts, inside, reasons = plan.run(), np.ones(len(plan.outcomes), dtype=bool), {}
+        rollouts, count = plan.run(), len(plan.outcomes)
         if self.model:
-            inside, _, reasons = self.model.trust(rollouts)
+            trust = self.model.trust(rollouts)
+        else:
+            trust = Trust(np.ones(count, dtype=bool), np.full(count, np.nan), {})
         extras = {str(name): make(rollouts) for name, make in _EXTRAS.items() if name in outputs}
-        return Answer(self.origin, rollouts, inside, reasons, extras)
+        return Answer(self.origin, rollouts, *trust, extras)
 
 
 def reply_values(question: Question, grid: Grid) -> int:
-    """The numbers in each scenario's series."""
+    """The numbers in each scenario's series. A plant is worked out unit by unit, and counts so."""
     widths = {
         "polar": 2 * grid.size,
-        "sources": 3 * len(grid.sources),
+        "sources": 3 * grid.unit_count,
+        "units": 5 * grid.unit_count,
         "branches": 4 * len(grid.branches),
     }
     width = 2 * grid.size + sum(widths[name] for name in question.outputs)
@@ -123,7 +139,7 @@ def check_size(question: Question, grid: Grid, *, as_json: bool) -> None:
         most.json_values.check(values, "scenarios", "ask for npz (Accept: application/x-npz)")
     (most.json_values if as_json else most.npz_values).check(values, "scenarios")
     most.samples.check(sample_count(question.t_end_s, question.dt_s), "dt_s")
-    devices = len(scenarios) * len(grid.sources)
+    devices = len(scenarios) * grid.unit_count
     if devices > most.own_devices.most and any(s.parameters or s.history for s in scenarios):
         raise most.own_devices.refusal("scenarios", devices)
 

@@ -12,7 +12,7 @@ from voltfold.service.answers import Answer
 from voltfold.service.npz import NpzWriter, Piece, Pieces
 
 NPZ = "application/x-npz"
-_PREFIXES = {"polar": "", "sources": "source_", "branches": "branch_"}
+_PREFIXES = {"polar": "", "sources": "source_", "units": "unit_", "branches": "branch_"}
 
 P = TypeVar("P")
 
@@ -124,7 +124,11 @@ def _entries(answer: Answer) -> list[dict[str, Any]]:
         entry |= {
             "max_residual_pu": traces.max_residual_pu[k],
             "start_correction_pu": rollouts.start_correction_pu[k],
-            "trust": {"level": trust[k], "reasons": answer.reasons.get(k, [])},
+            "trust": {
+                "level": trust[k],
+                "reasons": answer.reasons.get(k, []),
+                "error_estimate": answer.error_estimate[k],
+            },
             "dead_buses": [grid.bus_ids[row] for row in rollouts.timelines[k].dead_rows.tolist()],
             "load_break_at_s": traces.load_break_at_s[k],  # infinity becomes null
         }
@@ -153,6 +157,7 @@ def _columns(answer: Answer) -> dict[str, NDArray[Any]]:
         "start_correction_pu": rollouts.start_correction_pu,
         "trust": np.array(answer.trust),
         "trust_reasons": np.array(reasons),
+        "error_estimate": answer.error_estimate,
         "dead_buses": dead,
         "load_break_at_s": np.where(
             np.isinf(traces.load_break_at_s), np.nan, traces.load_break_at_s
@@ -185,6 +190,8 @@ def _header(answer: Answer) -> dict[str, Any]:
     }
     if "sources" in answer.extras:
         header["source_buses"] = [source.bus for source in grid.sources]
+    if "units" in answer.extras:
+        header["unit_ids"] = [unit.name for unit in answer.rollouts.units.units]
     if "branches" in answer.extras:
         header["branch_ids"] = [branch.id for branch in grid.branches]
     return header

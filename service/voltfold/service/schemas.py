@@ -61,7 +61,7 @@ class ScenarioIn(Strict):
     """`{}` stays at the operating point."""
 
     voltages: Voltages | None = None
-    """At t = 0, before any event. Hidden device states start at rest."""
+    """At t = 0, before any event. Speeds and controls start at rest."""
     admittance: Matrix | None = None
     """In force from t = 0. Set points stay those of the grid's operating point."""
     events: Annotated[tuple[Event, ...], FailFast(), AtMost(lambda limits: limits.events)] = ()
@@ -88,7 +88,7 @@ class ScenarioIn(Strict):
         return Scenario(voltages, matrix, self.events, start, self.parameters, history, refine)
 
 
-Output = Literal["polar", "sources", "branches"]
+Output = Literal["polar", "sources", "units", "branches"]
 
 
 class Question(Strict):
@@ -101,7 +101,8 @@ class Question(Strict):
     start: StartRule = "keep_sources"
     """For voltages off the constraints: keep the sources' and solve the loads', or move all."""
     outputs: Annotated[frozenset[Output], FailFast()] = frozenset()
-    """Beside the voltages: their polar form, sources' frequency and power, branches' flows."""
+    """Beside the voltages: their polar form, sources' frequency and power, units' rotor angle,
+    speed, field voltage and power, branches' flows."""
 
     def scenarios_on(self, grid: Grid) -> list[Scenario]:
         scenarios, matrices, start = [], Matrices(), self.start

@@ -28,6 +28,7 @@ from voltfold.service.store.datasets import DatasetStore
 from voltfold.service.store.grids import GridStore
 from voltfold.service.store.models import ModelStore
 from voltfold.service.store.stores import Stores
+from voltfold.service.unit_code import compile_model
 
 FIRE_EVERY_S = 2.0
 
@@ -114,6 +115,7 @@ class Services:
         if isinstance(model, SystemModel):
             try_out(model)
             return
+        compile_model(model)
         worker, engine = self.workers.cpu, model.fastest_engine
         if not self.workers.faults:
             worker, engine = self.workers.choose(model, None)

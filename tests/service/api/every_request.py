@@ -6,10 +6,11 @@ It needs a process of its own, in which no other test has loaded anything before
 import json
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from fastapi.testclient import TestClient
-from numba.core import event as numba_event
+from numba.core.codegen import Codegen
 
 from grid_cases.importers.samples import branch, bus, case, gen
 from service.api.calls import (
@@ -24,10 +25,11 @@ from service.api.calls import (
     parts,
     with_events,
 )
+from stated_machines import CONTROLLED
 from voltfold.service.api.app import create_app
 from voltfold.service.services import Services
 
-FLEET, OUTPUTS = "ieee14-fleet", ["polar", "sources", "branches"]
+FLEET, OUTPUTS = "ieee14-fleet", ["polar", "sources", "units", "branches"]
 TUNED = {"parameters": {"3": {"tau_p_s": 0.7}}}
 SWING = {"voltages": {b: {"va_degree": a} for b, a in zip("1368", (8, -6, -14, -6), strict=True)}}
 EVENTS = with_events(
@@ -62,13 +64,19 @@ def ask_the_shipped_models(client):
     estimate.raise_for_status()
 
 
-def ask_what_is_new(client, services):
+def ask_what_is_new(client, services, libraries):
     triangle = case(
         buses=[bus(1, 3), bus(2, 2), bus(3, pd=80, qd=20)],
         gens=[gen(1, pmax=100), gen(2, pg=30, pmax=50)],
         branches=[branch(1, 2), branch(2, 3), branch(1, 3)],
     )
     client.post("/v1/grids", data={"name": "new"}, files={"file": triangle}).raise_for_status()
+    machines = {"name": "machines", "dynamics": {"all": CONTROLLED.model_dump()}}
+    client.post("/v1/grids/new/variants", json=machines).raise_for_status()
+    # Adding a grid compiles its kinds of unit, and nothing else.
+    libraries[:] = [name for name in libraries if not name.startswith("voltfold_units_")]
+    as_npz(client, {"parameters": {"2": {"inertia_s": 3}}}, grid="machines", outputs=OUTPUTS)
+    as_npz(client, {}, grid="machines")
     as_npz(client, {"voltages": {"2": {"va_degree": 5}}}, {}, grid="new", outputs=OUTPUTS)
     shipped = services.models.resolve(MODEL)
     added = services.models.add("new", services.models.load(shipped), services.models.card(shipped))
@@ -80,12 +88,19 @@ def main(data_dir):
     with TestClient(create_app(services), base_url="http://localhost") as client:
         assert services.ready.wait(600)
         before = set(sys.modules)
-        # Numba takes this lock to compile, and also to load a signature from its cache.
-        with numba_event.install_recorder("numba:compiler_lock") as compilations:
+        libraries, create = [], Codegen.create_library
+
+        def noted(codegen, name):
+            libraries.append(name)
+            return create(codegen, name)
+
+        # All code gets a library: the units', and what Numba compiles or loads from its cache.
+        with patch.object(Codegen, "create_library", noted):
             ask_the_shipped_models(client)
+            compilations, libraries[:] = len(libraries), []
             imported = sorted(set(sys.modules) - before)
-            ask_what_is_new(client, services)
-    print(json.dumps({"compilations": len(compilations.buffer), "imported": imported}))
+            ask_what_is_new(client, services, libraries)
+    print(json.dumps({"compilations": compilations + len(libraries), "imported": imported}))
 
 
 if __name__ == "__main__":

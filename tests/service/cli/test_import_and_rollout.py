@@ -75,7 +75,7 @@ def test_the_saved_rollout_is_what_the_api_sends(voltfold, client):
     Path("fault.json").write_text(json.dumps(scenario))
     voltfold("rollout --scenario fault.json --t-end-s 2 --dt-s 0.1 --out reply.json")
     assert json.loads(Path("reply.json").read_text()) == as_json(
-        client, scenario, outputs=["sources"]
+        client, scenario, outputs=["sources", "units"]
     )
 
 

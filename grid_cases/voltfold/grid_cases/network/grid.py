@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
-from voltfold.grid_cases.devices.unit import Device, Unit, units_of
+from voltfold.grid_cases.devices.unit import Device, Plant, Unit, units_of
 from voltfold.grid_cases.devices.unit_set import Terminals, UnitSet
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.loads import Loads
@@ -169,6 +169,12 @@ class Grid:
         v = self.operating_point
         power = v * np.conj(self.admittance @ v) + self.loads.consumption_pu(np.abs(v))
         return np.asarray(power[self.source_rows])
+
+    @cached_property
+    def unit_count(self) -> int:
+        """Without assembling them, which takes long on a large grid."""
+        devices = (source.device for source in self.sources)
+        return sum(len(device.units) if isinstance(device, Plant) else 1 for device in devices)
 
     def assemble(self, units: Sequence[Unit]) -> UnitSet:
         """These in place of the sources' devices. They go by source, and each source has one."""

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 import numpy as np
 from fastapi import APIRouter
 
-from voltfold.grid_cases.devices.unit import Device
+from voltfold.grid_cases.devices.unit import Device, units_of
 from voltfold.grid_cases.importers.dynamics import Dynamics, with_dynamics
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.loads import DEFAULT_BREAK_PU
@@ -17,6 +17,7 @@ from voltfold.service.api.uploads import MULTIPART, File, TextOrFile, content_of
 from voltfold.service.array_forms import Rectangular, SparseMatrix
 from voltfold.service.limits import limits
 from voltfold.service.store.grid_import import add_grid_file
+from voltfold.service.unit_code import compile_units
 
 router = APIRouter(prefix="/v1/grids", tags=["grids"])
 
@@ -34,8 +35,19 @@ class SourceOut(Strict):
     p_mw: float
     q_mvar: float
     device: Device
+    """A control that it lacks is left out."""
     assumed: bool
     """The device, or one of its parameters, is a default and not the owner's."""
+
+
+class UnitOut(Strict):
+    id: str
+    """`BUS:ID`. Its parameters are in its source's `device`."""
+    bus: str
+    type: str
+    rating_mva: float
+    p_mw: float
+    q_mvar: float
 
 
 class LoadOut(Strict):
@@ -58,6 +70,7 @@ class GridOut(Strict):
     admittance: SparseMatrix
     branches: list[BranchOut]
     sources: list[SourceOut]
+    units: list[UnitOut]
     loads: list[LoadOut]
     dynamics_assumed: bool
     report: list[str]
@@ -69,6 +82,7 @@ class GridOut(Strict):
             grid.admittance_values[used],
             grid.loads.consumption_pu(np.abs(v)) * grid.base_mva,
         )
+        sources_mva = list(zip(grid.sources, grid.source_power_pu * grid.base_mva, strict=True))
         return cls(
             name=grid.name,
             base_mva=grid.base_mva,
@@ -95,9 +109,19 @@ class GridOut(Strict):
                     device=source.device,
                     assumed=source.assumed,
                 )
-                for source, mva in zip(
-                    grid.sources, grid.source_power_pu * grid.base_mva, strict=True
+                for source, mva in sources_mva
+            ],
+            units=[
+                UnitOut(
+                    id=unit.name,
+                    bus=unit.bus,
+                    type=unit.generator.type,
+                    rating_mva=unit.rating_pu * grid.base_mva,
+                    p_mw=mva.real * unit.power_share,
+                    q_mvar=mva.imag * unit.power_share,
                 )
+                for source, mva in sources_mva
+                for unit in units_of(source.bus, source.rating_pu, source.device)
             ],
             loads=[
                 LoadOut(bus=bus, p_mw=mva.real, q_mvar=mva.imag)
@@ -138,12 +162,12 @@ def list_grids(services: ServicesDep) -> GridList:
     return GridList(grids=readable(services.grids.names(), unreadable), unreadable=unreadable)
 
 
-@router.get("/{name}")
+@router.get("/{name}", response_model_exclude_none=True)
 def get_grid(name: str, services: ServicesDep) -> GridOut:
     return GridOut.of(services.grids.get(name))
 
 
-@router.post("", status_code=201)
+@router.post("", status_code=201, response_model_exclude_none=True)
 def upload_grid(form: Annotated[GridUpload, MULTIPART], services: ServicesDep) -> GridOut:
     """Imports a grid file and solves its power flow. If it is refused, nothing is stored."""
     limits().grid_file_bytes.check(form.file.size or 0, "file")
@@ -156,15 +180,17 @@ def upload_grid(form: Annotated[GridUpload, MULTIPART], services: ServicesDep) -
         load_break_pu=form.load_break_pu,
         load_model=text_of(form.load_model),
     )
+    compile_units(grid.units)
     return GridOut.of(grid)
 
 
-@router.post("/{name}/variants", status_code=201)
+@router.post("/{name}/variants", status_code=201, response_model_exclude_none=True)
 def add_variant(name: str, body: Variant, services: ServicesDep) -> GridOut:
     """The same network with other dynamics, under a new name. A stored grid never changes."""
     services.grids.check_free(body.name)
     grid = with_dynamics(replace(services.grids.get(name), name=body.name), body.dynamics)
     services.grids.add(grid)
+    compile_units(grid.units)
     return GridOut.of(grid)
 
 

@@ -5,14 +5,17 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Response
 from pydantic import Field
 
+from voltfold.grid_cases.devices.labels import label_of
 from voltfold.grid_cases.stored import UnreadableError
 from voltfold.grid_cases.strict import Strict
+from voltfold.models.grid.surrogate.card import ModelCard
 from voltfold.service.api.dependencies import ServicesDep
 from voltfold.service.api.uploads import MULTIPART, File
 from voltfold.service.errors import NotFoundError
 from voltfold.service.store.archives import export_model, import_model
 from voltfold.service.store.model_kinds import AnyCard, system_of
 from voltfold.service.store.models import ModelStore, ModelVersion, Origin
+from voltfold.service.unit_code import compile_model
 
 router = APIRouter(prefix="/v1/models", tags=["models"])
 ZIP = "application/zip"
@@ -38,6 +41,8 @@ class ModelOut(ModelEntry):
     cards: dict[int, AnyCard]
     """By version, like `origins`."""
     origins: dict[int, Origin]
+    parameter_labels: dict[str, str]
+    """For each name in the cards' `source_parameters`, what an engineer calls it."""
     unreadable: dict[int, str]
     """Versions that cannot be read, and why."""
 
@@ -90,14 +95,23 @@ def get_model(name: str, services: ServicesDep) -> ModelOut:
             cards[number], origins[number] = models.any_card(version), models.origin(version)
         except (UnreadableError, NotFoundError) as error:
             unreadable[number] = str(error)
-    entry = dict(_entry(models, name))
-    return ModelOut(**entry, cards=cards, origins=origins, unreadable=unreadable)
+    of_grids = [card for card in cards.values() if isinstance(card, ModelCard)]
+    names = {key for card in of_grids for own in card.source_parameters.values() for key in own}
+    return ModelOut(
+        **dict(_entry(models, name)),
+        cards=cards,
+        origins=origins,
+        parameter_labels={key: label_of(key) for key in sorted(names)},
+        unreadable=unreadable,
+    )
 
 
 @router.put("/{name}/aliases/{alias}")
 def set_alias(name: str, alias: str, body: AliasTarget, services: ServicesDep) -> ModelEntry:
     """Takes effect on every replica with its next request. The version's quality is not checked."""
-    services.models.set_alias(alias, ModelVersion(name, body.version))
+    version = ModelVersion(name, body.version)
+    services.models.set_alias(alias, version)
+    compile_model(services.models.load_any(version))
     return _entry(services.models, name)
 
 
@@ -132,6 +146,7 @@ def import_version(
 ) -> Imported:
     """Adds an exported model as the next version. No alias moves."""
     version, notes = import_model(services.stores, name, form.file.file.read())
+    compile_model(services.models.load_any(version))
     return Imported(model=str(version), version=version.number, notes=notes)
 
 

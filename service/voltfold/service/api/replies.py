@@ -25,6 +25,17 @@ class SourceSeries(Strict):
     q_mvar: Series
 
 
+class UnitSeries(Strict):
+    """Time by `unit_ids`. Null for what a unit lacks; once tripped, it has only a power of 0."""
+
+    rotor_angle_degree: Series
+    """Of the q axis, in the frame of the bus angles. It is not wrapped."""
+    speed_deviation_pu: Series
+    field_voltage_pu: Series
+    p_mw: Series
+    q_mvar: Series
+
+
 class BranchSeries(Strict):
     """Time by `branch_ids`. Power is into the branch at that end."""
 
@@ -40,6 +51,12 @@ class Trust(Strict):
     reasons: list[str]
 
 
+class RolloutTrust(Trust):
+    error_estimate: float | None
+    """An estimated bound on the RMS error, as a share of that of "nothing changes". Null where
+    the model has none, and for a simulation."""
+
+
 class RolloutOut(Strict):
     status: Status
     detail: str | None = None
@@ -49,7 +66,7 @@ class RolloutOut(Strict):
     """The largest power mismatch of any load equation, in any returned sample."""
     start_correction_pu: float
     """The most that a given voltage had to move to meet the load equations."""
-    trust: Trust
+    trust: RolloutTrust
     dead_buses: list[str]
     """Cut off from every source at some time, and at 0 pu then."""
     load_break_at_s: float | None
@@ -58,6 +75,7 @@ class RolloutOut(Strict):
     """Of a scenario with a history: those that it ran with, by source bus."""
     voltages: VoltageSeries
     sources: SourceSeries | None = None
+    units: UnitSeries | None = None
     branches: BranchSeries | None = None
 
 
@@ -65,6 +83,8 @@ class _Reply(Strict):
     bus_ids: list[str]
     time_s: list[float]
     source_buses: list[str] | None = None
+    unit_ids: list[str] | None = None
+    """Each is `BUS:ID`."""
     branch_ids: list[str] | None = None
     rollouts: list[RolloutOut]
 

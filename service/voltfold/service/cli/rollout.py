@@ -1,5 +1,6 @@
 """voltfold rollout."""
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -102,7 +103,7 @@ def _question(
         chosen = ScenarioIn(voltages=Rectangular(re=start.real.tolist(), im=start.imag.tolist()))
     try:
         return Question(
-            t_end_s=t_end_s, dt_s=dt_s, scenarios=[chosen], outputs=frozenset({"sources"})
+            t_end_s=t_end_s, dt_s=dt_s, scenarios=[chosen], outputs=frozenset({"sources", "units"})
         )
     except ValidationError as error:
         raise as_input_error(error.errors(), "options") from None
@@ -117,6 +118,8 @@ def _report(answer: "Answer", truth: "Answer") -> str:
         stop = f" at {outcome.stopped_at_s:g} s. {outcome.detail}" if outcome.detail else ""
         lines.append(f"{label}: {outcome.status}{stop}")
     lines += [f"trust: {answer.trust[0]}", *(f"  {why}" for why in answer.reasons.get(0, []))]
+    if math.isfinite(estimate := answer.error_estimate[0]):
+        lines.append(f"estimated error: up to {estimate:.2%} of that of nothing changes")
     if min(ours.traces.samples[0], true.traces.samples[0]):  # else there is nothing to compare
         lines.append(
             f"voltage MSE {mean_squared(ours.voltages - true.voltages)[0]:.1e} pu^2"

@@ -1,6 +1,8 @@
 """What the training commands do with a model: report on it, and save it."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +15,8 @@ if TYPE_CHECKING:
     from voltfold.models.grid.surrogate.card import ModelCard
     from voltfold.models.grid.surrogate.model import Surrogate
     from voltfold.service.promotion import Candidate, SystemCandidate
+
+MOST_SOURCES = 20  # that the report describes
 
 
 def destination_options(command: F) -> F:
@@ -74,8 +78,9 @@ class Destination:
 def _report(card: "ModelCard") -> str:
     columns = "runs", "model", "nothing changes", "operating point", "linearised", "residual pu"
     lines = [
-        f"Trained in {card.training_s:.0f} s: {card.hidden_states} hidden states a source,"
+        f"Trained in {card.training_s:.0f} s: up to {card.hidden_states} hidden states a source,"
         f" {card.hidden_units} network units.",
+        *_source_lines(card),
         f"Voltage MSE in pu^2 over {card.validation.horizon_s:g} s, on held-out scenarios:",
         f"{'':20}" + "".join(f"{column:>17}" for column in columns)[11:],
     ]
@@ -92,6 +97,11 @@ def _report(card: "ModelCard") -> str:
         lines.append(f"{family:20}{s.scenarios:6}{cells}{wrong}")
         if s.swing_error is not None:
             lines.append(f"Swing error {s.swing_error:.2%}, drift error {s.drift_error:.2%}.")
+    if calibration := card.validation.calibration:
+        lines.append(
+            f"Each rollout gets an error estimate, calibrated on {calibration.runs} runs:"
+            f" {calibration.mild_error:.2%} for a mild one."
+        )
     if fleet := card.fleet:
         lines.append(
             f"With {fleet.ranges}, the parameters' mean relative error is"
@@ -100,3 +110,20 @@ def _report(card: "ModelCard") -> str:
     if card.dynamics_assumed:
         lines.append("This grid's dynamics are assumed, so the model is only as right as they are.")
     return "\n".join(lines)
+
+
+def _source_lines(card: "ModelCard") -> list[str]:
+    """Each source's kind, then a line for the generator and for each control."""
+    from voltfold.grid_cases.devices.labels import label_of
+
+    lines = []
+    for bus, kind in islice(card.source_kinds.items(), MOST_SOURCES):
+        by_part = defaultdict(list)
+        for name, value in card.source_parameters.get(bus, {}).items():
+            if value is not None:
+                by_part[name.rpartition(".")[0]].append(f"{label_of(name)} {value:.3g}")
+        lines.append(f"Bus {bus}: {kind}")
+        lines += [f"  {part}{': ' * bool(part)}{', '.join(own)}" for part, own in by_part.items()]
+    if (more := len(card.source_kinds) - MOST_SOURCES) > 0:
+        lines.append(f"The card has {more} more sources.")
+    return lines
