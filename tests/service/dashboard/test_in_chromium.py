@@ -17,6 +17,7 @@ from playwright.sync_api import expect, sync_playwright
 from grid_cases.importers.samples import branch, bus, case, gen
 from grid_cases.recordings import samples as recorded
 from service.jobs.deployment import DEADLINE_S, wait_for
+from stated_machines import stated_card, stated_model, three_machines, unit_curves
 from voltfold.service.access import Access
 from voltfold.service.api.app import create_app
 from voltfold.service.jobs.records import Job, now
@@ -107,7 +108,7 @@ def another_version(services, name, **changes):
 
 
 def test_screening_from_the_form_to_a_rows_curves_and_the_csv(page):
-    page.goto("/")
+    page.goto("/#/screening?model=ieee14-droop")
     expect(page.get_by_text("No study yet")).to_be_visible()
     page.get_by_text("Limits", exact=True).click()
     page.get_by_label("V min").fill("0.92")
@@ -138,7 +139,7 @@ def test_screening_from_the_form_to_a_rows_curves_and_the_csv(page):
 
 
 def test_a_name_with_markup_shows_as_text(page):
-    page.goto("/")
+    page.goto("/#/screening?model=ieee14-droop")
     page.get_by_role("combobox", name="Scenarios").select_option("Own list")
     page.get_by_label("as in a rollout request").fill(json.dumps([{"name": MARKUP}]))
     press(page, "Run study")
@@ -149,13 +150,16 @@ def test_a_name_with_markup_shows_as_text(page):
 
 
 def test_what_if_answers_each_click_and_its_link_gives_the_same_view(page):
-    page.goto("/#/what-if")
+    page.goto("/#/what-if?model=ieee14-droop")
     response, events, bus_4 = (
         region(page, "Response"),
         region(page, "Events"),
         page.locator("[data-bus='4']"),
     )
     expect(response).to_contain_text("Inside what the model was validated on")
+    page.get_by_role("combobox", name="Bus").select_option("3")
+    expect(page.get_by_label("Through (pu)")).to_have_value("0.2")  # it holds its bus
+    page.get_by_role("combobox", name="Bus").select_option("")
     box = page.locator("[data-branch='7'] .wire").bounding_box()
     page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
     expect(events).to_contain_text("Trip branch 7")
@@ -177,6 +181,74 @@ def test_what_if_answers_each_click_and_its_link_gives_the_same_view(page):
     page.goto(shared)
     expect(events).to_have_text(listed, use_inner_text=True)
     expect(response).to_contain_text("Do not rely on these curves")
+
+
+@pytest.fixture
+def machines(services):
+    """A model of three machines, served under the name that the dashboard opens on."""
+    grid, models = three_machines(), services.models
+    services.grids.add(grid)
+    before = models.production("ieee39") if "ieee39" in models.names() else None
+    version = models.add("ieee39", stated_model(grid, spread=0.002), stated_card(grid))
+    models.set_alias("production", version)
+    yield version
+    if before:
+        models.set_alias("production", before)
+    else:
+        models.remove_alias("ieee39", "production")
+    services.deletions.delete_model("ieee39", version.number)
+    services.deletions.delete_grid(grid.name)
+
+
+def test_it_opens_on_machines_with_a_cleared_fault_and_their_rotor_angles(page, machines):
+    page.goto("/#/what-if")
+    response, events = region(page, "Response"), region(page, "Events")
+    expect(page.get_by_role("combobox", name="Model")).to_have_value("ieee39")
+    expect(events).to_contain_text("Bolted fault at bus 16 for 100 ms")
+    expect(events).to_contain_text("0.6 s: Trip branch 4")
+    expect(response).to_contain_text(re.compile(r"Estimated error: up to [\d.]+% of"))
+    angles = response.get_by_role("figure").filter(has_text="Rotor angle")
+    expect(angles).to_contain_text("Simulator")
+    page.get_by_role("combobox", name="Bus").select_option("2")
+    expect(page.get_by_label("Through (pu)")).to_have_value("0")  # a machine can be shorted
+    page.get_by_role("slider").press("Home")
+    rest_degree = unit_curves(three_machines())["rotor_angle_degree"][0]
+    expect(angles).to_contain_text(f"Unit 2:1: {rest_degree[1] - rest_degree.mean():.3f}")
+
+    for _ in range(2):
+        events.get_by_role("button").first.click()
+    page.reload()
+    expect(events).to_contain_text("None yet")
+
+
+def test_a_card_shows_each_sources_kind_and_its_own_parameters(page, machines):
+    def rows(name):
+        return page.get_by_role("table", name=name).get_by_role("row")
+
+    page.goto("/#/models")
+    expect(region(page, f"Card of {machines}")).to_contain_text("0.4% for a mild scenario")
+    expect(rows("Sources").last).to_contain_text("round rotor, dc exciter")
+    expect(rows("Generators")).to_contain_text(["Inertia H (s)", "0.25", "1.8", "1.8"])
+    expect(rows("Exciters")).to_contain_text(["Gain KA", "50", "50"])
+    expect(rows("Governors")).to_have_count(2)
+    page.goto("/#/data?grid=three-machines")
+    expect(region(page, "Grid three-machines")).to_contain_text("1 classical, 2 round rotor")
+
+
+def test_a_model_of_machines_is_screened_for_faults_unless_another_set_is_chosen(page, machines):
+    page.goto("/")
+    model, sets = (page.get_by_role("combobox", name=name) for name in ("Model", "Scenarios"))
+    expect(sets).to_have_value("faults")
+    model.select_option("ieee14-droop")
+    expect(sets).to_have_value("n-1")
+    sets.select_option("n-2")
+    model.select_option("ieee39")
+    expect(sets).to_have_value("n-2")
+    page.reload()
+    press(page, "Run study")
+    chosen = region(page, "Chosen scenario")
+    expect(chosen).to_contain_text("This scenario's margin is", **SLOW)
+    expect(chosen.locator("canvas")).to_have_count(3)
 
 
 def test_a_model_of_recordings_is_not_shown_beside_the_simulator(page, services):
@@ -314,7 +386,9 @@ def test_promoting_and_rolling_back(page, services):
     assert services.models.resolve("ieee14-droop").number == 1
     page.get_by_role("link", name=str(version)).click()
     press(page, "Delete version")
-    expect(region(page, "Card of ieee14@1")).to_be_visible()
+    expect(
+        page.get_by_role("region", name=re.compile(r"Card of ieee(14-droop|39)@1"))
+    ).to_be_visible()
     assert services.models.versions("ieee14-droop") == [1]
 
 

@@ -2,6 +2,11 @@
 
 import { get, path } from "../api.js";
 
+const FIRST_CHOICES = ["ieee39", "ieee14-droop"];
+
+/** Of these models' names, a good one to start with. */
+export const firstOf = (names) => FIRST_CHOICES.find((name) => names.includes(name)) ?? names[0];
+
 export async function allModels(signal) {
   const { models, unreadable } = await get("v1/models", signal);
   const found = await Promise.all(models.map(({ name }) => get(path`v1/models/${name}`, signal)));
@@ -22,12 +27,16 @@ export async function gridModels(signal) {
 
 /** `wanted` as it is listed, or with none wanted, a good one to start with. */
 export function pick(choices, wanted) {
-  if (!wanted) return choices.has("ieee14-droop") ? "ieee14-droop" : [...choices.keys()][0];
+  if (!wanted) return firstOf([...choices.keys()]);
   return [...choices].find(([key, { version }]) => wanted === key || wanted === version)?.[0];
 }
 
 /** The simulator is the truth only for a model that learned from it. */
 export const hasSimulator = (card) => card.dataset == null;
+
+/** Only a synchronous machine has an inertia. */
+export const hasMachines = (card) =>
+  Object.values(card.source_parameters).some((own) => "inertia_s" in own);
 
 /** The usual length of a run. Recordings vouch only for a time after a disturbance. */
 export function usualEnd({ validation }) {

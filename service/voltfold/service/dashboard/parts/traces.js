@@ -1,10 +1,10 @@
-// One scenario's voltages and frequencies, and how far they can be trusted.
+// One scenario's voltages, frequencies and rotor angles, and how far they can be trusted.
 
 import { post } from "../api.js";
-import { hasSimulator } from "./catalog.js";
+import { hasMachines, hasSimulator } from "./catalog.js";
 import { chart } from "./chart.js";
 import { h, list, notice, quiet } from "./dom.js";
-import { NONE, rounded, tiny } from "./words.js";
+import { NONE, percent, rounded, tiny } from "./words.js";
 
 const MOST_LINES = 40;
 const DEEP_PU = 0.6;
@@ -19,7 +19,8 @@ export async function rollOut({ version, card, scenario, t_end_s, buses }, signa
   const steps_s = [0.001, 0.002, 0.005, 0.01, 0.02, 0.025, 0.05, 0.1, 0.2];
   const dt_s =
     steps_s.find((step) => t_end_s / step <= (buses > 100 ? 400 : 1000)) ?? t_end_s / 400;
-  const question = { t_end_s, dt_s, scenarios: [scenario], outputs: ["sources"] };
+  const outputs = hasMachines(card) ? ["sources", "units"] : ["sources"];
+  const question = { t_end_s, dt_s, scenarios: [scenario], outputs };
   const ask = async (route, target) =>
     curvesOf(await post(route, { ...target, ...question }, signal));
   const comparable = hasSimulator(card) && !scenario.history;
@@ -29,7 +30,7 @@ export async function rollOut({ version, card, scenario, t_end_s, buses }, signa
   };
 }
 
-function curvesOf({ time_s, bus_ids, source_buses, rollouts: [rollout] }) {
+function curvesOf({ time_s, bus_ids, source_buses, unit_ids = [], rollouts: [rollout] }) {
   const { re, im } = rollout.voltages;
   const magnitude = (t, k) => (re[t][k] == null ? null : Math.hypot(re[t][k], im[t][k]));
   return {
@@ -39,7 +40,20 @@ function curvesOf({ time_s, bus_ids, source_buses, rollouts: [rollout] }) {
     hz: new Map(
       source_buses.map((bus, k) => [bus, rollout.sources.frequency_hz.map((all) => all[k])]),
     ),
+    degree: rotorAngles(unit_ids, rollout.units?.rotor_angle_degree),
   };
+}
+
+/** By machine, less the mean of those that run: all turn together while the frequency is off. */
+function rotorAngles(ids, series = []) {
+  const machines = [...ids.keys()].filter((k) => series.some((all) => all[k] != null));
+  const relative = series.map((all) => {
+    const known = all.filter((angle) => angle != null);
+    // One machine alone swings against the infinite bus.
+    const mean = machines.length > 1 ? known.reduce((a, b) => a + b, 0) / known.length : 0;
+    return all.map((angle) => (angle == null ? null : angle - mean));
+  });
+  return new Map(machines.map((k) => [ids[k], relative.map((all) => all[k])]));
 }
 
 /** Those that reach lowest and highest come first, so that what is left out lies between them. */
@@ -53,7 +67,7 @@ function outermost(curves) {
   return [...new Set(lows.flatMap((low, k) => [low.bus, highs[k].bus]))].slice(0, MOST_LINES);
 }
 
-/** The charts. `focus` names the bus and the source to stress; by default those that dip most. */
+/** The charts. `focus` names the bus, source and unit to stress; by default those that dip most. */
 export function traceCharts({ model, truth, events, limits = {}, band = [], focus = {}, height }) {
   const spans = events
     .filter((event) => event.type === "fault")
@@ -69,7 +83,9 @@ export function traceCharts({ model, truth, events, limits = {}, band = [], focu
       label: !k && label,
     }));
     lines.push({ values: model[key].get(bus), style: "accent", label: `${noun} ${bus}` });
-    if (truth) lines.push({ values: truth[key].get(bus), style: "second", label: "Simulator" });
+    // A model has one unit for a whole plant, so the simulator's may be others.
+    if (truth?.[key].size === model[key].size && truth[key].has(bus))
+      lines.push({ values: truth[key].get(bus), style: "second", label: "Simulator" });
     const levels = names
       .filter((name) => name in limits)
       .map((name) => ({ value: limits[name], label: `limit ${limits[name]} ${unit}` }));
@@ -93,10 +109,11 @@ export function traceCharts({ model, truth, events, limits = {}, band = [], focu
       limits: levels,
       spans,
       height,
-      scaleTo,
+      scaleTo: key === "degree" ? undefined : scaleTo,
     });
   };
   if (model.stopped_at_s === 0) return [];
+  const fromMean = model.degree.size > 1 ? " from the mean" : "";
   return [
     one("vm", "Voltage", "Voltage (pu)", "pu", "Bus", ["vm_min_pu", "vm_max_pu"]),
     model.hz.size > 0 &&
@@ -104,6 +121,7 @@ export function traceCharts({ model, truth, events, limits = {}, band = [], focu
         "frequency_min_hz",
         "frequency_max_hz",
       ]),
+    model.degree.size > 0 && one("degree", "Rotor angle", `Angle${fromMean} (°)`, "°", "Unit", []),
   ].filter(Boolean);
 }
 
@@ -135,6 +153,8 @@ export function trustWords(model, truth, card, alreadySaid = []) {
     model.stopped_at_s !== 0 &&
       quiet(
         model.trust.level === "inside" && lead("Inside what the model was validated on."),
+        model.trust.error_estimate != null &&
+          `Estimated error: up to ${percent(model.trust.error_estimate)} of the disturbance's effect. `,
         `Network residual ${tiny(model.max_residual_pu)} pu. `,
         truth?.vm && `Largest difference from the simulator ${largestGap(model.vm, truth.vm)} pu. `,
         model.load_break_at_s != null &&

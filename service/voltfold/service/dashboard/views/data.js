@@ -112,6 +112,11 @@ const reportList = (lines) => [
   list(lines) || quiet("Nothing was merged, dropped or assumed."),
 ];
 
+const unitWords = (units) =>
+  [...Map.groupBy(units, (unit) => unit.type)]
+    .map(([type, each]) => `${count(each.length)} ${type.replaceAll("_", " ")}`)
+    .join(", ");
+
 function gridReport(grid) {
   const load_mw = grid.loads.reduce((sum, each) => sum + each.p_mw, 0);
   return panel(
@@ -125,6 +130,7 @@ function gridReport(grid) {
       ["Buses", count(grid.bus_ids.length)],
       ["Branches", count(grid.branches.length)],
       ["Sources", count(grid.sources.length)],
+      ["Units", unitWords(grid.units)],
       ["Load", `${fixed(load_mw, 1)} MW`],
       ["Base", `${grid.base_mva} MVA at ${grid.frequency_hz} Hz`],
     ]),

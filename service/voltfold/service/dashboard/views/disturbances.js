@@ -1,5 +1,6 @@
 // The controls that turn a chosen bus or branch into events.
 
+import { hasSimulator } from "../parts/catalog.js";
 import { fill, row, stack } from "../parts/dom.js";
 import { button, field, number, select } from "../parts/forms.js";
 
@@ -21,6 +22,13 @@ export function switchingAt(grid, events, time_s) {
     switched,
     faulted: new Set(faults.map((fault) => grid.bus_ids[grid.bus_rows[fault.bus]])),
   };
+}
+
+/** A source with no reactance cannot be shorted. Recordings overrule the grid's own devices. */
+function holdsItsBus(grid, card, bus) {
+  if (!hasSimulator(card)) return card.source_parameters[bus]?.x_pu === 0;
+  const { device } = grid.sources.find((each) => grid.bus_rows[each.bus] === grid.bus_rows[bus]);
+  return Object.values(device.units ?? [{ device }]).some((unit) => unit.device.x_pu === 0);
 }
 
 export function disturbances(grid, card, { events, onEvents, onBus }) {
@@ -55,8 +63,7 @@ export function disturbances(grid, card, { events, onEvents, onBus }) {
     buses.value = bus ?? "";
     if (!bus) return fill(forBus);
     const kind = grid.bus_kinds[grid.bus_rows[bus]];
-    // An ideal source cannot be shorted.
-    const ideal = kind === "slack" || (kind === "source" && !card.source_parameters[bus]?.x_pu);
+    const ideal = kind === "slack" || (kind === "source" && holdsItsBus(grid, card, bus));
     if (!reactance.dataset.typed) reactance.value = ideal ? 0.2 : 0;
     const fault = (at_s, ms, x_pu) => ({
       type: "fault",

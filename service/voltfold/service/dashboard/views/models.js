@@ -2,7 +2,7 @@
 
 import { go, link } from "../address.js";
 import { get, path, post, send } from "../api.js";
-import { allModels } from "../parts/catalog.js";
+import { allModels, firstOf } from "../parts/catalog.js";
 import { deleteButton, unreadables } from "../parts/deleting.js";
 import {
   badge,
@@ -20,6 +20,7 @@ import {
 } from "../parts/dom.js";
 import { action, field, form, nameInput, number, numberIn, select } from "../parts/forms.js";
 import { NONE, age, count, duration, moment, percent, rounded, tiny } from "../parts/words.js";
+import { sourceTables } from "./sources.js";
 
 export async function modelsView(state, signal) {
   const [{ models, unreadable }, { grids }, { datasets }] = await Promise.all([
@@ -27,7 +28,8 @@ export async function modelsView(state, signal) {
     get("v1/grids", signal),
     get("v1/datasets", signal),
   ]);
-  const chosen = state.name ? models.find((model) => model.name === state.name) : models[0];
+  const wanted = state.name || firstOf(models.map(({ name }) => name));
+  const chosen = models.find((model) => model.name === wanted);
   const serving = (model) => model.cards[model.aliases.production ?? model.versions.at(-1)];
   const columns = [
     ["Model", ({ name }) => h("a", { href: link("models", { name }) }, name)],
@@ -65,7 +67,7 @@ function versionUrl(version) {
   return number && path`v1/models/${name}/versions/${number}`;
 }
 
-function versions({ name, aliases, cards, origins }, state) {
+function versions({ name, aliases, cards, origins, parameter_labels }, state) {
   const [outcome, numbers] = [stack(), Object.keys(cards).map(Number).reverse()];
   const shown = numbers.includes(Number(state.version))
     ? Number(state.version)
@@ -122,12 +124,13 @@ function versions({ name, aliases, cards, origins }, state) {
         `${name}@${shown}`,
         cards[shown],
         origins[shown],
+        parameter_labels,
         Object.values(aliases).includes(shown),
       ),
   );
 }
 
-function cardPanel(version, card, origin, hasAlias) {
+function cardPanel(version, card, origin, labels, hasAlias) {
   const { validation } = card;
   const source = card.dataset
     ? `the recordings “${card.dataset}”`
@@ -155,6 +158,7 @@ function cardPanel(version, card, origin, hasAlias) {
       ["Validated up to", `${validation.horizon_s} s`],
       ["Validated for", ranges.join(", ")],
       ["Typical error", `${percent(validation.typical_error)} of that of “nothing changes”`],
+      ["Error estimate", validation.calibration && calibrationWords(validation.calibration)],
       ...Object.entries(validation.figures ?? {}).map(([name, value]) => [name, rounded(value)]),
     ]),
     validation.scores && scoreTable(validation.scores),
@@ -163,10 +167,15 @@ function cardPanel(version, card, origin, hasAlias) {
         h("a", { href: link("screening", { model: version }) }, "Screen with it"),
         h("a", { href: link("what-if", { model: version }) }, "Ask what-if"),
       ),
+    sourceTables(card, labels),
     more("The whole card", h("pre", { tabindex: 0 }, JSON.stringify(card, null, 2))),
     !hasAlias && deleteButton("Delete version", version, versionUrl(version)),
   );
 }
+
+const calibrationWords = ({ mild_error, least_error, spread_factor, runs }) =>
+  `${percent(mild_error)} for a mild scenario. For others, ${rounded(spread_factor)} times the spread` +
+  ` of its fits, and at least ${percent(least_error)}. Calibrated on ${count(runs)} runs.`;
 
 function scoreTable(scores) {
   const columns = [

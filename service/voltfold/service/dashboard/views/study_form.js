@@ -2,7 +2,7 @@
 
 import { go, link } from "../address.js";
 import { post } from "../api.js";
-import { hasSimulator, pick, usualEnd } from "../parts/catalog.js";
+import { hasMachines, hasSimulator, pick, usualEnd } from "../parts/catalog.js";
 import { empty, h, more, quiet, row } from "../parts/dom.js";
 import { check, checkbox, field, form, jsonIn, number, numberIn, select } from "../parts/forms.js";
 import { FIGURES } from "../parts/words.js";
@@ -67,10 +67,13 @@ export function studyForm(choices, last) {
     [["faults", "scenarios"], clearingField],
   ];
 
+  let setIsChosen = Boolean(lastSet || last.kind);
+
   function adapt() {
+    const { card } = choices.get(model.value);
+    if (!setIsChosen) set.value = hasMachines(card) ? "faults" : "n-1";
     for (const [sets, node] of [...only, [["scenarios"], ownField]])
       node.hidden = node.control.disabled = !sets.includes(set.value);
-    const { card } = choices.get(model.value);
     end.placeholder = usualEnd(card);
     simulateField.hidden = !hasSimulator(card);
   }
@@ -103,7 +106,11 @@ export function studyForm(choices, last) {
     };
   }
 
-  model.onchange = set.onchange = adapt;
+  model.onchange = adapt;
+  set.onchange = () => {
+    setIsChosen = true;
+    adapt();
+  };
   adapt();
   return form(
     "Run study",

@@ -113,7 +113,7 @@ function summary({ limits, t_end_s, probability_insecure: chance, simulated, err
       ),
     notes.map((note) => notice("warn", note)),
     quiet(
-      `Over ${t_end_s} s. Limits: ${applied.join(", ") || "none"}. Margin: ${percent(error_share)} of each move.`,
+      `Over ${t_end_s} s. Limits: ${applied.join(", ") || "none"}. Margin of a mild scenario: ${percent(error_share)} of each move.`,
       simulated > 0 && ` The simulator judged ${count(simulated)}.`,
     ),
   ];
@@ -227,6 +227,7 @@ function rowDetail({ id, result }, row, signal) {
     list(row.reasons),
     curves,
     row.vm_min_pu != null && table("Figures", figures, Object.keys(FIGURES)),
+    quiet(`This scenario's margin is ${percent(row.error_share)} of each move.`),
   );
 }
 

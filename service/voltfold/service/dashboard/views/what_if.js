@@ -22,12 +22,29 @@ export async function whatIfView(state, signal) {
   const { version, card } = choices.get(chosen);
   const grid = await get(path`v1/grids/${card.grid}`, signal);
   const models = select([...choices.keys()], chosen);
-  const page = new WhatIf(grid, version, card, state, signal);
+  // Every change notes its horizon, so an address without one has not been worked on.
+  const untouched = !state.events && !state.t_end_s;
+  const opening = untouched && version.startsWith("ieee39@") ? clearedFault(grid, "16", "17") : {};
+  const page = new WhatIf(grid, version, card, { ...opening, ...state }, signal);
   models.onchange = () => {
     const sameGrid = choices.get(models.value).card.grid === card.grid;
     go("what-if", { model: models.value, events: sameGrid ? JSON.stringify(page.events) : null });
   };
   return page.build(field("Model", models));
+}
+
+/** The address's state for a fault at one end of a line, which then trips. */
+function clearedFault(grid, bus, other) {
+  const line = grid.branches.find((each) =>
+    [bus, other].every((end) => [each.from_bus, each.to_bus].includes(end)),
+  );
+  if (!line) return {};
+  const [at_s, clear_s] = [0.5, 0.6];
+  const events = [
+    { type: "fault", at_s, clear_s, bus },
+    { type: "trip_branch", at_s: clear_s, branch: line.id },
+  ];
+  return { events: JSON.stringify(events), t: at_s };
 }
 
 function eventsIn(text = "[]") {
@@ -177,11 +194,12 @@ class WhatIf {
 
   response() {
     const { model, truth, events, bus } = this;
+    const unit = [...model.degree.keys()].find((id) => id.startsWith(`${bus}:`));
     this.charts = traceCharts({
       model,
       truth: truth?.vm && truth,
       events,
-      focus: { vm: bus, hz: bus },
+      focus: { vm: bus, hz: bus, degree: unit },
       height: 230,
     });
     this.showTime(this.time_s);
