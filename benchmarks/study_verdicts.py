@@ -25,7 +25,7 @@ from voltfold.models.grid.screening.contingencies import (
     outages,
 )
 from voltfold.models.grid.screening.criteria import KINDS, Limits, Measures
-from voltfold.models.grid.screening.margins import model_error_share
+from voltfold.models.grid.screening.margins import mild_error_share
 from voltfold.models.grid.screening.screener import Screener
 from voltfold.models.grid.screening.verdicts import Finding
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
@@ -45,7 +45,7 @@ SEED, MOST_UNSURE = 4711, 0.1
 def drawn(grid: Grid, count: int, seed: int) -> list[Scenario]:
     """Half from the standard lists, as far as they go; the rest random starts and events."""
     rng, singles = np.random.default_rng(seed), outages(grid)
-    faults = cleared_faults(grid, grid.device_impedance_pu, FaultSettings())
+    faults = cleared_faults(grid, grid.units.source_impedance_pu, FaultSettings())
     pairs = Pairs(singles)
     standard = [*singles, *faults, *(pairs[k] for k in rng.permutation(len(pairs))[:300].tolist())]
     chosen = [Scenario(events=standard[k].events) for k in rng.permutation(len(standard))]
@@ -63,8 +63,8 @@ def plain_figures(rollouts: Rollouts, scenario: Scenario, index: int) -> list[fl
     vm = np.delete(np.abs(rollouts.voltages[index]), dead, axis=1)
     for fault in (event for event in scenario.events if isinstance(event, Fault)):
         vm[(time_s >= fault.at_s) & (time_s < fault.clear_s)] = np.nan
-    one = replace(rollouts, traces=rollouts.traces._replace(sources=rollouts.traces.sources[index]))
-    hz, lag = source_outputs(one)["frequency_hz"], round(WINDOW_S / time_s[1])
+    one = rollouts.part(index, index + 1)
+    hz, lag = source_outputs(one)["frequency_hz"][0], round(WINDOW_S / time_s[1])
     earlier = np.vstack([np.full_like(hz[:lag], grid.frequency_hz), hz[:-lag]])
     rocof = np.nanmax(np.abs(hz - earlier)) / WINDOW_S
     return [np.nanmin(vm), np.nanmax(vm), np.nanmin(hz), np.nanmax(hz), rocof]
@@ -74,7 +74,7 @@ def figures_of(run, scenarios: list[Scenario], dt_s: float) -> np.ndarray:
     found = []
     for first in range(0, len(scenarios), 32):
         some = scenarios[first : first + 32]
-        rollouts = run(some, sample_times(T_END_S, dt_s), source_outputs=True)
+        rollouts = run(some, sample_times(T_END_S, dt_s), unit_outputs=True)
         found += [plain_figures(rollouts, scenario, k) for k, scenario in enumerate(some)]
     return np.array(found)
 
@@ -96,7 +96,8 @@ def other_figures_in_range(findings: list[Finding], simulated: list[Finding]) ->
 
 def check(models: ModelStore, name: str, count: int) -> Counter:
     version = models.resolve(name)
-    model, share = models.load(version), model_error_share(models.card(version).validation)
+    model = models.load(version)
+    share = mild_error_share(model)
     simulator = CompiledEngine.simulator(model.grid)
 
     def simulate(*arguments, **options) -> Rollouts:
@@ -108,7 +109,7 @@ def check(models: ModelStore, name: str, count: int) -> Counter:
     truth = figures_of(simulate, scenarios, FINE_S)
     insecure = is_insecure(truth, limits)
     given = Limits(**dict(zip(NAMES, limits.tolist(), strict=True)))
-    screener = Screener(model, share, given, Measures(), T_END_S)
+    screener = Screener(model, given, Measures(), T_END_S)
     findings = screener.screen(scenarios)
     naive = is_insecure(figures_of(model.roll_out, scenarios, COARSE_S), limits)
     rerun = replace(screener, simulate_unsure=True).screen(scenarios)

@@ -68,16 +68,19 @@ def run(setup: Setup) -> list[Verdict]:
 def flops(engine: CompiledEngine, traces: Traces) -> float:
     """Of the whole batch. A division or a root counts as one, and an idle lane's work as none."""
     grid, loads = engine.grid, engine.grid.load_rows
-    sources, units, inputs = engine.law.hidden_weights.shape
-    states, matrix = sources * engine.law.output_weights.shape[1], grid.admittance
+    states, matrix = engine.units.state_count, grid.admittance
     factors = splu(matrix[loads][:, loads].tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0)
     links = factors.L.nnz + factors.U.nnz - 2 * len(loads)
     # A complex multiply-add is 8 operations.
     drive = 8 * (matrix[loads].nnz - matrix[loads][:, loads].nnz)
     one_pass = 8 * links + 27 * len(loads)
-    signals = 8 * matrix[grid.source_rows].nnz + 30 * sources
-    law = sources * units * (2 * inputs + 2) + 2 * states * (inputs + units)
-    stage = drive + PASSES_IN_A_STAGE * one_pass + signals + law
+    currents = 8 * matrix[grid.source_rows].nnz
+    units = sum(
+        instruction.operation not in ("input", "literal")
+        for equations in engine.units.equations
+        for instruction in (*equations.emf.instructions, *equations.rates.instructions)
+    )
+    stage = drive + PASSES_IN_A_STAGE * one_pass + currents + units
     step = STAGES * stage + 90 * states
     residual = 8 * matrix[loads].nnz + 12 * len(loads)
     sample = 8 * states + drive + PASSES_AT_A_SAMPLE * one_pass + residual
@@ -135,8 +138,8 @@ def _engine_and_batch(name: str, count: int) -> tuple[CompiledEngine, Batch]:
     starts = Sampler(model.grid, SEED).starts(count)
     timelines = build_timelines(model.grid, list(map(Scenario, starts)), float(TIME_S[-1]))
     emf, never_s = np.ascontiguousarray(starts[:, model.grid.source_rows]), np.full(count, np.inf)
-    batch = Batch(timelines, starts, emf, never_s, TIME_S)
-    return CompiledEngine.learned(model.grid, model.law), batch
+    batch = Batch(timelines, starts, model.units.initial_values(thevenin_emf=emf), never_s, TIME_S)
+    return CompiledEngine(model.grid, model.units), batch
 
 
 def _flops_each(engine: CompiledEngine, batch: Batch) -> float:

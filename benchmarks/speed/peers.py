@@ -68,7 +68,7 @@ def _entrants(
         return partial(shared_out, cores, partial(solve, grid, *arguments, **options))
 
     def compiled(tolerance: float) -> Solve:
-        return partial(_in_process, CompiledEngine.learned(model.grid, model.law, tolerance))
+        return partial(_in_process, CompiledEngine(model.grid, model.units, tolerance))
 
     model, dense = torch_peers.shipped(grid), torch_peers.trained_dense(grid, setup)
     ours, idas, torchs = setup.size((2048, IDA_BATCH[grid], TORCH_BATCH[grid]), (256, 8, 8))

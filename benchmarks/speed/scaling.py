@@ -23,7 +23,6 @@ from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.rollouts import roll_out
-from voltfold.models.grid.surrogate.device_law import DeviceLaw
 
 T = TypeVar("T")
 
@@ -83,7 +82,7 @@ def run(setup: Setup) -> list[Verdict]:
 def _print(sizes: dict[str, Size], step_us: dict[str, list[float]]) -> None:
     report.paragraph(
         f"{SCENARIOS} load steps, {T_END_S:g} s each with a sample every {DT_S:g} s. Nothing is"
-        " trained: the law is the assumed droops' own parameters, in the learned form."
+        " trained: the units are the assumed droops, at a model's tolerance."
     )
     titles = ["Case", "Buses", "Sources", "Steps", "CPU µs a step", "ns a step and bus"]
     rows = []
@@ -137,14 +136,7 @@ def _study(case: str) -> tuple[CompiledEngine, list[Scenario]]:
     grid = _grid(case)
     sampler = Sampler(grid, SEED)
     scenarios = [Scenario(events=(sampler.load_step(0.0, size=0.3),)) for _ in range(SCENARIOS)]
-    return CompiledEngine.learned(grid, droop_law(grid)), scenarios
-
-
-def droop_law(grid: Grid) -> DeviceLaw:
-    """A plain droop is linear in its signals, so it needs neither a bias nor a network."""
-    weights = np.pad(grid.device_slopes, ((0, 0), (0, 0), (0, 1)))
-    no_units = np.zeros((len(grid.sources), 0, weights.shape[2]))
-    return DeviceLaw(grid.device_impedance_pu, no_units, weights)
+    return CompiledEngine(grid, grid.units), scenarios
 
 
 @cache

@@ -24,6 +24,6 @@ def check(content):
     assert np.isfinite([branch.admittance_pu for branch in grid.branches]).all()
     assert np.isfinite(grid.admittance_values).all()
     assert np.isfinite(grid.source_power_pu).all()
-    assert np.isfinite(grid.device_slopes).all()
+    assert all(np.isfinite(grid.units.jacobians(group)[0]).all() for group in grid.units.groups)
     assert (grid.ratings_pu > 0).all()
     return True

@@ -39,7 +39,7 @@ def test_rts96_has_the_papers_size():
 def test_eigenvalues_of_ieee14():
     values = np.linalg.eigvals(linearise_devices(BUILTIN_GRIDS["ieee14"]()).rates)
     expected = [-832183, -619290, -513376, -450581, -357403, -295601, -160313, -65774]
-    assert np.sort(values.real)[4:] == pytest.approx(np.array(expected) * 1e-7, abs=1e-7)
+    assert np.sort(values.real) == pytest.approx(np.array(expected) * 1e-7, abs=1e-7)
 
 
 @pytest.mark.parametrize("name", BUILTIN_GRIDS)
@@ -79,6 +79,6 @@ def test_a_stored_grid_reads_back_to_the_last_bit():
 
 
 def test_a_grid_from_a_later_release_is_refused():
-    later = dump_grid(ring()).replace(b'"format_version":1', b'"format_version":2')
+    later = dump_grid(ring()).replace(b'"format_version":2', b'"format_version":3')
     with pytest.raises(UnreadableError, match="upgrade Voltfold"):
         load_grid(later)

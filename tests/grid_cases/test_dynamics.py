@@ -13,7 +13,7 @@ from voltfold.grid_cases.importers.dynamics import Dynamics, with_dynamics
 def test_a_machine_on_an_infinite_bus_swings_at_the_textbook_frequency():
     machine = ClassicalMachine(inertia_s=3.5, damping_pu=2, x_pu=0.3)
     grid = series_grid("smib", [1, 2], [(1, 2, 0, 0.4)], {}, {1: (0.8, machine)}, 2, ())
-    emf = grid.emf_pu(np.array([0.3j]))[0]
+    emf = grid.units.thevenin_emf()[0]
     synchronising = abs(emf) * np.cos(np.angle(emf)) / 0.7
     expected = np.roots([2 * 3.5, 2, 2 * np.pi * 50 * synchronising])
     values = np.linalg.eigvals(linearise_devices(grid).rates)

@@ -12,8 +12,11 @@ from voltfold.grid_cases.analysis.small_signal import NEUTRAL_PER_S, linearise, 
 from voltfold.grid_cases.analysis.unstable_modes import growing_mode
 from voltfold.grid_cases.devices.inverters.droop import Droop
 from voltfold.grid_cases.devices.inverters.virtual_oscillator import VirtualOscillator
+from voltfold.grid_cases.devices.learned.neural_droop import NeuralDroop
 from voltfold.grid_cases.devices.machines.classical import ClassicalMachine
 from voltfold.grid_cases.network.grid import Source
+
+DROOP_SLOPES = np.array([[0, -0.05, 0, -1, 0], [0, 0, 0, 0, 1], [-30, 0, 0, 0, -2]])
 
 
 def with_devices(grid, devices):
@@ -38,9 +41,12 @@ def mixed_grid(rng):
 def test_the_search_agrees_with_all_eigenvalues(seed):
     rng = np.random.default_rng(seed)
     grid = mixed_grid(rng)
-    slopes, spoilt = grid.device_slopes.copy(), rng.choice(len(grid.sources), seed % 4)
-    slopes[spoilt] += rng.normal(0, 3, (len(spoilt), 3, 5))
-    linear = linearise(grid, grid.device_impedance_pu, slopes)
+    units = list(grid.units.units)
+    for k in rng.choice(len(units), seed % 4):
+        slopes = np.c_[DROOP_SLOPES + rng.normal(0, 3, (3, 5)), np.zeros(3)]
+        spoilt = NeuralDroop(x_pu=0.15, output_weights=slopes.tolist())
+        units[k] = replace(units[k], generator=spoilt)
+    linear = linearise(grid, grid.assemble(units))
     values, mode = linalg.eigvals(linear.rates), growing_mode(linear.system, NEUTRAL_PER_S)
     assert (mode is None) == (values.real.max() < NEUTRAL_PER_S)
     if mode is not None:

@@ -161,23 +161,26 @@ def test_networks_islands_and_dead_buses_are_those_of_the_full_matrix(seed):
             assert timeline.dead_rows.tolist() == np.flatnonzero(ever_dead).tolist()
 
 
-def packed(timelines):
+def packed(grid, timelines):
     count, pattern = len(timelines), timelines[0].before_events.pattern
     layout, nothing = layout_for(pattern, (0,)), np.zeros((count, 0), dtype=complex)
-    batch = Batch(timelines, nothing, nothing, np.full(count, np.inf), np.arange(6.0))
-    return layout, pack_scenarios(layout, batch, np.arange(count), 1e-4)
+    batch = Batch(
+        timelines, nothing, grid.units.initial_values(), np.full(count, np.inf), np.arange(6.0)
+    )
+    return layout, pack_scenarios(layout, grid.units, batch, np.arange(count), 1e-4)
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_a_script_edits_its_table_into_each_network(seed):
-    for _, group in groupby(random_timelines(seed)[2], key=lambda t: t.before_events.pattern):
+def test_events_edit_the_table_into_each_network(seed):
+    grid, _, found = random_timelines(seed)
+    for _, group in groupby(found, key=lambda t: t.before_events.pattern):
         timelines = 2 * list(group)
-        layout, script = packed(timelines)
-        for timeline, acts in zip(timelines, script.acts, strict=True):
-            table = script.table.copy()
-            for network, act in zip(timeline.networks, range(*acts), strict=True):
-                edits = slice(*script.act_edits[act : act + 2])
-                table[script.edit_slot[edits]] = script.edit_value[edits]
+        layout, events = packed(grid, timelines)
+        for timeline, span in zip(timelines, events.span, strict=True):
+            table = events.table.copy()
+            for network, event in zip(timeline.networks, range(*span), strict=True):
+                edits = slice(*events.event_edits[event : event + 2])
+                table[events.edit_slot[edits]] = events.edit_value[edits]
                 loads, off = network.loads, network.at_zero_volts
                 drawn = np.array([loads.power_pu, loads.current_pu, loads.impedance_pu]) * ~off
                 whole = np.r_[
@@ -185,7 +188,7 @@ def test_a_script_edits_its_table_into_each_network(seed):
                     np.vstack([drawn, off])[:, layout.row].ravel(),
                     network.online + 1j * network.setpoint_shift_pu,
                 ]
-                assert script.act_time_s[act] == network.start_s
+                assert events.event_time_s[event] == network.start_s
                 assert (table == whole).all()
 
 
@@ -200,9 +203,9 @@ def test_a_matrix_and_a_trip_come_to_the_same_network():
 def test_outages_take_no_more_memory_on_a_larger_grid():
     def bytes_per_outage(grid):
         trips = [Scenario(events=(TripBranch(at_s=1, branch=str(k)),)) for k in range(1, 302)]
-        packed(build_timelines(grid, trips[:1], 5))
-        one = peak_bytes(lambda: packed(build_timelines(grid, trips[:1], 5)))
-        return (peak_bytes(lambda: packed(build_timelines(grid, trips[1:], 5))) - one) / 300
+        packed(grid, build_timelines(grid, trips[:1], 5))
+        one = peak_bytes(lambda: packed(grid, build_timelines(grid, trips[:1], 5)))
+        return (peak_bytes(lambda: packed(grid, build_timelines(grid, trips[1:], 5))) - one) / 300
 
     assert bytes_per_outage(mesh(2000)) < 1.2 * bytes_per_outage(mesh(200))
 

@@ -8,6 +8,7 @@ import pytest
 
 from large_grids import mesh, peak_bytes
 from small_grids import simulated
+from stated_machines import stated_model
 from voltfold.grid_cases.analysis.small_signal import linearise_devices
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.importers.dynamics import with_dynamics
@@ -20,13 +21,9 @@ from voltfold.models.grid.screening.contingencies import outages
 from voltfold.models.grid.screening.criteria import Limits, Measures
 from voltfold.models.grid.screening.screener import Screener
 from voltfold.models.grid.surrogate.card import TrainingSettings
-from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.budget import sources_to_disturb
-from voltfold.models.grid.training.simulated import mixed_scenarios, simulated_runs
-from voltfold.models.grid.training.growing import first_guess
 from voltfold.models.grid.training.held_out import held_out_scenarios
-from voltfold.models.grid.training.playback_fit import PlaybackFit
-from voltfold.models.grid.training.tapes import record_tapes
+from voltfold.models.grid.training.simulated import mixed_scenarios, simulated_runs
 from voltfold.models.grid.training.train import check_trainable
 
 grid_of = cache(mesh)
@@ -51,6 +48,10 @@ def prepare_every_outage(grid):
 
 
 def fit_to_runs(grid):
+    from voltfold.models.grid.training.growing import first_guess
+    from voltfold.models.grid.training.playback_fit import PlaybackFit
+    from voltfold.models.grid.training.tapes import record_tapes
+
     scenarios = mixed_scenarios(Sampler(grid, 0), 2, 0.06, events=False)
     tapes, impedance = record_tapes(
         grid, simulated_runs(grid, scenarios, sample_times(0.06, 0.01)), 5
@@ -59,8 +60,8 @@ def fit_to_runs(grid):
 
 
 def screen_an_outage(grid):
-    model = Surrogate(grid, "bus-local", first_guess(np.tile([0, 0.15], (len(grid.sources), 1)), 1))
-    screener = Screener(model, 0.01, Limits.usual(grid), Measures(), 0.1, spacings_s=(0.05,))
+    model = stated_model(grid)
+    screener = Screener(model, Limits.usual(grid), Measures(), 0.1, spacings_s=(0.05,))
     assert screener.simulate([Scenario(events=outages(grid)[9].events)])[0].status == "ok"
 
 

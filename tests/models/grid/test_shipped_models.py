@@ -58,8 +58,8 @@ def test_leaving_the_validated_range_says_which_source_signal_and_time():
     model = shipped("ieee14-droop")
     absurd = Scenario(events=(SetpointStep(at_s=0.5, bus="6", dp_mw=2000),))
     rollouts = model.roll_out([Scenario(), absurd], TEN_S)
-    assert model.envelope.inside(rollouts).tolist() == [True, False]
-    first = model.envelope.reasons(rollouts, 1)[0]
+    assert model.trust(rollouts).inside.tolist() == [True, False]
+    first = model.trust(rollouts).reasons[1][0]
     assert first.startswith("Source at bus 6: its active power change left the validated range")
     assert "at 0.5 s" in first
 
@@ -67,8 +67,8 @@ def test_leaving_the_validated_range_says_which_source_signal_and_time():
 def test_a_longer_horizon_is_outside():
     model = shipped("ieee14")
     rollouts = model.roll_out([Scenario()], sample_times(11, 1))
-    assert not model.envelope.inside(rollouts)[0]
-    assert "validated only up to 10 s" in model.envelope.reasons(rollouts, 0)[0]
+    assert not model.trust(rollouts).inside[0]
+    assert "validated only up to 10 s" in model.trust(rollouts).reasons[0][0]
 
 
 def test_one_flipped_bit_in_the_weights_is_noticed(tmp_path):

@@ -1,18 +1,17 @@
 """Figures, against closed forms and against finely sampled rollouts."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from small_grids import ring, shipped, simulated
+from stated_machines import CLEARED_FAULT, stated_model, three_machines, unit_curves
 from voltfold.grid_cases.scenarios.events import Fault, LoadStep, TripBranch, TripSource
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.screening.criteria import Limits, Measures
-from voltfold.models.grid.screening.curves import Curves
+from voltfold.models.grid.screening.curves import Curves, Supplies
 from voltfold.models.grid.screening.damping import damping
 from voltfold.models.grid.screening.durations import recovery, settling
 from voltfold.models.grid.screening.peaks import highest
@@ -82,14 +81,14 @@ def test_recovery_and_settling_of_an_exponential():
     back = recovery(curves, grid, Measures(), NONE + 1e-3)
     assert back.low[0] < 0.5 * np.log(0.2 / 0.05) < back.high[0] < back.low[0] + 0.03
     assert (back.bus, back.at_s[0]) == (["14"], pytest.approx(1 + back.value[0]))
-    calm = settling(curves, grid, Measures(), NONE, NONE)
+    calm = settling(curves, Supplies.of(grid, grid.units), Measures(), NONE, NONE)
     assert calm.value[0] == pytest.approx(0.5 * np.log(0.2 / 0.01), abs=0.005)
 
 
 def test_what_never_comes_back_has_no_time_but_a_lower_bound():
     grid, curves = curves_of(PLAIN, 0.89 - 0.01 * PLAIN.time_s)
     back = recovery(curves, grid, Measures(), NONE)
-    calm = settling(curves, grid, Measures(), NONE, NONE)
+    calm = settling(curves, Supplies.of(grid, grid.units), Measures(), NONE, NONE)
     assert np.isnan([back.value, calm.value]).all()
     assert (back.low[0], back.high[0], calm.high[0]) == (10, np.inf, np.inf)
 
@@ -114,16 +113,15 @@ def scenarios_on_the_ring():
 @pytest.mark.parametrize("scenario", scenarios_on_the_ring())
 def test_figures_are_those_of_a_rollout_sampled_every_millisecond(scenario):
     grid = ring()
-    screener = Screener(shipped("ieee14-droop"), 0, Limits(), Measures(), 4.0)
-    screener = replace(screener, model=replace(screener.model, grid=grid, envelope=None))
+    screener = Screener(stated_model(grid), Limits(), Measures(), 4.0)
     found = screener.simulate([scenario])[0].readings
 
-    fine = simulated(grid, [scenario], 4.0, 0.001, source_outputs=True)
+    fine = simulated(grid, [scenario], 4.0, 0.001, unit_outputs=True)
     v, outputs = fine.voltages[0], source_outputs(fine)
     healthy = np.abs(v).min(axis=1) > 0
     hz, power = outputs["frequency_hz"][0], (outputs["p_mw"] + 1j * outputs["q_mvar"])[0] / 100
     terminal = v[healthy][:, grid.source_rows]
-    emf = terminal + grid.device_impedance_pu * np.conj(power[healthy] / terminal)
+    emf = terminal + grid.units.source_impedance_pu * np.conj(power[healthy] / terminal)
     emf[np.isnan(hz[healthy])] = np.nan
     angles = np.angle(emf * emf[:, :1].conj(), deg=True)
     before = np.vstack([np.full((500, 3), grid.frequency_hz), hz[:-500]])
@@ -142,3 +140,26 @@ def test_figures_are_those_of_a_rollout_sampled_every_millisecond(scenario):
         assert found[name].value == pytest.approx(value, abs=tolerance), name
     sample, row = np.argwhere(np.abs(v) == expected["vm_min_pu"][0])[0]
     assert found["vm_min_pu"][3:] == (grid.bus_ids[row], pytest.approx(sample / 1000, abs=0.02))
+
+
+@pytest.mark.parametrize("judge", [Screener.screen, Screener.simulate])
+def test_a_machines_frequency_and_angle_are_its_rotors(judge):
+    grid = three_machines()
+    screener = Screener(stated_model(grid), Limits(), Measures(), 3.0)
+    found = judge(screener, [Scenario(events=CLEARED_FAULT)])[0].readings
+
+    fine = unit_curves(grid, CLEARED_FAULT, 3.0, 0.001)
+    hz = 60 * (1 + fine["speed_deviation_pu"])
+    before = np.vstack([np.full((500, 3), 60), hz[:-500]])
+    spread_degree = np.ptp(fine["rotor_angle_degree"], axis=1).max()
+    assert found["frequency_min_hz"].value == pytest.approx(hz.min(), abs=1e-3)
+    assert found["frequency_max_hz"].value == pytest.approx(hz.max(), abs=1e-3)
+    assert found["rocof_hz_per_s"].value == pytest.approx(np.abs(hz - before).max() / 0.5, abs=4e-3)
+    assert found["angle_spread_degree"].value == pytest.approx(spread_degree, abs=0.05)
+
+    # The voltage behind the reactance also turns against its rotor, and would give other figures.
+    terminal = fine["voltages"][:, grid.source_rows]
+    current = np.conj((fine["p_mw"] + 1j * fine["q_mvar"]) / 100 / terminal)
+    emf_rad = np.unwrap(np.angle(terminal + grid.units.impedance_pu * current), axis=0)
+    assert 60 + np.diff(emf_rad, axis=0).max() / (2 * np.pi * 0.001) > hz.max() + 0.1
+    assert np.degrees(np.ptp(emf_rad, axis=1).max()) < spread_degree - 10

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from small_grids import PRETRAINED, ring, shipped, simulated
+from stated_machines import HARD_FAULT, stated_model, three_machines
 from voltfold.grid_cases.builtin.series_grid import series_grid
 from voltfold.grid_cases.devices.inverters.droop import Droop
 from voltfold.grid_cases.network.grid import Branch
@@ -29,19 +30,18 @@ from voltfold.models.grid.screening.contingencies import (
     outages,
 )
 from voltfold.models.grid.screening.criteria import Limits, Measures
-from voltfold.models.grid.screening.margins import model_error_share
+from voltfold.models.grid.screening.margins import mild_error_share
 from voltfold.models.grid.screening.monte_carlo import MonteCarlo, Probability, draw_block
 from voltfold.models.grid.screening.screener import Screener
-from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.surrogate.model_file import read_card
-from voltfold.models.grid.training.growing import first_guess
+from voltfold.models.grid.surrogate.trust import Envelope
 
 VALIDATION = read_card(PRETRAINED / "ieee14-droop").validation
 
 
 def screener(t_end_s=4.0, simulate_unsure=False, **limits):
-    model, share = shipped("ieee14-droop"), model_error_share(VALIDATION)
-    return Screener(model, share, Limits(**limits), Measures(), t_end_s, simulate_unsure)
+    model = shipped("ieee14-droop")
+    return Screener(model, Limits(**limits), Measures(), t_end_s, simulate_unsure)
 
 
 def trips(*branches):
@@ -109,10 +109,10 @@ def test_islands_that_are_joined_are_never_called_secure():
     grid = series_grid("two", range(1, 5), lines, {}, {3: (0, Droop(x_pu=0.2))}, 1, ())
     *closed, tie = grid.branches
     grid = replace(grid, branches=(*closed, replace(tie, in_service=False)))
-    model = Surrogate(grid, "bus-local", first_guess(np.array([[0, 0.2]]), 1))
+    model = stated_model(grid)
     step, close = SetpointStep(at_s=0, bus="3", dp_mw=20), CloseBranch(at_s=0, branch=tie.id)
     scenarios = [Scenario(events=(step,)), Scenario(events=(step, close))]
-    apart, joined = Screener(model, 0, Limits(), Measures(), 4.0).simulate(scenarios)
+    apart, joined = Screener(model, Limits(), Measures(), 4.0).simulate(scenarios)
     assert (apart.verdict, joined.verdict) == ("secure", "unsure")
     slipping = simulated(grid, scenarios[1:], 4.0, 0.01).voltages[0, :, 2]
     assert np.ptp(np.unwrap(np.angle(slipping))) > 2 * np.pi
@@ -125,7 +125,27 @@ def test_a_finding_does_not_depend_on_its_company():
     assert repr(together[7]) == repr(one(scenarios[7], vm_min_pu=0.9))
 
 
+def test_a_hard_fault_gets_its_own_margin_and_a_mild_step_that_of_all_mild_ones():
+    scenarios = [
+        Scenario(events=(LoadStep(at_s=0, bus="16", dp_mw=1),)),
+        Scenario(events=HARD_FAULT),
+    ]
+    models = [stated_model(three_machines(), spread=spread) for spread in (0.001, 0.01)]
+    (mild, hard), (also_mild, harder) = (
+        Screener(model, Limits(), Measures(), 3.0).screen(scenarios) for model in models
+    )
+    assert mild.error_share == also_mild.error_share == mild_error_share(models[0])
+    assert harder.error_share > 2 * hard.error_share
+    narrow, wide = (each.readings["frequency_max_hz"] for each in (hard, harder))
+    assert wide.low < narrow.low < narrow.high < wide.high
+
+
 def test_a_worse_model_gets_a_wider_margin():
+    def model_error_share(validation):
+        model = shipped("ieee14-droop")
+        envelope = Envelope.of(model.envelope.limits, validation)
+        return mild_error_share(replace(model, envelope=envelope))
+
     scores = {
         name: s.model_copy(update={"mse": 100 * s.mse, "worst_error": 10 * s.worst_error})
         for name, s in VALIDATION.scores.items()
@@ -167,13 +187,13 @@ def test_three_windings_trip_as_one():
     )
     grid = replace(ring(), branches=windings)
     assert [each.events[0].branch for each in outages(grid, "branches")] == ["trafo3w:0"]
-    faults = cleared_faults(grid, grid.device_impedance_pu, FaultSettings())
+    faults = cleared_faults(grid, grid.units.source_impedance_pu, FaultSettings())
     assert [each.events[0].bus for each in faults] == list("145")
 
 
 def test_every_branch_gets_a_fault_that_can_be_run():
     grid = shipped("ieee14-droop").grid
-    faults = cleared_faults(grid, grid.device_impedance_pu, FaultSettings())
+    faults = cleared_faults(grid, grid.units.source_impedance_pu, FaultSettings())
     tripped = {e.branch for each in faults for e in each.events if isinstance(e, TripBranch)}
     assert tripped == {branch.id for branch in grid.branches}
     outcomes = simulated(grid, [Scenario(events=each.events) for each in faults], 0.2).outcomes

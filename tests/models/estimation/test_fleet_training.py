@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from models.fleet.fleet_cases import GRID, LOW_INERTIA, measure
+from models.estimation.fleet_cases import GRID, LOW_INERTIA, measure
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
@@ -40,7 +40,7 @@ def augmented(learner):
 
 def is_inside(model, values):
     scenario = Scenario(parameters=None if values is None else by_bus(GRID, values))
-    return model.envelope.inside(model.roll_out([scenario], sample_times(1, 1)))[0]
+    return model.trust(model.roll_out([scenario], sample_times(1, 1))).inside[0]
 
 
 @pytest.mark.parametrize("learner", ["aphynity", "hvae"])
@@ -58,7 +58,7 @@ def test_augmentation_leaves_the_decoders_weights_unchanged(learner):
     assert any(name.startswith("encoder.") for name in changed)
     decoder = {f"system.{name}" for name in before.fleet.decoder.state_dict()}
     assert decoder <= set(before.weights) - changed
-    assert np.array_equal(before.law.output_weights, after.law.output_weights)
+    assert np.array_equal(before.units.parameters, after.units.parameters)
 
 
 def test_a_model_vouches_for_wider_ranges_only_once_it_is_augmented():

@@ -5,25 +5,33 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from stated_machines import CLEARED_FAULT, CONTROLLED, stated_model, three_machines, with_device
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.devices.inverters.droop import Droop
 from voltfold.grid_cases.devices.inverters.saturating_droop import SaturatingDroop
 from voltfold.grid_cases.devices.inverters.virtual_oscillator import VirtualOscillator
+from voltfold.grid_cases.devices.learned.neural_droop import NeuralDroop
 from voltfold.grid_cases.devices.machines.classical import ClassicalMachine
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenarios.events import LoadStep
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
+from voltfold.models.grid.simulation.cpu import packing
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.rollouts import roll_out
-from voltfold.models.grid.surrogate.device_law import DeviceLaw
-from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.surrogate.model_file import read_model
-from voltfold.models.grid.surrogate.trust import Envelope
 from voltfold.service.store.models import PRETRAINED
 
 GRID = BUILTIN_GRIDS["ieee14-droop"]()
 TIME_S = sample_times(2, 0.1)
 STEP = (LoadStep(at_s=0.1, bus="4", dp_mw=40, dq_mvar=20),)
+# The default droop's equations.
+DROOP_WEIGHTS = [[0, -0.05, 0, -1, 0, 0], [0, 0, 0, 0, 1, 0], [-30, 0, 0, 0, -2, 0]]
+
+
+@pytest.fixture
+def _same_solver(monkeypatch):
+    """How closely a step solves the loads follows the grid's parameters, and moves last bits."""
+    monkeypatch.setattr(packing, "_power_scale", lambda _: 0.01)
 
 
 def simulated(grid, scenarios):
@@ -31,8 +39,7 @@ def simulated(grid, scenarios):
 
 
 def with_device_at_bus_3(device):
-    sources = [replace(s, device=device) if s.bus == "3" else s for s in GRID.sources]
-    return replace(GRID, sources=tuple(sources))
+    return with_device(GRID, "3", device)
 
 
 @pytest.mark.parametrize(
@@ -44,6 +51,7 @@ def with_device_at_bus_3(device):
         (VirtualOscillator, {"eta": 0.1, "alpha": 2}),
     ],
 )
+@pytest.mark.usefixtures("_same_solver")
 def test_parameters_in_the_simulator_equal_a_grid_built_with_them(kind, values):
     scenarios = [Scenario(events=STEP, parameters={"3": values}), Scenario(events=STEP)]
     changed, plain = simulated(with_device_at_bus_3(kind()), scenarios)
@@ -52,6 +60,41 @@ def test_parameters_in_the_simulator_equal_a_grid_built_with_them(kind, values):
     )
     assert np.array_equal(plain, simulated(with_device_at_bus_3(kind()), scenarios[1:])[0])
     assert np.abs(changed - plain).max() > 1e-4
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("inertia_s", 2.5),
+        ("td_transient_s", 3),
+        ("governor.droop_pu", 0.02),
+        ("exciter.avr_gain", 120),
+        ("stabiliser.speed_gain", 2),
+    ],
+)
+@pytest.mark.usefixtures("_same_solver")
+def test_a_machines_and_its_controls_parameters_equal_a_grid_built_with_them(name, value):
+    stated, (role, _, field) = CONTROLLED.model_dump(), name.rpartition(".")
+    (stated[role] if role else stated)[field] = value
+    grid, own = three_machines(), {"2": {name: value}}
+    plain = Scenario(events=CLEARED_FAULT)
+    changed, same, at_rest = simulated(
+        grid, [replace(plain, parameters=own), plain, Scenario(parameters=own)]
+    )
+    built = with_device(grid, "2", CONTROLLED.model_validate(stated))
+    assert np.array_equal(changed, simulated(built, [plain])[0])
+    assert np.array_equal(same, simulated(grid, [plain])[0])
+    assert np.abs(changed - same).max() > 1e-4
+    assert np.abs(at_rest - grid.operating_point).max() < 1e-9
+
+
+@pytest.mark.parametrize(
+    ("bus", "name"),
+    [("3", "governor.droop_pu"), ("2", "xd_transient_pu"), ("2", "exciter.feedback_gain_s")],
+)
+def test_what_a_unit_lacks_and_its_reactances_cannot_be_set(bus, name):
+    with pytest.raises(InputError, match="cannot be set on this source; use inertia_s"):
+        simulated(three_machines(), [Scenario(parameters={bus: {name: 0.1}})])
 
 
 @pytest.mark.parametrize(
@@ -71,18 +114,12 @@ def test_bad_parameters_are_named(parameters, field, words):
     assert caught.value.field == f"scenarios[1].parameters.{field}"
 
 
-class ExactDroop(Surrogate):
-    @property
-    def law(self):
-        weights = np.pad(self.grid.device_slopes, [(0, 0), (0, 0), (0, 1)])
-        return DeviceLaw(np.zeros(4, dtype=complex), np.zeros((4, 0, 6)), weights)
-
-
 @pytest.mark.parametrize("engine", ["compiled", "torch"])
-def test_a_model_that_is_pure_droop_takes_parameters_but_does_not_vouch_for_them(engine):
+@pytest.mark.parametrize("law", [Droop(x_pu=0), NeuralDroop(output_weights=DROOP_WEIGHTS)])
+def test_a_model_that_is_pure_droop_takes_parameters_but_does_not_vouch_for_them(law, engine):
     grid = replace(GRID, sources=tuple(replace(s, device=Droop(x_pu=0)) for s in GRID.sources))
-    limits = np.tile([-5.0, 5.0], (4, 5, 1))
-    model = ExactDroop(grid, "bus-local", {}, Envelope(limits, 10))
+    units = grid.assemble([replace(unit, generator=law) for unit in grid.units.units])
+    model = stated_model(grid, units=units)
     own = {"1": {"k_p": 12, "tau_p_s": 0.8}, "3": {"k_q": 0.5}}
     scenarios = [Scenario(events=STEP, parameters=own), Scenario(events=STEP)]
     time_s = TIME_S[:8]
@@ -91,8 +128,8 @@ def test_a_model_that_is_pure_droop_takes_parameters_but_does_not_vouch_for_them
         simulated(grid, scenarios)[:, :8],
     )
     assert np.abs(ours.voltages - truth).max() < 0.01 * np.abs(truth[0] - truth[1]).max()
-    assert model.envelope.inside(ours).tolist() == [False, True]
-    assert "validated only" in model.envelope.reasons(ours, 0)[0]
+    assert model.trust(ours).inside.tolist() == [False, True]
+    assert "validated only" in model.trust(ours).reasons[0][0]
     if engine == "compiled":
         assert np.array_equal(ours.voltages[1], model.roll_out(scenarios[1:], time_s).voltages[0])
 

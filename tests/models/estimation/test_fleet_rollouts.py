@@ -6,7 +6,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from models.fleet.fleet_cases import (
+from models.estimation.fleet_cases import (
     GRID,
     LOW_INERTIA,
     MODEL,
@@ -21,7 +21,6 @@ from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.models.grid.estimation.model import by_bus, output_weights, rates_of
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.rollouts import roll_out
-from voltfold.models.grid.surrogate.local_weights import activation
 from voltfold.models.grid.surrogate.model_file import read_model
 from voltfold.service.store.models import PRETRAINED
 
@@ -31,8 +30,8 @@ TRIP = (TripBranch(at_s=0.5, branch="7"),)
 
 def answer(*scenarios, time_s=TIME_S, **options):
     rollouts = MODEL.roll_out(scenarios, time_s, **options)
-    inside = MODEL.envelope.inside(rollouts)
-    reasons = [MODEL.envelope.reasons(rollouts, k) for k in range(len(scenarios))]
+    inside, _, outside = MODEL.trust(rollouts)
+    reasons = [outside.get(k, []) for k in range(len(scenarios))]
     assert inside.tolist() == [not why for why in reasons]
     return rollouts.voltages, reasons
 
@@ -44,7 +43,8 @@ def test_the_folded_law_is_the_decoder(seed):
     values, code = rng.uniform(0.4, 9, (4, 2)), rng.standard_normal((4, 2))
     signals = torch.tensor(2 * rng.standard_normal((4, 1, 5)))
     inputs = torch.nn.functional.pad(signals[:, 0], (0, 1), value=1.0)
-    units = activation(inputs @ torch.tensor(fleet.law.hidden_weights[0]).T)
+    sums = inputs @ inputs.new_tensor(fleet.units.units[0].generator.hidden_weights).T
+    units = sums / (1 + sums**2).sqrt()
     weights = output_weights(values, fleet.weight_terms(code))
     folded = np.einsum("srf,sf->rs", weights, torch.cat([inputs, units], dim=1).numpy())
     speed, magnitude = fleet.decoder.rates(

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.sparse import coo_array
 
-from models.fleet.fleet_cases import GRID, LOW_INERTIA, MODEL, WINDOW_S, measure
+from models.estimation.fleet_cases import GRID, LOW_INERTIA, MODEL, WINDOW_S, measure
 from voltfold.grid_cases.devices.inverters.droop import Droop
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenarios.events import LoadStep, SetpointStep, TripBranch
