@@ -4,19 +4,20 @@ from itertools import product
 
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.models.grid.simulation.cpu.codegen import address_of
-from voltfold.models.grid.simulation.cpu.records import EMF, OUTPUTS, RATES
+from voltfold.models.grid.simulation.cpu.records import PROGRAMS
+from voltfold.models.grid.simulation.starts import holding_units
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.service.store.model_kinds import AnyModel
 
 
 def compile_units(units: UnitSet) -> None:
     """All that a request may need: with outputs, and with a scenario's own parameters."""
-    for group, which, own in product(units.groups, (EMF, RATES, OUTPUTS), (False, True)):
+    for group, which, own in product(units.groups, PROGRAMS, (False, True)):
         address_of(group.equations, which, own_constants=own)
 
 
 def compile_model(model: AnyModel) -> None:
-    """With its grid's simulator, which the dashboard asks beside it."""
+    """With its grid's simulator, which the dashboard asks beside it, and what solves a start."""
     if isinstance(model, Surrogate):
-        compile_units(model.units)
-        compile_units(model.grid.units)
+        for units in (model.units, model.grid.units, holding_units(model.grid)):
+            compile_units(units)

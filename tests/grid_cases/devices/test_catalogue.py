@@ -48,7 +48,7 @@ def learned_units():
     output = resting_weights(normal((3, 5)), hidden, normal((3, 3)))
     droop = NeuralDroop(x_pu=0.2, hidden_weights=hidden.tolist(), output_weights=output.tolist())
     correction = Correction(
-        filter_weights=normal((2, 4)).tolist(),
+        filter_weights=normal((2, 6)).tolist(),
         filter_lags_s=(0.1, 2),
         hidden_weights=normal((3, 6)).tolist(),
         biases=normal(3).tolist(),

@@ -51,6 +51,13 @@ def test_its_valve_stops_at_its_limit_and_does_not_wind_up(speed_pu, limit_pu):
     assert rise[TIME_S > 1] == pytest.approx(returning[TIME_S > 1], abs=1e-6)
 
 
+@pytest.mark.parametrize(("speed_pu", "rate_per_s"), [(-0.1, 0.01), (0.1, -0.05)])
+def test_its_valve_moves_no_faster_than_its_rate_limits(speed_pu, rate_per_s):
+    governor = GenericGovernor(reheater_s=0, opening_pu_per_s=0.01, closing_pu_per_s=0.05)
+    rise = response(governor, "mechanical_power", speed_pu=speed_pu)
+    assert rise == pytest.approx(rate_per_s * TIME_S, abs=1e-6)
+
+
 def test_the_frequency_settles_where_the_droops_make_up_a_loss():
     machine = ClassicalMachine(damping_pu=5, governor=GenericGovernor(valve_max_pu=2, reheater_s=1))
     grid = three_machines()

@@ -23,6 +23,8 @@ from voltfold.models.grid.screening.screener import Screener
 from voltfold.models.grid.surrogate.card import TrainingSettings
 from voltfold.models.grid.training.budget import sources_to_disturb
 from voltfold.models.grid.training.held_out import held_out_scenarios
+from voltfold.models.grid.training.playback.data import playback_data
+from voltfold.models.grid.training.playback.replay import Playback, Variants
 from voltfold.models.grid.training.simulated import mixed_scenarios, simulated_runs
 from voltfold.models.grid.training.train import check_trainable
 
@@ -47,16 +49,14 @@ def prepare_every_outage(grid):
     build_timelines(grid, [Scenario(events=each.events) for each in outages(grid)], 1)
 
 
-def fit_to_runs(grid):
-    from voltfold.models.grid.training.growing import first_guess
-    from voltfold.models.grid.training.playback_fit import PlaybackFit
-    from voltfold.models.grid.training.tapes import record_tapes
-
+def play_runs_back(grid):
+    """A fit does this for one source at a time."""
     scenarios = mixed_scenarios(Sampler(grid, 0), 2, 0.06, events=False)
-    tapes, impedance = record_tapes(
-        grid, simulated_runs(grid, scenarios, sample_times(0.06, 0.01)), 5
-    )
-    next(PlaybackFit(tapes, first_guess(impedance, 1)).iterates())
+    runs = simulated_runs(grid, scenarios, sample_times(0.06, 0.01))
+    unit, data = grid.units.units[0], playback_data(grid, [(run, False) for run in runs], 5)[0]
+    impedance_pu = np.array([unit.generator.impedance_pu])
+    variants = Variants(grid.units.equations[0], unit.parameters[:, None], impedance_pu)
+    Playback(data, unit.rating_pu, unit.rating_pu, grid.frequency_hz).residuals(variants)
 
 
 def screen_an_outage(grid):
@@ -72,7 +72,7 @@ def screen_an_outage(grid):
         roll_out_the_linearised_grid,
         simulate_from_the_nearest_start,
         prepare_every_outage,
-        fit_to_runs,
+        play_runs_back,
         screen_an_outage,
     ],
 )

@@ -74,7 +74,7 @@ def ask_what_is_new(client, services, libraries):
     machines = {"name": "machines", "dynamics": {"all": CONTROLLED.model_dump()}}
     client.post("/v1/grids/new/variants", json=machines).raise_for_status()
     # Adding a grid compiles its kinds of unit, and nothing else.
-    libraries[:] = [name for name in libraries if not name.startswith("voltfold_units_")]
+    libraries[:] = [name for name in libraries if not name.startswith("voltfold_")]
     as_npz(client, {"parameters": {"2": {"inertia_s": 3}}}, grid="machines", outputs=OUTPUTS)
     as_npz(client, {}, grid="machines")
     as_npz(client, {"voltages": {"2": {"va_degree": 5}}}, {}, grid="new", outputs=OUTPUTS)

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from service.api.calls import (
+    INSIDE,
     LOAD_ROWS,
     MODEL,
     NUDGE,
@@ -126,7 +127,7 @@ def test_an_absurd_event_is_outside_and_names_source_signal_and_time(client):
     ordinary = with_events(event("load_step", bus="9", dp_mw=5))
     absurd = with_events(event("setpoint_step", bus="6", dp_mw=50_000))
     mild, wild = (rollout["trust"] for rollout in as_json(client, ordinary, absurd)["rollouts"])
-    assert mild == {"level": "inside", "reasons": []}
+    assert mild == INSIDE
     assert wild["level"] == "outside"
     for words in ("Source at bus 6", "active power", "at 0.5 s"):
         assert words in wild["reasons"][0]

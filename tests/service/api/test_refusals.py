@@ -190,7 +190,8 @@ def test_a_dense_model_takes_only_its_own_network(client, services):
     weights = dict(DenseNetwork(26, width=4, depth=1).state_dict())
     weights["rate_spread"] *= 0.01
     settings = card.settings.model_copy(update={"architecture": "dense"})
-    dense = Surrogate(local.grid, "dense", weights, Envelope(np.tile([-9.0, 9.0], (4, 4, 1)), 10))
+    envelope = Envelope.of(np.tile([-9.0, 9.0], (4, 4, 1)), card.validation)
+    dense = Surrogate(local.grid, "dense", weights, envelope)
     model = str(services.models.add("dense", dense, card.model_copy(update={"settings": settings})))
     own = NUDGE | {"admittance": parts(admittance())}
     assert one(client, own, model=model, t_end_s=0.2)["status"] == "ok"

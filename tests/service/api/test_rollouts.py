@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from service.api.calls import (
+    INSIDE,
     LOAD_ROWS,
     MODEL,
     NUDGE,
@@ -46,7 +47,7 @@ def test_an_empty_scenario_stays_at_the_operating_point(client):
     assert reply["time_s"] == [k / 10 for k in range(101)]
     (rollout,) = reply["rollouts"]
     assert (rollout["status"], rollout["start_correction_pu"]) == ("ok", 0)
-    assert rollout["trust"] == {"level": "inside", "reasons": []}
+    assert rollout["trust"] == INSIDE
     assert not {"detail", "stopped_at_s", "sources", "branches"} & set(rollout)
     assert_allclose(complex_of(rollout["voltages"]), np.tile(REST, (101, 1)), atol=1e-9)
 
