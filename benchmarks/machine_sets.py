@@ -20,7 +20,7 @@ class RecordedSet(NamedTuple):
 
     @classmethod
     def read(cls, folder: Path) -> "RecordedSet":
-        """Faults in runs.npz, on impedance loads; or mild events in CSV files, on constant power."""
+        """Faults in runs.npz, on impedance loads; or mild events as CSV, on constant power."""
         if (folder / "runs.npz").exists():
             arrays = np.load(folder / "runs.npz")
             events = json.loads(str(arrays["events"]))
@@ -75,20 +75,24 @@ class RecordedSet(NamedTuple):
         """
         last_s = [max(e.get("clear_s", e["at_s"]) for e in run) for run in self.events]
         counted = (self.time_s > np.c_[last_s]) & np.isfinite(self.voltages[..., 0])
-        squares = self._squares(ours, counted)
+        squares = _squares(ours, self.voltages, counted)
         return np.sqrt(squares[:, 0] / squares[:, 1])
 
-    def pooled_errors(self, ours: np.ndarray) -> np.ndarray:
-        """(2,) the same over all frames of all runs together."""
-        squares = self._squares(ours, np.isfinite(self.voltages[..., 0])).sum(axis=2)
-        return np.sqrt(squares[:, 0] / squares[:, 1])
 
-    def _squares(self, ours: np.ndarray, counted: np.ndarray) -> np.ndarray:
-        start = self.voltages[:, :1]
-        both = [np.where(np.isnan(v), start, v) for v in (ours, self.voltages)]
-        unturned = [v * np.exp(-1j * np.angle((v / start).mean(2, keepdims=True))) for v in both]
-        differences = np.array([[a - b, b - start] for a, b in (unturned, both)])
-        return ((np.abs(differences) ** 2).sum(axis=-1) * counted).sum(axis=-1)
+def pooled_errors(ours: np.ndarray, true: np.ndarray) -> tuple[float, float]:
+    """The swing and the drift error over all frames of all runs together."""
+    squares = _squares(ours, true, np.isfinite(true[..., 0])).sum(axis=2)
+    swing, drift = np.sqrt(squares[:, 0] / squares[:, 1]).tolist()
+    return swing, drift
+
+
+def _squares(ours: np.ndarray, true: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """(swing or drift, ours or "nothing changes", run)."""
+    start = true[:, :1]
+    both = [np.where(np.isnan(v), start, v) for v in (ours, true)]
+    unturned = [v * np.exp(-1j * np.angle((v / start).mean(2, keepdims=True))) for v in both]
+    differences = np.array([[a - b, b - start] for a, b in (unturned, both)])
+    return ((np.abs(differences) ** 2).sum(axis=-1) * counted).sum(axis=-1)
 
 
 def _tripped(event: dict[str, Any]) -> tuple[str, int] | None:

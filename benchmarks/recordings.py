@@ -18,7 +18,7 @@ import click
 import httpx
 import numpy as np
 import psutil
-from benchmarks.machine_sets import RecordedSet
+from benchmarks.machine_sets import RecordedSet, pooled_errors
 from benchmarks.server import started_server
 
 HEADS = [
@@ -67,7 +67,7 @@ def accuracy(client: httpx.Client, pid: int, seen: RecordedSet, test: RecordedSe
     arrays = np.load(io.BytesIO(checked(reply).content))
     errors, inside = test.errors(arrays["voltages"]), arrays["trust"] == "inside"
     swing, drift = (", ".join(f"{q:.2%}" for q in np.quantile(each, [0.5, 0.9])) for each in errors)
-    pooled = ", ".join(f"{each:.2%}" for each in test.pooled_errors(arrays["voltages"]))
+    pooled = ", ".join(f"{each:.2%}" for each in pooled_errors(arrays["voltages"], test.voltages))
     worst, covered = errors.max(axis=0)[inside], errors.max(axis=0) <= arrays["error_estimate"]
     return (
         f"`{name}` | {len(seen.events)} | {seconds:.0f} | {job['peak_bytes'] / 1e9:.1f} | {swing} |"

@@ -7,7 +7,7 @@ from functools import partial
 
 import httpx
 import numpy as np
-from benchmarks.recordings import errors
+from benchmarks.machine_sets import pooled_errors
 from benchmarks.server import running_server
 from benchmarks.speed import black_box, report
 from benchmarks.speed.andes_process import installed_version, running_andes
@@ -52,7 +52,10 @@ def run(setup: Setup) -> list[Verdict]:
 
     with np.load(black_box.recordings_entry(setup.cache, UNSEEN).folder / black_box.RUNS_FILE) as f:
         true = f["voltages"][: len(runs)]
-    our_errors, their_errors = errors(predicted, true), errors(np.array(voltages), true)
+    our_errors, their_errors = (
+        pooled_errors(predicted, true),
+        pooled_errors(np.array(voltages), true),
+    )
     their_s, our_s = statistics.median(theirs_ms) / 1000, statistics.median(ours.cpu_ms) / 1000
     report.paragraph(
         f"{len(runs)} outages that training did not see, {black_box.T_END_S:g} s each with a sample"

@@ -32,7 +32,7 @@ OUR_TOLERANCES = [MODEL_TOLERANCE * factor for factor in (20, 4, 1, 0.2, 0.02)]
 REFERENCE_TOLERANCE = 1e-10
 # Rollouts in a batch of the slower solvers: enough that a larger one would not help them.
 IDA_BATCH = {"ieee14-droop": 256, "rts96": 64}
-TORCH_BATCH = {"ieee14-droop": 512, "rts96": 64}
+TORCH_BATCH = {"ieee14-droop": 32, "rts96": 2}
 OVER_HTTP, IN_PROCESS = "Model, over HTTP", "Model, in process"
 AFTER_A_PAUSE, PLAIN_CLIENT = "Model, over HTTP after a pause", "Model, by httpx and np.load"
 PRIMED = OVER_HTTP, PLAIN_CLIENT, IN_PROCESS  # those with hundreds of MB of results
@@ -71,7 +71,7 @@ def _entrants(
         return partial(_in_process, CompiledEngine(model.grid, model.units, tolerance))
 
     model, dense = torch_peers.shipped(grid), torch_peers.trained_dense(grid, setup)
-    ours, idas, torchs = setup.size((2048, IDA_BATCH[grid], TORCH_BATCH[grid]), (256, 8, 8))
+    ours, idas, torchs = setup.size((2048, IDA_BATCH[grid], TORCH_BATCH[grid]), (256, 8, 2))
     by_dense, own = on_cores(torch_peers.by_dense_pnde, dense), Client(str(client.base_url))
     return [
         *(

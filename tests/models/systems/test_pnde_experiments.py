@@ -10,7 +10,7 @@ from voltfold.models.experiments.experiment import Setup
 from voltfold.models.experiments.pnde import pendulum
 from voltfold.models.grid.simulation.reference.dense_system import DenseNetwork, DenseSystem
 from voltfold.models.grid.simulation.reference.networks import Networks
-from voltfold.models.grid.training import local
+from voltfold.models.grid.training.fitting import inverter_search
 from voltfold.models.projection import Projection
 
 
@@ -26,7 +26,9 @@ def test_every_listed_experiment_exists(name):
 
 
 def test_the_grid_table_ranks_the_methods_by_their_power_error(monkeypatch):
-    monkeypatch.setattr(local, "NETWORK_UNITS", ())  # the linear law alone, which is quick
+    monkeypatch.setattr(
+        inverter_search, "_grow", lambda *_: None
+    )  # the linear law alone, which is quick
     report = load_experiment("ieee14").run(Setup(effort=0.05))
     power, voltage = column(report, "Power MSE"), column(report, "Voltage MSE")
     assert power["PNDE, solved back"] < power["PNDE"] < power["SNDE 100"] < power["NDE"]

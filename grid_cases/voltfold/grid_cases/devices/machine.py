@@ -9,7 +9,9 @@ from voltfold.grid_cases.devices.expressions import Number
 from voltfold.grid_cases.devices.model import DeviceModel, Generator, Rates, Signals, Signed
 
 if TYPE_CHECKING:
-    Exciter = Governor = Stabiliser = DeviceModel
+    Exciter = DeviceModel
+    Governor = DeviceModel
+    Stabiliser = DeviceModel
 else:
     Exciter, Governor, Stabiliser = (one_of(*models_in(each).values()) for each in CONTROLS)
 

@@ -77,7 +77,7 @@ class Program:
 
     def stacked(self, shape: tuple[int, ...], *inputs: Any, dtype: type = float) -> np.ndarray:
         """(result, *shape), by NumPy."""
-        results = np.empty((len(self.results), *shape), dtype)
+        results: np.ndarray = np.empty((len(self.results), *shape), dtype)
         with np.errstate(all="ignore"):  # `where` evaluates both of its sides
             for row, value in enumerate(self.evaluate(*inputs)):
                 results[row] = value

@@ -224,9 +224,9 @@ class UnitSet:
     def point_rows(self, point: Terminals) -> list[Reals]:
         """Each (unit, scenario or 1), as `Equations` take them."""
         terminals = self._unit_terminals(point)
-        phasors = *terminals, _behind(self.impedance_pu, terminals)
+        voltage, current, emf = (t.T for t in (*terminals, _behind(self.impedance_pu, terminals)))
         return operating_point_rows(
-            *(each.T for each in phasors), self.ratings_pu[:, None], self.frequency_hz
+            voltage, current, emf, self.ratings_pu[:, None], self.frequency_hz
         )
 
     def terminal_rows(self, group: Group) -> Reals:

@@ -5,7 +5,6 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from voltfold.grid_cases.devices.blocks import lag, soft_sign
-from voltfold.grid_cases.devices.expressions import Number
 from voltfold.grid_cases.devices.learned.layers import Matrix, product
 from voltfold.grid_cases.devices.model import DeviceModel, Rates, Signals, States, TimeConstant
 

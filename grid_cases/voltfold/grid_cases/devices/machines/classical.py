@@ -27,7 +27,7 @@ class ClassicalMachine(Machine):
         return States(angle_rad=unit.emf.angle_rad, speed_rad_s=0.0, emf=unit.emf.magnitude)
 
     def emf(self, x: States) -> Phasor:
-        return Phasor.at_angle(x.angle_rad) * x.emf
+        return Phasor.at_angle(x.angle_rad) * Phasor(x.emf, 0.0)
 
     def with_emf(self, x: States, emf: Phasor) -> Rates:
         turn_rad = emf.times_conjugate(self.emf(x)).angle_rad

@@ -45,7 +45,7 @@ class RoundRotorMachine(Machine):
     saturation_gain: OptionalGain = 0.0
     """The field current of saturation is this times the square of the flux above the knee."""
     speed_voltage_share: Annotated[float, Field(ge=-1, le=2), OPTIONAL] = 1.0
-    """1 if the stator's voltage rises with the speed, as in PSS/E; 0 if not, as in ANDES."""
+    """1 if the stator's voltage rises with the speed; 0 neglects that, as many simulators do."""
     exciter: Exciter | None = None
     governor: Governor | None = None
     stabiliser: Stabiliser | None = None
@@ -96,7 +96,7 @@ class RoundRotorMachine(Machine):
         return x
 
     def emf(self, x: States) -> Phasor:
-        speed_factor = 1.0 + x.speed_rad_s * (self.speed_voltage_share / x.nominal_rad_s)
+        speed_factor: Number = 1.0 + x.speed_rad_s * (self.speed_voltage_share / x.nominal_rad_s)
         return self._flux(x) * Phasor.at_angle(x.angle_rad) * speed_factor
 
     def with_emf(self, x: States, emf: Phasor) -> Rates:

@@ -75,7 +75,7 @@ class Envelope:
         error = np.full(len(inside), self.calibration.mild_error)
         if len(ensemble):
             always |= self.calibration.mild_error > LARGEST_ERROR
-            mild = is_mild(~left.any(axis=1), rollouts.traces.swing_cosine)
+            mild = is_mild(np.asarray(~left.any(axis=1)), rollouts.traces.swing_cosine)
             chosen = np.flatnonzero(inside & (always | ~mild))
             error[chosen] = self.calibration.bound(ensemble_spread(rollouts, ensemble, chosen))
         vouched = inside.copy()

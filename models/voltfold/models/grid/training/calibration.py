@@ -7,8 +7,8 @@ import numpy as np
 from voltfold.grid_cases.arrays import Flags, Reals
 from voltfold.models.grid.surrogate.card import Calibration
 from voltfold.models.grid.surrogate.trust import LARGEST_ERROR, is_mild
-from voltfold.models.grid.training.envelope import widened
 from voltfold.models.grid.training.comparison import Comparison
+from voltfold.models.grid.training.envelope import widened
 
 COVERAGE = 0.95
 # Where one member alone is wrong, its error is nearly twice the spread of all.

@@ -166,14 +166,13 @@ class _Trainer:
         site = site_of(self.grid.sources[k], self.data[k])
         search = self._search(k, sized(self.data[k], site, self.grid.frequency_hz))
         first_pass(search, self.halves)
-        assert search.best is not None
         return _Result(search.site, search.best, search.error(), np.zeros(0))
 
     def _finished(self, k: int, chosen: _Result, donors: Sequence[tuple[Fit, float]]) -> _Result:
         search, rng = self._search(k, chosen.site), np.random.default_rng((self.seed, k))
-        search.best = chosen.fit
+        search.adopt(chosen.fit)
         second_pass(search, donors, self.halves, rng)
-        problem = Problem(search.playback, search.site, search.best.kind)
+        problem = search.problem(search.best.kind)
         vector, members = with_ensemble(problem, search.best.vector, self.folds, rng)
         return _Result(search.site, search.best._replace(vector=vector), search.error(), members)
 

@@ -16,7 +16,7 @@ from voltfold.models.grid.surrogate.errors import Errors
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.surrogate.trust import Envelope
 from voltfold.models.grid.training.calibration import calibrated
-from voltfold.models.grid.training.comparison import Comparison, compare_voltages, errors_of
+from voltfold.models.grid.training.comparison import Comparison, compare_voltages
 from voltfold.models.grid.training.envelope import MARGIN, envelope_limits
 from voltfold.models.grid.training.learning import TrainingData
 from voltfold.models.grid.training.playback.cleaning import clean_runs, starts_at_rest

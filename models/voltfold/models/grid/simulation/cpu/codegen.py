@@ -45,17 +45,13 @@ SIGNATURE = ir.FunctionType(
 _libraries: list[Any] = []  # kept for good: a kernel may hold an address
 
 
+@cache
 def address_of(equations: Equations, which: int, *, own_constants: bool) -> int:
     """Of the code of `EMF`, `RATES` or `OUTPUTS`, for shared constants or the lanes' own."""
     with global_compiler_lock:
-        return _compiled(equations, which, own_constants)
-
-
-@cache
-def _compiled(equations: Equations, which: int, own_constants: bool) -> int:
-    return _compiled_loop(
-        SIGNATURE, lambda builder, k: _emit_unit(builder, k, equations, which, own_constants)
-    )
+        return _compiled_loop(
+            SIGNATURE, lambda builder, k: _emit_unit(builder, k, equations, which, own_constants)
+        )
 
 
 @cache
@@ -92,7 +88,7 @@ def vectorised(program: Program, input_rows: tuple[int, ...]) -> Callable[[Reals
 
 
 def _compiled_loop(signature: Any, emit: Callable[[Any, Any], None]) -> int:
-    """The address of a function that does what `emit` writes, as often as its first argument says."""
+    """The address of a loop over what `emit` writes. Its first argument is the count."""
     name = f"voltfold_program_{len(_libraries)}"
     _libraries.append(library := cpu_target.target_context.codegen().create_library(name))
     module = library.create_ir_module(name)

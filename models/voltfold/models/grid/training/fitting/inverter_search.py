@@ -20,7 +20,7 @@ def try_droop(search: Search) -> Fit:
     if search.error(droop) > GOAL:
         other = search.fitted(droop.kind, starts[1:], FROM_SCRATCH_S)
         droop = other if search.is_better(other, droop) else droop
-    search.offer(droop, "droop")
+    search.offer(droop)
     return droop
 
 
@@ -36,7 +36,7 @@ def try_neural_droops(search: Search, rng: np.random.Generator) -> None:
 
 def _linear(search: Search, states: int, droop: Values) -> Fit:
     fit = search.fitted(Kind((NEURAL_DROOPS[states, 0],)), [droop], FROM_SCRATCH_S[1:])
-    search.offer(fit, "linear")
+    search.offer(fit)
     return fit
 
 
@@ -60,4 +60,4 @@ def _grow(search: Search, fit: Fit, states: int, rng: np.random.Generator) -> No
             "by_neuron": np.pad(values["by_neuron"], [(0, 0), (0, more)]),
         }
         fit = search.fitted(Kind((part,)), [values], iterations=NETWORK_ITERATIONS)
-        search.offer(fit, "network")
+        search.offer(fit)

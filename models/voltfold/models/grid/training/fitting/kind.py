@@ -93,6 +93,10 @@ class Kind:
         }
 
     @cached_property
+    def has_network(self) -> bool:
+        return any(n.endswith("biases") and prior.shape[0] for n, prior in self.priors.items())
+
+    @cached_property
     def places(self) -> dict[str, slice]:
         ends = np.cumsum([0, *(math.prod(prior.shape) for prior in self.priors.values())]).tolist()
         return dict(zip(self.priors, map(slice, ends, ends[1:]), strict=True))

@@ -18,7 +18,7 @@ from voltfold.models.threads import stop_if_abandoned
 
 # A run's errors are smooth, so it counts as only so many independent ones against the prior.
 SAMPLES_PER_RUN = 20
-# A run's squared error counts from this share of the median run's, and of its own movement.
+# A run's squared error counts from this share of that at `floor_quantile`, and of its own movement.
 FLOOR_SHARE, SMALLEST_SHARE = 0.5, 1e-12
 DIFFERENCE = 1e-6
 DAMPINGS = np.geomspace(0.01, 100, WIDTH)  # tried at once, around the last one that did best
@@ -42,13 +42,14 @@ class Problem:
     kind: Kind
     free: Flags | None = None  # by default, all coordinates
     centre: Reals | float = 0.0  # of the prior
+    floor_quantile: float = 0.5  # the higher, the nearer the cost is to plain least squares
 
     def squares(self, vectors: Reals) -> Reals:
         return self.playback.squares(self.kind.variants(vectors, self.site))
 
     def floor(self, squares: Reals) -> float:
         smallest = SMALLEST_SHARE * np.median(self.playback.movement) + 1e-30
-        return float(FLOOR_SHARE * np.median(squares) + smallest)
+        return float(FLOOR_SHARE * np.quantile(squares, self.floor_quantile) + smallest)
 
     def costs(self, vectors: Reals, squares: Reals, floor: float) -> Reals:
         """Twice the negative logarithm of the posterior."""
@@ -166,7 +167,7 @@ class _Linearised(NamedTuple):
         return np.asarray(product / np.outer(self.steps, self.steps) + np.eye(len(self.steps)))
 
     def weighted(self, residuals: Reals) -> Reals:
-        return np.nan_to_num(residuals.clip(-1e6, 1e6), nan=1e6) * self.weights[:, None]
+        return np.asarray(np.nan_to_num(residuals.clip(-1e6, 1e6), nan=1e6) * self.weights[:, None])
 
     def projected(self, residuals: Reals) -> Reals:
         """J^T times (row, case)."""

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from itertools import product
 
 import numpy as np
-from voltfold.grid_cases.devices.learned.correction import SIGNALS
 
+from voltfold.grid_cases.devices.learned.correction import SIGNALS
 from voltfold.models.grid.training.fitting import machine_parts as parts
 from voltfold.models.grid.training.fitting.kind import Kind, Part, Values
 from voltfold.models.grid.training.fitting.least_squares import Fit
@@ -54,12 +54,12 @@ STARTS: dict[Part, list[Values]] = {
 }
 
 
-def is_detailed(fit: Fit | None) -> bool:
-    return fit is not None and parts.ROUND_ROTOR in fit.kind.parts
+def is_detailed(fit: Fit) -> bool:
+    return parts.ROUND_ROTOR in fit.kind.parts
 
 
-def is_machine(fit: Fit | None) -> bool:
-    return fit is not None and fit.kind.parts[0] in (parts.CLASSICAL, parts.ROUND_ROTOR)
+def is_machine(fit: Fit) -> bool:
+    return fit.kind.parts[0] in (parts.CLASSICAL, parts.ROUND_ROTOR)
 
 
 def relative_size(search: Search) -> float:
@@ -72,15 +72,13 @@ def relative_size(search: Search) -> float:
 def try_classical(search: Search) -> Fit:
     start = {"x_pu": abs(search.site.impedance) * search.site.size or 0.3}
     classical = search.fitted(Kind((parts.CLASSICAL,)), [start], FROM_SCRATCH_S)
-    search.offer(classical, "cl")
+    search.offer(classical)
     return classical
 
 
 def try_governor(search: Search, classical: Fit) -> None:
     kind = classical.kind.plus(parts.GOVERNOR)
-    search.offer(
-        _with_limits(search, search.fitted(kind, [classical.values], FROM_NEARBY_S)), "gov"
-    )
+    search.offer(_with_limits(search, search.fitted(kind, [classical.values], FROM_NEARBY_S)))
 
 
 def try_detailed(search: Search, classical: Fit) -> None:
@@ -96,23 +94,27 @@ def try_detailed(search: Search, classical: Fit) -> None:
         fits += [search.begun(kind, start, FROM_SCRATCH_S) for start in starts]
     fits.sort(key=lambda fit: np.log(fit.squares + np.median(fit.squares)).mean())
     for fit in fits[:2]:
-        search.offer(_with_limits(search, search.fitted(fit.kind, [fit.values])), "first")
+        search.offer(_with_limits(search, search.fitted(fit.kind, [fit.values])))
 
 
 def improve(search: Search) -> bool:
-    """Tries each change of one part. Whether any of them helped much."""
+    """Tries each change of one part. Whether that helped much."""
     before = search.error() * search.worst_error()
-    for step in (_try_without_limits, _try_saturation, _try_stabilisers, _try_exciters, _try_extras):
-        assert search.best is not None
+    for step in (
+        _try_without_limits,
+        _try_saturation,
+        _try_stabilisers,
+        _try_exciters,
+        _try_extras,
+    ):
         for fit in step(search, search.best):
-            search.offer(fit, step.__name__)
-    search.offer(_with_limits(search, search.best), "limits")
+            search.offer(fit)
+    search.offer(_with_limits(search, search.best))
     return search.error() * search.worst_error() < 0.5 * before
 
 
 def borrow(search: Search, donor: Fit) -> bool:
     """The units of a grid often have the same make of controls."""
-    assert search.best is not None
     own = search.best.values
     kept = {name: own[name] for name in ("inertia_s", "x_share") if name in own}
     machine = {
@@ -120,28 +122,24 @@ def borrow(search: Search, donor: Fit) -> bool:
     }
     controls = {name: value for name, value in donor.values.items() if name not in LIMITS}
     starts = [donor.values | kept, controls | machine]
-    return search.offer(
-        _with_limits(search, search.fitted(donor.kind, starts, FROM_NEARBY_S)), "borrow"
-    )
+    return search.offer(_with_limits(search, search.fitted(donor.kind, starts, FROM_NEARBY_S)))
 
 
 def restart(search: Search, attempt: int, rng: np.random.Generator) -> bool:
     """One control starts afresh from a draw of its prior, to get out of a local minimum."""
-    assert search.best is not None
     fresh = RESTARTS[attempt % len(RESTARTS)]
     role = fresh[0].role
     kind = search.best.kind.without(role).plus(*fresh)
     others = {n: v for n, v in search.best.values.items() if not n.startswith(f"{role}.")}
     draws = [kind.values(0.7 * rng.standard_normal(len(kind.bounds[0]))) for _ in range(3)]
     starts = [{n: v for n, v in draw.items() if n not in LIMITS} | others for draw in draws]
-    return search.offer(_with_limits(search, search.fitted(kind, starts, FROM_NEARBY_S)), "restart")
+    return search.offer(_with_limits(search, search.fitted(kind, starts, FROM_NEARBY_S)))
 
 
 def prune(search: Search) -> None:
     """Drops each part that the rest can do without. A static exciter is the simpler one."""
-    assert search.best is not None
     if parts.DC_EXCITER in search.best.kind.parts:
-        search.offer(_with_exciter(search, search.best, parts.STATIC_EXCITER), "static")
+        search.offer(_with_exciter(search, search.best, parts.STATIC_EXCITER))
     for part in reversed(search.best.kind.parts[1:]):
         kind = search.best.kind
         if part not in kind.parts:
@@ -151,14 +149,12 @@ def prune(search: Search) -> None:
         smaller = (
             kind.without(*roles) if is_model else Kind(tuple(p for p in kind.parts if p != part))
         )
-        search.offer(search.fitted(smaller, [search.best.values], iterations=12), "prune")
+        search.offer(search.fitted(smaller, [search.best.values], iterations=12))
 
 
 def settle_limits(search: Search) -> None:
-    assert search.best is not None
-    search.best = _with_limits(
-        search, search.fitted(search.best.kind, [search.best.values], least_gain=0.01)
-    )
+    fit = search.fitted(search.best.kind, [search.best.values], least_gain=0.01)
+    search.adopt(_with_limits(search, fit))
 
 
 def _starts(values: Values, part: Part) -> list[Values]:
@@ -179,7 +175,7 @@ def _with_limits(search: Search, fit: Fit) -> Fit:
 
 
 def _try_without_limits(search: Search, fit: Fit) -> Iterable[Fit]:
-    """A fit with a wrong limit has bent its gains and lags, and no scan then finds the right one."""
+    """A fit with a wrong limit has bent its gains and lags, so no scan finds the right one."""
     linear = search.on_quiet_runs(fit.kind, fit.values | WIDE_OPEN)
     for _ in range(3):
         begun = Fit(fit.kind, fit.kind.vector(linear), fit.squares)
@@ -219,7 +215,6 @@ def _try_extras(search: Search, fit: Fit) -> Iterable[Fit]:
         parts.GOVERNOR_LAGS: [{"governor.valve_s": 0.5 * fit.values["governor.valve_s"]}],
     }
     for part, changes in starts.items():
-        assert search.best is not None
         if part not in search.best.kind.parts:
             kind, values = search.best.kind.plus(part), search.best.values
             yield search.fitted(kind, [values | each for each in changes])
@@ -227,16 +222,15 @@ def _try_extras(search: Search, fit: Fit) -> Iterable[Fit]:
 
 def try_correction(search: Search, rng: np.random.Generator) -> None:
     """The expert is held at first, so that the correction takes up only what that leaves."""
-    assert search.best is not None
     kind = search.best.kind.plus(parts.LEARNED_CORRECTION)
     weights = {
         f"correction.{name}": 0.5 * rng.standard_normal(prior.shape)
         for name, prior in parts.LEARNED_CORRECTION.priors.items()
         if name in ("filter_weights", "hidden_weights", "biases")
     }
-    # Two filters start as an oscillator near 1.3 Hz: two units of a plant swing against each other.
+    # Two filters start as an oscillator near 1.3 Hz, as the units of a plant swing apart.
     weights["correction.filter_weights"][:, SIGNALS:] = [[0, 4, 0], [-4, 0, 0], [0, 0, 0]]
     weights["correction.filter_lags_s"] = np.array([0.5, 0.5, 1.0])
     start = kind.vector(search.best.values | weights)
     first = search.problem(kind).only("correction").fit(start, 8)
-    search.offer(search.fitted(kind, [first.values], iterations=25), "correction")
+    search.offer(search.fitted(kind, [first.values], iterations=25))

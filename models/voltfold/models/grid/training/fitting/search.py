@@ -1,7 +1,7 @@
 """One source's best fit so far, and the tests that another must pass to replace it."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -16,11 +16,9 @@ FROM_SCRATCH_S, FROM_NEARBY_S = (0.3, 1.0), (1.0,)
 # In the logarithm of the squared error: what each further coordinate must gain, and how much worse
 # the held-out runs may get by chance.
 GAIN_PER_COORDINATE, HELD_OUT_SLACK = 0.01, 0.03
-NEGLIGIBLE = (
-    4e-4  # an error, as a share of the source's movement; a simulator's steps leave as much
-)
+# An error, as a share of the source's movement. A simulator's own steps leave as much.
+NEGLIGIBLE = 4e-4
 MOST_RUNS = 12, 60  # that a candidate is fitted to: an expert, and one with a neural network
-TRACE = False
 
 
 class Search:
@@ -28,7 +26,7 @@ class Search:
 
     def __init__(self, data: SourceData, site: Site, frequency_hz: float) -> None:
         self.playback = Playback(data, site.rating_pu, site.rating_pu * site.size, frequency_hz)
-        self.site = site
+        self.site, self.floor_quantile = site, 0.5
         # Every third run is held out, counting from the liveliest down.
         by_rank = np.argsort(-self.playback.movement, kind="stable")
         self._held_out = by_rank[2::3] if len(by_rank) > 2 else by_rank
@@ -36,16 +34,13 @@ class Search:
         self._few, self._many = (self.playback.of_runs(_some(others, most)) for most in MOST_RUNS)
         movement = self.playback.movement
         self._movement = movement + 0.1 * np.median(movement) + 1e-30  # a quiet run is mostly noise
-        self.best: Fit | None = None  # its squares are of all runs
+        self._fits: list[Fit] = []  # ever better ones; their squares are of all runs
 
     def problem(self, kind: Kind, until_s: float = math.inf) -> Problem:
-        has_network = any(
-            0 not in prior.shape and prior.shape
-            for name, prior in kind.priors.items()
-            if name.endswith("biases")
-        )
-        playback = self._many if has_network else self._few
-        return Problem(playback.of_runs(None, until_s), self.site, kind)
+        playback = self._many if kind.has_network else self._few
+        if len(shortened := playback.of_runs(None, until_s)):
+            playback = shortened
+        return Problem(playback, self.site, kind, floor_quantile=self.floor_quantile)
 
     def begun(self, kind: Kind, start: Values, horizons_s: Iterable[float]) -> Fit:
         """Roughly fitted over each horizon in turn."""
@@ -74,16 +69,17 @@ class Search:
             kind, vector, self.playback.squares(kind.variants(vector[None], self.site))[:, 0]
         )
 
-    def offer(self, fit: Fit, label: str = "") -> bool:
+    @property
+    def best(self) -> Fit:
+        return self._fits[-1]
+
+    def adopt(self, fit: Fit) -> None:
+        self._fits.append(fit)
+
+    def offer(self, fit: Fit) -> bool:
         """Whether it is the best from now on."""
-        is_better = self.best is None or self.is_better(fit, self.best)
-        if TRACE:
-            print(
-                f"   {self.site.bus} {label} [{fit.kind.words}] {100 * self.error(fit):.3f}%",
-                "*" * is_better,
-            )
-        if is_better:
-            self.best = fit
+        if is_better := not self._fits or self.is_better(fit, self.best):
+            self.adopt(fit)
         return is_better
 
     def is_better(self, fit: Fit, rival: Fit) -> bool:
@@ -95,8 +91,9 @@ class Search:
 
     def error(self, fit: Fit | None = None, quantile: float = 0.8) -> float:
         """The RMS error as a share of the source's movement, in a run that is among the worse."""
-        fit = fit or self.best
-        return math.sqrt(np.quantile(fit.squares / self._movement, quantile)) if fit else math.inf
+        if not (fit or self._fits):
+            return math.inf
+        return math.sqrt(np.quantile((fit or self.best).squares / self._movement, quantile))
 
     def worst_error(self) -> float:
         """Often only one run has a fault close enough to show a limit."""

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.special import ndtr, ndtri
-from voltfold.models.grid.training.fitting.machine_parts import OUTWARDS
 
 from voltfold.grid_cases.arrays import Indices, Reals
 from voltfold.models.grid.training.fitting.least_squares import Problem
+from voltfold.models.grid.training.fitting.machine_parts import OUTWARDS
 
 MEMBERS = 3
-# In standard deviations: where the members' priors are centred, in another order for each coordinate.
+# The centres of the members' priors, in standard deviations. Each coordinate has its own order.
 ANCHORS = np.linspace(-1, 1, MEMBERS)
 MEMBER_ITERATIONS = 8
 SCAN = np.linspace(-3, 4, 15)  # the values of a limit that are tried, from the tightest

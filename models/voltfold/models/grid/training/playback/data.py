@@ -100,7 +100,7 @@ def _terminal(grid: Grid, segment: Segment, end: int) -> Complexes:
 
 
 def _weights(segment: Segment) -> Reals:
-    knots_s, kept = segment.knots_s, []
+    knots_s, kept = segment.knots_s, list[int]()
     for step in np.flatnonzero(segment.sampled).tolist():
         is_due = not kept or knots_s[step] - knots_s[kept[-1]] > SLOW_SAMPLES_EVERY_S
         if is_due or knots_s[step] - knots_s[0] < FAST_S:

@@ -55,6 +55,9 @@ class Playback:
         self._checked = np.flatnonzero(weight_s)
         self._select(np.arange(len(data.starts_at_rest)), np.inf)
 
+    def __len__(self) -> int:
+        return len(self.runs)
+
     def of_runs(self, runs: Indices | None = None, until_s: float = np.inf) -> Self:
         """Only these, each up to so long after its first disturbance."""
         some = copy(self)
@@ -92,14 +95,18 @@ class Playback:
             equations, variants.parameters[:, lanes], impedance_pu
         )
         states = vectors * len(equations.states)
-        sizes = states, states, 4 * states, 2 * vectors, TERMINAL_ROWS * vectors
         work = Lanes(
-            constants,
-            _by_vector(np.stack([impedance_pu.real, impedance_pu.imag])),
-            starts,
-            *map(aligned_zeros, (*sizes, equations.signals * vectors)),
-            aligned_zeros(2 * vectors).reshape(vectors, 2, WIDTH),
-            aligned_zeros(vectors),
+            constants=constants,
+            impedance=_by_vector(np.stack([impedance_pu.real, impedance_pu.imag])),
+            starts=starts,
+            state=aligned_zeros(states),
+            trial=aligned_zeros(states),
+            slopes=aligned_zeros(4 * states),
+            emf=aligned_zeros(2 * vectors),
+            terminals=aligned_zeros(TERMINAL_ROWS * vectors),
+            signals=aligned_zeros(equations.signals * vectors),
+            admittance=aligned_zeros(2 * vectors).reshape(vectors, 2, WIDTH),
+            energy=aligned_zeros(vectors),
         )
         squares, residuals = (
             np.zeros((len(self.runs), vectors, WIDTH)),
