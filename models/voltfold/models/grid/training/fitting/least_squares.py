@@ -1,8 +1,8 @@
 """Fits one kind of unit to a playback, by Levenberg-Marquardt with geodesic acceleration.
 
 The cost is the sum over runs of the logarithm of the squared error, plus the prior's. The logarithm
-lets quiet runs count as much as lively ones, and keeps a run that cannot be interpolated from
-spoiling the rest. Derivatives are finite differences, with one vector lane for each coordinate.
+keeps a run that cannot be interpolated, such as a pole slip, from spoiling the rest.
+Derivatives are finite differences, with one vector lane for each coordinate.
 """
 
 from dataclasses import dataclass, replace
@@ -18,8 +18,10 @@ from voltfold.models.threads import stop_if_abandoned
 
 # A run's errors are smooth, so it counts as only so many independent ones against the prior.
 SAMPLES_PER_RUN = 20
-# A run's squared error counts from this share of that at `floor_quantile`, and of its own movement.
-FLOOR_SHARE, SMALLEST_SHARE = 0.5, 1e-12
+# A floor under each run's squared error: this share of the error at this quantile of the runs. Well
+# below it the cost is plain least squares, so only the worst few runs count as outliers.
+FLOOR_SHARE, FLOOR_QUANTILE = 0.5, 0.85
+SMALLEST_SHARE = 1e-12  # of the source's movement, as the least floor
 DIFFERENCE = 1e-6
 DAMPINGS = np.geomspace(0.01, 100, WIDTH)  # tried at once, around the last one that did best
 PATIENCE = 3  # iterations, over which `least_gain` is counted
@@ -42,14 +44,13 @@ class Problem:
     kind: Kind
     free: Flags | None = None  # by default, all coordinates
     centre: Reals | float = 0.0  # of the prior
-    floor_quantile: float = 0.5  # the higher, the nearer the cost is to plain least squares
 
     def squares(self, vectors: Reals) -> Reals:
         return self.playback.squares(self.kind.variants(vectors, self.site))
 
     def floor(self, squares: Reals) -> float:
         smallest = SMALLEST_SHARE * np.median(self.playback.movement) + 1e-30
-        return float(FLOOR_SHARE * np.quantile(squares, self.floor_quantile) + smallest)
+        return float(FLOOR_SHARE * np.quantile(squares, FLOOR_QUANTILE) + smallest)
 
     def costs(self, vectors: Reals, squares: Reals, floor: float) -> Reals:
         """Twice the negative logarithm of the posterior."""

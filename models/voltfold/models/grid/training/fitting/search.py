@@ -26,7 +26,7 @@ class Search:
 
     def __init__(self, data: SourceData, site: Site, frequency_hz: float) -> None:
         self.playback = Playback(data, site.rating_pu, site.rating_pu * site.size, frequency_hz)
-        self.site, self.floor_quantile = site, 0.5
+        self.site = site
         # Every third run is held out, counting from the liveliest down.
         by_rank = np.argsort(-self.playback.movement, kind="stable")
         self._held_out = by_rank[2::3] if len(by_rank) > 2 else by_rank
@@ -40,7 +40,7 @@ class Search:
         playback = self._many if kind.has_network else self._few
         if len(shortened := playback.of_runs(None, until_s)):
             playback = shortened
-        return Problem(playback, self.site, kind, floor_quantile=self.floor_quantile)
+        return Problem(playback, self.site, kind)
 
     def begun(self, kind: Kind, start: Values, horizons_s: Iterable[float]) -> Fit:
         """Roughly fitted over each horizon in turn."""

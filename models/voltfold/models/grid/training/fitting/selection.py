@@ -18,7 +18,6 @@ Halves = Literal["both", "expert", "learned"]
 GOOD, POOR = 2e-3, 2e-2  # errors below which no other kind is tried, and above which all are
 USUAL_REACTANCE_PU = 0.22
 ROUNDS, RESTARTS = 3, 6
-FINAL_FLOOR_QUANTILE = 0.85
 
 
 def site_of(source: Source, data: SourceData) -> Site:
@@ -27,7 +26,7 @@ def site_of(source: Source, data: SourceData) -> Site:
     if not (readable & (data.weight_s > 0)).any():
         raise InputError(
             "runs",
-            f"none shows the source at bus {source.bus} at work; add runs in which it stays on.",
+            f"none shows the source at bus {source.bus} at work; add some that do.",
         )
     voltage, current = data.voltage[readable], data.current[readable]
     rest_pu = data.rest_voltage * np.conj(data.rest_current) / rating_pu
@@ -71,10 +70,6 @@ def second_pass(
             _improve(search)
     if is_machine := machine_search.is_machine(search.best):
         machine_search.prune(search)
-    if is_machine:
-        # Runs that a wrong kind fits badly must not steer the search. Now they count more.
-        search.floor_quantile = FINAL_FLOOR_QUANTILE
-        machine_search.settle_limits(search)
     if is_machine and halves == "both" and search.worst_error() > 2 * GOOD:
         machine_search.try_correction(search, rng)
     if halves != "expert" and search.error() > (POOR if is_machine else inverter_search.GOAL):
