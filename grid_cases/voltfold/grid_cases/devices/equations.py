@@ -80,7 +80,8 @@ def equations_of(structure: Structure) -> Equations:
             rates[states[role, name]] = where(terminal[ONLINE], scaled, 0.0)
 
     emf = [unit.emf.real, unit.emf.imag]
-    monitored = unit.dp, unit.dq, unit.dv, unit.de, *generator.monitored(x[GENERATOR])
+    monitored = [unit.dp, unit.dq, unit.dv, unit.de]
+    monitored += [signal for role, model in models.items() for signal in model.monitored(x[role])]
     signals = [where(terminal[ONLINE], signal, 0.0) for signal in monitored]
     outputs = _outputs(unit, point[RATING], terminal[ONLINE])
     live = _live_states([*emf, *signals, *outputs], rates)

@@ -90,6 +90,10 @@ class DeviceModel(Strict):
         """Of its states. A control also sets its output on `unit`."""
         raise NotImplementedError
 
+    def monitored(self, x: States) -> list[Number]:
+        """What trust records the ranges of, beside the unit's terminal. Each is 0 at rest."""
+        return []
+
 
 class Generator(DeviceModel):
     """A machine or an inverter: a voltage behind an impedance, or its Norton equivalent."""
@@ -115,7 +119,7 @@ class Generator(DeviceModel):
         """Sets on `unit` what the controls read."""
 
     def monitored(self, x: States) -> list[Number]:
-        """The states whose ranges trust records. The first is the speed, in rad/s."""
+        """The first is the speed, in rad/s."""
         return [x.speed_rad_s] if "speed_rad_s" in self.state_sizes() else []
 
 

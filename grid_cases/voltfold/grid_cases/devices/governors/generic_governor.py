@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 
 from voltfold.grid_cases.devices.blocks import lag, lead_lag, limited_lag
-from voltfold.grid_cases.devices.expressions import maximum, minimum
+from voltfold.grid_cases.devices.expressions import Number, maximum, minimum
 from voltfold.grid_cases.devices.model import (
     DeviceModel,
     OptionalGain,
@@ -67,3 +67,7 @@ class GenericGovernor(DeviceModel):
             x.reheater, steam, self.fast_share * self.reheater_s, self.reheater_s
         )
         return {"relay": relaying, "valve": opening, "chest": filling, "reheater": reheating}
+
+    def monitored(self, x: States) -> list[Number]:
+        """A fault swings the power far more than the valve, so its range hides the valve's."""
+        return [x.valve - x.power_setpoint]

@@ -7,7 +7,7 @@ import numpy as np
 from voltfold.grid_cases.arrays import Complexes, Reals
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.recordings.runs import Run, fingerprint
-from voltfold.grid_cases.scenarios.events import Event
+from voltfold.grid_cases.scenarios.events import Event, SetpointStep
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.grid_cases.stored import digest
@@ -23,6 +23,7 @@ from voltfold.models.progress import UNWATCHED, Progress
 # First numbers of the seeds, which keep the two sets apart whatever seed a user picks.
 TRAINING, VALIDATION = 0, 2
 RUN_S, RUN_SAMPLE_S, SPLINE_DEGREE = 3.0, 0.01, 5
+TEST_STEP_SHARE = 0.8  # of a rating
 
 
 def simulated_data(
@@ -30,7 +31,8 @@ def simulated_data(
 ) -> tuple[TrainingData, str]:
     """Also a digest of the runs."""
     sampler, count = Sampler(grid, (TRAINING, settings.seed)), settings.runs or training_runs(grid)
-    scenarios = mixed_scenarios(sampler, count, RUN_S, events=settings.events)
+    tests = step_tests(grid)[: count // 5] if settings.events else []
+    scenarios = mixed_scenarios(sampler, count - len(tests), RUN_S, events=settings.events) + tests
     fingerprints: list[str] = []
 
     def runs() -> Iterator[tuple[Run, bool]]:
@@ -58,6 +60,17 @@ def simulated_runs(
             progress.report(index / len(scenarios), "simulating training runs")
             if (count := np.isfinite(voltages[:, 0]).sum()) > 1:
                 yield Run(str(index), time_s[:count], voltages[:count], scenarios[index].events)
+
+
+def step_tests(grid: Grid) -> list[Scenario]:
+    """Each source's set point far up and far down, the largest source first: only that shows the
+    limits of a turbine."""
+    return [
+        Scenario(events=(SetpointStep(at_s=0.1, bus=source.bus, dp_mw=share * mva),))
+        for source in sorted(grid.sources, key=lambda source: -source.rating_pu)
+        for mva in [source.rating_pu * grid.base_mva]
+        for share in (TEST_STEP_SHARE, -TEST_STEP_SHARE)
+    ]
 
 
 def perturbed_starts(sampler: Sampler, count: int) -> list[Scenario]:

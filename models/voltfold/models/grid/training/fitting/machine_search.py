@@ -12,15 +12,15 @@ from voltfold.models.grid.training.fitting.least_squares import Fit
 from voltfold.models.grid.training.fitting.search import FROM_NEARBY_S, FROM_SCRATCH_S, Search
 
 _RATES = "governor.opening_pu_per_s", "governor.closing_pu_per_s"
-_RATES_PER_S = 2, 0.2, 0.1, 0.06, 0.035, 0.02, 0.012, 0.007, 0.003
+_RATES_PER_S = 5, 0.2, 0.1, 0.06, 0.035, 0.02, 0.012, 0.007, 0.003
 # The values that are tried for each limit, the widest first.
 LIMITS = {
     "exciter.output_max_pu": (100, 10, 7, 5, 4, 3, 2.2, 1.5, 1, 0.7),
     "exciter.output_min_pu": (-30, -8, -4, -2, -1, -0.5, 0),
     "exciter.error_limit_pu": (2, 0.35, 0.2, 0.1),
     "exciter.bus_fed_share": (0, 1),
-    "governor.headroom_pu": (0.5, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0),
-    "governor.footroom_pu": (0.5, 0.1, 0.05, 0.02, 0.005, 0),
+    "governor.headroom_pu": (1, 0.5, 0.25, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0),
+    "governor.footroom_pu": (1, 0.5, 0.25, 0.1, 0.05, 0.02, 0.005, 0),
     **dict.fromkeys(_RATES, _RATES_PER_S),
     "stabiliser.limit_pu": (0.3, 0.1, 0.05, 0.035, 0.02),
 }

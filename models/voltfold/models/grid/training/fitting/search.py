@@ -7,7 +7,12 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Indices
 from voltfold.models.grid.training.fitting.kind import Kind, Site, Values
-from voltfold.models.grid.training.fitting.least_squares import FLOOR_SHARE, Fit, Problem
+from voltfold.models.grid.training.fitting.least_squares import (
+    FLOOR_SHARE,
+    SAMPLES_PER_RUN,
+    Fit,
+    Problem,
+)
 from voltfold.models.grid.training.playback.data import SourceData
 from voltfold.models.grid.training.playback.replay import Playback
 
@@ -27,8 +32,13 @@ class Search:
     def __init__(self, data: SourceData, site: Site, frequency_hz: float) -> None:
         self.playback = Playback(data, site.rating_pu, site.rating_pu * site.size, frequency_hz)
         self.site = site
-        # Every third run is held out, counting from the liveliest down.
-        by_rank = np.argsort(-self.playback.movement, kind="stable")
+        # Every third run is held out, counting from the liveliest down. The largest steps of the
+        # set point come first: they move little, but no other run shows the turbine as well.
+        steps = np.array(
+            [data.setpoint_step_pu[data.run_steps[run + 1] - 1] for run in self.playback.runs]
+        )
+        is_largest = (steps != 0) & ((steps == steps.min()) | (steps == steps.max()))
+        by_rank = np.lexsort((-self.playback.movement, ~is_largest))
         self._held_out = by_rank[2::3] if len(by_rank) > 2 else by_rank
         others = self.playback.runs[np.delete(by_rank, slice(2, None, 3))]
         self._few, self._many = (self.playback.of_runs(_some(others, most)) for most in MOST_RUNS)
@@ -121,7 +131,9 @@ class Search:
         vectors = np.array([fit.vector, *(fit.kind.vector(fit.values | each) for each in changes)])
         promises = self.problem(fit.kind).promises(vectors)
         best = int(promises.argmin())
-        return fit.values | changes[best - 1] if promises[best] < 0.98 * promises[0] else None
+        # A limit may show in a single run, however many there are.
+        least_gain = min(0.02 * promises[0], 0.25 * SAMPLES_PER_RUN)
+        return fit.values | changes[best - 1] if promises[best] < promises[0] - least_gain else None
 
 
 def _some(ranked: Indices, most: int) -> Indices:
