@@ -10,6 +10,7 @@ from voltfold.grid_cases.arrays import Flags, Reals
 from voltfold.grid_cases.devices.learned.neural_droop import MEASURED_SIGNALS
 from voltfold.grid_cases.devices.machine import Machine
 from voltfold.grid_cases.devices.unit_set import UnitSet
+from voltfold.grid_cases.network.network import Network
 from voltfold.models.grid.simulation.rollouts import Rollouts
 from voltfold.models.grid.simulation.traces import HIGHEST, LEFT_RANGE_S, LOWEST
 from voltfold.models.grid.surrogate.card import Calibration, Validation
@@ -18,8 +19,10 @@ from voltfold.models.grid.surrogate.ensemble import ensemble_spread
 LARGEST_ERROR = 0.1  # that an `inside` rollout's estimate may have
 # No unit loses synchronism before it has turned this far from the others.
 MILD_SWING_DEGREE = 20.0
+SLIPPING_DEGREE = 160.0  # short of half a turn by what a step may pass over
 MOST_REASONS = 3
 
+_SLIPPED = "A unit loses synchronism, and no run vouches for the curves after that."
 _SIGNALS = [
     ("active power change", "pu of its rating"),
     ("reactive power change", "pu of its rating"),
@@ -68,6 +71,8 @@ class Envelope:
         inside = (
             ended_well & ~left[:, binding].any(axis=1) & (rollouts.time_s[-1] <= self.horizon_s)
         )
+        slipped = _slipped(rollouts)
+        inside &= ~slipped
         if rollouts.devices.trust_reasons:
             inside[list(rollouts.devices.trust_reasons)] = False
         if self.disturbed_s is not None or self.setpoint_buses is not None:
@@ -82,7 +87,9 @@ class Envelope:
         if len(ensemble):
             inside &= error <= LARGEST_ERROR
         reasons = {
-            k: [_too_uncertain(error[k])] if vouched[k] else self._reasons(rollouts, k, binding)
+            k: [_too_uncertain(error[k])]
+            if vouched[k]
+            else self._reasons(rollouts, k, binding) + [_SLIPPED] * int(slipped[k])
             for k in (~inside).nonzero()[0].tolist()
         }
         return Trust(inside, np.where(vouched, error, np.nan), reasons)
@@ -150,6 +157,20 @@ class Envelope:
 def is_mild(stayed_in_range: Flags, swing_cosine: Reals) -> Flags:
     """No signal left its validated range, and no unit came near a loss of synchronism."""
     return np.asarray(stayed_in_range & (swing_cosine > math.cos(math.radians(MILD_SWING_DEGREE))))
+
+
+def slips_poles(swing_cosine: Reals) -> Flags:
+    """A fit takes such runs for outliers, so a whole ensemble can agree on a wrong curve."""
+    return swing_cosine < math.cos(math.radians(SLIPPING_DEGREE))
+
+
+def _slipped(rollouts: Rollouts) -> Flags:
+    """None on a grid of several islands, which turn apart in any case."""
+    grid, slipped = rollouts.grid, slips_poles(rollouts.traces.swing_cosine)
+    if slipped.any():
+        labels = Network.base_case(grid).islands[np.r_[grid.source_rows, grid.slack_rows]]
+        slipped &= (labels == labels[0]).all()
+    return slipped
 
 
 def _binding_signals(units: UnitSet, ensemble: Reals) -> Flags:

@@ -6,7 +6,7 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Flags, Reals
 from voltfold.models.grid.surrogate.card import Calibration
-from voltfold.models.grid.surrogate.trust import LARGEST_ERROR, is_mild
+from voltfold.models.grid.surrogate.trust import LARGEST_ERROR, is_mild, slips_poles
 from voltfold.models.grid.training.comparison import Comparison
 from voltfold.models.grid.training.envelope import widened
 
@@ -22,7 +22,7 @@ def calibrated(result: Comparison) -> Calibration:
     The quantile is that of split conformal prediction.
     """
     error = np.maximum(result.errors.worse, result.wrong_status)
-    checked = np.isfinite(result.spread)
+    checked = np.isfinite(result.spread) & ~slips_poles(result.swing_cosine)
     if not checked.any():  # no run ended well, so nothing is vouched for
         return Calibration(mild_error=1.0, least_error=1.0)
     count, spread = int(checked.sum()), result.spread[checked]
