@@ -27,6 +27,11 @@ def families(grid: Grid) -> Iterator[tuple[str, list[Scenario]]]:
     sampler = Sampler(grid, SEED)
     starts = sampler.starts(COUNT)
     yield "perturbed starts", [Scenario(voltages) for voltages in starts]
+    if grid.name == "ieee39-machines":
+        matrices = _outage_matrices(grid, 1)
+        yield "a start and an outage, as a matrix", list(map(Scenario, starts, matrices))
+        faults = [sampler.cleared_by_trip(sampler.fault(1)) for _ in starts]
+        yield "faults cleared by a trip", [Scenario(events=each) for each in faults]
     if grid.name != "ieee14-droop":
         return
     for name, count in (("single", 1), ("double", 2)):

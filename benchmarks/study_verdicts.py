@@ -34,7 +34,7 @@ from voltfold.models.grid.simulation.rollouts import Rollouts, roll_out
 from voltfold.models.grid.training.held_out import held_out_scenarios
 from voltfold.service.store.models import ModelStore
 
-COUNTS = {"ieee14-droop": 1400, "rts96": 800}
+COUNTS = {"ieee14-droop": 1400, "rts96": 800, "ieee39-machines": 800}
 FOR_LIMITS, STRICTNESS = 150, 0.08  # each limit is broken by this share of that many scenarios
 T_END_S, FINE_S, COARSE_S, WINDOW_S = 10.0, 0.005, 0.1, 0.5  # events fall on hundredths
 NAMES = ["vm_min_pu", "vm_max_pu", "frequency_min_hz", "frequency_max_hz", "rocof_hz_per_s"]
@@ -58,7 +58,8 @@ def drawn(grid: Grid, count: int, seed: int) -> list[Scenario]:
 def plain_figures(rollouts: Rollouts, scenario: Scenario, index: int) -> list[float]:
     """In the order of `NAMES`; NaN if the grid is split, loses load or does not get through."""
     grid, time_s, dead = rollouts.grid, rollouts.time_s, rollouts.timelines[index].dead_rows
-    if rollouts.outcomes[index].status != "ok" or (grid.loads.power_pu[dead].real > 0).any():
+    drawn_pu = grid.loads.consumption_pu(np.abs(grid.operating_point)).real
+    if rollouts.outcomes[index].status != "ok" or (drawn_pu[dead] > 0).any():
         return [np.nan] * len(NAMES)
     vm = np.delete(np.abs(rollouts.voltages[index]), dead, axis=1)
     for fault in (event for event in scenario.events if isinstance(event, Fault)):

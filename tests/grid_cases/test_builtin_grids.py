@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 import numpy as np
+import pandapower
 import pytest
+from pandapower.networks import case39
 
 from small_grids import load_mismatch_pu, ring
 from voltfold.grid_cases.analysis.manifold import ambient_forcing, random_forces
@@ -28,6 +30,13 @@ from voltfold.grid_cases.stored import UnreadableError
 def test_operating_points(name, bus, voltage):
     grid = BUILTIN_GRIDS[name]()
     assert grid.operating_point[grid.bus_rows[bus]] == pytest.approx(voltage, abs=1e-8)
+
+
+def test_ieee39_has_the_power_flow_of_pandapowers_case():
+    net = case39()
+    pandapower.runpp(net, tolerance_mva=1e-9, numba=False)
+    true = net.res_bus.vm_pu * np.exp(1j * np.radians(net.res_bus.va_degree))
+    assert BUILTIN_GRIDS["ieee39-machines"]().operating_point == pytest.approx(true.to_numpy(), abs=1e-8)
 
 
 def test_rts96_has_the_papers_size():

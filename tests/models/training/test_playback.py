@@ -23,7 +23,7 @@ def played(grid, scenarios):
 
 
 def test_the_true_machine_follows_its_playback_and_one_with_more_inertia_does_not():
-    grid = BUILTIN_GRIDS["ieee39"]()
+    grid = BUILTIN_GRIDS["ieee39-machines"]()
     scenarios = [
         Scenario(events=(Fault(at_s=0.105, clear_s=0.2, bus="16"),)),
         Scenario(events=(Fault(at_s=0.1, clear_s=0.16, bus="35"),)),  # hides its own current

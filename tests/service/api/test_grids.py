@@ -23,7 +23,7 @@ from service.api.calls import (
 )
 from voltfold.service.store import files
 
-BUILT_IN = ["ieee14", "ieee14-droop", "ieee39", "rts96"]
+BUILT_IN = ["ieee14", "ieee14-droop", "ieee39-machines", "rts96"]
 TRIANGLE = case(
     buses=[bus(10, 3), bus(20, 2), bus(35, pd=80, qd=20)],
     gens=[gen(10, pmax=100), gen(20, pg=30, pmax=50)],

@@ -55,7 +55,7 @@ def test_a_refused_import_stores_nothing(voltfold, services):
     assert voltfold("import two.m --load-model zip", code=1).startswith("Error: load_model: ")
     assert voltfold("import two.m --name a/b", code=1).startswith("Error: name: ")
     assert "does not exist" in voltfold("import absent.m", code=2)
-    assert services.grids.names() == ["ieee14", "ieee14-droop", "ieee39", "rts96"]
+    assert services.grids.names() == ["ieee14", "ieee14-droop", "ieee39-machines", "rts96"]
 
 
 def test_a_bare_rollout_draws_a_random_start_against_the_simulator(voltfold):

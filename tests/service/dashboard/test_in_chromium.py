@@ -188,22 +188,22 @@ def machines(services):
     """A model of three machines, served under the name that the dashboard opens on."""
     grid, models = three_machines(), services.models
     services.grids.add(grid)
-    before = models.production("ieee39") if "ieee39" in models.names() else None
-    version = models.add("ieee39", stated_model(grid, spread=0.002), stated_card(grid))
+    before = models.production("ieee39-machines") if "ieee39-machines" in models.names() else None
+    version = models.add("ieee39-machines", stated_model(grid, spread=0.002), stated_card(grid))
     models.set_alias("production", version)
     yield version
     if before:
         models.set_alias("production", before)
     else:
-        models.remove_alias("ieee39", "production")
-    services.deletions.delete_model("ieee39", version.number)
+        models.remove_alias("ieee39-machines", "production")
+    services.deletions.delete_model("ieee39-machines", version.number)
     services.deletions.delete_grid(grid.name)
 
 
 def test_it_opens_on_machines_with_a_cleared_fault_and_their_rotor_angles(page, machines):
     page.goto("/#/what-if")
     response, events = region(page, "Response"), region(page, "Events")
-    expect(page.get_by_role("combobox", name="Model")).to_have_value("ieee39")
+    expect(page.get_by_role("combobox", name="Model")).to_have_value("ieee39-machines")
     expect(events).to_contain_text("Bolted fault at bus 16 for 100 ms")
     expect(events).to_contain_text("0.6 s: Trip branch 4")
     expect(response).to_contain_text(re.compile(r"Estimated error: up to [\d.]+% of"))
@@ -242,7 +242,7 @@ def test_a_model_of_machines_is_screened_for_faults_unless_another_set_is_chosen
     model.select_option("ieee14-droop")
     expect(sets).to_have_value("n-1")
     sets.select_option("n-2")
-    model.select_option("ieee39")
+    model.select_option("ieee39-machines")
     expect(sets).to_have_value("n-2")
     page.reload()
     press(page, "Run study")

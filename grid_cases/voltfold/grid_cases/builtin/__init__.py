@@ -11,6 +11,6 @@ from voltfold.grid_cases.network.grid import Grid
 BUILTIN_GRIDS: dict[str, Callable[[], Grid]] = {
     "ieee14": cache(ieee14),
     "ieee14-droop": cache(ieee14_droop),
-    "ieee39": cache(ieee39),
+    "ieee39-machines": cache(ieee39),
     "rts96": cache(rts96),
 }

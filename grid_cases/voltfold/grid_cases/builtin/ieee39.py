@@ -133,7 +133,7 @@ def ieee39() -> Grid:
         Source(str(bus), MACHINES[bus][0] / BASE_MVA, _machine(bus)) for bus in MACHINES
     )
     flat = Grid(
-        name="ieee39",
+        name="ieee39-machines",
         base_mva=BASE_MVA,
         frequency_hz=60.0,
         bus_ids=tuple(str(row + 1) for row in range(BUSES)),

@@ -2,7 +2,7 @@
 
 import { get, path } from "../api.js";
 
-const FIRST_CHOICES = ["ieee39", "ieee14-droop"];
+const FIRST_CHOICES = ["ieee39-machines", "ieee14-droop"];
 
 /** Of these models' names, a good one to start with. */
 export const firstOf = (names) => FIRST_CHOICES.find((name) => names.includes(name)) ?? names[0];

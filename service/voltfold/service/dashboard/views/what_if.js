@@ -24,7 +24,7 @@ export async function whatIfView(state, signal) {
   const models = select([...choices.keys()], chosen);
   // Every change notes its horizon, so an address without one has not been worked on.
   const untouched = !state.events && !state.t_end_s;
-  const opening = untouched && version.startsWith("ieee39@") ? clearedFault(grid, "16", "17") : {};
+  const opening = untouched && version.startsWith("ieee39-machines@") ? clearedFault(grid, "16", "17") : {};
   const page = new WhatIf(grid, version, card, { ...opening, ...state }, signal);
   models.onchange = () => {
     const sameGrid = choices.get(models.value).card.grid === card.grid;
