@@ -36,7 +36,9 @@ def test_ieee39_has_the_power_flow_of_pandapowers_case():
     net = case39()
     pandapower.runpp(net, tolerance_mva=1e-9, numba=False)
     true = net.res_bus.vm_pu * np.exp(1j * np.radians(net.res_bus.va_degree))
-    assert BUILTIN_GRIDS["ieee39-machines"]().operating_point == pytest.approx(true.to_numpy(), abs=1e-8)
+    assert BUILTIN_GRIDS["ieee39-machines"]().operating_point == pytest.approx(
+        true.to_numpy(), abs=1e-8
+    )
 
 
 def test_rts96_has_the_papers_size():

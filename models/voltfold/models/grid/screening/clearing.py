@@ -12,6 +12,7 @@ from voltfold.models.grid.screening.verdicts import Verdict
 TICK_S = 0.005  # the resolution; scenarios that try the same duration then share a batch
 # Climbed from below, since a longer fault can happen to clear at a kinder point of the swing.
 LADDER_TICKS = (1, 8, 16, 24, 32, 40, 48, 64, 80, 96, 128, 160, 200)
+LONGER = 1.03  # than a doubtful duration: what every fit must stand for it to count as secure
 
 Tried = dict[int, Verdict]  # by duration in ticks
 
@@ -32,13 +33,22 @@ def critical_clearing(screener: Screener, scenarios: Sequence[Scenario]) -> list
         k: [ticks for ticks in LADDER_TICKS if ticks * TICK_S <= (screener.t_end_s - at_s) / 2]
         for k, (at_s, _) in spans.items()
     }
+
+    def trial(k: int, ticks: float) -> Scenario:
+        return _lasting(scenarios[k], spans[k], ticks * TICK_S, screener.t_end_s)
+
     while wanted := {k: ticks for k in spans if (ticks := _next_try(tried[k], ladders[k]))}:
-        trials = [
-            _lasting(scenarios[k], spans[k], ticks * TICK_S, screener.t_end_s)
-            for k, ticks in wanted.items()
+        findings = dict(
+            zip(wanted, screener.screen([trial(k, wanted[k]) for k in wanted]), strict=True)
+        )
+        # Close to the limit, fits soon swing out of phase. That makes the error estimate large, but
+        # leaves the peaks alike, so here the fits are asked directly.
+        doubted = [
+            k for k, each in findings.items() if each.verdict == "unsure" and each.has_estimate
         ]
-        for (k, ticks), finding in zip(wanted.items(), screener.screen(trials), strict=True):
-            tried[k][ticks] = finding.verdict
+        agreed = screener.secure_in_every_fit({k: trial(k, LONGER * wanted[k]) for k in doubted})
+        for k, finding in findings.items():
+            tried[k][wanted[k]] = "secure" if k in agreed else finding.verdict
     return [_bounds(tried[k]) if tried.get(k) else None for k in range(len(scenarios))]
 
 

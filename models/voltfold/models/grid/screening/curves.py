@@ -1,7 +1,7 @@
 """A batch of rollouts as the curves that figures are read from, each (scenario, element, time)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -29,6 +29,7 @@ class Supplies:
     rows: Indices
     rest_degree: Reals  # of a machine's rotor, and of an inverter's emf
     islands: list[Indices]  # those that are connected at the operating point
+    rest_shifts_degree: tuple[Reals, ...] = ()  # by which other fits differ
 
     @classmethod
     def of(cls, grid: Grid, units: UnitSet) -> Self:
@@ -48,6 +49,11 @@ class Supplies:
         buses = (*(unit.bus for unit in units.units), *grid.slacks)
         rest_degree = np.degrees(angles[rows] + np.angle(own / rest[rows]))
         return cls(grid, units, buses, rows, rest_degree, islands)
+
+    def among(self, fits: Sequence[Self]) -> Self:
+        """No voltage shows where a rotor rests. That follows from Xq, which fits leave open."""
+        shifts = tuple(fit.rest_degree - self.rest_degree for fit in fits[1:])
+        return replace(self, rest_shifts_degree=shifts)
 
     @property
     def unit_buses(self) -> tuple[str, ...]:

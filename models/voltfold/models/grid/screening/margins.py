@@ -24,5 +24,11 @@ def mild_error_share(model: Surrogate) -> float:
     return float(error_shares(model, np.array(np.nan)))
 
 
+def least_error_share(model: Surrogate) -> float:
+    """For what all fits of an ensemble have in common."""
+    assert model.envelope is not None, "stored models are validated"
+    return float(error_shares(model, np.array(model.envelope.calibration.least_error)))
+
+
 def integration_error_share(tolerance: float) -> float:
     return STEPS_FACTOR * tolerance

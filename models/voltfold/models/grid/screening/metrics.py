@@ -10,7 +10,7 @@ from voltfold.models.grid.screening.criteria import Measures
 from voltfold.models.grid.screening.curves import Curves, Supplies
 from voltfold.models.grid.screening.damping import damping
 from voltfold.models.grid.screening.durations import recovery, settling
-from voltfold.models.grid.screening.margins import integration_error_share
+from voltfold.models.grid.screening.margins import CALIBRATED_PEAK_FACTOR, integration_error_share
 from voltfold.models.grid.screening.metric import Metric
 from voltfold.models.grid.screening.peaks import Peak, highest, largest, lowest, place_of_largest
 
@@ -82,13 +82,19 @@ def _widest_spread(curves: Curves, supplies: Supplies) -> Peak:
     peak = highest(_spreads(angles, supplies), curves.samples)
     each = np.arange(len(angles))
     sample = place_of_largest(-np.abs(curves.samples.time_s - peak.at_s[:, None]), axis=1)
-    culprits = np.zeros_like(peak.element)
+    culprits, rest_error = np.zeros_like(peak.element), np.zeros(len(each))
     for island, members in enumerate(supplies.islands):
         then, turned = (y[each, :, sample][:, members] for y in (angles, curves.turn_degree))
         lead, lag = place_of_largest(then, axis=1), place_of_largest(-then, axis=1)
         further = np.where(np.abs(turned[each, lead]) >= np.abs(turned[each, lag]), lead, lag)
         culprits = np.where(peak.element == island, members[further], culprits)
-    return peak._replace(element=culprits)
+        for shift in supplies.rest_shifts_degree:
+            moved = then + shift[members]
+            change = np.abs(
+                largest(moved, 1) + largest(-moved, 1) - largest(then, 1) - largest(-then, 1)
+            )
+            rest_error = np.fmax(rest_error, np.where(peak.element == island, change, 0))
+    return peak._replace(element=culprits, error=peak.error + CALIBRATED_PEAK_FACTOR * rest_error)
 
 
 def _spreads(angles: Reals, supplies: Supplies) -> Reals:

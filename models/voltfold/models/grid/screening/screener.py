@@ -16,6 +16,7 @@ from voltfold.models.grid.screening.curves import Curves, Supplies
 from voltfold.models.grid.screening.margins import (
     error_shares,
     integration_error_share,
+    least_error_share,
     mild_error_share,
 )
 from voltfold.models.grid.screening.metrics import Measured, measure
@@ -43,12 +44,13 @@ SPACINGS_S = (0.05, 0.02, 0.005)
 
 
 class _Solver(NamedTuple):
-    """The model or the simulator."""
+    """The model, one of its fits, or the simulator."""
 
     roll_out: Callable[..., Rollouts]
     supplies: Supplies
     tolerance: float
-    is_simulator: bool
+    error_share: float | None = None  # by default, from each scenario's estimate
+    is_simulator: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +87,15 @@ class Screener:
     def simulate(self, scenarios: Sequence[Scenario]) -> list[Finding]:
         return list(self._findings(self._simulator, dict(enumerate(scenarios))).values())
 
+    def secure_in_every_fit(self, scenarios: dict[int, Scenario]) -> list[int]:
+        """The numbers of those that the model and each member of its ensemble find secure."""
+        for solver in self._fits:
+            findings = self._findings(solver, scenarios)
+            scenarios = {
+                k: each for k, each in scenarios.items() if findings[k].verdict == "secure"
+            }
+        return list(scenarios) if self._fits else []
+
     def _findings(
         self, solver: _Solver, scenarios: dict[int, Scenario], *, sharpen: bool = False
     ) -> dict[int, Finding]:
@@ -117,15 +128,16 @@ class Screener:
             raise error.among(numbers) from None
         supplies = solver.supplies
         curves = Curves.of(rollouts, scenarios, samples, supplies)
-        trust = (
-            None if solver.is_simulator else self.model.trust(rollouts, always_run_ensemble=sharpen)
-        )
-        shares = np.full(len(numbers), integration_error_share(solver.tolerance))
-        shares = shares if trust is None else error_shares(self.model, trust.error)
+        if solver.error_share is None:
+            trust = self.model.trust(rollouts, always_run_ensemble=sharpen)
+            shares = error_shares(self.model, trust.error)
+        else:
+            trust, shares = None, np.full(len(numbers), solver.error_share)
         measured = measure(curves, supplies, self.measures, shares, solver.tolerance)
         findings = self._judged(rollouts, measured, solver, trust)
-        for finding, share in zip(findings, shares.tolist(), strict=True):
-            finding.error_share = share
+        for k, finding in enumerate(findings):
+            finding.error_share = float(shares[k])
+            finding.has_estimate = trust is not None and not np.isnan(trust.error[k])
         for finding, scenario in zip(findings, scenarios, strict=True):
             judge_length(finding, scenario, samples.changes_s[-1], self.t_end_s)
         # Finer samples would not change the verdict on a pole slip, and could hardly follow it.
@@ -165,10 +177,21 @@ class Screener:
     def _learned(self) -> _Solver:
         model = self.model.fine
         supplies = Supplies.of(model.grid, model.units)
-        return _Solver(model.roll_out, supplies, FINE_TOLERANCE, False)
+        return _Solver(
+            model.roll_out, supplies.among([s.supplies for s in self._fits]), FINE_TOLERANCE
+        )
+
+    @cached_property
+    def _fits(self) -> list[_Solver]:
+        model, share = self.model.fine, least_error_share(self.model)
+        return [
+            _Solver(fit.roll_out, Supplies.of(fit.grid, fit.units), FINE_TOLERANCE, share)
+            for fit in model.fits
+        ]
 
     @cached_property
     def _simulator(self) -> _Solver:
         engine = CompiledEngine.simulator(self.model.grid, TRUTH_TOLERANCE)
         supplies = Supplies.of(self.model.grid, engine.units)
-        return _Solver(partial(roll_out, engine), supplies, TRUTH_TOLERANCE, True)
+        share = integration_error_share(TRUTH_TOLERANCE)
+        return _Solver(partial(roll_out, engine), supplies, TRUTH_TOLERANCE, share, True)

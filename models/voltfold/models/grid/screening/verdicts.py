@@ -40,6 +40,7 @@ class Finding:
     inside: bool
     simulated: bool
     error_share: float = 0.0  # see `margins`
+    has_estimate: bool = False  # of its own error, however large
     lost_load_mw: float = 0.0
     broken: list[str] = field(default_factory=list)  # limits' names, and the four above
     breaches: list[str] = field(default_factory=list)  # the same in words

@@ -36,7 +36,7 @@ from voltfold.models.grid.simulation.rollouts import (
 from voltfold.models.grid.simulation.starts import holding_units
 from voltfold.models.grid.surrogate.droop_loops import retuned
 from voltfold.models.grid.surrogate.trust import Envelope, Trust
-from voltfold.models.grid.surrogate.weights import LearnedUnits, Weights, learned_units
+from voltfold.models.grid.surrogate.weights import LearnedUnits, Weights, fit_of, learned_units
 
 Architecture = Literal["bus-local", "dense"]
 EngineName = Literal["compiled", "torch", "cuda"]
@@ -77,6 +77,12 @@ class Surrogate:
     def ensemble(self) -> Reals:
         """(member, parameter)."""
         return self._learned.ensemble
+
+    @cached_property
+    def fits(self) -> list["Surrogate"]:
+        """If it has an ensemble: itself and each member, as models that nothing vouches for."""
+        count = len(self.ensemble) and 1 + len(self.ensemble)
+        return [replace(self, weights=fit_of(self.weights, k), envelope=None) for k in range(count)]
 
     def trust(self, rollouts: Rollouts, *, always_run_ensemble: bool = False) -> Trust:
         assert self.envelope is not None, "stored models are validated"

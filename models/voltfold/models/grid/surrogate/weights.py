@@ -48,6 +48,11 @@ def weights_of(units: UnitSet, ensemble: Reals | None = None) -> Weights:
     return weights
 
 
+def fit_of(weights: Weights, fit: int) -> Weights:
+    """One of the fits, as a model with no ensemble."""
+    return {k: each if k.endswith("/sources") else each[[fit]] for k, each in weights.items()}
+
+
 def learned_units(grid: Grid, weights: Mapping[str, Tensor]) -> LearnedUnits:
     """Raises ValueError, KeyError or IndexError if they do not fit the grid or each other."""
     groups: dict[str, dict[tuple[str, ...], Reals]] = defaultdict(dict)

@@ -14,6 +14,7 @@ COVERAGE = 0.95
 # Where one member alone is wrong, its error is nearly twice the spread of all.
 SPREAD_FACTORS = np.geomspace(2, 16, 13)
 SMALLEST_ERROR = 1e-4  # the integrator's
+OUTSIDE_COST = 3 * LARGEST_ERROR  # a rollout that is outside is of far less use than a vague one
 
 
 def calibrated(result: Comparison) -> Calibration:
@@ -31,7 +32,7 @@ def calibrated(result: Comparison) -> Calibration:
     usual = max(float(np.median(error[checked])), SMALLEST_ERROR)
     least = np.sqrt(np.maximum(np.sort(unexplained, axis=1)[:, rank], usual**2))
     bounds = np.hypot(least[:, None], SPREAD_FACTORS[:, None] * spread)
-    best = bounds.clip(max=LARGEST_ERROR).mean(axis=1).argmin()
+    best = np.where(bounds > LARGEST_ERROR, OUTSIDE_COST, bounds).mean(axis=1).argmin()
     mild = is_mild(_within_the_others(result.ranges), result.swing_cosine) & result.finished
     return Calibration(
         mild_error=float(error[mild].max(initial=np.median(bounds[best]))),
