@@ -60,8 +60,9 @@ def ring():
 
 
 def load_mismatch_pu(grid, matrix, voltages):
-    """By plain dense arithmetic, for constant-power loads above the break."""
-    power = voltages * np.conj(voltages @ matrix.T) + grid.loads.power_pu
+    """By plain dense arithmetic, for impedances, and constant-power loads above the break."""
+    drawn = grid.loads.power_pu + grid.loads.impedance_pu * np.abs(voltages) ** 2
+    power = voltages * np.conj(voltages @ matrix.T) + drawn
     return np.abs(power[..., grid.load_rows]).max()
 
 

@@ -32,6 +32,7 @@ def test_operating_points(name, bus, voltage):
     assert grid.operating_point[grid.bus_rows[bus]] == pytest.approx(voltage, abs=1e-8)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # pandapower's, about its own case
 def test_ieee39_has_the_power_flow_of_pandapowers_case():
     net = case39()
     pandapower.runpp(net, tolerance_mva=1e-9, numba=False)

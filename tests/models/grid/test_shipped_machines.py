@@ -8,6 +8,9 @@ from small_grids import matrix_without, shipped
 from voltfold.grid_cases.scenarios.events import Fault, SetpointStep, TripBranch
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
+from voltfold.models.grid.screening.clearing import critical_clearing
+from voltfold.models.grid.screening.criteria import Limits, Measures
+from voltfold.models.grid.screening.screener import Screener
 from voltfold.models.grid.training.comparison import compare
 
 TEN_S = sample_times(10, 0.1)
@@ -72,3 +75,17 @@ def test_an_estimate_does_not_depend_on_its_batch(model):
     alone = [model.trust(model.roll_out([each], TEN_S)).error[0] for each in scenarios]
     assert len(set(together[[0, 1, 3]])) == 3
     np.testing.assert_array_equal(together, alone)
+
+
+def test_the_ensemble_disagrees_on_a_limit_that_no_run_reached(model):
+    """The valves have no limit on their rates."""
+    place = model.units.parameter_place(9, "governor.closing_pu_per_s")
+    rates = model.ensemble[:, place]
+    assert rates.max() > 1.5 * rates.min()
+
+
+def test_the_clearing_time_is_just_below_the_simulators(model):
+    screener = Screener(model, Limits(), Measures(), 5)
+    [found] = critical_clearing(screener, [cleared_fault(0.1)])
+    at_it, later = screener.simulate([cleared_fault(k * found.secure_s) for k in (1, 1.15)])
+    assert at_it.verdict == "secure" != later.verdict

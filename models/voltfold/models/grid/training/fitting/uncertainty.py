@@ -30,7 +30,8 @@ def with_ensemble(
     all would agree on whatever no run shows.
     """
     vector, anchors = vector.copy(), np.tile(ANCHORS[:, None], len(vector))
-    for place, quantiles in _unreached_limits(problem, vector).items():
+    limits = _unreached_limits(problem, vector)
+    for place, quantiles in limits.items():
         vector[place], anchors[:, place] = np.median(quantiles), quantiles
     anchors = rng.permuted(anchors, axis=0)
     held = problem.only(*_IMPEDANCE).free
@@ -40,7 +41,9 @@ def with_ensemble(
         kept = runs[folds[runs] != fold]
         playback = problem.playback.of_runs(kept if len(kept) else runs)
         member = replace(problem, playback=playback, free=~held, centre=centre)
-        members.append(member.fit(vector, MEMBER_ITERATIONS, least_gain=0.003).vector)
+        start = vector.copy()  # damped steps would take long to get where only the prior pulls
+        start[list(limits)] = centre[list(limits)]
+        members.append(member.fit(start, MEMBER_ITERATIONS, least_gain=0.003).vector)
     return vector, np.array(members)
 
 
