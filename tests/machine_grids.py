@@ -80,7 +80,7 @@ def corrected():
     """A model of `machines` with a random correction of one filter and two neurons."""
     rng = np.random.default_rng(0)
     correction = Correction(
-        filter_weights=rng.normal(size=(1, SIGNALS)).tolist(),
+        filter_weights=rng.normal(size=(1, SIGNALS + 1)).tolist(),
         filter_lags_s=[0.3],
         hidden_weights=rng.normal(size=(2, SIGNALS + 1)).tolist(),
         biases=[0.5, -1.0],

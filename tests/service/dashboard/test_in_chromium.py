@@ -387,7 +387,7 @@ def test_promoting_and_rolling_back(page, services):
     page.get_by_role("link", name=str(version)).click()
     press(page, "Delete version")
     expect(
-        page.get_by_role("region", name=re.compile(r"Card of ieee(14-droop|39)@1"))
+        page.get_by_role("region", name="Card of ieee39-machines@1")
     ).to_be_visible()
     assert services.models.versions("ieee14-droop") == [1]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.devices.catalogue import CONTROLS, GENERATORS, models_in
-from voltfold.grid_cases.devices.model import IMPEDANCE, DeviceModel
+from voltfold.grid_cases.devices.model import IMPEDANCE, OPTIONAL, DeviceModel
 from voltfold.grid_cases.devices.unit import GENERATOR, Unit, parameter_fields, qualified
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.errors import InputError
@@ -17,6 +17,7 @@ from voltfold.grid_cases.scenarios.scenario import Scenario
 # By name: (scenario, source). NaN where the scenario does not set it.
 ParameterTable = dict[str, Reals]
 Bounds = dict[str, tuple[float, float]]  # by name
+SMALLEST_OPTIONAL = 1e-3  # 0 would take a part out of the equations, which no scenario can
 
 
 @cache
@@ -24,7 +25,10 @@ def _bounds(role: str, model: type[DeviceModel]) -> Bounds:
     """Of those that a scenario may set. An impedance is part of the network's equations."""
     fields = model.model_json_schema()["properties"]
     return {
-        qualified(role, name): (fields[name]["minimum"], fields[name]["maximum"])
+        qualified(role, name): (
+            SMALLEST_OPTIONAL if OPTIONAL in marks else fields[name]["minimum"],
+            fields[name]["maximum"],
+        )
         for name, marks in parameter_fields(model).items()
         if IMPEDANCE not in marks and "minimum" in fields[name]
     }

@@ -13,6 +13,8 @@ from voltfold.grid_cases.network.rounding import residual_floors_pu
 # How a scenario ended. HALTED: it reached a stop that was known beforehand, such as an islanding.
 FINISHED, HALTED, NO_SOLUTION, UNBOUNDED, TOO_STIFF = range(5)
 LOWEST, HIGHEST, LEFT_RANGE_S = range(3)
+# The length of the units' mean turn, as a share, once two like halves are 145 degrees apart.
+LEAST_COHERENCE = 0.3
 
 
 class Traces(NamedTuple):

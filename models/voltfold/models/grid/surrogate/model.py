@@ -86,7 +86,9 @@ class Surrogate:
 
     def trust(self, rollouts: Rollouts, *, always_run_ensemble: bool = False) -> Trust:
         assert self.envelope is not None, "stored models are validated"
-        return self.envelope.assess(rollouts, self.ensemble, always=always_run_ensemble)
+        trust = self.envelope.assess(rollouts, self.ensemble, always=always_run_ensemble)
+        # It was calibrated in fine steps.
+        return trust._replace(error=np.maximum(trust.error, 2 * self.tolerance))
 
     def fleet_or_refuse(self) -> Fleet:
         if self.fleet is None:

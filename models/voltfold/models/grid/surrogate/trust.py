@@ -19,8 +19,10 @@ from voltfold.models.grid.surrogate.ensemble import ensemble_spread
 LARGEST_ERROR = 0.1  # that an `inside` rollout's estimate may have
 # No unit loses synchronism before it has turned this far from the others.
 MILD_SWING_DEGREE = 20.0
+MILD_DIP_PU = 0.5  # a closer fault drives a unit's controls to their limits
 SLIPPING_DEGREE = 160.0  # short of half a turn by what a step may pass over
 MOST_REASONS = 3
+_TERMINAL_VOLTAGE = 2  # among a unit's signals
 
 _SLIPPED = "A unit loses synchronism, and no run vouches for the curves after that."
 _SIGNALS = [
@@ -71,7 +73,7 @@ class Envelope:
         inside = (
             ended_well & ~left[:, binding].any(axis=1) & (rollouts.time_s[-1] <= self.horizon_s)
         )
-        slipped = _slipped(rollouts)
+        slipped = slips_poles(rollouts)
         inside &= ~slipped
         if rollouts.devices.trust_reasons:
             inside[list(rollouts.devices.trust_reasons)] = False
@@ -80,7 +82,7 @@ class Envelope:
         error = np.full(len(inside), self.calibration.mild_error)
         if len(ensemble):
             always |= self.calibration.mild_error > LARGEST_ERROR
-            mild = is_mild(np.asarray(~left.any(axis=1)), rollouts.traces.swing_cosine)
+            mild = ~left.any(axis=1) & is_gentle(rollouts)
             chosen = np.flatnonzero(inside & (always | ~mild))
             error[chosen] = self.calibration.bound(ensemble_spread(rollouts, ensemble, chosen))
         vouched = inside.copy()
@@ -154,19 +156,23 @@ class Envelope:
         )
 
 
-def is_mild(stayed_in_range: Flags, swing_cosine: Reals) -> Flags:
-    """No signal left its validated range, and no unit came near a loss of synchronism."""
-    return np.asarray(stayed_in_range & (swing_cosine > math.cos(math.radians(MILD_SWING_DEGREE))))
+def is_gentle(rollouts: Rollouts) -> Flags:
+    """No unit came near a loss of synchronism, or met a close fault.
+
+    Such a rollout is mild if its signals also kept to their validated ranges.
+    """
+    traces, slots = rollouts.traces, rollouts.units.first_signal[:-1] + _TERMINAL_VOLTAGE
+    shallow = (traces.ranges[:, slots, LOWEST] > -MILD_DIP_PU).all(axis=1)
+    return np.asarray(shallow & (traces.swing_cosine > math.cos(math.radians(MILD_SWING_DEGREE))))
 
 
-def slips_poles(swing_cosine: Reals) -> Flags:
-    """A fit takes such runs for outliers, so a whole ensemble can agree on a wrong curve."""
-    return swing_cosine < math.cos(math.radians(SLIPPING_DEGREE))
+def slips_poles(rollouts: Rollouts) -> Flags:
+    """A fit takes such runs for outliers, so a whole ensemble can agree on a wrong curve.
 
-
-def _slipped(rollouts: Rollouts) -> Flags:
-    """None on a grid of several islands, which turn apart in any case."""
-    grid, slipped = rollouts.grid, slips_poles(rollouts.traces.swing_cosine)
+    None does on a grid of several islands, which turn apart in any case.
+    """
+    grid = rollouts.grid
+    slipped = rollouts.traces.swing_cosine < math.cos(math.radians(SLIPPING_DEGREE))
     if slipped.any():
         labels = Network.base_case(grid).islands[np.r_[grid.source_rows, grid.slack_rows]]
         slipped &= (labels == labels[0]).all()

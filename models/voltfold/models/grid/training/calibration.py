@@ -6,7 +6,7 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Flags, Reals
 from voltfold.models.grid.surrogate.card import Calibration
-from voltfold.models.grid.surrogate.trust import LARGEST_ERROR, is_mild, slips_poles
+from voltfold.models.grid.surrogate.trust import LARGEST_ERROR
 from voltfold.models.grid.training.comparison import Comparison
 from voltfold.models.grid.training.envelope import widened
 
@@ -23,7 +23,7 @@ def calibrated(result: Comparison) -> Calibration:
     The quantile is that of split conformal prediction.
     """
     error = np.maximum(result.errors.worse, result.wrong_status)
-    checked = np.isfinite(result.spread) & ~slips_poles(result.swing_cosine)
+    checked = np.isfinite(result.spread) & ~result.slipped
     if not checked.any():  # no run ended well, so nothing is vouched for
         return Calibration(mild_error=1.0, least_error=1.0)
     count, spread = int(checked.sum()), result.spread[checked]
@@ -33,7 +33,7 @@ def calibrated(result: Comparison) -> Calibration:
     least = np.sqrt(np.maximum(np.sort(unexplained, axis=1)[:, rank], usual**2))
     bounds = np.hypot(least[:, None], SPREAD_FACTORS[:, None] * spread)
     best = np.where(bounds > LARGEST_ERROR, OUTSIDE_COST, bounds).mean(axis=1).argmin()
-    mild = is_mild(_within_the_others(result.ranges), result.swing_cosine) & result.finished
+    mild = _within_the_others(result.ranges) & result.gentle & result.finished
     return Calibration(
         mild_error=float(error[mild].max(initial=np.median(bounds[best]))),
         least_error=float(least[best]),

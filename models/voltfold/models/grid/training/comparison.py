@@ -19,6 +19,7 @@ from voltfold.models.grid.surrogate.errors import (
     outside_faults,
 )
 from voltfold.models.grid.surrogate.model import Surrogate
+from voltfold.models.grid.surrogate.trust import is_gentle, slips_poles
 from voltfold.models.grid.training.budget import batches
 from voltfold.models.progress import UNWATCHED, Progress
 
@@ -34,7 +35,8 @@ class Comparison(NamedTuple):
     inside: Flags
     max_residual_pu: Reals
     ranges: Reals  # (scenario, signal, 2) of the model's signals
-    swing_cosine: Reals
+    gentle: Flags
+    slipped: Flags
     error_table: Reals  # (scenario, 4) see `errors`
     spread: Reals  # of the model's ensemble; NaN where that did not run
 
@@ -126,7 +128,8 @@ def compare_voltages(
         inside=model.trust(ours).inside if model.envelope else np.zeros_like(our_ok),
         max_residual_pu=ours.traces.max_residual_pu,
         ranges=ours.traces.ranges[:, :, [LOWEST, HIGHEST]],
-        swing_cosine=ours.traces.swing_cosine,
+        gentle=is_gentle(ours) if len(model.ensemble) else our_ok,
+        slipped=slips_poles(ours),
         error_table=np.column_stack(errors_of(ours, true, true_start)),
         spread=spread,
     )

@@ -19,6 +19,7 @@ from voltfold.models.grid.simulation.cpu.lanes import (
     where,
 )
 from voltfold.models.grid.simulation.cpu.records import Fixed, Solver, Stepper
+from voltfold.models.grid.simulation.traces import LEAST_COHERENCE
 
 
 @inlined
@@ -43,17 +44,23 @@ def _turn(net: Solver, work: Stepper, unit: int) -> Lanes:
 
 @inlined
 def monitor_swing(fixed: Fixed, net: Solver, work: Stepper, lanes: Lanes) -> None:
-    """The furthest that a unit turns from the mean of all, or from an infinite bus."""
+    """The furthest that a unit turns from the mean of all, or from an infinite bus.
+
+    Two like halves that oppose each other leave no mean, which counts as half a turn.
+    """
     mean = pair(1.0, 0.0)
     if not fixed.has_slack:
         mean = pair(0.0, 0.0)
         for unit in range(len(fixed.unit_position)):
             mean += _turn(net, work, unit)
-    cosine = splat(1.0)
+    cosine, total = splat(1.0), splat(0.0)
     for unit in range(len(fixed.unit_position)):
         relative = _turn(net, work, unit) * conj(mean)
         size = sqrt(squared(relative))
         cosine = smaller(cosine, where(above(size, 0.0), relative.real / size, 1.0))
+        total += size
+    if not fixed.has_slack:
+        cosine = where(below(squared(mean), LEAST_COHERENCE * total), -1.0, cosine)
     update(work.swing_cosine, 0, lanes, smaller(get(work.swing_cosine, 0), cosine))
 
 

@@ -9,6 +9,7 @@ from voltfold.models.grid.simulation.reference.network_equations import NetworkE
 from voltfold.models.grid.simulation.reference.networks import Networks
 from voltfold.models.grid.simulation.reference.system import Reading, largest
 from voltfold.models.grid.simulation.reference.units import TorchUnits
+from voltfold.models.grid.simulation.traces import LEAST_COHERENCE
 
 
 class LocalSystem:
@@ -46,6 +47,9 @@ class LocalSystem:
         turn = emf * self._rest_emf.conj() * networks.online[:, self._source]
         mean = 1 if self.grid.slacks else turn.sum(dim=1, keepdim=True)
         cosine = torch.cos(largest(torch.where(turn == 0, 1, turn / mean).angle()))
+        if not self.grid.slacks:
+            opposed = turn.sum(dim=1).abs() < LEAST_COHERENCE * turn.abs().sum(dim=1)
+            cosine = torch.where(opposed, -1, cosine)
         return Reading(v, largest(equations.power_mismatch(v)), signals, cosine)
 
     def outputs(self, networks: Networks, u: Tensor) -> Tensor:

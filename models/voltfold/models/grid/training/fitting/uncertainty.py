@@ -7,7 +7,7 @@ from scipy.special import ndtr, ndtri
 
 from voltfold.grid_cases.arrays import Indices, Reals
 from voltfold.models.grid.training.fitting.least_squares import Problem
-from voltfold.models.grid.training.fitting.machine_parts import OUTWARDS
+from voltfold.models.grid.training.fitting.machine_parts import OUTWARDS, SATURATION
 
 MEMBERS = 3
 # The centres of the members' priors, in standard deviations. Each coordinate has its own order.
@@ -15,9 +15,8 @@ ANCHORS = np.linspace(-1, 1, MEMBERS)
 MEMBER_ITERATIONS = 8
 SCAN = np.linspace(-3, 4, 15)  # the values of a limit that are tried, from the tightest
 HARMLESS_COST = 0.3  # in the logarithm of one run's squared error
-DETERMINED_SHARE = (
-    0.1  # of a parameter: its largest standard deviation, and most that members differ
-)
+# Of a parameter: the most that the members, or so many standard deviations, may come to.
+DETERMINED_SHARE, DEVIATIONS = 0.1, 3
 _IMPEDANCE = "x_pu", "x_share", "r_pu", "r_share"  # in the network's equations, which members share
 
 
@@ -76,8 +75,9 @@ def determined_parameters(problem: Problem, vector: Reals, members: Reals) -> di
     covariance, found = np.linalg.inv(problem.precision(vector)), {}
     for name, values in problem.kind.named_parameters(vectors, problem.site).items():
         value, (nearby, others) = values[0], np.split(values[1:] - values[0], [len(vector)])
-        deviation = np.sqrt(max(nearby @ covariance @ nearby, 0)) / step
+        deviation = DEVIATIONS * np.sqrt(max(nearby @ covariance @ nearby, 0)) / step
         is_fitted = nearby.any() or name == "x_pu"
+        is_fitted &= name != "x_leakage_pu" or SATURATION in problem.kind.parts  # or it is assumed
         if is_fitted and max(deviation, *np.abs(others)) <= DETERMINED_SHARE * abs(value):
             found[name] = float(f"{value:.4g}")
     return found
