@@ -5,6 +5,7 @@ import pytest
 from scipy.sparse import coo_array
 
 from small_grids import matrix_without, shipped
+from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenarios.events import Fault, SetpointStep, TripBranch
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
@@ -60,6 +61,7 @@ def test_a_turbine_stops_at_its_limit(model):
 
 
 def test_the_estimate_grows_towards_a_loss_of_synchronism_and_beyond_that_is_outside(model):
+    model = model.fine
     rollouts = model.roll_out([cleared_fault(s) for s in np.arange(0.1, 0.3, 0.01)], TEN_S)
     trust = model.trust(rollouts)
     estimates = trust.error[trust.inside]
@@ -70,6 +72,7 @@ def test_the_estimate_grows_towards_a_loss_of_synchronism_and_beyond_that_is_out
 
 
 def test_an_estimate_does_not_depend_on_its_batch(model):
+    model = model.fine
     scenarios = [cleared_fault(duration_s) for duration_s in (0.02, 0.08, 0.3, 0.12)]
     together = model.trust(model.roll_out(scenarios, TEN_S)).error
     alone = [model.trust(model.roll_out([each], TEN_S)).error[0] for each in scenarios]
@@ -89,3 +92,16 @@ def test_the_clearing_time_is_just_below_the_simulators(model):
     [found] = critical_clearing(screener, [cleared_fault(0.1)])
     at_it, later = screener.simulate([cleared_fault(k * found.secure_s) for k in (1, 1.15)])
     assert at_it.verdict == "secure" != later.verdict
+
+
+def test_no_brief_bolted_fault_is_inside_and_badly_wrong(model):
+    """Its effect is tiny, and it drives the nearest controls to their limits."""
+    faults = [Fault(at_s=1, clear_s=1.02, bus=bus) for bus in model.grid.bus_ids]
+    result = compare(model, [Scenario(events=(fault,)) for fault in faults], TEN_S)
+    assert result.inside.mean() > 0.8
+    assert result.errors.worse[result.inside].max() < 0.1
+
+
+def test_no_scenario_can_take_a_block_out(model):
+    with pytest.raises(InputError, match=r"reheater_s: must be from 0\.001"):
+        model.roll_out([Scenario(parameters={"32": {"governor.reheater_s": 0}})], TEN_S)

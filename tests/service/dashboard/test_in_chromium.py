@@ -386,9 +386,7 @@ def test_promoting_and_rolling_back(page, services):
     assert services.models.resolve("ieee14-droop").number == 1
     page.get_by_role("link", name=str(version)).click()
     press(page, "Delete version")
-    expect(
-        page.get_by_role("region", name="Card of ieee39-machines@1")
-    ).to_be_visible()
+    expect(page.get_by_role("region", name="Card of ieee39-machines@1")).to_be_visible()
     assert services.models.versions("ieee14-droop") == [1]
 
 

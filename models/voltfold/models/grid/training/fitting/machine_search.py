@@ -70,10 +70,13 @@ def relative_size(search: Search) -> float:
 
 
 def try_classical(search: Search) -> Fit:
-    start = {"x_pu": abs(search.site.impedance) * search.site.size or 0.3}
-    classical = search.fitted(Kind((parts.CLASSICAL,)), [start], FROM_SCRATCH_S)
-    search.offer(classical)
+    search.offer(classical := _classical(search))
     return classical
+
+
+def _classical(search: Search) -> Fit:
+    start = {"x_pu": abs(search.site.impedance) * search.site.size or 0.3}
+    return search.fitted(Kind((parts.CLASSICAL,)), [start], FROM_SCRATCH_S)
 
 
 def try_governor(search: Search, classical: Fit) -> None:
@@ -220,9 +223,14 @@ def _try_extras(search: Search, fit: Fit) -> Iterable[Fit]:
             yield search.fitted(kind, [values | each for each in changes])
 
 
-def try_correction(search: Search, rng: np.random.Generator) -> None:
+def try_corrected_classical(search: Search, rng: np.random.Generator) -> None:
+    """Rotor circuits can mimic part of a plant's own swing, and so keep a correction from it."""
+    try_correction(search, _classical(search), rng)
+
+
+def try_correction(search: Search, expert: Fit, rng: np.random.Generator) -> None:
     """The expert is held at first, so that the correction takes up only what that leaves."""
-    kind = search.best.kind.plus(parts.LEARNED_CORRECTION)
+    kind = expert.kind.plus(parts.LEARNED_CORRECTION)
     weights = {
         f"correction.{name}": 0.5 * rng.standard_normal(prior.shape)
         for name, prior in parts.LEARNED_CORRECTION.priors.items()
@@ -231,6 +239,6 @@ def try_correction(search: Search, rng: np.random.Generator) -> None:
     # Two filters start as an oscillator near 1.3 Hz, as the units of a plant swing apart.
     weights["correction.filter_weights"][:, SIGNALS:] = [[0, 4, 0], [-4, 0, 0], [0, 0, 0]]
     weights["correction.filter_lags_s"] = np.array([0.5, 0.5, 1.0])
-    start = kind.vector(search.best.values | weights)
+    start = kind.vector(expert.values | weights)
     first = search.problem(kind).only("correction").fit(start, 8)
     search.offer(search.fitted(kind, [first.values], iterations=25))

@@ -71,7 +71,9 @@ def second_pass(
     if is_machine := machine_search.is_machine(search.best):
         machine_search.prune(search)
     if is_machine and halves == "both" and search.worst_error() > 2 * GOOD:
-        machine_search.try_correction(search, rng)
+        machine_search.try_correction(search, search.best, rng)
+        if machine_search.is_detailed(search.best) and search.error() > POOR:
+            machine_search.try_corrected_classical(search, rng)
     if halves != "expert" and search.error() > (POOR if is_machine else inverter_search.GOAL):
         inverter_search.try_neural_droops(search, rng)
     search.hold_nothing_out()
