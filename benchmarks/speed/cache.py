@@ -51,8 +51,8 @@ class Entry:
 def training_code() -> list[bytes]:
     """For the key of a trained model: other code would train another."""
     root = Path(voltfold.models.__file__).parent
-    names = "descent.py", "methods.py", "perceptron.py", "grid/card.py", "grid/local_weights.py"
-    files = [*(root / name for name in names), *sorted(root.glob("grid/training/**/*.py"))]
+    names = "*.py", "grid/surrogate/*.py", "grid/training/**/*.py"
+    files = [file for name in names for file in sorted(root.glob(name))]
     return [file.read_bytes() for file in files]
 
 
