@@ -188,14 +188,11 @@ def machines(services):
     """A model of three machines, served under the name that the dashboard opens on."""
     grid, models = three_machines(), services.models
     services.grids.add(grid)
-    before = models.production("ieee39-machines") if "ieee39-machines" in models.names() else None
+    before = models.production("ieee39-machines")
     version = models.add("ieee39-machines", stated_model(grid, spread=0.002), stated_card(grid))
     models.set_alias("production", version)
     yield version
-    if before:
-        models.set_alias("production", before)
-    else:
-        models.remove_alias("ieee39-machines", "production")
+    models.set_alias("production", before)
     services.deletions.delete_model("ieee39-machines", version.number)
     services.deletions.delete_grid(grid.name)
 

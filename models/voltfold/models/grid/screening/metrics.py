@@ -82,18 +82,16 @@ def _widest_spread(curves: Curves, supplies: Supplies) -> Peak:
     peak = highest(_spreads(angles, supplies), curves.samples)
     each = np.arange(len(angles))
     sample = place_of_largest(-np.abs(curves.samples.time_s - peak.at_s[:, None]), axis=1)
-    culprits, rest_error = np.zeros_like(peak.element), np.zeros(len(each))
+    culprits = np.zeros_like(peak.element)
     for island, members in enumerate(supplies.islands):
         then, turned = (y[each, :, sample][:, members] for y in (angles, curves.turn_degree))
         lead, lag = place_of_largest(then, axis=1), place_of_largest(-then, axis=1)
         further = np.where(np.abs(turned[each, lead]) >= np.abs(turned[each, lag]), lead, lag)
         culprits = np.where(peak.element == island, members[further], culprits)
-        for shift in supplies.rest_shifts_degree:
-            moved = then + shift[members]
-            change = np.abs(
-                largest(moved, 1) + largest(-moved, 1) - largest(then, 1) - largest(-then, 1)
-            )
-            rest_error = np.fmax(rest_error, np.where(peak.element == island, change, 0))
+    # The same spread as the model has it, and then with each other fit's angles at rest.
+    shifts = np.column_stack([np.zeros(angles.shape[1]), *supplies.rest_shifts_degree])
+    spreads = _spreads(angles[each, :, sample, None] + shifts, supplies)[each, peak.element]
+    rest_error = np.nan_to_num(largest(np.abs(spreads - spreads[:, :1]), axis=1))
     return peak._replace(element=culprits, error=peak.error + CALIBRATED_PEAK_FACTOR * rest_error)
 
 
