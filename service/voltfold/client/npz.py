@@ -18,11 +18,13 @@ from zlib_ng.zlib_ng import crc32
 
 Arrays = dict[str, NDArray[Any]]
 
-# The zip records after their signatures, as the server writes them: not compressed, no 64-bit
-# extensions, and each checksum after its data.
+# The zip records after their signatures, as the server writes them: not compressed, each checksum
+# after its data, and no extra fields but those of ZIP64.
 _MEMBER = struct.Struct("<22xHH")  # lengths of the name and the extra field
 _DESCRIPTOR = struct.Struct("<4xI8x")  # checksum
-_LISTING = struct.Struct("<12xI8xH16x")  # checksum, length of the name
+_DESCRIPTOR_64 = struct.Struct("<4xI16x")
+_LISTING = struct.Struct("<12xI8xHH14x")  # checksum, lengths of the name and the extra field
+_END_64_BYTES = 72  # with its locator
 _END = struct.Struct("<6xH10x")  # members
 _NPY_START = struct.Struct("<8xH")  # length of the rest of the header
 
@@ -69,14 +71,16 @@ def read_npz(chunks: Iterable[bytes]) -> Arrays:
         name_size, extra_size = stream.unpack(_MEMBER)
         name = stream.take(name_size + extra_size)[:name_size]
         array, checksum = _array(stream)
-        if stream.unpack(_DESCRIPTOR) != (checksum,):
+        if stream.unpack(_DESCRIPTOR_64 if extra_size else _DESCRIPTOR) != (checksum,):
             raise DamagedError(f"the checksum of {name[:40]!r} is wrong")
         arrays[name.decode(errors="replace").removesuffix(".npy")] = array
         found.append((name, checksum))
     while signature == b"PK\1\2":
-        checksum, name_size = stream.unpack(_LISTING)
-        listed.append((stream.take(name_size), checksum))
+        checksum, name_size, extra_size = stream.unpack(_LISTING)
+        listed.append((stream.take(name_size + extra_size)[:name_size], checksum))
         signature = stream.take(4)
+    if signature == b"PK\6\6":
+        signature = stream.take(_END_64_BYTES + 4)[-4:]
     ends_well = signature == b"PK\5\6" and stream.unpack(_END) == (len(found),)
     if not (ends_well and listed == found and stream.is_over()):
         raise DamagedError("it is not a whole npz file")

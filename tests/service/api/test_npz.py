@@ -4,11 +4,14 @@ import io
 import zipfile
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from numpy.testing import assert_array_equal
 
+from voltfold.client.npz import read_npz
+from voltfold.service import npz
 from voltfold.service.npz import NpzWriter, zipped
 
 KINDS = st.sampled_from([bool, np.int64, np.float64, np.complex128, "U3"])
@@ -38,3 +41,26 @@ def test_parts_are_stacked_and_their_text_is_padded():
     found = read([*pieces, writer.close()])
     assert_array_equal(found["a"], numbers)
     assert_array_equal(found["b"], np.concatenate(words), strict=True)
+
+
+@pytest.mark.parametrize("from_bytes", [0, 200, 800, 1500])
+def test_numpy_and_the_client_read_the_64_bit_records(monkeypatch, from_bytes):
+    monkeypatch.setattr(npz, "ZIP64_FROM_BYTES", from_bytes)
+    given = {"before": np.arange(3), "large": np.arange(100.0), "after": np.array(["ok"])}
+    pieces = zipped(given)
+    for found in (read(pieces), read_npz(map(bytes, pieces))):
+        assert {name: array.tolist() for name, array in found.items()} == {
+            name: array.tolist() for name, array in given.items()
+        }
+
+
+def test_a_reply_may_pass_4_gib(tmp_path):
+    writer, zeros, count = NpzWriter(), np.zeros(2**20), 513
+    with (tmp_path / "reply.npz").open("wb") as file:
+        file.write(writer.begin("voltages", zeros.dtype, (count, len(zeros))))
+        for _ in range(count):
+            file.seek(len(writer.rows(zeros)), io.SEEK_CUR)  # a hole, which takes no room
+        file.writelines([writer.end(), *writer.array("status", ["ok"]), writer.close()])
+    with np.load(tmp_path / "reply.npz") as found:
+        assert found.zip.getinfo("voltages.npy").file_size == 128 + count * zeros.nbytes > 2**32
+        assert found["status"].tolist() == ["ok"]
