@@ -16,6 +16,10 @@ PREFIX = "VOLTFOLD_MAX_"
 _FEWER = "send fewer scenarios at a time"
 _FEWER_VALUES = f"raise dt_s, {_FEWER}, or run a study, which keeps figures and no curves"
 _AGAIN = "try again in a moment"
+_ONE_RUN = (
+    "shorten the scenario, or raise the limit. A second request cannot continue it, as it would"
+    " start with all speeds and controls at rest"
+)
 
 
 class Limits(NamedTuple):
@@ -30,8 +34,8 @@ class Limits(NamedTuple):
     buses: Limit = MAX_BUSES
 
     scenarios: Limit = Limit(100_000, "scenarios", "send fewer at a time, or run a study")
-    events: Limit = Limit(1000, "events", "split the scenario")
-    horizon_s: Limit = Limit(3600, "s", "go on from the last voltages in another request")
+    events: Limit = Limit(1000, "events", _ONE_RUN)
+    horizon_s: Limit = Limit(3600, "s", _ONE_RUN)
     samples: Limit = Limit(4_000_000, "samples", "raise dt_s")
     own_devices: Limit = Limit(2**20, "sources with parameters or a history", _FEWER)  # 1 kB each
     json_values: Limit = Limit(2**26, "numbers in a JSON reply", _FEWER_VALUES)  # about 1.3 GB

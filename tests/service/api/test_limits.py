@@ -121,6 +121,13 @@ def test_a_limit_holds_exactly(client, set_limits, name):
     assert accepted.is_success, accepted.text
 
 
+@pytest.mark.parametrize("name", ["horizon_s", "events"])
+def test_nobody_is_told_to_continue_a_run_from_its_voltages(client, set_limits, name):
+    set_limits(**{name: 1})
+    detail = TRIALS[name][0](client).json()["detail"]
+    assert "raise the limit. A second request cannot continue it" in detail
+
+
 def test_a_job_cannot_swell_in_memory_either(client, set_limits):
     set_limits(body_containers=10)
     assert submit(client, scenarios=[{}] * 10).status_code == 413
