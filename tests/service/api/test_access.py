@@ -104,6 +104,23 @@ def test_every_route_is_closed_unless_it_is_known_to_be_harmless(connect):
     assert for_readers == {"/v1/rollouts", "/v1/simulations", "/v1/estimates", *systems}
 
 
+def test_only_the_admin_key_gets_a_models_weights(connect):
+    client, path = connect(BOTH), "/v1/models/ieee14-droop/versions/1/archive"
+    for spelling in (path, f"{path}/", f"{path}%0A", path.replace("/v", "/%76")):
+        assert "VOLTFOLD_ADMIN_KEY" in refusal(client.get(spelling, headers=bearer(READ)), 403)[1]
+    assert client.get(path, headers=bearer(ADMIN)).content.startswith(b"PK")
+    assert client.get("/v1/models/ieee14-droop", headers=bearer(READ)).status_code == 200
+
+
+def test_the_read_key_gets_no_kind_of_file(connect):
+    client, kinds = connect(BOTH), set()
+    for pattern, operations in client.get("/openapi.json").json()["paths"].items():
+        path = re.sub(r"{\w+}", "x", pattern)
+        if "get" in operations and client.get(path, headers=bearer(READ)).status_code != 403:
+            kinds.update(operations["get"]["responses"]["200"]["content"])
+    assert kinds == {"application/json", "text/csv", "text/plain"}
+
+
 def test_with_only_a_read_key_nothing_can_be_changed(connect):
     reply = connect(Access(read_key=READ)).post(VARIANT, json=BODY, headers=bearer(READ))
     assert "VOLTFOLD_ADMIN_KEY" in refusal(reply, 403)[1]

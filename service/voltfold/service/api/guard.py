@@ -18,6 +18,8 @@ from voltfold.service.api.problems import problem
 OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
 OPEN_FOLDERS = ("/static-offline-docs/", "/dashboard/")
 POSTS_THAT_ONLY_READ = re.compile(r"/v1/(simulations|(systems/[^/]+/)?(rollouts|estimates))")
+# A model's files: whoever has them can run the model anywhere, also after losing the key.
+_NOT_FOR_READERS = re.compile(r"/v1/models/[^/]+/versions/")
 
 SECURITY_SCHEMES: dict[str, Any] = {
     "bearer": {"type": "http", "scheme": "bearer"},
@@ -74,13 +76,14 @@ class Guard:
         keys = [token.strip() if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")]
         roles = {self._access.role_of(key) for key in keys}
         reads = gets or (scope.get("method") == "POST" and POSTS_THAT_ONLY_READ.fullmatch(path))
-        if "admin" in roles or ("reader" in roles and reads):
+        if "admin" in roles or ("reader" in roles and reads and not _NOT_FOR_READERS.match(path)):
             return None
         if "reader" in roles:
             missing = "" if self._access.admin_key else ", and the server was started without one"
             return _forbidden(
                 "Authorization",
-                f"this key may only read and roll out. This needs the {ADMIN_KEY}{missing}.",
+                "this key may only read and roll out, and gets no model's files. This needs the"
+                f" {ADMIN_KEY}{missing}.",
             )
         fault = "the key is not one of this server's" if any(keys) else "an API key is required"
         return problem(

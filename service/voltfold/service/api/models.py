@@ -133,7 +133,7 @@ def roll_back(name: str, services: ServicesDep) -> ModelEntry:
     responses={200: {"content": {ZIP: {}}}},
 )
 def export_version(name: str, version: Number, services: ServicesDep) -> Response:
-    """The weights, the card and any grid, as one file."""
+    """The weights, the card and any grid, as one file. It needs the admin key."""
     found = services.models.resolve(f"{name}@{version}")
     disposition = f'attachment; filename="{found.name}-{found.number}.zip"'
     content = export_model(services.models, found)
