@@ -41,7 +41,7 @@ TYPES = ("c8", ">c16", "G", "f2", "f4", "g", "i1", "u8", "?", "U0", "U9", "S9", 
 def radial():
     """With a bus that a trip leaves dead, and a capacitor that another leaves in resonance."""
     branches = [branch(1, 2, x=0.5), branch(2, 3, x=0.125), branch(1, 2, x=0.0625)]
-    return read(case([bus(1, 3), bus(2, bs=200), bus(3)], None, branches))
+    return read(case([bus(1, 3), bus(2, bs=200), bus(3)], None, branches), frequency_hz=50)
 
 
 def check(content):

@@ -16,6 +16,8 @@ class Grid:
     name: str
     base_mva: float
     frequency_hz: float
+    frequency_assumed: bool
+    """Nobody stated it, so machines and recordings are refused."""
     load_break_pu: float
     bus_ids: list[str]
     """The order of the buses in every array."""

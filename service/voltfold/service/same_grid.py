@@ -11,8 +11,13 @@ TOLERANCE = 1e-9
 
 
 def same_grid(one: Grid, other: Grid) -> bool:
-    """Names and import reports aside."""
-    return _close(one, replace(other, name=one.name, report=one.report))
+    """Names aside, and what an import says of where its figures came from."""
+    return _close(_bare(one), _bare(other))
+
+
+def _bare(grid: Grid) -> Grid:
+    sources = (replace(s, rating_assumed=False, only_rating_assumed=False) for s in grid.sources)
+    return replace(grid, name="", report=(), frequency_assumed=False, sources=tuple(sources))
 
 
 def _close(one: object, other: object) -> bool:

@@ -41,7 +41,7 @@ EVENTS = [fault(5), trip(3, at_s=0.33)]
 @cache
 def ring():
     """Buses 1 to 3 are sources, and 4 to 6 are loads."""
-    return import_grid("ring", simulator.case_file().encode(), load_break_pu=0)
+    return import_grid("ring", simulator.case_file().encode(), frequency_hz=50, load_break_pu=0)
 
 
 def simulated(events=EVENTS, time_s=TIME_S):

@@ -44,7 +44,9 @@ def refused(happened, listed, grid=None, noise_pu=0.0):
 
 def edited_grid(old, new):
     assert old in simulator.case_file()
-    return import_grid("other", simulator.case_file().replace(old, new).encode(), load_break_pu=0)
+    return import_grid(
+        "other", simulator.case_file().replace(old, new).encode(), frequency_hz=50, load_break_pu=0
+    )
 
 
 @settings(max_examples=30, derandomize=True, deadline=None, database=None)
@@ -144,7 +146,7 @@ def test_another_load_model_is_refused(noise_pu):
 
 
 def ring_with(**options):
-    return import_grid("ring", simulator.case_file().encode(), **options)
+    return import_grid("ring", simulator.case_file().encode(), frequency_hz=50, **options)
 
 
 def held_sources(grid, events):

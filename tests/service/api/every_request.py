@@ -70,7 +70,8 @@ def ask_what_is_new(client, services, libraries):
         gens=[gen(1, pmax=100), gen(2, pg=30, pmax=50)],
         branches=[branch(1, 2), branch(2, 3), branch(1, 3)],
     )
-    client.post("/v1/grids", data={"name": "new"}, files={"file": triangle}).raise_for_status()
+    form = {"name": "new", "frequency_hz": 50}
+    client.post("/v1/grids", data=form, files={"file": triangle}).raise_for_status()
     machines = {"name": "machines", "dynamics": {"all": CONTROLLED.model_dump()}}
     client.post("/v1/grids/new/variants", json=machines).raise_for_status()
     # Adding a grid compiles its kinds of unit, and nothing else.

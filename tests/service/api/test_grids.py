@@ -123,7 +123,8 @@ def test_loads_follow_the_load_model_in_a_fault(client, load_model, p_exponent, 
 
 def test_shares_may_come_as_a_file_and_a_variant_keeps_them(client, services):
     files = {"file": TRIANGLE, "load_model": '{"q": {"current": 1}}'.encode("utf-16")}
-    assert client.post("/v1/grids", data={"name": "mine"}, files=files).status_code == 201
+    form = {"name": "mine", "frequency_hz": "50"}
+    assert client.post("/v1/grids", data=form, files=files).status_code == 201
     client.post("/v1/grids/mine/variants", json={"name": "other", "dynamics": {"all": MACHINE}})
     loads = services.grids.get("other").loads
     assert_allclose(loads.consumption_pu(np.zeros(3) + 0.8)[2].real, 0.8)
@@ -194,7 +195,7 @@ def test_a_full_disk_is_named_and_leaves_nothing(client, data_dir, monkeypatch):
 
 def test_stated_dynamics_are_not_assumed_and_are_simulated(client):
     dynamics = {"all": MACHINE, "ratings_mva": {"10": 200, "20": 100}}
-    grid = upload(client, dynamics=json.dumps(dynamics)).json()
+    grid = upload(client, frequency_hz="50", dynamics=json.dumps(dynamics)).json()
     assert not grid["dynamics_assumed"]
     assert [(s["rating_mva"], s["device"]) for s in grid["sources"]] == [
         (200, MACHINE),
@@ -207,8 +208,8 @@ def test_stated_dynamics_are_not_assumed_and_are_simulated(client):
 
 
 def test_a_variant_has_other_dynamics_and_leaves_the_original(client):
-    original = upload(client).json()
-    body = {"name": "other", "dynamics": {"devices": {"20": MACHINE}}}
+    original = upload(client, frequency_hz="50").json()
+    body = {"name": "other", "dynamics": {"devices": {"20": MACHINE}, "ratings_mva": {"20": 60}}}
     reply = client.post("/v1/grids/mine/variants", json=body)
     assert reply.status_code == 201
     sources = client.get("/v1/grids/other").json()["sources"]
@@ -268,7 +269,7 @@ def test_a_damaged_grid_is_named_and_can_be_deleted(client, data_dir):
 
 def test_dynamics_may_be_a_file_and_a_case_must_be_one(client):
     files = {"file": TRIANGLE, "dynamics": json.dumps({"all": MACHINE})}
-    grid = client.post("/v1/grids", data={"name": "mine"}, files=files).json()
+    grid = client.post("/v1/grids", data={"name": "mine", "frequency_hz": 60}, files=files).json()
     assert {source["device"]["type"] for source in grid["sources"]} == {"classical"}
     problem = client.post("/v1/grids", data={"name": "other", "file": "case.m"}).json()
     assert (problem["field"], "put an @" in problem["detail"]) == ("file", True)

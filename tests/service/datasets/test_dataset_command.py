@@ -21,7 +21,17 @@ def test_the_example_becomes_a_stored_dataset(voltfold, tmp_path, data_dir):
     folder = tmp_path / "ring-runs"
     subprocess.run([sys.executable, EXAMPLE, folder], check=True)
     assert (
-        voltfold("import", folder / "grid.m", "--name", "ring", "--load-break-pu", 0).exit_code == 0
+        voltfold(
+            "import",
+            folder / "grid.m",
+            "--name",
+            "ring",
+            "--frequency-hz",
+            50,
+            "--load-break-pu",
+            0,
+        ).exit_code
+        == 0
     )
     added = voltfold("dataset", "add", folder, "--grid", "ring")
     assert added.output.splitlines() == [

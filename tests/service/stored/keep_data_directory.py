@@ -106,7 +106,8 @@ class User:
 
 
 def add_grids_and_datasets(user):
-    user.call("POST", "grids", data={"name": "triangle"}, files={"file": CASE.encode()})
+    form = {"name": "triangle", "frequency_hz": 50}
+    user.call("POST", "grids", data=form, files={"file": CASE.encode()})
     for name, dynamics in VARIANTS.items():
         user.call("POST", "grids/triangle/variants", json={"name": name, "dynamics": dynamics})
     user.record("datasets", "triangle", "3", [-12, -6, 4, 8], name="steps")

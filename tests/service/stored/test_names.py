@@ -145,6 +145,6 @@ def test_the_entries_of_an_archive_are_only_labels(kept, client, data_dir, prefi
         odd.writestr(prefix.format(outside=outside) + "run.csv", "time_s\n0\n")
     files = {"file": ("../../outside", buffer.getvalue())}
     assert client.post("/v1/models/copy/versions", files=files).status_code == 201
-    assert_refused(client.post("/v1/datasets", data={"name": "a", "grid": "triangle"}, files=files))
+    assert_refused(client.post("/v1/datasets", data={"name": "a", "grid": "ieee14"}, files=files))
     assert list(data_dir.parent.iterdir()) == [data_dir]
     assert not [path for path in data_dir.rglob("*") if path.is_symlink()]

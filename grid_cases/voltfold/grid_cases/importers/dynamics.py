@@ -6,9 +6,11 @@ from typing import Annotated
 from pydantic import Field
 
 from voltfold.grid_cases.analysis.small_signal import linearise_devices
+from voltfold.grid_cases.devices.machine import Machine
 from voltfold.grid_cases.devices.unit import Device, units_of
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.importers.ratings import ESTIMATED, about_ratings
+from voltfold.grid_cases.network.grid import Grid, Source
 from voltfold.grid_cases.strict import Strict
 from voltfold.grid_cases.wording import some_of
 
@@ -34,16 +36,18 @@ def with_dynamics(grid: Grid, dynamics: Dynamics | None) -> Grid:
             [f"{UNSTABLE}{instability}. Set other dynamics before training."] if instability else []
         )
         return replace(grid, report=(*grid.report, *note))
-    sources = list(grid.sources)
-    chosen = dict.fromkeys(range(len(sources)), dynamics.all) if dynamics.all else {}
+    chosen = dict.fromkeys(range(len(grid.sources)), dynamics.all) if dynamics.all else {}
     for bus, device in dynamics.devices.items():
         chosen[grid.source_at(bus, f"dynamics.devices.{bus}")] = device
-    for index, device in chosen.items():
-        sources[index] = replace(sources[index], device=device, assumed=_has_defaults(device))
-    for bus, rating_mva in dynamics.ratings_mva.items():
-        index = grid.source_at(bus, f"dynamics.ratings_mva.{bus}")
-        sources[index] = replace(sources[index], rating_pu=rating_mva / grid.base_mva)
-    report = [line for line in grid.report if not line.startswith(UNSTABLE)]
+    ratings_pu = {
+        grid.source_at(bus, f"dynamics.ratings_mva.{bus}"): rating_mva / grid.base_mva
+        for bus, rating_mva in dynamics.ratings_mva.items()
+    }
+    sources = [_stated(s, chosen.get(k), ratings_pu.get(k)) for k, s in enumerate(grid.sources)]
+    if any(_has_machine(source.device) for source in sources):
+        grid.require_frequency("machines, whose swings depend on it")
+    report = [line for line in grid.report if not line.startswith((UNSTABLE, ESTIMATED))]
+    report += about_ratings(sources)
     if chosen:
         buses = some_of([sources[index].bus for index in sorted(chosen)])
         report.append(f"The devices at bus {buses} were then replaced by those that were given.")
@@ -51,6 +55,27 @@ def with_dynamics(grid: Grid, dynamics: Dynamics | None) -> Grid:
     if instability := linearise_devices(changed).instability():
         raise InputError("dynamics", f"these make the grid unstable: {instability}.")
     return changed
+
+
+def _stated(source: Source, device: Device | None, rating_pu: float | None) -> Source:
+    """Parameters are per unit of the rating, so they are only as sure as that is."""
+    if device is None:
+        device_assumed = source.assumed and not source.only_rating_assumed
+    else:
+        device_assumed = _has_defaults(device)
+    rating_assumed = source.rating_assumed and rating_pu is None
+    return Source(
+        source.bus,
+        rating_pu or source.rating_pu,
+        device or source.device,
+        assumed=device_assumed or rating_assumed,
+        rating_assumed=rating_assumed,
+        only_rating_assumed=rating_assumed and not device_assumed,
+    )
+
+
+def _has_machine(device: Device) -> bool:
+    return any(isinstance(unit.generator, Machine) for unit in units_of("", 1.0, device))
 
 
 def _has_defaults(device: Device) -> bool:

@@ -4,9 +4,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from voltfold.grid_cases.importers.messages import about
+from voltfold.grid_cases.network.grid import Source
+
 HEADROOM = 1.25
 # Files write 999, 9900, 9999 and more for "no limit".
 NO_LIMIT_MVA, NO_LIMIT_FROM_MVA = 999.0, 9900.0
+ESTIMATED = (
+    "Buses whose rating is an estimate, not a nameplate (mBase, sn_mva) from the file. Whatever"
+    " their device, they stay assumed until dynamics.ratings_mva states the rating"
+)
 
 
 @dataclass(frozen=True)
@@ -20,14 +27,23 @@ class Unit:
     max_mvar: float = math.nan  # the larger magnitude of its two reactive limits
 
 
-def rating_mva(units: Sequence[Unit], solved_mva: float, grid_mva: float, mean_mva: float) -> float:
-    """Of the units on one row, which supply `solved_mva` together.
+def rating_mva(
+    units: Sequence[Unit], solved_mva: float, grid_mva: float, mean_mva: float
+) -> tuple[float, bool]:
+    """Of the units on one row, which supply `solved_mva` together; and whether it is an estimate.
 
     `grid_mva` is the apparent power of the whole grid and `mean_mva` its mean per generating row.
     """
-    stated_mva = sum(_stated_mva(unit, max(grid_mva, 10 * mean_mva)) for unit in units)
+    each_mva = [_stated_mva(unit, max(grid_mva, 10 * mean_mva)) for unit in units]
+    stated_mva = sum(each_mva)
     floor_mva = (0.01 if stated_mva else 0.1) * mean_mva
-    return max(stated_mva, HEADROOM * solved_mva, floor_mva)
+    rating = max(stated_mva, HEADROOM * solved_mva, floor_mva)
+    nameplates = all(0 < mva == u.nameplate_mva for mva, u in zip(each_mva, units, strict=True))
+    return rating, rating != stated_mva or not nameplates
+
+
+def about_ratings(sources: Sequence[Source]) -> list[str]:
+    return about(ESTIMATED, (source.bus for source in sources if source.rating_assumed))
 
 
 def _stated_mva(unit: Unit, ceiling_mva: float) -> float:

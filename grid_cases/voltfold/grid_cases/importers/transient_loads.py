@@ -16,12 +16,17 @@ def with_transient_loads(solved: Grid, model: LoadModel | None, break_pu: float)
     loads, report = replace(solved.loads, break_pu=float(break_pu)), list(solved.report)
     if model is not None:
         vm_pu = np.abs(solved.operating_point)
-        loads = model.applied(loads, vm_pu)
+        # A DC line's ends follow each other, not their voltages.
+        converters_pu = np.zeros(solved.size, dtype=complex)
+        for line in solved.dc_lines:
+            np.add.at(converters_pu, [solved.bus_rows[bus] for bus in line.buses], line.drawn_pu)
+        loads = model.applied(replace(loads, power_pu=loads.power_pu - converters_pu), vm_pu)
+        generating = np.flatnonzero(replace(loads, break_pu=0).consumption_pu(vm_pu).real < 0)
+        loads = replace(loads, power_pu=loads.power_pu + converters_pu)
         report.append(
             "The power flow is solved with the file's loads. From that operating point, they follow"
             f" the voltage by load_model: {model}."
         )
-        generating = np.flatnonzero(solved.loads.consumption_pu(vm_pu).real < 0)
         report += about(
             "Buses whose net generation counts as a load, and so follows load_model too",
             (solved.bus_ids[row] for row in generating),

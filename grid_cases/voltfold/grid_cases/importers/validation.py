@@ -9,7 +9,7 @@ import numpy as np
 from voltfold.grid_cases.devices.inverters.droop import Droop
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.importers.messages import about, refusal
-from voltfold.grid_cases.importers.ratings import Unit, rating_mva
+from voltfold.grid_cases.importers.ratings import Unit, about_ratings, rating_mva
 from voltfold.grid_cases.network.grid import Grid, Source
 from voltfold.grid_cases.network.power_balance import generation_pu
 from voltfold.grid_cases.network.power_flow import solve_power_flow
@@ -35,7 +35,7 @@ def finish(network: Grid, units: Sequence[Unit]) -> Grid:
         by_row[unit.row].append(unit)
     at_slacks = [row for row in network.slack_rows.tolist() if by_row.pop(row, None)]
 
-    ids = network.bus_ids
+    ids, sources = network.bus_ids, _sources(network, by_row)
     report = (
         *network.report,
         *about(
@@ -51,8 +51,9 @@ def finish(network: Grid, units: Sequence[Unit]) -> Grid:
             "The file holds no dynamics. Buses with an assumed droop source, scaled to its rating",
             (ids[row] for row in by_row),
         ),
+        *about_ratings(sources),
     )
-    grid = _polished(replace(network, sources=_sources(network, by_row), report=report))
+    grid = _polished(replace(network, sources=sources, report=report))
     _check_dispatch(grid, [sum(unit.dispatch_mw for unit in group) for group in by_row.values()])
     return grid
 
@@ -96,15 +97,12 @@ def _sources(grid: Grid, by_row: dict[int, list[Unit]]) -> tuple[Source, ...]:
     loaded = load_mva > NEGLIGIBLE * grid.base_mva
     grid_mva = float(max(solved_mva[generating].sum(), load_mva) if loaded else grid.base_mva)
     mean_mva = grid_mva / len(generating)
-    return tuple(
-        Source(
-            grid.bus_ids[row],
-            rating_mva(group, float(solved_mva[row]), grid_mva, mean_mva) / grid.base_mva,
-            Droop(),
-            assumed=True,
-        )
-        for row, group in by_row.items()
-    )
+    sources = []
+    for row, group in by_row.items():
+        mva, estimated = rating_mva(group, float(solved_mva[row]), grid_mva, mean_mva)
+        bus, rating_pu = grid.bus_ids[row], mva / grid.base_mva
+        sources.append(Source(bus, rating_pu, Droop(), assumed=True, rating_assumed=estimated))
+    return tuple(sources)
 
 
 def _polished(grid: Grid) -> Grid:

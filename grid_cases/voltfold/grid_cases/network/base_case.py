@@ -29,6 +29,10 @@ class BaseCase:
         self.switched: dict[
             tuple[int, str, bool], tuple[SwitchingState, SwitchingState]
         ] = {}  # see `switching`
+        self.dc_ends = [
+            [(grid.bus_rows[bus], drawn) for bus, drawn in zip(dc.buses, dc.drawn_pu, strict=True)]
+            for dc in grid.dc_lines
+        ]  # (DC line, 2) the row, and the power drawn there
         self._branches, self._branch_rows = grid.branches, grid.branch_rows
         self._supply_rows = np.r_[grid.slack_rows, grid.source_rows]
 

@@ -14,6 +14,8 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.loads import Loads
 from voltfold.grid_cases.network.pattern import Pattern
 
+STAR = ":star"  # ends the id of the row where a transformer's three windings meet
+
 
 @dataclass(frozen=True)
 class Branch:
@@ -38,6 +40,23 @@ class Branch:
         at_from, at_to = self.open_shunts_pu
         return self.admittance_pu if self.in_service else (at_from, 0j, 0j, at_to)
 
+    @property
+    def tripped_pu(self) -> tuple[complex, complex, complex, complex]:
+        """What it adds after a trip. A winding has no breaker at the star, so its core stays."""
+        y_ff, y_ft, y_tf, y_tt = self.admittance_pu
+        at_from = y_ff - y_ft * y_tf / y_tt if self.from_bus.endswith(STAR) else 0j
+        at_to = y_tt - y_ft * y_tf / y_ff if self.to_bus.endswith(STAR) else 0j
+        return at_from, 0j, 0j, at_to
+
+
+@dataclass(frozen=True)
+class DcLine:
+    """Its converters are constant-power loads, which stop while either end has no voltage."""
+
+    id: str
+    buses: tuple[str, str]
+    drawn_pu: tuple[complex, complex]  # at each end; the grid's loads include it
+
 
 @dataclass(frozen=True)
 class Source:
@@ -46,7 +65,9 @@ class Source:
     bus: str
     rating_pu: float
     device: Device
-    assumed: bool = False  # nobody stated this device: it is a default
+    assumed: bool = False  # its device, a parameter of it, or its rating is a guess
+    rating_assumed: bool = False  # it is neither the file's nameplate nor stated
+    only_rating_assumed: bool = False  # so stating the rating is all that it takes
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +84,8 @@ class Grid:
     slacks: tuple[str, ...]  # infinite buses
     operating_point: Complexes  # (bus,) voltages
     report: tuple[str, ...] = ()  # what an import merged, dropped or assumed
+    frequency_assumed: bool = False  # neither the file nor the user stated it
+    dc_lines: tuple[DcLine, ...] = ()
 
     @property
     def size(self) -> int:
@@ -71,6 +94,15 @@ class Grid:
     @property
     def dynamics_assumed(self) -> bool:
         return any(source.assumed for source in self.sources)
+
+    def require_frequency(self, needed_by: str) -> None:
+        if self.frequency_assumed:
+            raise InputError(
+                "frequency_hz",
+                f"is required for {needed_by}. The file of this grid states no frequency, so its"
+                f" {self.frequency_hz:g} Hz is a guess. Import the file with frequency_hz set to 50"
+                " or 60 (--frequency-hz on the command line), under a name that is free.",
+            )
 
     def row_of(self, bus: str, field: str) -> int:
         if bus not in self.bus_rows:

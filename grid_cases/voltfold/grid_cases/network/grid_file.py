@@ -1,11 +1,12 @@
 """A grid as stored: one JSON document that reads back to the last bit."""
 
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, from_parts
-from voltfold.grid_cases.network.grid import Branch, Grid, Source
+from voltfold.grid_cases.network.grid import Branch, DcLine, Grid, Source
 from voltfold.grid_cases.network.loads import Loads
 from voltfold.grid_cases.stored import Stored, digest, require
 from voltfold.grid_cases.strict import Strict
@@ -25,7 +26,7 @@ class _Vector(Strict):
 
 
 class _GridFile(Stored):
-    format_version: int = 2  # 1 had fewer kinds of device, and reads as it is
+    format_version: int = 2  # 1 had fewer kinds of device, and its guesses only in its report
     name: str
     base_mva: float
     frequency_hz: float
@@ -41,6 +42,8 @@ class _GridFile(Stored):
     load_current_pu: _Vector
     load_impedance_pu: _Vector
     operating_point: _Vector
+    frequency_assumed: bool = False
+    dc_lines: tuple[DcLine, ...] = ()
 
 
 def dump_grid(grid: Grid) -> bytes:
@@ -60,6 +63,8 @@ def dump_grid(grid: Grid) -> bytes:
         load_current_pu=_Vector.of(grid.loads.current_pu),
         load_impedance_pu=_Vector.of(grid.loads.impedance_pu),
         operating_point=_Vector.of(grid.operating_point),
+        frequency_assumed=grid.frequency_assumed,
+        dc_lines=grid.dc_lines,
     )
     return document.model_dump_json().encode()
 
@@ -81,9 +86,22 @@ def load_grid(content: bytes) -> Grid:
         slacks=file.slacks,
         operating_point=file.operating_point.values(),
         report=file.report,
+        frequency_assumed=file.frequency_assumed,
+        dc_lines=file.dc_lines,
     )
     _check_sizes(grid)
-    return grid
+    return _with_reported_guesses(grid) if file.format_version == 1 else grid
+
+
+def _with_reported_guesses(grid: Grid) -> Grid:
+    """Format 1 does not say where an imported rating came from, so a variant must state it."""
+    report = " ".join(grid.report)
+    imported = "The file holds no dynamics." in report
+    return replace(
+        grid,
+        frequency_assumed="states no frequency;" in report,
+        sources=tuple(replace(source, rating_assumed=imported) for source in grid.sources),
+    )
 
 
 def grid_digest(grid: Grid) -> str:
@@ -105,6 +123,7 @@ def _check_sizes(grid: Grid) -> None:
     )
     driven = [*(source.bus for source in grid.sources), *grid.slacks]
     ends = [bus for branch in grid.branches for bus in (branch.from_bus, branch.to_bus)]
+    ends += [bus for line in grid.dc_lines for bus in line.buses]
     require(all(bus in grid.bus_rows for bus in driven + ends), "its grid names a bus it lacks")
     require(
         driven and len({grid.bus_rows[bus] for bus in driven}) == len(driven),
@@ -113,6 +132,7 @@ def _check_sizes(grid: Grid) -> None:
     require(
         min(grid.base_mva, grid.frequency_hz, *grid.ratings_pu) > 0
         and np.isfinite(grid.ratings_pu).all()
-        and np.isfinite(grid.admittance_values).all(),
+        and np.isfinite(grid.admittance_values).all()
+        and np.isfinite([line.drawn_pu for line in grid.dc_lines]).all(),
         "its grid has a base, rating or admittance that is out of range",
     )

@@ -35,6 +35,7 @@ class SwitchingState(NamedTuple):
     opened: frozenset[Link] = frozenset()
     added: frozenset[Link] = frozenset()
     dead: tuple[Run, ...] = ()  # cut off from every source and slack
+    blocked: frozenset[int] = frozenset()  # DC lines; `load_power_pu` is without their power
 
     @property
     def dead_rows(self) -> list[int]:
@@ -66,7 +67,23 @@ class SwitchingState(NamedTuple):
 
     def resupplied(self) -> "SwitchingState":
         """With its dead buses up to date."""
-        return self._replace(dead=self.base.forest.unsupplied(self.islands, self.tripped_rows))
+        dead = self.base.forest.unsupplied(self.islands, self.tripped_rows)
+        return self._replace(dead=dead).with_dc_lines()
+
+    def with_dc_lines(self) -> "SwitchingState":
+        """With no power at either end of a DC line while one of them is dead or shorted."""
+        if not (lines := self.base.dc_ends):
+            return self
+        at_zero = self.shorted.union(self.dead_rows)
+        blocked = frozenset(
+            index for index, ends in enumerate(lines) if any(row in at_zero for row, _ in ends)
+        )
+        power_pu = dict(self.load_power_pu)
+        for index in sorted(blocked ^ self.blocked):
+            for row, drawn_pu in lines[index]:
+                change_pu = -drawn_pu if index in blocked else drawn_pu
+                power_pu[row] = power_pu.get(row, self.loads.power_pu.item(row)) + change_pu
+        return self._replace(blocked=blocked, load_power_pu=power_pu)
 
     def with_matrix(self, matrix: coo_array) -> "SwitchingState":
         """The base case under another matrix; itself if the matrix is the grid's own."""

@@ -59,6 +59,7 @@ def read_upload(
     """All runs or none. `events` is JSON that stands in for the upload's own events.json."""
     if not 0 < tolerance_pu <= MAX_TOLERANCE_PU:
         raise InputError("tolerance_pu", f"must be above 0 and at most {MAX_TOLERANCE_PU:g}.")
+    grid.require_frequency("recordings, since their voltages do not show it")
     report: list[str] = []
     try:
         given = None if events is None else read_events(events)

@@ -38,7 +38,7 @@ def with_faults(grid: Grid, state: SwitchingState, faults: list[Fault]) -> Switc
     for fault in faults:
         row, impedance = grid.bus_rows[fault.bus], complex(fault.r_pu, fault.x_pu)
         if abs(impedance) < BOLTED_BELOW_PU:
-            state = state._replace(shorted=state.shorted | {row})
+            state = state._replace(shorted=state.shorted | {row}).with_dc_lines()
         else:
             key = row * (grid.size + 1)
             state = state._replace(entries={**state.entries, key: state.entry(key) + 1 / impedance})
@@ -73,7 +73,7 @@ def _switch(grid: Grid, state: SwitchingState, name: str, close: bool) -> Switch
         present = branch_pu.get(index) or branch.initial_pu
         if (present[1] != 0) == close:
             continue
-        wanted = branch.admittance_pu if close else OPEN
+        wanted = branch.admittance_pu if close else branch.tripped_pu
         for key, new, old in zip(keys, wanted, present, strict=True):
             entries[key] = entries.get(key, own[key]) + (new - old)
         for key, was in zip(keys, before, strict=True):

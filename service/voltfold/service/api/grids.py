@@ -37,7 +37,9 @@ class SourceOut(Strict):
     device: Device
     """A control that it lacks is left out."""
     assumed: bool
-    """The device, or one of its parameters, is a default and not the owner's."""
+    """The device, one of its parameters or its rating is a guess and not the owner's."""
+    rating_assumed: bool
+    """The rating is neither the file's nameplate nor from `dynamics.ratings_mva`."""
 
 
 class UnitOut(Strict):
@@ -62,6 +64,8 @@ class GridOut(Strict):
     name: str
     base_mva: float
     frequency_hz: float
+    frequency_assumed: bool
+    """Neither the file nor the import stated it, so machines and recordings are refused."""
     load_break_pu: float
     bus_ids: list[str]
     bus_kinds: list[str]
@@ -87,6 +91,7 @@ class GridOut(Strict):
             name=grid.name,
             base_mva=grid.base_mva,
             frequency_hz=grid.frequency_hz,
+            frequency_assumed=grid.frequency_assumed,
             load_break_pu=grid.loads.break_pu,
             bus_ids=list(grid.bus_ids),
             bus_kinds=grid.bus_kinds,
@@ -108,6 +113,7 @@ class GridOut(Strict):
                     q_mvar=mva.imag,
                     device=source.device,
                     assumed=source.assumed,
+                    rating_assumed=source.rating_assumed,
                 )
                 for source, mva in sources_mva
             ],
@@ -142,6 +148,7 @@ class GridUpload(Strict):
     file: File
     """A MATPOWER case (.m) or a pandapower net (.json)."""
     frequency_hz: float | None = None
+    """By default the file's own. A MATPOWER case has none; machines and recordings need it."""
     load_break_pu: float = DEFAULT_BREAK_PU
     """Below this voltage a load acts as an impedance; 0 keeps constant power."""
     load_model: TextOrFile = None

@@ -10,7 +10,11 @@ from voltfold.service.cli.common import EXISTING_FILE, data_dir_option, option
 @click.command("import")
 @click.argument("file", type=EXISTING_FILE)
 @option("--name", "What to call the grid. By default, the file's name.")
-@option("--frequency-hz", "By default the file's own, else 50.", type=float)
+@option(
+    "--frequency-hz",
+    "By default the file's own. A MATPOWER case has none; machines and recordings need it.",
+    type=float,
+)
 @option("--load-break-pu", "Below this voltage a load acts as an impedance.", default=0.7)
 @option(
     "--load-model",
@@ -49,4 +53,7 @@ def import_grid(
     for line in grid.report:
         click.echo(f"  {line}")
     click.echo(f"To learn these dynamics:  voltfold train --grid {name}")
-    click.echo(f"To learn from recordings: voltfold dataset add FOLDER --grid {name}")
+    if grid.frequency_assumed:
+        click.echo("To learn from recordings, or to state machines, import it with --frequency-hz.")
+    else:
+        click.echo(f"To learn from recordings: voltfold dataset add FOLDER --grid {name}")

@@ -49,6 +49,7 @@ def grid_from_case(case: Case, name: str, frequency_hz: float | None) -> Grid:
         slacks=(),
         operating_point=first_guess[live],
         report=tuple(report),
+        frequency_assumed=frequency_hz is None,
     )
     kinds, unit_rows = kinds[live], (np.cumsum(live) - 1)[case.gen_buses[online]]
     injection_pu = -demand_pu

@@ -47,6 +47,7 @@ def grid_from_net(original: Any, name: str, frequency_hz: float | None) -> Grid:
         slacks=tuple(bus_id for row, bus_id in enumerate(nodes.bus_ids) if row in slack_rows),
         operating_point=bus[:, column.VM] * np.exp(1j * np.radians(bus[:, column.VA])),
         report=tuple(report),
+        frequency_assumed=frequency_hz is None and original.get("f_hz") is None,
     )
     return finish(network, units)
 

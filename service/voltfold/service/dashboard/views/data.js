@@ -78,7 +78,7 @@ const fileInput = (accept) => h("input", { type: "file", required: true, accept 
 function gridForm() {
   const inputs = {
     name: ["Grid name", nameInput()],
-    frequency_hz: ["Frequency (Hz)", number(undefined, { min: 1, placeholder: "auto" })],
+    frequency_hz: ["Frequency (Hz)", number(undefined, { min: 1, placeholder: "from the file" })],
     load_model: ["Load model", select(LOAD_MODELS, "")],
     load_break_pu: ["Load break (pu)", number(undefined, { min: 0, placeholder: 0.7 })],
     file: ["Grid file", fileInput(".m,.json")],
@@ -88,7 +88,7 @@ function gridForm() {
     "v1/grids",
     "grid",
     inputs,
-    "A MATPOWER case (.m), which is 50 Hz unless you say otherwise, or a pandapower net (.json). The load model is how loads follow the voltage in a transient. Below the load break, they act as impedances; 0 turns that off.",
+    "A MATPOWER case (.m) or a pandapower net (.json). A MATPOWER case states no frequency: give it, or the grid takes no recordings. The load model is how loads follow the voltage in a transient. Below the load break, they act as impedances; 0 turns that off.",
   );
 }
 
@@ -125,6 +125,11 @@ function gridReport(grid) {
       notice(
         "warn",
         "Some sources' dynamics are assumed defaults. Recordings let a model learn the true ones.",
+      ),
+    grid.frequency_assumed &&
+      notice(
+        "warn",
+        `The ${grid.frequency_hz} Hz is a guess. To add recordings, upload the grid again with its frequency.`,
       ),
     facts([
       ["Buses", count(grid.bus_ids.length)],
