@@ -1,13 +1,16 @@
 """Parameter and forecast errors of fleet models on ieee14-droop, in range and shifted.
 
 Trains both learners with their defaults, augments them, and scores them on runs that neither
-training nor validation has seen. Prints Markdown.
+training nor validation has seen. Prints Markdown. With --intervals it trains nothing, and checks
+the shipped model's intervals and trust on mild and large swings, with noise and unreported events.
 
-    python -m benchmarks.fleet [--models FOLDER] [--windows 500]
+    python -m benchmarks.fleet [--intervals] [--models FOLDER] [--windows 500]
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import click
@@ -15,11 +18,21 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Reals
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.scenarios.events import SetpointStep
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.estimation.augmentation import augment_fleet
+from voltfold.models.grid.estimation.estimates import estimate_doubts
 from voltfold.models.grid.estimation.least_squares import as_windows, plain_rates
 from voltfold.models.grid.estimation.model import parameters_of
-from voltfold.models.grid.estimation.population import Trials, draw_trials, with_parameters
+from voltfold.models.grid.estimation.population import (
+    Trials,
+    draw_trials,
+    forced_starts,
+    turned_starts,
+    with_parameters,
+)
 from voltfold.models.grid.estimation.settings import (
     AugmentSettings,
     FleetSettings,
@@ -35,6 +48,7 @@ from voltfold.models.grid.surrogate.model_file import MANIFEST, model_files, rea
 from voltfold.models.grid.training.comparison import mean_squared
 from voltfold.models.progress import Progress
 from voltfold.service.cli.common import progress_bar
+from voltfold.service.store.models import PRETRAINED
 
 GRID = BUILTIN_GRIDS["ieee14-droop"]()
 DEFAULTS = FleetSettings()
@@ -111,10 +125,68 @@ def scores(model: Surrogate, trials: Trials) -> list[float]:
     ]
 
 
+def with_a_step(grid: Grid, count: int, rng: np.random.Generator) -> list[Scenario]:
+    """Of a set point, by up to 1 MW. A third come before the window."""
+    times_s, sizes_mw = rng.uniform(-1, 2, count).clip(0), rng.uniform(-1, 1, count)
+    buses = rng.choice([source.bus for source in grid.sources], count).tolist()
+    starts = turned_starts(grid, count, rng, up_to_degree=10)
+    return [
+        replace(start, events=(SetpointStep(at_s=at_s, bus=bus, dp_mw=dp_mw),))
+        for start, at_s, bus, dp_mw in zip(starts, times_s, buses, sizes_mw, strict=True)
+    ]
+
+
+FAMILIES = {
+    "Ambient forcing": forced_starts,
+    "Angles up to 10°": partial(turned_starts, up_to_degree=10),
+    "Angles up to 20°": partial(turned_starts, up_to_degree=20),
+    "10° and a set-point step": with_a_step,
+}
+
+
+def honesty(model: Surrogate, trials: Trials, *, refine: bool) -> list[str]:
+    """Of the estimates that are `inside`, and then of the rollouts that are."""
+    errors, deviations, readable = [], [], []
+    for index, (window, true) in enumerate(zip(trials.windows, trials.parameters, strict=True)):
+        try:
+            found = model.estimate(window, refine=refine)
+        except InputError:
+            continue
+        readable.append(index)
+        if not estimate_doubts(model.fleet_or_refuse(), found):
+            errors.append(np.abs(true / found.parameters - 1))
+            deviations.append(found.relative_deviation)
+    cells = [f"{len(errors) / len(trials.windows):.0%}", "", "", ""]
+    if errors:
+        off = np.divide(errors, deviations)
+        cells[1:] = f"{np.median(deviations):.1%}", f"{(off < 1.96).mean():.1%}", f"{off.max():.1f}"
+    histories = [Scenario(history=trials.windows[k], refine=refine) for k in readable]
+    rollouts, future = model.roll_out(histories, trials.future_s), trials.future[readable]
+    shares = mean_squared(rollouts.voltages - future) / mean_squared(future - GRID.operating_point)
+    vouched = np.sqrt(shares[model.trust(rollouts).inside])
+    worst = f"{vouched.max():.1%}" if len(vouched) else ""
+    return [*cells, f"{len(vouched) / len(trials.windows):.0%}", worst]
+
+
+def print_intervals(model: Surrogate, windows: int) -> None:
+    columns = "Noise", "Inside", "Deviation", "In the interval", "Furthest", "Rollouts", "Worst"
+    click.echo(f"| Windows | {' | '.join(columns)} |\n|---|" + "---:|" * len(columns))
+    ranges = model.fleet_or_refuse().ranges
+    for index, (name, noise_pu) in enumerate(product(FAMILIES, (0, 1e-4, 1e-3))):
+        trials = draw_trials(GRID, ranges, noise_pu, windows, (SEED + 1, index), FAMILIES[name])
+        pairs = zip(*(honesty(model, trials, refine=r) for r in (False, True)), strict=True)
+        cells = (" / ".join(cell or "-" for cell in pair) for pair in pairs)
+        click.echo(f"| {name} | {noise_pu:g} | {' | '.join(cells)} |")
+
+
 @click.command()
+@click.option("--intervals", is_flag=True, help="Check the shipped model's intervals instead.")
 @click.option("--models", type=Path, help="Keep the trained models here, and reuse them.")
 @click.option("--windows", default=500, help="Held-out runs of each fleet.")
-def main(models: Path | None, windows: int) -> None:
+def main(intervals: bool, models: Path | None, windows: int) -> None:
+    if intervals:
+        print_intervals(read_model(PRETRAINED / "ieee14-fleet"), windows)
+        return
     trained = dict(all_models(models))
     columns = "Parameters", "refined", "Forecast", "refined", "In the 95% interval"
     for index, (fleet, ranges) in enumerate(FLEETS.items()):

@@ -3,12 +3,16 @@
 from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.estimation.estimates import estimate_doubts
 from voltfold.models.grid.estimation.model import by_bus
-from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.service.api.replies import Trust
 from voltfold.service.schemas import WindowIn
-from voltfold.service.store.models import ModelVersion
+from voltfold.service.store.models import ModelStore
 
 ByBus = dict[str, dict[str, float]]
+
+ASSUMED = (
+    "The model was trained on assumed devices, not on the grid's real ones. Import the grid with"
+    " its dynamics and ratings and train again, or set accept_assumed to true."
+)
 
 
 class EstimateRequest(WindowIn):
@@ -16,6 +20,8 @@ class EstimateRequest(WindowIn):
     """A fleet model: `name` (its production version), `name@3` or `name@alias`."""
     refine: bool = False
     """Also fit the decoder to the window, starting from the encoder's answer."""
+    accept_assumed: bool = False
+    """Judge the estimate as if the grid's assumed devices had been stated."""
 
 
 class EstimateReply(Strict):
@@ -36,8 +42,10 @@ class EstimateReply(Strict):
 
 
 def ask_estimate(
-    window: WindowIn, version: ModelVersion, model: Surrogate, *, refine: bool
+    window: WindowIn, models: ModelStore, reference: str, *, refine: bool, accept_assumed: bool
 ) -> EstimateReply:
+    version = models.resolve(reference)
+    model = models.load(version)
     grid, fleet = model.grid, model.fleet_or_refuse()
     found = model.estimate(window.on(grid), refine=refine)
     quiet = [s.bus for s, is_quiet in zip(grid.sources, found.too_quiet, strict=True) if is_quiet]
@@ -46,6 +54,8 @@ def ask_estimate(
         for values in (found.parameters, found.parameters * found.relative_deviation)
     )
     doubts = estimate_doubts(fleet, found)
+    if not accept_assumed and models.card(version).dynamics_assumed:
+        doubts.append(ASSUMED)
     return EstimateReply(
         model=str(version),
         parameters=parameters,

@@ -1,6 +1,7 @@
 """What the shipped model reads off a window, and what it says when it cannot."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from voltfold.grid_cases.scenarios.events import LoadStep, SetpointStep, TripBra
 from voltfold.grid_cases.scenarios.scenario import Scenario, Window, sample_times
 from voltfold.grid_cases.scenarios.timeline import build_timelines
 from voltfold.models.grid.estimation.estimates import estimate_doubts
-from voltfold.models.grid.estimation.population import draw_trials
+from voltfold.models.grid.estimation.population import draw_trials, turned_starts
 from voltfold.models.grid.estimation.settings import Ranges
 from voltfold.models.grid.estimation.validation import estimate_all, parameter_error
 
@@ -157,3 +158,45 @@ def test_a_window_that_cannot_be_read_is_refused(change, field, words):
     with pytest.raises(InputError, match=words) as caught:
         read(Window(*change(window.time_s, window.voltages)))
     assert caught.value.field.startswith(field)
+
+
+def with_a_step(grid, count, rng):
+    """Of 1 MW, at the start or later."""
+    return [
+        replace(start, events=(SetpointStep(at_s=k % 3 * 0.6, bus="1368"[k % 4], dp_mw=1),))
+        for k, start in enumerate(turned_starts(grid, count, rng, up_to_degree=15))
+    ]
+
+
+@pytest.mark.parametrize("refine", [False, True])
+@pytest.mark.parametrize(
+    ("family", "noise_pu", "least_inside"),
+    [
+        (partial(turned_starts, up_to_degree=10), 0, 0.85),
+        (partial(turned_starts, up_to_degree=10), 1e-4, 0.85),
+        (partial(turned_starts, up_to_degree=20), 1e-4, 0.5),
+        (partial(turned_starts, up_to_degree=20), 1e-3, 0.3),
+        (with_a_step, 1e-3, 0.1),
+    ],
+)
+def test_the_intervals_of_inside_estimates_hold(family, noise_pu, least_inside, refine):
+    trials = draw_trials(GRID, MODEL.fleet.ranges, noise_pu, 60, (2001,), family)
+    answers = zip((read(w, refine) for w in trials.windows), trials.parameters, strict=True)
+    off = np.array(
+        [
+            np.abs(true / found.parameters - 1) / found.relative_deviation
+            for (found, doubts), true in answers
+            if not doubts
+        ]
+    )
+    assert len(off) >= least_inside * len(trials.windows)
+    assert (off < 1.96).mean() > 0.92
+    assert off.max() < 4
+
+
+@pytest.mark.parametrize("noise_pu", [0, 1e-4])
+def test_a_step_of_one_megawatt_beside_a_large_swing_is_noticed_or_does_no_harm(noise_pu):
+    trials = draw_trials(GRID, MODEL.fleet.ranges, noise_pu, 24, (2002,), with_a_step)
+    for window, true in zip(trials.windows, trials.parameters, strict=True):
+        found, doubts = read(window)
+        assert doubts or (np.abs(true / found.parameters - 1) < 2 * found.relative_deviation).all()

@@ -1,5 +1,7 @@
 """Rollouts of the shipped fleet model with `parameters` or a `history`."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -19,6 +21,7 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenarios.events import TripBranch
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.models.grid.estimation.model import by_bus, output_weights, rates_of
+from voltfold.models.grid.estimation.population import draw_trials, turned_starts
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.rollouts import roll_out
 from voltfold.models.grid.surrogate.model_file import read_model
@@ -133,3 +136,16 @@ def test_a_history_is_refused_where_it_would_be_ignored():
         read_model(PRETRAINED / "ieee14-droop").roll_out(scenarios, TIME_S)
     with pytest.raises(InputError, match=r"scenarios\[1\].history"):
         roll_out(CompiledEngine.simulator(GRID), scenarios, TIME_S)
+
+
+@pytest.mark.parametrize("refine", [False, True])
+@pytest.mark.parametrize("noise_pu", [1e-4, 1e-3])
+def test_a_large_swing_is_continued_rightly_or_is_outside(noise_pu, refine):
+    family = partial(turned_starts, up_to_degree=20)
+    trials = draw_trials(GRID, MODEL.fleet.ranges, noise_pu, 50, (2003,), family)
+    histories = (Scenario(history=window, refine=refine) for window in trials.windows)
+    ours, reasons = answer(*histories, time_s=trials.future_s)
+    errors = np.array(list(map(relative_error, ours, trials.future)))
+    inside = np.array([not why for why in reasons])
+    assert (errors[inside] < 0.1).all()
+    assert inside.mean() > (0.5 if noise_pu == 1e-4 else 0.1) or not refine

@@ -17,7 +17,12 @@ async def estimates(
     """Each source's `k_p` and `tau_p_s`, from at least 2 s of all buses' voltages."""
 
     def work() -> EstimateReply:
-        version = services.models.resolve(body.model)
-        return ask_estimate(body, version, services.models.load(version), refine=body.refine)
+        return ask_estimate(
+            body,
+            services.models,
+            body.model,
+            refine=body.refine,
+            accept_assumed=body.accept_assumed,
+        )
 
     return await result_of(request.receive, services.workers.cpu.submit(work))

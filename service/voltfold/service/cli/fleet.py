@@ -118,8 +118,9 @@ def augment(
 @click.argument("window", type=EXISTING_FILE)
 @option("--model", "A fleet model: name, name@3 or name@alias.", default="ieee14-fleet")
 @option("--refine/--no-refine", "Also fit the decoder to the window.", default=False)
+@option("--accept-assumed", "Judge it as if assumed devices had been stated.", is_flag=True)
 @data_dir_option
-def estimate(window: Path, model: str, refine: bool, data_dir: Path) -> None:
+def estimate(window: Path, model: str, refine: bool, accept_assumed: bool, data_dir: Path) -> None:
     """Print each source's parameters, from a JSON file with time_s and voltages."""
     from voltfold.service.estimates import ask_estimate
     from voltfold.service.schemas import WindowIn
@@ -128,6 +129,5 @@ def estimate(window: Path, model: str, refine: bool, data_dir: Path) -> None:
 
     measured = parsed(WindowIn, window.read_bytes(), "window")
     models = ModelStore(data_dir)
-    version = models.resolve(model)
-    reply = ask_estimate(measured, version, models.load(version), refine=refine)
+    reply = ask_estimate(measured, models, model, refine=refine, accept_assumed=accept_assumed)
     click.echo(reply.model_dump_json(indent=1))

@@ -10,7 +10,7 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.checkpoints import NO_CHECKPOINTS, Checkpoints
 from voltfold.models.descent import Schedule
-from voltfold.models.grid.estimation.model import POSTERIOR, output_weights, rates_of
+from voltfold.models.grid.estimation.model import output_weights, rates_of
 from voltfold.models.grid.estimation.population import RUNS_AT_ONCE, TRAINING_TIME_S, cut_windows
 from voltfold.models.grid.estimation.ranges import check_ranges, widened
 from voltfold.models.grid.estimation.settings import NAMES, AugmentSettings, Ranges, WiderRanges
@@ -74,7 +74,7 @@ def augment_fleet(
     schedule = Schedule(settings.epochs, BATCH_SIZE, 2e-3, seed=int(rng.integers(2**32)))
     augment(learner, real, synthetic, schedule, progress.part(0.2, 0.9), checkpoints)
 
-    weights = model.weights | learner.state_dict() | {POSTERIOR: torch.tensor(1.0)}
+    weights = model.weights | learner.state_dict()
     found = validated(grid, weights, before, ranges, progress.part(0.9, 1))
     done = settings.model_copy(update={"ranges": WiderRanges(**dict(ranges))})
     spent_s = card.training_s + time.monotonic() - started

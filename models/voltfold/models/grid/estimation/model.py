@@ -25,8 +25,7 @@ WIDTH = 48
 CODE = "fleet.code"  # (source, code) z_a where there is no window to read it from
 NOISE = "fleet.noise_pu"  # () that it was trained with
 RANGES = "fleet.ranges"  # (parameter, 2) that it was validated on
-MARGINS = "fleet.margins"  # (2,) relative error beyond the noise's: the encoder's, then refined
-POSTERIOR = "fleet.posterior"  # () 1 if the encoder's deviations were trained
+MARGINS = "fleet.margins"  # (2,) relative error beyond the fit's: the encoder's, then refined
 
 
 def rates_of(parameters: Reals) -> Reals:
@@ -74,7 +73,7 @@ class Fleet:
         """In double precision. Raises ValueError, or torch's RuntimeError, if they do not fit."""
         check_fleet_grid(grid)
         shapes = {CODE: (len(grid.sources), CODES), NOISE: (), RANGES: (2, 2), MARGINS: (2,)}
-        for name, shape in (shapes | {POSTERIOR: ()}).items():
+        for name, shape in shapes.items():
             if name not in weights or weights[name].shape != shape:
                 raise ValueError(f"{name} is missing or has the wrong shape")
         encoder, decoder = new_encoder(Prior(torch.ones(2), torch.ones(2))), FleetDecoder()

@@ -1,6 +1,6 @@
 """Seeded runs of a fleet whose parameters are drawn anew for each source in each run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,6 +22,8 @@ LATE_SHARE, LATEST_START_S = 0.3, 2.0
 TRAINING_TIME_S = sample_times(WINDOW_S + LATEST_START_S, STEP_S)
 FORECAST_S, FORECAST_STEP_S = 8.0, 0.1
 
+Family = Callable[[Grid, int, np.random.Generator], list[Scenario]]
+
 
 def draw_parameters(grid: Grid, ranges: Ranges, count: int, rng: np.random.Generator) -> Reals:
     """(run, source, parameter)."""
@@ -36,6 +38,16 @@ def with_parameters(grid: Grid, scenarios: Sequence[Scenario], values: Reals) ->
 
 def forced_starts(grid: Grid, count: int, rng: np.random.Generator) -> list[Scenario]:
     starts = ambient_forcing(grid, random_forces(grid, count, rng), FORCING_TAU)
+    return [Scenario(voltages) for voltages in starts]
+
+
+def turned_starts(
+    grid: Grid, count: int, rng: np.random.Generator, *, up_to_degree: float
+) -> list[Scenario]:
+    """With each source's angle moved. Above a few degrees they swing further than forced ones."""
+    starts = np.tile(grid.operating_point, (count, 1))
+    turn_degree = rng.uniform(-up_to_degree, up_to_degree, (count, len(grid.sources)))
+    starts[:, grid.source_rows] *= np.exp(1j * np.radians(turn_degree))
     return [Scenario(voltages) for voltages in starts]
 
 
@@ -57,7 +69,7 @@ def measured_windows(
     grid: Grid, ranges: Ranges, noise_pu: float, count: int, rng: np.random.Generator
 ) -> Complexes:
     """(run, sample, bus). Noisy voltages are all that leaves here, and all that a learner sees."""
-    _, voltages = _simulate(grid, ranges, count, TRAINING_TIME_S, rng)
+    _, voltages = _simulate(grid, ranges, count, TRAINING_TIME_S, rng, forced_starts)
     return cut_windows(voltages, noise_pu, rng)
 
 
@@ -72,21 +84,27 @@ class Trials:
 
 
 def draw_trials(
-    grid: Grid, ranges: Ranges, noise_pu: float, count: int, seed: tuple[int, ...]
+    grid: Grid,
+    ranges: Ranges,
+    noise_pu: float,
+    count: int,
+    seed: tuple[int, ...],
+    family: Family = forced_starts,
 ) -> Trials:
     rng, future_s = np.random.default_rng(seed), sample_times(FORECAST_S, FORECAST_STEP_S)
     window_s = sample_times(WINDOW_S, STEP_S)
-    values, voltages = _simulate(grid, ranges, count, np.r_[window_s, WINDOW_S + future_s[1:]], rng)
+    time_s = np.r_[window_s, WINDOW_S + future_s[1:]]
+    values, voltages = _simulate(grid, ranges, count, time_s, rng, family)
     windows = [Window(window_s, v) for v in with_noise(voltages[:, :SAMPLES], noise_pu, rng)]
     return Trials(windows, values, future_s, voltages[:, SAMPLES - 1 :])
 
 
 def _simulate(
-    grid: Grid, ranges: Ranges, count: int, time_s: Reals, rng: np.random.Generator
+    grid: Grid, ranges: Ranges, count: int, time_s: Reals, rng: np.random.Generator, family: Family
 ) -> tuple[Reals, Complexes]:
     """Of the runs that reach the end."""
     values = draw_parameters(grid, ranges, count, rng)
-    scenarios = with_parameters(grid, forced_starts(grid, count, rng), values)
+    scenarios = with_parameters(grid, family(grid, count, rng), values)
     voltages = roll_out(CompiledEngine.simulator(grid), scenarios, time_s).voltages
     finished = np.isfinite(voltages[:, -1, 0])
     return values[finished], voltages[finished]

@@ -44,7 +44,7 @@ def resolve_scenarios(
         weights[index] = output_weights(values[index], fleet.weight_terms(read.code))
         resolved[index] = scenario.continuing(read.voltages)
         used = np.isnan(given[index]).any(axis=1)
-        own = [doubt for source, doubt in read.parameter_doubts.items() if used[source]]
+        own = [doubt for source, doubt in read.rollout_doubts.items() if used[source]]
         if own or read.window_doubts:
             found[index] += first_few(read.window_doubts + own)
     low, high = fleet.weights[RANGES].numpy().T

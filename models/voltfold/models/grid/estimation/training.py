@@ -17,7 +17,6 @@ from voltfold.models.grid.estimation.least_squares import features
 from voltfold.models.grid.estimation.model import (
     CODE,
     NOISE,
-    POSTERIOR,
     by_bus,
     check_fleet_grid,
     new_encoder,
@@ -95,7 +94,6 @@ def train_fleet(
     weights = learner.state_dict() | {
         CODE: codes.median(dim=0).values,
         NOISE: torch.tensor(settings.noise_pu, dtype=torch.float64),
-        POSTERIOR: torch.tensor(float(settings.learner == "hvae")),
     }
     found = validated(grid, weights, settings, settings.ranges, progress.part(0.9, 1))
     assert found.model.fleet is not None

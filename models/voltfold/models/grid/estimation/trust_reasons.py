@@ -8,18 +8,25 @@ from voltfold.models.grid.estimation.settings import NAMES
 from voltfold.models.grid.estimation.window import Reading
 
 ROUGH = 0.1  # a relative standard deviation
-DISAGREEMENT = 4.0  # standard deviations between the encoder and the fit
+# Between the encoder's ln z_e and the fit's. The first sets a swing's frequency, whose error adds
+# up from period to period.
+LARGEST_APART = np.array([0.003, 0.05])
 MOST_NAMED = 3
 
 
-def parameter_doubts(fleet: Fleet, quiet: Flags, deviation: Reals, apart: Reals) -> dict[int, str]:
+def parameter_doubts(
+    fleet: Fleet, quiet: Flags, deviation: Reals, apart: Flags, largest: float = ROUGH
+) -> dict[int, str]:
     doubts = {}
     for index, source in enumerate(fleet.grid.sources):
         if quiet[index]:
             doubt = "the window is too quiet to tell its parameters; send one with a larger swing"
-        elif deviation[index] > ROUGH:
-            doubt = f"the window is quiet, and tells its parameters only to {deviation[index]:.0%}"
-        elif apart[index] > DISAGREEMENT:
+        elif deviation[index] > largest:
+            doubt = (
+                f"the window tells its parameters only to {deviation[index]:.0%}; send one that is"
+                " longer, less noisy or livelier"
+            )
+        elif apart[index]:
             doubt = "the encoder's answer does not fit the window; set refine to true"
         else:
             continue

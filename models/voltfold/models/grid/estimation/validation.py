@@ -1,6 +1,7 @@
 """Scores a fleet model on held-out runs over ranges of parameters, and sets its envelope."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from voltfold.models.grid.estimation.population import (
     draw_parameters,
     draw_trials,
     forced_starts,
+    turned_starts,
     with_parameters,
 )
 from voltfold.models.grid.estimation.settings import FleetSettings, Ranges
@@ -29,6 +31,7 @@ from voltfold.models.progress import Progress
 HORIZON_S = 10.0
 PER_FAMILY = 100
 COVERAGE, COVERAGE_DEVIATIONS = 0.95, 1.96
+LARGE_SWINGS = partial(turned_starts, up_to_degree=10)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +89,10 @@ def validate_fleet(
         results[name] = compare(model.fine, scenarios, sample_times(HORIZON_S, SAMPLE_S))
 
     overall = Comparison.joined(list(results.values()))
-    margins = torch.tensor([_margin(*found, trials) for found in (read, fitted)])
+    # Noise hides the decoder's own error, and the swings that it was trained on keep it small.
+    clean = draw_trials(grid, ranges, 0, count, (VALIDATION, 3), LARGE_SWINGS)
+    margin = max(_margin(*fitted, trials), _margin(*estimate_all(model, clean, refine=True), clean))
+    margins = torch.tensor([_margin(*read, trials), margin])
     validation = Validation(
         scores={name: score_of(result, None) for name, result in results.items()},
         typical_error=overall.typical_error,
