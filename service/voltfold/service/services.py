@@ -45,6 +45,7 @@ class Services:
     scheduler: Periodic
     ready: threading.Event = field(default_factory=threading.Event)
     warming_up: threading.Event = field(default_factory=threading.Event)
+    warm_up_failed: threading.Event = field(default_factory=threading.Event)
     budget: Budget = field(default_factory=Budget)
 
     @classmethod
@@ -90,6 +91,10 @@ class Services:
         try:
             check_gpus(self.workers)
             self._try_models()
+        except Exception:
+            log.exception("The warm-up failed.")
+            self.warm_up_failed.set()
+            return
         finally:
             self.warming_up.clear()
         if self.workers.faults:
@@ -124,7 +129,7 @@ class Services:
 
 def _ask_once(respondent: Respondent) -> None:
     question = Question(t_end_s=0.1, scenarios=[ScenarioIn()])
-    answer = respondent.answer(respondent.plan(question), question.outputs)
+    answer = respondent.answer(respondent.plan(question), question)
     to_json(answer)
     to_npz(answer)
 

@@ -98,6 +98,19 @@ def test_the_kernel_compiles_for_an_h100_and_takes_what_the_launch_gives(
     assert binary.binary_for(dispatch_source(ring().units), signature(arguments), H100) != cubin
 
 
+@pytest.mark.parametrize("damage", [lambda _: b"", lambda b: b[:-1], lambda b: b[:-1] + b"?"])
+def test_a_damaged_binary_is_compiled_again(damage, tmp_path, monkeypatch):
+    compiled = []
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(binary, "compile_ptx", lambda *given: compiled.append(given))
+    monkeypatch.setattr(binary, "assemble", lambda *_: b"whole")
+    binary.binary_for("", (), H100)
+    [file] = tmp_path.iterdir()
+    file.write_bytes(damage(file.read_bytes()))
+    assert [binary.binary_for("", (), H100) for _ in range(2)] == [b"whole"] * 2
+    assert len(compiled) == 2
+
+
 def test_the_units_numbers_do_not_change_the_binary():
     light, heavy = (
         model_of(ring(), [ClassicalMachine(inertia_s=inertia_s)] * 3).units for inertia_s in (2, 9)

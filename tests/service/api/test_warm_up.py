@@ -44,3 +44,10 @@ def test_a_warm_up_that_takes_too_long_is_a_503(client, services, set_limits):
     reply = send(client, {})
     assert (reply.status_code, reply.headers["retry-after"]) == (503, "1")
     assert "(VOLTFOLD_MAX_WARM_UP_WAIT_S); /readyz" in reply.json()["detail"]
+
+
+def test_a_warm_up_that_fails_does_not_pass_for_one_that_goes_on(client, services, monkeypatch):
+    monkeypatch.setattr(services.models, "names", lambda: 1 / 0)
+    services.warm_up()
+    reply = client.get("/readyz")
+    assert (reply.status_code, "failed" in reply.json()["detail"]) == (503, True)

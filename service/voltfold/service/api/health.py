@@ -25,6 +25,10 @@ async def alive() -> Health:
 async def ready(services: ServicesDep) -> Health:
     if faults := services.workers.faults:
         raise OverloadedError(" ".join(faults))
+    if services.warm_up_failed.is_set():
+        raise OverloadedError(
+            "The engine failed on its first run. Mend what the log names, and restart the server."
+        )
     if not services.ready.is_set():
         raise OverloadedError(
             "The models are still loading; a first start also compiles the engine."

@@ -10,6 +10,7 @@ from numba import njit
 from voltfold.grid_cases.devices import equations
 from voltfold.grid_cases.network import loads
 from voltfold.models.grid.simulation import traces
+from voltfold.models.grid.simulation.kernel_cache import keep_on_disk
 from voltfold.models.ode import dormand_prince
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -43,4 +44,6 @@ def inlined(function: F) -> F:
 
 def entry_point(function: F) -> F:
     """For functions that Python calls, from any number of threads."""
-    return cast(F, njit(nogil=True, cache=True, **_OPTIONS)(function))
+    dispatcher = njit(nogil=True, **_OPTIONS)(function)
+    keep_on_disk(dispatcher, function)
+    return cast(F, dispatcher)

@@ -6,9 +6,7 @@ and the parameters that it is given, can be checked on any machine.
 
 import contextlib
 import hashlib
-import os
 import re
-import uuid
 from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
@@ -24,6 +22,7 @@ from numba import cuda, types
 from voltfold.models.grid.simulation.cpu.jit import SOURCE_DIGEST
 from voltfold.models.grid.simulation.cuda.engine import WARP
 from voltfold.models.grid.simulation.cuda.entry import kernel_for
+from voltfold.models.grid.simulation.kernel_cache import checked, with_checksum
 
 Capability = tuple[int, int]  # (9, 0) is an H100's
 KERNEL_NAME = "run_scenarios"
@@ -88,17 +87,12 @@ def _arch(capability: Capability) -> str:
 
 def binary_for(dispatch_source: str, signature: tuple[Any, ...], capability: Capability) -> bytes:
     file = _cache_file(dispatch_source, signature, capability)
-    with contextlib.suppress(OSError):
-        return file.read_bytes()
+    with contextlib.suppress(OSError, ValueError):  # missing, or damaged
+        return checked(file.read_bytes())
     binary = assemble(compile_ptx(dispatch_source, signature, capability), capability)
     with contextlib.suppress(OSError):  # where nothing can be written, each start compiles
         file.parent.mkdir(parents=True, exist_ok=True)
-        partial = file.with_suffix(f".{uuid.uuid4().hex}")
-        with partial.open("wb") as stream:
-            stream.write(binary)
-            stream.flush()
-            os.fsync(stream.fileno())
-        partial.replace(file)
+        file.write_bytes(with_checksum(binary))  # whoever reads half of it compiles too
     return binary
 
 

@@ -1,0 +1,75 @@
+"""Compiled kernels on disk. Whatever goes wrong with these files costs only a compilation."""
+
+import hashlib
+import logging
+import pickle
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from numba.core.caching import FunctionCache
+from numba.core.serialize import dumps
+
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+log = logging.getLogger(__name__)
+
+
+def with_checksum(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest() + content
+
+
+def checked(stored: bytes) -> bytes:
+    """Raises ValueError if it is damaged. Machine code with a wrong bit would load, and run."""
+    content = stored[_CHECKSUM_BYTES:]
+    if with_checksum(content) != stored:
+        raise ValueError("its checksum is wrong")
+    return content
+
+
+def keep_on_disk(dispatcher: Any, function: Callable[..., Any]) -> None:
+    """In place of Numba's `cache=True`, which fails the call if it cannot read or write."""
+    try:
+        dispatcher._cache = _KernelCache(function)
+    except RuntimeError:
+        log.warning(
+            "No cache folder can be written, so each process compiles %s again. Set"
+            " NUMBA_CACHE_DIR to a folder that can.",
+            function.__name__,
+        )
+
+
+class _CheckedFiles:
+    def __init__(self, files: Any) -> None:
+        self._files, self.flush = files, files.flush
+
+    def save(self, key: Any, data: Any) -> None:
+        self._files.save(key, with_checksum(dumps((key, data))))
+
+    def load(self, key: Any) -> Any:
+        if (stored := self._files.load(key)) is None:
+            return None
+        # Numba writes the index first. If the disk then fills, it names an older kernel's file.
+        saved_key, data = pickle.loads(checked(stored))
+        return data if saved_key == key else None
+
+
+class _KernelCache(FunctionCache):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file: _CheckedFiles = _CheckedFiles(self._cache_file)
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception as error:  # a damaged pickle can raise any
+            log.warning("A kernel in %s is unreadable (%r); compiling it.", self.cache_path, error)
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super().save_overload(sig, data)
+        except Exception as error:  # saving reads the index too
+            log.warning("A kernel could not be kept in %s (%r).", self.cache_path, error)

@@ -1,0 +1,121 @@
+"""A cached kernel is used only if it is whole and up to date. Otherwise it is compiled again."""
+
+import ast
+import errno
+import inspect
+import sys
+from pathlib import Path
+
+import numba
+import pytest
+from numba.core import caching
+from numba.extending import is_jitted
+
+from voltfold.models.grid.simulation.cpu import entry, jit
+from voltfold.models.grid.training.playback import kernel as playback
+
+
+def new_kernel(factor=3):
+    """As a new process would make it."""
+
+    @jit.entry_point
+    def scaled(x):
+        return factor * x
+
+    return scaled
+
+
+def was_loaded(factor=3):
+    kernel = new_kernel(factor)
+    assert kernel(2.0) == 2 * factor
+    return bool(kernel.stats.cache_hits)
+
+
+def no_space(*_):
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def one_bit_wrong(content):
+    """In the machine code, if it has some, which no unpickling would notice."""
+    place = content.find(b"\x7fELF") + 80 if b"\x7fELF" in content else 0
+    return content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    return tmp_path
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+@pytest.mark.parametrize(
+    "damage", [lambda _: b"", lambda b: b[: len(b) // 2], lambda b: bytes(len(b)), one_bit_wrong]
+)
+def test_a_damaged_file_is_compiled_again_and_replaced(folder, suffix, damage):
+    assert [was_loaded(), was_loaded()] == [False, True]
+    [file] = folder.rglob(f"*.{suffix}")
+    file.write_bytes(damage(file.read_bytes()))
+    assert [was_loaded(), was_loaded()] == [False, True]
+
+
+def test_with_no_writable_folder_it_is_compiled_and_the_log_says_so(monkeypatch, caplog):
+    monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", no_space)
+    assert not was_loaded()
+    assert "NUMBA_CACHE_DIR" in caplog.text
+
+
+def test_a_full_disk_fails_no_call_even_with_a_damaged_index(folder, monkeypatch):
+    was_loaded()
+    next(folder.rglob("*.nbi")).write_bytes(b"")
+    monkeypatch.setattr(caching.IndexDataCacheFile, "_open_for_write", no_space)
+    assert not was_loaded()
+
+
+def test_a_save_that_fails_half_way_does_not_leave_another_kernel_in_its_place(folder, monkeypatch):
+    was_loaded(3)
+    next(folder.rglob("*.nbi")).unlink()  # so its file's number is free again
+    with monkeypatch.context() as full:
+        full.setattr(caching.IndexDataCacheFile, "_save_data", no_space)
+        was_loaded(5)
+    assert [was_loaded(5), was_loaded(5)] == [False, True]
+
+
+def files_compiled_into(function, found):
+    """Its own, and those that it imports a constant, a module or a function from, recursively."""
+    module = inspect.getmodule(function)
+    if function in found:
+        return set()
+    found.add(function)
+    files, nodes = {Path(module.__file__)}, ast.parse(inspect.getsource(module)).body
+    origins = {
+        alias.asname or alias.name: sys.modules[node.module]
+        for node in nodes
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("voltfold")
+        for alias in node.names
+    }
+    for name in set(function.__code__.co_names) & set(vars(module)):
+        if is_jitted(value := vars(module)[name]):
+            files |= files_compiled_into(value.py_func, found)
+        elif name in origins:
+            files.add(Path((value if inspect.ismodule(value) else origins[name]).__file__))
+    return files
+
+
+@pytest.mark.parametrize("kernel", [entry.run_scenarios, playback.play])
+def test_the_key_of_each_cached_kernel_covers_all_that_it_calls(kernel):
+    files = files_compiled_into(kernel.py_func, set())
+    assert len(files) > 4
+    assert files <= {*jit._FILES, Path(inspect.getfile(kernel.py_func))}
+    assert isinstance(kernel._cache, type(new_kernel()._cache))
+
+
+def test_the_training_kernels_key_changes_with_the_code_that_it_calls(monkeypatch):
+    def key_after_import():
+        scope = {"__name__": playback.__name__, "__file__": playback.__file__}
+        exec(compile(inspect.getsource(playback), playback.__file__, "exec"), scope)
+        return scope["play"]._cache._index_key((), playback.play.targetctx.codegen())
+
+    before = key_after_import()
+    assert key_after_import() == before
+    monkeypatch.setattr(jit, "SOURCE_DIGEST", "of other sources")
+    assert key_after_import() != before
