@@ -22,7 +22,8 @@ def check_gpus(workers: Workers) -> None:
             if problem := worker.submit(partial(_problem, engine, worker.device)).result():
                 worker.faults[engine] = (
                     f"The {engine} engine on {worker.device} failed its check against the CPU:"
-                    f" {problem}. Start the server with --device cpu to do without GPUs."
+                    f" {problem}. It gets no requests there. With --device auto or cpu, the server"
+                    " is ready without it."
                 )
                 log.error("%s", worker.faults[engine])
 

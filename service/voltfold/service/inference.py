@@ -173,7 +173,9 @@ class Workers:
 
     @property
     def faults(self) -> list[str]:
-        return [fault for worker in self.gpus for fault in worker.faults.values()]
+        """Those that keep the server from being ready. `auto` does without a failed engine."""
+        asked_for = self.gpus if self._prefer_gpu else []
+        return [fault for worker in asked_for for fault in worker.faults.values()]
 
     def refuse_if_full(self, in_hand: int) -> None:
         """`in_hand` counts the requests that have a place, and those on their way to one."""
@@ -191,6 +193,8 @@ class Workers:
         if engine == "compiled" or not self.gpus:
             return self.cpu, engine
         if not (sound := [worker for worker in self.gpus if engine not in worker.faults]):
+            if engine == "torch" and not self._prefer_gpu:
+                return self.cpu, engine
             raise OverloadedError(self.gpus[0].faults[engine])
         return min(sound, key=lambda worker: worker.load), engine
 

@@ -14,6 +14,7 @@ from voltfold.models.grid.simulation.traces import UNBOUNDED
 from voltfold.models.grid.surrogate import self_check
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.surrogate.self_check import disagreement
+from voltfold.service import devices
 from voltfold.service.inference import Workers
 from voltfold.service.services import Services
 
@@ -61,6 +62,12 @@ def crashing(engine, batch):
     raise RuntimeError("an illegal memory access was encountered")
 
 
+@pytest.fixture(autouse=True)
+def _one_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(devices, "_problem", lambda _: None)
+
+
 @pytest.fixture
 def altered(monkeypatch):
     """Takes what each engine of the one GPU does in place of a sound run."""
@@ -72,15 +79,19 @@ def altered(monkeypatch):
         sound = new_engine(model, "compiled", "cpu")
         return Altered(sound, ways[name]) if name in ways else sound
 
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(cuda_engine, "is_installed", lambda: True)
     monkeypatch.setattr(Surrogate, "_new_engine", stand_in)
     return ways
 
 
 @pytest.fixture
-def services(data_dir, altered):
-    services = Services.at(data_dir, "cuda")
+def device():
+    return "cuda"
+
+
+@pytest.fixture
+def services(data_dir, altered, device):
+    services = Services.at(data_dir, device)
     yield services
     services.stop()
 
@@ -116,6 +127,17 @@ def test_a_wrong_engine_is_not_ready_and_answers_nothing(
     assert ask(client, engine="compiled").status_code == 200
 
 
+@pytest.mark.parametrize("device", ["auto"])
+def test_auto_is_ready_without_the_engines_that_fail(client, services, altered, caplog):
+    altered.update(cuda=crashing, torch=too_slow)
+    services.warm_up()
+    assert client.get("/readyz").status_code == 200
+    assert f"The torch engine on {GPU} failed" in caplog.text
+    assert services.workers.choose(shipped(MODEL), "torch") == (services.workers.cpu, "torch")
+    assert send(client, {}).status_code == 200
+    assert ask(client, engine="cuda").status_code == 503
+
+
 @pytest.mark.parametrize(
     ("way", "reason"),
     [(at_rest, "voltages differ"), (one_warp, "missing"), (giving_up, "diverged instead of ok")],
@@ -137,7 +159,6 @@ def test_auto_keeps_bus_local_models_on_the_cpu_unless_asked(altered):
 
 
 def test_without_the_extra_models_run_on_the_cpu_and_the_log_says_why(monkeypatch, caplog):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(cuda_engine, "is_installed", lambda: False)
     workers = Workers("cuda")
     assert workers.choose(shipped(MODEL), None) == (workers.cpu, "compiled")
