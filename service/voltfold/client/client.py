@@ -129,14 +129,14 @@ class Client:
         `load_model` is how loads follow the voltage in a transient: "impedance", "current",
         "power", or shares such as {"p": {"current": 1}, "q": {"impedance": 1}}.
         """
+        files = {"file": grid_file(case)}  # the dynamics too, since a form's field has a low limit
         document = self._connection.upload(
             path_of("grids"),
-            {"file": grid_file(case)},
+            files if dynamics is None else files | {"dynamics": to_json(dynamics)},
             name=name,
             frequency_hz=frequency_hz,
             load_break_pu=load_break_pu,
             load_model=load_model_text(load_model),
-            dynamics=None if dynamics is None else to_json(dynamics).decode(),
         )
         return Grid.of(document)
 
