@@ -12,6 +12,7 @@ from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.loads import DEFAULT_BREAK_PU
 from voltfold.grid_cases.strict import Strict
 from voltfold.service.api.dependencies import ServicesDep
+from voltfold.service.api.json_body import LargeJsonRoute
 from voltfold.service.api.listings import Listing, Named, readable
 from voltfold.service.api.uploads import MULTIPART, File, TextOrFile, content_of, text_of
 from voltfold.service.array_forms import Rectangular, SparseMatrix
@@ -19,7 +20,7 @@ from voltfold.service.limits import limits
 from voltfold.service.store.grid_import import add_grid_file
 from voltfold.service.unit_code import compile_units
 
-router = APIRouter(prefix="/v1/grids", tags=["grids"])
+router = APIRouter(prefix="/v1/grids", tags=["grids"], route_class=LargeJsonRoute)
 
 
 class BranchOut(Strict):
