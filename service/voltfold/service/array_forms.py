@@ -107,7 +107,7 @@ class SparseMatrix(Strict):
     re: Many[Entry]
     im: Many[Entry]
     shape: tuple[Index, Index] | None = None
-    """Checked against the grid. Without it, a smaller grid's matrix leaves the last buses dead."""
+    """Checked against the grid. Needed if the last bus has no entry."""
 
     def on(self, grid: Grid) -> coo_array:
         if self.shape not in (None, (grid.size, grid.size)):
@@ -121,6 +121,13 @@ class SparseMatrix(Strict):
                 raise InputError(
                     name, f"holds {max(indices)}, but the grid's rows go from 0 to {grid.size - 1}."
                 )
+        if self.shape is None and (used := 1 + max(self.row + self.col, default=-1)) < grid.size:
+            raise InputError(
+                "shape",
+                f"is missing, and the entries cover only {used} of the grid's {grid.size} buses."
+                " This may be another grid's matrix. If the last buses are meant to be cut off,"
+                f' add "shape": [{grid.size}, {grid.size}].',
+            )
         where = np.array(self.row, dtype=int), np.array(self.col, dtype=int)
         return coo_array((from_parts(self.re, self.im), where), shape=(grid.size,) * 2)
 

@@ -95,6 +95,8 @@ BAD_SCENARIOS = [
     ({"admittance": ENTRY | {"col": ["0"]}}, "admittance.col[0]", "whole number"),
     ({"admittance": ENTRY | {"shape": [9, 9]}}, "admittance.shape", "needs 14"),
     ({"admittance": ENTRY | {"shape": [14, 15]}}, "admittance.shape", "needs 14"),
+    ({"admittance": ENTRY}, "admittance.shape", "only 1 of the grid's 14"),
+    ({"admittance": ENTRY | {"row": [12], "col": [12]}}, "admittance.shape", '"shape": [14, 14]'),
     ({"admittance": ENTRY | {"im": []}}, "admittance.im", "as many as row"),
     ({"events": event("trip_source", bus="1")}, "events", "list"),
     ({"events": [event("load_step", bus="4")] * (Limits().events.most + 1)}, "events", "1,000"),
@@ -256,7 +258,7 @@ def test_no_single_change_makes_the_server_fail(client, place, junk):
         event("load_step", 0.1, bus="9", dp_mw=1),
         event("setpoint_step", 0.1, bus="1", dp_mw=1),
     ]
-    scenarios = [NUDGE | {"events": events}, {"admittance": ENTRY}]
+    scenarios = [NUDGE | {"events": events}, {"admittance": ENTRY | {"shape": [14, 14]}}]
     request = {"model": MODEL, "t_end_s": 0.3, "dt_s": 0.1, "outputs": ["sources"]}
     body = json.loads(json.dumps(request | {"scenarios": scenarios}))
     spots = list(places(body))

@@ -22,7 +22,7 @@ SIMULATOR_TOLERANCE = 1e-8
 @dataclass(frozen=True, eq=False)
 class Batch:
     timelines: Sequence[Timeline]
-    voltages: Complexes  # (scenario, bus) consistent with the network before any event
+    voltages: Complexes  # (scenario, bus) at t = 0, before any event; perhaps before a matrix too
     initial: InitialValues
     halt_s: Reals  # (scenario,) stop here; infinite to run to the end
     time_s: Reals

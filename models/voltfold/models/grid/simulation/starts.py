@@ -26,6 +26,7 @@ from voltfold.models.threads import stop_if_abandoned
 LARGEST_VOLTAGE_PU = 1e6
 SMALLEST_MOVE_PU = 1e-6
 ROUNDING_PU = 1e-3  # of an operating point that is sent back beside a matrix
+ALIKE_FACTOR = 3.0  # rounding alone can set two corrections this far apart
 
 
 class Starts(NamedTuple):
@@ -65,7 +66,9 @@ def consistent_starts(
     members, given = np.array(indices), _checked(grid, scenarios, indices)
     nearest = np.array([scenarios[index].start == "nearest" for index in indices])
     lost_above_pu = _lost_above_pu(grid, scenarios, members, given, nearest)
-    pending = sampled[members] & ~nearest & np.isinf(lost_above_pu)
+    own = [(scenarios[index], timelines[index]) for index in indices]
+    either = np.array([t.matrix_changed and not (s.steady or s.history) for s, t in own])
+    pending = sampled[members] & ~nearest & ~either & np.isinf(lost_above_pu)
     pending &= engine.solves_starts and not np.count_nonzero(impedance_pu)
     if np.count_nonzero(pending) == count:  # as in most large batches
         return Starts(given, given[:, grid.source_rows], np.zeros(count), pending, pending)
@@ -74,11 +77,13 @@ def consistent_starts(
     starts.voltages[members], starts.emf[members] = given, given[:, grid.source_rows]
     if pending.all():
         return starts
-    members, given, nearest, lost_above_pu = (
-        values[~pending] for values in (members, given, nearest, lost_above_pu)
+    members, given, nearest, either, lost_above_pu = (
+        values[~pending] for values in (members, given, nearest, either, lost_above_pu)
     )
     networks = [timelines[index].before_events for index in members.tolist()]
     try:
+        for k in _before_their_matrices(engine, networks, given, either):
+            networks[k] = Network.base_case(grid)
         voltages, solved = _solved(grid, networks, given, nearest)
     except InputError as error:
         raise error.among(members.tolist()) from None
@@ -95,6 +100,33 @@ def consistent_starts(
             " moved.",
         )
     return starts
+
+
+def _before_their_matrices(
+    engine: Engine, networks: list[Network], given: Complexes, either: Flags
+) -> list[int]:
+    """Of those that may be `either`, the voltages that do not meet their matrix's load equations.
+
+    A change between two sources shows in no load equation. Then they are from before it if that
+    leaves the sources' internal voltages much nearer to their rest.
+    """
+    grid, chosen = engine.grid, either.nonzero()[0]
+    if not len(chosen):
+        return []
+    given, corrections_pu, moves_pu = given[chosen], [], []
+    for reading in ([networks[k] for k in chosen], [Network.base_case(grid)] * len(chosen)):
+        try:
+            voltages, solved = _solved(grid, reading, given, np.zeros(len(chosen), dtype=bool))
+        except InputError as error:
+            raise error.among(chosen.tolist()) from None
+        corrections_pu.append(np.where(solved, np.abs(voltages - given).max(axis=1), np.inf))
+        moved = _emf(grid, engine.units, reading, voltages) - engine.units.thevenin_emf()
+        moves_pu.append(np.linalg.norm(moved, axis=1))
+    under_pu, before_pu = (each + SMALLEST_MOVE_PU for each in corrections_pu)
+    meets_matrix = under_pu <= np.minimum(ROUNDING_PU, ALIKE_FACTOR * before_pu)
+    meets_both = meets_matrix & (before_pu <= ALIKE_FACTOR * under_pu)
+    rests_before = ALIKE_FACTOR * moves_pu[1] < moves_pu[0]
+    return list(chosen[~meets_matrix | (meets_both & rests_before)].tolist())
 
 
 def _at_rest(engine: Engine, count: int) -> Starts:
