@@ -8,6 +8,7 @@ from voltfold.grid_cases.strict import Strict
 
 # Times are rounded to this many decimals, so that an event at 0.9 s meets the sample at 3 x 0.3 s.
 TIME_DECIMALS = 12
+LONGEST_FAULT_S = 1.0  # by when even remote backup protection has cleared a fault
 
 Power = Annotated[float, Field(ge=-1e9, le=1e9)]
 Impedance = Annotated[float, Field(ge=0, le=1e9)]

@@ -13,8 +13,9 @@ from voltfold.grid_cases.devices.equations import ROTOR_ANGLE, SPEED
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.network import Network
-from voltfold.grid_cases.scenarios.events import TIME_DECIMALS, Fault
+from voltfold.grid_cases.scenarios.events import Fault
 from voltfold.grid_cases.scenarios.scenario import Scenario
+from voltfold.models.grid.screening.fault_dips import FaultDips
 from voltfold.models.grid.screening.samples import Samples
 from voltfold.models.grid.simulation.rollouts import Rollouts
 
@@ -60,6 +61,10 @@ class Supplies:
         return self.buses[: len(self.units.units)]
 
     @cached_property
+    def fault_dips(self) -> FaultDips:
+        return FaultDips(self.grid, self.units)
+
+    @cached_property
     def rest_spread_degree(self) -> float:
         return max(float(np.ptp(self.rest_degree[members])) for members in self.islands)
 
@@ -75,7 +80,7 @@ class Curves:
     """NaN after a stop, and for a unit once it has tripped."""
 
     samples: Samples
-    vm_pu: Reals  # by bus; NaN too where the bus is dead, and everywhere while a fault is on
+    vm_pu: Reals  # by bus; NaN too where the bus is dead, or where a fault excuses it
     offset_hz: Reals  # by unit: its rotor's or its inverter's frequency less the nominal one
     offset_before_hz: Reals  # (scenario, unit, 1) before t = 0
     turn_degree: Reals  # by supply: its own angle less that at rest, never wrapped
@@ -86,7 +91,11 @@ class Curves:
     ) -> Self:
         vm_pu = np.abs(rollouts.voltages.transpose(0, 2, 1), order="C")
         for index, scenario in enumerate(scenarios):
-            _blank(vm_pu[index], scenario, rollouts.timelines[index].networks, samples.time_s)
+            timeline, time_s = rollouts.timelines[index], samples.time_s
+            if faults := [event for event in scenario.events if isinstance(event, Fault)]:
+                start_pu = np.abs(rollouts.start[index])
+                supplies.fault_dips.blank(vm_pu[index], start_pu, faults, timeline, time_s)
+            _blank_dead_buses(vm_pu[index], timeline.networks, time_s)
         speed = rollouts.traces.units[..., SPEED].transpose(0, 2, 1)
         offset_hz = np.divide(speed, 2 * np.pi, order="C")
         was_moving = np.array([scenario.history is not None for scenario in scenarios])
@@ -102,11 +111,7 @@ class Curves:
         )
 
 
-def _blank(vm_pu: Reals, scenario: Scenario, networks: Sequence[Network], time_s: Reals) -> None:
-    for event in scenario.events:
-        if isinstance(event, Fault):
-            span = round(event.at_s, TIME_DECIMALS), round(event.clear_s, TIME_DECIMALS)
-            vm_pu[:, slice(*np.searchsorted(time_s, span))] = np.nan
+def _blank_dead_buses(vm_pu: Reals, networks: Sequence[Network], time_s: Reals) -> None:
     for k, network in enumerate(networks):
         if network.dead.any():
             until_s = networks[k + 1].start_s if k + 1 < len(networks) else np.inf

@@ -1,6 +1,7 @@
 """How long voltages take to recover, and the grid to settle."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +37,14 @@ def recovery(curves: Curves, grid: Grid, measures: Measures, error_pu: Reals) ->
     lows, highs = np.minimum(low, rest - PAST_REST_PU), np.maximum(high, rest + PAST_REST_PU)
     outside = np.abs(curves.vm_pu - (lows + highs) / 2)
     outside -= (highs - lows) / 2
+    # Nor does a fault: a bus that it finds outside stays so while it is excused.
+    for first, end in pairwise([*curves.samples.firsts.tolist(), outside.shape[2]]):
+        held = (outside[..., max(first - 1, 0)] > 0) & np.isnan(outside[..., first])
+        if held.any():
+            held &= np.isfinite(outside[..., end:]).any(
+                axis=2
+            )  # or it has died, or the run stopped
+            outside[held, first:end] = outside[held, first - 1, None]
     return _duration(outside, grid.bus_ids, error_pu, curves.samples, to_settle=False)
 
 

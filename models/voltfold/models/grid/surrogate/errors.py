@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Flags, Reals
+from voltfold.grid_cases.scenarios.events import LONGEST_FAULT_S
 from voltfold.grid_cases.scenarios.timeline import Timeline
 
 # A disturbance with less effect than this, such as a load step at an infinite bus, has none.
@@ -58,11 +59,15 @@ def errors_between(ours: Complexes, true: Complexes, start: Complexes, counted: 
 
 
 def outside_faults(timelines: Sequence[Timeline], time_s: Reals) -> Flags:
-    """(scenario, time). The network alone gets most of a fault's dip right, which would flatter."""
+    """(scenario, time). The network alone gets most of a fault's dip right, which would flatter.
+
+    A fault that outlasts all protection hides nothing further.
+    """
     counted = np.ones((len(timelines), len(time_s)), dtype=bool)
     for flags, timeline in zip(counted, timelines, strict=True):
         for network in timeline.networks:
-            flags[time_s.searchsorted(network.start_s) :] = not network.state.faulted
+            first, end = time_s.searchsorted((network.start_s, network.start_s + LONGEST_FAULT_S))
+            flags[first:], flags[first:end] = True, not network.state.faulted
     return counted | ~counted.any(axis=1, keepdims=True)
 
 

@@ -1,0 +1,95 @@
+"""Which voltages a fault excuses: those that it pulls down itself, for as long as faults last."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import diags_array
+from scipy.sparse.linalg import splu
+
+from voltfold.grid_cases.arrays import Complexes, Reals
+from voltfold.grid_cases.devices.unit_set import UnitSet
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.network import Network
+from voltfold.grid_cases.scenarios.events import LONGEST_FAULT_S, TIME_DECIMALS, Fault
+from voltfold.grid_cases.scenarios.timeline import Timeline
+
+# Constant-power loads and the machines' answer deepen a dip beyond that of a short-circuit study.
+DIP_FACTOR = 4.0
+LEAKAGE_PU = 1e-9  # to ground, without which a dead bus would make the matrix singular
+
+_Solve = Callable[[Complexes], Complexes]
+
+
+@dataclass(frozen=True, eq=False)
+class FaultDips:
+    grid: Grid
+    units: UnitSet
+
+    def blank(
+        self, vm_pu: Reals, start_pu: Reals, faults: list[Fault], timeline: Timeline, time_s: Reals
+    ) -> None:
+        """Sets to NaN those of `vm_pu` (bus, time) that are excused.
+
+        A bus that moves much further than the faults account for has another cause, and counts.
+        """
+        left_s = LONGEST_FAULT_S
+        for from_s, until_s, together in _fault_periods(faults):
+            until_s = min(until_s, round(from_s + left_s, TIME_DECIMALS))
+            left_s -= until_s - from_s
+            first, end = time_s.searchsorted((from_s, until_s))
+            if first == end:
+                continue
+            networks = [each for each in timeline.networks if from_s <= each.start_s < until_s]
+            dips_pu = [self._dips_pu(each, together, timeline) for each in networks]
+            before_pu = vm_pu[:, first - 1] if first else start_pu
+            moved_pu = np.fmax.reduce(np.abs(vm_pu[:, first:end] - before_pu[:, None]), axis=1)
+            counts = moved_pu > DIP_FACTOR * np.max(dips_pu, axis=0, initial=0)
+            vm_pu[~counts, first:end] = np.nan
+
+    def _dips_pu(self, network: Network, faults: list[Fault], timeline: Timeline) -> Reals:
+        """(bus,) by the bus impedance matrix, Z_jf / (Z_ff + z), added up over the faults."""
+        grid, state = self.grid, network.state
+        active = [
+            (grid.bus_rows[fault.bus], complex(fault.r_pu, fault.x_pu))
+            for fault in faults
+            if round(fault.at_s, TIME_DECIMALS) <= network.start_s
+            and network.start_s < round(fault.clear_s, TIME_DECIMALS)
+        ]
+        switched = state.branch_pu or state.tripped or timeline.matrix_changed
+        solve = self._solver(network, active) if switched else self._base_case_solver
+        dips_pu = np.zeros(grid.size)
+        for row, impedance_pu in active:
+            column_pu = solve(np.eye(1, grid.size, row, dtype=complex)[0])
+            dips_pu += np.abs(column_pu / (column_pu[row] + impedance_pu))
+        return dips_pu
+
+    @cached_property
+    def _base_case_solver(self) -> _Solve:
+        return self._solver(Network.base_case(self.grid), ())
+
+    def _solver(self, network: Network, faults: Sequence[tuple[int, complex]]) -> _Solve:
+        """Without these faults. Loads are admittances, and sources are shorted behind theirs."""
+        grid, impedance_pu = self.grid, self.units.source_impedance_pu
+        vm_pu = np.abs(grid.operating_point)
+        shunts_pu = np.conj(grid.loads.consumption_pu(vm_pu)) / vm_pu**2 + LEAKAGE_PU
+        shunts_pu[grid.source_rows] += network.online / (impedance_pu + LEAKAGE_PU)
+        shunts_pu[grid.slack_rows] += 1 / LEAKAGE_PU
+        for row, fault_pu in faults:
+            shunts_pu[row] -= 1 / fault_pu if fault_pu else 0  # a bolted one is not in the matrix
+        solve: _Solve = splu((network.admittance + diags_array(shunts_pu)).tocsc()).solve
+        return solve
+
+
+def _fault_periods(faults: list[Fault]) -> list[tuple[float, float, list[Fault]]]:
+    """From when until when at least one is on, and which ones, in the order of time."""
+    periods: list[tuple[float, float, list[Fault]]] = []
+    for fault in sorted(faults, key=lambda fault: fault.at_s):
+        from_s, until_s = round(fault.at_s, TIME_DECIMALS), round(fault.clear_s, TIME_DECIMALS)
+        if periods and from_s <= periods[-1][1]:
+            from_s, earlier_until_s, others = periods.pop()
+            periods.append((from_s, max(until_s, earlier_until_s), [*others, fault]))
+        else:
+            periods.append((from_s, until_s, [fault]))
+    return periods
