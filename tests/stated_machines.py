@@ -29,7 +29,7 @@ CONTROLLED = RoundRotorMachine(
 )
 CLEARED_FAULT = Fault(at_s=0.1, clear_s=0.2, bus="16"), TripBranch(at_s=0.2, branch="4")
 HARD_FAULT = Fault(at_s=0.1, clear_s=0.3, bus="2"), TripBranch(at_s=0.3, branch="4")
-CALIBRATION = Calibration(mild_error=0.004, least_error=0.002, spread_factor=2, runs=30)
+CALIBRATION = Calibration(mild_error=0.006, least_error=0.002, spread_factor=2, runs=30)
 
 
 def with_impedance_loads(grid):
@@ -82,7 +82,7 @@ def stated_model(grid, *, spread=0.0, units=None):
             off = (-1) ** unit * np.array([[spread], [-spread]])
             ensemble[:, units.parameter_place(unit, "inertia_s")] *= 1 + off
     limits = np.tile([-50.0, 50.0], (units.signal_count, 1))
-    envelope = Envelope(limits, 10.0, CALIBRATION)
+    envelope = Envelope(limits, limits, 10.0, CALIBRATION)
     return Surrogate(grid, "bus-local", weights_of(units, ensemble), envelope)
 
 

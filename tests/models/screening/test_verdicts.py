@@ -36,7 +36,7 @@ from voltfold.models.grid.screening.screener import Screener
 from voltfold.models.grid.surrogate.model_file import read_card
 from voltfold.models.grid.surrogate.trust import Envelope
 
-VALIDATION = read_card(PRETRAINED / "ieee14-droop").validation
+VALIDATION = read_card(PRETRAINED / "rts96").validation  # it has no calibration
 
 
 def screener(t_end_s=4.0, simulate_unsure=False, **limits):

@@ -12,7 +12,7 @@ from voltfold.grid_cases.builtin.ieee14 import LINES, LOADS_PU
 MODEL = "ieee14-droop"
 NPZ = {"Accept": "application/x-npz"}
 SOURCE_ROWS, LOAD_ROWS = [0, 2, 5, 7], [3, 4, 6, 8, 9, 10, 11, 12, 13]
-INSIDE = {"level": "inside", "reasons": [], "error_estimate": pytest.approx(0.005, abs=0.004)}
+INSIDE = {"level": "inside", "reasons": [], "error_estimate": pytest.approx(0.01, abs=0.005)}
 NUDGE = {"voltages": {"3": {"vm_pu": 0.95, "va_degree": -12}}}
 
 

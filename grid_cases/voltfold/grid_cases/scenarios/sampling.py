@@ -45,15 +45,33 @@ class Sampler:
             return ambient_forcing(grid, random_forces(grid, count, self.rng), tau=0.2 * size)
         spread = np.repeat([START_MAGNITUDE_PU, START_ANGLE_RAD], len(grid.sources))
         moves = size * spread * self.rng.uniform(-1, 1, (count, len(spread)))
-        (stretch, turn), emf = np.split(moves, 2, axis=1), grid.units.thevenin_emf()
-        changes = self._linear.voltages_for((emf * (stretch / np.abs(emf) + 1j * turn)).T)
-        rest = grid.operating_point
+        stretch_pu, turn_rad = np.split(moves, 2, axis=1)
+        return self._moved(stretch_pu / np.abs(grid.units.thevenin_emf()) + 1j * turn_rad)
+
+    def turned(self, source: int, angle_rad: float) -> Complexes:
+        """(bus,) a start with this one source turned against the others."""
+        grid, own = self.grid, np.arange(len(self.grid.sources)) == source
+        if grid.units.source_impedance_pu.any():
+            return np.asarray(self._moved(1j * angle_rad * own[None])[0])
+        voltages = grid.operating_point.copy()
+        voltages[grid.source_rows[source]] *= np.exp(1j * angle_rad)
+        return voltages
+
+    def _moved(self, shares: Complexes) -> Complexes:
+        """(count, bus) to first order, from the emfs' relative changes (count, source)."""
+        changes = self._linear.voltages_for((self.grid.units.thevenin_emf() * shares).T)
+        rest = self.grid.operating_point
         return np.ascontiguousarray(rest * np.exp(changes.T / rest))
 
-    def fault(self, at_s: float, size: float = 1.0, near_source: int | None = None) -> Fault:
+    def fault(
+        self, at_s: float, size: float = 1.0, near_source: int | None = None, row: int | None = None
+    ) -> Fault:
         """Bolted half the time, and always `near_source`, unless an ideal source holds the bus."""
         grid = self.grid
-        row = self.rng.integers(grid.size) if near_source is None else self._beside(near_source)
+        if near_source is not None:
+            row = self._beside(near_source)
+        elif row is None:
+            row = int(self.rng.integers(grid.size))
         bolted = row not in self._held_rows and (near_source is not None or self.rng.random() < 0.5)
         # About as strong as the network at that bus, so that the voltage there sags part way.
         x_pu = 0.0 if bolted else 10 ** self.rng.uniform(0, 1.5) / self._self_admittance[row]
@@ -95,6 +113,14 @@ class Sampler:
             if build_timelines(grid, [Scenario(events=events)], at_s)[0].islanding is None:
                 return events
         return ()
+
+    def branches_by_flow(self) -> list[int]:
+        """Those in service, from the one that carries the most active power."""
+        grid = self.grid
+        v_from, v_to = grid.operating_point[grid.branch_rows.T]
+        y_ff, y_ft = np.array([b.admittance_pu[:2] for b in grid.branches]).reshape(-1, 2).T
+        flows_pu = np.abs((v_from * np.conj(y_ff * v_from + y_ft * v_to)).real)
+        return [k for k in np.argsort(-flows_pu, kind="stable").tolist() if grid.in_service[k]]
 
     def cleared_by_trip(self, fault: Fault) -> tuple[Event, ...]:
         return fault, *self.switching(fault.clear_s, row=self.grid.bus_rows[fault.bus])

@@ -22,10 +22,14 @@ from voltfold.models.grid.surrogate.card import Validation
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.surrogate.trust import Envelope
 from voltfold.models.grid.training.comparison import Comparison, compare, compare_voltages
-from voltfold.models.grid.training.envelope import GOOD_ERROR, envelope_limits
 from voltfold.models.grid.training.held_out import held_out_scenarios
 from voltfold.models.grid.training.simulated import VALIDATION
-from voltfold.models.grid.training.validation import SAMPLE_S, score_of
+from voltfold.models.grid.training.validation import (
+    SAMPLE_S,
+    ordinary_limits,
+    overall_and_ordinary,
+    score_of,
+)
 from voltfold.models.progress import Progress
 
 HORIZON_S = 10.0
@@ -88,17 +92,17 @@ def validate_fleet(
         scenarios = with_parameters(grid, scenarios, values)
         results[name] = compare(model.fine, scenarios, sample_times(HORIZON_S, SAMPLE_S))
 
-    overall = Comparison.joined(list(results.values()))
+    overall, ordinary = overall_and_ordinary(results)
     # Noise hides the decoder's own error, and the swings that it was trained on keep it small.
     clean = draw_trials(grid, ranges, 0, count, (VALIDATION, 3), LARGE_SWINGS)
     margin = max(_margin(*fitted, trials), _margin(*estimate_all(model, clean, refine=True), clean))
     margins = torch.tensor([_margin(*read, trials), margin])
     validation = Validation(
         scores={name: score_of(result, None) for name, result in results.items()},
-        typical_error=overall.typical_error,
+        typical_error=ordinary.typical_error,
         horizon_s=HORIZON_S,
     )
-    envelope = Envelope.of(envelope_limits(overall, GOOD_ERROR), validation)
+    envelope = Envelope.of(ordinary_limits(overall, ordinary), validation)
     return Validated(
         replace(model, weights=weights | {MARGINS: margins}, envelope=envelope),
         validation,

@@ -13,6 +13,7 @@ from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.estimation.settings import FleetCard
 
 BAD_ERROR = 0.1  # a rollout with a larger relative error is badly wrong
+RECLOSINGS = "reclosings"  # a family of held-out scenarios, which not every card has
 
 
 class TrainingSettings(Strict):
@@ -36,7 +37,7 @@ class Score(Strict):
     times and scenarios, in pu^2."""
 
     scenarios: int
-    """Those that both the simulator and the model ran to the end."""
+    """Those that both the simulator and the model ran to the end, and in synchronism."""
     wrong_status: int
     """Others, that one of the two finished and the other did not."""
     mse: float
@@ -104,7 +105,7 @@ class Validation(Strict):
     setpoint_buses: tuple[str, ...] | None = None
     """On recordings: it is validated on set-point steps at these sources only."""
     calibration: Calibration | None = None
-    """Of a model with an ensemble."""
+    """Without it, every scenario's estimate is the worst held-out error."""
 
 
 class ModelCard(Stored):

@@ -40,6 +40,7 @@ from voltfold.models.grid.surrogate.weights import LearnedUnits, Weights, fit_of
 
 Architecture = Literal["bus-local", "dense"]
 EngineName = Literal["compiled", "torch", "cuda"]
+STEPS_ERROR_FACTOR = 10.0  # from one step's tolerance to a rollout's error: lasting swings add up
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +50,7 @@ class Surrogate:
     weights: Weights
     envelope: Envelope | None = None  # until it has been validated
     tolerance: float = MODEL_TOLERANCE
+    dynamics_assumed: bool = False  # as on its card
     _engines: dict[tuple[str, str], Engine] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -88,7 +90,7 @@ class Surrogate:
         assert self.envelope is not None, "stored models are validated"
         trust = self.envelope.assess(rollouts, self.ensemble, always=always_run_ensemble)
         # It was calibrated in fine steps.
-        return trust._replace(error=np.maximum(trust.error, 2 * self.tolerance))
+        return trust._replace(error=np.maximum(trust.error, STEPS_ERROR_FACTOR * self.tolerance))
 
     def fleet_or_refuse(self) -> Fleet:
         if self.fleet is None:
@@ -145,7 +147,7 @@ class Surrogate:
             unit_outputs=unit_outputs,
             signal_limits=self._limits,
             devices=devices,
-            monitors_swing=bool(len(self.ensemble)),
+            monitors_swing=True,
         )
 
     def _own_devices(

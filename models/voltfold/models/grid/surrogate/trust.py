@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,18 +14,35 @@ from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.network import Network
 from voltfold.models.grid.simulation.rollouts import Rollouts
 from voltfold.models.grid.simulation.traces import HIGHEST, LEFT_RANGE_S, LOWEST
-from voltfold.models.grid.surrogate.card import Calibration, Validation
+from voltfold.models.grid.surrogate.card import RECLOSINGS, Calibration, Validation
 from voltfold.models.grid.surrogate.ensemble import ensemble_spread
 
 LARGEST_ERROR = 0.1  # that an `inside` rollout's estimate may have
 # No unit loses synchronism before it has turned this far from the others.
 MILD_SWING_DEGREE = 20.0
+# Near the stability boundary one direction of error outgrows all others, and a few members may
+# happen to lie across it. So there the estimate is at least this many times their spread.
+WIDE_SWING_DEGREE, WIDE_SWING_FACTOR = 60.0, 8.0
 MILD_DIP_PU = 0.5  # a closer fault drives a unit's controls to their limits
 SLIPPING_DEGREE = 160.0  # short of half a turn by what a step may pass over
+# Closing onto a larger swing gives a unit high power and high speed at once, as nothing else does.
+RECLOSING_SWING_DEGREE = 10.0
 MOST_REASONS = 3
 _TERMINAL_VOLTAGE = 2  # among a unit's signals
 
+ASSUMED = (
+    "Some sources' dynamics or ratings are assumed, so these curves need not be the real grid's."
+    " State them in the grid's dynamics, train on recordings, or set accept_assumed."
+)
 _SLIPPED = "A unit loses synchronism, and no run vouches for the curves after that."
+_COLLAPSED = (
+    "The voltages collapse: a load ends below the grid's load_break_pu, where the load equations"
+    " may have several solutions or none."
+)
+_RECLOSED = (
+    f"A branch closes while a unit swings by over {RECLOSING_SWING_DEGREE:.0f} degrees, and the"
+    " model was not validated on that. Train it again."
+)
 _SIGNALS = [
     ("active power change", "pu of its rating"),
     ("reactive power change", "pu of its rating"),
@@ -40,25 +58,39 @@ class Trust(NamedTuple):
     error: Reals
     reasons: dict[int, list[str]]  # for those outside
 
+    @classmethod
+    def of_simulator(cls, count: int) -> Self:
+        """It is what models are validated against."""
+        return cls(np.ones(count, dtype=bool), np.full(count, np.nan), {})
+
+    def of_assumed_devices(self) -> Self:
+        """No error estimate covers what invented dynamics get wrong."""
+        reasons = {k: [ASSUMED, *self.reasons.get(k, ())] for k in range(len(self.inside))}
+        return type(self)(np.zeros_like(self.inside), np.full_like(self.error, np.nan), reasons)
+
 
 @dataclass(frozen=True, eq=False)
 class Envelope:
     """What a model was validated on."""
 
     limits: Reals  # (signal, 2): lowest and highest
+    mild_limits: Reals  # the same, of rollouts for which the ensemble need not run
     horizon_s: float
     calibration: Calibration
     disturbed_s: float | None = None  # these two as in `Validation`
     setpoint_buses: tuple[str, ...] | None = None
+    covers_reclosings: bool = True
 
     @classmethod
-    def of(cls, limits: Reals, validation: Validation) -> Self:
+    def of(cls, limits: Reals, validation: Validation, mild_limits: Reals | None = None) -> Self:
         return cls(
             limits.reshape(-1, 2),
+            (limits if mild_limits is None else mild_limits).reshape(-1, 2),
             validation.horizon_s,
             validation.calibration or Calibration.of_worst(validation),
             validation.disturbed_s,
             validation.setpoint_buses,
+            RECLOSINGS in validation.scores,
         )
 
     def assess(self, rollouts: Rollouts, ensemble: Reals, *, always: bool = False) -> Trust:
@@ -73,8 +105,13 @@ class Envelope:
         inside = (
             ended_well & ~left[:, binding].any(axis=1) & (rollouts.time_s[-1] <= self.horizon_s)
         )
-        slipped = slips_poles(rollouts)
-        inside &= ~slipped
+        reclosed = _recloses_in_a_swing(rollouts) & (not self.covers_reclosings)
+        unchecked = {
+            _SLIPPED: slips_poles(rollouts),
+            _COLLAPSED: _collapses(rollouts),
+            _RECLOSED: reclosed & (not len(ensemble)),
+        }
+        inside &= ~np.any(list(unchecked.values()), axis=0)
         if rollouts.devices.trust_reasons:
             inside[list(rollouts.devices.trust_reasons)] = False
         if self.disturbed_s is not None or self.setpoint_buses is not None:
@@ -82,16 +119,22 @@ class Envelope:
         error = np.full(len(inside), self.calibration.mild_error)
         if len(ensemble):
             always |= self.calibration.mild_error > LARGEST_ERROR
-            mild = ~left.any(axis=1) & is_gentle(rollouts)
+            mild = held_by(self.mild_limits, rollouts.traces.ranges) & ~left.any(axis=1)
+            mild &= is_gentle(rollouts) & ~reclosed
             chosen = np.flatnonzero(inside & (always | ~mild))
-            error[chosen] = self.calibration.bound(ensemble_spread(rollouts, ensemble, chosen))
+            spread = ensemble_spread(rollouts, ensemble, chosen)
+            near_boundary = _turns_over(rollouts, WIDE_SWING_DEGREE)[chosen]
+            error[chosen] = np.maximum(
+                self.calibration.bound(spread), near_boundary * WIDE_SWING_FACTOR * spread
+            )
         vouched = inside.copy()
         if len(ensemble):
             inside &= error <= LARGEST_ERROR
         reasons = {
             k: [_too_uncertain(error[k])]
             if vouched[k]
-            else self._reasons(rollouts, k, binding) + [_SLIPPED] * int(slipped[k])
+            else self._reasons(rollouts, k, binding)
+            + [why for why, of in unchecked.items() if of[k]]
             for k in (~inside).nonzero()[0].tolist()
         }
         return Trust(inside, np.where(vouched, error, np.nan), reasons)
@@ -156,6 +199,17 @@ class Envelope:
         )
 
 
+def held_by(limits: Reals, ranges: Reals) -> Flags:
+    """(scenario,) from limits (signal, 2) and ranges (scenario, signal, 2 or more)."""
+    within = (limits[:, 0] <= ranges[..., LOWEST]) & (ranges[..., HIGHEST] <= limits[:, 1])
+    return np.asarray(within.all(axis=1))
+
+
+def _turns_over(rollouts: Rollouts, angle_degree: float) -> Flags:
+    """Some unit does, against the others."""
+    return np.asarray(rollouts.traces.swing_cosine < math.cos(math.radians(angle_degree)))
+
+
 def is_gentle(rollouts: Rollouts) -> Flags:
     """No unit came near a loss of synchronism, or met a close fault.
 
@@ -163,7 +217,7 @@ def is_gentle(rollouts: Rollouts) -> Flags:
     """
     traces, slots = rollouts.traces, rollouts.units.first_signal[:-1] + _TERMINAL_VOLTAGE
     shallow = (traces.ranges[:, slots, LOWEST] > -MILD_DIP_PU).all(axis=1)
-    return np.asarray(shallow & (traces.swing_cosine > math.cos(math.radians(MILD_SWING_DEGREE))))
+    return np.asarray(shallow & ~_turns_over(rollouts, MILD_SWING_DEGREE))
 
 
 def slips_poles(rollouts: Rollouts) -> Flags:
@@ -172,11 +226,30 @@ def slips_poles(rollouts: Rollouts) -> Flags:
     None does on a grid of several islands, which turn apart in any case.
     """
     grid = rollouts.grid
-    slipped = rollouts.traces.swing_cosine < math.cos(math.radians(SLIPPING_DEGREE))
+    slipped = _turns_over(rollouts, SLIPPING_DEGREE)
     if slipped.any():
         labels = Network.base_case(grid).islands[np.r_[grid.source_rows, grid.slack_rows]]
         slipped &= (labels == labels[0]).all()
     return slipped
+
+
+def _recloses_in_a_swing(rollouts: Rollouts) -> Flags:
+    swings = _turns_over(rollouts, RECLOSING_SWING_DEGREE)
+    for k in swings.nonzero()[0].tolist():
+        closed = (each.branch_pu[:, 1] != 0 for each in rollouts.timelines[k].networks)
+        swings[k] = any((after > before).any() for before, after in pairwise(closed))
+    return swings
+
+
+def _collapses(rollouts: Rollouts) -> Flags:
+    """It ends past the nose of its power-voltage curve, with no fault to hold it there."""
+    low = np.isfinite(rollouts.traces.load_break_at_s)
+    for k in low.nonzero()[0].tolist():
+        last = rollouts.timelines[k].networks[-1]
+        loads, vm_pu = last.loads, np.abs(rollouts.voltages[k, -1])
+        below = (loads.power_pu != 0) & ~last.dead & (vm_pu < loads.break_pu)
+        low[k] = not last.state.faulted and below.any()
+    return low
 
 
 def _binding_signals(units: UnitSet, ensemble: Reals) -> Flags:

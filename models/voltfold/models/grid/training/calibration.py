@@ -6,7 +6,7 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Flags, Reals
 from voltfold.models.grid.surrogate.card import Calibration
-from voltfold.models.grid.surrogate.trust import LARGEST_ERROR
+from voltfold.models.grid.surrogate.trust import LARGEST_ERROR, held_by
 from voltfold.models.grid.training.comparison import Comparison
 from voltfold.models.grid.training.envelope import widened
 
@@ -17,7 +17,7 @@ SMALLEST_ERROR = 1e-4  # the integrator's
 OUTSIDE_COST = 3 * LARGEST_ERROR  # a rollout that is outside is of far less use than a vague one
 
 
-def calibrated(result: Comparison) -> Calibration:
+def calibrated(result: Comparison, in_mild_ranges: Flags) -> Calibration:
     """The tightest estimate that covers the error in `COVERAGE` of the runs, or in all of a few.
 
     The quantile is that of split conformal prediction.
@@ -33,7 +33,7 @@ def calibrated(result: Comparison) -> Calibration:
     least = np.sqrt(np.maximum(np.sort(unexplained, axis=1)[:, rank], usual**2))
     bounds = np.hypot(least[:, None], SPREAD_FACTORS[:, None] * spread)
     best = np.where(bounds > LARGEST_ERROR, OUTSIDE_COST, bounds).mean(axis=1).argmin()
-    mild = _within_the_others(result.ranges) & result.gentle & result.finished
+    mild = in_mild_ranges & result.gentle & result.finished
     return Calibration(
         mild_error=float(error[mild].max(initial=np.median(bounds[best]))),
         least_error=float(least[best]),
@@ -42,10 +42,15 @@ def calibrated(result: Comparison) -> Calibration:
     )
 
 
-def _within_the_others(ranges: Reals) -> Flags:
+def worst_held(result: Comparison, limits: Reals) -> Calibration:
+    """For a model with no ensemble: the largest error within its envelope, for all scenarios."""
+    held = held_by(limits, result.ranges) & result.finished & ~result.slipped
+    worst = float(result.error[held].max(initial=SMALLEST_ERROR))
+    return Calibration(mild_error=worst, runs=int(held.sum()))
+
+
+def within_the_others(ranges: Reals) -> Flags:
     """(run,) whether it would have kept to an envelope that was made without it."""
     padded = np.sort(np.r_[ranges, np.zeros_like(ranges[:1])] * [-1, 1], axis=0)
     limits = widened(padded[-2] * [-1, 1])
-    return np.asarray(
-        ((limits[:, 0] <= ranges[..., 0]) & (ranges[..., 1] <= limits[:, 1])).all(axis=1)
-    )
+    return held_by(limits, ranges)

@@ -44,6 +44,9 @@ class Comparison(NamedTuple):
     def joined(cls, parts: Sequence[Self]) -> Self:
         return cls._make(np.concatenate(arrays) for arrays in zip(*parts, strict=True))
 
+    def among(self, chosen: Flags) -> Self:
+        return self._make(values[chosen] for values in self)
+
     @property
     def errors(self) -> Errors:
         """Outside faults."""
@@ -54,6 +57,11 @@ class Comparison(NamedTuple):
         """RMS error as a share of that of "nothing changes"; at least 1 for a wrong status."""
         error = np.sqrt(self.mse / np.maximum(self.nothing_changes_mse, NO_EFFECT_MSE))
         return np.maximum(error, self.wrong_status)
+
+    @property
+    def error(self) -> Reals:
+        """The worst by any measure."""
+        return np.maximum(self.relative_error, self.errors.worse)
 
     @property
     def typical_error(self) -> float:
@@ -128,7 +136,7 @@ def compare_voltages(
         inside=model.trust(ours).inside if model.envelope else np.zeros_like(our_ok),
         max_residual_pu=ours.traces.max_residual_pu,
         ranges=ours.traces.ranges[:, :, [LOWEST, HIGHEST]],
-        gentle=is_gentle(ours) if len(model.ensemble) else our_ok,
+        gentle=is_gentle(ours),
         slipped=slips_poles(ours),
         error_table=np.column_stack(errors_of(ours, true, true_start)),
         spread=spread,

@@ -6,27 +6,35 @@ from voltfold.grid_cases.arrays import Reals
 from voltfold.models.grid.surrogate.card import BAD_ERROR
 from voltfold.models.grid.training.comparison import Comparison
 
-# A run vouches for the signals that it passed through if its relative error is below `GOOD_ERROR`.
-# The envelope then shrinks until it holds next to no run that is badly wrong.
-GOOD_ERROR, BAD_SHARE = 0.02, 0.002
+# A run vouches for the signals that it passed through if its error is below `GOOD_ERROR`.
+GOOD_ERROR = 0.02
+# The envelope holds no run that is worse. That is short of `BAD_ERROR`, as others lie between runs.
+WORST_HELD_ERROR = BAD_ERROR / 2
 MARGIN = 0.1  # of a range's width, on both sides
 SMALLEST_MARGIN = 1e-3
 
 
 def envelope_limits(result: Comparison, good_error: float) -> Reals:
-    """(signal, 2): the box around the good runs, less the wildest if it holds bad ones."""
-    error, ranges = result.relative_error, result.ranges
-    good, bad = ranges[result.finished & (error < good_error)], ranges[error > BAD_ERROR]
-    usual = np.median(good[:, :, 1] - good[:, :, 0], axis=0) if len(good) else 0
-    wildness = ((good[:, :, 1] - good[:, :, 0]) / (usual + SMALLEST_MARGIN)).max(axis=1, initial=0)
-    good = good[np.argsort(wildness)]
-    while True:
-        low, high = good[:, :, 0].min(axis=0, initial=0), good[:, :, 1].max(axis=0, initial=0)
-        low, high = widened(np.c_[low, high], SMALLEST_MARGIN if len(good) else 1e-9).T
-        held = ((bad[:, :, 0] >= low) & (bad[:, :, 1] <= high)).all(axis=1)
-        if held.sum() <= BAD_SHARE * len(good) or not len(good):
-            return np.stack([low, high], axis=-1)
-        good = good[: int(0.97 * len(good))]
+    """(signal, 2): the box around the good runs, cut back until it holds no bad one."""
+    good = result.ranges[result.finished & (result.error < good_error)]
+    box = np.c_[good[..., 0].min(axis=0, initial=0), good[..., 1].max(axis=0, initial=0)]
+    limits = widened(box, SMALLEST_MARGIN if len(good) else 1e-9)
+    return cut_back(limits, result, max(good_error, WORST_HELD_ERROR))
+
+
+def cut_back(limits: Reals, result: Comparison, worst_error: float) -> Reals:
+    """Each run that is worse is cut off, at the one side that costs the fewest other runs."""
+    outward = np.array([-1, 1])
+    error, reaches = result.error, (result.ranges * outward).reshape(len(result.ranges), -1)
+    sides, good = (limits * outward).ravel(), reaches[error <= worst_error]
+    bad = np.flatnonzero((error > worst_error) & ~result.slipped)  # a slip is outside in any case
+    for reach in reaches[bad[error[bad].argsort(kind="stable")]]:
+        if (reach <= sides).all() and (reach > 0).any():
+            good, cuts = good[(good <= sides).all(axis=1)], (1 - MARGIN) * reach
+            lost = np.where(reach > 0, (good > cuts).sum(axis=0), np.inf)
+            side = np.lexsort((-reach / sides, lost))[0]
+            sides[side] = cuts[side]
+    return np.asarray(sides.reshape(-1, 2) * outward)
 
 
 def widened(limits: Reals, least: float = SMALLEST_MARGIN) -> Reals:

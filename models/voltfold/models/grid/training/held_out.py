@@ -8,6 +8,7 @@ from voltfold.grid_cases.scenarios.events import Event, TripSource
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.training.budget import sources_to_disturb
+from voltfold.models.grid.training.near_critical import POINTS, near_critical_scenarios
 from voltfold.models.grid.training.simulated import mixed_scenarios, perturbed_starts
 
 STARTS, OUTAGES = "perturbed starts", "branch outages"
@@ -18,7 +19,7 @@ def held_out_scenarios(
 ) -> dict[str, list[Scenario]]:
     """By family. With `every_source`, the full set: each source (or, of very many, some) also
     meets a close fault and trips once, and disturbances come together and larger, so that ordinary
-    ones lie well inside."""
+    ones lie well inside; and some grow up to the stability boundary."""
     sampler = Sampler(grid, seed)
     families = {STARTS: perturbed_starts(sampler, count)}
     sources = sources_to_disturb(grid) if every_source else []
@@ -51,4 +52,8 @@ def held_out_scenarios(
         ]
     if events and every_source and grid.sources:
         families["severe mixes"] = mixed_scenarios(sampler, 2 * count, 1.0, events=True, size=1.5)
+    if every_source:
+        sweeps = near_critical_scenarios(sampler, -(-3 * count // POINTS), events=events)
+        for name, family in sweeps.items():  # shuffled, as the ensemble runs for the first ones
+            families[name] = [family[k] for k in sampler.rng.permutation(len(family))]
     return {name: scenarios for name, scenarios in families.items() if scenarios}

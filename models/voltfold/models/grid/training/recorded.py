@@ -15,7 +15,7 @@ from voltfold.models.grid.surrogate.card import BAD_ERROR, Score, Validation
 from voltfold.models.grid.surrogate.errors import Errors
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.surrogate.trust import Envelope
-from voltfold.models.grid.training.calibration import calibrated
+from voltfold.models.grid.training.calibration import calibrated, within_the_others
 from voltfold.models.grid.training.comparison import Comparison, compare_voltages
 from voltfold.models.grid.training.envelope import MARGIN, envelope_limits
 from voltfold.models.grid.training.learning import TrainingData
@@ -87,7 +87,7 @@ def validate_on_runs(
         held_out_runs=tuple(run.name for run in split.held_out),
         disturbed_s=(1 + MARGIN) * max(run.time_s[-1] - first_event_s(run) for run in runs),
         setpoint_buses=_confirmed_setpoints(model.grid, runs, seen),
-        calibration=calibrated(seen),
+        calibration=calibrated(seen, within_the_others(seen.ranges)),
     )
     envelope = Envelope.of(envelope_limits(seen, BAD_ERROR), validation)
     return replace(model, envelope=envelope), validation
