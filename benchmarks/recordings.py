@@ -109,9 +109,8 @@ def verdicts(client: httpx.Client, test: RecordedSet) -> list[str]:
         count, worst_first = round(len(values) / 3), sign * np.sort(sign * values)[::-1]
         limit = float(worst_first[count - 1 : count + 1].mean())
         insecure = (sign * (values - limit) > 0) | np.isnan(test.voltages[:, -1, 0])
-        found = np.array(
-            [r["verdict"] for r in study(client, test, test.events, limits={name: limit})]
-        )
+        judged = study(client, test, test.events, limits={name: limit}, default_limits=False)
+        found = np.array([row["verdict"] for row in judged])
         wrong = np.where(insecure, found == "secure", found == "insecure")
         rows.append(
             f"`{test.folder.name}` | `{name}` {limit:.4g} | {insecure.sum()} of {len(found)} |"
@@ -131,7 +130,7 @@ def clearing_times(client: httpx.Client, runs: RecordedSet) -> list[str]:
             "x_pu": case["x_pu"],
         }
         trip = {"type": "trip_branch", "at_s": 0.31, "branch": case["branch"]}
-        [row] = study(client, runs, [[fault, trip]], limits={}, critical_clearing=True)
+        [row] = study(client, runs, [[fault, trip]], default_limits=False, critical_clearing=True)
         low_s, high_s = case["clearing_s"]
         rows.append(
             f"`{runs.folder.name}` | {row['critical_clearing_s']} | {row['insecure_clearing_s']} |"

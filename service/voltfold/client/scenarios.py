@@ -44,6 +44,8 @@ class Question(Scenario, total=False):
     engine: str
     fine: bool
     """For a model: smaller steps, as studies take."""
+    accept_assumed: bool
+    """Judge as if assumed devices had been stated. Otherwise their rollouts are `outside`."""
 
 
 Scenarios = Iterable[Scenario] | Complexes  # an array holds voltages, as scenario by bus

@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Self
 
-import numpy as np
-
 from voltfold.grid_cases.arrays import Flags, Reals
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
@@ -29,7 +27,7 @@ from voltfold.models.grid.simulation.rollouts import (
 from voltfold.models.grid.surrogate.model import EngineName, Surrogate
 from voltfold.models.grid.surrogate.trust import Trust
 from voltfold.service.limits import limits
-from voltfold.service.schemas import Output, Question
+from voltfold.service.schemas import Question
 from voltfold.service.store.models import ModelVersion
 
 _EXTRAS = {
@@ -109,13 +107,11 @@ class Respondent:
             _refuse_changed_matrices(plan)
         return plan
 
-    def answer(self, plan: RolloutPlan, outputs: frozenset[Output]) -> Answer:
-        """The simulator is what models are validated against, so it is always inside."""
-        rollouts, count = plan.run(), len(plan.outcomes)
-        if self.model:
-            trust = self.model.trust(rollouts)
-        else:
-            trust = Trust(np.ones(count, dtype=bool), np.full(count, np.nan), {})
+    def answer(self, plan: RolloutPlan, question: Question) -> Answer:
+        rollouts, outputs = plan.run(), question.outputs
+        trust = self.model.trust(rollouts) if self.model else Trust.of_simulator(len(plan.outcomes))
+        if (self.model or self.grid).dynamics_assumed and not question.accept_assumed:
+            trust = trust.of_assumed_devices()
         extras = {str(name): make(rollouts) for name, make in _EXTRAS.items() if name in outputs}
         return Answer(self.origin, rollouts, *trust, extras)
 
@@ -146,7 +142,7 @@ def check_size(question: Question, grid: Grid, *, as_json: bool) -> None:
 
 def ask_model(question: Question, version: ModelVersion, model: Surrogate) -> Answer:
     respondent = Respondent.of_model(version, model)
-    return respondent.answer(respondent.plan(question), question.outputs)
+    return respondent.answer(respondent.plan(question), question)
 
 
 def ask_simulator(question: Question, grid: Grid, like: Rollouts) -> Answer:
@@ -159,7 +155,7 @@ def ask_simulator(question: Question, grid: Grid, like: Rollouts) -> Answer:
             given_parameters(grid, grid.units, [replace(s, history=None) for s in scenarios]),
             speed_rad_s=like.devices.speed_rad_s,
         )
-    return simulator.answer(simulator.plan(question, scenarios, devices), question.outputs)
+    return simulator.answer(simulator.plan(question, scenarios, devices), question)
 
 
 @lru_cache(maxsize=16)

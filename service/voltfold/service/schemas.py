@@ -61,7 +61,8 @@ class ScenarioIn(Strict):
     """`{}` stays at the operating point."""
 
     voltages: Voltages | None = None
-    """At t = 0, before any event. Speeds and controls start at rest."""
+    """At t = 0, before any event, and before `admittance` unless they meet its load equations.
+    Speeds and controls start at rest."""
     admittance: Matrix | None = None
     """In force from t = 0. Set points stay those of the grid's operating point."""
     events: Annotated[tuple[Event, ...], FailFast(), AtMost(lambda limits: limits.events)] = ()
@@ -103,6 +104,8 @@ class Question(Strict):
     outputs: Annotated[frozenset[Output], FailFast()] = frozenset()
     """Beside the voltages: their polar form, sources' frequency and power, units' rotor angle,
     speed, field voltage and power, branches' flows."""
+    accept_assumed: bool = False
+    """Judge as if assumed devices had been stated. Otherwise their rollouts are `outside`."""
 
     def scenarios_on(self, grid: Grid) -> list[Scenario]:
         scenarios, matrices, start = [], Matrices(), self.start

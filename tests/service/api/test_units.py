@@ -94,7 +94,7 @@ def test_slices_and_merging_change_no_bit(client, services, monkeypatch):
     version = services.models.resolve("mine")
     respondent = Respondent.of_model(version, services.models.load(version))
     question = Question(t_end_s=2, scenarios=scenarios, outputs=["units"])
-    merged = respondent.answer(respondent.plan(question), question.outputs)
+    merged = respondent.answer(respondent.plan(question), question)
     assert b"".join(to_json(merged.part(2, 3))) == send(client, HARD, **options).content
 
 

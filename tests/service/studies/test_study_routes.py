@@ -21,7 +21,7 @@ def test_an_n_minus_1_study_ranks_every_outage_as_the_simulator_would(client):
     rows, result = rows_of(client, path), client.get(path).json()["result"]
     assert [list(row) for row in rows] == [list(Row.model_fields)] * 24
     assert {e["at_s"] for row in rows for e in Row(**row).model_dump()["events"]} == {0}
-    assert (result["model"], result["limits"]) == ("ieee14-droop@1", {"vm_min_pu": 0.92})
+    assert (result["model"], result["limits"]["vm_min_pu"]) == ("ieee14-droop@1", 0.92)
     assert [row["verdict"] for row in rows] == [
         verdict for verdict, count in result["verdicts"].items() for _ in range(count)
     ]
@@ -144,7 +144,7 @@ def test_a_draw_that_breaks_one_limit_may_still_break_another(client):
     draws = {"count": 40, "load_step_mw": 1e-3}
     peak_pu = rows_of(client, run(client, scenarios=[{}]))[0]["vm_max_pu"]
     limits = {"frequency_max_hz": 1, "vm_max_pu": peak_pu}  # the first is broken at rest
-    path = run(client, monte_carlo=draws, limits=limits)
+    path = run(client, monte_carlo=draws, limits=limits, default_limits=False)
     possible = sum(row["ranges"]["vm_max_pu"][1] > peak_pu for row in rows_of(client, path))
     result = client.get(path).json()["result"]
     assert result["verdicts"]["insecure"] == 40

@@ -102,7 +102,7 @@ class Desk:
         except TooLargeError:
             return False  # to be refused after a fresh look-up, which may find another grid
         _claim(post, question, delivery, at_once=len(question.scenarios))
-        alike = question.t_end_s, question.dt_s, question.outputs
+        alike = question.t_end_s, question.dt_s, question.outputs, question.accept_assumed
         future = post.worker.submit_merged(
             key=(target, id(post.respondent.engine), *alike),
             item=_Small(question, delivery.as_npz, time.perf_counter()),
@@ -126,7 +126,7 @@ class Desk:
             return [None] * len(smalls)
         scenarios = [s for small in smalls for s in small.question.scenarios_on(respondent.grid)]
         alike = smalls[0].question
-        answer = respondent.answer(respondent.plan(alike, scenarios), alike.outputs)
+        answer = respondent.answer(respondent.plan(alike, scenarios), alike)
         replies, first = [], 0
         for question, as_npz, queued_s in smalls:
             end = first + len(question.scenarios)
@@ -139,7 +139,7 @@ class Desk:
 
     async def _alone(self, post: _Post, question: Question, delivery: Delivery) -> None:
         def work() -> Pieces:
-            answer = post.respondent.answer(post.respondent.plan(question), question.outputs)
+            answer = post.respondent.answer(post.respondent.plan(question), question)
             self._metrics.count_served(answer.origin, Served().add(answer))
             return to_npz(answer) if delivery.as_npz else to_json(answer)
 
@@ -161,7 +161,7 @@ class Desk:
             return plan
 
         def run(members: range) -> tuple[Answer, Any]:
-            answer = respondent.answer(plan.part(members.start, members.stop), question.outputs)
+            answer = respondent.answer(plan.part(members.start, members.stop), question)
             return answer, encoder.prepare(answer)
 
         planned = worker.submit_preparation(delivery.timed(worker, checked))

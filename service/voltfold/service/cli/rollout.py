@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 @option("--t-end-s", "The horizon.", default=10.0)
 @option("--dt-s", "The spacing of the output.", default=0.02)
 @option("--fine/--no-fine", "Take smaller steps, as studies do.", default=False)
+@click.option("--accept-assumed", is_flag=True, help="Judge as if assumed devices had been stated.")
 @option("--out", "Save the rollout as .npz or .json, as the API would send it.", type=NEW_FILE)
 @plot_option("rollout.png", "Draw the rollout against the simulator's.")
 @data_dir_option
@@ -40,6 +41,7 @@ def rollout(
     t_end_s: float,
     dt_s: float,
     fine: bool,
+    accept_assumed: bool,
     out: Path | None,
     plot: Path | None,
     data_dir: Path,
@@ -60,6 +62,7 @@ def rollout(
     version = models.resolve(model)
     surrogate = models.load(version)
     question = _question(surrogate.grid, scenario, seed, t_end_s, dt_s)
+    question = question.model_copy(update={"accept_assumed": accept_assumed})
     try:
         check_size(question, surrogate.grid, as_json=encode is to_json)
         answer = ask_model(question, version, surrogate.fine if fine else surrogate)

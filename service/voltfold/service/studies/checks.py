@@ -16,7 +16,7 @@ from voltfold.service.studies.study import Study
 def check_study(study: Study) -> None:
     _check_fields(study)
     _check_size(study)
-    listed = bool(study.settings.scenarios)
+    listed, t_end_s = bool(study.settings.scenarios), study.screener.t_end_s
     scenarios = [each for _, each in study.scenarios(range(study.size if listed else 1))]
     if study.model.architecture == "dense" and any(each.events for each in scenarios):
         raise InputError(
@@ -25,7 +25,7 @@ def check_study(study: Study) -> None:
             " study perturbed starts with monte_carlo.",
         )
     try:
-        build_timelines(study.model.grid, scenarios, study.screener.t_end_s)
+        build_timelines(study.model.grid, scenarios, t_end_s)
         _check_starts(study, scenarios)
     except InputError as error:
         if listed or study.settings.monte_carlo is None:

@@ -54,12 +54,16 @@ class StudySettings(Strict):
     t_end_s: Horizon | None = None
     """By default 10, or as long as the model was validated after a disturbance, if shorter."""
     limits: Limits | None = None
-    """By default 0.8 to 1.2 pu, recovery within 2 s, 1 Hz either way, and 2 Hz/s."""
+    """Each replaces its default and leaves the others. `null` switches one off."""
+    default_limits: bool = True
+    """They are 0.8 to 1.2 pu, recovery within 2 s, 1 Hz either way, and 2 Hz/s."""
     measures: Measures = Measures()
     critical_clearing: bool = False
     """Also find how long each fault may last. This takes about 15 times as long."""
     simulate_unsure: bool = False
     """Let the physical simulator judge what is unsure, or outside what the model knows."""
+    accept_assumed: bool = False
+    """Judge as if assumed devices had been stated. Otherwise no verdict is better than unsure."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,12 +81,14 @@ class Study:
     @cached_property
     def screener(self) -> Screener:
         settings = self.settings
+        defaults = Limits.usual(self.model.grid) if settings.default_limits else Limits()
         return Screener(
             self.model,
-            Limits.usual(self.model.grid) if settings.limits is None else settings.limits,
+            defaults.replaced_by(settings.limits or Limits()),
             settings.measures,
             settings.t_end_s or self._usual_end_s,
             settings.simulate_unsure,
+            accept_assumed=settings.accept_assumed,
         )
 
     @property

@@ -10,6 +10,7 @@ from voltfold.models.grid.screening.criteria import Measures
 from voltfold.models.grid.screening.margins import mild_error_share
 from voltfold.models.grid.screening.monte_carlo import Probability
 from voltfold.models.grid.screening.verdicts import VERDICTS, Verdict
+from voltfold.models.grid.surrogate.trust import ASSUMED
 from voltfold.service.studies.shards import ShardIndex
 from voltfold.service.studies.study import Study
 
@@ -92,8 +93,10 @@ class Tally:
 
 def _notes(study: Study) -> list[str]:
     card, t_end_s, notes = study.card, study.screener.t_end_s, []
-    if card.dynamics_assumed:
+    if card.dynamics_assumed and study.settings.accept_assumed:
         notes.append("Some sources' dynamics are assumed defaults, and the verdicts rest on them.")
+    elif card.dynamics_assumed:
+        notes.append(f"No scenario is called secure. {ASSUMED}")
     if t_end_s > card.validation.horizon_s:
         notes.append(
             f"The model was validated up to {card.validation.horizon_s:g} s only, so it calls"

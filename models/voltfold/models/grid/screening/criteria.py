@@ -1,9 +1,11 @@
 """What is measured of a scenario, and what it must keep to."""
 
+import math
 from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.strict import Strict
 
@@ -34,10 +36,10 @@ KINDS = {
 
 
 class Limits(Strict):
-    """Only those that are given apply. Islanding, lost load and a pole slip are always insecure."""
+    """Islanding, lost load and a pole slip are insecure whatever the limits."""
 
     vm_min_pu: Voltage | None = None
-    """At every live bus, except while a fault is on; like `vm_max_pu`."""
+    """At every live bus, but for a fault's own dip; like `vm_max_pu`."""
     vm_max_pu: Voltage | None = None
     recovery_s: Annotated[float, Field(ge=0, le=1e6)] | None = None
     """At most this long until all voltages are back in `recovery_band_pu`."""
@@ -51,10 +53,29 @@ class Limits(Strict):
 
     @model_validator(mode="after")
     def _leave_room(self) -> Self:
-        for low, high in (("vm_min_pu", "vm_max_pu"), ("frequency_min_hz", "frequency_max_hz")):
-            if self.given.get(low, 0) >= self.given.get(high, float("inf")):
-                raise ValueError(f"{low} must be below {high}")
+        for low, high in self._closed_bands:
+            raise ValueError(f"{low} must be below {high}")
         return self
+
+    @property
+    def _closed_bands(self) -> list[tuple[str, str]]:
+        bands = ("vm_min_pu", "vm_max_pu"), ("frequency_min_hz", "frequency_max_hz")
+        given = self.given
+        return [
+            (low, high) for low, high in bands if given.get(low, 0) >= given.get(high, math.inf)
+        ]
+
+    def replaced_by(self, chosen: Self) -> Self:
+        """Those that `chosen` does not name stay."""
+        merged = self.model_copy(update=chosen.model_dump(exclude_unset=True))
+        for band in merged._closed_bands:
+            own, default = band if band[0] in chosen.given else band[::-1]
+            raise InputError(
+                f"limits.{own}",
+                f"leaves no room beside the default {default} of {self.given[default]:g}. Check it"
+                f" against the grid, or give {default} too.",
+            )
+        return merged
 
     @classmethod
     def usual(cls, grid: Grid) -> Self:

@@ -36,7 +36,7 @@ from voltfold.models.grid.simulation.engine import FINE_TOLERANCE, TRUTH_TOLERAN
 from voltfold.models.grid.simulation.rollouts import Rollouts, roll_out
 from voltfold.models.grid.simulation.traces import HALTED
 from voltfold.models.grid.surrogate.model import Surrogate
-from voltfold.models.grid.surrogate.trust import Trust
+from voltfold.models.grid.surrogate.trust import ASSUMED, Trust
 from voltfold.models.threads import core_count
 
 # A scenario goes on to the next spacing while its samples do not resolve its curves.
@@ -62,6 +62,7 @@ class Screener:
     simulate_unsure: bool = False
     """Only for a model that learned from its grid's simulator: for any other, that is no truth."""
     spacings_s: tuple[float, ...] = SPACINGS_S
+    accept_assumed: bool = False
 
     def screen(self, scenarios: Sequence[Scenario]) -> list[Finding]:
         """A scenario's finding does not depend on the others."""
@@ -82,6 +83,10 @@ class Screener:
         }
         if again:
             findings |= self._findings(self._simulator, again)
+        if self.model.dynamics_assumed and not self.accept_assumed:
+            for finding in findings.values():
+                finding.inside = finding.has_estimate = False
+                finding.doubts.append(ASSUMED)
         return list(findings.values())
 
     def simulate(self, scenarios: Sequence[Scenario]) -> list[Finding]:
@@ -129,7 +134,7 @@ class Screener:
         supplies = solver.supplies
         curves = Curves.of(rollouts, scenarios, samples, supplies)
         if solver.error_share is None:
-            trust = self.model.trust(rollouts, always_run_ensemble=sharpen)
+            trust = self.model.fine.trust(rollouts, always_run_ensemble=sharpen)
             shares = error_shares(self.model, trust.error)
         else:
             trust, shares = None, np.full(len(numbers), solver.error_share)

@@ -15,12 +15,12 @@ const STOPS = {
 };
 
 /** From the model; `simulated()` then asks the simulator, or is null if that is not its truth. */
-export async function rollOut({ version, card, scenario, t_end_s, buses }, signal) {
+export async function rollOut({ version, card, scenario, t_end_s, buses, accept_assumed }, signal) {
   const steps_s = [0.001, 0.002, 0.005, 0.01, 0.02, 0.025, 0.05, 0.1, 0.2];
   const dt_s =
     steps_s.find((step) => t_end_s / step <= (buses > 100 ? 400 : 1000)) ?? t_end_s / 400;
   const outputs = hasMachines(card) ? ["sources", "units"] : ["sources"];
-  const question = { t_end_s, dt_s, scenarios: [scenario], outputs };
+  const question = { t_end_s, dt_s, scenarios: [scenario], outputs, accept_assumed };
   const ask = async (route, target) =>
     curvesOf(await post(route, { ...target, ...question }, signal));
   const comparable = hasSimulator(card) && !scenario.history;
@@ -139,7 +139,7 @@ export function trustWords(model, truth, card, alreadySaid = []) {
       notice(
         "warn",
         lead("Do not rely on these curves."),
-        "The model is outside what it was validated on.",
+        !card.dynamics_assumed && "The model is outside what it was validated on.",
         list(unsaid),
       ),
     failed && notice("warn", lead("No simulator curve."), truth.message),

@@ -33,6 +33,7 @@ export function studyForm(choices, last) {
   ];
   const end = number(last.t_end_s, { min: 0.01, max: 120 });
   const [simulate, clearing] = [checkbox(last.simulate_unsure), checkbox(last.critical_clearing)];
+  const [defaults, accept] = [checkbox(last.default_limits ?? true), checkbox(last.accept_assumed)];
   const lasting = number(1000 * (last.fault?.duration_s ?? 0.1), { min: 1, required: true });
   const drawing = last.monte_carlo ?? { count: 1000, perturbation: 1 };
   const draws = {
@@ -61,6 +62,7 @@ export function studyForm(choices, last) {
     check("Find critical clearing times", clearing),
   ];
   const simulateField = check("Simulate the unsure", simulate);
+  const acceptField = check("Accept assumed dynamics", accept);
   const only = [
     [["faults"], field("Fault (ms)", lasting)],
     ...fieldsOf(draws).map((node) => [["monte_carlo"], node]),
@@ -76,11 +78,14 @@ export function studyForm(choices, last) {
       node.hidden = node.control.disabled = !sets.includes(set.value);
     end.placeholder = usualEnd(card);
     simulateField.hidden = !hasSimulator(card);
+    acceptField.hidden = !card.dynamics_assumed;
   }
 
   function request() {
     const kept = set.value === lastSet ? last : {};
     const given = valuesOf(limits);
+    for (const [name, value] of Object.entries(last.limits ?? {}))
+      if (value === null) given[name] ??= null; // switched off, which the form cannot show
     const scenarios = {
       faults: () => ({
         contingencies: "faults",
@@ -101,6 +106,8 @@ export function studyForm(choices, last) {
       measures: last.measures,
       t_end_s: numberIn(end),
       limits: Object.values(given).some((value) => value !== undefined) ? given : undefined,
+      default_limits: defaults.checked,
+      accept_assumed: accept.checked && !acceptField.hidden,
       critical_clearing: clearing.checked && !clearingField.hidden,
       simulate_unsure: simulate.checked && !simulateField.hidden,
     };
@@ -121,13 +128,14 @@ export function studyForm(choices, last) {
       field("Run for (s)", end),
       only.map(([, node]) => node),
       simulateField,
+      acceptField,
     ],
     ownField,
     more(
       "Limits",
-      row(fieldsOf(limits)),
+      row(fieldsOf(limits), check("Default limits", defaults)),
       quiet(
-        "If you give any, only those apply. With none: 0.8 to 1.2 pu, recovery within 2 s, 1 Hz either way, and 2 Hz/s. Islanding, lost load and a pole slip are always insecure.",
+        "The defaults are 0.8 to 1.2 pu, recovery within 2 s, 1 Hz either way, and 2 Hz/s. A limit that you give replaces its default, and leaves the others. Islanding, lost load and a pole slip are always insecure.",
       ),
     ),
   );

@@ -173,7 +173,7 @@ function clearingWords({ critical_clearing_s: secure_s, insecure_clearing_s: ins
   return insecure_s == null ? `≥ ${ms(secure_s)}` : `${ms(secure_s)} to ${ms(insecure_s)}`;
 }
 
-function rowDetail({ id, result }, row, signal) {
+function rowDetail({ id, request, result }, row, signal) {
   const [curves, opener] = [stack(), h("span")];
   const { model: version, t_end_s, limits } = result;
   load(curves, signal, async () => {
@@ -182,8 +182,9 @@ function rowDetail({ id, result }, row, signal) {
       get(path`v1/jobs/${id}/scenarios/${row.scenario}`, signal),
     ]);
     const { bus_ids } = await get(path`v1/grids/${card.grid}`, signal);
+    const { accept_assumed } = request;
     const { model, simulated } = await rollOut(
-      { version, card, scenario, t_end_s, buses: bus_ids.length },
+      { version, card, scenario, t_end_s, buses: bus_ids.length, accept_assumed },
       signal,
     );
     const truth = await simulated?.().catch((error) => error);

@@ -5,7 +5,7 @@ import { get, latest, path } from "../api.js";
 import { gridModels, pick, usualEnd } from "../parts/catalog.js";
 import { Diagram } from "../parts/diagram.js";
 import { bar, empty, fill, h, load, notice, panel, row, stack } from "../parts/dom.js";
-import { action, button, field, number, select } from "../parts/forms.js";
+import { action, button, check, checkbox, field, number, select } from "../parts/forms.js";
 import { rollOut, traceCharts, trustWords } from "../parts/traces.js";
 import { eventWords } from "../parts/words.js";
 import { disturbances, switchingAt } from "./disturbances.js";
@@ -77,6 +77,7 @@ class WhatIf {
       max: 120,
       required: true,
     });
+    this.accept = checkbox();
     this.slider = h("input", {
       type: "range",
       class: "grow",
@@ -110,6 +111,7 @@ class WhatIf {
       );
     };
     this.end.onchange = () => this.end.reportValidity() && this.change(this.events);
+    this.accept.onchange = () => this.change(this.events);
     this.slider.oninput = () => this.showTime(this.model.time_s[this.slider.value]);
     this.slider.onchange = () => remember({ t: this.time_s });
     this.editor.show(this.bus);
@@ -124,6 +126,7 @@ class WhatIf {
           row(
             modelField,
             field("Run for (s)", this.end),
+            this.card.dynamics_assumed && check("Accept assumed dynamics", this.accept),
             h("span", { class: "grow" }),
             action("Copy link", copied, copy),
           ),
@@ -161,8 +164,9 @@ class WhatIf {
     this.showTime(at_s);
     load(this.answer, signal, async () => {
       const { version, card, grid } = this;
+      const [buses, accept_assumed] = [grid.bus_ids.length, this.accept.checked];
       const { model, simulated } = await rollOut(
-        { version, card, scenario: { events }, t_end_s, buses: grid.bus_ids.length },
+        { version, card, scenario: { events }, t_end_s, buses, accept_assumed },
         signal,
       );
       signal.throwIfAborted();
