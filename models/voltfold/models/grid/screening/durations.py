@@ -43,7 +43,7 @@ def recovery(curves: Curves, grid: Grid, measures: Measures, error_pu: Reals) ->
         if held.any():
             held &= np.isfinite(outside[..., end:]).any(
                 axis=2
-            )  # or it has died, or the run stopped
+            )  # unless it died or the run stopped
             outside[held, first:end] = outside[held, first - 1, None]
     return _duration(outside, grid.bus_ids, error_pu, curves.samples, to_settle=False)
 

@@ -45,7 +45,7 @@ class Comparison(NamedTuple):
         return cls._make(np.concatenate(arrays) for arrays in zip(*parts, strict=True))
 
     def among(self, chosen: Flags) -> Self:
-        return self._make(values[chosen] for values in self)
+        return type(self)._make(values[chosen] for values in self)
 
     @property
     def errors(self) -> Errors:
