@@ -1,20 +1,21 @@
 """The text in a user's file."""
 
-import logging
 import re
 
-from bs4.dammit import UnicodeDammit
+from charset_normalizer import from_bytes
 
 LONGEST_WORD, LONGEST_MESSAGE = 200, 2000
-
-logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it warns of an empty file
 
 
 def decoded(content: bytes, code_page: str = "windows-1252") -> str:
     """As a byte-order mark says; without one UTF-8, or else the code page that Windows writes."""
-    # Latin-1 takes any bytes, so nothing is ever guessed from their statistics.
-    encodings = ["utf-8", code_page, "latin-1"]
-    return UnicodeDammit(content, user_encodings=encodings).unicode_markup or ""
+    # With an empty sample nothing is guessed from statistics, which misread a lone "°" or "ö": the
+    # first encoding that fits all the bytes wins. Latin-1 fits any.
+    encodings = ["utf-8", "utf-16", "utf-32", code_page, "latin-1"]
+    matches = from_bytes(
+        content, steps=1, chunk_size=0, cp_isolation=encodings, preemptive_behaviour=False
+    )
+    return str(matches.best())
 
 
 def quotable(message: str) -> str:
