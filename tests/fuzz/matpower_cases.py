@@ -33,6 +33,11 @@ mpc.branch(end, BR_X) = sqrt(0.01) .* cos(pi / 8);
 x = [x, x; x, x];
 return
 """
+EXTENSIONS = """
+mpc.switch = [2 3 0 0 1 500 1; 3 4 0 0 0 500 1];
+mpc.storage = [3 5 1 0 0 0 0 0 0 0 0 0 0 0 0 0 1];
+mpc.dcline = [3 4 1 20 0 0 0 1.01 0.99 0 50 -50 50 -50 50 1 0.05];
+"""
 
 
 def seeds():
@@ -43,7 +48,14 @@ def seeds():
         + [branch(1, 3, status=0)] * 2,
     )
     first_version = case().replace("mpc = ", "[baseMVA, bus, gen, branch] = ").replace("mpc.", "")
-    return [text.encode() for text in (case(), case(tail=ARITHMETIC), meshed, first_version)]
+    extended = case(
+        [bus(1, 2), bus(2, pd=20), bus(3, pd=9), bus(4, 2)],
+        [gen(1), "4 -30 -6 0 -6 1 100 1 0 -30"],
+        [branch(1, 2), branch(1, 4)],
+        EXTENSIONS,
+    )
+    texts = case(), case(tail=ARITHMETIC), meshed, first_version, extended
+    return [text.encode() for text in texts]
 
 
 def mutated(content, rng, scramble):

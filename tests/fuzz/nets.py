@@ -9,12 +9,13 @@ import pandas as pd
 from fuzz.grids import check
 from fuzz.mutations import with_value_changed
 from grid_cases.importers.samples import cable, feeder
-from voltfold.grid_cases.importers.pandapower.solving import MODEL_OPTIONS
 
 __all__ = ["check", "mutated", "seeds"]
 
 WORDS = (
-    *MODEL_OPTIONS,
+    *("calculate_voltage_angles", "consider_line_temperature", "distributed_slack", "tdpf"),
+    *("enforce_p_lims", "enforce_q_lims", "delta_q", "neglect_open_switch_branches", "init"),
+    *("switch_rx_ratio", "trafo3w_losses", "trafo_model", "voltage_depend_loads"),
     *("bus", "gen", "svc", "controller", "characteristic", "res_bus", "in_service", "vn_kv"),
     *("b", "l", "t", "t3", "hv", "lv", "Ideal", "Symmetrical", "float64", "Int64", "bool"),
     *("1.6", "2.14.0", "DataFrame", "_object", "_module", "numpy", "features", "sn_kva"),
@@ -39,6 +40,7 @@ def with_injections(net):
     pp.create_xward(net, 3, 0.2, 0.1, 0.3, 0.4, 0.5, 4, 1.02)
     pp.create_shunt(net, 3, -0.5)
     pp.create_dcline(net, 7, 5, 1, 1, 0.01, 1.04, 1.03)
+    pp.runpp(net, numba=False)
 
 
 def with_tap_curve(net):

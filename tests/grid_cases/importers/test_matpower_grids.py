@@ -161,7 +161,7 @@ def test_ratings_use_only_plausible_figures(figures, rating_mva):
     ("text", "words"),
     [
         (case([bus(1, 3), bus(2, pd=5000)]), "does not converge"),
-        (case([bus(1, 2), bus(2)]), "no slack"),
+        (case([bus(1), bus(2)]), "no slack"),
         (case(gens=[gen(1, status=0)]), "no slack"),
         (case([bus(1, 3), bus(2), bus(2)]), "row 3 of mpc.bus .* duplicate"),
         (case([bus(1, 3), bus(2.5)]), "row 2 of mpc.bus .* whole"),

@@ -207,6 +207,18 @@ def test_stated_dynamics_are_not_assumed_and_are_simulated(client):
     assert settled_hz["frequency_hz"][-1] == pytest.approx([49.5, 49.5], abs=1e-4)
 
 
+def test_a_guessed_frequency_is_shown_and_takes_no_machines_or_recordings(client):
+    dynamics = {"all": MACHINE}
+    assert refusal(upload(client, dynamics=json.dumps(dynamics)))[0] == "frequency_hz"
+    assert upload(client).json()["frequency_assumed"]
+    for reply in (
+        client.post("/v1/grids/mine/variants", json={"name": "other", "dynamics": dynamics}),
+        client.post("/v1/datasets", data={"name": "runs", "grid": "mine"}, files={"file": b"PK"}),
+    ):
+        assert refusal(reply)[0] == "frequency_hz"
+    assert names(client) == [*BUILT_IN, "mine"]
+
+
 def test_a_variant_has_other_dynamics_and_leaves_the_original(client):
     original = upload(client, frequency_hz="50").json()
     body = {"name": "other", "dynamics": {"devices": {"20": MACHINE}, "ratings_mva": {"20": 60}}}

@@ -7,14 +7,31 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Flags, Indices, Reals
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.importers.matpower.columns import ISOLATED, PQ, PV, REF, Bus, Gen, Line
+from voltfold.grid_cases.importers.matpower.columns import (
+    ISOLATED,
+    PQ,
+    PV,
+    REF,
+    Bus,
+    Dc,
+    Gen,
+    Line,
+    Storage,
+    Switch,
+)
 from voltfold.grid_cases.importers.matpower.script import GRID_FIELDS, case_fields
 from voltfold.grid_cases.importers.messages import refusal
 
 # Fields that describe no equipment: labels, and data for optimal power flow.
 NOT_EQUIPMENT = ("version", "gencost", "dclinecost", "areas", "bus_name", "gentype", "genfuel")
 # Extensions whose equipment carries power, so that the AC tables alone give a wrong answer.
-UNSUPPORTED_TABLES = ("busdc", "convdc", "dcbus", "dcconv", "bus3p", "line3p", "load3p", "gen3p")
+UNSUPPORTED_TABLES = {
+    "DC or three-phase equipment": "busdc convdc branchdc dcbus dcconv dcbranch "
+    "bus3p line3p xfmr3p load3p shunt3p gen3p buslink",
+    "equipment outside the bus, gen and branch tables": "pst sssc svc statcom tcsc upfc load shunt",
+}
+
+Fields = dict[str, Reals | InputError]
 
 
 @dataclass(frozen=True)
@@ -25,7 +42,12 @@ class Case:
     branch: Reals
     gen_buses: Indices  # (gen,) rows of `bus`
     branch_buses: Indices  # (branch, 2) rows of `bus`
-    dc_lines: int
+    dcline: Reals
+    dcline_buses: Indices  # (dcline, 2)
+    switch: Reals
+    switch_buses: Indices  # (switch, 2)
+    storage: Reals
+    storage_buses: Indices  # (storage,)
     unused_fields: tuple[str, ...]
 
 
@@ -37,36 +59,71 @@ def read_case(text: str) -> Case:
     bus = _table(fields, "bus", Bus)
     gen = _table(fields, "gen", Gen)
     branch = _table(fields, "branch", Line)
-    for name in UNSUPPORTED_TABLES:
-        table = fields.get(name, np.zeros(0))
-        if isinstance(table, InputError) or table.size:
-            raise refusal(
-                f"mpc.{name} holds DC or three-phase equipment, which is not supported. Replace "
-                "it by loads and generators in the AC tables."
-            )
+    _check_no_other_equipment(fields)
     _check_buses(bus)
     _check_units(gen)
     _check_branches(branch)
-    ends = [_bus_rows(bus, "branch", branch, end) for end in (Line.F_BUS, Line.T_BUS)]
-    dc_lines = fields.get("dcline")
-    known = (
-        *GRID_FIELDS,
-        *NOT_EQUIPMENT,
-        *(["dcline"] if isinstance(dc_lines, np.ndarray) else []),
-    )
+    dcline, switch, storage = _dc_lines(fields), _switches(fields), _storage(fields)
+    known = (*GRID_FIELDS, *NOT_EQUIPMENT, "dcline", "switch", "storage")
     return Case(
         base_mva.item(),
         bus,
         gen,
         branch,
         _bus_rows(bus, "gen", gen, Gen.GEN_BUS),
-        np.stack(ends, axis=1),
-        len(dc_lines) if isinstance(dc_lines, np.ndarray) else 0,
+        _end_rows(bus, "branch", branch),
+        dcline,
+        _end_rows(bus, "dcline", dcline),
+        switch,
+        _end_rows(bus, "switch", switch),
+        storage,
+        _bus_rows(bus, "storage", storage, Storage.STORAGE_BUS),
         tuple(dict.fromkeys(name.split(".")[0] for name in fields if name not in known)),
     )
 
 
-def _field(fields: dict[str, Reals | InputError], name: str) -> Reals:
+def _check_no_other_equipment(fields: Fields) -> None:
+    for kind, names in UNSUPPORTED_TABLES.items():
+        for name in names.split():
+            table = fields.get(name, np.zeros(0))
+            if isinstance(table, InputError) or table.size:
+                raise refusal(
+                    f"mpc.{name} holds {kind}, which is not supported. Replace it by loads, "
+                    "generators and branches in the AC tables."
+                )
+
+
+def _dc_lines(fields: Fields) -> Reals:
+    """MATPOWER cannot run a row that lacks its set points and losses, so it is out of service."""
+    given = fields.get("dcline")
+    if isinstance(given, np.ndarray) and given.size and Dc.T_BUS < given.shape[1] <= max(Dc):
+        return np.pad(given[:, :2], ((0, 0), (0, max(Dc) - 1)))
+    table = _table(fields, "dcline", Dc)
+    _require_finite("dcline", table, Dc.BR_STATUS)
+    offline = table[:, Dc.BR_STATUS] <= 0
+    used = Dc.PF, Dc.QF, Dc.QT, Dc.VF, Dc.VT, Dc.LOSS0, Dc.LOSS1
+    _require_finite("dcline", table, *used, unless=offline)
+    for column in (Dc.VF, Dc.VT):
+        idle = offline | (table[:, Dc.PF] == 0)
+        _require("dcline", table, column, (table[:, column] > 0) | idle, "positive")
+    return table
+
+
+def _switches(fields: Fields) -> Reals:
+    table = _table(fields, "switch", Switch)
+    for column in (Switch.STATE, Switch.STATUS):
+        _require("switch", table, column, np.isin(table[:, column], (0, 1)), "0 or 1")
+    return table
+
+
+def _storage(fields: Fields) -> Reals:
+    table = _table(fields, "storage", Storage)
+    _require_finite("storage", table, Storage.STATUS)
+    _require_finite("storage", table, Storage.PS, Storage.QS, unless=table[:, Storage.STATUS] <= 0)
+    return table
+
+
+def _field(fields: Fields, name: str) -> Reals:
     if name not in fields:
         raise refusal(
             f"there is no mpc.{name}: the file is truncated, or it is not a MATPOWER case. Send "
@@ -77,15 +134,16 @@ def _field(fields: dict[str, Reals | InputError], name: str) -> Reals:
     return value
 
 
-def _table(fields: dict[str, Reals | InputError], name: str, columns: type[IntEnum]) -> Reals:
-    table = _field(fields, name)
+def _table(fields: Fields, name: str, columns: type[IntEnum]) -> Reals:
+    width = max(columns) + 1
+    table = _field(fields, name) if name in (*fields, *GRID_FIELDS) else np.zeros(0)
     if not table.size:
-        if name == "branch":
-            return np.zeros((0, len(columns)))
+        if name not in ("bus", "gen"):
+            return np.zeros((0, width))
         raise refusal(f"mpc.{name} is empty; a case needs at least a slack bus and its generator.")
-    if table.shape[1] < len(columns):
+    if table.shape[1] < width:
         raise refusal(
-            f"mpc.{name} has {table.shape[1]} columns, but needs at least {len(columns)}: "
+            f"mpc.{name} has {table.shape[1]} columns, but needs at least {width}: "
             f"{', '.join(column.name for column in columns)}."
         )
     return table
@@ -141,3 +199,7 @@ def _bus_rows(bus: Reals, name: str, table: Reals, column: IntEnum) -> Indices:
     _require(name, table, column, known, "listed in mpc.bus; that bus is unknown")
     order = np.argsort(numbers)
     return order[np.searchsorted(numbers[order], table[:, column])]
+
+
+def _end_rows(bus: Reals, name: str, table: Reals) -> Indices:
+    return np.stack([_bus_rows(bus, name, table, end) for end in (Line.F_BUS, Line.T_BUS)], axis=1)

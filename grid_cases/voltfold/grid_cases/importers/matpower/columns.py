@@ -17,6 +17,24 @@ class Line(IntEnum):
     F_BUS, T_BUS, BR_R, BR_X, BR_B, RATE_A, RATE_B, RATE_C, TAP, SHIFT, BR_STATUS = range(11)
 
 
+PMIN = 9  # of `Gen`, which may end before it
+
+
+class Dc(IntEnum):
+    F_BUS, T_BUS, BR_STATUS, PF, PT, QF, QT, VF, VT = range(9)
+    LOSS0, LOSS1 = 15, 16
+
+
+# PowerModels' own tables.
+class Switch(IntEnum):
+    F_BUS, T_BUS, PSW, QSW, STATE, THERMAL_RATING, STATUS = range(7)
+
+
+class Storage(IntEnum):
+    STORAGE_BUS, PS, QS = range(3)
+    STATUS = 16
+
+
 def _numbered(names: str, first: int) -> dict[str, int]:
     return {name: number for number, name in enumerate(names.split(), start=first)}
 

@@ -3,45 +3,57 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
 from voltfold.grid_cases.importers.matpower.case import Case
-from voltfold.grid_cases.importers.matpower.columns import ISOLATED, PQ, PV, REF, Bus, Gen, Line
+from voltfold.grid_cases.importers.matpower.columns import ISOLATED, PQ, PV, REF, Bus, Dc, Gen, Line
 from voltfold.grid_cases.importers.matpower.newton import solved_voltages
+from voltfold.grid_cases.importers.matpower.other_loads import OtherLoads, dispatchable
+from voltfold.grid_cases.importers.matpower.switches import connected, merged
 from voltfold.grid_cases.importers.messages import about, about_branches, refusal
 from voltfold.grid_cases.importers.options import ASSUMED_FREQUENCY_HZ
 from voltfold.grid_cases.importers.ratings import Unit
 from voltfold.grid_cases.importers.validation import finish
-from voltfold.grid_cases.network.grid import Branch, Grid
+from voltfold.grid_cases.network.grid import Branch, DcLine, Grid
 from voltfold.grid_cases.network.loads import Loads
+from voltfold.grid_cases.network.power_balance import generation_pu
 
 
 def grid_from_case(case: Case, name: str, frequency_hz: float | None) -> Grid:
-    ids = case.bus[:, Bus.BUS_I].astype(np.int64).astype(str)
+    ids = _ids(case.bus[:, Bus.BUS_I])
     report: list[str] = []
-    kinds = _bus_kinds(case, ids, report)
-    live = _energised(case, kinds)
-    online = (case.gen[:, Gen.GEN_STATUS] > 0) & live[case.gen_buses]
-    report += about("Buses dropped as isolated or cut off from every slack", ids[~live])
-    report += about("Generators dropped as offline, by row", np.flatnonzero(~online) + 1)
-    branches, shifts_rad = _branches(case, ids, live, report)
-    first_guess = _first_guess(case, kinds, online, ids, report)
-    report += about("DC lines dropped, by row", range(1, case.dc_lines + 1))
+    case, first = merged(case, report)
+    in_service = case.gen[:, Gen.GEN_STATUS] > 0
+    running = in_service & ~dispatchable(case.gen)
+    has_unit = np.isin(np.arange(len(ids)), case.gen_buses[running])
+    slacks = _slacks(case, has_unit, ids, report)
+    live = _energised(case, slacks)
+    reached = live[case.gen_buses]
+    report += about("Buses dropped as isolated or cut off from every slack", ids[~live[first]])
+    report += about("Generators dropped as offline, by row", np.flatnonzero(~in_service) + 1)
+    report += about(
+        "Generators dropped with their buses, by row", np.flatnonzero(in_service & ~reached) + 1
+    )
+    online, others = running & reached, OtherLoads.of(case, live, report)
+    kinds = _bus_kinds(case, slacks, has_unit, others, ids, report)
+    branches, shifts_rad = _branches(case, live, report)
+    first_guess = _first_guess(case, kinds, online, others, ids, report)
     report += about("Fields that were not used", case.unused_fields)
     report.append("Reactive limits are not enforced.")
     if frequency_hz is None:
         report.append(f"The file states no frequency; {ASSUMED_FREQUENCY_HZ:g} Hz is assumed.")
 
-    bus, gen, bus_ids = case.bus[live], case.gen[online], tuple(ids[live].tolist())
+    bus, gen, rows = case.bus[live], case.gen[online], np.cumsum(live) - 1
     demand_pu = _complex_pu(case, bus[:, Bus.PD], bus[:, Bus.QD])
+    np.add.at(demand_pu, rows[others.buses], others.drawn_pu)
     network = Grid(
         name=name,
         base_mva=case.base_mva,
         frequency_hz=float(frequency_hz or ASSUMED_FREQUENCY_HZ),
-        bus_ids=bus_ids,
-        bus_rows={bus_id: row for row, bus_id in enumerate(bus_ids)},
+        bus_ids=tuple(ids[live].tolist()),
+        bus_rows=dict(
+            zip(ids[live[first]].tolist(), rows[first[live[first]]].tolist(), strict=True)
+        ),
         branches=branches,
         shunts_pu=_complex_pu(case, bus[:, Bus.GS], bus[:, Bus.BS]),
         loads=Loads.constant_power(demand_pu, break_pu=0.0),
@@ -51,49 +63,85 @@ def grid_from_case(case: Case, name: str, frequency_hz: float | None) -> Grid:
         report=tuple(report),
         frequency_assumed=frequency_hz is None,
     )
-    kinds, unit_rows = kinds[live], (np.cumsum(live) - 1)[case.gen_buses[online]]
+    unit_rows = rows[case.gen_buses[online]]
     injection_pu = -demand_pu
     np.add.at(injection_pu, unit_rows, _complex_pu(case, gen[:, Gen.PG], gen[:, Gen.QG]))
-    voltages = solved_voltages(network, kinds, injection_pu, shifts_rad)
+    voltages = solved_voltages(network, kinds[live], injection_pu, shifts_rad)
     units = [
-        _unit(cells, row, kinds[row] == REF, case.base_mva)
-        for cells, row in zip(gen, unit_rows.tolist(), strict=True)
+        _unit(cells, row, kind == REF, case.base_mva)
+        for cells, row, kind in zip(gen, unit_rows.tolist(), kinds[live][unit_rows], strict=True)
     ]
-    return finish(replace(network, operating_point=voltages), units)
+    solved = replace(network, operating_point=voltages)
+    return finish(_with_solved_loads(solved, case, others, rows, (kinds == PV) & ~has_unit), units)
+
+
+def _with_solved_loads(
+    grid: Grid, case: Case, others: OtherLoads, rows: Indices, held_by_load: Flags
+) -> Grid:
+    """A load that held its bus's voltage keeps the reactive power that this took."""
+    holding = others.regulating[held_by_load[others.buses[others.regulating]]]
+    at = rows[others.buses[holding]]
+    supplied_pu = 1j * generation_pu(grid.admittance, grid.loads, grid.operating_point)[at].imag
+    demand_pu, drawn_pu = grid.loads.power_pu.copy(), others.drawn_pu.copy()
+    demand_pu[at] -= supplied_pu
+    drawn_pu[holding] -= supplied_pu
+    ends, drawn = _ids(case.dcline[:, [Dc.F_BUS, Dc.T_BUS]]).tolist(), drawn_pu.tolist()
+    dc_lines = tuple(
+        DcLine(f"dcline:{row + 1}", tuple(ends[row]), (drawn[2 * k], drawn[2 * k + 1]))
+        for k, row in enumerate(others.dc_lines.tolist())
+    )
+    return replace(grid, loads=replace(grid.loads, power_pu=demand_pu), dc_lines=dc_lines)
+
+
+def _ids(numbers: Reals) -> np.ndarray:
+    return numbers.astype(np.int64).astype(str)
 
 
 def _complex_pu(case: Case, mw: Reals, mvar: Reals) -> Complexes:
     return np.asarray((mw + 1j * mvar) / case.base_mva)
 
 
-def _bus_kinds(case: Case, ids: np.ndarray, report: list[str]) -> Indices:
-    """As solved: a bus holds its voltage only while it has a unit online."""
-    stated = case.bus[:, Bus.BUS_TYPE].astype(np.int64)
-    has_unit = np.isin(np.arange(len(ids)), case.gen_buses[case.gen[:, Gen.GEN_STATUS] > 0])
-    vacant = np.isin(stated, (PV, REF)) & ~has_unit
-    kinds = np.where(vacant, PQ, stated)
-    report += about("PV or slack buses with no generator online, taken as load buses", ids[vacant])
-    report += about(
-        "PQ buses whose generators start at their stated P and Q", ids[has_unit & (stated == PQ)]
-    )
-    if REF not in kinds:
-        if REF not in stated or PV not in kinds:
+def _slacks(case: Case, has_unit: Flags, ids: np.ndarray, report: list[str]) -> Flags:
+    slacks, pv = (has_unit & (case.bus[:, Bus.BUS_TYPE] == kind) for kind in (REF, PV))
+    if not slacks.any():
+        if not pv.any():
             raise refusal(
-                "the case has no slack (reference) bus with a generator in service. Give one "
-                "generator's bus type 3, and that generator status 1."
+                "the case has no slack (reference) bus with a generator in service, and no PV bus "
+                "to stand in. Give one generator's bus type 3, and that generator status 1."
             )
-        stand_in = np.argmax(kinds == PV)
-        kinds[stand_in] = REF
-        report.append(f"The first PV bus, {ids[stand_in]}, stands in as the slack.")
-    return kinds
+        slacks[pv.argmax()] = True
+        report.append(f"The first PV bus, {ids[pv.argmax()]}, stands in as the slack.")
+    return np.asarray(slacks)
 
 
-def _energised(case: Case, kinds: Indices) -> Flags:
-    usable = (kinds != ISOLATED)[case.branch_buses].all(axis=1)
+def _bus_kinds(
+    case: Case,
+    slacks: Flags,
+    has_unit: Flags,
+    others: OtherLoads,
+    ids: np.ndarray,
+    report: list[str],
+) -> Indices:
+    """As solved: a bus holds its voltage only while something online there can."""
+    stated = case.bus[:, Bus.BUS_TYPE]
+    holds, able = np.isin(stated, (PV, REF)), has_unit.copy()
+    able[others.buses[others.regulating]] = True
+    holds[others.converter_buses] = True
+    report += about(
+        "PV or slack buses with no generator online, taken as load buses", ids[holds & ~able]
+    )
+    report += about(
+        "PQ buses whose generators start at their stated P and Q",
+        ids[has_unit & ~holds & (stated == PQ)],
+    )
+    return np.select([slacks, holds & able], [REF, PV], PQ)
+
+
+def _energised(case: Case, slacks: Flags) -> Flags:
+    usable = (case.bus[:, Bus.BUS_TYPE] != ISOLATED)[case.branch_buses].all(axis=1)
     ends = case.branch_buses[usable & (case.branch[:, Line.BR_STATUS] == 1)]
-    links = sparse.coo_array((np.ones(len(ends)), tuple(ends.T)), shape=(len(kinds), len(kinds)))
-    _, islands = connected_components(links, directed=False)
-    return np.isin(islands, islands[kinds == REF])
+    islands = connected(len(slacks), ends)
+    return np.isin(islands, islands[slacks])
 
 
 def _two_ports_pu(branch: Reals) -> Complexes:
@@ -105,9 +153,7 @@ def _two_ports_pu(branch: Reals) -> Complexes:
     return np.stack([own / ratio**2, -series / tap.conj(), -series / tap, own], axis=1)
 
 
-def _branches(
-    case: Case, ids: np.ndarray, live: Flags, report: list[str]
-) -> tuple[tuple[Branch, ...], Reals]:
+def _branches(case: Case, live: Flags, report: list[str]) -> tuple[tuple[Branch, ...], Reals]:
     """Those that are or can be closed, and their phase shifts."""
     two_ports = _two_ports_pu(case.branch)
     numbers = np.arange(1, len(two_ports) + 1)
@@ -116,7 +162,7 @@ def _branches(
     if len(overflowing := numbers[closed & ~valid]):
         raise refusal(f"row {overflowing[0]} of mpc.branch has a nearly zero impedance or tap.")
     kept = reached & valid
-    ends = ids[case.branch_buses].tolist()
+    ends = _ids(case.branch[:, [Line.F_BUS, Line.T_BUS]]).tolist()
     branches = tuple(
         Branch(str(k + 1), ends[k][0], ends[k][1], tuple(two_ports[k].tolist()), bool(closed[k]))
         for k in np.flatnonzero(kept)
@@ -126,9 +172,16 @@ def _branches(
 
 
 def _first_guess(
-    case: Case, kinds: Indices, online: Flags, ids: np.ndarray, report: list[str]
+    case: Case,
+    kinds: Indices,
+    online: Flags,
+    others: OtherLoads,
+    ids: np.ndarray,
+    report: list[str],
 ) -> Complexes:
     vm_pu = np.where(case.bus[:, Bus.VM] > 0, case.bus[:, Bus.VM], 1.0)
+    holding = others.regulating[kinds[others.buses[others.regulating]] != PQ]
+    vm_pu[others.buses[holding]] = others.vm_pu[holding]  # unless a generator is there too
     regulating = np.flatnonzero(online & (kinds[case.gen_buses] != PQ))
     buses, set_points_pu = case.gen_buses[regulating], case.gen[regulating, Gen.VG]
     if len(unset := regulating[set_points_pu <= 0]):

@@ -8,7 +8,7 @@ from scipy.sparse.linalg import spsolve
 
 from voltfold.grid_cases.arrays import Complexes, Indices, Reals
 from voltfold.grid_cases.importers.matpower.columns import PQ, PV, REF
-from voltfold.grid_cases.importers.messages import refusal
+from voltfold.grid_cases.importers.messages import no_power_flow
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.rounding import beyond_rounding
 
@@ -57,10 +57,12 @@ def solved_voltages(
                 break
     if solutions:
         return max(solutions, key=lambda v: np.abs(v).min())
-    raise refusal(
-        "the power flow does not converge. Check that the grid can carry its load and dispatch, "
-        "that impedances are per unit and powers in MW, and that the file is not truncated "
-        "before lines that convert them."
+    load_pu = grid.loads.power_pu.real.sum()
+    raise no_power_flow(
+        (injection_pu.real.sum() + load_pu) * grid.base_mva,
+        load_pu * grid.base_mva,
+        "Check that the grid can carry its load and dispatch, that impedances are per unit and "
+        "powers in MW, and that the file is not truncated before lines that convert them.",
     )
 
 

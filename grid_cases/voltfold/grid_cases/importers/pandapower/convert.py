@@ -13,7 +13,7 @@ from voltfold.grid_cases.importers.pandapower.nodes import Nodes, internal_id
 from voltfold.grid_cases.importers.pandapower.solving import solved_copy
 from voltfold.grid_cases.importers.ratings import Unit
 from voltfold.grid_cases.importers.validation import finish
-from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.grid import DcLine, Grid
 from voltfold.grid_cases.network.loads import Loads
 
 AS_LOADS = ("sgen", "storage", "motor", "asymmetric_load", "asymmetric_sgen", "dcline")
@@ -26,7 +26,7 @@ def grid_from_net(original: Any, name: str, frequency_hz: float | None) -> Grid:
         nodes = Nodes.of(net)
         report += _about_buses(net, nodes)
         branches, stubs_pu = branches_of(net, nodes, report)
-        units = _units(net, nodes)
+        units, dc_lines = _units(net, nodes), _dc_lines(net, nodes)
     report += about(
         "Elements without dynamics, counted in their bus's load",
         (f"{table}:{index}" for table in AS_LOADS for index in net[table].index),
@@ -42,12 +42,13 @@ def grid_from_net(original: Any, name: str, frequency_hz: float | None) -> Grid:
         bus_rows=nodes.bus_rows,
         branches=branches,
         shunts_pu=(bus[:, column.GS] + 1j * bus[:, column.BS]) / net.sn_mva + stubs_pu,
-        loads=_loads(net, nodes, bus),
+        loads=_loads(net, nodes, bus, dc_lines),
         sources=(),
         slacks=tuple(bus_id for row, bus_id in enumerate(nodes.bus_ids) if row in slack_rows),
         operating_point=bus[:, column.VM] * np.exp(1j * np.radians(bus[:, column.VA])),
         report=tuple(report),
         frequency_assumed=frequency_hz is None and original.get("f_hz") is None,
+        dc_lines=dc_lines,
     )
     return finish(network, units)
 
@@ -65,17 +66,27 @@ def _about_buses(net: Net, nodes: Nodes) -> list[str]:
     ]
 
 
-def _loads(net: Net, nodes: Nodes, bus: Reals) -> Loads:
+def _dc_lines(net: Net, nodes: Nodes) -> tuple[DcLine, ...]:
+    """Their converters keep the power that they were solved with."""
+    at_from, at_to = (
+        (net.res_dcline[f"p_{end}_mw"] + 1j * net.res_dcline[f"q_{end}_mvar"]) / net.sn_mva
+        for end in ("from", "to")
+    )
+    return tuple(
+        DcLine(f"dcline:{k}", (str(start), str(end)), (complex(at_from[k]), complex(at_to[k])))
+        for k, start, end in net.dcline[["from_bus", "to_bus"]].itertuples()
+        if str(start) in nodes.bus_rows and str(end) in nodes.bus_rows
+    )
+
+
+def _loads(net: Net, nodes: Nodes, bus: Reals, dc_lines: tuple[DcLine, ...]) -> Loads:
     """pandapower applies the mean ZIP shares of a bus's loads to all that the bus draws."""
     p_pu, q_pu = bus[:, column.PD] / net.sn_mva, bus[:, column.QD] / net.sn_mva
     current_pu = p_pu * bus[:, column.CID_P] + 1j * q_pu * bus[:, column.CID_Q]
     impedance_pu = p_pu * bus[:, column.CZD_P] + 1j * q_pu * bus[:, column.CZD_Q]
     power_pu = p_pu + 1j * q_pu - current_pu - impedance_pu
-    for end in ("from", "to"):  # a DC line's converters keep the power that they were solved with
-        drawn_mva = net.res_dcline[f"p_{end}_mw"] + 1j * net.res_dcline[f"q_{end}_mvar"]
-        for index, at in net.dcline[f"{end}_bus"].items():
-            if str(at) in nodes.bus_rows:
-                power_pu[nodes.bus_rows[str(at)]] += drawn_mva[index] / net.sn_mva
+    for line in dc_lines:
+        np.add.at(power_pu, [nodes.bus_rows[end] for end in line.buses], line.drawn_pu)
     return Loads(power_pu, current_pu, impedance_pu, break_pu=0.0)
 
 

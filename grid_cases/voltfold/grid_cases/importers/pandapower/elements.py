@@ -95,18 +95,23 @@ def check_flags(name: str, table: Table) -> None:
             require(name, table, good, f"{column} must be true or false.")
 
 
-def check_no_other_equipment(net: Mapping[str, Any]) -> None:
+def tables_to_solve(net: Mapping[str, Any]) -> dict[str, Table]:
+    """All that the solver may look up, known or not. Other equipment must be out of service."""
+    tables = {}
     for name, table in net.items():
-        known = name in (*ELEMENTS, *NOT_EQUIPMENT) or name.startswith(("res_", "_"))
-        if known or not isinstance(table, pd.DataFrame):
+        unused = name in NOT_EQUIPMENT or name.startswith(("res_", "_"))
+        if unused or not isinstance(table, pd.DataFrame) or not len(table):
             continue
-        if "in_service" in table or any(column in table for column in BUS_COLUMNS):
+        if name not in ELEMENTS and any(c in table for c in ("in_service", *BUS_COLUMNS)):
             offline = table.reindex(columns=["in_service"])["in_service"].isin([False])
             problem = (
                 f"elements of type {name!r} are unknown or not supported. Take them out of "
                 "service, or replace them by loads, shunts or generators."
             )
             require(name, table, offline, problem)
+        else:
+            tables[name] = table.copy()
+    return tables
 
 
 def check_elements(net: Net) -> None:

@@ -6,12 +6,14 @@ not see an upload.
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import pandas as pd
 from pandapower.convert_format import convert_format
 
 from voltfold.grid_cases.importers.messages import refusal
+from voltfold.grid_cases.importers.pandapower.curves import curve_from
 from voltfold.grid_cases.importers.pandapower.elements import (
     ELEMENTS,
     LOOKUP_TABLES,
@@ -22,10 +24,13 @@ from voltfold.grid_cases.importers.pandapower.elements import (
     empty_net,
     require,
 )
-from voltfold.grid_cases.importers.pandapower.tap_curves import curve_from
 
 SETTINGS = ("f_hz", "sn_mva", "sn_kva", "user_pf_options")
 DRAWING_COLUMNS = ("geo", "coords")
+CURVE_COLUMNS = {
+    "characteristic": ("object",),
+    "q_capability_characteristic": ("q_min_characteristic", "q_max_characteristic"),
+}
 
 
 def read_net(text: str) -> Net:
@@ -47,9 +52,14 @@ def read_net(text: str) -> Net:
         net.format_version = str(fields.get("format_version", net.version))
         convert_format(net)
         # Added last, as conversion would trip over the objects in them, which stay undecoded.
+        if "q_capability_curve_characteristic" in tables:  # its name in pandapower 3.0
+            tables["q_capability_characteristic"] = tables.pop("q_capability_curve_characteristic")
         net.update(tables)
-        if "characteristic" in tables and len(curves := tables["characteristic"]):
-            curves["object"] = [curve_from(*each) for each in curves["object"].items()]
+        for name in CURVE_COLUMNS.keys() & tables.keys():
+            for column in CURVE_COLUMNS[name] if len(curves := tables[name]) else ():
+                curves[column] = [curve_from(*each) for each in curves[column].items()]
+    with suppress(Exception):  # results are only compared with, so damaged ones stop nothing
+        net.res_bus = _table("res_bus", fields["res_bus"])
     return net
 
 
@@ -71,7 +81,13 @@ def _net_fields(text: str) -> dict[str, Any]:
         fields = fields.get("_object")
         if isinstance(fields, str):  # older versions encode twice
             fields = _parse(fields, "the net in the file")
-    if not isinstance(fields, dict) or not _is_table(fields.get("bus")):
+    buses = fields.get("bus") if isinstance(fields, dict) else None
+    if isinstance(buses, dict | str) and not _is_table(buses) and "vn_kv" in buses:
+        raise refusal(
+            "this net's format is too old: it is that of pandapower before 1.6. Load it with "
+            "from_json in a newer pandapower, and save it again with to_json."
+        )
+    if not isinstance(fields, dict) or not _is_table(buses):
         raise refusal(
             "this JSON is not a pandapower net: it has no bus table. Save the net with "
             "pandapower's to_json, or send a MATPOWER case."

@@ -7,10 +7,11 @@ from pandapower.pypower.idx_bus import BUS_TYPE, NONE
 
 from voltfold.grid_cases.arrays import Indices
 from voltfold.grid_cases.importers.pandapower.elements import Net
+from voltfold.grid_cases.network.grid import STAR
 
 
 def star_id(trafo3w: int) -> str:
-    return f"trafo3w:{trafo3w}:star"
+    return f"trafo3w:{trafo3w}{STAR}"
 
 
 def internal_id(xward: int) -> str:

@@ -1,61 +1,57 @@
-"""Solves a checked copy of a net with pandapower."""
+"""Solves a checked copy of a net, with all of its tables and options, by pandapower."""
 
 from collections.abc import Mapping
-from itertools import product
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
-import pandapower
 import pandas as pd
-from pandapower.auxiliary import LoadflowNotConverged
+from pandapower.topology import create_nxgraph, unsupplied_buses
 
-from voltfold.grid_cases.importers.messages import about, refusal
+from voltfold.grid_cases.importers.messages import about, no_power_flow, refusal
 from voltfold.grid_cases.importers.options import ASSUMED_FREQUENCY_HZ, FREQUENCY_RULE, is_frequency
 from voltfold.grid_cases.importers.pandapower.elements import (
     ELEMENTS,
-    LOOKUP_TABLES,
     Net,
     check_elements,
-    check_no_other_equipment,
     empty_net,
+    tables_to_solve,
 )
+from voltfold.grid_cases.importers.pandapower.power_flow import solution, usual_starts
+from voltfold.grid_cases.importers.pandapower.stored_results import StoredResults, unsaved_options
 
-MAX_ITERATIONS = 40  # with voltage-dependent loads pandapower converges only linearly
 # Kept when out of service: these can be closed by an event, or are named by switches.
 STRUCTURE = ("bus", "switch", "line", "trafo", "trafo3w", "impedance")
-# The net's own power flow options that change the answer, not just the way to it.
-MODEL_OPTIONS = (
-    "calculate_voltage_angles",
-    "consider_line_temperature",
-    "distributed_slack",
-    "enforce_p_lims",
-    "enforce_q_lims",
-    "neglect_open_switch_branches",
-    "switch_rx_ratio",
-    "trafo3w_losses",
-    "trafo_model",
-    "voltage_depend_loads",
+# The net's own options that change the way to the AC solution or its output. All others hold.
+METHOD_OPTIONS = (
+    *("ac", "algorithm", "check_connectivity", "init", "init_results", "init_va_degree"),
+    *("init_vm_pu", "lightsim2grid", "max_iteration", "mode", "numba", "only_v_results"),
+    *("permc_spec", "recycle", "run_control", "tolerance_mva", "use_umfpack", "v_debug"),
 )
 
 
 def solved_copy(original: Any, frequency_hz: float | None, report: list[str]) -> Net:
     if not isinstance(original, Mapping) or not isinstance(original.get("bus"), pd.DataFrame):
         raise refusal(f"expected a pandapower net, not {type(original).__name__}.")
-    check_no_other_equipment(original)
     net = empty_net()
-    for name in (*ELEMENTS, *LOOKUP_TABLES, "characteristic"):
-        if name in original and len(original[name]):
-            net[name] = original[name].copy()
+    net.update(tables_to_solve(original))
     net.sn_mva = _positive(original.get("sn_mva"), "sn_mva")
     net.f_hz = _frequency_hz(original.get("f_hz"), frequency_hz, report)
     check_elements(net)
     _drop_offline(net, report)
+    _drop_dead_dc_lines(net, report)
     if isinstance(controllers := original.get("controller"), pd.DataFrame):
         report += about(
             "Controllers ignored, so taps and set points stay as saved", controllers.index
         )
-    _run(net, _model_options(original.get("user_pf_options") or {}, report))
-    return net
+    saved = original.get("user_pf_options") or {}
+    options = {name: value for name, value in saved.items() if name not in METHOD_OPTIONS}
+    report += about("Power flow options of the net", (f"{k}={v}" for k, v in options.items()))
+    report += about("Power flow options ignored", (name for name in saved if name not in options))
+    solved = _solved(net, options, StoredResults.of(original.get("res_bus"), net), report)
+    if not solved.user_pf_options.get("enforce_q_lims"):
+        report.append("Reactive limits are not enforced.")
+    return solved
 
 
 def _positive(value: Any, name: str) -> float:
@@ -90,36 +86,49 @@ def _drop_offline(net: Net, report: list[str]) -> None:
     report += about("Elements dropped as out of service", dropped)
 
 
-def _model_options(saved: Mapping[str, Any], report: list[str]) -> dict[str, Any]:
-    options = {name: value for name, value in saved.items() if name in MODEL_OPTIONS}
-    report += about("Power flow options of the net", (f"{k}={v}" for k, v in options.items()))
-    report += about("Power flow options ignored", (name for name in saved if name not in options))
-    if not options.get("enforce_q_lims"):
-        report.append("Reactive limits are not enforced.")
-    return options
-
-
-def _run(net: Net, options: dict[str, Any]) -> None:
-    # `tolerance_mva` is in fact per unit. Rounding can put the tight one out of reach, and the
-    # default start, a DC power flow, fails on a branch without reactance.
-    tight_pu = 1e-8 / max(net.sn_mva, 1.0)
-    generators = net.gen
-    for start, tolerance_pu in product(("auto", "flat"), (tight_pu, 1e-6)):
-        net.gen = generators.copy()  # a failed run can leave the DC lines' stand-ins behind
-        try:
-            pandapower.runpp(
-                net,
-                init=start,
-                tolerance_mva=tolerance_pu,
-                max_iteration=MAX_ITERATIONS,
-                numba=False,  # compiling takes longer than solving
-                lightsim2grid=False,
-                **options,
-            )
-        except (LoadflowNotConverged, FloatingPointError):
-            continue
+def _drop_dead_dc_lines(net: Net, report: list[str]) -> None:
+    """pandapower would let the live end go on alone, with power from nowhere."""
+    if net.dcline.empty:
         return
-    raise refusal(
-        "the power flow does not converge. Check that the grid can carry its load and dispatch; "
-        "pandapower's diagnostic(net) finds the usual causes."
-    )
+    graph = create_nxgraph(net, include_dclines=False)
+    dead = {*unsupplied_buses(net, graph), *net.bus.index[~net.bus.in_service]}
+    stopped = net.dcline.from_bus.isin(dead) | net.dcline.to_bus.isin(dead)
+    report += about("DC lines dropped because an end is not energised", net.dcline.index[stopped])
+    net.dcline = net.dcline[~stopped].copy()
+
+
+def _solved(
+    net: Net, options: dict[str, Any], stored: StoredResults | None, report: list[str]
+) -> Net:
+    """Stored results are current if the net, as it is, has them as a solution. Then they hold."""
+    solved = solution(net, options, usual_starts(net))
+    if stored is not None and not stored.match(solved):
+        for unsaved in ({}, *unsaved_options(net, options)):
+            with suppress(
+                ArithmeticError, LookupError, NotImplementedError, ValueError, UserWarning
+            ):
+                other = solution(net, options | unsaved, [stored.start])
+                if stored.match(other):
+                    report += about(
+                        "Power flow options taken from the net's stored results, which need them",
+                        (f"{name}={value}" for name, value in unsaved.items()),
+                    )
+                    return other
+        if solved is not None:
+            gaps_pu = stored.gaps_pu(solved)
+            report.append(
+                f"The net's stored results (res_bus) are up to {gaps_pu.max():.2g} pu from its"
+                f" power flow, at bus {gaps_pu.idxmax()}, and are not used. If they are current,"
+                " save runpp's options with set_user_pf_options, or an OPF's results as set points."
+            )
+    if solved is None:
+        gen_mw, sgen_mw, load_mw = (
+            float((net[name].p_mw * net[name].scaling).sum()) for name in ("gen", "sgen", "load")
+        )
+        raise no_power_flow(
+            gen_mw + sgen_mw,
+            load_mw,
+            "Check that the grid can carry its load and dispatch; pandapower's diagnostic(net) "
+            "finds the usual causes.",
+        )
+    return solved

@@ -1,4 +1,4 @@
-"""Impedance over tap position, which pandapower 2 saved as objects. Only their points are read."""
+"""Tap and capability curves, which pandapower saves as objects. Only their points are read."""
 
 import json
 from collections.abc import Callable
@@ -16,25 +16,26 @@ def curve_from(index: int, saved: Any) -> Callable[[float], Any]:
     return partial(_value_at, index, saved)
 
 
-def _value_at(index: int, saved: Any, tap_pos: float) -> Any:
+def _value_at(index: int, saved: Any, at: float) -> Any:
     fields = saved["_object"]
     if isinstance(fields, str):
         fields = json.loads(fields)
     x, y = _points(fields["x_vals"]), _points(fields["y_vals"])
     if saved["_class"] == "Characteristic":
-        return np.interp(tap_pos, x, y)
+        return np.interp(at, x, y)
     if saved["_class"] != "SplineCharacteristic":
         raise refusal(
             f"characteristic {index} is a {str(saved['_class'])[:40]}, which is not supported. "
-            "Put the transformer's impedances into trafo_characteristic_table."
+            "Use a Characteristic, or put a transformer's impedances into "
+            "trafo_characteristic_table."
         )
     if fields.get("interpolator_kind") == "Pchip":
-        return PchipInterpolator(x, y)(tap_pos)
+        return PchipInterpolator(x, y)(at)
     settings = {"kind": "quadratic", "fill_value": "extrapolate"} | fields
     settings |= fields.get("kwargs", {})
     fill = settings["fill_value"]
     fill = tuple(_points(fill)) if isinstance(fill, dict | list) else fill
-    return interp1d(x, y, kind=settings["kind"], bounds_error=False, fill_value=fill)(tap_pos)
+    return interp1d(x, y, kind=settings["kind"], bounds_error=False, fill_value=fill)(at)
 
 
 def _points(saved: Any) -> Any:
