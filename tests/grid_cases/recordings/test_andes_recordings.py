@@ -83,3 +83,11 @@ def test_deep_faults_are_accepted_whole_under_the_load_model_that_a_refusal_name
         frames = np.isfinite(arrays["voltages"]).all(axis=2).sum(axis=1)
     assert [len(run.time_s) for run in dataset.runs] == frames.tolist()
     assert dataset.noise_pu < 1e-7
+
+
+def test_angles_against_their_weighted_mean_at_the_machines_are_refused():
+    name = "ieee14_detailed"
+    grid, v = grid_of(name), voltages_of(name)
+    turned = np.unwrap(np.angle(v / v[:, :1]), axis=1)[..., grid.source_rows]
+    relative = v * np.exp(-1j * turned @ [0.4, 0.3, 0.1, 0.1, 0.1])[..., None]
+    assert "reference that moves" in refusal(packed(noisy(relative, 1e-4), events_of(name)), grid)

@@ -322,7 +322,9 @@ def test_a_fault_between_two_frames_is_reported(clear_s, unseen):
 
 def test_events_that_leave_a_lossless_grid_in_resonance_are_refused():
     lines = [cases.branch(1, 2, x=0.5), cases.branch(1, 2, x=0.0625)]
-    grid = cases.read(cases.case([cases.bus(1, 3), cases.bus(2, bs=200)], None, lines))
+    grid = cases.read(
+        cases.case([cases.bus(1, 3), cases.bus(2, bs=200)], None, lines), frequency_hz=50
+    )
     at_rest = np.tile(grid.operating_point, (len(TIME_S), 1))
     upload = npz(voltages=at_rest, time_s=TIME_S, bus_ids=[1, 2], events=json.dumps([[trip(2)]]))
     assert "the load equations do not hold from 0.22 s" in refusal(upload, grid)

@@ -13,6 +13,7 @@ from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.recordings.archive import WHAT_IS_READ, entries_of
 from voltfold.grid_cases.recordings.checking import CheckedRun, check_recording
 from voltfold.grid_cases.recordings.contents import recordings_in
+from voltfold.grid_cases.recordings.drift import check_drift
 from voltfold.grid_cases.recordings.events_file import read_events
 from voltfold.grid_cases.recordings.recording import DEFAULT_TOLERANCE_PU, Recording
 from voltfold.grid_cases.recordings.repeats import without_repeats
@@ -65,6 +66,7 @@ def read_upload(
         given = None if events is None else read_events(events)
         recordings = recordings_in(entries_of(source, limits), given, grid, report, limits)
         runs, repeats = without_repeats(_check_all(recordings, grid, tolerance_pu))
+        check_drift(grid, runs)
         check_source_jumps(grid, runs)
     except InputError as error:
         raise type(error)(quotable(error.field), quotable(error.problem)) from None
