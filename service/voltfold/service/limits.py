@@ -26,8 +26,11 @@ class Limits(NamedTuple):
     """Each is set by the prefix and its name in capitals. docs/api.md says what they count."""
 
     body_bytes: Limit = Limit(2**28, "bytes", f"{_FEWER} and sparse matrices, or a smaller file")
-    body_containers: Limit = Limit(2**21, "objects and lists", _FEWER)  # up to 1 kB each, parsed
-    body_values: Limit = Limit(2**26, "values", f"{_FEWER} and sparse matrices")
+    body_containers: Limit = Limit(2**21, "objects and lists", _FEWER)
+    body_values: Limit = Limit(2**24, "values", f"{_FEWER} and sparse matrices")
+    parsed_bytes: Limit = Limit(
+        1_400_000_000, "bytes", f"that is the memory to read it, so {_FEWER} and sparse matrices"
+    )
     grid_file_bytes: Limit = Limit(2**26, "bytes", "import it with `voltfold import`")
     unpacked_bytes: Limit = MAX_UNPACKED_BYTES
     zip_files: Limit = MAX_FILES

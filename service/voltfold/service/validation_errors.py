@@ -9,6 +9,8 @@ from pydantic import BaseModel, ValidationError
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.text import decoded
 
+MOST_ERRORS_READ = 1000
+
 M = TypeVar("M", bound=BaseModel)
 
 # The braces are filled from the error's context.
@@ -32,6 +34,16 @@ _PROBLEMS = {
 }
 
 
+def explained(error: ValidationError, root: str, given: Any) -> InputError:
+    """Like `as_input_error`, also for a million unknown keys, whose `errors()` take a gigabyte."""
+    count = error.error_count()
+    if count <= MOST_ERRORS_READ:
+        return as_input_error(error.errors(), root, given)
+    listed = error.json(include_url=False, include_input=False)
+    first, _ = json.JSONDecoder().raw_decode(listed, 1)
+    return as_input_error([first] * count, root, given)
+
+
 def as_input_error(errors: Sequence[Mapping[str, Any]], root: str, given: Any = None) -> InputError:
     """`given` is what was validated. `root` names it, for an error that is about the whole."""
     # A misspelt field is also a missing one; the misspelling is the more useful news.
@@ -53,8 +65,8 @@ def parsed(kind: type[M], content: str | bytes, field: str) -> M:
     try:
         return kind.model_validate_json(text)
     except ValidationError as error:
-        unreadable = error.errors()[0]["type"] == "json_invalid"
-        found = as_input_error(error.errors(), field, None if unreadable else json.loads(text))
+        unreadable = error.error_count() == 1 and error.errors()[0]["type"] == "json_invalid"
+        found = explained(error, field, None if unreadable else json.loads(text))
         raise (found if found.field == field else found.within(field)) from None
 
 

@@ -18,6 +18,7 @@ from service.stored.kept_data import KEPT
 from service.studies import study_calls
 from service.studies.study_calls import STUDY, submit
 from voltfold.grid_cases.errors import InputError
+from voltfold.service.api.body_limit import BodySize
 from voltfold.service.cli import main
 from voltfold.service.jobs.runner import _without_secrets
 from voltfold.service.limits import Limits
@@ -42,6 +43,12 @@ STEP, TUNED = event("load_step", bus="4", dp_mw=1), {"parameters": {"3": {"k_p":
 
 def post_body(client):
     return client.post("/v1/rollouts", content=BODY, headers={"Content-Type": "application/json"})
+
+
+def memory_to_read(body):
+    size = BodySize(is_form=False, declared_bytes=len(body))
+    size.add(body)
+    return size.parsed_bytes
 
 
 def upload_grid(client):
@@ -77,6 +84,7 @@ TRIALS = {
     "body_bytes": (post_body, len(BODY)),
     "body_containers": (post_body, 5),
     "body_values": (post_body, 4),
+    "parsed_bytes": (post_body, memory_to_read(BODY.encode())),
     "grid_file_bytes": (upload_grid, len(TRIANGLE)),
     "unpacked_bytes": (upload_runs, sum(file.file_size for file in FILES)),
     "zip_files": (upload_runs, len(FILES)),

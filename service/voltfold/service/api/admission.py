@@ -1,21 +1,23 @@
-"""Lets a question in only if there is room for it, and decides that before its body is read."""
+"""Lets a request in only if there is room for it, and decides that before its body is read."""
 
 import asyncio
 import time
 
+from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from voltfold.service.api.body_limit import BODY_SIZE
 from voltfold.service.api.guard import POSTS_THAT_ONLY_READ
+from voltfold.service.api.memory_return import RETURN_FROM_BYTES, return_to_system
 from voltfold.service.api.pace import PacedClient
-from voltfold.service.api.problems import busy
+from voltfold.service.api.problems import RETRY_SOON, busy
 from voltfold.service.budget import Claim
 from voltfold.service.errors import OverloadedError
 from voltfold.service.limits import limits
 from voltfold.service.services import Services
 
 CLAIM = "voltfold.claim"  # in the scope of each request that is let in
-MEMORY_PER_BODY_BYTE = 8  # the text, the parser's own tree, Python's objects and pydantic's
+MEMORY_PER_BODY_BYTE = 8  # what is usual; JSON claims more if its punctuation calls for that
 
 
 class Admission:
@@ -25,30 +27,34 @@ class Admission:
         self._in_hand: set[PacedClient] = set()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope.get("method") != "POST" or not POSTS_THAT_ONLY_READ.fullmatch(scope["path"]):
+        if scope.get("method") not in ("POST", "PUT"):
             await self._app(scope, receive, send)
             return
-        declared = scope[BODY_SIZE].declared_bytes
+        size, is_question = scope[BODY_SIZE], POSTS_THAT_ONLY_READ.fullmatch(scope["path"])
+        declared = size.declared_bytes
         if declared > limits().body_bytes.most:
             declared = 0  # it gets a 413 unread, as trying again would not help
         claim = scope[CLAIM] = Claim(self._services.budget)
         try:
-            await self._until_warm()
-            self._services.workers.refuse_if_full(len(self._in_hand))
+            if is_question:
+                await self._until_warm()
+                self._services.workers.refuse_if_full(len(self._in_hand))
             claim.add(MEMORY_PER_BODY_BYTE * declared)
         except OverloadedError as error:
             await busy(error)(scope, receive, send)
             return
-        client, read_bytes, claimed_bytes = PacedClient(receive, send), 0, declared
+        client = PacedClient(receive, send)
 
         async def claiming() -> Message:
-            nonlocal read_bytes, claimed_bytes
             message = await client.receive()
-            read_bytes += len(message.get("body", b""))
-            if read_bytes > claimed_bytes:  # its length was not declared
-                claim.add(MEMORY_PER_BODY_BYTE * (read_bytes - claimed_bytes))
-                claimed_bytes = read_bytes
-            if message["type"] == "http.request" and not client.is_sending:
+            if message["type"] != "http.request":
+                return message
+            needed_bytes = max(MEMORY_PER_BODY_BYTE * size.length_bytes, size.parsed_bytes)
+            try:
+                claim.add(max(needed_bytes - claim.held_bytes, 0))
+            except OverloadedError as error:  # FastAPI lets no other kind through while it reads
+                raise HTTPException(503, str(error), RETRY_SOON) from None
+            if is_question and not client.is_sending:
                 self._in_hand.add(client)
             return message
 
@@ -60,6 +66,8 @@ class Admission:
             await self._app(scope, claiming, answering)
         finally:
             self._in_hand.discard(client)
+            if claim.held_bytes >= RETURN_FROM_BYTES:
+                return_to_system()
             claim.release()
 
     async def _until_warm(self) -> None:

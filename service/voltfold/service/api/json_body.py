@@ -1,6 +1,8 @@
-"""Reads large JSON bodies quickly, and claims the memory that they take once parsed."""
+"""Reads JSON bodies quickly, off the event loop, and within the memory that they have claimed."""
 
+import asyncio
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Coroutine
 from functools import partial
@@ -9,41 +11,45 @@ from typing import Any, get_type_hints
 import orjson
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from starlette.exceptions import HTTPException
 
-from voltfold.service.api.admission import CLAIM
-from voltfold.service.api.body_limit import BODY_SIZE, counts_in
-from voltfold.service.api.hang_up import result_of
-from voltfold.service.budget import Claim
-from voltfold.service.validation_errors import as_input_error
+from voltfold.service.api.body_limit import (
+    MOST_KEYS_OF_AN_ENTRY,
+    check_key_lengths,
+    check_keys,
+    counts_in,
+)
+from voltfold.service.api.problems import not_json
+from voltfold.service.validation_errors import explained
 
 _INLINE_BYTES = 2**16  # a longer body would hold up the event loop
+_HARMLESS_BYTES = 2**24  # of copies of a long key
+_JSON = re.compile(r"\s*application/([^;]*\+)?json\s*(;.*)?", re.IGNORECASE)
 
 
 class LargeJsonRoute(APIRoute):
-    """Validates the endpoint's `body` itself. FastAPI takes over if that is not plain JSON."""
+    """Validates the endpoint's `body` itself. FastAPI refuses one that is missing or not JSON."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle, hints = super().get_route_handler(), get_type_hints(self.endpoint)
+        handle = super().get_route_handler()
+        hints = get_type_hints(self.endpoint, include_extras=True)
         if "body" not in hints:
             return handle
+        kind = TypeAdapter[BaseModel](hints["body"])
         # Solving for no dependencies at all costs FastAPI more than a rollout takes.
         is_plain = hints == {"body": hints["body"], "request": Request, "return": Response}
 
         async def with_our_parser(plain: Request) -> Response:
             request = _Request(plain.scope, plain.receive)
             text = await request.body()
-            if len(text) > _INLINE_BYTES:
-                claim: Claim = request.scope[CLAIM]  # so far for what its length made us expect
-                claim.add(max(request.scope[BODY_SIZE].parsed_bytes - claim.held_bytes, 0))
-            if request.headers.get("content-type", "").partition(";")[0] == "application/json":
-                read = partial(_validated, hints["body"], text)
+            if text and _JSON.fullmatch(request.headers.get("content-type", "")):
+                read = partial(_validated, kind, text)
                 if len(text) <= _INLINE_BYTES:
                     request.validated = read()
-                else:
+                else:  # even if the client hangs up, as the parser goes on and holds its memory
                     worker = request.app.state.services.workers.cpu
-                    request.validated = await result_of(request.receive, worker.submit(read))
+                    request.validated = await asyncio.wrap_future(worker.submit(read))
             if is_plain and request.validated:
                 reply: Response = await self.endpoint(request.validated, request)
                 return reply
@@ -56,31 +62,45 @@ class _Request(Request):
     validated: BaseModel | None = None
 
     async def json(self) -> Any:
-        """This slower parser takes NaN and Infinity, so that validation can name their field."""
-        return self.validated or json.loads(await self.body(), object_pairs_hook=_each_key_once)
+        return self.validated or await self.body()
 
 
-def _validated(kind: type[BaseModel], text: bytes) -> BaseModel | None:
+def _validated(kind: TypeAdapter[BaseModel], text: bytes) -> BaseModel:
+    [keys] = counts_in(text, b":")
+    if keys * len(text) > _HARMLESS_BYTES:
+        check_key_lengths(text)
     try:
         given = orjson.loads(text)
-    except orjson.JSONDecodeError:
-        return None
+        # orjson keeps the last value of a repeated key. Each key that it drops takes a colon along.
+        is_whole = [keys] == counts_in(orjson.dumps(given), b":")
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+        is_whole = False
+    if not is_whole:
+        given = None  # or it would be in memory twice
+        given = _read_slowly(text)
+    if keys > MOST_KEYS_OF_AN_ENTRY:
+        check_keys(given)
     try:
-        validated = kind.model_validate(given)
+        return kind.validate_python(given)
     except ValidationError as error:
-        raise as_input_error(error.errors(), "body", given) from None
-    # orjson keeps the last value of a repeated key. Each key that it drops takes a colon with it.
-    if counts_in(text, b":") != counts_in(orjson.dumps(given), b":"):
-        try:
-            json.loads(text, object_pairs_hook=_each_key_once)
-        except RecursionError:  # in a value that was dropped, as the rest is valid
-            raise HTTPException(400, "has a key twice in one object; give it once.") from None
-    return validated
+        raise explained(error, "body", given) from None
+
+
+def _read_slowly(text: bytes) -> Any:
+    """This parser takes NaN and Infinity, so that validation can name their field."""
+    try:
+        return json.loads(text, object_pairs_hook=_each_key_once)
+    except json.JSONDecodeError as error:
+        raise not_json(error.msg, error.pos) from None
+    except RecursionError:
+        detail = "is nested too deeply, or has a key twice in one object; check its brackets."
+        raise HTTPException(400, detail) from None
+    except ValueError:
+        raise HTTPException(400, "must be JSON in UTF-8, with numbers of a usual length.") from None
 
 
 def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(found := dict(pairs)) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        # FastAPI lets no other kind of error through while it reads.
         raise HTTPException(400, f"has the key {key[:80]!r} twice in one object; give it once.")
     return found

@@ -10,6 +10,7 @@ from voltfold.grid_cases.stored import UnreadableError
 from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.surrogate.card import ModelCard
 from voltfold.service.api.dependencies import ServicesDep
+from voltfold.service.api.json_body import LargeJsonRoute
 from voltfold.service.api.uploads import MULTIPART, File
 from voltfold.service.errors import NotFoundError
 from voltfold.service.store.archives import export_model, import_model
@@ -17,7 +18,7 @@ from voltfold.service.store.model_kinds import AnyCard, system_of
 from voltfold.service.store.models import ModelStore, ModelVersion, Origin
 from voltfold.service.unit_code import compile_model
 
-router = APIRouter(prefix="/v1/models", tags=["models"])
+router = APIRouter(prefix="/v1/models", tags=["models"], route_class=LargeJsonRoute)
 ZIP = "application/zip"
 MAX_VERSION = 10**9
 Number = Annotated[int, Path(ge=1, le=MAX_VERSION)]

@@ -12,6 +12,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from voltfold.service.api.memory_return import drop_tracebacks
 from voltfold.service.api.pace import StalledError
 from voltfold.service.api.problems import problem
 from voltfold.service.metrics import Metrics
@@ -56,11 +57,12 @@ class Observer:
                 status = _HUNG_UP
             except StalledError:
                 status = 408  # the reply stays unfinished, so the server drops the connection
-            except Exception:
+            except Exception as error:
                 if status:
                     status = 500
                     raise  # too late for a reply: the server logs it and drops the connection
                 log.exception("Unexpected error.")
+                drop_tracebacks(error)
                 detail = f"An unexpected error occurred; see request {request_id} in the log."
                 await problem(500, detail)(scope, receive, stamped)
             finally:

@@ -15,6 +15,7 @@ from starlette.exceptions import HTTPException
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.limit import TooLargeError
 from voltfold.grid_cases.stored import UnreadableError
+from voltfold.service.api.memory_return import drop_tracebacks
 from voltfold.service.errors import ConflictError, NotFoundError, OverloadedError
 from voltfold.service.validation_errors import as_input_error
 
@@ -23,6 +24,11 @@ log = logging.getLogger(__name__)
 MEDIA_TYPE = "application/problem+json"
 _STATUS = {NotFoundError: 404, ConflictError: 409, TooLargeError: 413, InputError: 422}
 _LONGEST_TEXT = 2000
+RETRY_SOON = {"Retry-After": "1"}
+_LONG_TEXT_PART = (
+    "a form's field may have 1 MB as text, and one of these has more. Send it as a file: with"
+    " curl, -F dynamics=@dynamics.json or -F events=@events.json."
+)
 
 
 class Problem(BaseModel):
@@ -58,7 +64,7 @@ def problem(
 
 
 def busy(error: OverloadedError) -> Response:
-    return problem(503, str(error), headers={"Retry-After": "1"})
+    return problem(503, str(error), headers=RETRY_SOON)
 
 
 def add_problem_handlers(app: FastAPI) -> None:
@@ -74,9 +80,15 @@ def add_problem_handlers(app: FastAPI) -> None:
 
 
 async def _handle(request: Request, error: Exception) -> Response:
+    reply = _reply_to(request, error)
+    drop_tracebacks(error)
+    return reply
+
+
+def _reply_to(request: Request, error: Exception) -> Response:
     match error:
         case RequestValidationError():
-            return await _handle(request, _explained(error))
+            return _reply_to(request, _explained(error))
         case InputError():
             status = next(code for kind, code in _STATUS.items() if isinstance(error, kind))
             return problem(status, str(error), error.field)
@@ -85,6 +97,8 @@ async def _handle(request: Request, error: Exception) -> Response:
         case UnreadableError():
             log.error("%s", error)
             return problem(500, str(error))
+        case HTTPException(__cause__=OSError(errno=errno.ENOSPC | errno.EDQUOT) as cause):
+            return _reply_to(request, cause)  # an upload waits in a temporary file
         case HTTPException():
             return _from_framework(request, error)
         case OSError(errno=errno.ENOSPC | errno.EDQUOT):
@@ -100,6 +114,7 @@ def _from_framework(request: Request, error: HTTPException) -> Response:
         detail = f"there is no {request.method} {request.scope['path'][:200]}; /docs lists the API."
     elif status in (400, 408, 413):  # all from reading the body
         field = "body"
+        detail = _LONG_TEXT_PART if "exceeded maximum size" in detail else detail
     return problem(status, f"{field}: {detail}" if field else detail, field, error.headers)
 
 
@@ -109,12 +124,14 @@ def _shortened(text: str) -> str:
     return text if len(text) <= _LONGEST_TEXT else f"{text[:half]} ... {text[-half:]}"
 
 
+def not_json(fault: str, character: int) -> InputError:
+    return InputError("body", f"is not valid JSON: {fault} at character {character}.")
+
+
 def _explained(error: RequestValidationError) -> InputError:
     first = error.errors()[0]
     if first["type"] == "json_invalid":
-        return InputError(
-            "body", f"is not valid JSON: {first['ctx']['error']} at character {first['loc'][1]}."
-        )
+        return not_json(first["ctx"]["error"], first["loc"][1])
     in_body = first["loc"][0] == "body"
     if in_body and isinstance(error.body, bytes):
         return InputError(
