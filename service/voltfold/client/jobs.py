@@ -60,7 +60,7 @@ class Job:
         pause_s, heard_s = FIRST_PAUSE_S, time.monotonic()
         while True:
             try:
-                job = self._connection.poll(path_of("jobs", self.id))
+                job = self._connection.poll(self._brief_path())
             except SetbackError as setback:  # the server may be restarting, and the job resumes
                 if time.monotonic() + setback.wait_s - heard_s > LONGEST_OUTAGE_S:
                     raise VoltfoldError(f"{setback.error} {self._way_back()}") from None
@@ -76,6 +76,10 @@ class Job:
             time.sleep(min(wait_s, left_s))
             pause_s = min(1.5 * pause_s, LONGEST_PAUSE_S)
 
+    def _brief_path(self) -> str:
+        """Without a long request, which would come again with each poll."""
+        return f"{path_of('jobs', self.id)}?brief=true"
+
     def _way_back(self) -> str:
         return f"The job goes on: client.job({self.id!r}) finds it, to wait() or to cancel()."
 
@@ -83,7 +87,10 @@ class Job:
         self, verdict: Literal["secure", "insecure", "unsure"] | None = None
     ) -> list[Document]:
         """Of a study, once it is done: all rows, the worst first. `pandas.DataFrame` takes them."""
-        if self.kind == "study" and self.state()["status"] != "succeeded":
+        if (
+            self.kind == "study"
+            and self._connection.get(self._brief_path())["status"] != "succeeded"
+        ):
             self.wait()
         path, rows, offset = path_of("jobs", self.id, "results"), [], 0
         while offset is not None:

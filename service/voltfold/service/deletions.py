@@ -45,7 +45,7 @@ class Deletions:
     @contextmanager
     def _unneeded(self, kind: UsedKind, name: str) -> Iterator[None]:
         """While inside, no job or schedule needs it, and none comes that does."""
-        with self._jobs.uses_locked():
+        with self._jobs.uses_locked(to_free=True):
             # Schedules first: one may hand its needs on to a job, and then be deleted.
             schedules, unreadable = self._schedules.all()
             open_jobs = self._jobs.open_jobs()

@@ -82,7 +82,7 @@ def test_an_attempt_that_waited_for_the_lock_does_not_bring_a_deleted_job_back(
     attempt, locked = next_attempt(), store_module.locked
     jobs.cancel("a")
 
-    def once_it_is_deleted(*arguments):
+    def once_it_is_deleted(*arguments, **_):
         jobs.delete("a")
         return locked(*arguments)
 

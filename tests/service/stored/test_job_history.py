@@ -30,8 +30,8 @@ def history(data_dir):
 def test_only_unfinished_jobs_and_those_on_the_page_are_opened(client, services, monkeypatch):
     services.jobs.create(Job(id="waiting", request={"kind": "train"}, created=now()))
     services.dispatcher.sweep()
-    opened, get = set(), JobStore.get
-    monkeypatch.setattr(JobStore, "get", lambda jobs, name: opened.add(name) or get(jobs, name))
+    opened, get = set(), JobStore.record
+    monkeypatch.setattr(JobStore, "record", lambda jobs, name: opened.add(name) or get(jobs, name))
     services.dispatcher.sweep()
     assert JobStore(services.jobs.data_dir).counts()["failed"] == COUNT // 10  # after a restart
     query = {"status": "failed", "schedule": "nightly", "limit": 2, "offset": 1}

@@ -8,11 +8,13 @@ from fastapi.responses import PlainTextResponse
 
 from voltfold.grid_cases.strict import Strict
 from voltfold.service.api.dependencies import ServicesDep
+from voltfold.service.api.json_body import LargeJsonRoute
+from voltfold.service.api.whole_request import with_whole_request
 from voltfold.service.jobs.kinds import JobRequest
 from voltfold.service.jobs.records import Document, Job, JobProgress, Loss, Status
 from voltfold.service.jobs.submission import submit
 
-router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+router = APIRouter(prefix="/v1/jobs", tags=["jobs"], route_class=LargeJsonRoute)
 _LOCATION = {"description": "The job's path", "required": True, "schema": {"type": "string"}}
 
 
@@ -28,6 +30,7 @@ class JobEntry(Strict):
     result: Document | None
     error: str | None
     request: Document
+    """In a list, a field of over 4 kB is `{"left_out": its number of entries}`."""
     schedule: str | None
     """The schedule that submitted it."""
     attempts: int
@@ -62,25 +65,32 @@ class JobList(Strict):
     """Jobs that cannot be read, and why: those of this page, and all that may be unfinished."""
 
 
-def _out(services: ServicesDep, job: Job) -> JobOut:
+def _out(services: ServicesDep, job: Job, status: int = 200, *, brief: bool = False) -> Response:
     progress = services.jobs.progress(job.id)
-    return JobOut.of(job, progress, losses=progress.losses)
+    out = JobOut.of(job, progress, losses=progress.losses)
+    blocks = None if brief else services.jobs.request_blocks(job.id)
+    return with_whole_request(out, "request", blocks, status)
 
 
-@router.post("", status_code=202, responses={202: {"headers": {"Location": _LOCATION}}})
+@router.post(
+    "",
+    status_code=202,
+    response_model=JobOut,
+    responses={202: {"headers": {"Location": _LOCATION}}},
+)
 def submit_job(
     body: Annotated[JobRequest, Body()],
-    response: Response,
     services: ServicesDep,
     key: Annotated[
         str | None, Header(alias="Idempotency-Key", min_length=1, max_length=255)
     ] = None,
-) -> JobOut:
+) -> Response:
     """Checks the request and stores it. A repeat with the same key gives the same job."""
     job = submit(services.jobs, services.stores, body, key)
     services.dispatcher.wake()
-    response.headers["Location"] = f"{router.prefix}/{job.id}"
-    return _out(services, job)
+    reply = _out(services, job, 202)
+    reply.headers["Location"] = f"{router.prefix}/{job.id}"
+    return reply
 
 
 @router.get("")
@@ -100,9 +110,10 @@ def list_jobs(
     )
 
 
-@router.get("/{job_id}")
-def get_job(job_id: str, services: ServicesDep) -> JobOut:
-    return _out(services, services.jobs.get(job_id))
+@router.get("/{job_id}", response_model=JobOut)
+def get_job(job_id: str, services: ServicesDep, brief: bool = False) -> Response:
+    """With its whole request. For polling, `brief` gives that as a list does."""
+    return _out(services, services.jobs.record(job_id), brief=brief)
 
 
 @router.get("/{job_id}/log", response_class=PlainTextResponse)
@@ -112,8 +123,8 @@ def get_log(job_id: str, services: ServicesDep) -> Response:
     return PlainTextResponse(services.jobs.log_tail(job_id), headers=headers)
 
 
-@router.post("/{job_id}/cancel")
-def cancel_job(job_id: str, services: ServicesDep) -> JobOut:
+@router.post("/{job_id}/cancel", response_model=JobOut)
+def cancel_job(job_id: str, services: ServicesDep) -> Response:
     """Takes effect at once, whether or not the job's worker is alive."""
     return _out(services, services.jobs.cancel(job_id))
 

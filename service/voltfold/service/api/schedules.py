@@ -4,18 +4,20 @@ from contextlib import ExitStack
 from datetime import datetime
 from typing import Annotated, Self
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from pydantic import Field
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.strict import Strict
 from voltfold.service.api.dependencies import ServicesDep
+from voltfold.service.api.json_body import LargeJsonRoute
+from voltfold.service.api.whole_request import with_whole_request
 from voltfold.service.jobs.kinds import JobRequest
 from voltfold.service.jobs.records import Document, now
 from voltfold.service.jobs.submission import checked
 from voltfold.service.schedules.store import Firing, Schedule
 
-router = APIRouter(prefix="/v1/schedules", tags=["schedules"])
+router = APIRouter(prefix="/v1/schedules", tags=["schedules"], route_class=LargeJsonRoute)
 
 
 class ScheduleIn(Strict):
@@ -31,6 +33,7 @@ class ScheduleOut(Strict):
     cron: str
     timezone: str
     job: Document
+    """In a list, a field of over 4 kB is `{"left_out": its number of entries}`."""
     paused: bool
     created: datetime
     next_run: datetime | None
@@ -50,8 +53,13 @@ class ScheduleList(Strict):
     """Schedules that cannot be read, and so do not fire, and why."""
 
 
-@router.post("", status_code=201)
-def add_schedule(body: ScheduleIn, services: ServicesDep) -> ScheduleOut:
+def _out(services: ServicesDep, schedule: Schedule, status: int = 200) -> Response:
+    blocks = services.schedules.job_blocks(schedule.id)
+    return with_whole_request(ScheduleOut.of(schedule), "job", blocks, status)
+
+
+@router.post("", status_code=201, response_model=ScheduleOut)
+def add_schedule(body: ScheduleIn, services: ServicesDep) -> Response:
     """The job is checked now, as if it were submitted."""
     job = body.job
     with ExitStack() as stack:
@@ -60,7 +68,7 @@ def add_schedule(body: ScheduleIn, services: ServicesDep) -> ScheduleOut:
         except InputError as error:
             raise type(error)(f"job.{error.field}", error.problem) from None
         added = services.schedules.add(body.cron, body.timezone, job.as_given(), job.uses(), now())
-    return ScheduleOut.of(added)
+    return _out(services, added, 201)
 
 
 @router.get("")
@@ -72,20 +80,20 @@ def list_schedules(services: ServicesDep) -> ScheduleList:
     )
 
 
-@router.get("/{schedule_id}")
-def get_schedule(schedule_id: str, services: ServicesDep) -> ScheduleOut:
-    return ScheduleOut.of(services.schedules.get(schedule_id))
+@router.get("/{schedule_id}", response_model=ScheduleOut)
+def get_schedule(schedule_id: str, services: ServicesDep) -> Response:
+    return _out(services, services.schedules.get(schedule_id))
 
 
-@router.post("/{schedule_id}/pause")
-def pause_schedule(schedule_id: str, services: ServicesDep) -> ScheduleOut:
-    return ScheduleOut.of(services.schedules.pause(schedule_id))
+@router.post("/{schedule_id}/pause", response_model=ScheduleOut)
+def pause_schedule(schedule_id: str, services: ServicesDep) -> Response:
+    return _out(services, services.schedules.pause(schedule_id))
 
 
-@router.post("/{schedule_id}/resume")
-def resume_schedule(schedule_id: str, services: ServicesDep) -> ScheduleOut:
+@router.post("/{schedule_id}/resume", response_model=ScheduleOut)
+def resume_schedule(schedule_id: str, services: ServicesDep) -> Response:
     """Slots that passed during the pause are not made up for."""
-    return ScheduleOut.of(services.schedules.resume(schedule_id, now()))
+    return _out(services, services.schedules.resume(schedule_id, now()))
 
 
 @router.delete("/{schedule_id}", status_code=204)

@@ -1,11 +1,13 @@
 """The results of a `study` job."""
 
+import threading
 from itertools import chain, islice
-from typing import Annotated
+from typing import Annotated, cast
 
 import orjson
 from fastapi import APIRouter, Header, Path, Query, Response
 from fastapi.responses import StreamingResponse
+from pydantic import JsonValue
 
 from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.screening.verdicts import Verdict
@@ -24,6 +26,7 @@ from voltfold.service.studies.study import Study
 router = APIRouter(prefix="/v1/jobs", tags=["studies"])
 CSV = "text/csv"
 PAGE_ROWS, MAX_PAGE_ROWS = 1000, 10_000
+_ONE_WHOLE_REQUEST = threading.Lock()  # in memory at a time, as each may take a gigabyte
 
 
 class Page(Strict):
@@ -36,7 +39,7 @@ class Page(Strict):
 
 
 def _results(services: Services, job_id: str) -> Results:
-    job = services.jobs.get(job_id)
+    job = services.jobs.record(job_id)
     if job.request["kind"] != "study":
         raise NotFoundError("id", f"job {job_id} is not a study; its result is in the job itself.")
     if job.status != "succeeded":
@@ -79,9 +82,13 @@ def get_scenario(
     summary = _results(services, job_id).summary()
     if number >= summary.scenarios:
         raise NotFoundError("number", f"this study's scenarios are 0 to {summary.scenarios - 1}.")
-    settings = StudyJob.model_validate(services.jobs.get(job_id).request, context=ACCEPTED)
+    with _ONE_WHOLE_REQUEST:
+        request = services.jobs.get(job_id).request
+        if isinstance(request.get("scenarios"), list):
+            request["scenarios"] = cast(list[JsonValue], request["scenarios"])[number : number + 1]
+    settings = StudyJob.model_validate(request, context=ACCEPTED)
     if settings.scenarios:
-        listed = settings.scenarios[number]
+        [listed] = settings.scenarios
         return ScenarioIn.model_construct(
             **{name: getattr(listed, name) for name in ScenarioIn.model_fields}
         )

@@ -46,7 +46,7 @@ class Attempt:
     def fenced(self) -> Iterator[Job]:
         """While inside, the job is this attempt's and stays so."""
         with self._jobs.locked(self.job_id):
-            job = self._jobs.get(self.job_id)
+            job = self._jobs.record(self.job_id)
             if not job.is_run_by(self.number):
                 raise SupersededError
             yield job

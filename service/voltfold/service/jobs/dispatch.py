@@ -43,14 +43,15 @@ class Dispatcher:
         for job_id in open_jobs.unreadable.keys() - self._reported:
             log.error("%s", open_jobs.unreadable[job_id])
         self._reported = set(open_jobs.unreadable)
-        stuck = None
+        stuck, waiting = None, open_jobs.jobs
         for lease, job in running.items():
             if cause := self._leases.lapse(lease):
                 try:
                     self._jobs.interrupt(job.id, job.attempt, cause)
+                    waiting = self._jobs.unfinished()
                 except (OverloadedError, OSError) as error:  # must not hold up the others
                     stuck = error
-        self._queue.offer([job for job in self._jobs.unfinished() if job.status == "queued"])
+        self._queue.offer([job for job in waiting if job.status == "queued"])
         self._queue.offer_help([job for job in running.values() if self._jobs.wants_help(job)])
         if stuck:
             raise stuck

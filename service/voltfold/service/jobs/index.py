@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from voltfold.service.jobs.records import Job
+from voltfold.service.store.files import if_there_is_room, make_empty_file
 
 FOLDER, SEPARATOR = ".index-1", "~"
 
@@ -33,35 +34,46 @@ class Entry(NamedTuple):
 class JobIndex:
     def __init__(self, jobs_folder: Path) -> None:
         self._open, self._ended = (jobs_folder / FOLDER / name for name in ("open", "ended"))
+        self._unwritten: set[Path] = set()  # for lack of room; only this process knows of them
 
     def open_ids(self) -> list[str]:
         """Of the jobs that are not known to have ended."""
-        return list(_names(self._open))
+        for path in self._unwritten.copy():
+            self._add(path)
+        return list(self._names(self._open))
 
     def ended(self) -> Iterator[Entry]:
-        for name in _names(self._ended):
+        for name in self._names(self._ended):
             if len(parts := name.split(SEPARATOR)) == len(Entry._fields):
                 yield Entry(*parts)
 
     def add_open(self, job_id: str) -> None:
-        _touch(self._open / job_id)
+        self._add(self._open / job_id)
 
     def add_ended(self, job: Job) -> None:
-        _touch(self._ended / SEPARATOR.join(Entry.of(job)))
-        self.drop_open(job.id)
+        if self._add(self._ended / SEPARATOR.join(Entry.of(job))):
+            self.drop_open(job.id)
 
     def drop_open(self, job_id: str) -> None:
-        (self._open / job_id).unlink(missing_ok=True)
+        self._drop(self._open / job_id)
 
     def drop_ended(self, entry: Entry) -> None:
-        (self._ended / SEPARATOR.join(entry)).unlink(missing_ok=True)
+        self._drop(self._ended / SEPARATOR.join(entry))
 
+    def _names(self, folder: Path) -> Iterator[str]:
+        unwritten = {path.name for path in self._unwritten.copy() if path.parent == folder}
+        yield from unwritten
+        with suppress(FileNotFoundError), os.scandir(folder) as files:
+            yield from (file.name for file in files if file.name not in unwritten)
 
-def _names(folder: Path) -> Iterator[str]:
-    with suppress(FileNotFoundError), os.scandir(folder) as files:
-        yield from (file.name for file in files)
+    def _add(self, path: Path) -> bool:
+        with if_there_is_room():
+            make_empty_file(path)
+            self._unwritten.discard(path)
+            return True
+        self._unwritten.add(path)
+        return False
 
-
-def _touch(path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.touch()
+    def _drop(self, path: Path) -> None:
+        self._unwritten.discard(path)
+        path.unlink(missing_ok=True)

@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from voltfold.service.store.files import open_private
+
 LEASE_S = 30.0
 
 
@@ -26,7 +28,7 @@ def remove_leases(job_folder: Path) -> None:
 @contextmanager
 def holding(path: Path) -> Iterator[Callable[[], None]]:
     """Gives the function that renews the lease. Neither needs room on the disk."""
-    with path.open("ab") as file:
+    with open_private(path, "ab") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield lambda: os.utime(file.fileno())
 

@@ -31,9 +31,12 @@ class Use(Strict):
 
 
 class Job(Stored):
-    format_version: int = 2  # 1 reads as it is; its results and checkpoints differ
+    format_version: int = 2  # 1 has no request's file; its results and checkpoints differ
     id: str
     request: Document
+    """Brief, unless the job comes from `JobStore.get`."""
+    request_digest: str | None = None
+    """Of the file with the whole request, if that is too long for the record."""
     uses: tuple[Use, ...] = ()
     schedule: str | None = None
     created: AwareDatetime

@@ -14,6 +14,7 @@ from voltfold.service.errors import NotFoundError
 from voltfold.service.jobs.leases import holding, lease_path
 from voltfold.service.jobs.records import Job, now
 from voltfold.service.jobs.store import LOG, JobStore
+from voltfold.service.store.files import open_private
 
 CHILD = "voltfold.service.jobs.child"
 WATCH_EVERY_S, REST_AFTER_ERROR_S = 0.25, 10.0
@@ -42,7 +43,7 @@ class Runner:
     def _run(self, job_id: str) -> None:
         with ExitStack() as stack:
             with self._jobs.locked(job_id):
-                job = self._jobs.get(job_id)
+                job = self._jobs.record(job_id)
                 if job.status != "queued" or self.stopping.is_set():
                     return
                 attempt = job.attempt + 1
@@ -58,11 +59,11 @@ class Runner:
                 self._jobs.interrupt(job_id, attempt, "its worker was stopped", crashed=False)
             else:
                 self._jobs.interrupt(job_id, attempt, _ending(status))
-            log.info("Job %s is %s.", job_id, self._jobs.get(job_id).status)
+            log.info("Job %s is %s.", job_id, self._jobs.record(job_id).status)
 
     def _assist(self, job_id: str) -> None:
         """Joins the running attempt, holds no lease, and ends with that attempt at the latest."""
-        job = self._jobs.get(job_id)
+        job = self._jobs.record(job_id)
         if not self._jobs.wants_help(job) or self.stopping.is_set():
             return
         log.info("Job %s: assisting attempt %d.", job_id, job.attempt)
@@ -75,7 +76,7 @@ class Runner:
         """The child's exit status."""
         arguments = [str(self._jobs.data_dir), job.id, str(job.attempt), self._device, *role]
         with (
-            (self._jobs.folder(job.id) / LOG).open("ab") as output,
+            open_private(self._jobs.folder(job.id) / LOG, "ab") as output,
             subprocess.Popen(
                 [sys.executable, "-P", "-m", CHILD, *arguments],
                 stdin=subprocess.PIPE,  # closes when this process dies, which ends the child
@@ -88,7 +89,7 @@ class Runner:
             try:
                 while (
                     child.poll() is None
-                    and self._jobs.get(job.id).is_run_by(job.attempt)
+                    and self._jobs.record(job.id).is_run_by(job.attempt)
                     and not self.stopping.wait(WATCH_EVERY_S)
                 ):
                     renew()

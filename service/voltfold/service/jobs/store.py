@@ -10,12 +10,14 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from voltfold.grid_cases.stored import (
     NewerFormatError,
     UnreadableError,
+    opening,
     reading,
     require,
     unless_damaged,
@@ -24,17 +26,24 @@ from voltfold.service.errors import ConflictError, NotFoundError
 from voltfold.service.jobs.index import Entry, JobIndex
 from voltfold.service.jobs.leases import remove_leases
 from voltfold.service.jobs.records import STATUSES, UNFINISHED, Job, JobProgress, Status, now
+from voltfold.service.jobs.request_file import RequestFile, Split
 from voltfold.service.store.files import (
     LOCK_WAIT_S,
     NAME,
     create_folder,
+    if_there_is_room,
     locked,
     names_in,
+    open_private,
     remove_folder,
+    rename,
     replace_file,
 )
+from voltfold.service.store.inspection import remembered
 
 RECORD, PROGRESS, LOG, CHECKPOINTS = "job.json", "progress.json", "log.txt", "checkpoints"
+REQUEST = "request.json"
+CANCELLED = "cancelled.json"  # the record of a job that was cancelled with no room to say so in it
 MAX_CRASHES = 5
 LOG_TAIL_BYTES = 2**20
 REINDEX_EVERY_S = 300.0
@@ -60,18 +69,29 @@ class JobStore:
         return self._root / job_id
 
     def get(self, job_id: str) -> Job:
-        try:
-            with reading(f"Job {job_id}"):
-                job = Job.load(self.folder(job_id), RECORD)
-                require(job.id == job_id, f"its {RECORD} is that of another job")
-                return job
-        except UnreadableError:
-            self.folder(job_id)  # not found, if it was deleted meanwhile
-            raise
+        """With its whole request, which may take seconds to read."""
+        with self._reading(job_id):
+            job = self._stored(job_id)
+            if file := self._request_file(job):
+                return job.model_copy(update={"request": file.load()})
+            return job
+
+    def record(self, job_id: str) -> Job:
+        """With its request in brief. It takes the same short time whatever was asked."""
+        with self._reading(job_id):
+            return remembered(self._brief, job_id, self.folder(job_id), RECORD, REQUEST, CANCELLED)
+
+    def request_blocks(self, job_id: str) -> Iterator[bytes] | None:
+        """The whole request as JSON, unless its `record` has all of it."""
+        with self._reading(job_id):
+            job = self._stored(job_id)
+            if file := self._request_file(job):
+                return file.blocks()
+            return iter([content]) if (content := Split.of(job.request).content) else None
 
     def find(self, job_id: str) -> Job | None:
         try:
-            return self.get(job_id)
+            return self.record(job_id)
         except NotFoundError:
             return None
 
@@ -79,14 +99,18 @@ class JobStore:
         """Oldest first. One that cannot be read is left out, so that the others go on."""
         return self.open_jobs().jobs
 
+    def has_unfinished(self, count: int) -> bool:
+        """So many or more. While the index says no, no record is looked at."""
+        self._reindex_if_due()
+        return len(self._index.open_ids()) >= count and len(self.unfinished()) >= count
+
     def open_jobs(self) -> Listing:
         """The unfinished jobs, and the unreadable ones that may be. No other record is opened."""
-        if time.monotonic() - self._reindexed > REINDEX_EVERY_S:
-            self._reindex()
+        self._reindex_if_due()
         found = Listing()
         for job_id in self._index.open_ids():
             try:
-                job = self.get(job_id)
+                job = self.record(job_id)
             except NotFoundError:
                 self._index.drop_open(job_id)
             except UnreadableError as error:
@@ -155,26 +179,31 @@ class JobStore:
 
     def note(self, job_id: str, text: str) -> None:
         """Adds a line to the job's log, if there is room for one."""
-        with suppress(OSError), (self.folder(job_id) / LOG).open("a", encoding="utf-8") as file:
-            file.write(f"{now():%Y-%m-%dT%H:%M:%SZ} {text}\n")
+        with suppress(OSError), open_private(self.folder(job_id) / LOG, "ab") as file:
+            file.write(f"{now():%Y-%m-%dT%H:%M:%SZ} {text}\n".encode(errors="replace"))
 
     def create(self, job: Job) -> Job:
         """Of several jobs with one id the first is kept, and returned to all."""
+        split = Split.of(job.request)
+        job = job.model_copy(update={"request": split.brief, "request_digest": split.digest})
+        files = {REQUEST: split.content} if split.content else {}
         try:
-            create_folder(self._root / job.id, {RECORD: job.dump()})
+            create_folder(self._root / job.id, files | {RECORD: job.dump()})
         except FileExistsError:
-            job = self.get(job.id)
+            job = self.record(job.id)
         self._index.add_open(job.id)
         return job
 
-    def uses_locked(self) -> AbstractContextManager[None]:
+    def uses_locked(self, *, to_free: bool = False) -> AbstractContextManager[None]:
         """Held from checking what a new job or schedule uses to storing it, and by each delete."""
-        return locked(self._root)
+        return locked(self._root, to_free=to_free)
 
     @contextmanager
-    def locked(self, job_id: str, wait_s: float = LOCK_WAIT_S) -> Iterator[None]:
+    def locked(
+        self, job_id: str, wait_s: float = LOCK_WAIT_S, *, to_free: bool = False
+    ) -> Iterator[None]:
         folder = self.folder(job_id)
-        with locked(folder, wait_s):
+        with locked(folder, wait_s, to_free=to_free):
             if not names_in(folder):  # deleted during the wait; taking the lock made it again
                 with suppress(FileNotFoundError):
                     remove_folder(folder)
@@ -182,29 +211,41 @@ class JobStore:
             yield
 
     def save(self, job: Job, *, keep_checkpoints: bool = False, **changes: Any) -> Job:
-        """For callers that hold the lock, and have read `job` under it."""
-        job = job.changed(**changes)
+        """For callers that hold the lock, and have read `job` under it. The request stays."""
+        with self._reading(job.id):
+            stored = self._stored(job.id)
+        split = Split.of(stored.request)
+        if split.content:  # of a record in format 1
+            replace_file(self.folder(job.id) / REQUEST, split.content)
+        request_digest = stored.request_digest or split.digest
+        job = job.changed(**changes, request_digest=request_digest)
         job = job.changed(ended=now()) if job.finished else job
-        replace_file(self.folder(job.id) / RECORD, job.dump())
+        replace_file(self.folder(job.id) / RECORD, job.changed(request=split.brief).dump())
         if job.finished:
-            if not keep_checkpoints:
-                shutil.rmtree(self.folder(job.id) / CHECKPOINTS, ignore_errors=True)
-            remove_leases(self.folder(job.id))
-            self.note(job.id, f"The job has ended: {job.status}. {job.error or ''}".strip())
+            self._clear_up(job, keep_checkpoints)
         return job
 
     def cancel(self, job_id: str) -> Job:
         """Needs no worker: from here on a process that still runs the job can write nothing."""
-        with self.locked(job_id):
-            job = self.get(job_id)
+        with self.locked(job_id, to_free=True):
+            job = self.record(job_id)
             if job.status in ("succeeded", "failed"):
                 raise ConflictError("id", f"job {job_id} has already {job.status}.")
-            return job if job.finished else self.save(job, status="cancelled")
+            if job.finished:
+                return job
+            with if_there_is_room():
+                return self.save(job, status="cancelled")
+            renamed = rename(self.folder(job_id) / RECORD, CANCELLED)
+            with suppress(OSError):
+                os.utime(renamed)  # when it ended
+            job = self.record(job_id)
+            self._clear_up(job)
+            return job
 
     def delete(self, job_id: str) -> None:
         """A finished or damaged job, with its log and results. A finished job needs no lock."""
         with unless_damaged():
-            if not (job := self.get(job_id)).finished:
+            if not (job := self.record(job_id)).finished:
                 raise ConflictError(
                     "id",
                     f"job {job_id} is {job.status}; cancel it first, with"
@@ -221,7 +262,7 @@ class JobStore:
         """Queues the job again, unless that attempt is already over."""
         # A sweep that gives up on the lock comes round again.
         with suppress(NotFoundError), self.locked(job_id, wait_s=5):
-            job = self.get(job_id)
+            job = self.record(job_id)
             if not job.is_run_by(attempt):
                 return
             crashes = job.crashes + crashed
@@ -236,14 +277,55 @@ class JobStore:
                 self.save(job, status="failed", crashes=crashes, error=error)
             log.warning("Attempt %d of job %s was cut off: %s.", attempt, job_id, cause)
 
+    @contextmanager
+    def _reading(self, job_id: str) -> Iterator[None]:
+        try:
+            with reading(f"Job {job_id}"):
+                yield
+        except UnreadableError:
+            self.folder(job_id)  # not found, if it was deleted meanwhile
+            raise
+
+    def _stored(self, job_id: str) -> Job:
+        folder = self.folder(job_id)
+        try:
+            job = Job.load(folder, RECORD)
+        except UnreadableError:
+            if (folder / RECORD).exists() or not (folder / CANCELLED).exists():
+                raise
+            job = Job.load(folder, CANCELLED)
+            with opening(CANCELLED):
+                ended = datetime.fromtimestamp((folder / CANCELLED).stat().st_mtime, UTC)
+            job = job.model_copy(update={"status": "cancelled", "ended": ended})
+        require(job.id == job_id, f"its {RECORD} is that of another job")
+        return job
+
+    def _brief(self, job_id: str) -> Job:
+        job = self._stored(job_id)
+        if file := self._request_file(job):
+            file.check()
+        return job.model_copy(update={"request": Split.of(job.request).brief})
+
+    def _request_file(self, job: Job) -> RequestFile | None:
+        digest = job.request_digest
+        return RequestFile(self.folder(job.id) / REQUEST, digest) if digest else None
+
+    def _clear_up(self, job: Job, keep_checkpoints: bool = False) -> None:
+        if not keep_checkpoints:
+            shutil.rmtree(self.folder(job.id) / CHECKPOINTS, ignore_errors=True)
+        remove_leases(self.folder(job.id))
+        self.note(job.id, f"The job has ended: {job.status}. {job.error or ''}".strip())
+
     def _entries(self, open_jobs: Listing) -> Iterator[Entry]:
         yield from map(Entry.of, open_jobs.jobs)
         # One of these may just have ended.
         seen = {*open_jobs.unreadable, *(job.id for job in open_jobs.jobs)}
         yield from (entry for entry in self._index.ended() if entry.id not in seen)
 
-    def _reindex(self) -> None:
+    def _reindex_if_due(self) -> None:
         """Catches up with a crash, and with folders that were restored or removed by hand."""
+        if time.monotonic() - self._reindexed <= REINDEX_EVERY_S:
+            return
         # The index first: a job gets its folder before its entry.
         ended, known = list(self._index.ended()), set(self._index.open_ids())
         present = set(names_in(self._root))

@@ -30,7 +30,7 @@ def submit(jobs: JobStore, stores: Stores, spec: JobSpec, key: str | None = None
                 return jobs.create(
                     Job(id=job_id, request=spec.as_given(), uses=spec.uses(), created=now())
                 )
-    if job.request != spec.as_given():
+    if jobs.get(job.id).request != spec.as_given():
         raise ConflictError(
             "Idempotency-Key",
             f"was used for another request, job {job.id}; give each request a key of its own.",
@@ -61,7 +61,7 @@ def _is_present(use: Use, stores: Stores) -> bool:
 
 def _refuse_if_full(jobs: JobStore) -> None:
     limit = limits().queued_jobs
-    if len(jobs.unfinished()) >= limit.most:
+    if jobs.has_unfinished(limit.most):
         raise OverloadedError(f"The queue is at {limit}; {limit.way_out}.")
 
 

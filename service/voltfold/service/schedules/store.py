@@ -22,10 +22,22 @@ from voltfold.grid_cases.stored import (
 from voltfold.grid_cases.strict import Strict
 from voltfold.service.errors import ConflictError, NotFoundError
 from voltfold.service.jobs.records import Document, Job, Use
+from voltfold.service.jobs.request_file import RequestFile, Split
 from voltfold.service.jobs.store import JobStore
 from voltfold.service.limits import limits
 from voltfold.service.schedules.cron import next_slot
-from voltfold.service.store.files import NAME, locked, names_in, replace_file
+from voltfold.service.store.files import (
+    NAME,
+    if_there_is_room,
+    locked,
+    make_empty_file,
+    names_in,
+    replace_file,
+)
+from voltfold.service.store.inspection import remembered
+
+# After a schedule's id. The last is empty, and there only if a pause found no room in the record.
+RECORD, REQUEST, PAUSED = ".json", ".request", ".paused"
 
 log = logging.getLogger(__name__)
 
@@ -36,10 +48,14 @@ class Firing(Strict):
 
 
 class Schedule(Stored):
+    format_version: int = 2  # 1 has no request's file
     id: str
     cron: str
     timezone: str
     job: Document
+    """Brief, as a `ScheduleStore` gives it."""
+    request_digest: str | None = None
+    """Of the file with the whole job, if that is too long for the record."""
     uses: tuple[Use, ...]
     created: AwareDatetime
     next_run: AwareDatetime | None
@@ -54,19 +70,24 @@ class ScheduleStore:
         self._root, self._jobs = data_dir / "schedules", jobs
 
     def get(self, schedule_id: str) -> Schedule:
-        path = self._path(schedule_id)
-        with reading(f"Schedule {schedule_id}"), opening("file"):
-            try:
-                schedule = Schedule.read(path.read_bytes())
-            except FileNotFoundError:
-                raise _missing(schedule_id) from None
-            require(schedule.id == schedule_id, "its file is that of another schedule")
-            return schedule
+        is_paused = self._path(schedule_id, PAUSED).exists()
+        with self._reading(schedule_id):
+            names = schedule_id + RECORD, schedule_id + REQUEST
+            schedule = remembered(self._brief, schedule_id, self._root, *names)
+        return schedule.model_copy(update={"next_run": None}) if is_paused else schedule
+
+    def job_blocks(self, schedule_id: str) -> Iterator[bytes] | None:
+        """The whole job as JSON, unless `get` gives all of it."""
+        with self._reading(schedule_id):
+            schedule = self._stored(schedule_id)
+            if file := self._request_file(schedule):
+                return file.blocks()
+            return iter([content]) if (content := Split.of(schedule.job).content) else None
 
     def all(self) -> tuple[list[Schedule], dict[str, UnreadableError]]:
         """Oldest first; and those that cannot be read, with the reason."""
         schedules, unreadable = [], {}
-        for schedule_id in (name.removesuffix(".json") for name in names_in(self._root)):
+        for schedule_id in self._ids():
             try:
                 with suppress(NotFoundError):  # deleted just now
                     schedules.append(self.get(schedule_id))
@@ -78,7 +99,7 @@ class ScheduleStore:
         self, cron: str, timezone: str, job: Document, uses: tuple[Use, ...], now: datetime
     ) -> Schedule:
         limit = limits().schedules
-        if len(names_in(self._root)) >= limit.most:
+        if len(self._ids()) >= limit.most:
             raise ConflictError("body", f"would go over {limit}; {limit.way_out}.")
         schedule = Schedule(
             id=uuid.uuid4().hex[:12],
@@ -89,11 +110,14 @@ class ScheduleStore:
             created=now,
             next_run=next_slot(cron, timezone, now),
         )
-        return self._save(schedule)
+        return self._write(schedule)
 
     def pause(self, schedule_id: str) -> Schedule:
-        with self._changing(schedule_id) as schedule:
-            return self._save(schedule, next_run=None)
+        with self._changing(schedule_id, to_free=True) as schedule:
+            with if_there_is_room():
+                return self._save(schedule, next_run=None)
+            make_empty_file(self._path(schedule_id, PAUSED))
+            return self.get(schedule_id)
 
     def resume(self, schedule_id: str, now: datetime) -> Schedule:
         """Slots that passed during the pause are not made up for."""
@@ -102,10 +126,11 @@ class ScheduleStore:
             return self._save(schedule, next_run=next_run)
 
     def delete(self, schedule_id: str) -> None:
-        with locked(self._root):
+        with locked(self._root, to_free=True):
             with unless_damaged():
                 self.get(schedule_id)
-            self._path(schedule_id).unlink()
+            for suffix in (RECORD, REQUEST, PAUSED):
+                self._path(schedule_id, suffix).unlink(missing_ok=True)
 
     def fire_due(self, now: datetime) -> None:
         """Raises at the end if a schedule is broken, having served the others."""
@@ -135,27 +160,77 @@ class ScheduleStore:
                 self._save(schedule, next_run=next_run, last_skipped=skipped)
                 log.warning("Schedule %s skips a slot: %s is unfinished.", schedule.id, other.id)
                 return
-        job = Job(
-            id=job_id, request=schedule.job, uses=schedule.uses, schedule=schedule.id, created=now
-        )
+        with self._reading(schedule.id):
+            stored = self._stored(schedule.id)
+            request = file.load() if (file := self._request_file(stored)) else stored.job
+        job = Job(id=job_id, request=request, uses=schedule.uses, schedule=schedule.id, created=now)
         fired = Firing(at=self._jobs.create(job).created, job_id=job_id)
         self._save(schedule, next_run=next_run, last_run=fired)
         log.info("Schedule %s submitted job %s.", schedule.id, job_id)
 
     @contextmanager
-    def _changing(self, schedule_id: str) -> Iterator[Schedule]:
-        with locked(self._root):
+    def _changing(self, schedule_id: str, *, to_free: bool = False) -> Iterator[Schedule]:
+        with locked(self._root, to_free=to_free):
             yield self.get(schedule_id)
 
     def _save(self, schedule: Schedule, **changes: Any) -> Schedule:
-        schedule = schedule.model_copy(update=changes)
-        replace_file(self._path(schedule.id), schedule.dump())
+        with self._reading(schedule.id):
+            stored = self._stored(schedule.id)  # in format 1, with a job that `schedule` cuts short
+        schedule = self._write(stored.model_copy(update={"next_run": schedule.next_run} | changes))
+        self._path(schedule.id, PAUSED).unlink(missing_ok=True)
         return schedule
 
-    def _path(self, schedule_id: str) -> Path:
+    def _write(self, schedule: Schedule) -> Schedule:
+        split, request_path = Split.of(schedule.job), self._path(schedule.id, REQUEST)
+        schedule = schedule.model_copy(
+            update={
+                "format_version": Schedule.model_fields["format_version"].default,
+                "job": split.brief,
+                "request_digest": schedule.request_digest or split.digest,
+            }
+        )
+        try:
+            if split.content:
+                replace_file(request_path, split.content)
+            replace_file(self._path(schedule.id), schedule.dump())
+        finally:
+            if not self._path(schedule.id).exists():
+                request_path.unlink(missing_ok=True)
+        return schedule
+
+    @contextmanager
+    def _reading(self, schedule_id: str) -> Iterator[None]:
+        try:
+            with reading(f"Schedule {schedule_id}"):
+                yield
+        except UnreadableError:
+            if not self._path(schedule_id).exists():
+                raise _missing(schedule_id) from None
+            raise
+
+    def _stored(self, schedule_id: str) -> Schedule:
+        with opening("file"):
+            schedule = Schedule.read(self._path(schedule_id).read_bytes())
+        require(schedule.id == schedule_id, "its file is that of another schedule")
+        return schedule
+
+    def _brief(self, schedule_id: str) -> Schedule:
+        schedule = self._stored(schedule_id)
+        if file := self._request_file(schedule):
+            file.check()
+        return schedule.model_copy(update={"job": Split.of(schedule.job).brief})
+
+    def _request_file(self, schedule: Schedule) -> RequestFile | None:
+        digest = schedule.request_digest
+        return RequestFile(self._path(schedule.id, REQUEST), digest) if digest else None
+
+    def _ids(self) -> list[str]:
+        return [name.removesuffix(RECORD) for name in names_in(self._root) if name.endswith(RECORD)]
+
+    def _path(self, schedule_id: str, suffix: str = RECORD) -> Path:
         if not NAME.fullmatch(schedule_id):
             raise _missing(schedule_id)
-        return self._root / f"{schedule_id}.json"
+        return self._root / f"{schedule_id}{suffix}"
 
 
 def _missing(schedule_id: str) -> NotFoundError:

@@ -174,7 +174,8 @@ class DatasetStore:
             return self.contents(name)
 
     def delete(self, name: str) -> None:
-        with locked(self._root):
+        self._folder(name)
+        with locked(self._root, to_free=True):
             with unless_damaged():
                 self._check_files(name)
             remove_folder(self._folder(name))

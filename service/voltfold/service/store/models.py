@@ -27,10 +27,13 @@ from voltfold.service.store.files import (
     check_case,
     checked_name,
     create_folder,
+    if_there_is_room,
     is_name,
     locked,
+    make_empty_file,
     names_in,
     remove_folder,
+    rename,
     replace_file,
 )
 from voltfold.service.store.grids import GridStore
@@ -51,6 +54,9 @@ T = TypeVar("T")
 
 PRODUCTION = "production"
 STATE, ORIGIN = "aliases.json", "origin.json"
+# Before a number or an alias, in the name of an empty file or folder. It stands for a change to
+# the state until there is room to write it.
+_DELETED, _REMOVED = "deleted-version-", "removed-alias-"
 # Each of these is version 1 of its name, in every data directory.
 PRETRAINED = Path(__file__).parent.parent / "pretrained"
 
@@ -134,12 +140,18 @@ class ModelStore:
 
     def state(self, name: str) -> ModelState:
         # It is written before the first version, so that a lost one is not taken for no aliases.
-        path = self._home(name) / STATE
-        if not path.exists() and not self._stored_versions(name):
-            return ModelState(aliases={PRODUCTION: 1} if name in self._pretrained else {})
-        way_out = "Restore it from a backup, or set an alias to start its aliases afresh."
-        with reading(f"The {STATE} of {name!r}", way_out):
-            return ModelState.read(read_file(path.parent, STATE))
+        home = self._home(name)
+        removed = _marked(home, _REMOVED)  # first: a mark goes only once the state has its change
+        if (home / STATE).exists() or self._stored_versions(name):
+            way_out = "Restore it from a backup, or set an alias to start its aliases afresh."
+            with reading(f"The {STATE} of {name!r}", way_out):
+                state = ModelState.read(read_file(home, STATE))
+        else:
+            state = ModelState(aliases={PRODUCTION: 1} if name in self._pretrained else {})
+        if not removed:
+            return state
+        aliases = {alias: n for alias, n in state.aliases.items() if alias not in removed}
+        return state.model_copy(update={"aliases": aliases})
 
     def aliases(self, name: str) -> dict[str, int]:
         return self.state(name).aliases
@@ -236,10 +248,10 @@ class ModelStore:
         with self.locked(name):
             self.check_name_for(name, system_in(files[MANIFEST]))
             state = self.state(name)
+            if not (self._home(name) / STATE).exists() or self._deleted(name):
+                state = self._save(name, state)
             # An alias may outlast its version's folder, and must not come to mean the new one.
             highest = max([state.highest_deleted, *state.aliases.values(), *self.versions(name)])
-            if not (self._home(name) / STATE).exists():
-                self._save(name, state)
             version = ModelVersion(name, highest + 1)
             create_folder(self._folder(version), {**files, ORIGIN: origin.dump()})
         return version
@@ -262,12 +274,16 @@ class ModelStore:
                 self._serve(version, state, earlier, rejected=present if going_back else None)
 
     def remove_alias(self, name: str, alias: str) -> None:
-        with self._changing(name) as state:
+        with self._changing(name, to_free=True) as state:
             if alias not in state.aliases:
                 raise NotFoundError(
                     "alias", f"{name!r} has no alias {alias[:80]!r}; see GET /v1/models/{name}."
                 )
-            self._save(name, state, aliases={a: n for a, n in state.aliases.items() if a != alias})
+            aliases = {other: n for other, n in state.aliases.items() if other != alias}
+            with if_there_is_room():
+                self._save(name, state, aliases=aliases)
+                return
+            make_empty_file(self._home(name) / f"{_REMOVED}{alias}")
 
     def roll_back(self, name: str) -> ModelVersion:
         """Returns production to the last version before this one that can still be served."""
@@ -286,7 +302,7 @@ class ModelStore:
 
     def delete(self, name: str, number: int | None = None) -> None:
         """One version, or all. If any of them has to stay, none goes."""
-        with self._changing(name) as state:
+        with self._changing(name, to_free=True) as state:
             numbers = self.versions(name) if number is None else [number]
             doomed = [self.resolve(f"{name}@{n}") for n in numbers]
             if name in self._pretrained and 1 in numbers:
@@ -300,14 +316,17 @@ class ModelStore:
                     )
             for version in doomed:
                 self._refuse_newer(version)
-            self._save(name, state, highest_deleted=max(state.highest_deleted, *numbers))
             for version in doomed:
-                remove_folder(self._folder(version))
+                mark = rename(self._folder(version), f"{_DELETED}{version.number}")
+                for file in list(mark.iterdir()) if mark.is_dir() and not mark.is_symlink() else ():
+                    remove_folder(file)
+            with if_there_is_room():
+                self._save(name, state)
 
     @contextmanager
-    def _changing(self, name: str) -> Iterator[ModelState]:
+    def _changing(self, name: str, *, to_free: bool = False) -> Iterator[ModelState]:
         self.existing_versions(name)  # a misspelt name must not leave a folder behind
-        with self.locked(name):
+        with locked(self._home(name), to_free=to_free):
             self.existing_versions(name)
             yield self.state(name)
 
@@ -327,8 +346,19 @@ class ModelStore:
             rolled_back=tuple(sorted(unwanted)),
         )
 
-    def _save(self, name: str, state: ModelState, **changes: Any) -> None:
-        replace_file(self._home(name) / STATE, state.model_copy(update=changes).dump())
+    def _save(self, name: str, state: ModelState, **changes: Any) -> ModelState:
+        home, deleted = self._home(name), self._deleted(name)
+        highest = max([state.highest_deleted, *deleted])
+        state = state.model_copy(update=changes | {"highest_deleted": highest})
+        replace_file(home / STATE, state.dump())
+        for number in deleted:
+            remove_folder(home / "versions" / f"{_DELETED}{number}")
+        for alias in _marked(home, _REMOVED):
+            (home / f"{_REMOVED}{alias}").unlink()
+        return state
+
+    def _deleted(self, name: str) -> list[int]:
+        return [int(n) for n in _marked(self._home(name) / "versions", _DELETED) if n.isdecimal()]
 
     def _sound(self, version: ModelVersion) -> bool:
         with unless_damaged(), suppress(NotFoundError):
@@ -360,6 +390,14 @@ class ModelStore:
         if version.number == 1 and version.name in self._pretrained and not stored.is_dir():
             return PRETRAINED / version.name
         return stored
+
+
+def _marked(folder: Path, mark: str) -> list[str]:
+    try:
+        names = [path.name for path in folder.iterdir()]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return [name.removeprefix(mark) for name in names if name.startswith(mark)]
 
 
 @lru_cache(maxsize=32)

@@ -118,7 +118,7 @@ async function follow(id, node, signal) {
   );
   let drawn;
   await poll(signal, 1000, async () => {
-    job = await get(jobUrl(id), signal);
+    job = await get(`${jobUrl(id)}?brief=true`, signal);
     refresh(status, jobFacts(job));
     cancel.hidden = !isUnfinished(job);
     remove.hidden = isUnfinished(job);
