@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --constraint constraints.txt --editable
+# As requires-python. Checked first, or a .venv of the wrong Python would stay behind.
+CHECK_PYTHON := import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit("Voltfold needs Python 3.11 to 3.14. Name one, as in: make serve PYTHON=python3.14")
 
 .PHONY: serve install test lint bench-install cuda-install
 
@@ -23,7 +25,7 @@ bench-install: .venv/installed-bench
 cuda-install: .venv/installed-cuda
 
 .venv/installed: pyproject.toml constraints.txt
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	test -x $(BIN)/pip || { $(PYTHON) -c '$(CHECK_PYTHON)' && $(PYTHON) -m venv .venv; }
 	$(PIP) '.[test]'
 	touch $@
 
