@@ -73,7 +73,7 @@ CASES = {
     "most values, as 0": Case(lambda: rollouts(long_list(VALUES, b"0"))),
     "nearly most values, as 999": Case(lambda: rollouts(long_list(VALUES * 6 // 7, b"999"))),
     "most values, the last NaN": Case(lambda: rollouts(long_list(VALUES, b"1.0", b"NaN"))),
-    "many values, as text": Case(lambda: rollouts(long_list(VALUES * 3 // 4, b'"ab"'))),
+    "many values, as text": Case(lambda: rollouts(long_list(VALUES * 2 // 3, b'"ab"'))),
     "most values, in a matrix": Case(lambda: rollouts(own_matrix(VALUES))),
     "most values, in a study": Case(lambda: study(times(1000, own_matrix(VALUES // 1050))), "jobs"),
     "most bytes": Case(lambda: rollouts(long_list(BYTES // (len(NUMBER) + 1), NUMBER))),

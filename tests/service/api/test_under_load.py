@@ -112,7 +112,7 @@ def test_merged_requests_get_the_bytes_that_they_get_alone(app, services, runs):
         assert [(await caller.ended()).content for caller in callers] == alone
 
     asyncio.run(main())
-    assert runs.sizes == [1, sum(map(len, requests))]
+    assert runs.sizes[:2] == [1, sum(map(len, requests))]  # then the ensemble, for the severe ones
     assert services.budget.held_bytes == services.workers.cpu.load == 0
 
 

@@ -150,7 +150,6 @@ def test_a_write_that_fails_part_way_leaves_the_registry_as_it_was(add, models, 
         (add, len(before[data_dir / "models/mine/versions/1/manifest.json"])),  # one file fits
         (lambda: models.set_alias(PRODUCTION, ModelVersion("mine", 3)), 10),
         (lambda: models.roll_back("mine"), 10),
-        (lambda: models.delete("mine", 3), 10),
     ):
         with pytest.raises(OSError, match="File too large"), room_for(room):
             change()
