@@ -173,7 +173,7 @@ def print_intervals(model: Surrogate, windows: int) -> None:
     click.echo(f"| Windows | {' | '.join(columns)} |\n|---|" + "---:|" * len(columns))
     ranges = model.fleet_or_refuse().ranges
     for index, (name, noise_pu) in enumerate(product(FAMILIES, (0, 1e-4, 1e-3))):
-        trials = draw_trials(GRID, ranges, noise_pu, windows, (SEED + 1, index), FAMILIES[name])
+        trials = draw_trials(GRID, ranges, noise_pu, windows, (SEED + 3, index), FAMILIES[name])
         pairs = zip(*(honesty(model, trials, refine=r) for r in (False, True)), strict=True)
         cells = (" / ".join(cell or "-" for cell in pair) for pair in pairs)
         click.echo(f"| {name} | {noise_pu:g} | {' | '.join(cells)} |")

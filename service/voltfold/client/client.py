@@ -100,10 +100,11 @@ class Client:
         *,
         admittance: Matrix | None = None,
         refine: bool = False,
+        accept_assumed: bool = False,
     ) -> Estimate:
         """Each inverter's parameters, by a fleet model, from complex voltages as time by bus."""
         body = fields_of({"time_s": time_s, "voltages": voltages, "admittance": admittance})
-        body |= {"model": model, "refine": refine}
+        body |= {"model": model, "refine": refine, "accept_assumed": accept_assumed}
         return Estimate.of(self._connection.ask(path_of("estimates"), body))
 
     # Grids

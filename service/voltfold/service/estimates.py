@@ -3,16 +3,12 @@
 from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.estimation.estimates import estimate_doubts
 from voltfold.models.grid.estimation.model import by_bus
+from voltfold.models.grid.surrogate.trust import ASSUMED
 from voltfold.service.api.replies import Trust
 from voltfold.service.schemas import WindowIn
 from voltfold.service.store.models import ModelStore
 
 ByBus = dict[str, dict[str, float]]
-
-ASSUMED = (
-    "The model was trained on assumed devices, not on the grid's real ones. Import the grid with"
-    " its dynamics and ratings and train again, or set accept_assumed to true."
-)
 
 
 class EstimateRequest(WindowIn):
@@ -54,7 +50,7 @@ def ask_estimate(
         for values in (found.parameters, found.parameters * found.relative_deviation)
     )
     doubts = estimate_doubts(fleet, found)
-    if not accept_assumed and models.card(version).dynamics_assumed:
+    if not accept_assumed and model.dynamics_assumed:
         doubts.append(ASSUMED)
     return EstimateReply(
         model=str(version),

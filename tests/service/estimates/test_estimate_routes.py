@@ -157,13 +157,11 @@ def test_the_commands_estimate_and_continue_a_window(client, data_dir, tmp_path)
     assert plot.stat().st_size > 10_000
 
 
-def test_an_estimate_on_assumed_devices_is_outside_unless_they_are_accepted(
-    client, services, monkeypatch
-):
-    card = services.models.card(services.models.resolve(FLEET))
-    assumed = card.model_copy(update={"dynamics_assumed": True})
-    monkeypatch.setattr(services.models, "card", lambda _: assumed)
-    window = window_of(simulated(client))
+def test_an_estimate_on_assumed_devices_is_outside_unless_they_are_accepted(client, services):
+    models, version = services.models, services.models.resolve(FLEET)
+    assumed = models.card(version).model_copy(update={"dynamics_assumed": True})
+    models.add("guessed", models.load(version), assumed)
+    window = window_of(simulated(client)) | {"model": "guessed@1"}
     trust = ask(client, window).json()["trust"]
     assert trust["level"] == "outside"
     assert "accept_assumed" in trust["reasons"][0]

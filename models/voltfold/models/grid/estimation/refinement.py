@@ -21,6 +21,8 @@ TO_LOG_PARAMETERS = np.array([[1.0, -1.0], [0.0, -1.0]])  # from ln a and ln b
 # less near rest. In pu of the rating and in rad/s.
 FAR_SIGNALS, SLOPE_ERROR = np.array([4.0, 0.7]), 0.2
 KNOTS = 2.0 ** np.arange(-3, 2.1, 0.5)  # where that error may change, as shares of `FAR_SIGNALS`
+SCATTER_SHARE = 3e-4  # of the swing: what those ramps cannot follow, even with no noise
+STEP_ODDS = 20.0  # before the window is seen. Generous, as a step that is overlooked costs most
 STEP_PU = 0.005  # of the rating: the expected size of a set-point step that nobody reported
 STEPS = np.arange(SAMPLES) >= np.arange(0, SAMPLES - 1, 5)[:, None]  # (start, sample)
 # A step is reported if it is this many deviations large, and this share of the power's swing.
@@ -45,16 +47,18 @@ def refine_rates(
         windows[key].numpy().reshape(*lively.shape, *windows[key].shape[1:])
         for key in (INPUTS, SPACING_S, WEIGHTS, OBSERVED)
     )
-    scale = -(spacing_s**2 * weights[..., :MODES] / noise)[:, :, None]
+    angle = observed[..., :MODES]
+    scatter = np.hypot(noise, SCATTER_SHARE * angle.std(axis=2, keepdims=True))
+    scale = -(spacing_s**2 * weights[..., :MODES] / scatter)[:, :, None]
     integral = (operators.modes @ operators.twice).T
     bends = [
         rates[:, k, None, None] * scale * (_bend_errors(inputs[..., signal], far) @ integral)
         for k, (signal, far) in enumerate(zip((DP, W), FAR_SIGNALS, strict=True))
     ]
     # Every coefficient is scaled to a prior of 0 +- 1.
-    design = np.concatenate([terms * rates[..., None] / noise, *bends], axis=2)
+    design = np.concatenate([terms * rates[..., None] / scatter[..., None], *bends], axis=2)
     counted = design * lively[..., None, None]
-    rest = observed[..., :MODES] / noise - design[:, :, :2].sum(axis=2)
+    rest = angle / scatter - design[:, :, :2].sum(axis=2)
     covariance = np.linalg.inv((counted @ counted.mT).sum(axis=0) + np.eye(design.shape[2]))
     mean = np.einsum("skl,pslm,psm->sk", covariance, counted, rest, optimize=True)
     rest -= np.einsum("sk,pskm->psm", mean, design)
@@ -68,9 +72,9 @@ def refine_rates(
     swing_pu = inputs[..., DP].std(axis=2, keepdims=True)
     least = np.maximum(STEP_DEVIATIONS * information**-0.5, STEP_SHARE * swing_pu / STEP_PU)
 
-    # Model averaging. Before the window is seen, some step is as likely as none.
-    log_odds = (size**2 * information - np.log(information)) / 2 - np.log(size[:, 0].size)
-    log_odds = log_odds.swapaxes(0, 1)
+    # Bayesian model averaging, over all of those and the fit with no step.
+    log_odds = (size**2 * information - np.log(information)) / 2
+    log_odds = log_odds.swapaxes(0, 1) + np.log(STEP_ODDS / size[:, 0].size)
     chance = softmax(np.c_[log_odds.reshape(len(rates), -1), np.zeros(len(rates))], axis=1)
     chance, leak = chance[:, :-1].reshape(log_odds.shape).swapaxes(0, 1), leak[..., :2]
     shift = np.einsum("psj,psjk->sk", chance * size, leak)
