@@ -178,7 +178,9 @@ def test_a_pandapower_net_becomes_a_grid_and_arrays_its_recordings(client):
         client.train("nine", grid=variant)
 
     events = [[event("load_step", bus=4, dp_mw=dp_mw)] for dp_mw in (5, 10, 15)]
-    runs = client.simulations("nine", [{"events": e} for e in events], t_end_s=1, dt_s=0.02)
+    runs = client.simulations(
+        "nine", [{"events": e} for e in events], t_end_s=1, dt_s=0.02, accept_assumed=True
+    )
     axes = {"time_s": runs.time_s, "bus_ids": runs.bus_ids}
     client.add_dataset(
         "steps", axes | {"voltages": runs.voltages[:2]}, grid="nine", events=events[:2]

@@ -36,6 +36,11 @@ def validate(
     families = held_out_scenarios(
         grid, (VALIDATION,), held_out_per_family(grid), events=model.architecture != "dense"
     )
+    # A short horizon ends before the last events of the longest sweeps.
+    families = {
+        name: [each for each in family if all(event.at_s < horizon_s for event in each.events)]
+        for name, family in families.items()
+    }
     parts = progress.shared(*map(len, families.values()))
     linearised_mse: list[Reals] = []
 
