@@ -17,7 +17,7 @@ RUN pip install --constraint constraints.txt ".$EXTRAS"
 FROM python:3.11-slim
 
 # A new volume takes its owner from this folder.
-RUN useradd --uid 10001 --no-create-home voltfold && install -d -o voltfold -g voltfold /data
+RUN useradd --uid 10001 --no-create-home voltfold && install -d -m 700 -o voltfold -g voltfold /data
 COPY --from=build /opt/voltfold /opt/voltfold
 # The engine is compiled for the machine's CPU at the first start, and then kept with the data.
 ENV PATH=/opt/voltfold/bin:$PATH \

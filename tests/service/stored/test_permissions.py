@@ -22,7 +22,7 @@ def modes(client, services, data_dir):
         job_id = study_calls.run(client).rpartition("/")[2]
         with holding(lease_path(services.jobs.folder(job_id), 2)):
             client.get("/v1/jobs").raise_for_status()
-        paths = [path for path in data_dir.rglob("*") if not path.name.startswith(".claim")]
+        paths = list(data_dir.rglob("*"))
         return {stat.S_IMODE(path.stat().st_mode) & 0o777 for path in paths}
 
     before = os.umask(0)

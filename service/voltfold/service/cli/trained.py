@@ -39,12 +39,15 @@ class Destination:
     def __post_init__(self) -> None:
         """Fails now, not after the training."""
         from voltfold.service.cli.plots import check_plot_path
-        from voltfold.service.store.files import checked_name
+        from voltfold.service.store.files import checked_name, make_folder
 
         checked_name(self.name, "model")
         if self.plot:
             check_plot_path(self.plot)
-        (self.out or self.data_dir).mkdir(parents=True, exist_ok=True)
+        if self.out:
+            self.out.mkdir(parents=True, exist_ok=True)
+        else:
+            make_folder(self.data_dir)
 
     def deliver(
         self, model: "Surrogate", card: "ModelCard", dataset: "Dataset | None" = None

@@ -27,7 +27,7 @@ from voltfold.models.grid.screening.monte_carlo import BLOCK
 from voltfold.models.grid.screening.verdicts import VERDICTS
 from voltfold.service.jobs.attempt import Attempt
 from voltfold.service.jobs.store import CHECKPOINTS
-from voltfold.service.store.files import replace_file
+from voltfold.service.store.files import open_private, replace_file
 from voltfold.service.studies.rows import row_json
 from voltfold.service.studies.study import Study
 
@@ -145,7 +145,7 @@ class Shards:
     def _claim(self, shard: int) -> Iterator[bool]:
         """A lock, so that it ends with its process."""
         with self._attempt.fenced():
-            file = (self.folder / f".claim-{shard}").open("ab")
+            file = open_private(self.folder / f".claim-{shard}", "ab")
         with file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -35,7 +35,7 @@ async function follow(job, node, state, signal) {
       panel(jobWords(job.request), progress, h("div", {}, cancelButton(job, outcome)), outcome),
     ).ariaBusy = null;
     await poll(signal, 500, async () => {
-      job = await get(path`v1/jobs/${job.id}`, signal);
+      job = await get(path`v1/jobs/${job.id}?brief=true`, signal);
       fill(progress, progressOf(job));
       return !isUnfinished(job);
     });
