@@ -22,25 +22,29 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.events import SetpointStep
 from voltfold.grid_cases.scenarios.scenario import Scenario
-from voltfold.models.grid.estimation.augmentation import augment_fleet
 from voltfold.models.grid.estimation.estimates import estimate_doubts
 from voltfold.models.grid.estimation.least_squares import as_windows, plain_rates
 from voltfold.models.grid.estimation.model import parameters_of
-from voltfold.models.grid.estimation.population import (
-    Trials,
-    draw_trials,
-    forced_starts,
-    turned_starts,
-    with_parameters,
-)
 from voltfold.models.grid.estimation.settings import (
     AugmentSettings,
     FleetSettings,
     Ranges,
     WiderRanges,
 )
-from voltfold.models.grid.estimation.training import train_fleet
-from voltfold.models.grid.estimation.validation import estimate_all, forecast, parameter_error
+from voltfold.models.grid.estimation.training.augmentation import augment_fleet
+from voltfold.models.grid.estimation.training.population import (
+    Trials,
+    draw_trials,
+    forced_starts,
+    turned_starts,
+    with_parameters,
+)
+from voltfold.models.grid.estimation.training.train import train_fleet
+from voltfold.models.grid.estimation.training.validation import (
+    estimate_all,
+    forecast,
+    parameter_error,
+)
 from voltfold.models.grid.estimation.window import read_window
 from voltfold.models.grid.surrogate.card import ModelCard
 from voltfold.models.grid.surrogate.model import Surrogate

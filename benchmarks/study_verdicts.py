@@ -25,7 +25,7 @@ from voltfold.models.grid.screening.contingencies import (
     outages,
 )
 from voltfold.models.grid.screening.criteria import KINDS, Limits, Measures
-from voltfold.models.grid.screening.margins import mild_error_share
+from voltfold.models.grid.screening.metrics.margins import mild_error_share
 from voltfold.models.grid.screening.screener import Screener
 from voltfold.models.grid.screening.verdicts import Finding
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from voltfold.models.grid.simulation.cpu import fixed_point
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+from voltfold.models.grid.simulation.cpu.kernels import fixed_point
 from voltfold.models.grid.simulation.cuda import engine
 
 WARP = 2  # each thread is one of Python's, and an idle one costs as much as a busy one

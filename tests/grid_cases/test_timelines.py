@@ -30,8 +30,8 @@ from voltfold.grid_cases.scenarios.events import (
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.grid_cases.scenarios.timeline import build_timelines, distinct
 from voltfold.grid_cases.wording import some_of
-from voltfold.models.grid.simulation.cpu.elimination import layout_for
 from voltfold.models.grid.simulation.cpu.event_table import pack_scenarios
+from voltfold.models.grid.simulation.cpu.kernels.elimination import layout_for
 from voltfold.models.grid.simulation.engine import Batch
 
 

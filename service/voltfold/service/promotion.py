@@ -8,7 +8,7 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.recordings.runs import Dataset
 from voltfold.grid_cases.stored import UnreadableError
 from voltfold.models.grid.estimation.settings import FleetCard
-from voltfold.models.grid.estimation.validation import held_out_count, validate_fleet
+from voltfold.models.grid.estimation.training.validation import held_out_count, validate_fleet
 from voltfold.models.grid.surrogate.card import ModelCard
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.surrogate.model_file import model_files

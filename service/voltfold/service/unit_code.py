@@ -4,7 +4,7 @@ from itertools import product
 
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.models.grid.simulation.cpu.codegen import address_of
-from voltfold.models.grid.simulation.cpu.records import PROGRAMS
+from voltfold.models.grid.simulation.cpu.kernels.records import PROGRAMS
 from voltfold.models.grid.simulation.starts import holding_units
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.service.store.model_kinds import AnyModel

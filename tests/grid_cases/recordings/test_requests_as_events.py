@@ -3,7 +3,7 @@ import json
 import pytest
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.recordings.events_file import read_events
+from voltfold.grid_cases.recordings.files.events_file import read_events
 
 
 @pytest.mark.parametrize("name", ["voltages", "admittance", "parameters", "history"])

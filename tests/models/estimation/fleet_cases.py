@@ -7,7 +7,7 @@ import numpy as np
 from voltfold.grid_cases.analysis.manifold import ambient_forcing, random_forces
 from voltfold.grid_cases.scenarios.scenario import Scenario, Window, sample_times
 from voltfold.models.grid.estimation.model import by_bus
-from voltfold.models.grid.estimation.population import with_noise
+from voltfold.models.grid.estimation.training.population import with_noise
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.rollouts import roll_out
 from voltfold.models.grid.surrogate.model_file import read_model

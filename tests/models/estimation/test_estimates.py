@@ -16,9 +16,9 @@ from voltfold.grid_cases.scenarios.events import LoadStep, SetpointStep, TripBra
 from voltfold.grid_cases.scenarios.scenario import Scenario, Window, sample_times
 from voltfold.grid_cases.scenarios.timeline import build_timelines
 from voltfold.models.grid.estimation.estimates import estimate_doubts
-from voltfold.models.grid.estimation.population import draw_trials, turned_starts
 from voltfold.models.grid.estimation.settings import Ranges
-from voltfold.models.grid.estimation.validation import estimate_all, parameter_error
+from voltfold.models.grid.estimation.training.population import draw_trials, turned_starts
+from voltfold.models.grid.estimation.training.validation import estimate_all, parameter_error
 
 
 def read(window, refine=True):

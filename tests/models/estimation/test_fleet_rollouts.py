@@ -21,7 +21,7 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenarios.events import TripBranch
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.models.grid.estimation.model import by_bus, output_weights, rates_of
-from voltfold.models.grid.estimation.population import draw_trials, turned_starts
+from voltfold.models.grid.estimation.training.population import draw_trials, turned_starts
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.rollouts import roll_out
 from voltfold.models.grid.surrogate.model_file import read_model

@@ -12,7 +12,6 @@ from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.grid_cases.stored import UnreadableError
-from voltfold.models.grid.estimation.augmentation import augment_fleet, check_augmentable
 from voltfold.models.grid.estimation.model import by_bus
 from voltfold.models.grid.estimation.settings import (
     AugmentSettings,
@@ -20,7 +19,8 @@ from voltfold.models.grid.estimation.settings import (
     Ranges,
     WiderRanges,
 )
-from voltfold.models.grid.estimation.training import train_fleet
+from voltfold.models.grid.estimation.training.augmentation import augment_fleet, check_augmentable
+from voltfold.models.grid.estimation.training.train import train_fleet
 from voltfold.models.grid.surrogate.model_file import model_files, read_model
 from voltfold.models.progress import Progress
 

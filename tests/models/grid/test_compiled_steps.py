@@ -16,7 +16,7 @@ from voltfold.grid_cases.network.power_flow import solve_power_flow
 from voltfold.grid_cases.scenarios.events import Fault, LoadStep, SetpointStep, TripBranch
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
-from voltfold.models.grid.simulation.cpu.tsitouras import (
+from voltfold.models.grid.simulation.cpu.kernels.tsitouras import (
     BULGE_WEIGHTS,
     ERROR_WEIGHTS,
     NODES,

@@ -11,7 +11,7 @@ import pytest
 from numba.core import caching
 from numba.extending import is_jitted
 
-from voltfold.models.grid.simulation.cpu import entry, jit
+from voltfold.models.grid.simulation.cpu.kernels import entry, jit
 from voltfold.models.grid.training.playback import kernel as playback
 
 

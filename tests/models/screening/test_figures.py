@@ -11,11 +11,11 @@ from voltfold.grid_cases.scenarios.events import Fault, LoadStep, TripBranch, Tr
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.screening.criteria import Limits, Measures
-from voltfold.models.grid.screening.curves import Curves, Supplies
-from voltfold.models.grid.screening.damping import damping
-from voltfold.models.grid.screening.durations import recovery, settling
-from voltfold.models.grid.screening.peaks import highest
-from voltfold.models.grid.screening.samples import Samples
+from voltfold.models.grid.screening.metrics.curves import Curves, Supplies
+from voltfold.models.grid.screening.metrics.damping import damping
+from voltfold.models.grid.screening.metrics.durations import recovery, settling
+from voltfold.models.grid.screening.metrics.peaks import highest
+from voltfold.models.grid.screening.metrics.samples import Samples
 from voltfold.models.grid.screening.screener import Screener
 from voltfold.models.grid.simulation.quantities import source_outputs
 

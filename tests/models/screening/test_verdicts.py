@@ -30,7 +30,7 @@ from voltfold.models.grid.screening.contingencies import (
     outages,
 )
 from voltfold.models.grid.screening.criteria import Limits, Measures
-from voltfold.models.grid.screening.margins import mild_error_share
+from voltfold.models.grid.screening.metrics.margins import mild_error_share
 from voltfold.models.grid.screening.monte_carlo import MonteCarlo, Probability, draw_block
 from voltfold.models.grid.screening.screener import Screener
 from voltfold.models.grid.surrogate.model_file import read_card

@@ -6,9 +6,9 @@ from click.testing import CliRunner
 
 from service.api.calls import refusal
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.models.grid.estimation import training
 from voltfold.models.grid.estimation.settings import FleetSettings
-from voltfold.models.grid.estimation.validation import validate_fleet
+from voltfold.models.grid.estimation.training import train as training
+from voltfold.models.grid.estimation.training.validation import validate_fleet
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.progress import Progress
 from voltfold.service.cli import main

@@ -10,15 +10,15 @@ import numpy as np
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.limit import ArchiveLimits
 from voltfold.grid_cases.network.grid import Grid
-from voltfold.grid_cases.recordings.archive import WHAT_IS_READ, entries_of
-from voltfold.grid_cases.recordings.checking import CheckedRun, check_recording
-from voltfold.grid_cases.recordings.contents import recordings_in
-from voltfold.grid_cases.recordings.drift import check_drift
-from voltfold.grid_cases.recordings.events_file import read_events
+from voltfold.grid_cases.recordings.checks.checking import CheckedRun, check_recording
+from voltfold.grid_cases.recordings.checks.drift import check_drift
+from voltfold.grid_cases.recordings.checks.repeats import without_repeats
+from voltfold.grid_cases.recordings.checks.source_jumps import check_source_jumps
+from voltfold.grid_cases.recordings.files.archive import WHAT_IS_READ, entries_of
+from voltfold.grid_cases.recordings.files.contents import recordings_in
+from voltfold.grid_cases.recordings.files.events_file import read_events
 from voltfold.grid_cases.recordings.recording import DEFAULT_TOLERANCE_PU, Recording
-from voltfold.grid_cases.recordings.repeats import without_repeats
 from voltfold.grid_cases.recordings.runs import Dataset
-from voltfold.grid_cases.recordings.source_jumps import check_source_jumps
 from voltfold.grid_cases.text import quotable
 from voltfold.grid_cases.wording import some_of
 

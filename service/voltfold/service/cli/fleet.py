@@ -52,10 +52,10 @@ def train_fleet(
     **chosen: Any,
 ) -> None:
     """Learn inverters whose parameters vary from run to run, and an encoder that reads them."""
-    from voltfold.models.grid.estimation import training
-    from voltfold.models.grid.estimation.augmentation import augment_fleet
-    from voltfold.models.grid.estimation.ranges import check_ranges, usual_widening
     from voltfold.models.grid.estimation.settings import AugmentSettings, FleetSettings
+    from voltfold.models.grid.estimation.training import train as training
+    from voltfold.models.grid.estimation.training.augmentation import augment_fleet
+    from voltfold.models.grid.estimation.training.ranges import check_ranges, usual_widening
     from voltfold.service.store.stores import Stores
     from voltfold.service.validation_errors import parsed
 
@@ -99,7 +99,7 @@ def augment(
     **chosen: Any,
 ) -> None:
     """Teach a fleet model's encoder wider ranges of parameters. Its decoder stays as it is."""
-    from voltfold.models.grid.estimation.augmentation import augment_fleet
+    from voltfold.models.grid.estimation.training.augmentation import augment_fleet
     from voltfold.service.jobs.kinds.augment import AugmentJob
     from voltfold.service.store.stores import Stores
     from voltfold.service.validation_errors import parsed

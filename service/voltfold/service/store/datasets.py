@@ -15,11 +15,11 @@ import numpy as np
 
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.grid_file import dump_grid, load_grid
-from voltfold.grid_cases.recordings.checking import CheckedRun
+from voltfold.grid_cases.recordings.checks.checking import CheckedRun
+from voltfold.grid_cases.recordings.checks.repeats import without_repeats
+from voltfold.grid_cases.recordings.checks.source_jumps import check_source_jumps
 from voltfold.grid_cases.recordings.reading import Upload, dataset_of, pooled_noise_pu
-from voltfold.grid_cases.recordings.repeats import without_repeats
 from voltfold.grid_cases.recordings.runs import Dataset, Run
-from voltfold.grid_cases.recordings.source_jumps import check_source_jumps
 from voltfold.grid_cases.scenarios.events import Event
 from voltfold.grid_cases.stored import (
     Stored,

@@ -7,7 +7,7 @@ import orjson
 
 from voltfold.grid_cases.stored import Stored
 from voltfold.models.grid.screening.criteria import Measures
-from voltfold.models.grid.screening.margins import mild_error_share
+from voltfold.models.grid.screening.metrics.margins import mild_error_share
 from voltfold.models.grid.screening.monte_carlo import Probability
 from voltfold.models.grid.screening.verdicts import VERDICTS, Verdict
 from voltfold.models.grid.surrogate.trust import ASSUMED

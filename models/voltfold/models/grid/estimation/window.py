@@ -9,7 +9,7 @@ from voltfold.grid_cases.arrays import Complexes, Reals
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.network import Network, with_matrix
-from voltfold.grid_cases.recordings.balance import Allowance, Equations, roughness_pu
+from voltfold.grid_cases.recordings.checks.balance import Allowance, Equations, roughness_pu
 from voltfold.grid_cases.scenarios.scenario import Window
 from voltfold.models.grid.estimation.calculus import DEGREE, SAMPLES, STEP_S, WINDOW_S, smooth_curve
 from voltfold.models.grid.estimation.signals import Signals, local_signals

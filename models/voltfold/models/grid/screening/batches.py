@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from voltfold.grid_cases.scenarios.scenario import Scenario
-from voltfold.models.grid.screening.samples import Samples, change_times
-from voltfold.models.grid.simulation.cpu.lanes import WIDTH
+from voltfold.models.grid.screening.metrics.samples import Samples, change_times
+from voltfold.models.grid.simulation.cpu.kernels.lanes import WIDTH
 
 # Voltages in a batch. Small ones stay in the cache; a large grid's must still fill the lanes.
 USUAL_VALUES, MOST_VALUES, FULL_BATCH = 2**20, 2**23, 32

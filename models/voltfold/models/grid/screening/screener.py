@@ -12,14 +12,14 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.screening.batches import MOST_VALUES, Batch, batches
 from voltfold.models.grid.screening.criteria import Limits, Measures
-from voltfold.models.grid.screening.curves import Curves, Supplies
-from voltfold.models.grid.screening.margins import (
+from voltfold.models.grid.screening.metrics.curves import Curves, Supplies
+from voltfold.models.grid.screening.metrics.margins import (
     error_shares,
     integration_error_share,
     least_error_share,
     mild_error_share,
 )
-from voltfold.models.grid.screening.metrics import Measured, measure
+from voltfold.models.grid.screening.metrics.measuring import Measured, measure
 from voltfold.models.grid.screening.verdicts import (
     Finding,
     Reading,

@@ -12,7 +12,7 @@ from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.grid_cases.scenarios.timeline import Timeline
 from voltfold.grid_cases.wording import some_of
 from voltfold.models.grid.screening.criteria import KINDS, Limits
-from voltfold.models.grid.screening.curves import Supplies
+from voltfold.models.grid.screening.metrics.curves import Supplies
 from voltfold.models.grid.simulation.rollouts import Outcome, Status
 
 Verdict = Literal["insecure", "unsure", "secure"]

@@ -7,7 +7,7 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Indices
 from voltfold.grid_cases.network.grid import Grid
-from voltfold.grid_cases.recordings.repeats import first_event_s
+from voltfold.grid_cases.recordings.checks.repeats import first_event_s
 from voltfold.grid_cases.recordings.runs import Dataset, Run
 from voltfold.grid_cases.scenarios.events import SetpointStep
 from voltfold.grid_cases.scenarios.scenario import Scenario

@@ -6,7 +6,7 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Indices
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.recordings.repeats import events_key
+from voltfold.grid_cases.recordings.checks.repeats import events_key
 from voltfold.grid_cases.recordings.runs import Dataset, Run
 from voltfold.grid_cases.scenarios.events import CloseBranch, TripBranch
 from voltfold.models.grid.training.fitting.uncertainty import MEMBERS

@@ -3,8 +3,8 @@
 from typing import Literal
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.models.grid.estimation.augmentation import augment_fleet, check_augmentable
 from voltfold.models.grid.estimation.settings import AugmentSettings, Epochs, Runs, Seed
+from voltfold.models.grid.estimation.training.augmentation import augment_fleet, check_augmentable
 from voltfold.models.systems.card import SystemCard
 from voltfold.models.systems.model import SystemModel
 from voltfold.models.systems.plugin import Ranges, Work

@@ -19,14 +19,14 @@ from numba.core.registry import cpu_target
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.devices.equations import TERMINAL_ROWS, Equations
 from voltfold.grid_cases.devices.program import Program
-from voltfold.models.grid.simulation.cpu.lanes import (
+from voltfold.models.grid.simulation.cpu.kernels.lanes import (
     VECTOR,
     WIDTH,
     broadcast,
     call_function,
     root_estimate,
 )
-from voltfold.models.grid.simulation.cpu.records import (
+from voltfold.models.grid.simulation.cpu.kernels.records import (
     FIRST_CONSTANT,
     FIRST_SIGNAL,
     FIRST_STATE,

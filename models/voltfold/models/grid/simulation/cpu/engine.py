@@ -17,12 +17,17 @@ from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.pattern import Pattern
 from voltfold.grid_cases.scenarios.timeline import distinct
 from voltfold.models.grid.simulation.cpu.codegen import address_of
-from voltfold.models.grid.simulation.cpu.elimination import Layout, layout_for
-from voltfold.models.grid.simulation.cpu.entry import run_scenarios
 from voltfold.models.grid.simulation.cpu.event_table import pack_scenarios
-from voltfold.models.grid.simulation.cpu.lanes import WIDTH
+from voltfold.models.grid.simulation.cpu.kernels.elimination import Layout, layout_for
+from voltfold.models.grid.simulation.cpu.kernels.entry import run_scenarios
+from voltfold.models.grid.simulation.cpu.kernels.lanes import WIDTH
+from voltfold.models.grid.simulation.cpu.kernels.records import (
+    OUTPUTS,
+    EventTable,
+    Fixed,
+    UnitTable,
+)
 from voltfold.models.grid.simulation.cpu.packing import for_events, pack_grid, pack_units
-from voltfold.models.grid.simulation.cpu.records import OUTPUTS, EventTable, Fixed, UnitTable
 from voltfold.models.grid.simulation.cpu.workspace import threads_workspace
 from voltfold.models.grid.simulation.engine import MODEL_TOLERANCE, SIMULATOR_TOLERANCE, Batch
 from voltfold.models.grid.simulation.traces import Traces, new_traces

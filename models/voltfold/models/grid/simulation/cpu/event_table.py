@@ -11,8 +11,8 @@ from voltfold.grid_cases.arrays import Complexes, Indices
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.switching_state import SwitchingState
 from voltfold.grid_cases.scenarios.timeline import distinct
-from voltfold.models.grid.simulation.cpu.elimination import Layout
-from voltfold.models.grid.simulation.cpu.records import EventTable
+from voltfold.models.grid.simulation.cpu.kernels.elimination import Layout
+from voltfold.models.grid.simulation.cpu.kernels.records import EventTable
 from voltfold.models.grid.simulation.engine import Batch, max_steps_per_s
 
 AS_BASE_CASE = complex(np.nan)  # stands for an item's value in the base case

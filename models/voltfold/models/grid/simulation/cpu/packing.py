@@ -8,8 +8,13 @@ from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.devices.equations import Equations
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.grid import Grid
-from voltfold.models.grid.simulation.cpu.elimination import Layout, slots
-from voltfold.models.grid.simulation.cpu.records import PROGRAMS, EventTable, Fixed, UnitTable
+from voltfold.models.grid.simulation.cpu.kernels.elimination import Layout, slots
+from voltfold.models.grid.simulation.cpu.kernels.records import (
+    PROGRAMS,
+    EventTable,
+    Fixed,
+    UnitTable,
+)
 from voltfold.models.grid.simulation.traces import residual_floor_pu
 
 # Within a step the loads are solved only as far as the step's own error warrants: to this many

@@ -9,9 +9,9 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.devices.equations import OUTPUTS, TERMINAL_ROWS
-from voltfold.models.grid.simulation.cpu.elimination import Layout
-from voltfold.models.grid.simulation.cpu.lanes import WIDTH
-from voltfold.models.grid.simulation.cpu.records import (
+from voltfold.models.grid.simulation.cpu.kernels.elimination import Layout
+from voltfold.models.grid.simulation.cpu.kernels.lanes import WIDTH
+from voltfold.models.grid.simulation.cpu.kernels.records import (
     CURVE_TERMS,
     STAGES,
     EventTable,

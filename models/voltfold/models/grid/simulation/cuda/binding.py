@@ -12,8 +12,8 @@ from typing import Any
 
 from numba.extending import is_jitted
 
-from voltfold.models.grid.simulation import cpu
-from voltfold.models.grid.simulation.cpu import dispatch, jit, lanes
+from voltfold.models.grid.simulation.cpu import kernels
+from voltfold.models.grid.simulation.cpu.kernels import dispatch, jit, lanes
 from voltfold.models.grid.simulation.cuda import thread_lanes
 
 _serials = count()
@@ -26,7 +26,7 @@ def on_threads(module: ModuleType, dispatch_source: str) -> ModuleType:
     """
     if module in (lanes, jit):
         return thread_lanes
-    if module.__package__ != cpu.__name__ or not any(map(is_jitted, vars(module).values())):
+    if module.__package__ != kernels.__name__ or not any(map(is_jitted, vars(module).values())):
         return module
     return _twin(module, dispatch_source if _runs_programs(module) else "")
 
@@ -39,7 +39,7 @@ def _runs_programs(module: ModuleType) -> bool:
 @cache
 def _twin(module: ModuleType, dispatch_source: str) -> ModuleType:
     def imported(name: str, scope: Any, local: Any, names: Sequence[str] | None, level: int) -> Any:
-        if names and name.startswith(f"{cpu.__name__}."):
+        if names and name.startswith(f"{kernels.__name__}."):
             return on_threads(import_module(name), dispatch_source)
         return __import__(name, scope, local, names or (), level)
 

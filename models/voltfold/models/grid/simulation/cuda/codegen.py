@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from voltfold.grid_cases.devices.equations import TERMINAL_ROWS, Equations
 from voltfold.grid_cases.devices.unit_set import UnitSet
-from voltfold.models.grid.simulation.cpu.records import (
+from voltfold.models.grid.simulation.cpu.kernels.records import (
     FIRST_CONSTANT,
     FIRST_SIGNAL,
     FIRST_STATE,

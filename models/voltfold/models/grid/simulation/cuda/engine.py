@@ -18,10 +18,10 @@ from voltfold.grid_cases.arrays import Indices
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
-from voltfold.models.grid.simulation.cpu.elimination import Layout
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine, Part
+from voltfold.models.grid.simulation.cpu.kernels.elimination import Layout
+from voltfold.models.grid.simulation.cpu.kernels.records import Fixed, UnitTable
 from voltfold.models.grid.simulation.cpu.packing import pack_units
-from voltfold.models.grid.simulation.cpu.records import Fixed, UnitTable
 from voltfold.models.grid.simulation.cpu.workspace import new_workspace
 from voltfold.models.grid.simulation.cuda.codegen import dispatch_source
 from voltfold.models.grid.simulation.engine import Batch

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from voltfold.models.grid.simulation.cpu import driver
-from voltfold.models.grid.simulation.cpu.elimination import Layout
-from voltfold.models.grid.simulation.cpu.records import (
+from voltfold.models.grid.simulation.cpu.kernels import driver
+from voltfold.models.grid.simulation.cpu.kernels.elimination import Layout
+from voltfold.models.grid.simulation.cpu.kernels.records import (
     EventTable,
     Fixed,
     Solver,

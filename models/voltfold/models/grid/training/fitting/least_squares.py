@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from voltfold.grid_cases.arrays import Flags, Reals
-from voltfold.models.grid.simulation.cpu.lanes import WIDTH
+from voltfold.models.grid.simulation.cpu.kernels.lanes import WIDTH
 from voltfold.models.grid.training.fitting.kind import Kind, Site, Values
 from voltfold.models.grid.training.playback.replay import Playback
 from voltfold.models.threads import stop_if_abandoned

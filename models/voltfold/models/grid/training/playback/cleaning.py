@@ -9,8 +9,8 @@ from voltfold.grid_cases.analysis.manifold import Manifold
 from voltfold.grid_cases.arrays import Complexes, Indices, Reals
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.network import Network
-from voltfold.grid_cases.recordings.frames import shifted
-from voltfold.grid_cases.recordings.repeats import first_event_s
+from voltfold.grid_cases.recordings.checks.frames import shifted
+from voltfold.grid_cases.recordings.checks.repeats import first_event_s
 from voltfold.grid_cases.recordings.runs import Run
 from voltfold.grid_cases.scenarios.events import TIME_DECIMALS
 from voltfold.models.grid.training.playback.data import LOWEST_READABLE_PU

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from voltfold.grid_cases.arrays import Complexes, Indices, Reals
 from voltfold.grid_cases.devices.equations import I_RE, ONLINE, TERMINAL_ROWS, V_RE
-from voltfold.models.grid.simulation.cpu.arithmetic import conj, squared
-from voltfold.models.grid.simulation.cpu.dispatch import run_program
-from voltfold.models.grid.simulation.cpu.jit import SOURCE_DIGEST, entry_point, inlined
-from voltfold.models.grid.simulation.cpu.lanes import get, get_pair, pair, put
-from voltfold.models.grid.simulation.cpu.records import EMF, RATES, UnitTable
+from voltfold.models.grid.simulation.cpu.kernels.arithmetic import conj, squared
+from voltfold.models.grid.simulation.cpu.kernels.dispatch import run_program
+from voltfold.models.grid.simulation.cpu.kernels.jit import SOURCE_DIGEST, entry_point, inlined
+from voltfold.models.grid.simulation.cpu.kernels.lanes import get, get_pair, pair, put
+from voltfold.models.grid.simulation.cpu.kernels.records import EMF, RATES, UnitTable
 
 # A sample's residuals: the two parts of the current's error, and the integral of the power's.
 CHANNELS = 3

@@ -10,9 +10,9 @@ from voltfold.grid_cases.arrays import Complexes, Indices, Reals
 from voltfold.grid_cases.devices.equations import OPERATING_POINT_ROWS, TERMINAL_ROWS, Equations
 from voltfold.grid_cases.devices.unit_set import operating_point_rows
 from voltfold.models.grid.simulation.cpu.codegen import address_of, vectorised
-from voltfold.models.grid.simulation.cpu.elimination import slots
-from voltfold.models.grid.simulation.cpu.lanes import WIDTH
-from voltfold.models.grid.simulation.cpu.records import EMF, RATES, UnitTable
+from voltfold.models.grid.simulation.cpu.kernels.elimination import slots
+from voltfold.models.grid.simulation.cpu.kernels.lanes import WIDTH
+from voltfold.models.grid.simulation.cpu.kernels.records import EMF, RATES, UnitTable
 from voltfold.models.grid.simulation.cpu.workspace import aligned_zeros
 from voltfold.models.grid.training.playback.data import SourceData
 from voltfold.models.grid.training.playback.kernel import CHANNELS, Drive, Lanes, play

@@ -1,0 +1,1 @@
+"""Checks of a recording against its grid and its events."""

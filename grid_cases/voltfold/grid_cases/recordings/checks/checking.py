@@ -1,0 +1,211 @@
+"""From a recording to a run that a learner can trust, or to the reason why not."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from voltfold.grid_cases.arrays import Complexes, Reals
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.recordings.checks import event_edges, motion
+from voltfold.grid_cases.recordings.checks.balance import Allowance, common_turn, roughness_pu
+from voltfold.grid_cases.recordings.checks.causes import check_load_equations
+from voltfold.grid_cases.recordings.checks.frames import (
+    MIN_FRAMES,
+    SAME_TIME_S,
+    Frames,
+    clock_decimals,
+    equations_of,
+    in_order,
+    lay_out,
+    listed_rows,
+    shifted,
+    too_few,
+)
+from voltfold.grid_cases.recordings.recording import Recording
+from voltfold.grid_cases.recordings.runs import Run
+
+MAX_NOISE_PU = 0.02
+MAX_ROUNDING_PU = 5e-3
+# A clock that starts this near 0 has only lost its first frames, or has a few before 0.
+NEAR_ZERO_S = 0.1
+EVENT_DELAY_S = 1e-5
+LONG_GAP_S = 0.25  # enough to hide half a swing
+
+
+@dataclass(frozen=True, eq=False)
+class CheckedRun:
+    run: Run
+    noise_pu: float
+    notes: tuple[str, ...] = ()  # what was dropped or assumed
+
+
+def check_recording(recording: Recording, grid: Grid, tolerance_pu: float) -> CheckedRun:
+    """Where the clock does not start at 0, the voltages decide how the events' times are meant."""
+    notes = list(recording.notes)
+    recording = in_order(recording, notes)
+    if recording.rounding_pu > MAX_ROUNDING_PU:
+        raise InputError(
+            recording.name,
+            f"the voltages are rounded to {recording.rounding_pu:.1g} pu, which hides their swings;"
+            " save them with five decimals or more.",
+        )
+    passed, refusals = [], []
+    for time_s, clock_note in _clocks(recording):
+        try:
+            passed.append(_checked(recording, time_s, grid, tolerance_pu, notes + clock_note))
+        except InputError as error:
+            refusals.append(InputError(error.field, " ".join([error.problem, *clock_note])))
+    if not passed:
+        raise refusals[0]
+    if len(passed) > 1 and abs(recording.clock_s[0]) > NEAR_ZERO_S:
+        raise InputError(
+            recording.name,
+            f"its clock starts at {recording.clock_s[0]:.15g} s, and its voltages do not show"
+            " whether the events' times are on that clock or count from the first row. Let the"
+            " clock start at 0.",
+        )
+    return passed[0]
+
+
+def _clocks(recording: Recording) -> list[tuple[Reals, list[str]]]:
+    """The frames' times under each reading that puts all events inside the run."""
+    clock_s = recording.clock_s
+    decimals = clock_decimals(clock_s)
+    elapsed_s = (clock_s - clock_s[0]).round(decimals)
+    if clock_s[0] == 0 or not recording.events:
+        clocks: list[tuple[Reals, list[str]]] = [(elapsed_s, [])]
+    else:
+        clocks = [
+            (clock_s.round(decimals), ["The events' times are taken to be on the file's clock."]),
+            (elapsed_s, ["The events' times are taken to count from the first row."]),
+        ]
+    times_s = np.array([event.at_s for event in recording.events])
+    inside = [
+        (time_s, note)
+        for time_s, note in clocks
+        if np.all((times_s >= time_s[0] - SAME_TIME_S) & (times_s <= time_s[-1] + SAME_TIME_S))
+    ]
+    if not inside:
+        raise InputError(
+            recording.name,
+            f"runs from {clock_s[0]:.15g} s to {clock_s[-1]:.15g} s, but has events from"
+            f" {times_s.min():.15g} s to {times_s.max():.15g} s. Give at_s in seconds, on the"
+            " file's clock or from its first row; check the unit of the time column too.",
+        )
+    return inside
+
+
+def _checked(
+    recording: Recording, time_s: Reals, grid: Grid, tolerance_pu: float, notes: list[str]
+) -> CheckedRun:
+    every = lay_out(recording, time_s, grid, notes)
+    event_edges.check_clock_resolution(every)
+    frames = every.keeping(event_edges.last_at_each_time(every))
+    if len(frames.time_s) < MIN_FRAMES:
+        raise too_few(frames.name, len(frames.time_s))
+    if len(frames.time_s) < len(every.time_s):
+        notes.append("Of rows with the same time, the last is kept.")
+    noise_pu, allowance = _noise(frames, recording.rounding_pu, tolerance_pu)
+    frames, rest = _start(every, frames, recording.from_voltfold, allowance, notes)
+    if noise_pu > MAX_NOISE_PU:
+        raise InputError(
+            frames.name,
+            f"the voltages scatter by {noise_pu:.2g} pu from frame to frame, too much to check or"
+            f" learn from; the limit is {MAX_NOISE_PU:g} pu.",
+        )
+    event_edges.check_shared_times(every, allowance)
+    if (
+        not recording.from_voltfold
+        and (wrong := event_edges.on_wrong_side(frames, allowance)).any()
+    ):
+        notes.append(
+            "Rows at an event that show its other side, or a blend of both, are dropped:"
+            f" {listed_rows(frames.rows[wrong])}."
+        )
+        frames = frames.keeping(~wrong)
+    check_load_equations(frames, allowance)
+    motion.check_reference(frames, allowance, notes)
+    if len(rest):
+        frames = motion.in_grid_frame(frames, rest, allowance, notes)
+    motion.check_rest(frames, allowance)
+    motion.check_slacks(frames, allowance)
+    motion.check_jumps(frames, allowance)
+    return CheckedRun(_from_zero(frames), noise_pu, (*notes, *_shortcomings(frames, allowance)))
+
+
+def _shortcomings(frames: Frames, allowance: Allowance) -> Iterator[str]:
+    """What makes a sound run less useful than it looks."""
+    if allowance.first_excess(frames.voltages - frames.grid.operating_point) is None:
+        yield "Nothing moves beyond the noise, so there is nothing to learn."
+    steps_s = np.diff(frames.time_s)
+    if steps_s.max() > max(LONG_GAP_S, 5 * np.median(steps_s)):
+        yield f"No frame for {steps_s.max():.3g} s after {frames.when(int(steps_s.argmax()))}."
+    for (from_s, to_s), stretch in zip(
+        pairwise(frames.changes_s), frames.stretches[1:-1], strict=True
+    ):
+        if stretch.start == stretch.stop < len(frames.time_s):
+            yield (
+                f"No frame shows the grid between its changes at {from_s:.15g} s and {to_s:.15g} s,"
+                " so training uses the run only up to the first. Record more frames a second."
+            )
+            break
+
+
+def _noise(frames: Frames, rounding_pu: float, tolerance_pu: float) -> tuple[float, Allowance]:
+    """The voltages' typical noise, and what the checks allow for."""
+    grid = frames.grid
+    unturned = frames.voltages / common_turn(grid, frames.voltages)[:, None]
+    if len(grid.load_rows):  # the equations take out the swings, however coarse the sampling
+        each_pu = roughness_pu(frames.errors_pu[:, grid.load_rows], 2)
+    else:
+        each_pu = roughness_pu(unturned, 4)
+    each_pu = np.minimum(each_pu, 4 * np.median(each_pu))
+    if (count := min(motion.resting_count(frames), 8)) >= 5:
+        # Real noise is there before the first event too; an error that comes with it is not noise.
+        resting_pu = np.sqrt(np.mean(np.abs(np.diff(frames.voltages[:count], axis=0)) ** 2) / 4)
+        each_pu = np.minimum(each_pu, 4 * resting_pu + rounding_pu + tolerance_pu / 10)
+    typical_pu = max(float(np.sqrt(np.mean(each_pu**2))), rounding_pu / 12**0.5)
+    return typical_pu, Allowance(float(each_pu.max()), tolerance_pu + rounding_pu)
+
+
+def _start(
+    every: Frames, frames: Frames, from_voltfold: bool, allowance: Allowance, notes: list[str]
+) -> tuple[Frames, Complexes]:
+    """`frames`, with a checked start, and the voltages before any event."""
+    grid, start_s = frames.grid, frames.time_s[0]
+    if count := motion.resting_count(frames):
+        motion.check_start(frames, allowance)
+        return frames, frames.voltages[:count]
+    if frames.changes_s[0] == start_s and from_voltfold:
+        return frames, frames.voltages[:0]
+    if frames.changes_s[0] < start_s or not motion.at_rest(grid, every.voltages[0], allowance):
+        raise InputError(
+            frames.name,
+            f"has no frame at the operating point before its first event, at"
+            f" {frames.changes_s[0]:.15g} s, so neither its start nor its angles' frame can be"
+            " checked. Record from before the event.",
+        )
+    if every.time_s[1] > start_s:
+        # The only row at the start shows the state before the event, and a run needs that row.
+        later_s = np.r_[frames.changes_s[1:], frames.time_s[1]].min()
+        delay_s = min(EVENT_DELAY_S, float(later_s - start_s) / 2)
+        events = tuple(
+            e.model_copy(update={"at_s": e.at_s + delay_s}) if e.at_s < start_s + delay_s else e
+            for e in frames.events
+        )
+        frames = replace(frames, events=events, equations=equations_of(frames.name, grid, events))
+        notes.append(
+            f"The event at the first row, which is still at rest, is put {delay_s:g} s on."
+        )
+    return frames, every.voltages[:1]
+
+
+def _from_zero(frames: Frames) -> Run:
+    start_s, decimals = float(frames.time_s[0]), clock_decimals(frames.time_s)
+    happened = [event for event in frames.events if event.at_s <= frames.time_s[-1]]
+    # Python's rounding for both, so that a frame at an event's time stays at it.
+    time_s = np.array([round(time - start_s, decimals) for time in frames.time_s.tolist()])
+    return Run(frames.name, time_s, frames.voltages, shifted(happened, -start_s, decimals))

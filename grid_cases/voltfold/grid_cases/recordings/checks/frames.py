@@ -1,0 +1,194 @@
+"""A recording's frames in order, one for each time, laid on the timeline of its events."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+
+from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.recordings.checks.balance import Equations
+from voltfold.grid_cases.recordings.files.events_file import FILE
+from voltfold.grid_cases.recordings.recording import Recording
+from voltfold.grid_cases.scenarios.events import TIME_DECIMALS, Event, Fault
+from voltfold.grid_cases.scenarios.scenario import Scenario
+from voltfold.grid_cases.scenarios.timeline import Timeline, build_timelines
+from voltfold.grid_cases.wording import some_of
+
+MIN_FRAMES = 10
+MAX_SPAN_S = 3600.0
+MAX_USUAL_STEP_S = 1.0
+SAME_TIME_S = 5e-6  # covers a clock in single precision
+
+
+@dataclass(frozen=True, eq=False)
+class Frames:
+    name: str
+    grid: Grid
+    time_s: Reals  # (frame,) on the clock of the events
+    voltages: Complexes  # (frame, bus)
+    rows: Indices  # (frame,) in the file
+    events: tuple[Event, ...]
+    equations: tuple[Equations, ...]  # before any event, then after each of `changes_s`
+
+    @cached_property
+    def changes_s(self) -> Reals:
+        return change_times_s(self.events)
+
+    @cached_property
+    def stretches(self) -> list[slice]:
+        """The frames under each of `equations`."""
+        return stretches_between(self.time_s, self.changes_s)
+
+    @cached_property
+    def errors_pu(self) -> Complexes:
+        """(frame, bus) by the load equations in force."""
+        each = zip(self.equations, self.stretches, strict=True)
+        return np.concatenate([eq.errors_pu(self.voltages[stretch]) for eq, stretch in each])
+
+    def keeping(self, kept: Flags) -> Self:
+        return replace(
+            self, time_s=self.time_s[kept], voltages=self.voltages[kept], rows=self.rows[kept]
+        )
+
+    def when(self, index: int) -> str:
+        return f"{self.time_s[index]:.15g} s (row {self.rows[index]})"
+
+
+def change_times_s(events: Sequence[Event]) -> Reals:
+    clearings = [event.clear_s for event in events if isinstance(event, Fault)]
+    times = [event.at_s for event in events] + clearings
+    return np.unique([round(time, TIME_DECIMALS) for time in times]).astype(float)
+
+
+def stretches_between(time_s: Reals, changes_s: Reals) -> list[slice]:
+    """The frames before any change, then from each change to the next."""
+    edges = [0, *np.searchsorted(time_s, changes_s).tolist(), len(time_s)]
+    return [slice(start, stop) for start, stop in pairwise(edges)]
+
+
+def shifted(events: Sequence[Event], by_s: float, decimals: int) -> tuple[Event, ...]:
+    return tuple(
+        event.model_copy(
+            update={
+                key: round(getattr(event, key) + by_s, decimals)
+                for key in ("at_s", "clear_s")
+                if hasattr(event, key)
+            }
+        )
+        for event in events
+    )
+
+
+def clock_decimals(clock_s: Reals) -> int:
+    """How many a float holds of such times: six, of the seconds since 1970."""
+    return min(TIME_DECIMALS, int(-np.log10(4 * np.spacing(max(np.abs(clock_s).max(), 1.0)))))
+
+
+def in_order(recording: Recording, notes: list[str]) -> Recording:
+    """Without rows that lack a time or repeat another, and with a clock that never runs back."""
+    timed = np.flatnonzero(np.isfinite(recording.clock_s))
+    content = np.c_[recording.clock_s, recording.voltages][timed]
+    kept = timed[
+        sorted({row.tobytes(): i for i, row in reversed(list(enumerate(content)))}.values())
+    ]
+    if len(timed) < len(recording.clock_s):
+        notes.append("Rows without a time are dropped.")
+    if len(kept) < len(timed):
+        notes.append("Repeated rows are dropped.")
+    if len(kept) < MIN_FRAMES:
+        raise too_few(recording.name, len(kept))
+    steps_s = np.diff(recording.clock_s[kept])
+    if np.sum(steps_s < 0) > np.sum(steps_s > 0):  # newest first
+        kept, steps_s = kept[::-1], -steps_s[::-1]
+    clock_s, rows = recording.clock_s[kept], recording.rows[kept]
+    if len(back := np.flatnonzero(steps_s < 0)):
+        at = back[0]
+        raise InputError(
+            recording.name,
+            f"the time goes back from {clock_s[at]:.15g} s in row {rows[at]} to"
+            f" {clock_s[at + 1]:.15g} s in row {rows[at + 1]}. A file holds one run, in order of"
+            " time, and a time has no thousands separator.",
+        )
+    if np.ptp(clock_s) > MAX_SPAN_S or np.median(steps_s) >= MAX_USUAL_STEP_S:
+        raise InputError(
+            recording.name,
+            f"lasts {np.ptp(clock_s):.6g} s, in steps of {np.median(steps_s):.6g} s. A run may last"
+            f" {MAX_SPAN_S:g} s, in steps below {MAX_USUAL_STEP_S:g} s. If the times are in"
+            " milliseconds, name the column time_ms.",
+        )
+    return replace(recording, clock_s=clock_s, voltages=recording.voltages[kept], rows=rows)
+
+
+def lay_out(recording: Recording, time_s: Reals, grid: Grid, notes: list[str]) -> Frames:
+    """The complete frames; several may share a time. `time_s` is on the clock of the events."""
+    name, events, time_s = recording.name, recording.events, time_s.copy()
+    for change_s in change_times_s(events):
+        time_s[np.abs(time_s - change_s) <= SAME_TIME_S] = change_s
+    end_s = np.inf
+    if islanding := _timeline(name, grid, events).islanding:
+        end_s = islanding.at_s
+        notes.append(
+            f"Cut at {end_s:g} s, since a model does not follow islands. {islanding.detail}"
+        )
+    frames = Frames(
+        name,
+        grid,
+        time_s,
+        recording.voltages.copy(),
+        recording.rows,
+        events,
+        equations_of(name, grid, events),
+    )
+    # A bus that is dead or shorted is at 0 pu, whether or not the file says so.
+    for equations, stretch in zip(frames.equations, frames.stretches, strict=True):
+        v = frames.voltages[stretch]
+        v[np.isnan(v) & equations.network.at_zero_volts] = 0
+    return _complete(frames.keeping(time_s < end_s), notes)
+
+
+def equations_of(name: str, grid: Grid, events: tuple[Event, ...]) -> tuple[Equations, ...]:
+    timeline = _timeline(name, grid, events)
+    after = {network.start_s: network for network in timeline.networks}
+    # Past an islanding there are no networks, and no frames.
+    later = [after.get(time, timeline.networks[-1]) for time in change_times_s(events).tolist()]
+    return tuple(Equations(grid, network) for network in (timeline.before_events, *later))
+
+
+def too_few(name: str, count: int) -> InputError:
+    return InputError(name, f"has {count} usable frames; a run needs at least {MIN_FRAMES}.")
+
+
+def _timeline(name: str, grid: Grid, events: tuple[Event, ...]) -> Timeline:
+    try:
+        return build_timelines(grid, [Scenario(events=events)], np.inf)[0]
+    except InputError as error:
+        place = error.field.removeprefix("scenarios[0].events")
+        raise InputError(f"{FILE}[{name!r}]{place}", error.problem) from None
+
+
+def _complete(frames: Frames, notes: list[str]) -> Frames:
+    blank = np.isnan(frames.voltages)
+    blank[(frames.voltages == 0).all(axis=1)] = True  # how a recorder marks a lost frame
+    lost, wholly_lost = np.asarray(blank.any(axis=1)), blank.all(axis=1)
+    if np.sum(lost & ~wholly_lost) > np.sum(~lost):
+        gaps = blank.sum(axis=0)
+        buses = [frames.grid.bus_ids[row] for row in np.flatnonzero(gaps == gaps.max())]
+        raise InputError(
+            frames.name,
+            f"bus {some_of(buses)} has no value in {gaps.max()} of {len(lost)} rows, and most rows"
+            " are incomplete. A frame is of use only with every bus's voltage.",
+        )
+    if lost.any():
+        notes.append(f"Rows with missing values are dropped: {listed_rows(frames.rows[lost])}.")
+    if (~lost).sum() < MIN_FRAMES:
+        raise too_few(frames.name, int((~lost).sum()))
+    return frames.keeping(~lost)
+
+
+def listed_rows(rows: Indices) -> str:
+    return some_of([str(row) for row in rows.tolist()])

@@ -1,0 +1,1 @@
+"""Training, augmentation and validation of fleet models."""

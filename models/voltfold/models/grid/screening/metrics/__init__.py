@@ -1,0 +1,1 @@
+"""What a study measures of each rollout, with error bounds."""

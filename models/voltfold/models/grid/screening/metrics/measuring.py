@@ -1,0 +1,110 @@
+"""All figures of a batch of rollouts."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from voltfold.grid_cases.arrays import Flags, Reals
+from voltfold.grid_cases.scenarios.events import TIME_DECIMALS
+from voltfold.models.grid.screening.criteria import Measures
+from voltfold.models.grid.screening.metrics.curves import Curves, Supplies
+from voltfold.models.grid.screening.metrics.damping import damping
+from voltfold.models.grid.screening.metrics.durations import recovery, settling
+from voltfold.models.grid.screening.metrics.margins import (
+    CALIBRATED_PEAK_FACTOR,
+    integration_error_share,
+)
+from voltfold.models.grid.screening.metrics.metric import Metric
+from voltfold.models.grid.screening.metrics.peaks import (
+    Peak,
+    highest,
+    largest,
+    lowest,
+    place_of_largest,
+)
+
+SMALLEST_ERROR = 1e-7  # in pu, Hz or degrees
+# An error in the angles shows in the magnitudes too, even where those hardly move.
+PU_PER_RADIAN = 0.2
+# Angles are integrals of sampled frequencies; this bounds the error as a share of their swing.
+INTEGRATION_SHARE = 3e-3
+
+
+class Measured(NamedTuple):
+    figures: dict[str, Metric]  # by the names in `KINDS`
+    swing_degree: Reals  # (scenario,) the most that two connected supplies turned apart
+    rough: Flags  # (scenario,) its samples are too far apart
+
+
+def measure(
+    curves: Curves, supplies: Supplies, measures: Measures, error_share: Reals, tolerance: float
+) -> Measured:
+    """Each quantity may be off by its `error_share` of the furthest that it moved in that scenario.
+
+    `tolerance` is the integrator's.
+    """
+    grid, samples = supplies.grid, curves.samples
+    sources = supplies.unit_buses
+    swing_degree = np.nan_to_num(largest(_spreads(curves.turn_degree, supplies), axis=(1, 2)))
+    rest = np.abs(grid.operating_point)
+    rise, fall = largest(curves.vm_pu, axis=2) - rest, rest - np.fmin.reduce(curves.vm_pu, axis=2)
+    moved_pu = np.fmax(
+        largest(np.fmax(rise, fall), axis=1), PU_PER_RADIAN * np.radians(swing_degree)
+    )
+    moved_hz = np.nan_to_num(largest(np.abs(curves.offset_hz), axis=(1, 2)))
+    error_pu, error_hz = (error_share * moved + SMALLEST_ERROR for moved in (moved_pu, moved_hz))
+    # The engines follow a voltage's real and imaginary parts, so a turn that all share blurs |v|.
+    turned = np.radians(np.nan_to_num(largest(np.abs(curves.turn_degree), axis=(1, 2))))
+    noise_pu = integration_error_share(tolerance) * np.minimum(turned, 1) / 2
+    error_pu += noise_pu
+    error_degree = (error_share + INTEGRATION_SHARE) * swing_degree + SMALLEST_ERROR
+
+    dip, swell = lowest(curves.vm_pu, samples, noise_pu), highest(curves.vm_pu, samples, noise_pu)
+    nadir, crest = lowest(curves.offset_hz, samples), highest(curves.offset_hz, samples)
+    rocof, spread = _rocof(curves, measures.rocof_window_s), _widest_spread(curves, supplies)
+    figures = {
+        "vm_min_pu": Metric.at_peak(dip, grid.bus_ids, error_pu),
+        "vm_max_pu": Metric.at_peak(swell, grid.bus_ids, error_pu),
+        "recovery_s": recovery(curves, grid, measures, error_pu),
+        "frequency_min_hz": Metric.at_peak(nadir, sources, error_hz, grid.frequency_hz),
+        "frequency_max_hz": Metric.at_peak(crest, sources, error_hz, grid.frequency_hz),
+        "rocof_hz_per_s": Metric.at_peak(rocof, sources, 2 * error_hz / measures.rocof_window_s),
+        "angle_spread_degree": Metric.at_peak(spread, supplies.buses, error_degree),
+        "damping_percent": damping(curves, sources, error_hz),
+        "settling_s": settling(curves, supplies, measures, error_pu, error_hz),
+    }
+    return Measured(figures, swing_degree, dip.rough | swell.rough | nadir.rough | crest.rough)
+
+
+def _rocof(curves: Curves, window_s: float) -> Peak:
+    """The largest mean rate over the window, of either sign. Its time is the window's end."""
+    samples, offset_hz = curves.samples, curves.offset_hz
+    earlier_s = np.round(samples.time_s - window_s, TIME_DECIMALS)
+    earlier_hz = samples.interpolated(offset_hz, earlier_s.clip(min=0))
+    earlier_hz[..., earlier_s < 0] = curves.offset_before_hz
+    return highest(np.abs(offset_hz - earlier_hz) / window_s, samples)
+
+
+def _widest_spread(curves: Curves, supplies: Supplies) -> Peak:
+    """Its place is the end of the spread that has turned further from where it rests."""
+    angles = curves.turn_degree + supplies.rest_degree[:, None]
+    peak = highest(_spreads(angles, supplies), curves.samples)
+    each = np.arange(len(angles))
+    sample = place_of_largest(-np.abs(curves.samples.time_s - peak.at_s[:, None]), axis=1)
+    culprits = np.zeros_like(peak.element)
+    for island, members in enumerate(supplies.islands):
+        then, turned = (y[each, :, sample][:, members] for y in (angles, curves.turn_degree))
+        lead, lag = place_of_largest(then, axis=1), place_of_largest(-then, axis=1)
+        further = np.where(np.abs(turned[each, lead]) >= np.abs(turned[each, lag]), lead, lag)
+        culprits = np.where(peak.element == island, members[further], culprits)
+    # The same spread as the model has it, and then with each other fit's angles at rest.
+    shifts = np.column_stack([np.zeros(angles.shape[1]), *supplies.rest_shifts_degree])
+    spreads = _spreads(angles[each, :, sample, None] + shifts, supplies)[each, peak.element]
+    rest_error = np.nan_to_num(largest(np.abs(spreads - spreads[:, :1]), axis=1))
+    return peak._replace(element=culprits, error=peak.error + CALIBRATED_PEAK_FACTOR * rest_error)
+
+
+def _spreads(angles: Reals, supplies: Supplies) -> Reals:
+    """(scenario, island, time)."""
+    parts = (angles[:, members] for members in supplies.islands)
+    return np.stack([largest(p, axis=1) - np.fmin.reduce(p, axis=1) for p in parts], axis=1)

@@ -1,0 +1,6 @@
+"""The Numba source of the integrator, which the CUDA engine compiles too.
+
+`entry` calls `driver`. That integrates (`stepping`) the `units`, solves the network (`fixed_point`,
+and `newton` where that stalls) and writes `samples`. `dispatch` calls the units' own equations.
+`lanes` supplies the vector arithmetic, and `records` names the arrays.
+"""

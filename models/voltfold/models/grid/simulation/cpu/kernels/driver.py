@@ -1,0 +1,231 @@
+"""Runs scenarios, a vector of lanes at a time, through their events and output samples.
+
+Steps do not stop at samples, which are interpolated and then solved onto the constraints. So the
+output spacing has no effect on the trajectory.
+"""
+
+import math
+
+from voltfold.grid_cases.arrays import Reals
+from voltfold.models.grid.simulation import traces
+from voltfold.models.grid.simulation.cpu.kernels.arithmetic import is_set, larger, smaller, update
+from voltfold.models.grid.simulation.cpu.kernels.elimination import Layout
+from voltfold.models.grid.simulation.cpu.kernels.fixed_point import refresh, solve_exactly
+from voltfold.models.grid.simulation.cpu.kernels.jit import inlined, kernel
+from voltfold.models.grid.simulation.cpu.kernels.lanes import (
+    Lanes,
+    above,
+    any_of,
+    below,
+    both,
+    but_not,
+    either,
+    get,
+    get_fresh,
+    holds,
+    own_lanes,
+    put,
+    splat,
+    where,
+)
+from voltfold.models.grid.simulation.cpu.kernels.records import (
+    EventTable,
+    Fixed,
+    Solver,
+    Stepper,
+    UnitTable,
+)
+from voltfold.models.grid.simulation.cpu.kernels.samples import buffer_sample, stop, write_samples
+from voltfold.models.grid.simulation.cpu.kernels.stepping import (
+    LAST,
+    accept,
+    distance_from_equilibrium,
+    try_step,
+)
+from voltfold.models.grid.simulation.cpu.kernels.units import pass_on_events, set_emfs, set_rates
+from voltfold.models.grid.simulation.traces import Traces
+from voltfold.models.ode import dormand_prince as rk
+
+
+@inlined
+def _load_rows(rows: Reals, array: Reals, first: int) -> None:
+    """Each lane takes its scenario's row, or the last if there are fewer."""
+    if len(rows) == 1:
+        for j in range(len(array)):
+            put(array, j, rows[0, j])
+        return
+    for lane in own_lanes():
+        case = min(first + lane, len(rows) - 1)
+        for j in range(len(array)):
+            array[j, lane] = rows[case, j]
+
+
+@kernel
+def _begin(
+    fixed: Fixed, units: UnitTable, events: EventTable, net: Solver, work: Stepper, first: int
+) -> None:
+    """Lanes past the last scenario are not running, but hold numbers that do no harm."""
+    for slot, value in enumerate(events.table):
+        put(net.table, slot, value)
+    for i, voltage in enumerate(fixed.rest_voltage):
+        put(net.v, i, voltage)
+    _load_rows(events.constants, work.constants, first)
+    _load_rows(events.equilibrium, work.equilibrium, first)
+    _load_rows(events.states, work.state, first)
+    for j in range(len(work.state)):
+        put(work.trial, j, get(work.equilibrium, j))
+    set_emfs(units, work)
+    for unit in range(len(fixed.unit_position)):
+        put(work.rest_emf, unit, get(net.emf, unit))
+    put(work.swing_cosine, 0, 1.0)
+    for j in range(len(work.lowest)):
+        put(work.lowest, j, 0.0)
+        put(work.highest, j, 0.0)
+        put(work.left_range_s, j, math.inf)
+    for array in (work.time_s, work.next_event_s, work.amplitude, work.max_residual):
+        put(array, 0, 0.0)
+    for array in (work.running, work.buffered, work.written, work.steps):
+        put(array, 0, 0.0)
+    put(work.next_sample_s, 0, events.time_s[0])
+    put(work.load_break_s, 0, math.inf)
+    put(work.ending, 0, traces.FINISHED)
+    put(work.stopped_at_s, 0, math.nan)
+    for lane in own_lanes():
+        case = first + lane
+        if case >= len(events.scenario):
+            continue
+        work.running[0, lane], work.next_event[0, lane] = 1, events.span[case, 0]
+        work.max_steps[0, lane], work.halt_s[0, lane] = events.max_steps[case], events.halt_s[case]
+
+
+@inlined
+def _edit_tables(events: EventTable, net: Solver, work: Stepper, first: int, lanes: Lanes) -> None:
+    for lane in own_lanes():
+        if not holds(lanes, lane):
+            continue
+        case, event = first + lane, int(work.next_event[0, lane])
+        for edit in range(events.event_edits[event], events.event_edits[event + 1]):
+            slot, value = events.edit_slot[edit], events.edit_value[edit]
+            net.table[slot, 0, lane], net.table[slot, 1, lane] = value.real, value.imag
+        following_s = (
+            events.event_time_s[event + 1] if event + 1 < events.span[case, 1] else math.inf
+        )
+        work.next_event[0, lane], work.step_s[0, lane] = event + 1, rk.FIRST_STEP_S
+        work.bearable_s[0, lane] = math.inf
+        work.swing[0, lane] = work.unsolved[0, lane] = 0
+        work.next_event_s[0, lane] = min(following_s, events.halt_s[case])
+
+
+@kernel
+def _apply_events(
+    layout: Layout,
+    fixed: Fixed,
+    units: UnitTable,
+    events: EventTable,
+    net: Solver,
+    work: Stepper,
+    first: int,
+    lanes: Lanes,
+) -> None:
+    """Changes these lanes' networks. The voltages jump; the states do not."""
+    time_s = get(work.time_s, 0)
+    halting = but_not(lanes, below(time_s, get(work.halt_s, 0)))
+    stop(work, halting, splat(traces.HALTED), time_s)
+    lanes = but_not(lanes, halting)
+    _edit_tables(events, net, work, first, lanes)
+    refresh(layout, fixed, net)
+    for j in range(len(work.state)):
+        put(work.trial, j, get(work.state, j))
+    pass_on_events(fixed, net, work)
+    set_emfs(units, work)
+    # Starting from no compensation finds the upper solution, also just after a fault.
+    for i in range(layout.solved):
+        put(net.applied, i, 0j)
+    failed, _ = solve_exactly(layout, fixed, net, lanes)
+    stop(work, failed, splat(traces.NO_SOLUTION), time_s)
+    lanes = but_not(lanes, failed)
+    # A step of no length: nothing that an earlier scenario left in the lane may leak into it.
+    for slot in range(len(work.slopes)):
+        update(work.slopes, slot, lanes, splat(0.0))
+    for k in range(len(fixed.loaded)):
+        update(work.compensation_after, k, lanes, get(net.compensation, k))
+    set_rates(layout, fixed, units, net, work, LAST)
+    update(work.amplitude, 0, lanes, distance_from_equilibrium(fixed, work))
+    accept(fixed, events, net, work, lanes, time_s, splat(0.0))
+
+
+@inlined
+def _stop_hopeless(events: EventTable, work: Stepper, lanes: Lanes) -> None:
+    steps = get(work.steps, 0) + where(lanes, 1.0, 0.0)
+    put(work.steps, 0, steps)
+    unbounded = above(get(work.amplitude, 0), rk.UNBOUNDED_AMPLITUDE)
+    distant_s = larger(0.0, events.time_s[-1] - rk.STEPS_AHEAD_S - get(work.time_s, 0))
+    spent = above(steps + distant_s * events.max_steps_per_s, get_fresh(work.max_steps, 0))
+    stuck = either(below(get(work.step_s, 0), rk.SMALLEST_STEP_S), spent)
+    ending = where(is_set(work.unsolved, 0), traces.NO_SOLUTION, traces.TOO_STIFF)
+    stop(
+        work,
+        both(lanes, either(unbounded, stuck)),
+        where(unbounded, traces.UNBOUNDED, ending),
+        smaller(get(work.time_s, 0), get(work.next_sample_s, 0)),
+    )
+
+
+@kernel
+def _write_summary(events: EventTable, work: Stepper, out: Traces, first: int) -> None:
+    for lane in own_lanes():
+        if first + lane >= len(events.scenario):
+            continue
+        row = events.scenario[first + lane]
+        out.ending[row], out.stopped_at_s[row] = work.ending[0, lane], work.stopped_at_s[0, lane]
+        out.samples[row], out.steps[row] = work.written[0, lane], work.steps[0, lane]
+        out.max_residual_pu[row] = work.max_residual[0, lane]
+        out.load_break_at_s[row] = work.load_break_s[0, lane]
+        out.swing_cosine[row] = work.swing_cosine[0, lane]
+        for j in range(len(work.lowest)):
+            out.ranges[row, j, traces.LOWEST] = work.lowest[j, lane]
+            out.ranges[row, j, traces.HIGHEST] = work.highest[j, lane]
+            out.ranges[row, j, traces.LEFT_RANGE_S] = work.left_range_s[j, lane]
+
+
+@inlined
+def run_lanes(
+    layout: Layout,
+    fixed: Fixed,
+    units: UnitTable,
+    events: EventTable,
+    net: Solver,
+    work: Stepper,
+    out: Traces,
+    first: int,
+) -> None:
+    """Runs the event table's scenarios from `first`, as many as there are lanes."""
+    _begin(fixed, units, events, net, work, first)
+    samples, window = len(events.time_s), len(work.buffer) // len(work.dense_output)
+    for opening in range(0, samples, window):
+        closing = min(opening + window, samples)
+        while True:
+            lanes = both(is_set(work.running, 0), below(get(work.buffered, 0), closing))
+            time_s, sample_s = get(work.time_s, 0), get(work.next_sample_s, 0)
+            event_s = get(work.next_event_s, 0)
+            # A sample at an event's time shows the state just after it.
+            buffering = both(but_not(lanes, below(time_s, sample_s)), below(sample_s, event_s))
+            switching = but_not(lanes, below(time_s, event_s))
+            if any_of(buffering):
+                buffer_sample(fixed, events, work, buffering, opening)
+            elif any_of(switching):
+                write_samples(
+                    layout, fixed, units, events, net, work, out, first, switching, opening
+                )
+                switching = both(switching, is_set(work.running, 0))
+                _apply_events(layout, fixed, units, events, net, work, first, switching)
+            elif any_of(lanes):
+                try_step(layout, fixed, units, events, net, work, lanes)
+                _stop_hopeless(events, work, lanes)
+            else:
+                break
+        lanes = above(get(work.buffered, 0), get(work.written, 0))
+        write_samples(layout, fixed, units, events, net, work, out, first, lanes, opening)
+        if not any_of(is_set(work.running, 0)):
+            break
+    _write_summary(events, work, out, first)

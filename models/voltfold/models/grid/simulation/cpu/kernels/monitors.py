@@ -1,0 +1,83 @@
+"""Keeps track of what a rollout's trust and its use of the load break are judged by."""
+
+import math
+
+from voltfold.models.grid.simulation.cpu.kernels.arithmetic import (
+    conj,
+    larger,
+    smaller,
+    squared,
+    update,
+)
+from voltfold.models.grid.simulation.cpu.kernels.jit import inlined
+from voltfold.models.grid.simulation.cpu.kernels.lanes import (
+    Lanes,
+    above,
+    any_of,
+    below,
+    both,
+    either,
+    get,
+    pair,
+    put,
+    splat,
+    sqrt,
+    where,
+)
+from voltfold.models.grid.simulation.cpu.kernels.records import Fixed, Solver, Stepper
+from voltfold.models.grid.simulation.traces import LEAST_COHERENCE
+
+
+@inlined
+def monitor_signals(fixed: Fixed, work: Stepper, lanes: Lanes) -> None:
+    time_s = get(work.time_s, 0)
+    for j in range(len(work.signals)):
+        value = where(lanes, get(work.signals, j), 0.0)  # as at rest
+        put(work.lowest, j, smaller(get(work.lowest, j), value))
+        put(work.highest, j, larger(get(work.highest, j), value))
+        low, high = fixed.signal_limits[j, 0], fixed.signal_limits[j, 1]
+        beyond = both(lanes, either(below(value, low), above(value, high)))
+        if any_of(beyond):
+            left_s = where(beyond, time_s, math.inf)
+            put(work.left_range_s, j, smaller(get(work.left_range_s, j), left_s))
+
+
+@inlined
+def _turn(net: Solver, work: Stepper, unit: int) -> Lanes:
+    """How its emf has turned and stretched since the equilibrium; 0 once it has tripped."""
+    return get(net.emf, unit) * conj(get(work.rest_emf, unit)) * get(net.unit_state, unit).real
+
+
+@inlined
+def monitor_swing(fixed: Fixed, net: Solver, work: Stepper, lanes: Lanes) -> None:
+    """The furthest that a unit turns from the mean of all, or from an infinite bus.
+
+    Two like halves that oppose each other leave no mean, which counts as half a turn.
+    """
+    mean = pair(1.0, 0.0)
+    if not fixed.has_slack:
+        mean = pair(0.0, 0.0)
+        for unit in range(len(fixed.unit_position)):
+            mean += _turn(net, work, unit)
+    cosine, total = splat(1.0), splat(0.0)
+    for unit in range(len(fixed.unit_position)):
+        relative = _turn(net, work, unit) * conj(mean)
+        size = sqrt(squared(relative))
+        cosine = smaller(cosine, where(above(size, 0.0), relative.real / size, 1.0))
+        total += size
+    if not fixed.has_slack:
+        cosine = where(below(squared(mean), LEAST_COHERENCE * total), -1.0, cosine)
+    update(work.swing_cosine, 0, lanes, smaller(get(work.swing_cosine, 0), cosine))
+
+
+@inlined
+def monitor_load_break(
+    fixed: Fixed, net: Solver, work: Stepper, lanes: Lanes, time_s: Lanes
+) -> None:
+    first_s, lowest = get(work.load_break_s, 0), fixed.load_break_pu * fixed.load_break_pu
+    for i in range(len(net.v)):
+        low = both(lanes, below(squared(get(net.v, i)), lowest))
+        if any_of(low):
+            size = squared(get(net.load_power, i)) + squared(get(net.load_current, i))
+            first_s = where(both(low, above(size, 0.0)), smaller(first_s, time_s), first_s)
+    put(work.load_break_s, 0, first_s)
