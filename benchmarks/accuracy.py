@@ -18,7 +18,7 @@ from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.grid_cases.scenarios.timeline import build_timelines
 from voltfold.models.grid.surrogate.model_file import read_model
 from voltfold.models.grid.training.comparison import compare
-from voltfold.service.store.models import PRETRAINED
+from voltfold.service.registry.store import PRETRAINED
 
 SEED, COUNT = 31, 100
 

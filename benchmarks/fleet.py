@@ -52,7 +52,7 @@ from voltfold.models.grid.surrogate.model_file import MANIFEST, model_files, rea
 from voltfold.models.grid.training.comparison import mean_squared
 from voltfold.models.progress import Progress
 from voltfold.service.cli.common import progress_bar
-from voltfold.service.store.models import PRETRAINED
+from voltfold.service.registry.store import PRETRAINED
 
 GRID = BUILTIN_GRIDS["ieee14-droop"]()
 DEFAULTS = FleetSettings()

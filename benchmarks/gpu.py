@@ -28,7 +28,7 @@ from voltfold.models.grid.simulation.cuda.engine import NOT_INSTALLED, is_instal
 from voltfold.models.grid.surrogate.model import EngineName, Surrogate
 from voltfold.models.grid.surrogate.model_file import read_model
 from voltfold.models.threads import core_count
-from voltfold.service.store.models import PRETRAINED
+from voltfold.service.registry.store import PRETRAINED
 
 BATCHES = {"ieee14-droop": (1, 1024, 16_384, 65_536), "rts96": (1, 1024, 16_384)}
 DISTINCT_STARTS, REPEATS = 1024, 5

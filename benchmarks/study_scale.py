@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 import psutil
 from tests.service.jobs.deployment import Deployment, wait_for
 
-from voltfold.service.store.models import ModelStore
+from voltfold.service.registry.store import ModelStore
 from voltfold.service.studies.study import Study, StudySettings
 
 SIZES = 10_000, 100_000

@@ -32,7 +32,7 @@ from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.quantities import source_outputs
 from voltfold.models.grid.simulation.rollouts import Rollouts, roll_out
 from voltfold.models.grid.training.held_out import held_out_scenarios
-from voltfold.service.store.models import ModelStore
+from voltfold.service.registry.store import ModelStore
 
 COUNTS = {"ieee14-droop": 1400, "rts96": 800, "ieee39-machines": 800}
 FOR_LIMITS, STRICTNESS = 150, 0.08  # each limit is broken by this share of that many scenarios

@@ -19,7 +19,7 @@ from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.models.grid.training.comparison import compare
 from voltfold.models.threads import core_count
-from voltfold.service.store.models import ModelStore
+from voltfold.service.registry.store import ModelStore
 
 SEED, OUTAGES = 33, 100
 

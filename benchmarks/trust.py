@@ -15,7 +15,7 @@ from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.models.grid.training.comparison import compare
 from voltfold.models.grid.training.near_critical import near_critical_scenarios
-from voltfold.service.store.models import ModelStore
+from voltfold.service.registry.store import ModelStore
 
 SEED, BADLY_WRONG = 33, 0.1
 SIZES = (0.2, 30.0)  # times an ordinary disturbance

@@ -25,7 +25,7 @@ from voltfold.models.grid.simulation.engine import Batch
 from voltfold.models.grid.simulation.traces import FINISHED, Traces
 from voltfold.models.grid.surrogate.model_file import read_model
 from voltfold.models.threads import core_count
-from voltfold.service.store.models import PRETRAINED
+from voltfold.service.registry.store import PRETRAINED
 
 # Vector width and independent chains. Which of them fits the registers depends on the machine.
 SHAPES = (2, 12), (2, 24), (4, 12), (8, 12), (8, 24)

@@ -25,7 +25,7 @@ from voltfold.models.grid.simulation.engine import MODEL_TOLERANCE, SIMULATOR_TO
 from voltfold.models.grid.simulation.rollouts import roll_out
 from voltfold.models.grid.surrogate.model_file import read_card
 from voltfold.models.threads import core_count
-from voltfold.service.store.models import PRETRAINED
+from voltfold.service.registry.store import PRETRAINED
 
 TARGET_RATIO, TARGET_MSE = {"ieee14-droop": 30, "rts96": 60}, 1e-6
 OUR_TOLERANCES = [MODEL_TOLERANCE * factor for factor in (20, 4, 1, 0.2, 0.02)]

@@ -24,7 +24,7 @@ from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.surrogate.model_file import WEIGHTS, read_model
 from voltfold.models.grid.training.dense import train_dense
 from voltfold.models.progress import Progress
-from voltfold.service.store.models import PRETRAINED
+from voltfold.service.registry.store import PRETRAINED
 
 DENSE_TOLERANCE = 1e-4  # as IDA's; its own error is far larger
 

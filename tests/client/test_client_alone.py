@@ -18,7 +18,7 @@ from voltfold.client import Client, VoltfoldError
 from voltfold.client.npz import DamagedError, read_npz
 from voltfold.client.uploads import recordings_file
 from voltfold.client.wire import to_json
-from voltfold.service.npz import zipped
+from voltfold.service.inference.npz import zipped
 
 ARRAYS = {
     "voltages": np.arange(12).reshape(2, 3, 2) * (1 + 2j),

@@ -20,7 +20,7 @@ from grid_cases.importers.samples import branch, bus, case, read
 from grid_cases.recordings.samples import fault, npz, ring, simulated, step, table, text, trip
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.recordings.reading import read_upload
-from voltfold.service.store.datasets import RunEntry
+from voltfold.service.storage.datasets import RunEntry
 
 TIME_S = np.arange(16) / 50
 CELLS = (

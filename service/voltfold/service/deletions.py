@@ -7,10 +7,10 @@ from voltfold.grid_cases.stored import NewerFormatError
 from voltfold.grid_cases.wording import some_of
 from voltfold.service.errors import ConflictError
 from voltfold.service.jobs.records import UsedKind
+from voltfold.service.jobs.schedules import ScheduleStore
 from voltfold.service.jobs.store import JobStore
-from voltfold.service.schedules.store import ScheduleStore
-from voltfold.service.store.models import PRODUCTION
-from voltfold.service.store.stores import Stores
+from voltfold.service.registry.store import PRODUCTION
+from voltfold.service.stores import Stores
 
 
 class Deletions:

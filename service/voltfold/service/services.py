@@ -9,26 +9,26 @@ from typing import Self
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.stored import UnreadableError
 from voltfold.models.systems.model import SystemModel, try_out
-from voltfold.service.answers import Respondent
-from voltfold.service.budget import Budget
 from voltfold.service.deletions import Deletions
-from voltfold.service.encoding import to_json, to_npz
 from voltfold.service.errors import NotFoundError
-from voltfold.service.gpu_check import check_gpus
-from voltfold.service.inference import Workers
+from voltfold.service.inference.encoding import to_json, to_npz
+from voltfold.service.inference.gpu_check import check_gpus
+from voltfold.service.inference.memory_budget import Budget
+from voltfold.service.inference.predictor import Respondent
+from voltfold.service.inference.requests import Question, ScenarioIn
+from voltfold.service.inference.warm_up import compile_model
+from voltfold.service.inference.workers import Workers
 from voltfold.service.jobs.dispatch import Dispatcher
+from voltfold.service.jobs.periodic import Periodic
 from voltfold.service.jobs.queue import EmbeddedQueue, Queue
 from voltfold.service.jobs.records import now
 from voltfold.service.jobs.runner import Runner
+from voltfold.service.jobs.schedules import ScheduleStore
 from voltfold.service.jobs.store import JobStore
-from voltfold.service.periodic import Periodic
-from voltfold.service.schedules.store import ScheduleStore
-from voltfold.service.schemas import Question, ScenarioIn
-from voltfold.service.store.datasets import DatasetStore
-from voltfold.service.store.grids import GridStore
-from voltfold.service.store.models import ModelStore
-from voltfold.service.store.stores import Stores
-from voltfold.service.unit_code import compile_model
+from voltfold.service.registry.store import ModelStore
+from voltfold.service.storage.datasets import DatasetStore
+from voltfold.service.storage.grids import GridStore
+from voltfold.service.stores import Stores
 
 FIRE_EVERY_S = 2.0
 

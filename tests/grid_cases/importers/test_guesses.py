@@ -12,8 +12,8 @@ from service.stored.kept_data import KEPT
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.importers.dynamics import Dynamics, with_dynamics
 from voltfold.grid_cases.network.grid_file import dump_grid, load_grid
+from voltfold.grid_cases.network.same_grid import same_grid
 from voltfold.grid_cases.recordings.reading import read_upload
-from voltfold.service.same_grid import same_grid
 
 MACHINE = {"type": "classical", "inertia_s": 4, "damping_pu": 10, "x_pu": 0.3}
 DROOP = {"type": "droop", "k_p": 9, "tau_p_s": 0.5, "k_q": 0.05, "tau_q_s": 1, "x_pu": 0.1}

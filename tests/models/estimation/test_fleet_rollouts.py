@@ -25,7 +25,7 @@ from voltfold.models.grid.estimation.training.population import draw_trials, tur
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.rollouts import roll_out
 from voltfold.models.grid.surrogate.model_file import read_model
-from voltfold.service.store.models import PRETRAINED
+from voltfold.service.registry.store import PRETRAINED
 
 TIME_S = sample_times(4, 0.1)
 TRIP = (TripBranch(at_s=0.5, branch="7"),)

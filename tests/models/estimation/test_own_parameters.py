@@ -19,7 +19,7 @@ from voltfold.models.grid.simulation.cpu import packing
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.rollouts import roll_out
 from voltfold.models.grid.surrogate.model_file import read_model
-from voltfold.service.store.models import PRETRAINED
+from voltfold.service.registry.store import PRETRAINED
 
 GRID = BUILTIN_GRIDS["ieee14-droop"]()
 TIME_S = sample_times(2, 0.1)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from service.api.calls import refusal, send
 from voltfold.grid_cases.errors import InputError
-from voltfold.service.access import Access
+from voltfold.service.api.access import Access
 from voltfold.service.api.app import create_app
 
 READ, ADMIN = "read-0123456789abcdef", "admin-0123456789abcdef"

@@ -9,8 +9,8 @@ import torch
 
 from service.api.calls import send
 from voltfold.grid_cases.errors import InputError
-from voltfold.service import devices
-from voltfold.service.devices import gpus_for, training_device
+from voltfold.service import accelerators as devices
+from voltfold.service.accelerators import gpus_for, training_device
 from voltfold.service.services import Services
 
 
@@ -75,7 +75,7 @@ import pytest, torch
 from torch._native import registry
 from torch._native.ops.bmm_outer_product.triton_impl import _is_outer_product
 from voltfold.models.projection import Projection
-from voltfold.service import devices
+from voltfold.service import accelerators as devices
 
 def triton(*_):
     raise RuntimeError("Failed to find C compiler")

@@ -14,8 +14,8 @@ from voltfold.models.grid.simulation.traces import UNBOUNDED
 from voltfold.models.grid.surrogate import self_check
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.surrogate.self_check import disagreement
-from voltfold.service import devices
-from voltfold.service.inference import Workers
+from voltfold.service import accelerators as devices
+from voltfold.service.inference.workers import Workers
 from voltfold.service.services import Services
 
 GPU = "cuda:0"

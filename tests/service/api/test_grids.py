@@ -21,7 +21,7 @@ from service.api.calls import (
     send,
     with_events,
 )
-from voltfold.service.store import files
+from voltfold.service.storage import files
 
 BUILT_IN = ["ieee14", "ieee14-droop", "ieee39-machines", "rts96"]
 TRIANGLE = case(

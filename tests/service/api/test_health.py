@@ -11,8 +11,8 @@ import pytest
 from service.api.calls import MODEL, send
 from voltfold.grid_cases.errors import InputError
 from voltfold.models.grid.surrogate.model import Surrogate
-from voltfold.service import inference
-from voltfold.service.inference import Worker, Workers
+from voltfold.service.inference import workers as inference
+from voltfold.service.inference.workers import Worker, Workers
 
 PATIENCE_S = 120
 

@@ -18,7 +18,7 @@ from service.stored.kept_data import KEPT
 from service.studies import study_calls
 from service.studies.study_calls import STUDY, submit
 from voltfold.grid_cases.errors import InputError
-from voltfold.service.api.body_limit import BodySize
+from voltfold.service.api.middleware.body_limit import BodySize
 from voltfold.service.cli import main
 from voltfold.service.jobs.runner import _without_secrets
 from voltfold.service.limits import Limits

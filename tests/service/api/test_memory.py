@@ -11,7 +11,7 @@ import pytest
 from service.api.asgi import Caller, until
 from service.api.calls import MODEL, event, refusal, send, with_events
 from service.api.test_limits import TRIANGLE, memory_to_read
-from voltfold.service.api import admission, body_limit
+from voltfold.service.api.middleware import admission, body_limit
 from voltfold.service.limits import limits
 
 JSON = {"Content-Type": "application/json"}

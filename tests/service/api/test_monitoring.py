@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from service.api.calls import MODEL, NUDGE, event, send, with_events
 from voltfold.grid_cases.errors import InputError
-from voltfold.service.api import observer
+from voltfold.service.api.middleware import request_logging as observer
 from voltfold.service.logs import configure_logging, hide_in_logs
 
 log = logging.getLogger("voltfold.test")

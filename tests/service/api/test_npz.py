@@ -11,8 +11,8 @@ from hypothesis.extra import numpy as arrays
 from numpy.testing import assert_array_equal
 
 from voltfold.client.npz import read_npz
-from voltfold.service import npz
-from voltfold.service.npz import NpzWriter, zipped
+from voltfold.service.inference import npz
+from voltfold.service.inference.npz import NpzWriter, zipped
 
 KINDS = st.sampled_from([bool, np.int64, np.float64, np.complex128, "U3"])
 ANY_ARRAY = arrays.arrays(KINDS, arrays.array_shapes(min_dims=0, min_side=0, max_side=12))

@@ -26,7 +26,7 @@ from grid_cases.importers.samples import branch, bus, case, gen
 from grid_cases.recordings.samples import many_runs, ring, step
 from service.api.calls import MODEL, NUDGE, one
 from service.stored.kept_data import KEPT
-from voltfold.service.api.routes import ROUTERS
+from voltfold.service.api.app import ROUTES
 
 EXAMPLES = int(os.environ.get("OPENAPI_EXAMPLES", 0))
 CHECKS = [
@@ -38,7 +38,7 @@ CHECKS = [
 ]
 OPERATIONS = [
     f"{method} {route.path}"
-    for router in ROUTERS
+    for router in (routes.router for routes in ROUTES)
     for route in router.routes
     for method in route.methods
 ]

@@ -27,7 +27,7 @@ from service.api.calls import (
 )
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.scenarios.sampling import Sampler
-from voltfold.service.api.replies import RolloutReply, SimulationReply
+from voltfold.service.api.schemas.rollouts import RolloutReply, SimulationReply
 
 GRID = BUILTIN_GRIDS[MODEL]()
 REST = GRID.operating_point

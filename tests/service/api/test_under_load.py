@@ -30,10 +30,10 @@ from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.models.grid.simulation.cpu import ordering
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
-from voltfold.service import merging
-from voltfold.service.appetite import APPETITES
+from voltfold.service.inference import batching as merging
+from voltfold.service.inference.batch_policy import APPETITES
 from voltfold.service.limits import limits
-from voltfold.service.store.models import ModelStore
+from voltfold.service.registry.store import ModelStore
 
 STARTS = [{"voltages": parts(v)} for v in Sampler(BUILTIN_GRIDS[MODEL](), 7).starts(20)]
 VARIED = [

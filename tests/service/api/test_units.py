@@ -14,10 +14,10 @@ from stated_machines import (
     three_machines,
     unit_curves,
 )
-from voltfold.service import appetite
-from voltfold.service.answers import Respondent
-from voltfold.service.encoding import to_json
-from voltfold.service.schemas import Question
+from voltfold.service.inference import batch_policy as appetite
+from voltfold.service.inference.encoding import to_json
+from voltfold.service.inference.predictor import Respondent
+from voltfold.service.inference.requests import Question
 
 GRID = three_machines()
 NAMES = ["rotor_angle_degree", "speed_deviation_pu", "field_voltage_pu", "p_mw", "q_mvar"]

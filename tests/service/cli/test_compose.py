@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from voltfold.service.access import Access
+from voltfold.service.api.access import Access
 from voltfold.service.cli import main
 
 ROOT = Path(__file__).parents[3]

@@ -1,6 +1,6 @@
 """The dashboard's files, without a browser."""
 
-from voltfold.service.access import Access
+from voltfold.service.api.access import Access
 from voltfold.service.api.app import create_app
 
 

@@ -18,7 +18,7 @@ from grid_cases.importers.samples import branch, bus, case, gen
 from grid_cases.recordings import samples as recorded
 from service.jobs.deployment import DEADLINE_S, wait_for
 from stated_machines import stated_card, stated_model, three_machines, unit_curves
-from voltfold.service.access import Access
+from voltfold.service.api.access import Access
 from voltfold.service.api.app import create_app
 from voltfold.service.jobs.records import Job, now
 from voltfold.service.services import Services

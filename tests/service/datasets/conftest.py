@@ -1,7 +1,7 @@
 import pytest
 
 from grid_cases.recordings.samples import ring
-from voltfold.service.store.grids import GridStore
+from voltfold.service.storage.grids import GridStore
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from grid_cases.recordings.samples import EXAMPLE, many_runs, simulator, trip
 from voltfold.service.cli import main
-from voltfold.service.store.datasets import DatasetStore
+from voltfold.service.storage.datasets import DatasetStore
 
 
 @pytest.fixture

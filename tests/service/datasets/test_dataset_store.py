@@ -13,9 +13,9 @@ from voltfold.grid_cases.recordings.reading import read_upload
 from voltfold.grid_cases.recordings.runs import runs_digest
 from voltfold.grid_cases.stored import UnreadableError
 from voltfold.service.errors import ConflictError, NotFoundError
-from voltfold.service.store import files
-from voltfold.service.store.datasets import DatasetStore
-from voltfold.service.store.grids import GridStore
+from voltfold.service.storage import files
+from voltfold.service.storage.datasets import DatasetStore
+from voltfold.service.storage.grids import GridStore
 
 
 def trips(*branches):

@@ -16,8 +16,8 @@ from voltfold.service.jobs.attempt import Attempt
 from voltfold.service.jobs.kinds import spec_of
 from voltfold.service.jobs.records import Job, now
 from voltfold.service.jobs.store import JobStore
-from voltfold.service.promotion import Candidate, judge, publish
-from voltfold.service.store.stores import Stores
+from voltfold.service.registry.promotion import Candidate, judge, publish
+from voltfold.service.stores import Stores
 
 FLEET = "ieee14-fleet"
 EXAMPLE = {"kind": "augment", "model": FLEET, "ranges": {"k_p": [3.5, 9.5], "tau_p_s": [0.4, 5.5]}}

@@ -19,8 +19,8 @@ from voltfold.service.jobs.kinds.train import TrainJob
 from voltfold.service.jobs.leases import LeaseWatcher, holding
 from voltfold.service.jobs.records import Job, now
 from voltfold.service.jobs.store import JobStore
-from voltfold.service.store.models import ModelVersion
-from voltfold.service.store.stores import Stores
+from voltfold.service.registry.store import ModelVersion
+from voltfold.service.stores import Stores
 
 ONE = {"x": torch.ones(2)}
 

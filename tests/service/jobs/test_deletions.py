@@ -8,8 +8,8 @@ from httpx import HTTPStatusError
 
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.service.jobs.kinds.train import TrainJob
+from voltfold.service.jobs.schedules import ScheduleStore
 from voltfold.service.jobs.store import JobStore
-from voltfold.service.schedules.store import ScheduleStore
 
 TRAIN = {"kind": "train", "model": "mine", "grid": "ours"}
 

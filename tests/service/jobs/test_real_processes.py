@@ -15,7 +15,7 @@ from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.service.jobs.dispatch import Dispatcher
 from voltfold.service.jobs.redis_queue import RedisQueue, connect, rq_queue
 from voltfold.service.jobs.store import JobStore
-from voltfold.service.store.grids import GridStore
+from voltfold.service.storage.grids import GridStore
 
 
 def versions(deployment, model):

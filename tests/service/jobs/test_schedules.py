@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from voltfold.grid_cases.stored import UnreadableError
-from voltfold.service.schedules.cron import next_slot
-from voltfold.service.schedules.store import ScheduleStore
+from voltfold.service.jobs.cron import next_slot
+from voltfold.service.jobs.schedules import ScheduleStore
 
 TRAIN = {"kind": "train", "model": "mine", "grid": "ieee14"}
 NOON = datetime(2026, 1, 10, 12, tzinfo=UTC)
@@ -26,7 +26,7 @@ import logging, sys
 from datetime import datetime
 from pathlib import Path
 from voltfold.service.jobs.store import JobStore
-from voltfold.service.schedules.store import ScheduleStore
+from voltfold.service.jobs.schedules import ScheduleStore
 
 logging.basicConfig(level=logging.INFO, stream=sys.stdout, format="%(message)s")
 schedules = ScheduleStore(Path(sys.argv[1]), JobStore(Path(sys.argv[1])))

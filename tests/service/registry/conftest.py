@@ -9,8 +9,8 @@ from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.surrogate.model_file import read_card, read_model
 from voltfold.models.grid.training.validation import validate
 from voltfold.models.progress import Progress
-from voltfold.service.promotion import Candidate
-from voltfold.service.store.models import PRETRAINED
+from voltfold.service.registry.promotion import Candidate
+from voltfold.service.registry.store import PRETRAINED
 
 HORIZON_S = 1.0
 

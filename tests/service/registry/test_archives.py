@@ -19,9 +19,9 @@ from voltfold.models.grid.surrogate.card import TrainingSettings
 from voltfold.models.grid.surrogate.model_file import GRID, MANIFEST, WEIGHTS, model_files
 from voltfold.models.grid.training.train import train
 from voltfold.models.progress import Progress
-from voltfold.service.store import archives
-from voltfold.service.store.models import PRETRAINED, ModelStore
-from voltfold.service.store.stores import Stores
+from voltfold.service.registry import archives
+from voltfold.service.registry.store import PRETRAINED, ModelStore
+from voltfold.service.stores import Stores
 
 FILES = {name: (PRETRAINED / "ieee14" / name).read_bytes() for name in (MANIFEST, WEIGHTS, GRID)}
 

@@ -8,15 +8,15 @@ import pytest
 
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.network.grid_file import dump_grid, load_grid
+from voltfold.grid_cases.network.same_grid import same_grid
 from voltfold.grid_cases.recordings.runs import Dataset, Run
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.train import held_out_error
-from voltfold.service import promotion
-from voltfold.service.promotion import publish
-from voltfold.service.same_grid import same_grid
-from voltfold.service.store.models import PRODUCTION, ModelVersion
+from voltfold.service.registry import promotion
+from voltfold.service.registry.promotion import publish
+from voltfold.service.registry.store import PRODUCTION, ModelVersion
 
 GOOD, FAIR, POOR, USELESS = 0.02, 0.05, 0.1, 30.0  # how far the gains are off
 

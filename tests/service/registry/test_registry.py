@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from voltfold.grid_cases.errors import InputError
 from voltfold.service.cli import main
 from voltfold.service.jobs.records import Job, Use, now
-from voltfold.service.store.models import PRODUCTION, ModelStore, ModelVersion
+from voltfold.service.registry.store import PRODUCTION, ModelStore, ModelVersion
 
 QUESTION = {"model": "mine", "t_end_s": 0.2, "dt_s": 0.1, "scenarios": [{}]}
 

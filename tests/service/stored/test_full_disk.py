@@ -12,9 +12,9 @@ from service.registry.test_registry import room_for
 from service.stored.kept_data import KEPT, LISTINGS
 from voltfold.service.jobs.attempt import Attempt, SupersededError
 from voltfold.service.jobs.records import now
+from voltfold.service.jobs.schedules import ScheduleStore
 from voltfold.service.jobs.store import JobStore
-from voltfold.service.schedules.store import ScheduleStore
-from voltfold.service.store.models import ModelStore
+from voltfold.service.registry.store import ModelStore
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from voltfold.models.systems import fput
 from voltfold.models.systems.model_file import system_model_files
 from voltfold.models.systems.plugin import Work
 from voltfold.service.cli import main
-from voltfold.service.promotion import SystemCandidate, publish
+from voltfold.service.registry.promotion import SystemCandidate, publish
 
 SMALL = {"segments": 16, "runs": 6, "epochs": 8}
 TRAIN = {"kind": "train", "model": "lattice", "system": "fput"}

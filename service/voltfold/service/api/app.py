@@ -9,17 +9,42 @@ from fastapi import FastAPI
 from fastapi.concurrency import run_in_threadpool
 from fastapi_offline import FastAPIOffline
 
-from voltfold.service.access import Access
-from voltfold.service.api import dashboard
-from voltfold.service.api.admission import Admission
-from voltfold.service.api.body_limit import BodyLimit
-from voltfold.service.api.desk import Desk
-from voltfold.service.api.guard import SECURITY_SCHEMES, Guard
-from voltfold.service.api.observer import Observer
+from voltfold.service.api.access import Access
+from voltfold.service.api.metrics import Metrics
+from voltfold.service.api.middleware.admission import Admission
+from voltfold.service.api.middleware.auth import SECURITY_SCHEMES, Guard
+from voltfold.service.api.middleware.body_limit import BodyLimit
+from voltfold.service.api.middleware.request_logging import Observer
 from voltfold.service.api.problems import PROBLEM_RESPONSES, add_problem_handlers
-from voltfold.service.api.routes import ROUTERS
-from voltfold.service.metrics import Metrics
+from voltfold.service.api.routes import (
+    dashboard,
+    datasets,
+    estimates,
+    grids,
+    health,
+    jobs,
+    models,
+    rollouts,
+    schedules,
+    studies,
+    systems,
+)
+from voltfold.service.inference.dispatcher import Desk
 from voltfold.service.services import Services
+
+ROUTES = [
+    rollouts,
+    estimates,
+    systems,
+    grids,
+    datasets,
+    models,
+    jobs,
+    schedules,
+    studies,
+    health,
+    dashboard,
+]
 
 
 def create_app(services: Services, access: Access | None = None) -> FastAPI:
@@ -50,8 +75,8 @@ def create_app(services: Services, access: Access | None = None) -> FastAPI:
     app.add_middleware(Guard, access=access)
     app.add_middleware(Observer, metrics=app.state.metrics)
     add_problem_handlers(app)
-    for router in (*ROUTERS, dashboard.router):
-        app.include_router(router)
+    for routes in ROUTES:
+        app.include_router(routes.router)
     if access.keys:
         _ask_for_a_key_in_docs(app)
     return app

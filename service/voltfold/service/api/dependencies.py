@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from voltfold.service.metrics import Metrics
+from voltfold.service.api.metrics import Metrics
 from voltfold.service.services import Services
 
 

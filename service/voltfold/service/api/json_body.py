@@ -14,7 +14,7 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from starlette.exceptions import HTTPException
 
-from voltfold.service.api.body_limit import (
+from voltfold.service.api.middleware.body_limit import (
     MOST_KEYS_OF_AN_ENTRY,
     check_key_lengths,
     check_keys,

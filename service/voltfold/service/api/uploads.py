@@ -8,7 +8,7 @@ from fastapi import Form, UploadFile
 from pydantic import BeforeValidator
 
 from voltfold.grid_cases.text import decoded
-from voltfold.service.api.body_limit import (
+from voltfold.service.api.middleware.body_limit import (
     MOST_KEYS_OF_AN_ENTRY,
     BodySize,
     check_key_lengths,

@@ -33,8 +33,8 @@ def add(
     """Check a folder or zip of CSV files with events.json, or an npz, and store its runs."""
     from voltfold.grid_cases.recordings.reading import read_upload
     from voltfold.grid_cases.recordings.recording import DEFAULT_TOLERANCE_PU
-    from voltfold.service.store.datasets import DatasetStore
-    from voltfold.service.store.grids import GridStore
+    from voltfold.service.storage.datasets import DatasetStore
+    from voltfold.service.storage.grids import GridStore
 
     datasets = DatasetStore(data_dir)
     name = name or (path.resolve().name if path.is_dir() else path.stem)
@@ -71,7 +71,7 @@ def add(
 @data_dir_option
 def list_datasets(data_dir: Path) -> None:
     """Show each dataset's grid, runs and noise."""
-    from voltfold.service.store.datasets import DatasetStore
+    from voltfold.service.storage.datasets import DatasetStore
 
     datasets = DatasetStore(data_dir)
     if not datasets.names():

@@ -56,7 +56,7 @@ def train_fleet(
     from voltfold.models.grid.estimation.training import train as training
     from voltfold.models.grid.estimation.training.augmentation import augment_fleet
     from voltfold.models.grid.estimation.training.ranges import check_ranges, usual_widening
-    from voltfold.service.store.stores import Stores
+    from voltfold.service.stores import Stores
     from voltfold.service.validation_errors import parsed
 
     ranges = FleetSettings().ranges.model_dump() | given({"k_p": k_p, "tau_p_s": tau_p_s})
@@ -101,7 +101,7 @@ def augment(
     """Teach a fleet model's encoder wider ranges of parameters. Its decoder stays as it is."""
     from voltfold.models.grid.estimation.training.augmentation import augment_fleet
     from voltfold.service.jobs.kinds.augment import AugmentJob
-    from voltfold.service.store.stores import Stores
+    from voltfold.service.stores import Stores
     from voltfold.service.validation_errors import parsed
 
     request = given(chosen) | {"kind": "augment", "ranges": {"k_p": k_p, "tau_p_s": tau_p_s}}
@@ -122,9 +122,9 @@ def augment(
 @data_dir_option
 def estimate(window: Path, model: str, refine: bool, accept_assumed: bool, data_dir: Path) -> None:
     """Print each source's parameters, from a JSON file with time_s and voltages."""
-    from voltfold.service.estimates import ask_estimate
-    from voltfold.service.schemas import WindowIn
-    from voltfold.service.store.models import ModelStore
+    from voltfold.service.inference.estimates import ask_estimate
+    from voltfold.service.inference.requests import WindowIn
+    from voltfold.service.registry.store import ModelStore
     from voltfold.service.validation_errors import parsed
 
     measured = parsed(WindowIn, window.read_bytes(), "window")

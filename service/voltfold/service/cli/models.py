@@ -10,8 +10,8 @@ from voltfold.service.cli.common import EXISTING_FILE, NEW_FILE, data_dir_option
 from voltfold.service.limits import limits
 
 if TYPE_CHECKING:
-    from voltfold.service.store.models import ModelStore, ModelVersion
-    from voltfold.service.store.stores import Stores
+    from voltfold.service.registry.store import ModelStore, ModelVersion
+    from voltfold.service.stores import Stores
 
 
 @click.group()
@@ -61,8 +61,8 @@ def rollback(name: str, data_dir: Path) -> None:
 @data_dir_option
 def export(version: str, file: Path, data_dir: Path) -> None:
     """Write VERSION (name, name@3 or name@alias) to a zip FILE."""
-    from voltfold.service.store.archives import export_model
-    from voltfold.service.store.files import replace_file
+    from voltfold.service.registry.archives import export_model
+    from voltfold.service.storage.files import replace_file
 
     store = _stores(data_dir).models
     found = store.resolve(version)
@@ -76,7 +76,7 @@ def export(version: str, file: Path, data_dir: Path) -> None:
 @data_dir_option
 def import_(name: str, file: Path, data_dir: Path) -> None:
     """Add an exported FILE as the next version of NAME."""
-    from voltfold.service.store.archives import import_model
+    from voltfold.service.registry.archives import import_model
 
     limits().body_bytes.check(file.stat().st_size, "file", "export a smaller model")
     version, notes = import_model(_stores(data_dir), name, file.read_bytes())
@@ -90,8 +90,8 @@ def import_(name: str, file: Path, data_dir: Path) -> None:
 def delete(version: str, data_dir: Path) -> None:
     """Delete VERSION, such as mine@3, unless an alias, a job or a schedule needs it."""
     from voltfold.service.deletions import Deletions
+    from voltfold.service.jobs.schedules import ScheduleStore
     from voltfold.service.jobs.store import JobStore
-    from voltfold.service.schedules.store import ScheduleStore
 
     stores, jobs = _stores(data_dir), JobStore(data_dir)
     found = stores.models.resolve(version)
@@ -100,7 +100,7 @@ def delete(version: str, data_dir: Path) -> None:
 
 
 def _stores(data_dir: Path) -> "Stores":
-    from voltfold.service.store.stores import Stores
+    from voltfold.service.stores import Stores
 
     return Stores.at(data_dir)
 

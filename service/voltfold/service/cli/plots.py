@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.errors import InputError
-from voltfold.service.answers import Answer
+from voltfold.service.inference.predictor import Answer
 
 MOST_CURVES = 6
 SMALLEST_ERROR_PU = 1e-7

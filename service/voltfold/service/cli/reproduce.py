@@ -40,7 +40,7 @@ def reproduce(
 ) -> None:
     """Run one of the papers' experiments, and write its table and plots beside their figures."""
     from voltfold.models.experiments.report_files import markdown, write_report
-    from voltfold.service.devices import training_device
+    from voltfold.service.accelerators import training_device
 
     experiment, folder = load_experiment(name), out or Path("results", name)
     device, count = training_device(device), seeds or experiment.seeds

@@ -17,8 +17,8 @@ from voltfold.service.cli.common import (
 
 if TYPE_CHECKING:
     from voltfold.grid_cases.network.grid import Grid
-    from voltfold.service.answers import Answer
-    from voltfold.service.schemas import Question
+    from voltfold.service.inference.predictor import Answer
+    from voltfold.service.inference.requests import Question
 
 
 @click.command()
@@ -47,11 +47,11 @@ def rollout(
     data_dir: Path,
 ) -> None:
     """Roll out one scenario, and compare it with the physical simulator."""
-    from voltfold.service.answers import ask_model, ask_simulator, check_size
     from voltfold.service.cli.plots import check_plot_path, draw_rollout
-    from voltfold.service.encoding import to_json, to_npz
-    from voltfold.service.store.files import replace_file
-    from voltfold.service.store.models import ModelStore
+    from voltfold.service.inference.encoding import to_json, to_npz
+    from voltfold.service.inference.predictor import ask_model, ask_simulator, check_size
+    from voltfold.service.registry.store import ModelStore
+    from voltfold.service.storage.files import replace_file
 
     encode = {".json": to_json, ".npz": to_npz}.get(out.suffix.lower()) if out else None
     if out and not encode:
@@ -95,8 +95,8 @@ def _question(
     from pydantic import ValidationError
 
     from voltfold.grid_cases.scenarios.sampling import Sampler
-    from voltfold.service.array_forms import Rectangular
-    from voltfold.service.schemas import Question, ScenarioIn
+    from voltfold.service.inference.array_forms import Rectangular
+    from voltfold.service.inference.requests import Question, ScenarioIn
     from voltfold.service.validation_errors import as_input_error, parsed
 
     if scenario:

@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.service.access import Access
+from voltfold.service.api.access import Access
 from voltfold.service.cli.common import data_dir_option, device_option, option
 from voltfold.service.limits import limits
 

@@ -51,9 +51,9 @@ def train(
     if assignments and grid:
         raise click.UsageError("--set goes with --system.")
     from voltfold.models.grid.training import train as training
-    from voltfold.service.devices import training_device
+    from voltfold.service.accelerators import training_device
     from voltfold.service.jobs.kinds.train import TrainJob
-    from voltfold.service.store.stores import Stores
+    from voltfold.service.stores import Stores
     from voltfold.service.validation_errors import parsed
 
     chosen, device = given(chosen), training_device(device)

@@ -13,8 +13,8 @@ from voltfold.models.systems.plugin import Work
 from voltfold.service.cli.common import progress_bar
 from voltfold.service.cli.trained import Destination
 from voltfold.service.jobs.kinds.train_system import SystemTrainJob
-from voltfold.service.promotion import SystemCandidate
-from voltfold.service.store.models import ModelStore
+from voltfold.service.registry.promotion import SystemCandidate
+from voltfold.service.registry.store import ModelStore
 
 
 def train_system(

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from voltfold.grid_cases.recordings.runs import Dataset
     from voltfold.models.grid.surrogate.card import ModelCard
     from voltfold.models.grid.surrogate.model import Surrogate
-    from voltfold.service.promotion import Candidate, SystemCandidate
+    from voltfold.service.registry.promotion import Candidate, SystemCandidate
 
 MOST_SOURCES = 20  # that the report describes
 
@@ -39,7 +39,7 @@ class Destination:
     def __post_init__(self) -> None:
         """Fails now, not after the training."""
         from voltfold.service.cli.plots import check_plot_path
-        from voltfold.service.store.files import checked_name, make_folder
+        from voltfold.service.storage.files import checked_name, make_folder
 
         checked_name(self.name, "model")
         if self.plot:
@@ -52,16 +52,16 @@ class Destination:
     def deliver(
         self, model: "Surrogate", card: "ModelCard", dataset: "Dataset | None" = None
     ) -> None:
-        from voltfold.service.promotion import Candidate
+        from voltfold.service.registry.promotion import Candidate
 
         click.echo(_report(card))
         self.save(Candidate(model, card, card.validation.typical_error, dataset))
 
     def save(self, candidate: "Candidate | SystemCandidate") -> None:
         from voltfold.service.cli.plots import draw_losses
-        from voltfold.service.promotion import publish
-        from voltfold.service.store.files import replace_file
-        from voltfold.service.store.models import ModelStore
+        from voltfold.service.registry.promotion import publish
+        from voltfold.service.registry.store import ModelStore
+        from voltfold.service.storage.files import replace_file
 
         if self.out:
             for file, content in candidate.files().items():

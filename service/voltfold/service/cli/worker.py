@@ -37,7 +37,7 @@ def worker(data_dir: Path, device: str, check: bool) -> None:
         click.echo("The worker is healthy.")
         return
     if device not in ("auto", "cpu"):  # the worker itself has no other need of torch
-        from voltfold.service.devices import gpus_for
+        from voltfold.service.accelerators import gpus_for
 
         gpus_for(device)
     configure_logging()

@@ -20,7 +20,7 @@ from voltfold.models.progress import Progress
 from voltfold.service.jobs.checkpoint_files import dump_checkpoint, load_checkpoint
 from voltfold.service.jobs.records import Document, Job, JobProgress, Loss
 from voltfold.service.jobs.store import CHECKPOINTS, JobStore
-from voltfold.service.store.files import checked_name, names_in, replace_file
+from voltfold.service.storage.files import checked_name, names_in, replace_file
 
 REPORT_EVERY_S = 1.0
 MAX_LOSSES = 1000

@@ -26,10 +26,10 @@ def run_attempt(
 ) -> None:
     """Records how the job ended. If it cannot, it raises, and the job counts as cut off."""
     # Only now: importing torch is seconds of work, which should be at low priority too.
-    from voltfold.service.devices import training_device
+    from voltfold.service.accelerators import training_device
     from voltfold.service.jobs.attempt import Attempt, SupersededError
     from voltfold.service.jobs.kinds import spec_of
-    from voltfold.service.store.stores import Stores
+    from voltfold.service.stores import Stores
 
     jobs = JobStore(data_dir)
     with suppress(SupersededError):

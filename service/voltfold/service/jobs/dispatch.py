@@ -4,9 +4,9 @@ import logging
 
 from voltfold.service.errors import OverloadedError
 from voltfold.service.jobs.leases import LEASE_S, LeaseWatcher, lease_path
+from voltfold.service.jobs.periodic import Periodic
 from voltfold.service.jobs.queue import Queue
 from voltfold.service.jobs.store import JobStore
-from voltfold.service.periodic import Periodic
 
 SWEEP_EVERY_S = 1.0
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from voltfold.service.jobs.records import Job
-from voltfold.service.store.files import if_there_is_room, make_empty_file
+from voltfold.service.storage.files import if_there_is_room, make_empty_file
 
 FOLDER, SEPARATOR = ".index-1", "~"
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from voltfold.service.store.files import open_private
+from voltfold.service.storage.files import open_private
 
 LEASE_S = 30.0
 

@@ -9,12 +9,13 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from voltfold.service import limits, measurements
+from voltfold.service import limits
 from voltfold.service.errors import NotFoundError
 from voltfold.service.jobs.leases import holding, lease_path
 from voltfold.service.jobs.records import Job, now
 from voltfold.service.jobs.store import LOG, JobStore
-from voltfold.service.store.files import open_private
+from voltfold.service.storage import measurements
+from voltfold.service.storage.files import open_private
 
 CHILD = "voltfold.service.jobs.child"
 WATCH_EVERY_S, REST_AFTER_ERROR_S = 0.25, 10.0

@@ -27,7 +27,7 @@ from voltfold.service.jobs.index import Entry, JobIndex
 from voltfold.service.jobs.leases import remove_leases
 from voltfold.service.jobs.records import STATUSES, UNFINISHED, Job, JobProgress, Status, now
 from voltfold.service.jobs.request_file import RequestFile, Split
-from voltfold.service.store.files import (
+from voltfold.service.storage.files import (
     LOCK_WAIT_S,
     NAME,
     create_folder,
@@ -39,7 +39,7 @@ from voltfold.service.store.files import (
     rename,
     replace_file,
 )
-from voltfold.service.store.inspection import remembered
+from voltfold.service.storage.inspection import remembered
 
 RECORD, PROGRESS, LOG, CHECKPOINTS = "job.json", "progress.json", "log.txt", "checkpoints"
 REQUEST = "request.json"

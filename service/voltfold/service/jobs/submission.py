@@ -11,8 +11,8 @@ from voltfold.service.jobs.kinds.spec import JobSpec
 from voltfold.service.jobs.records import Job, Use, now
 from voltfold.service.jobs.store import JobStore
 from voltfold.service.limits import limits
-from voltfold.service.store.files import is_name
-from voltfold.service.store.stores import Stores
+from voltfold.service.storage.files import is_name
+from voltfold.service.stores import Stores
 
 ID_LENGTH = 20
 

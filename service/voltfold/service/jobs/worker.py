@@ -15,11 +15,11 @@ from rq.worker import BaseWorker, WorkerStatus
 from rq.worker_registration import clean_worker_registry
 
 from voltfold.service.jobs.dispatch import Dispatcher
+from voltfold.service.jobs.periodic import Periodic
 from voltfold.service.jobs.records import now
 from voltfold.service.jobs.redis_queue import ASSIST, RedisQueue, connect, rq_queue
 from voltfold.service.jobs.runner import Runner
 from voltfold.service.jobs.store import JobStore
-from voltfold.service.periodic import Periodic
 
 HEARTBEAT_S, HEALTHY_S = 5.0, 20
 RECONNECT_S = 1.0

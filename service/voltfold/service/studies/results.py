@@ -12,7 +12,7 @@ import numpy as np
 
 from voltfold.grid_cases.stored import opening, reading, require
 from voltfold.models.grid.screening.verdicts import VERDICTS, Verdict
-from voltfold.service.store.files import replace_file
+from voltfold.service.storage.files import replace_file
 from voltfold.service.studies.rows import migrated
 from voltfold.service.studies.shards import Plan, read_shard, shard_path
 from voltfold.service.studies.study import Study

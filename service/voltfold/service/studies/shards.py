@@ -27,7 +27,7 @@ from voltfold.models.grid.screening.monte_carlo import BLOCK
 from voltfold.models.grid.screening.verdicts import VERDICTS
 from voltfold.service.jobs.attempt import Attempt
 from voltfold.service.jobs.store import CHECKPOINTS
-from voltfold.service.store.files import open_private, replace_file
+from voltfold.service.storage.files import open_private, replace_file
 from voltfold.service.studies.rows import row_json
 from voltfold.service.studies.study import Study
 

@@ -25,10 +25,10 @@ from voltfold.models.grid.screening.monte_carlo import BLOCK, MonteCarlo, draw_b
 from voltfold.models.grid.screening.screener import Screener
 from voltfold.models.grid.surrogate.card import ModelCard
 from voltfold.models.grid.surrogate.model import Surrogate
-from voltfold.service.array_forms import Many, Matrices
 from voltfold.service.at_most import AtMost
-from voltfold.service.schemas import ScenarioIn
-from voltfold.service.store.models import ModelStore, ModelVersion
+from voltfold.service.inference.array_forms import Many, Matrices
+from voltfold.service.inference.requests import ScenarioIn
+from voltfold.service.registry.store import ModelStore, ModelVersion
 
 USUAL_HORIZON_S = 10.0
 Horizon = Annotated[float, Field(ge=0.01), AtMost(lambda limits: limits.study_horizon_s)]

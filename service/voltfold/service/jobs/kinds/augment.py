@@ -11,14 +11,14 @@ from voltfold.models.systems.plugin import Ranges, Work
 from voltfold.models.systems.registry import load_plugin
 from voltfold.service.jobs.attempt import Attempt
 from voltfold.service.jobs.kinds.learning import published, resumed, saved_earlier
+from voltfold.service.jobs.kinds.settings import settings_from
 from voltfold.service.jobs.kinds.spec import JobSpec
 from voltfold.service.jobs.kinds.train_system import made_and_published, work_of
 from voltfold.service.jobs.records import Document, Use
-from voltfold.service.measurements import measurements_folder
-from voltfold.service.promotion import Candidate
-from voltfold.service.store.models import ModelStore, ModelVersion
-from voltfold.service.store.stores import Stores
-from voltfold.service.systems.settings import settings_from
+from voltfold.service.registry.promotion import Candidate
+from voltfold.service.registry.store import ModelStore, ModelVersion
+from voltfold.service.storage.measurements import measurements_folder
+from voltfold.service.stores import Stores
 
 
 class AugmentJob(JobSpec):

@@ -6,8 +6,8 @@ from voltfold.models.checkpoints import Checkpoints
 from voltfold.models.progress import Progress
 from voltfold.service.jobs.attempt import Attempt
 from voltfold.service.jobs.records import Document
-from voltfold.service.promotion import Candidate, SystemCandidate, publish
-from voltfold.service.store.models import ModelStore, ModelVersion
+from voltfold.service.registry.promotion import Candidate, SystemCandidate, publish
+from voltfold.service.registry.store import ModelStore, ModelVersion
 
 LEARNING_SHARE = 0.9  # of the progress; the rest is the comparison with production
 

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from voltfold.grid_cases.strict import Strict
 from voltfold.service.jobs.attempt import Attempt
 from voltfold.service.jobs.records import Document, Use
-from voltfold.service.store.stores import Stores
+from voltfold.service.stores import Stores
 
 
 class JobSpec(Strict):

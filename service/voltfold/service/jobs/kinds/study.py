@@ -5,7 +5,7 @@ from typing import Literal
 from voltfold.service.jobs.attempt import Attempt
 from voltfold.service.jobs.kinds.spec import JobSpec
 from voltfold.service.jobs.records import Document, Use
-from voltfold.service.store.stores import Stores
+from voltfold.service.stores import Stores
 from voltfold.service.studies.checks import check_study
 from voltfold.service.studies.results import Results, rank
 from voltfold.service.studies.shards import Plan, Shards

@@ -12,8 +12,8 @@ from voltfold.service.jobs.attempt import Attempt
 from voltfold.service.jobs.kinds.learning import published, resumed, saved_earlier
 from voltfold.service.jobs.kinds.spec import JobSpec
 from voltfold.service.jobs.records import Document, Use
-from voltfold.service.promotion import Candidate
-from voltfold.service.store.stores import Stores
+from voltfold.service.registry.promotion import Candidate
+from voltfold.service.stores import Stores
 
 
 class TrainJob(TrainingSettings, JobSpec):

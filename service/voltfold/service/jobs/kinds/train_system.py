@@ -12,13 +12,13 @@ from voltfold.models.systems.plugin import SystemPlugin, Work
 from voltfold.models.systems.registry import load_plugin, package_of
 from voltfold.service.jobs.attempt import Attempt
 from voltfold.service.jobs.kinds.learning import published, resumed, saved_earlier
+from voltfold.service.jobs.kinds.settings import settings_from
 from voltfold.service.jobs.kinds.spec import JobSpec
 from voltfold.service.jobs.records import Document, Use
-from voltfold.service.measurements import measurements_folder, measurements_state
-from voltfold.service.promotion import SystemCandidate
-from voltfold.service.store.models import ModelStore
-from voltfold.service.store.stores import Stores
-from voltfold.service.systems.settings import settings_from
+from voltfold.service.registry.promotion import SystemCandidate
+from voltfold.service.registry.store import ModelStore
+from voltfold.service.storage.measurements import measurements_folder, measurements_state
+from voltfold.service.stores import Stores
 
 
 class SystemTrainJob(JobSpec):

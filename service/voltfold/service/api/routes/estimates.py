@@ -1,0 +1,28 @@
+"""POST /v1/estimates."""
+
+from fastapi import APIRouter, Request
+
+from voltfold.service.api.dependencies import ServicesDep
+from voltfold.service.api.disconnect import result_of
+from voltfold.service.api.json_body import LargeJsonRoute
+from voltfold.service.inference.estimates import EstimateReply, EstimateRequest, ask_estimate
+
+router = APIRouter(prefix="/v1", tags=["estimates"], route_class=LargeJsonRoute)
+
+
+@router.post("/estimates")
+async def estimates(
+    body: EstimateRequest, request: Request, services: ServicesDep
+) -> EstimateReply:
+    """Each source's `k_p` and `tau_p_s`, from at least 2 s of all buses' voltages."""
+
+    def work() -> EstimateReply:
+        return ask_estimate(
+            body,
+            services.models,
+            body.model,
+            refine=body.refine,
+            accept_assumed=body.accept_assumed,
+        )
+
+    return await result_of(request.receive, services.workers.cpu.submit(work))

@@ -1,0 +1,1 @@
+"""Runs requests on the engines: dispatching, batching, workers and the encoding of results."""

@@ -1,0 +1,73 @@
+"""How much work and memory a question is, and in what portions an engine likes it."""
+
+import math
+from dataclasses import dataclass
+
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.models.grid.simulation.cuda.engine import WARP
+from voltfold.models.grid.surrogate.model import EngineName
+from voltfold.service.inference.predictor import reply_values
+from voltfold.service.inference.requests import Question
+
+STEPS_PER_S = 10  # roughly: a long rollout is much work, however few its samples
+
+# Estimates of memory. A value is a number in a series; JSON needs a copy and 20 characters more.
+_NPZ_BYTES_PER_VALUE, _JSON_BYTES_PER_VALUE = 10, 48
+_BYTES_PER_SCENARIO, _BYTES_PER_SCENARIO_AND_BUS, _BYTES_PER_EVENT = 4096, 96, 2048
+
+
+@dataclass(frozen=True)
+class Appetite:
+    slice_values: int  # of one run: a larger request is sliced, and small ones merge up to this
+    merged_values: int  # the largest request that is merged; 0 if company changes the rounding
+    lanes: int  # a slice is a multiple of this many scenarios
+
+    def share_of_a_run(self, question: Question, grid: Grid) -> float | None:
+        """None if it is not to be merged: if it is large or slow to prepare, or has parameters,
+        which change how a whole batch is run."""
+        values = len(question.scenarios) * _work_values(question, grid)
+        if values > self.merged_values or any(
+            s.parameters or s.history or (s.start or question.start) == "nearest"
+            for s in question.scenarios
+        ):
+            return None
+        return values / self.slice_values
+
+    def slices(self, question: Question, grid: Grid, at_once: int) -> list[range]:
+        """They shrink towards the end, or the cores would idle while the client reads the last."""
+        count, lanes = len(question.scenarios), self.lanes
+        largest = max(self.slice_values // _work_values(question, grid) // lanes, 1)
+        smallest = math.ceil(largest / 4) if at_once > 1 else largest
+        slices, first = [], 0
+        while first < count:
+            size = lanes * min(max((count - first) // (2 * at_once * lanes), smallest), largest)
+            slices.append(range(first, min(first + size, count)))
+            first += size
+        return slices
+
+
+APPETITES: dict[EngineName, Appetite] = {
+    # A slice stays in the cache until it is sent, and yet its run dwarfs the Python around it.
+    "compiled": Appetite(slice_values=2**20, merged_values=2**16, lanes=32),
+    "torch": Appetite(slice_values=2**24, merged_values=0, lanes=1),
+    "cuda": Appetite(slice_values=2**24, merged_values=2**18, lanes=WARP),
+}
+
+
+def memory_bytes(question: Question, grid: Grid, *, as_npz: bool, at_once: int) -> int:
+    """For a request of which so many scenarios' series are in memory at a time."""
+    count = len(question.scenarios)
+    if as_npz and question.outputs:
+        at_once = count  # those wait for the voltages
+    per_value = _NPZ_BYTES_PER_VALUE if as_npz else _JSON_BYTES_PER_VALUE
+    return (
+        at_once * reply_values(question, grid) * per_value
+        + count * (_BYTES_PER_SCENARIO + _BYTES_PER_SCENARIO_AND_BUS * grid.size)
+        + sum([len(scenario.events) for scenario in question.scenarios]) * _BYTES_PER_EVENT
+    )
+
+
+def _work_values(question: Question, grid: Grid) -> int:
+    """Of each scenario, counted in numbers of the reply."""
+    steps = int(STEPS_PER_S * question.t_end_s)
+    return max(reply_values(question, grid), 2 * grid.size * steps)

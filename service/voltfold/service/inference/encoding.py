@@ -1,0 +1,197 @@
+"""An answer as JSON or as npz. The JSON is described by the models in `api/replies.py`."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from voltfold.models.grid.estimation.settings import NAMES
+from voltfold.service.inference.npz import NpzWriter, Piece, Pieces
+from voltfold.service.inference.predictor import Answer
+
+NPZ = "application/x-npz"
+_PREFIXES = {"polar": "", "sources": "source_", "units": "unit_", "branches": "branch_"}
+
+P = TypeVar("P")
+
+
+class Encoder(Protocol[P]):
+    """Writes one reply from the answers to consecutive slices of its scenarios."""
+
+    def prepare(self, answer: Answer) -> P:
+        """The slow part, which any thread may do, in any order."""
+
+    def add(self, part: P) -> Pieces: ...
+
+    def finish(self) -> Iterator[Piece]: ...
+
+
+class JsonEncoder:
+    """By orjson straight from the arrays, which is many times faster than through pydantic."""
+
+    def __init__(self) -> None:
+        self._begun = False
+
+    def prepare(self, answer: Answer) -> tuple[bytes, bytes]:
+        header, entries = _header(answer), _entries(answer)
+        option = orjson.OPT_SERIALIZE_NUMPY
+        return orjson.dumps(header, option=option), orjson.dumps(entries, option=option)
+
+    def add(self, part: tuple[bytes, bytes]) -> Pieces:
+        header, entries = part
+        before = b"," if self._begun else header[:-1] + b',"rollouts":['
+        self._begun = True
+        return [before, memoryview(entries)[1:-1]]
+
+    def finish(self) -> Iterator[Piece]:
+        yield b"]}"
+
+
+class _Arrays(NamedTuple):
+    header: dict[str, Any]
+    by_scenario: dict[str, NDArray[Any]]
+
+
+class NpzEncoder:
+    """The voltages go out as they come. All else has to wait until they are through."""
+
+    def __init__(self, scenarios: int) -> None:
+        self._scenarios, self._writer = scenarios, NpzWriter()
+        self._header: dict[str, Any] = {}
+        self._kept: list[dict[str, NDArray[Any]]] = []
+
+    def prepare(self, answer: Answer) -> _Arrays:
+        header = _header(answer)
+        for by_bus in answer.rollouts.devices.estimated.values():
+            header["source_buses"] = list(by_bus)
+        return _Arrays(header, _columns(answer))
+
+    def add(self, part: _Arrays) -> Pieces:
+        voltages = part.by_scenario.pop("voltages")
+        pieces: Pieces = []
+        if not self._kept:
+            shape = self._scenarios, *voltages.shape[1:]
+            pieces.append(self._writer.begin("voltages", voltages.dtype, shape))
+        self._header |= part.header
+        self._kept.append(part.by_scenario)
+        return [*pieces, self._writer.rows(voltages)]
+
+    def finish(self) -> Iterator[Piece]:
+        writer, kept = self._writer, self._kept
+        yield writer.end()
+        for name, values in self._header.items():
+            yield from writer.array(name, values)
+        if len(kept) == 1:
+            for name, values in kept[0].items():
+                yield from writer.array(name, values)
+        else:
+            for name in dict.fromkeys(name for part in kept for name in part):
+                yield from writer.stacked(name, [self._of(part, name) for part in kept])
+        yield writer.close()
+
+    def _of(self, part: dict[str, NDArray[Any]], name: str) -> NDArray[Any]:
+        """A slice without a history has no parameters."""
+        if name in part:
+            return part[name]
+        return np.full((len(part["status"]), len(self._header["source_buses"])), np.nan)
+
+
+def to_json(answer: Answer) -> Pieces:
+    return _whole(JsonEncoder(), answer)
+
+
+def to_npz(answer: Answer) -> Pieces:
+    return _whole(NpzEncoder(len(answer.inside)), answer)
+
+
+def _whole(encoder: Encoder[P], answer: Answer) -> Pieces:
+    return [*encoder.add(encoder.prepare(answer)), *encoder.finish()]
+
+
+def _entries(answer: Answer) -> list[dict[str, Any]]:
+    rollouts, traces = answer.rollouts, answer.rollouts.traces
+    grid = rollouts.grid
+    groups = dict(answer.extras)
+    parts = {"re": rollouts.voltages.real, "im": rollouts.voltages.imag}
+    groups["voltages"] = parts | groups.pop("polar", {})
+    entries, trust = [], answer.trust
+    for k, outcome in enumerate(rollouts.outcomes):
+        entry: dict[str, Any] = {"status": outcome.status}
+        if outcome.status != "ok":
+            entry |= {"detail": outcome.detail, "stopped_at_s": outcome.stopped_at_s}
+        entry |= {
+            "max_residual_pu": traces.max_residual_pu[k],
+            "start_correction_pu": rollouts.start_correction_pu[k],
+            "trust": {
+                "level": trust[k],
+                "reasons": answer.reasons.get(k, []),
+                "error_estimate": answer.error_estimate[k],
+            },
+            "dead_buses": [grid.bus_ids[row] for row in rollouts.timelines[k].dead_rows.tolist()],
+            "load_break_at_s": traces.load_break_at_s[k],  # infinity becomes null
+        }
+        if k in rollouts.devices.estimated:
+            entry["parameters"] = rollouts.devices.estimated[k]
+        for group, arrays in groups.items():
+            entry[group] = {name: np.ascontiguousarray(a[k]) for name, a in arrays.items()}
+        entries.append(entry)
+    return entries
+
+
+def _columns(answer: Answer) -> dict[str, NDArray[Any]]:
+    rollouts, traces, outcomes = answer.rollouts, answer.rollouts.traces, answer.rollouts.outcomes
+    dead, reasons = np.zeros((len(outcomes), rollouts.grid.size), dtype=bool), [""] * len(outcomes)
+    for k, timeline in enumerate(rollouts.timelines):
+        if len(rows := timeline.dead_rows):
+            dead[k, rows] = True
+    for k, sentences in answer.reasons.items():
+        reasons[k] = " ".join(sentences)
+    arrays: dict[str, NDArray[Any]] = {
+        "voltages": rollouts.voltages,
+        "status": np.array([outcome.status for outcome in outcomes]),
+        "detail": np.array([outcome.detail or "" for outcome in outcomes]),
+        "stopped_at_s": np.array([outcome.stopped_at_s for outcome in outcomes], dtype=float),
+        "max_residual_pu": traces.max_residual_pu,
+        "start_correction_pu": rollouts.start_correction_pu,
+        "trust": np.array(answer.trust),
+        "trust_reasons": np.array(reasons),
+        "error_estimate": answer.error_estimate,
+        "dead_buses": dead,
+        "load_break_at_s": np.where(
+            np.isinf(traces.load_break_at_s), np.nan, traces.load_break_at_s
+        ),
+    }
+    for group, named in answer.extras.items():
+        arrays |= {_PREFIXES[group] + name: array for name, array in named.items()}
+    return arrays | _estimated(answer)
+
+
+def _estimated(answer: Answer) -> dict[str, NDArray[Any]]:
+    """The parameters of scenarios with a history, each (scenario, source); NaN for the others."""
+    rollouts = answer.rollouts
+    arrays: dict[str, NDArray[Any]] = {}
+    for k, by_bus in rollouts.devices.estimated.items():
+        if not arrays:
+            shape = len(rollouts.outcomes), len(by_bus)
+            arrays = {name: np.full(shape, np.nan) for name in NAMES}
+        for name in NAMES:
+            arrays[name][k] = [own[name] for own in by_bus.values()]
+    return arrays
+
+
+def _header(answer: Answer) -> dict[str, Any]:
+    grid = answer.rollouts.grid
+    header: dict[str, Any] = {
+        **answer.origin,
+        "bus_ids": grid.bus_ids,
+        "time_s": answer.rollouts.time_s,
+    }
+    if "sources" in answer.extras:
+        header["source_buses"] = [source.bus for source in grid.sources]
+    if "units" in answer.extras:
+        header["unit_ids"] = [unit.name for unit in answer.rollouts.units.units]
+    if "branches" in answer.extras:
+        header["branch_ids"] = [branch.id for branch in grid.branches]
+    return header

@@ -1,0 +1,180 @@
+"""Runs a request's scenarios. The HTTP routes and the command line both come through here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Self
+
+from voltfold.grid_cases.arrays import Flags, Reals
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.scenarios.scenario import Scenario, sample_count, sample_times
+from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+from voltfold.models.grid.simulation.engine import Engine
+from voltfold.models.grid.simulation.quantities import (
+    branch_flows,
+    polar_voltages,
+    source_outputs,
+    unit_outputs,
+)
+from voltfold.models.grid.simulation.rollouts import (
+    RolloutPlan,
+    Rollouts,
+    ScenarioUnits,
+    given_parameters,
+    plan_rollouts,
+)
+from voltfold.models.grid.surrogate.model import EngineName, Surrogate
+from voltfold.models.grid.surrogate.trust import Trust
+from voltfold.service.inference.requests import Question
+from voltfold.service.limits import limits
+from voltfold.service.registry.store import ModelVersion
+
+_EXTRAS = {
+    "polar": polar_voltages,
+    "sources": source_outputs,
+    "units": unit_outputs,
+    "branches": branch_flows,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    origin: dict[str, str]  # {"model": "name@1"} or {"grid": "name"}
+    rollouts: Rollouts
+    inside: Flags  # (scenario,)
+    error_estimate: Reals  # (scenario,) NaN where there is none
+    reasons: dict[int, list[str]]  # for those outside
+    extras: dict[str, dict[str, Reals]]  # by output, then by name: (scenario, time, element)
+
+    @property
+    def trust(self) -> list[str]:
+        return ["inside" if inside else "outside" for inside in self.inside.tolist()]
+
+    def part(self, first: int, end: int) -> "Answer":
+        reasons = {k - first: self.reasons[k] for k in range(first, end) if k in self.reasons}
+        extras = {
+            output: {name: values[first:end] for name, values in named.items()}
+            for output, named in self.extras.items()
+        }
+        trust = self.inside[first:end], self.error_estimate[first:end], reasons
+        return Answer(self.origin, self.rollouts.part(first, end), *trust, extras)
+
+
+@dataclass(frozen=True, eq=False)
+class Respondent:
+    """A version of a model on one of its engines, or a grid's simulator."""
+
+    origin: dict[str, str]  # as in `Answer`
+    engine: Engine
+    model: Surrogate | None = None
+
+    @classmethod
+    def of_model(
+        cls,
+        version: ModelVersion,
+        model: Surrogate,
+        engine: EngineName | None = None,
+        device: str = "cpu",
+    ) -> Self:
+        return cls({"model": str(version)}, model.engine(engine, device), model)
+
+    @classmethod
+    def of_grid(cls, grid: Grid) -> Self:
+        return cls({"grid": grid.name}, _simulator(grid))
+
+    @property
+    def grid(self) -> Grid:
+        return self.engine.grid
+
+    def plan(
+        self,
+        question: Question,
+        scenarios: Sequence[Scenario] | None = None,
+        devices: ScenarioUnits | None = None,
+    ) -> RolloutPlan:
+        """By default of the question's own scenarios. Only a simulator takes `devices`."""
+        scenarios = question.scenarios_on(self.grid) if scenarios is None else scenarios
+        time_s = _times(question.t_end_s, question.dt_s)
+        of_units = not question.outputs.isdisjoint(("sources", "units"))
+        if self.model:
+            plan = self.model.plan(scenarios, time_s, self.engine, of_units)
+        else:
+            plan = plan_rollouts(
+                self.engine, scenarios, time_s, unit_outputs=of_units, devices=devices
+            )
+        if "branches" in question.outputs:
+            _refuse_changed_matrices(plan)
+        return plan
+
+    def answer(self, plan: RolloutPlan, question: Question) -> Answer:
+        rollouts, outputs = plan.run(), question.outputs
+        trust = self.model.trust(rollouts) if self.model else Trust.of_simulator(len(plan.outcomes))
+        if (self.model or self.grid).dynamics_assumed and not question.accept_assumed:
+            trust = trust.of_assumed_devices()
+        extras = {str(name): make(rollouts) for name, make in _EXTRAS.items() if name in outputs}
+        return Answer(self.origin, rollouts, *trust, extras)
+
+
+def reply_values(question: Question, grid: Grid) -> int:
+    """The numbers in each scenario's series. A plant is worked out unit by unit, and counts so."""
+    widths = {
+        "polar": 2 * grid.size,
+        "sources": 3 * grid.unit_count,
+        "units": 5 * grid.unit_count,
+        "branches": 4 * len(grid.branches),
+    }
+    width = 2 * grid.size + sum(widths[name] for name in question.outputs)
+    return sample_count(question.t_end_s, question.dt_s) * width
+
+
+def check_size(question: Question, grid: Grid, *, as_json: bool) -> None:
+    most, scenarios = limits(), question.scenarios
+    values = len(scenarios) * reply_values(question, grid)
+    if as_json and values <= most.npz_values.most:
+        most.json_values.check(values, "scenarios", "ask for npz (Accept: application/x-npz)")
+    (most.json_values if as_json else most.npz_values).check(values, "scenarios")
+    most.samples.check(sample_count(question.t_end_s, question.dt_s), "dt_s")
+    devices = len(scenarios) * grid.unit_count
+    if devices > most.own_devices.most and any(s.parameters or s.history for s in scenarios):
+        raise most.own_devices.refusal("scenarios", devices)
+
+
+def ask_model(question: Question, version: ModelVersion, model: Surrogate) -> Answer:
+    respondent = Respondent.of_model(version, model)
+    return respondent.answer(respondent.plan(question), question)
+
+
+def ask_simulator(question: Question, grid: Grid, like: Rollouts) -> Answer:
+    """It cannot read a history, but takes the state and the parameters from a model's rollouts."""
+    scenarios, devices, simulator = question.scenarios_on(grid), None, Respondent.of_grid(grid)
+    if like.devices.estimated:
+        for k, parameters in like.devices.estimated.items():
+            scenarios[k] = replace(scenarios[k].continuing(like.start[k]), parameters=parameters)
+        devices = replace(
+            given_parameters(grid, grid.units, [replace(s, history=None) for s in scenarios]),
+            speed_rad_s=like.devices.speed_rad_s,
+        )
+    return simulator.answer(simulator.plan(question, scenarios, devices), question)
+
+
+@lru_cache(maxsize=16)
+def _simulator(grid: Grid) -> CompiledEngine:
+    return CompiledEngine.simulator(grid)
+
+
+_usual_times = lru_cache(maxsize=64)(sample_times)
+
+
+def _times(t_end_s: float, dt_s: float) -> Reals:
+    return (_usual_times if t_end_s / dt_s < 1e4 else sample_times)(t_end_s, dt_s)
+
+
+def _refuse_changed_matrices(plan: RolloutPlan) -> None:
+    for index, timeline in enumerate(plan.batch.timelines):
+        if timeline.matrix_changed:
+            raise InputError(
+                f"scenarios[{index}].admittance",
+                "a changed matrix does not say which branch changed, so there are no branch"
+                " flows for it; use trip_branch events, or leave branches out of outputs.",
+            )

@@ -1,0 +1,179 @@
+"""Rollout and simulation requests, as users write them, and their translation into scenarios."""
+
+import struct
+from itertools import starmap
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import ConfigDict, FailFast, Field
+
+from voltfold.grid_cases.arrays import Complexes, from_parts
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.scenarios.events import Event
+from voltfold.grid_cases.scenarios.scenario import Scenario, StartRule, Window
+from voltfold.grid_cases.strict import Strict
+from voltfold.models.grid.surrogate.model import EngineName
+from voltfold.service.at_most import AtMost
+from voltfold.service.inference.array_forms import (
+    Many,
+    Matrices,
+    Matrix,
+    Rectangular,
+    Series,
+    Voltages,
+    check_lengths,
+    check_rows,
+    matrix_on,
+    voltages_on,
+)
+
+Horizon = Annotated[float, Field(ge=1e-6), AtMost(lambda limits: limits.horizon_s)]
+
+
+class WindowIn(Strict):
+    """At least 2 s of all buses' voltages, at 25 Hz or more, with no event among them."""
+
+    time_s: Many[float]
+    """Rising, on any clock."""
+    voltages: Series
+    admittance: Matrix | None = None
+    """In force during the window. By default the grid's own."""
+
+    def on(self, grid: Grid, matrices: Matrices | None = None) -> Window:
+        field = "voltages"
+        try:
+            check_lengths(self.voltages, len(self.time_s), "a row for each of time_s")
+            check_rows(self.voltages, grid)
+            field = "admittance"
+            matrix = matrix_on(grid, self.admittance, matrices)
+        except InputError as error:
+            raise error.within(field) from None
+        return Window(np.array(self.time_s), self.voltages.phasors(), matrix)
+
+
+class HistoryIn(WindowIn):
+    refine: bool = True
+    """Fit the decoder to the window, starting from the encoder's answer."""
+
+
+class ScenarioIn(Strict):
+    """`{}` stays at the operating point."""
+
+    voltages: Voltages | None = None
+    """At t = 0, before any event, and before `admittance` unless they meet its load equations.
+    Speeds and controls start at rest."""
+    admittance: Matrix | None = None
+    """In force from t = 0. Set points stay those of the grid's operating point."""
+    events: Annotated[tuple[Event, ...], FailFast(), AtMost(lambda limits: limits.events)] = ()
+    start: StartRule | None = None
+    """Overrides the request's."""
+    parameters: dict[str, dict[str, float]] | None = None
+    """By source bus, such as `{"3": {"tau_p_s": 0.5}}`. The rest stay nominal, or the history's."""
+    history: HistoryIn | None = None
+    """For a fleet model, in place of `voltages`: the rollout continues this window from its end."""
+
+    def on(self, grid: Grid, start: StartRule, matrices: Matrices | None = None) -> Scenario:
+        field = "voltages"
+        try:
+            given = self.voltages
+            voltages = None if given is None else voltages_on(grid, given)
+            field = "admittance"
+            matrix = matrix_on(grid, self.admittance, matrices)
+            field = "history"
+            history = None if self.history is None else self.history.on(grid, matrices)
+        except InputError as error:
+            raise error.within(field) from None
+        refine = self.history is None or self.history.refine
+        start = self.start or start
+        return Scenario(voltages, matrix, self.events, start, self.parameters, history, refine)
+
+
+Output = Literal["polar", "sources", "units", "branches"]
+
+
+class Question(Strict):
+    t_end_s: Annotated[Horizon, Field(validate_default=True)] = 10.0
+    dt_s: Annotated[float, Field(ge=1e-6)] = 0.1
+    """Spaces the output only; the engine picks its own steps."""
+    scenarios: Annotated[
+        Many[ScenarioIn], Field(min_length=1), AtMost(lambda limits: limits.scenarios)
+    ]
+    start: StartRule = "keep_sources"
+    """For voltages off the constraints: keep the sources' and solve the loads', or move all."""
+    outputs: Annotated[frozenset[Output], FailFast()] = frozenset()
+    """Beside the voltages: their polar form, sources' frequency and power, units' rotor angle,
+    speed, field voltage and power, branches' flows."""
+    accept_assumed: bool = False
+    """Judge as if assumed devices had been stated. Otherwise their rollouts are `outside`."""
+
+    def scenarios_on(self, grid: Grid) -> list[Scenario]:
+        scenarios, matrices, start = [], Matrices(), self.start
+        phasors = _plain_phasors(self.scenarios, grid.size)
+        for index, given in enumerate(self.scenarios):
+            try:
+                scenarios.append(
+                    Scenario(phasors[index], None, given.events, given.start or start)
+                    if index in phasors
+                    else given.on(grid, start, matrices)
+                )
+            except InputError as error:
+                raise error.within(f"scenarios[{index}]") from None
+        return scenarios
+
+
+def _plain_phasors(scenarios: list[ScenarioIn], buses: int) -> dict[int, Complexes]:
+    """Of scenarios with rectangular voltages and at most events beside. Batches are mostly such.
+
+    One conversion for all takes a quarter of the time of one for each.
+    """
+    indices, lists = [], list[list[float]]()
+    for index, scenario in enumerate(scenarios):
+        given = scenario.voltages
+        if (
+            type(given) is Rectangular
+            and len(given.re) == len(given.im) == buses
+            and not (scenario.admittance or scenario.history or scenario.parameters)
+        ):
+            indices.append(index)
+            lists += given.re, given.im
+    packed = b"".join(starmap(struct.Struct(f"{buses}d").pack, lists))
+    parts = np.frombuffer(packed).reshape(-1, 2, buses)
+    return dict(zip(indices, from_parts(parts[:, 0], parts[:, 1]), strict=True))
+
+
+_EXAMPLE_SCENARIOS: list[Any] = [
+    {"voltages": {"3": {"vm_pu": 0.95, "va_degree": -12}}},
+    {
+        "events": [
+            {"type": "fault", "at_s": 1.0, "clear_s": 1.1, "bus": "4"},
+            {"type": "trip_branch", "at_s": 1.1, "branch": "7"},
+        ]
+    },
+]
+
+
+class RolloutRequest(Question):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [{"model": "ieee14-droop", "t_end_s": 5, "scenarios": _EXAMPLE_SCENARIOS}]
+        }
+    )
+
+    model: str
+    """`name` (its production version), `name@3` or `name@alias`."""
+    engine: EngineName | None = None
+    """By default the fastest that can run the model. `torch` runs on a GPU if there is one;
+    `cuda`, for bus-local models, needs one."""
+    fine: bool = False
+    """Take smaller steps, as studies do, so that next to all of the error is the model's own."""
+
+
+class SimulationRequest(Question):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [{"grid": "ieee14-droop", "t_end_s": 5, "scenarios": _EXAMPLE_SCENARIOS}]
+        }
+    )
+
+    grid: str

@@ -1,0 +1,203 @@
+"""The inference workers: one per device, each with a bounded queue, all off the event loop."""
+
+import logging
+import math
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import copy_context
+from functools import partial
+from typing import Any, TypeVar
+
+from voltfold.models.grid.simulation.cuda import engine as cuda_engine
+from voltfold.models.grid.surrogate.model import EngineName, Surrogate
+from voltfold.models.threads import ABANDONED, MOST_CORES, core_count
+from voltfold.service.accelerators import gpus_for
+from voltfold.service.errors import OverloadedError
+from voltfold.service.inference.batching import Member, Merger, settle
+from voltfold.service.limits import limits
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+MOST_SLICES_AT_ONCE = 8  # more would only wait for the GIL; each slice uses spare cores anyway
+CORE_WAIT_S = 0.1  # if no core comes free for so long, a spare thread starts without one
+
+log = logging.getLogger(__name__)
+
+
+class Worker:
+    """Cancelling a future drops its work, or stops it at its next `stop_if_abandoned`."""
+
+    def __init__(self, device: str, threads: int) -> None:
+        self.device, self._lock = device, threading.Lock()
+        self._placed: set[Future[Any]] = set()
+        self._started: set[Future[Any]] = set()
+        self._threads = self._for_merged = self._for_slices = self._pool("worker", threads)
+        self._cores, self._next_for_a_core = threading.Semaphore(core_count()), threading.Lock()
+        self.slices_at_once = 1
+        self.faults: dict[EngineName, str] = {}  # why an engine must not be used here
+        if device == "cpu":  # threads of their own, so that neither kind waits for another
+            self.slices_at_once = min(core_count(), MOST_SLICES_AT_ONCE)
+            self._for_merged = self._pool("merged", threads)
+            self._for_slices = self._pool("slices", self.slices_at_once)
+        self._merger = Merger(self._for_merged, self._start)
+
+    @property
+    def load(self) -> int:
+        return len(self._placed)
+
+    @property
+    def waiting(self) -> int:
+        with self._lock:
+            return len(self._placed - self._started)
+
+    @property
+    def is_full(self) -> bool:
+        return self.load >= limits().queued_requests.most
+
+    def submit(self, work: Callable[[], R]) -> Future[R]:
+        return self._submit(self._threads, partial(self._on_a_core, work), self._place())
+
+    @contextmanager
+    def place_for_slices(self) -> Iterator[None]:
+        """One place for all of a request's steps. Such requests leave a quarter to the others."""
+        place = self._place(kept_free=limits().queued_requests.most // 4)
+        self._start([place])
+        try:
+            yield
+        finally:
+            place.cancel()
+
+    def submit_preparation(self, work: Callable[[], R]) -> Future[R]:
+        """Within `place_for_slices`, like the next. No slice waits for it, slow as it may be."""
+        return self._submit(self._threads, work, Future())
+
+    def submit_slice(self, work: Callable[[], R], slices: int) -> Future[R]:
+        """One of so many. If they can keep all cores busy, each stays on its own."""
+
+        def on_its_cores() -> R:
+            if slices >= 3 * self.slices_at_once:
+                MOST_CORES.set(math.ceil(core_count() / self.slices_at_once))
+            return work()
+
+        return self._submit(self._for_slices, on_its_cores, Future())
+
+    def submit_merged(
+        self, key: Hashable, item: T, share: float, work: Callable[[Sequence[T]], Sequence[R]]
+    ) -> Future[R]:
+        """In one run with others of its key, of which it takes this share."""
+        future = self._place()
+        self._merger.add(key, Member(item, share, future), work)
+        return future
+
+    def close(self) -> None:
+        for future in list(self._placed):
+            future.cancel()
+        for pool in (self._threads, self._for_merged, self._for_slices):
+            pool.shutdown(cancel_futures=True)
+
+    def _on_a_core(self, work: Callable[[], R]) -> R:
+        """With all threads at work, the event loop would get too little time to refuse a crowd."""
+        with self._next_for_a_core:  # or a thread that gives a core back would take it again
+            has_core = self._cores.acquire(timeout=CORE_WAIT_S)
+        try:
+            return work()
+        finally:
+            if has_core:
+                self._cores.release()
+
+    def _pool(self, name: str, threads: int) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(threads, thread_name_prefix=f"{name}-{self.device}")
+
+    def _submit(
+        self, pool: ThreadPoolExecutor, work: Callable[[], R], future: Future[R]
+    ) -> Future[R]:
+        pool.submit(copy_context().run, self._run, work, future)  # keeps the request id
+        return future
+
+    def _place(self, kept_free: int = 0) -> Future[Any]:
+        future: Future[Any] = Future()
+        with self._lock:
+            if self.load + kept_free >= limits().queued_requests.most:
+                raise _queue_is_full(self.load)
+            self._placed.add(future)
+        future.add_done_callback(self._release)
+        return future
+
+    def _release(self, future: Future[Any]) -> None:
+        with self._lock:
+            self._placed.discard(future)
+            self._started.discard(future)
+
+    def _start(self, futures: list[Future[Any]]) -> None:
+        with self._lock:
+            self._started.update(self._placed.intersection(futures))
+
+    def _run(self, work: Callable[[], R], future: Future[R]) -> None:
+        if future.cancelled():
+            return
+        self._start([future])
+        ABANDONED.set(future.cancelled)
+        try:
+            result = work()
+        except BaseException as error:
+            settle(future.set_exception, error)
+        else:
+            settle(future.set_result, result)
+
+
+def _queue_is_full(load: int) -> OverloadedError:
+    limit = limits().queued_requests
+    return OverloadedError(
+        f"{load} requests are already running or waiting, under {limit}; {limit.way_out}."
+    )
+
+
+class Workers:
+    def __init__(self, device: str = "auto") -> None:
+        # The spare threads let quick requests pass slow ones.
+        self.cpu = Worker("cpu", core_count() + 2)
+        self.gpus = [Worker(gpu, 1) for gpu in gpus_for(device)]
+        self._prefer_gpu = device.startswith("cuda")
+        self.gpu_engines: list[EngineName] = ["torch"]
+        if self.gpus and cuda_engine.is_installed():
+            self.gpu_engines.append("cuda")
+        elif self._prefer_gpu:
+            log.warning("Bus-local models run on the CPU, because %s", cuda_engine.NOT_INSTALLED)
+
+    @property
+    def all(self) -> list[Worker]:
+        return [self.cpu, *self.gpus]
+
+    @property
+    def faults(self) -> list[str]:
+        """Those that keep the server from being ready. `auto` does without a failed engine."""
+        asked_for = self.gpus if self._prefer_gpu else []
+        return [fault for worker in asked_for for fault in worker.faults.values()]
+
+    def refuse_if_full(self, in_hand: int) -> None:
+        """`in_hand` counts the requests that have a place, and those on their way to one."""
+        if in_hand >= len(self.all) * limits().queued_requests.most:
+            raise _queue_is_full(in_hand)
+        if all(worker.is_full for worker in self.all):
+            raise _queue_is_full(sum(worker.load for worker in self.all))
+
+    def choose(self, model: Surrogate, engine: EngineName | None) -> tuple[Worker, EngineName]:
+        """Never by the size of the batch, or a scenario's result would depend on its company."""
+        if engine is None:
+            engine = model.fastest_engine
+            if engine == "compiled" and self._prefer_gpu and "cuda" in self.gpu_engines:
+                engine = "cuda"
+        if engine == "compiled" or not self.gpus:
+            return self.cpu, engine
+        if not (sound := [worker for worker in self.gpus if engine not in worker.faults]):
+            if engine == "torch" and not self._prefer_gpu:
+                return self.cpu, engine
+            raise OverloadedError(self.gpus[0].faults[engine])
+        return min(sound, key=lambda worker: worker.load), engine
+
+    def close(self) -> None:
+        for worker in self.all:
+            worker.close()

@@ -1,0 +1,1 @@
+"""Model versions, their aliases, and promotion to production."""

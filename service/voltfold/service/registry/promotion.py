@@ -1,0 +1,205 @@
+"""Decides whether a new model version takes over from the one in production."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.network.same_grid import same_grid
+from voltfold.grid_cases.recordings.runs import Dataset
+from voltfold.grid_cases.stored import UnreadableError
+from voltfold.models.grid.estimation.settings import FleetCard
+from voltfold.models.grid.estimation.training.validation import held_out_count, validate_fleet
+from voltfold.models.grid.surrogate.card import ModelCard
+from voltfold.models.grid.surrogate.model import Surrogate
+from voltfold.models.grid.surrogate.model_file import model_files
+from voltfold.models.grid.training.train import held_out_error
+from voltfold.models.progress import Progress
+from voltfold.models.systems.model import SystemModel
+from voltfold.models.systems.model_file import system_model_files
+from voltfold.models.systems.plugin import Work
+from voltfold.models.systems.registry import load_plugin
+from voltfold.service.errors import NotFoundError
+from voltfold.service.registry.kinds import AnyModel
+from voltfold.service.registry.store import PRODUCTION, ModelStore, ModelVersion, Origin
+
+CLEARLY_BETTER = 0.25  # of the RMS error of "nothing changes"
+# Training repeats itself only up to rounding. Errors, or weights, this close are the same.
+SAME_ERROR, SAME_WEIGHTS = 1e-5, 1e-3
+FLEET_ROLLOUT_SLACK = 1.02  # any change of encoder moves the rollouts' error a little
+BY_HAND = "To serve it anyway, set the production alias yourself."
+
+
+@dataclass(frozen=True)
+class Verdict:
+    promoted: bool
+    reason: str
+
+
+@dataclass(frozen=True)
+class Candidate:
+    model: Surrogate
+    card: ModelCard
+    error: float  # its typical error on the held-out set
+    dataset: Dataset | None = None  # the recordings from which that set is taken
+
+    def files(self) -> dict[str, bytes]:
+        return model_files(self.model, self.card)
+
+    def against(self, models: ModelStore, present: ModelVersion) -> Verdict:
+        """Scores `present` afresh: its stored figure may be from other runs, or from an archive."""
+        rival = models.load(present)
+        if difference := _difference(self, rival, models.card(present)):
+            return _no_stand_in(present, difference)
+        if self.card.fleet:
+            return _judge_fleet(self.card.fleet, self.error, rival, present)
+        theirs = held_out_error(rival, self.card.settings.horizon_s, self.dataset)
+        return _by_error(self.error, theirs, present)
+
+
+@dataclass(frozen=True)
+class SystemCandidate:
+    """The same for a plugin system, which knows its own held-out runs."""
+
+    model: SystemModel
+    work: Work
+
+    @property
+    def error(self) -> float:
+        return self.model.card.validation.typical_error
+
+    def files(self) -> dict[str, bytes]:
+        return system_model_files(self.model)
+
+    def against(self, models: ModelStore, present: ModelVersion) -> Verdict:
+        card = self.model.card
+        plugin, rival = load_plugin(card.system), models.load_of_system(present, card.system)
+        if difference := plugin.difference(card, rival.card):
+            return _no_stand_in(present, difference)
+        return _by_error(self.error, plugin.held_out_error(rival, card, self.work), present)
+
+
+def publish(
+    models: ModelStore,
+    name: str,
+    candidate: Candidate | SystemCandidate,
+    job_id: str | None = None,
+    before_writing: Callable[[], None] = lambda: None,
+) -> tuple[ModelVersion, Verdict]:
+    """Saves the candidate, and promotes it if it deserves that. A job gets one version at most.
+
+    Scoring is slow, so it holds no lock, and a rollback never waits for it. If production has
+    moved by the time the verdict is in, the candidate is judged again. Each rival is scored only
+    once, or aliases that move more often than scoring takes would hold it up for ever.
+    """
+    scored: dict[ModelVersion, Verdict] = {}
+    while True:
+        state = models.state(name)
+        verdict = judge(models, name, candidate, scored)
+        with models.locked(name):
+            if models.state(name) != state:
+                continue
+            before_writing()
+            version = models.made_by(name, job_id) if job_id else None
+            version = version or models.add_files(name, candidate.files(), Origin(job=job_id))
+            if models.production(name) == version:
+                return version, Verdict(True, "It was promoted just before the job was cut off.")
+            if verdict.promoted:
+                models.set_alias(PRODUCTION, version)
+            return version, verdict
+
+
+def judge(
+    models: ModelStore,
+    name: str,
+    candidate: Candidate | SystemCandidate,
+    scored: dict[ModelVersion, Verdict],
+) -> Verdict:
+    """`scored` keeps the outcome against each rival, for the next call with this candidate."""
+    ours = _stated(candidate.error)
+    if not candidate.error <= CLEARLY_BETTER:
+        return Verdict(False, f"{ours}; production needs {CLEARLY_BETTER:.0%} or less.")
+    # Or the night's retraining on unchanged data would undo the evening's rollback.
+    for rejected in (ModelVersion(name, number) for number in models.state(name).rolled_back):
+        with suppress(UnreadableError, NotFoundError):
+            if _same_weights(candidate.model, models.load_any(rejected)):
+                return Verdict(False, f"It repeats {rejected}, which was rolled back. {BY_HAND}")
+    present = models.production(name)
+    if present is None:
+        return Verdict(True, f"{ours}, and there was no production version.")
+    try:
+        scored[present] = scored.get(present) or candidate.against(models, present)
+    except (UnreadableError, InputError) as problem:
+        return Verdict(False, f"It could not be compared with {present}. {problem} {BY_HAND}")
+    return scored[present]
+
+
+def _stated(error: float) -> str:
+    return f'Its typical error is {error:.3%} of that of "nothing changes"'
+
+
+def _no_stand_in(present: ModelVersion, difference: str) -> Verdict:
+    return Verdict(False, f"It cannot stand in for {present}: {difference}. {BY_HAND}")
+
+
+def _by_error(error: float, theirs: float, present: ModelVersion) -> Verdict:
+    worse = error > theirs * (1 + SAME_ERROR)
+    outcome = "worse than" if worse else "no worse than"
+    return Verdict(
+        not worse,
+        f"{_stated(error)}: {outcome} the {theirs:.3%} of {present} on the same held-out set.",
+    )
+
+
+def _judge_fleet(ours: FleetCard, error: float, rival: Surrogate, present: ModelVersion) -> Verdict:
+    """By the encoder, which is all that augmentation changes; but rollouts must not suffer."""
+    count = held_out_count(ours.settings)
+    theirs = validate_fleet(rival, ours.ranges, ours.settings.noise_pu, Progress(), count)
+    their_error = theirs.validation.typical_error
+    worse = (
+        ours.parameter_error > theirs.parameter_error * (1 + SAME_ERROR)
+        or error > their_error * FLEET_ROLLOUT_SLACK
+    )
+    return Verdict(
+        not worse,
+        f"Its parameter error is {ours.parameter_error:.3%} and its typical error {error:.3%}:"
+        f" {'worse' if worse else 'no worse'} than the {theirs.parameter_error:.3%} and"
+        f" {their_error:.3%} of {present} on the same held-out set.",
+    )
+
+
+def _difference(candidate: Candidate, rival: Surrogate, rival_card: ModelCard) -> str | None:
+    """What would make a lower error no sign of a better model for the present one's users."""
+    if not same_grid(candidate.model.grid, rival.grid):
+        return f"that one is a model of another grid, {rival_card.grid!r} as it was then"
+    if candidate.model.architecture != rival.architecture:
+        return (
+            f"that one is {rival.architecture} and this one {candidate.model.architecture}, and"
+            " the two are validated on different scenarios"
+        )
+    if rival.fleet and not candidate.model.fleet:
+        return "that one has an encoder, for estimates and histories, and this one has none"
+    if candidate.model.fleet and not rival.fleet:
+        return "this one is a fleet model, with an encoder, and that one is validated without one"
+    ours, theirs = candidate.card.fleet, rival_card.fleet
+    if ours and theirs and not ours.ranges.covers(theirs.ranges):
+        return f"that one is validated for {theirs.ranges}, and this one only for {ours.ranges}"
+    if candidate.dataset is not None:
+        return None
+    if rival_card.dataset is not None:
+        return (
+            f"that one learned from the recordings {rival_card.dataset!r}, and being closer to"
+            " the simulator does not make this one closer to them"
+        )
+    horizon_s, rival_horizon_s = (c.validation.horizon_s for c in (candidate.card, rival_card))
+    if horizon_s < rival_horizon_s:
+        return f"that one is validated up to {rival_horizon_s:g} s and this one to {horizon_s:g} s"
+    return None
+
+
+def _same_weights(one: AnyModel, other: AnyModel) -> bool:
+    shapes = [{name: t.shape for name, t in model.weights.items()} for model in (one, other)]
+    return shapes[0] == shapes[1] and all(
+        (t.double() - other.weights[name].double()).norm() <= SAME_WEIGHTS * t.double().norm()
+        for name, t in one.weights.items()
+    )

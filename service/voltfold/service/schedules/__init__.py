@@ -1,1 +1,0 @@
-"""Jobs that are submitted again and again, at the times that a cron expression gives."""
