@@ -24,7 +24,7 @@ from voltfold.models.grid.surrogate.card import TrainingSettings
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.fitting.selection import Halves
 from voltfold.models.grid.training.train import train_local
-from voltfold.models.progress import UNWATCHED
+from voltfold.models.progress import NO_PROGRESS
 
 
 def swing_errors(folder: Path, halves: Halves) -> str:
@@ -34,7 +34,7 @@ def swing_errors(folder: Path, halves: Halves) -> str:
         seen.save(file := Path(scratch) / "runs.npz")
         dataset = read_dataset(file, grid)
     try:
-        learned, _ = train_local(grid, TrainingSettings(), UNWATCHED, dataset, halves=halves)
+        learned, _ = train_local(grid, TrainingSettings(), NO_PROGRESS, dataset, halves=halves)
     except InputError:
         return "unstable"
     events = TypeAdapter(list[tuple[Event, ...]]).validate_python(test.events)

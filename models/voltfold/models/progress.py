@@ -59,4 +59,4 @@ class OpenEnded:
         self._whole.report(share, stage, loss)
 
 
-UNWATCHED = Progress()
+NO_PROGRESS = Progress()

@@ -11,7 +11,7 @@ from stated_machines import three_machines, with_device
 from voltfold.grid_cases.devices.catalogue import CONTROLS, GENERATORS, models_in
 from voltfold.grid_cases.devices.exciters.static_exciter import StaticExciter
 from voltfold.grid_cases.devices.learned.correction import Correction
-from voltfold.grid_cases.devices.learned.neural_droop import NeuralDroop, resting_weights
+from voltfold.grid_cases.devices.learned.neural_droop import NeuralDroop, output_weights_for
 from voltfold.grid_cases.devices.machines.round_rotor import RoundRotorMachine
 from voltfold.grid_cases.devices.model import OPTIONAL
 from voltfold.grid_cases.devices.unit import Unit, parameter_fields
@@ -45,7 +45,7 @@ def stated_devices():
 def learned_units():
     normal = np.random.default_rng(0).standard_normal
     hidden = normal((3, 6))
-    output = resting_weights(normal((3, 5)), hidden, normal((3, 3)))
+    output = output_weights_for(normal((3, 5)), hidden, normal((3, 3)))
     droop = NeuralDroop(x_pu=0.2, hidden_weights=hidden.tolist(), output_weights=output.tolist())
     correction = Correction(
         filter_weights=normal((2, 6)).tolist(),

@@ -17,7 +17,7 @@ from voltfold.grid_cases.scenarios.events import Fault, LoadStep, SetpointStep, 
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.models.grid.simulation.cpu.kernels.tsitouras import (
-    BULGE_WEIGHTS,
+    DENSE_OUTPUT_WEIGHTS,
     ERROR_WEIGHTS,
     NODES,
     STAGE_WEIGHTS,
@@ -117,7 +117,7 @@ def test_the_runge_kutta_pair_and_its_interpolant_have_their_orders():
         for stage, node in enumerate(NODES):
             end = 1 + step * STAGE_WEIGHTS[stage] @ slopes[:-1]
             slopes[stage] = -(1 + node * step) * end**2
-        bulge = step * BULGE_WEIGHTS @ slopes
+        bulge = step * DENSE_OUTPUT_WEIGHTS @ slopes
         middle = (1 + end) / 2 + step * (slopes[0] - slopes[-1]) / 8 + bulge / 16
         exact = 2 / (1 + (1 + step * np.array([1, 0.5])) ** 2)
         return np.r_[[end, middle] - exact, step * ERROR_WEIGHTS @ slopes]

@@ -21,10 +21,10 @@ from voltfold.models.grid.screening.contingencies import outages
 from voltfold.models.grid.screening.criteria import Limits, Measures
 from voltfold.models.grid.screening.screener import Screener
 from voltfold.models.grid.surrogate.card import TrainingSettings
-from voltfold.models.grid.training.budget import sources_to_disturb
 from voltfold.models.grid.training.held_out import held_out_scenarios
 from voltfold.models.grid.training.playback.data import playback_data
 from voltfold.models.grid.training.playback.replay import Playback, Variants
+from voltfold.models.grid.training.run_counts import sources_to_disturb
 from voltfold.models.grid.training.simulated import mixed_scenarios, simulated_runs
 from voltfold.models.grid.training.train import check_trainable
 

@@ -113,8 +113,8 @@ def test_a_step_that_cannot_be_restored_is_rejected_and_shortened():
 def test_a_dense_models_state_that_stays_off_the_constraints_is_not_restored():
     system = dense().engine().dense
     networks = Networks.of([Network.base_case(system.grid)], system.device)
-    u = system.voltage_state(system.rest_voltage[None]) * torch.tensor([[1.00001], [1.2]])
-    assert system.restore(networks, u, 1).isfinite().all(dim=1).tolist() == [True, False]
+    u = system.voltage_state(system.equilibrium_voltage[None]) * torch.tensor([[1.00001], [1.2]])
+    assert system.project(networks, u, 1).isfinite().all(dim=1).tolist() == [True, False]
 
 
 def test_a_scenario_that_diverges_leaves_the_others_as_they_are():

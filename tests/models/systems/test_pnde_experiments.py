@@ -46,7 +46,7 @@ def test_the_dense_grid_jacobian_is_that_of_autodiff():
     system = DenseSystem(grid, DenseNetwork(26, width=4, depth=1))
     projection = system.projection(Networks.of([Network.base_case(grid)], system.device))
     scales = torch.tensor([[1.05], [0.5]])  # above and below the loads' break
-    u = system.voltage_state(system.rest_voltage[None]) * scales
+    u = system.voltage_state(system.equilibrium_voltage[None]) * scales
     torch.testing.assert_close(
         projection.jacobian_at(u), Projection(projection.residual).jacobian_at(u)
     )

@@ -10,7 +10,7 @@ from scipy.sparse import coo_array
 from small_grids import load_mismatch_pu, matrix_without, ring
 from voltfold.grid_cases.analysis.small_signal import linearise_devices
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.grid_cases.devices.learned.neural_droop import NeuralDroop, resting_weights
+from voltfold.grid_cases.devices.learned.neural_droop import NeuralDroop, output_weights_for
 from voltfold.grid_cases.devices.machines.classical import ClassicalMachine
 from voltfold.grid_cases.devices.unit import Unit
 from voltfold.grid_cases.errors import InputError
@@ -90,7 +90,7 @@ def test_a_neural_network_cannot_mimic_the_linear_terms():
     slopes, hidden = -np.eye(3, 5, 2), rng.standard_normal((4, 6))
 
     def rates_at_rest(by_neuron):
-        output = resting_weights(slopes, hidden, by_neuron)
+        output = output_weights_for(slopes, hidden, by_neuron)
         droop = NeuralDroop(
             x_pu=0.2, hidden_weights=hidden.tolist(), output_weights=output.tolist()
         )

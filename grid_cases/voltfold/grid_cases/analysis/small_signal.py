@@ -57,11 +57,11 @@ class Linearisation:
 
     def rollout(self, starts: Complexes, time_s: Reals) -> Complexes:
         """(scenario, bus) to (scenario, time, bus), at evenly spaced times."""
-        rest = self.grid.operating_point
-        course = self.system.course(self._states_at(starts - rest), time_s[1] - time_s[0])
+        equilibrium = self.grid.operating_point
+        course = self.system.course(self._states_at(starts - equilibrium), time_s[1] - time_s[0])
         result = np.empty((len(starts), len(time_s), self.grid.size), dtype=complex)
         for sample in range(len(time_s)):
-            result[:, sample] = rest + self.voltages(next(course)).T
+            result[:, sample] = equilibrium + self.voltages(next(course)).T
         return result
 
     def fastest_per_s(self) -> float:

@@ -18,18 +18,18 @@ LIMIT_APPROACH_S = 0.01
 
 
 def lag(state: Number, signal: Number, lag_s: Number) -> tuple[Number, Number]:
-    """1 / (1 + s T). At rest the state is the signal."""
+    """1 / (1 + s T). In equilibrium the state is the signal."""
     return (signal, 0.0) if is_zero(lag_s) else (state, (signal - state) / lag_s)
 
 
 def lead_lag(state: Number, signal: Number, lead_s: Number, lag_s: Number) -> tuple[Number, Number]:
-    """(1 + s T_lead) / (1 + s T_lag). At rest the state is the signal."""
+    """(1 + s T_lead) / (1 + s T_lag). In equilibrium the state is the signal."""
     lagged, rate = lag(state, signal, lag_s)
     return lagged + lead_s * rate, rate
 
 
 def washout(state: Number, signal: Number, gain_s: Number, lag_s: Number) -> tuple[Number, Number]:
-    """s K / (1 + s T). At rest the state is the signal."""
+    """s K / (1 + s T). In equilibrium the state is the signal."""
     _, rate = lag(state, signal, lag_s)
     return gain_s * rate, rate
 

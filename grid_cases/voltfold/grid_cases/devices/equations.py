@@ -57,12 +57,12 @@ def equations_of(structure: Structure) -> Equations:
 
     start = Signals(Phasor(*point[:2]), Phasor(*point[2:4]) * per_rating, nominal_rad_s)
     start.start, start.emf = start, Phasor(point[E_RE], point[E_IM])
-    at_rest = {role: model.initialise(start) for role, model in models.items()}
-    at_rest[GENERATOR].nominal_rad_s = nominal_rad_s
+    in_equilibrium = {role: model.initialise(start) for role, model in models.items()}
+    in_equilibrium[GENERATOR].nominal_rad_s = nominal_rad_s
 
     sizes = {(r, name): size for r, m in models.items() for name, size in m.state_sizes().items()}
     states = dict(zip(sizes, _inputs(len(sizes), static=False), strict=True))
-    x = {role: copy(values) for role, values in at_rest.items()}
+    x = {role: copy(values) for role, values in in_equilibrium.items()}
     for (role, name), state in states.items():
         setattr(x[role], name, state * (sizes[role, name] or 1.0))
 
@@ -91,7 +91,7 @@ def equations_of(structure: Structure) -> Equations:
     constants = [value for value in needed if value.static]
 
     def starting(changes: dict[str, Number], *inputs: Sequence[Value]) -> Program:
-        values = at_rest | {GENERATOR: States(**vars(at_rest[GENERATOR]) | changes)}
+        values = in_equilibrium | {GENERATOR: States(**vars(in_equilibrium[GENERATOR]) | changes)}
         scaled = [getattr(values[role], name) / (sizes[role, name] or 1.0) for role, name in keys]
         return Program.of(scaled, [parameters, point, *inputs])
 
@@ -103,7 +103,9 @@ def equations_of(structure: Structure) -> Equations:
         sets_emf=tuple(state in behind_emf for state in own),
         constants=Program.of(constants, [parameters, point]),
         equilibrium=starting({}),
-        displaced=starting(generator.with_emf(at_rest[GENERATOR], Phasor(*given_emf)), given_emf),
+        displaced=starting(
+            generator.with_emf(in_equilibrium[GENERATOR], Phasor(*given_emf)), given_emf
+        ),
         emf=Program.of(emf, [constants, own, terminal]),
         rates=Program.of([*moving, *signals], [constants, own, terminal]),
         outputs=Program.of(outputs, [constants, own, terminal]),

@@ -83,7 +83,7 @@ class DeviceModel(Strict):
         return self.states
 
     def initialise(self, unit: Signals) -> States:
-        """Its states and set points, such that it rests at the operating point `unit`."""
+        """Its states and set points, such that it is in equilibrium at `unit`."""
         raise NotImplementedError
 
     def rates(self, x: States, unit: Signals) -> Rates:
@@ -91,7 +91,7 @@ class DeviceModel(Strict):
         raise NotImplementedError
 
     def monitored(self, x: States) -> list[Number]:
-        """What trust records the ranges of, beside the unit's terminal. Each is 0 at rest."""
+        """What trust records the ranges of, beside the terminal. Each is 0 in equilibrium."""
         return []
 
 
@@ -129,8 +129,8 @@ class GridFormingInverter(Generator):
     states: ClassVar[dict[str, float]] = {"emf_re": 1.0, "emf_im": 1.0, "speed_rad_s": 1.0}
 
     def initialise(self, unit: Signals) -> States:
-        at_rest = dict.fromkeys(self.state_sizes(), 0.0)
-        return States(**at_rest | {"emf_re": unit.emf.real, "emf_im": unit.emf.imag})
+        in_equilibrium = dict.fromkeys(self.state_sizes(), 0.0)
+        return States(**in_equilibrium | {"emf_re": unit.emf.real, "emf_im": unit.emf.imag})
 
     def emf(self, x: States) -> Phasor:
         return Phasor(x.emf_re, x.emf_im)

@@ -47,7 +47,7 @@ class VoltageRegulator(DeviceModel):
         "feedback": 10.0,
     }
 
-    def regulator_at_rest(self, unit: Signals, output: Number) -> States:
+    def initialise_regulator(self, unit: Signals, output: Number) -> States:
         error, supply = output / self.avr_gain, self._supply(unit)
         return States(
             sensed=self._regulated(unit),

@@ -136,7 +136,7 @@ class UnitSet:
         return np.where(alone, own, 1 / np.where(alone, 1, self.by_source(self.admittance_pu)))
 
     def thevenin_emf(self, terminals: Terminals | None = None) -> Complexes:
-        """(..., source) the voltage behind `source_impedance_pu`. By default, at rest."""
+        """(..., source) the voltage behind `source_impedance_pu`. By default, in equilibrium."""
         return _behind(self.source_impedance_pu, terminals or self.operating_point)
 
     def initial_values(
@@ -198,18 +198,18 @@ class UnitSet:
         for group, own in zip(self.groups, inputs, strict=True):
             given = emf[group.members]
             moved = group.equations.displaced.stacked(given.shape, *own, (given.real, given.imag))
-            if np.count_nonzero(at_rest := np.isnan(given)):
-                moved = np.where(at_rest, equilibrium.T[group.states], moved)
+            if np.count_nonzero(in_equilibrium := np.isnan(given)):
+                moved = np.where(in_equilibrium, equilibrium.T[group.states], moved)
             states.T[group.states] = moved
         return states
 
     def unit_emf(self, point: Terminals, thevenin_emf: Complexes) -> Complexes:
-        """(scenario, source) to (unit, scenario). The units of a bus turn and stretch alike."""
+        """(scenario, source) to (unit, scenario). The units of a bus turn and scale alike."""
         if len(self.units) == thevenin_emf.shape[1]:
             return thevenin_emf.T
         emf = thevenin_emf.T[self.source]
-        at_rest = _behind(self.impedance_pu, self._unit_terminals(point))
-        ratio = (at_rest / self.thevenin_emf(point)[:, self.source]).T
+        in_equilibrium = _behind(self.impedance_pu, self._unit_terminals(point))
+        ratio = (in_equilibrium / self.thevenin_emf(point)[:, self.source]).T
         ratio[self.is_alone] = 1
         return np.asarray(ratio.real * emf + 1j * (ratio.imag * emf))
 
@@ -237,7 +237,7 @@ class UnitSet:
         return rows
 
     @cached_property
-    def outputs_at_rest(self) -> Reals:
+    def equilibrium_outputs(self) -> Reals:
         """(unit, output)."""
         result = np.empty((len(self.units), OUTPUTS))
         constants, states, _ = (each[0] for each in self._equilibrium)
@@ -247,7 +247,7 @@ class UnitSet:
         return result
 
     def jacobians(self, group: Group) -> tuple[Reals, Reals]:
-        """Of the rates and of the emf's two parts, at rest, by the complex-step method.
+        """Of the rates and of the emf's two parts, in equilibrium, by the complex-step method.
 
         Each is (member, result, input). The inputs are the states, then v and i in two parts each.
         """

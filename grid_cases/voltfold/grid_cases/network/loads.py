@@ -34,7 +34,7 @@ class Loads:
         at_held = self.power_pu + held * (self.current_pu + held * self.impedance_pu)
         return np.asarray(at_held * (vm_pu / held) ** 2)
 
-    def slope_pu(self, vm_pu: Reals) -> Complexes:
+    def derivative_pu(self, vm_pu: Reals) -> Complexes:
         """d(consumption)/d|v|."""
         above = self.current_pu + 2 * vm_pu * self.impedance_pu
         below = 2 * self.consumption_pu(vm_pu) / np.maximum(vm_pu, SMALLEST_VM_PU)

@@ -13,13 +13,13 @@ def generation_pu(admittance: sparse.csr_array, loads: Loads, v: Complexes) -> C
     return np.asarray(v * np.conj(current) + loads.consumption_pu(np.abs(v)))
 
 
-def generation_slopes(
+def generation_derivatives(
     admittance: sparse.csr_array, loads: Loads, v: Complexes
 ) -> tuple[sparse.csr_array, sparse.csr_array]:
     """The complex derivatives of `generation_pu` by Re v and by Im v, for one state."""
     vm = np.maximum(np.abs(v), SMALLEST_VM_PU)
     own = np.conj(admittance @ v)
-    load = loads.slope_pu(vm) / vm
+    load = loads.derivative_pu(vm) / vm
     others = sparse.diags_array(v) @ admittance.conj()
     by_re = sparse.diags_array(own + load * v.real) + others
     by_im = sparse.diags_array(1j * own + load * v.imag) - 1j * others
@@ -30,6 +30,6 @@ def generation_jacobian(
     admittance: sparse.csr_array, loads: Loads, v: Complexes, rows: Indices, cols: Indices
 ) -> sparse.csr_array:
     """Real form: (Re, then Im, of the power at `rows`) by (Re, then Im, of v at `cols`)."""
-    by_re, by_im = generation_slopes(admittance, loads, v)
+    by_re, by_im = generation_derivatives(admittance, loads, v)
     both = sparse.hstack([by_re[rows][:, cols], by_im[rows][:, cols]])
     return sparse.vstack([both.real, both.imag], format="csr")

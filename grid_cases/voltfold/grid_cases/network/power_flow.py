@@ -9,7 +9,7 @@ from scipy.sparse.linalg import splu
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
-from voltfold.grid_cases.network.power_balance import generation_pu, generation_slopes
+from voltfold.grid_cases.network.power_balance import generation_derivatives, generation_pu
 
 MAX_ITERATIONS = 30
 CONVERGED_STEP = 1e-10  # convergence is quadratic: after such a step only rounding is left
@@ -31,7 +31,7 @@ def solve_power_flow(grid: Grid, dispatch_pu: Reals | None = None) -> Grid:
         return grid
     for _ in range(MAX_ITERATIONS):
         mismatch = generation_pu(grid.admittance, grid.loads, v) - target
-        by_re, by_im = generation_slopes(grid.admittance, grid.loads, v)
+        by_re, by_im = generation_derivatives(grid.admittance, grid.loads, v)
         re, im = sparse.diags_array(v.real), sparse.diags_array(v.imag)
         by_angle, by_log_vm = by_im @ re - by_re @ im, by_re @ re + by_im @ im
         both = sparse.hstack([by_angle[:, turning], by_log_vm[:, loads]], format="csr")

@@ -12,7 +12,7 @@ from voltfold.grid_cases.stored import digest
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """The sources' hidden states are at rest at t = 0."""
+    """The sources' hidden states are in equilibrium at t = 0."""
 
     name: str
     time_s: Reals  # (sample,) from 0, strictly rising, at any spacing

@@ -45,8 +45,8 @@ class Sampler:
             return ambient_forcing(grid, random_forces(grid, count, self.rng), tau=0.2 * size)
         spread = np.repeat([START_MAGNITUDE_PU, START_ANGLE_RAD], len(grid.sources))
         moves = size * spread * self.rng.uniform(-1, 1, (count, len(spread)))
-        stretch_pu, turn_rad = np.split(moves, 2, axis=1)
-        return self._moved(stretch_pu / np.abs(grid.units.thevenin_emf()) + 1j * turn_rad)
+        magnitude_pu, turn_rad = np.split(moves, 2, axis=1)
+        return self._moved(magnitude_pu / np.abs(grid.units.thevenin_emf()) + 1j * turn_rad)
 
     def turned(self, source: int, angle_rad: float) -> Complexes:
         """(bus,) a start with this one source turned against the others."""
@@ -60,8 +60,8 @@ class Sampler:
     def _moved(self, shares: Complexes) -> Complexes:
         """(count, bus) to first order, from the emfs' relative changes (count, source)."""
         changes = self._linear.voltages_for((self.grid.units.thevenin_emf() * shares).T)
-        rest = self.grid.operating_point
-        return np.ascontiguousarray(rest * np.exp(changes.T / rest))
+        equilibrium = self.grid.operating_point
+        return np.ascontiguousarray(equilibrium * np.exp(changes.T / equilibrium))
 
     def fault(
         self, at_s: float, size: float = 1.0, near_source: int | None = None, row: int | None = None

@@ -20,7 +20,7 @@ ERROR_WEIGHTS = np.array(
     [71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40]
 )
 # The interpolant is the cubic through both ends' values and slopes, plus this times s^2 (1 - s)^2.
-BULGE_WEIGHTS = np.array(
+DENSE_OUTPUT_WEIGHTS = np.array(
     [
         -12715105075 / 11282082432,
         0,

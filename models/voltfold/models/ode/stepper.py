@@ -21,9 +21,9 @@ class AdaptiveStepper:
         self.time_s = self.step_s = self.amplitude = self._last_start_s = self._last_step_s = zeros
         self._slope = torch.zeros_like(start)
         self._curve = start.new_zeros(5, *start.shape)
-        self._stage_weights, self._error_weights, self._bulge_weights = (
+        self._stage_weights, self._error_weights, self._dense_output_weights = (
             start.new_tensor(weights)
-            for weights in (rk.STAGE_WEIGHTS, rk.ERROR_WEIGHTS, rk.BULGE_WEIGHTS)
+            for weights in (rk.STAGE_WEIGHTS, rk.ERROR_WEIGHTS, rk.DENSE_OUTPUT_WEIGHTS)
         )
 
     def restart(self, rates: StateFunction, state: Tensor, members: Tensor) -> None:
@@ -49,7 +49,7 @@ class AdaptiveStepper:
             slopes.append(rates(trial))
         stacked = torch.stack(slopes)
         error = torch.tensordot(self._error_weights, stacked, dims=1).abs().amax(dim=1) * step_s
-        size = self._distance_from_rest(trial).clamp(max=rk.LARGEST_AMPLITUDE)
+        size = self._distance_from_equilibrium(trial).clamp(max=rk.LARGEST_AMPLITUDE)
         error = error / (self._tolerance * size).clamp(min=rk.SMALLEST_ERROR)
         restored = restore(trial)
         error = torch.where(restored.isfinite().all(dim=1), error, torch.nan).nan_to_num(1e9)
@@ -67,21 +67,25 @@ class AdaptiveStepper:
         """Interpolated within each member's last accepted step."""
         length = torch.where(self._last_step_s > 0, self._last_step_s, torch.inf)
         s = ((time_s - self._last_start_s) / length).clamp(0, 1)[:, None]
-        old, change, lead, lag, bulge = self._curve
-        state: Tensor = old + s * (change + (1 - s) * (lead + s * (lag + (1 - s) * bulge)))
+        old, change, lead, lag, quartic = self._curve
+        state: Tensor = old + s * (change + (1 - s) * (lead + s * (lag + (1 - s) * quartic)))
         return state
 
-    def _distance_from_rest(self, state: Tensor) -> Tensor:
+    def _distance_from_equilibrium(self, state: Tensor) -> Tensor:
         return torch.maximum(self.amplitude, (state - self._rest).abs().amax(dim=1))
 
     def _accept(self, members: Tensor, state: Tensor, slopes: Tensor, step_s: Tensor) -> None:
         change, step, rows = state - self.state, step_s[:, None], members[:, None]
         lead = step * slopes[0] - change
-        bulge = step * torch.tensordot(self._bulge_weights, slopes, dims=1)
-        curve = torch.stack([self.state, change, lead, change - step * slopes[-1] - lead, bulge])
-        self._curve = torch.where(rows, curve, self._curve)
+        quartic = step * torch.tensordot(self._dense_output_weights, slopes, dims=1)
+        interpolant = torch.stack(
+            [self.state, change, lead, change - step * slopes[-1] - lead, quartic]
+        )
+        self._curve = torch.where(rows, interpolant, self._curve)
         self._last_start_s = torch.where(members, self.time_s, self._last_start_s)
         self._last_step_s = torch.where(members, step_s, self._last_step_s)
-        self.amplitude = torch.where(members, self._distance_from_rest(state), self.amplitude)
+        self.amplitude = torch.where(
+            members, self._distance_from_equilibrium(state), self.amplitude
+        )
         self.state = torch.where(rows, state, self.state)
         self._slope = torch.where(rows, slopes[-1], self._slope)

@@ -35,7 +35,7 @@ class DcExciter(VoltageRegulator):
     states: ClassVar[dict[str, float]] = VoltageRegulator.states | {"field_voltage": 10.0}
 
     def initialise(self, unit: Signals) -> States:
-        x = self.regulator_at_rest(unit, self._excitation(unit.field_voltage))
+        x = self.initialise_regulator(unit, self._excitation(unit.field_voltage))
         x.field_voltage = unit.field_voltage
         return x
 

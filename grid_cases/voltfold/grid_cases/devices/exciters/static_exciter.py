@@ -14,7 +14,7 @@ class StaticExciter(VoltageRegulator):
     amplifier_s: TimeConstant = 0.05
 
     def initialise(self, unit: Signals) -> States:
-        return self.regulator_at_rest(unit, unit.field_voltage)
+        return self.initialise_regulator(unit, unit.field_voltage)
 
     def rates(self, x: States, unit: Signals) -> Rates:
         unit.field_voltage = clip(x.amplifier, *self.limits(x, unit))

@@ -67,13 +67,13 @@ class NeuralDroop(GridFormingInverter):
         return self.steered(unit, rise, speed) | dict(zip(self._hidden_states, hidden, strict=True))
 
 
-def resting_weights(slopes: Reals, hidden_weights: Reals, by_neuron: Reals) -> Reals:
-    """Output weights whose rates are 0 at the operating point, and have these slopes there.
+def output_weights_for(jacobian: Reals, hidden_weights: Reals, by_neuron: Reals) -> Reals:
+    """Output weights whose rates are 0 at the operating point, and have this Jacobian there.
 
     So an undisturbed grid stays put, and the network cannot stand in for the linear terms. Any
     leading axes are kept.
     """
     inputs, bias = hidden_weights[..., :-1], hidden_weights[..., -1:]
     value = by_neuron @ (bias / np.sqrt(1 + bias**2))
-    slope = by_neuron @ (inputs * (1 + bias**2) ** -1.5)
-    return np.concatenate([slopes - slope, -value, by_neuron], axis=-1)
+    network_jacobian = by_neuron @ (inputs * (1 + bias**2) ** -1.5)
+    return np.concatenate([jacobian - network_jacobian, -value, by_neuron], axis=-1)

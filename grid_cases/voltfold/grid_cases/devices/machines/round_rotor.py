@@ -76,7 +76,7 @@ class RoundRotorMachine(Machine):
         return complex(self.r_pu, self.x_subtransient_pu)
 
     def initialise(self, unit: Signals) -> States:
-        # At rest the q axis points along E'' + j (Xq - X'') I, with Xq as saturation leaves it.
+        # In equilibrium the q axis is along E'' + j (Xq - X'') I, with Xq as saturation leaves it.
         saturated = 1.0 + self._q_share * self._saturation(unit.emf)
         reactance = (self.xq_pu - self.x_subtransient_pu) / saturated
         angle_rad = (unit.emf + unit.current * Phasor(0.0, reactance)).angle_rad
@@ -101,10 +101,10 @@ class RoundRotorMachine(Machine):
 
     def with_emf(self, x: States, emf: Phasor) -> Rates:
         """The rotor turns with the emf, and all its fluxes scale with it."""
-        at_rest = self.emf(x)
-        scale = emf.magnitude * at_rest.per_magnitude
+        in_equilibrium = self.emf(x)
+        scale = emf.magnitude * in_equilibrium.per_magnitude
         fluxes = {name: getattr(x, name) * scale for name in self.states if name.endswith("flux")}
-        return fluxes | {"angle_rad": x.angle_rad + emf.times_conjugate(at_rest).angle_rad}
+        return fluxes | {"angle_rad": x.angle_rad + emf.times_conjugate(in_equilibrium).angle_rad}
 
     def measure(self, x: States, unit: Signals) -> None:
         unit.speed_rad_s, unit.rotor_angle_rad = x.speed_rad_s, x.angle_rad

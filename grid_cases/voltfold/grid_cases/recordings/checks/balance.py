@@ -36,7 +36,7 @@ class Allowance:
         """For the error of a voltage, averaged over this many frames."""
         return float(DEVIATIONS * self.noise_pu / np.sqrt(frames) + self.bias_pu)
 
-    def first_excess(self, errors_pu: Complexes) -> slice | None:
+    def violation(self, errors_pu: Complexes) -> slice | None:
         """The frames of (frame, bus) from the first to the last that are beyond the limit.
 
         Means over ever longer windows find a lasting error that is below the noise of one frame.
@@ -76,7 +76,7 @@ class Equations:
         return np.asarray(self._distance_pu(v) / gain / common_turn(self.grid, v)[:, None])
 
     def hold(self, v: Complexes, allowance: Allowance) -> bool:
-        return allowance.first_excess(self.errors_pu(v)) is None
+        return allowance.violation(self.errors_pu(v)) is None
 
     def unexplained_load_pu(self, v: Complexes) -> Complexes:
         """(frame, bus) consumption that the voltages show and the network lacks."""

@@ -19,9 +19,9 @@ USUAL_LOAD_MODELS = "impedance", "current", "power", EXAMPLE
 
 
 def check_load_equations(frames: Frames, allowance: Allowance) -> None:
-    for index, stretch in enumerate(frames.stretches):
-        if excess := allowance.first_excess(frames.errors_pu[stretch]):
-            bad = slice(stretch.start + excess.start, stretch.start + excess.stop)
+    for index, segment in enumerate(frames.segments):
+        if violation := allowance.violation(frames.errors_pu[segment]):
+            bad = slice(segment.start + violation.start, segment.start + violation.stop)
             row, amount = worst_mismatch(frames, frames.equations[index], bad)
             until = f" to {frames.when(bad.stop - 1)}" if bad.stop - bad.start > 1 else ""
             error_pu = np.abs(frames.errors_pu[bad]).max()
@@ -56,11 +56,11 @@ def worst_mismatch(frames: Frames, equations: Equations, bad: slice) -> tuple[in
 
 
 def _cause(frames: Frames, index: int, bad: slice, row: int, allowance: Allowance) -> str:
-    v, stretch = frames.voltages[bad], frames.stretches[index]
+    v, segment = frames.voltages[bad], frames.segments[index]
     fitting = []
     for network, cause in _alternatives(frames, index, bad, row):
         errors_pu = Equations(frames.grid, network).errors_pu(v)
-        if allowance.first_excess(errors_pu) is None:
+        if allowance.violation(errors_pu) is None:
             fitting.append((float(np.linalg.norm(errors_pu)), cause))
     if fitting:  # under noise, several may
         return min(fitting, key=lambda each: each[0])[1]
@@ -73,9 +73,9 @@ def _cause(frames: Frames, index: int, bad: slice, row: int, allowance: Allowanc
             " was imported with the simulator's load_model, and that its load_break_pu of"
             f" {loads.break_pu:g} is where the simulator's loads turn into impedances."
         )
-    if len(v) == 1 < stretch.stop - stretch.start:
+    if len(v) == 1 < segment.stop - segment.start:
         return "A single frame is likely a bad value; blank it or delete the row."
-    if index and bad.start == stretch.start:
+    if index and bad.start == segment.start:
         return (
             f"Check the place and size of the event at {frames.changes_s[index - 1]:.15g} s,"
             " whether another is missing, and that the grid was imported with the simulator's"
@@ -93,14 +93,14 @@ def _alternatives(
 ) -> Iterator[tuple[Network, str]]:
     """Other networks that the frames may fit, each with what that would mean."""
     grid, network = frames.grid, frames.equations[index].network
-    stretch = frames.stretches[index]
-    if index and bad.start == stretch.start:
+    segment = frames.segments[index]
+    if index and bad.start == segment.start:
         event = f"the event at {frames.changes_s[index - 1]:.15g} s"
         yield (
             frames.equations[index - 1].network,
             f"These frames fit the grid as it was before {event}: it happened later, or never.",
         )
-    if index < len(frames.changes_s) and bad.stop == stretch.stop:
+    if index < len(frames.changes_s) and bad.stop == segment.stop:
         event = f"the event at {frames.changes_s[index]:.15g} s"
         yield (
             frames.equations[index + 1].network,

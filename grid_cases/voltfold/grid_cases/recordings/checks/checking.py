@@ -109,7 +109,7 @@ def _checked(
     if len(frames.time_s) < len(every.time_s):
         notes.append("Of rows with the same time, the last is kept.")
     noise_pu, allowance = _noise(frames, recording.rounding_pu, tolerance_pu)
-    frames, rest = _start(every, frames, recording.from_voltfold, allowance, notes)
+    frames, pre_event = _start(every, frames, recording.from_voltfold, allowance, notes)
     if noise_pu > MAX_NOISE_PU:
         raise InputError(
             frames.name,
@@ -128,9 +128,9 @@ def _checked(
         frames = frames.keeping(~wrong)
     check_load_equations(frames, allowance)
     motion.check_reference(frames, allowance, notes)
-    if len(rest):
-        frames = motion.in_grid_frame(frames, rest, allowance, notes)
-    motion.check_rest(frames, allowance)
+    if len(pre_event):
+        frames = motion.in_grid_frame(frames, pre_event, allowance, notes)
+    motion.check_pre_event(frames, allowance)
     motion.check_slacks(frames, allowance)
     motion.check_jumps(frames, allowance)
     return CheckedRun(_from_zero(frames), noise_pu, (*notes, *_shortcomings(frames, allowance)))
@@ -138,15 +138,15 @@ def _checked(
 
 def _shortcomings(frames: Frames, allowance: Allowance) -> Iterator[str]:
     """What makes a sound run less useful than it looks."""
-    if allowance.first_excess(frames.voltages - frames.grid.operating_point) is None:
+    if allowance.violation(frames.voltages - frames.grid.operating_point) is None:
         yield "Nothing moves beyond the noise, so there is nothing to learn."
     steps_s = np.diff(frames.time_s)
     if steps_s.max() > max(LONG_GAP_S, 5 * np.median(steps_s)):
         yield f"No frame for {steps_s.max():.3g} s after {frames.when(int(steps_s.argmax()))}."
-    for (from_s, to_s), stretch in zip(
-        pairwise(frames.changes_s), frames.stretches[1:-1], strict=True
+    for (from_s, to_s), segment in zip(
+        pairwise(frames.changes_s), frames.segments[1:-1], strict=True
     ):
-        if stretch.start == stretch.stop < len(frames.time_s):
+        if segment.start == segment.stop < len(frames.time_s):
             yield (
                 f"No frame shows the grid between its changes at {from_s:.15g} s and {to_s:.15g} s,"
                 " so training uses the run only up to the first. Record more frames a second."
@@ -163,10 +163,10 @@ def _noise(frames: Frames, rounding_pu: float, tolerance_pu: float) -> tuple[flo
     else:
         each_pu = roughness_pu(unturned, 4)
     each_pu = np.minimum(each_pu, 4 * np.median(each_pu))
-    if (count := min(motion.resting_count(frames), 8)) >= 5:
+    if (count := min(motion.pre_event_count(frames), 8)) >= 5:
         # Real noise is there before the first event too; an error that comes with it is not noise.
-        resting_pu = np.sqrt(np.mean(np.abs(np.diff(frames.voltages[:count], axis=0)) ** 2) / 4)
-        each_pu = np.minimum(each_pu, 4 * resting_pu + rounding_pu + tolerance_pu / 10)
+        pre_event_pu = np.sqrt(np.mean(np.abs(np.diff(frames.voltages[:count], axis=0)) ** 2) / 4)
+        each_pu = np.minimum(each_pu, 4 * pre_event_pu + rounding_pu + tolerance_pu / 10)
     typical_pu = max(float(np.sqrt(np.mean(each_pu**2))), rounding_pu / 12**0.5)
     return typical_pu, Allowance(float(each_pu.max()), tolerance_pu + rounding_pu)
 
@@ -176,12 +176,14 @@ def _start(
 ) -> tuple[Frames, Complexes]:
     """`frames`, with a checked start, and the voltages before any event."""
     grid, start_s = frames.grid, frames.time_s[0]
-    if count := motion.resting_count(frames):
+    if count := motion.pre_event_count(frames):
         motion.check_start(frames, allowance)
         return frames, frames.voltages[:count]
     if frames.changes_s[0] == start_s and from_voltfold:
         return frames, frames.voltages[:0]
-    if frames.changes_s[0] < start_s or not motion.at_rest(grid, every.voltages[0], allowance):
+    if frames.changes_s[0] < start_s or not motion.in_equilibrium(
+        grid, every.voltages[0], allowance
+    ):
         raise InputError(
             frames.name,
             f"has no frame at the operating point before its first event, at"
@@ -198,7 +200,7 @@ def _start(
         )
         frames = replace(frames, events=events, equations=equations_of(frames.name, grid, events))
         notes.append(
-            f"The event at the first row, which is still at rest, is put {delay_s:g} s on."
+            f"The event at the first row, which is still in equilibrium, is put {delay_s:g} s on."
         )
     return frames, every.voltages[:1]
 

@@ -20,7 +20,7 @@ from voltfold.grid_cases.recordings.checks.checking import CheckedRun
 from voltfold.grid_cases.recordings.checks.frames import (
     change_times_s,
     equations_of,
-    stretches_between,
+    segments_between,
 )
 from voltfold.grid_cases.recordings.runs import Run
 from voltfold.grid_cases.wording import some_of
@@ -31,7 +31,7 @@ DROOP_PU, INERTIA_S = 0.01, 15.0
 # of the sluggish source's swings, less drift is expected of it.
 USUAL_SWING = 0.25
 SWING_STEP_S, SWING_S = 0.2, 3.0
-SHORTEST_S, LONGEST_S, MAX_GAP_S = 1.0, 5.0, 0.11  # of the stretch that is judged
+SHORTEST_S, LONGEST_S, MAX_GAP_S = 1.0, 5.0, 0.11  # of the segment that is judged
 LOAD_ANGLE_RAD = 0.5  # by which a bus falls behind its source, per unit of power
 SMALLEST_RAD = 0.002
 # The least drift over the most that the angles allow. A suspect run may be outvoted by others.
@@ -40,17 +40,17 @@ SUSPECT, CERTAIN = 0.5, 3.0
 
 @dataclass(frozen=True, eq=False)
 class _Response:
-    """A run up to the end of its first long stretch between events."""
+    """A run up to the end of its first long segment between events."""
 
-    network: Network  # of that stretch
+    network: Network  # of that segment
     start_s: float
     end_s: float
     time_s: Reals  # (frame,)
     span_s: Reals  # (frame,) the time nearest to it on its side of the events; 0 before the first
-    excess_pu: Reals  # (frame, source) power above the set point, per unit of the rating
+    accelerating_pu: Reals  # (frame, source) power above the set point, per unit of the rating
 
     def sluggish_rad(self, grid: Grid, at_s: Reals) -> Reals:
-        """(time, frame) its angle by the swing equation, for a unit of excess in each frame."""
+        """(time, frame) its angle by the swing equation, per pu of accelerating power."""
         since_s = np.maximum(at_s[:, None] - self.time_s, 0)
         settled = -np.expm1(-since_s / (2 * INERTIA_S * DROOP_PU))
         return np.asarray(-2 * np.pi * grid.frequency_hz * DROOP_PU * settled * self.span_s)
@@ -58,7 +58,7 @@ class _Response:
 
 @dataclass(frozen=True, eq=False)
 class _Drift:
-    """Of one island's sources, over the second half of that stretch."""
+    """Of one island's sources, over the second half of that segment."""
 
     run: str
     until_s: float
@@ -66,7 +66,7 @@ class _Drift:
     sluggish_rad: Reals  # by source
     swings_rad: Reals  # (2, source) against the others: its own, and the sluggish source's
     seen_rad: float
-    doubt_rad: float  # how far a rotor or a reference may be from the sources' median angle
+    uncertainty_rad: float  # how far a rotor or a reference may be from the sources' median angle
 
     def shortfall(self, swing: Reals) -> float:
         """`swing` is each source's, as a multiple of the sluggish one's."""
@@ -74,9 +74,9 @@ class _Drift:
         # A stiff droop makes the same share of the drift as of the swings.
         share = 0.8 * max(np.median(swing), USUAL_SWING)
         follows = self.seen_rad * least_rad > share * least_rad**2
-        if follows or abs(self.seen_rad) > 2 * self.doubt_rad:
+        if follows or abs(self.seen_rad) > 2 * self.uncertainty_rad:
             return 0.0
-        return abs(least_rad) / (abs(self.seen_rad) + self.doubt_rad)
+        return abs(least_rad) / (abs(self.seen_rad) + self.uncertainty_rad)
 
 
 def check_drift(grid: Grid, runs: Sequence[CheckedRun]) -> None:
@@ -91,7 +91,7 @@ def check_drift(grid: Grid, runs: Sequence[CheckedRun]) -> None:
     swing = (swings_rad[0] - noise_rad) / (swings_rad[1] + 1e-10)
     shortfall = np.array([each.shortfall(swing[each.sources]) for each in drifts])
     still = [each.run for each, short in zip(drifts, shortfall, strict=True) if short > SUSPECT]
-    drifting = sum(abs(each.seen_rad) > 3 * each.doubt_rad for each in drifts)
+    drifting = sum(abs(each.seen_rad) > 3 * each.uncertainty_rad for each in drifts)
     if len(still) > drifting or shortfall.max() > CERTAIN:
         worst = drifts[shortfall.argmax()]
         others = [name for name in dict.fromkeys(still) if name != worst.run]
@@ -109,7 +109,7 @@ def check_drift(grid: Grid, runs: Sequence[CheckedRun]) -> None:
 
 
 def _response(grid: Grid, run: Run) -> _Response | None:
-    """None if no stretch is long enough, or the frames do not show all that led to it."""
+    """None if no segment is long enough, or the frames do not show all that led to it."""
     changes_s = change_times_s(run.events)
     edges_s = np.minimum(np.r_[0, changes_s, np.inf], run.time_s[-1])
     networks = [each.network for each in equations_of(run.name, grid, run.events)]
@@ -120,26 +120,31 @@ def _response(grid: Grid, run: Run) -> _Response | None:
     last = judged[0]
     edges_s[last + 1] = min(edges_s[last + 1], edges_s[last] + LONGEST_S)
     time_s = run.time_s[run.time_s <= edges_s[last + 1]]
-    spans_s, excess_pu = [], []
-    for k, stretch in enumerate(stretches_between(time_s, changes_s)[: last + 1]):
-        at_s, network, (from_s, to_s) = time_s[stretch], networks[k], edges_s[k : k + 2]
+    spans_s, accelerating_pu = [], []
+    for k, segment in enumerate(segments_between(time_s, changes_s)[: last + 1]):
+        at_s, network, (from_s, to_s) = time_s[segment], networks[k], edges_s[k : k + 2]
         if k and (not len(at_s) or np.diff(np.r_[from_s, at_s, to_s]).max() > MAX_GAP_S):
             return None
         if len(at_s):
             spans_s.append(np.diff(np.r_[from_s, (at_s[1:] + at_s[:-1]) / 2, to_s]) * bool(k))
-            power_pu = generation_pu(network.admittance, network.loads, run.voltages[stretch])
+            power_pu = generation_pu(network.admittance, network.loads, run.voltages[segment])
             set_pu = grid.source_power_pu.real + network.setpoint_shift_pu
-            excess_pu.append((power_pu[:, grid.source_rows].real - set_pu) / grid.ratings_pu)
+            accelerating_pu.append((power_pu[:, grid.source_rows].real - set_pu) / grid.ratings_pu)
     span_s, (start_s, end_s) = np.concatenate(spans_s), edges_s[last : last + 2].tolist()
     return _Response(
-        networks[last], start_s, end_s, time_s[: len(span_s)], span_s, np.concatenate(excess_pu)
+        networks[last],
+        start_s,
+        end_s,
+        time_s[: len(span_s)],
+        span_s,
+        np.concatenate(accelerating_pu),
     )
 
 
 def _drifts(grid: Grid, checked: CheckedRun) -> Iterator[_Drift]:
     if (response := _response(grid, checked.run)) is None:
         return
-    rows, excess_pu = grid.source_rows, response.excess_pu
+    rows, accelerating_pu = grid.source_rows, response.accelerating_pu
     own = np.flatnonzero(response.time_s >= response.start_s)
     time_s, v = response.time_s[own], checked.run.voltages[own][:, rows]
     angles_rad = np.unwrap(np.angle(v / grid.operating_point[rows]), axis=0)
@@ -148,17 +153,17 @@ def _drifts(grid: Grid, checked: CheckedRun) -> Iterator[_Drift]:
     gains, late = response.sluggish_rad(grid, late_s).mean(axis=0), time_s >= late_s[0]
     # Beyond noise, what seems to be off its set point before any event is a calibration error.
     noise_pu = checked.noise_pu * norm(grid.admittance, axis=1)[rows] / grid.ratings_pu
-    resting_pu = excess_pu[response.span_s == 0]
-    count = max(len(resting_pu), 1)
-    bias_pu = np.maximum(np.abs(resting_pu.sum(axis=0)) / count - 2 * noise_pu / count**0.5, 0)
+    pre_event_pu = accelerating_pu[response.span_s == 0]
+    count = max(len(pre_event_pu), 1)
+    bias_pu = np.maximum(np.abs(pre_event_pu.sum(axis=0)) / count - 2 * noise_pu / count**0.5, 0)
     error_rad = abs(gains.sum()) * bias_pu + 3 * np.linalg.norm(gains) * noise_pu
-    sluggish_rad = gains @ excess_pu
+    sluggish_rad = gains @ accelerating_pu
     sluggish_rad -= np.clip(sluggish_rad, -error_rad, error_rad)
-    mean_rad, mean_pu = angles_rad[late].mean(axis=0), excess_pu[own[late]].mean(axis=0)
+    mean_rad, mean_pu = angles_rad[late].mean(axis=0), accelerating_pu[own[late]].mean(axis=0)
 
     steps_s = np.arange(time_s[0], min(response.end_s, time_s[0] + SWING_S), SWING_STEP_S)
     seen_steps = np.transpose([np.interp(steps_s, time_s, each) for each in angles_rad.T])
-    sluggish_steps = response.sluggish_rad(grid, steps_s) @ excess_pu
+    sluggish_steps = response.sluggish_rad(grid, steps_s) @ accelerating_pu
     for island in _free_islands(grid, response.network):
         seen_rad = np.median(mean_rad[island])
         spread_rad = np.quantile(np.abs(mean_rad[island] - seen_rad), 0.75)

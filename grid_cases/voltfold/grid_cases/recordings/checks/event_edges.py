@@ -56,7 +56,7 @@ def on_wrong_side(frames: Frames, allowance: Allowance) -> Flags:
     wrong = ~fits & near_event(frames)
     jumps_s = change_times_s([e for e in frames.events if not isinstance(e, SetpointStep)])
     for index, change_s in enumerate(frames.changes_s):
-        before, after = frames.stretches[index : index + 2]
+        before, after = frames.segments[index : index + 2]
         old, new = frames.equations[index : index + 2]
         at = after.start
         if 0 < at < after.stop - 1 and time_s[at] == change_s and change_s in jumps_s:

@@ -40,15 +40,15 @@ class Frames:
         return change_times_s(self.events)
 
     @cached_property
-    def stretches(self) -> list[slice]:
+    def segments(self) -> list[slice]:
         """The frames under each of `equations`."""
-        return stretches_between(self.time_s, self.changes_s)
+        return segments_between(self.time_s, self.changes_s)
 
     @cached_property
     def errors_pu(self) -> Complexes:
         """(frame, bus) by the load equations in force."""
-        each = zip(self.equations, self.stretches, strict=True)
-        return np.concatenate([eq.errors_pu(self.voltages[stretch]) for eq, stretch in each])
+        each = zip(self.equations, self.segments, strict=True)
+        return np.concatenate([eq.errors_pu(self.voltages[segment]) for eq, segment in each])
 
     def keeping(self, kept: Flags) -> Self:
         return replace(
@@ -65,7 +65,7 @@ def change_times_s(events: Sequence[Event]) -> Reals:
     return np.unique([round(time, TIME_DECIMALS) for time in times]).astype(float)
 
 
-def stretches_between(time_s: Reals, changes_s: Reals) -> list[slice]:
+def segments_between(time_s: Reals, changes_s: Reals) -> list[slice]:
     """The frames before any change, then from each change to the next."""
     edges = [0, *np.searchsorted(time_s, changes_s).tolist(), len(time_s)]
     return [slice(start, stop) for start, stop in pairwise(edges)]
@@ -145,8 +145,8 @@ def lay_out(recording: Recording, time_s: Reals, grid: Grid, notes: list[str]) -
         equations_of(name, grid, events),
     )
     # A bus that is dead or shorted is at 0 pu, whether or not the file says so.
-    for equations, stretch in zip(frames.equations, frames.stretches, strict=True):
-        v = frames.voltages[stretch]
+    for equations, segment in zip(frames.equations, frames.segments, strict=True):
+        v = frames.voltages[segment]
         v[np.isnan(v) & equations.network.at_zero_volts] = 0
     return _complete(frames.keeping(time_s < end_s), notes)
 

@@ -16,12 +16,12 @@ SMALLEST_JUMP_PU = 1e-3
 JUMP_OVER_BEND = 4.0  # how far a jump stands out from the changes of slope around it
 
 
-def at_rest(grid: Grid, v: Complexes, allowance: Allowance) -> bool:
+def in_equilibrium(grid: Grid, v: Complexes, allowance: Allowance) -> bool:
     """Whether one frame is the operating point, in any angle frame."""
-    return bool(np.abs(_from_rest_pu(grid, v)).max() <= allowance.limit_pu())
+    return bool(np.abs(_from_equilibrium_pu(grid, v)).max() <= allowance.limit_pu())
 
 
-def resting_count(frames: Frames) -> int:
+def pre_event_count(frames: Frames) -> int:
     """How many frames are clearly before the first event."""
     first_s = frames.changes_s.min(initial=np.inf)
     count = int(np.searchsorted(frames.time_s, first_s - AT_EVENT_S))
@@ -30,9 +30,9 @@ def resting_count(frames: Frames) -> int:
 
 def check_start(frames: Frames, allowance: Allowance) -> None:
     grid, v = frames.grid, frames.voltages[0]
-    if at_rest(grid, v, allowance):
+    if in_equilibrium(grid, v, allowance):
         return
-    gaps_pu = np.abs(_from_rest_pu(grid, v))
+    gaps_pu = np.abs(_from_equilibrium_pu(grid, v))
     row = int(gaps_pu.argmax())
     raise InputError(
         frames.name,
@@ -43,30 +43,30 @@ def check_start(frames: Frames, allowance: Allowance) -> None:
 
 
 def in_grid_frame(
-    frames: Frames, rest: Complexes, allowance: Allowance, notes: list[str]
+    frames: Frames, pre_event: Complexes, allowance: Allowance, notes: list[str]
 ) -> Frames:
-    """Without a constant angle offset. `rest` is (frame, bus), before any event."""
+    """Without a constant angle offset. `pre_event` is (frame, bus), before any event."""
     # Frames that have moved are refused later, and must not make the earlier ones look wrong.
-    rest = rest[np.abs(rest - rest[0]).max(axis=1) <= allowance.limit_pu()]
-    offset = float(np.angle(common_turn(frames.grid, rest.mean(axis=0))))
+    pre_event = pre_event[np.abs(pre_event - pre_event[0]).max(axis=1) <= allowance.limit_pu()]
+    offset = float(np.angle(common_turn(frames.grid, pre_event.mean(axis=0))))
     # Turning by an estimate of nothing but noise would add an error.
-    if abs(offset) <= replace(allowance, bias_pu=1e-6).limit_pu(rest.size):
+    if abs(offset) <= replace(allowance, bias_pu=1e-6).limit_pu(pre_event.size):
         return frames
     notes.append(f"An angle offset of {np.degrees(offset):.3g} degrees is removed.")
     return replace(frames, voltages=frames.voltages * np.exp(-1j * offset))
 
 
-def check_rest(frames: Frames, allowance: Allowance) -> None:
+def check_pre_event(frames: Frames, allowance: Allowance) -> None:
     """Nothing moves before the first event."""
     grid = frames.grid
-    gaps = frames.voltages[: resting_count(frames)] - grid.operating_point
+    gaps = frames.voltages[: pre_event_count(frames)] - grid.operating_point
     # A little wider, since the angle offset is an estimate.
-    excess = replace(allowance, bias_pu=allowance.bias_pu + allowance.noise_pu).first_excess(gaps)
-    if excess is None:
+    violation = replace(allowance, bias_pu=allowance.bias_pu + allowance.noise_pu).violation(gaps)
+    if violation is None:
         return
-    sizes_pu = np.abs(gaps[excess])
+    sizes_pu = np.abs(gaps[violation])
     row = int(sizes_pu.mean(axis=0).argmax())
-    if allowance.first_excess(_from_rest_pu(grid, frames.voltages[: len(gaps)])) is None:
+    if allowance.violation(_from_equilibrium_pu(grid, frames.voltages[: len(gaps)])) is None:
         cause = (
             "All angles turn together, so the frequency is off nominal: give the angles in a frame"
             " that turns at the frequency before the disturbance."
@@ -78,22 +78,23 @@ def check_rest(frames: Frames, allowance: Allowance) -> None:
         )
     raise InputError(
         frames.name,
-        f"is away from the operating point at {frames.when(excess.start)}, before any listed event:"
+        f"is away from the operating point at {frames.when(violation.start)},"
+        " before any listed event:"
         f" bus {grid.bus_ids[row]} by up to {sizes_pu[:, row].max():.2g} pu. {cause}",
     )
 
 
 def check_slacks(frames: Frames, allowance: Allowance) -> None:
     grid, rows = frames.grid, frames.grid.slack_rows
-    for equations, stretch in zip(frames.equations, frames.stretches, strict=True):
+    for equations, segment in zip(frames.equations, frames.segments, strict=True):
         held = np.where(equations.network.at_zero_volts, 0, grid.operating_point)[rows]
-        gaps_pu = np.abs(frames.voltages[stretch][:, rows] - held)
+        gaps_pu = np.abs(frames.voltages[segment][:, rows] - held)
         if len(beyond := np.argwhere(gaps_pu > 2 * allowance.limit_pu())):
             at, slack = beyond[0]
             raise InputError(
                 frames.name,
                 f"bus {grid.slacks[slack]} is an infinite bus in the grid, but moves from"
-                f" {frames.when(stretch.start + at)}, by up to {gaps_pu[:, slack].max():.2g} pu."
+                f" {frames.when(segment.start + at)}, by up to {gaps_pu[:, slack].max():.2g} pu."
                 " Make it a generator in the grid, or give the angles in the frame in which it"
                 " stands still.",
             )
@@ -153,7 +154,7 @@ def check_jumps(frames: Frames, allowance: Allowance) -> None:
         )
 
 
-def _from_rest_pu(grid: Grid, v: Complexes) -> Complexes:
+def _from_equilibrium_pu(grid: Grid, v: Complexes) -> Complexes:
     return np.asarray(v / common_turn(grid, v)[..., None] - grid.operating_point)
 
 

@@ -47,7 +47,7 @@ def first_event_s(run: Run) -> float:
 
 
 def events_key(run: Run) -> str:
-    """The grid rests until the first event, so when that comes makes no difference."""
+    """The grid is in equilibrium until the first event, whose time so makes no difference."""
     events = shifted(run.events, -first_event_s(run), 4)
     return "".join(sorted(event.model_dump_json() for event in events))
 

@@ -20,7 +20,7 @@ from voltfold.grid_cases.recordings.checks.checking import CheckedRun
 from voltfold.grid_cases.recordings.checks.frames import (
     change_times_s,
     equations_of,
-    stretches_between,
+    segments_between,
 )
 
 MIN_EVENTS = 6
@@ -62,10 +62,10 @@ def check_source_jumps(
         impedance = complex(np.median(ratios.real), np.median(ratios.imag))
         inner = np.abs(voltage[:, source] + impedance * current[:, source])
         noise = step_noise[:, 0] * (1 + abs(impedance) * admittance[:, source])
-        excess = inner - DEVIATIONS * noise - 3 * swing - 1e-3
-        if np.mean(excess[used] <= AGREES * largest[used]) < 0.8:
+        unexplained = inner - DEVIATIONS * noise - 3 * swing - 1e-3
+        if np.mean(unexplained[used] <= AGREES * largest[used]) < 0.8:
             continue
-        for index in np.flatnonzero(excess > CONTRADICTS * largest):
+        for index in np.flatnonzero(unexplained > CONTRADICTS * largest):
             crossing = crossings[index]
             if crossing.run in new:
                 raise InputError(
@@ -82,9 +82,9 @@ def _crossings(grid: Grid, checked: CheckedRun) -> Iterator[_Crossing]:
     run, rows = checked.run, grid.source_rows
     networks = [each.network for each in equations_of(run.name, grid, run.events)]
     changes_s = change_times_s(run.events)
-    stretches = stretches_between(run.time_s, changes_s)
+    segments = segments_between(run.time_s, changes_s)
     for index, at_s in enumerate(changes_s.tolist()):
-        start, at, stop = stretches[index].start, stretches[index].stop, stretches[index + 1].stop
+        start, at, stop = segments[index].start, segments[index].stop, segments[index + 1].stop
         if not start < at < stop - 1:
             continue
         (gap_s, next_s), v = np.diff(run.time_s[at - 1 : at + 2]), run.voltages[at - 1 : at + 2]

@@ -133,7 +133,7 @@ def _check_network(grid: Grid, network: Network, time_s: Reals, voltages: Comple
             f" the limit is {MOST_NOISE_PU:g} pu. Check the order of the buses, and the meters.",
         )
     allowance = Allowance(1.5 * noise_pu, TOLERANCE_PU)
-    if span := allowance.first_excess(errors):
+    if span := allowance.violation(errors):
         mva = np.abs(equations.unexplained_load_pu(voltages[span]).mean(axis=0)) * grid.base_mva
         raise InputError(
             "voltages",
@@ -143,7 +143,7 @@ def _check_network(grid: Grid, network: Network, time_s: Reals, voltages: Comple
             " order of the buses, leave out any event, and send admittance if a branch was out.",
         )
     at_slacks = (voltages - grid.operating_point)[:, grid.slack_rows]
-    if span := allowance.first_excess(at_slacks):
+    if span := allowance.violation(at_slacks):
         row = grid.slack_rows[np.abs(at_slacks[span]).mean(axis=0).argmax()]
         raise InputError(
             "voltages",

@@ -12,7 +12,7 @@ from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.timeline import Timeline
 from voltfold.models.grid.simulation.traces import Traces
 
-# Of a step's error, as a share of the furthest that a state has been from rest.
+# Of a step's error, as a share of the furthest that a state has been from equilibrium.
 MODEL_TOLERANCE = 5e-4
 FINE_TOLERANCE = 2e-5  # for judging a model, or a grid by it
 TRUTH_TOLERANCE = FINE_TOLERANCE / 100  # of the simulator that it is judged against

@@ -62,7 +62,7 @@ def consistent_starts(
     grid, impedance_pu, count = engine.grid, engine.units.source_impedance_pu, len(scenarios)
     indices = [index for index, scenario in enumerate(scenarios) if scenario.voltages is not None]
     if not indices:
-        return _at_rest(engine, count)
+        return _in_equilibrium(engine, count)
     members, given = np.array(indices), _checked(grid, scenarios, indices)
     nearest = np.array([scenarios[index].start == "nearest" for index in indices])
     lost_above_pu = _lost_above_pu(grid, scenarios, members, given, nearest)
@@ -72,7 +72,7 @@ def consistent_starts(
     pending &= engine.solves_starts and not np.count_nonzero(impedance_pu)
     if np.count_nonzero(pending) == count:  # as in most large batches
         return Starts(given, given[:, grid.source_rows], np.zeros(count), pending, pending)
-    starts = _at_rest(engine, count)
+    starts = _in_equilibrium(engine, count)
     starts.pending[members] = pending
     starts.voltages[members], starts.emf[members] = given, given[:, grid.source_rows]
     if pending.all():
@@ -108,7 +108,7 @@ def _before_their_matrices(
     """Of those that may be `either`, the voltages that do not meet their matrix's load equations.
 
     A change between two sources shows in no load equation. Then they are from before it if that
-    leaves the sources' internal voltages much nearer to their rest.
+    leaves the sources' internal voltages much nearer to their equilibrium.
     """
     grid, chosen = engine.grid, either.nonzero()[0]
     if not len(chosen):
@@ -129,7 +129,7 @@ def _before_their_matrices(
     return list(chosen[~meets_matrix | (meets_both & rests_before)].tolist())
 
 
-def _at_rest(engine: Engine, count: int) -> Starts:
+def _in_equilibrium(engine: Engine, count: int) -> Starts:
     return Starts(
         voltages=engine.grid.operating_point[None].repeat(count, axis=0),
         emf=np.full((count, len(engine.grid.sources)), complex(np.nan)),

@@ -16,7 +16,7 @@ from voltfold.grid_cases.devices.learned.neural_droop import (
     W_RATE,
     NeuralDroop,
     W,
-    resting_weights,
+    output_weights_for,
 )
 from voltfold.grid_cases.devices.unit import Unit
 from voltfold.grid_cases.network.grid import Grid
@@ -42,17 +42,17 @@ def migrated(grid: Grid, stored: Mapping[str, Tensor]) -> Weights:
 def _droop(own: Mapping[str, Reals]) -> NeuralDroop:
     rates, signals = own["linear"].shape
     distinct = 1 - own["holds_bus"] * (np.arange(signals) == DV)  # with no impedance, dv is de
-    slopes = own["linear"] * distinct
-    power, damping, slopes[MAGNITUDE_RATE, DQ], slopes[MAGNITUDE_RATE, DE] = -own["expert"]
+    jacobian = own["linear"] * distinct
+    power, damping, jacobian[MAGNITUDE_RATE, DQ], jacobian[MAGNITUDE_RATE, DE] = -own["expert"]
     if rates == W_RATE:
-        slopes[ANGLE_RATE, DP] = power
+        jacobian[ANGLE_RATE, DP] = power
     else:
-        slopes[W_RATE, [DP, W]] = power, damping
-        slopes[ANGLE_RATE, W] += 1
+        jacobian[W_RATE, [DP, W]] = power, damping
+        jacobian[ANGLE_RATE, W] += 1
     if rates == W_RATE + 1:
-        slopes[ANGLE_RATE, [DV, DE, W]] = 0, 0, 1
+        jacobian[ANGLE_RATE, [DV, DE, W]] = 0, 0, 1
     hidden = np.c_[own["input"] * distinct, own["bias"] + own["code_input"] @ own["code"]]
-    output = resting_weights(slopes, hidden, own["gain"][:, None] * own["output"])
+    output = output_weights_for(jacobian, hidden, own["gain"][:, None] * own["output"])
     r_pu, x_pu = (own["impedance"] * (1 - own["holds_bus"])).tolist()
     return NeuralDroop(
         r_pu=r_pu, x_pu=x_pu, hidden_weights=hidden.tolist(), output_weights=output.tolist()

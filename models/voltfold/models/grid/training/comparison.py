@@ -20,8 +20,8 @@ from voltfold.models.grid.surrogate.errors import (
 )
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.surrogate.trust import is_gentle, slips_poles
-from voltfold.models.grid.training.budget import batches
-from voltfold.models.progress import UNWATCHED, Progress
+from voltfold.models.grid.training.run_counts import batches
+from voltfold.models.progress import NO_PROGRESS, Progress
 
 
 class Comparison(NamedTuple):
@@ -73,7 +73,7 @@ def compare(
     model: Surrogate,
     scenarios: Sequence[Scenario],
     time_s: Reals,
-    progress: Progress = UNWATCHED,
+    progress: Progress = NO_PROGRESS,
     with_truth: Callable[[Complexes], None] | None = None,
     spreads: int = 0,
 ) -> Comparison:

@@ -26,7 +26,7 @@ from voltfold.models.grid.surrogate.card import TrainingSettings
 from voltfold.models.grid.surrogate.weights import Weights
 from voltfold.models.grid.training.simulated import TRAINING, perturbed_starts, simulated_runs
 from voltfold.models.methods import Method
-from voltfold.models.progress import UNWATCHED, Progress
+from voltfold.models.progress import NO_PROGRESS, Progress
 from voltfold.models.seeds import seeded_weights
 
 RUNS, LONGEST_STEP_S, DEPTH = 1000, 0.5, 3
@@ -49,7 +49,7 @@ class DenseFit:
 
     @classmethod
     def prepared(
-        cls, grid: Grid, settings: TrainingSettings, device: str, progress: Progress = UNWATCHED
+        cls, grid: Grid, settings: TrainingSettings, device: str, progress: Progress = NO_PROGRESS
     ) -> Self:
         """With fresh runs, and a network that starts as "nothing changes"."""
         starts = perturbed_starts(Sampler(grid, (TRAINING, settings.seed)), settings.runs or RUNS)

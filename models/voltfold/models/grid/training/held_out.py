@@ -7,8 +7,8 @@ from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.events import Event, TripSource
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario
-from voltfold.models.grid.training.budget import sources_to_disturb
 from voltfold.models.grid.training.near_critical import POINTS, near_critical_scenarios
+from voltfold.models.grid.training.run_counts import sources_to_disturb
 from voltfold.models.grid.training.simulated import mixed_scenarios, perturbed_starts
 
 STARTS, OUTAGES = "perturbed starts", "branch outages"

@@ -19,11 +19,11 @@ from voltfold.models.grid.training.calibration import calibrated, within_the_oth
 from voltfold.models.grid.training.comparison import Comparison, compare_voltages
 from voltfold.models.grid.training.envelope import MARGIN, envelope_limits
 from voltfold.models.grid.training.learning import TrainingData
-from voltfold.models.grid.training.playback.cleaning import clean_runs, starts_at_rest
+from voltfold.models.grid.training.playback.cleaning import clean_runs, starts_in_equilibrium
 from voltfold.models.grid.training.playback.data import playback_data
 from voltfold.models.grid.training.split import split_runs
 from voltfold.models.grid.training.validation import score_of
-from voltfold.models.progress import UNWATCHED, Progress
+from voltfold.models.progress import NO_PROGRESS, Progress
 
 HELD_OUT, OUT_OF_FOLD = "held-out runs", "out-of-fold runs"
 SPLINE_DEGREE = 3  # a higher one would magnify a recording's noise next to each event
@@ -40,17 +40,19 @@ def replay(
     runs: Sequence[Run],
     noise_pu: float,
     folds: Indices | None = None,
-    progress: Progress = UNWATCHED,
+    progress: Progress = NO_PROGRESS,
 ) -> Comparison:
     """On the engine that serves it. With `folds`, a run's errors are those of the member of the
     ensemble that did not see it."""
     comparisons = []
     for index, run in enumerate(progress.through(runs, "validating")):
-        at_rest = starts_at_rest(model.grid, run, noise_pu)
+        in_equilibrium = starts_in_equilibrium(model.grid, run, noise_pu)
         events = tuple(event for event in run.events if event.at_s <= run.time_s[-1])
-        scenario = Scenario(None if at_rest else run.voltages[0], events=events, start="nearest")
+        scenario = Scenario(
+            None if in_equilibrium else run.voltages[0], events=events, start="nearest"
+        )
         ours, true = model.fine.roll_out([scenario], run.time_s), run.voltages[None]
-        start = model.grid.operating_point[None] if at_rest else true[:, 0]
+        start = model.grid.operating_point[None] if in_equilibrium else true[:, 0]
         finished = np.array([ours.outcomes[0].status != "islanded"])
         result = compare_voltages(model, ours, true, start, finished, spreads=1)
         if folds is not None and ours.plan:

@@ -14,11 +14,11 @@ from voltfold.grid_cases.stored import digest
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.rollouts import roll_out
 from voltfold.models.grid.surrogate.card import TrainingSettings
-from voltfold.models.grid.training.budget import batches, training_runs
 from voltfold.models.grid.training.fitting.uncertainty import MEMBERS
 from voltfold.models.grid.training.learning import TrainingData
 from voltfold.models.grid.training.playback.data import playback_data
-from voltfold.models.progress import UNWATCHED, Progress
+from voltfold.models.grid.training.run_counts import batches, training_runs
+from voltfold.models.progress import NO_PROGRESS, Progress
 
 # First numbers of the seeds, which keep the two sets apart whatever seed a user picks.
 TRAINING, VALIDATION = 0, 2
@@ -51,7 +51,7 @@ def simulate(grid: Grid, scenarios: list[Scenario], time_s: Reals) -> Complexes:
 
 
 def simulated_runs(
-    grid: Grid, scenarios: list[Scenario], time_s: Reals, progress: Progress = UNWATCHED
+    grid: Grid, scenarios: list[Scenario], time_s: Reals, progress: Progress = NO_PROGRESS
 ) -> Iterator[Run]:
     """Each as far as it got. They are simulated as they are asked for, a batch at a time."""
     progress.report(0, "starting the simulator (the first time, it compiles for a minute)")

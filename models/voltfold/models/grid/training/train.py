@@ -15,19 +15,19 @@ from voltfold.models.checkpoints import NO_CHECKPOINTS, Checkpoints
 from voltfold.models.grid.simulation.reference.dense_system import MAX_BUSES
 from voltfold.models.grid.surrogate.card import ModelCard, TrainingSettings
 from voltfold.models.grid.surrogate.model import Surrogate
-from voltfold.models.grid.training.budget import (
-    MOST_RECORDED_BUSES,
-    MOST_SOURCE_RUNS,
-    training_runs,
-)
 from voltfold.models.grid.training.dense import train_dense
 from voltfold.models.grid.training.fitting.selection import Halves
 from voltfold.models.grid.training.learning import Learned, learn
 from voltfold.models.grid.training.recorded import recorded_data, replay, validate_on_runs
+from voltfold.models.grid.training.run_counts import (
+    MOST_RECORDED_BUSES,
+    MOST_SOURCE_RUNS,
+    training_runs,
+)
 from voltfold.models.grid.training.simulated import simulated_data
 from voltfold.models.grid.training.split import split_runs
 from voltfold.models.grid.training.validation import validate
-from voltfold.models.progress import UNWATCHED, OpenEnded, Progress
+from voltfold.models.progress import NO_PROGRESS, OpenEnded, Progress
 
 FITTING_SHARE = 0.9  # of the progress, at most
 
@@ -148,7 +148,7 @@ def held_out_error(model: Surrogate, horizon_s: float, dataset: Dataset | None =
     """Any model's typical error on the set that `train` validates on, given the same arguments."""
     unjudged = replace(model, envelope=None)
     if dataset is None:
-        return validate(unjudged, horizon_s, UNWATCHED)[1].typical_error
+        return validate(unjudged, horizon_s, NO_PROGRESS)[1].typical_error
     return replay(unjudged, split_runs(dataset).held_out, dataset.noise_pu).typical_error
 
 

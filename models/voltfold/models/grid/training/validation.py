@@ -10,7 +10,6 @@ from voltfold.grid_cases.scenarios.scenario import sample_times
 from voltfold.models.grid.surrogate.card import Score, Validation
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.surrogate.trust import Envelope, held_by
-from voltfold.models.grid.training.budget import calibration_runs, held_out_per_family
 from voltfold.models.grid.training.calibration import calibrated, worst_held
 from voltfold.models.grid.training.comparison import Comparison, compare, mean_squared
 from voltfold.models.grid.training.envelope import (
@@ -21,6 +20,7 @@ from voltfold.models.grid.training.envelope import (
 )
 from voltfold.models.grid.training.held_out import STARTS, held_out_scenarios
 from voltfold.models.grid.training.near_critical import NEAR_CRITICAL
+from voltfold.models.grid.training.run_counts import calibration_runs, held_out_per_family
 from voltfold.models.grid.training.simulated import VALIDATION
 from voltfold.models.progress import Progress
 

@@ -43,7 +43,10 @@ class Supplies:
             order, parents = breadth_first_order(links, rows[members[0]], directed=False)
             for row in order[1:]:
                 angles[row] = angles[parents[row]] + np.angle(rest[row] / rest[parents[row]])
-        rotor_rad, emf = units.outputs_at_rest[:, ROTOR_ANGLE], units.thevenin_emf()[units.source]
+        rotor_rad, emf = (
+            units.equilibrium_outputs[:, ROTOR_ANGLE],
+            units.thevenin_emf()[units.source],
+        )
         own = np.r_[
             np.where(np.isnan(rotor_rad), emf, np.exp(1j * rotor_rad)), rest[grid.slack_rows]
         ]

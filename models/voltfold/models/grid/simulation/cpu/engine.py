@@ -94,11 +94,11 @@ class CompiledEngine:
                 latest.part, latest.workspace = part, threads_workspace(*part, out)
             net, work = latest.workspace
 
-            def take_all_steps_away() -> None:
+            def cancel_scenarios() -> None:
                 part.events.max_steps.fill(0)
                 work.max_steps.fill(0)
 
-            with halted_if_abandoned(take_all_steps_away):
+            with halted_if_abandoned(cancel_scenarios):
                 run_scenarios(
                     part.layout, part.fixed, units, part.events, net, work, out, start, end
                 )

@@ -1,4 +1,4 @@
-"""The order in which to eliminate buses, so that the matrix's factors stay sparse."""
+"""Minimum degree ordering (Tinney 2) of the buses, so that the matrix's factors stay sparse."""
 
 import heapq
 

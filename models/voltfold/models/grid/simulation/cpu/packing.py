@@ -37,14 +37,14 @@ def _power_scale(units: UnitSet) -> float:
 
 def pack_grid(grid: Grid, layout: Layout, units: UnitSet) -> Fixed:
     """Without what `for_events` adds."""
-    loads, rest_voltage = grid.loads, grid.operating_point[layout.row]
+    loads, equilibrium_voltage = grid.loads, grid.operating_point[layout.row]
     positions = layout.position[grid.source_rows]
     unit_span = np.zeros((grid.size, 2), dtype=np.int64)
     unit_span[positions] = np.c_[units.first_unit[:-1], units.first_unit[1:]]
     driven = (unit_span[:, 1] > 0) | (layout.entry_held < layout.entry_start[1:])
     return Fixed(
-        rest_voltage=rest_voltage,
-        rest_per_vm=1 / np.maximum(np.abs(rest_voltage), loads.break_pu),
+        equilibrium_voltage=equilibrium_voltage,
+        equilibrium_per_vm=1 / np.maximum(np.abs(equilibrium_voltage), loads.break_pu),
         load_break_pu=float(loads.break_pu),
         has_current_loads=bool(loads.current_pu.any()),
         has_slack=bool(grid.slacks),

@@ -12,7 +12,7 @@ from voltfold.grid_cases.devices.equations import OUTPUTS, TERMINAL_ROWS
 from voltfold.models.grid.simulation.cpu.kernels.elimination import Layout
 from voltfold.models.grid.simulation.cpu.kernels.lanes import WIDTH
 from voltfold.models.grid.simulation.cpu.kernels.records import (
-    CURVE_TERMS,
+    INTERPOLANT_TERMS,
     STAGES,
     EventTable,
     Fixed,
@@ -106,11 +106,11 @@ def _laid_out(sizes: _Sizes, zeros: Callable[[int], Reals]) -> tuple[Reals, tupl
     complexes = {
         "table": sum(table.values()),
         "blocks": 2 * (solved + 2 * links),
-        "curve": CURVE_TERMS * followed // 2,
+        "interpolant": INTERPOLANT_TERMS * followed // 2,
         **dict.fromkeys(("source_shunt", "v", "point"), buses),
         **dict.fromkeys(("per_pivot", "drive", "applied", "change", "saved"), solved),
         **dict.fromkeys(("lower", "upper"), links),
-        **dict.fromkeys(("unit_gain", "rest_emf"), units),
+        **dict.fromkeys(("unit_gain", "equilibrium_emf"), units),
         **dict.fromkeys(("power_gain", "current_gain"), loaded),
         **dict.fromkeys(
             ("compensation", "residual", "compensation_after", "compensation_before"), loaded

@@ -109,12 +109,12 @@ class CudaEngine:
         size = min(LARGEST_CHUNK, max(1, self.device.budget_bytes // max(1, scenario_bytes)))
         running: deque[_Chunk] = deque()
 
-        def take_all_steps_away() -> None:
+        def cancel_scenarios() -> None:
             for chunk in running.copy():
                 for max_steps in chunk.max_steps:
                     self.device.zero_at_once(max_steps)
 
-        with halted_if_abandoned(take_all_steps_away):
+        with halted_if_abandoned(cancel_scenarios):
             try:
                 for number, start in enumerate(range(0, count, size)):
                     if len(running) == QUEUES:

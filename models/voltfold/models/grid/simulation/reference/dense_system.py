@@ -46,9 +46,11 @@ class DenseSystem:
     def __init__(self, grid: Grid, network: DenseNetwork) -> None:
         self.grid, self.network, self.device = grid, network, network.mean.device
         self.moving = self.tensor(np.setdiff1d(np.arange(grid.size), grid.slack_rows))
-        self.rest_voltage = self.tensor(grid.operating_point)
+        self.equilibrium_voltage = self.tensor(grid.operating_point)
         self._sources, self._loads = self.tensor(grid.source_rows), self.tensor(grid.load_rows)
-        self._ratings, self._rest_power = map(self.tensor, (grid.ratings_pu, grid.source_power_pu))
+        self._ratings, self._equilibrium_power = map(
+            self.tensor, (grid.ratings_pu, grid.source_power_pu)
+        )
         self._own_column = self._loads[:, None] == self.moving
         self._too_far_pu = max(STEP_MISMATCH_PU, 1e3 * residual_floor_pu(grid))
 
@@ -57,7 +59,9 @@ class DenseSystem:
 
     def voltages(self, u: Tensor) -> Tensor:
         """(batch, state) to (batch, bus)."""
-        return self.rest_voltage.expand(len(u), -1).index_copy(1, self.moving, complex_form(u))
+        return self.equilibrium_voltage.expand(len(u), -1).index_copy(
+            1, self.moving, complex_form(u)
+        )
 
     def voltage_state(self, v: Tensor) -> Tensor:
         return real_form(v[:, self.moving])
@@ -71,7 +75,7 @@ class DenseSystem:
     def rates(self, networks: Networks, u: Tensor) -> Tensor:
         return self.projection(networks).tangent(u, self.network(u))
 
-    def restore(self, networks: Networks, u: Tensor, steps: int) -> Tensor:
+    def project(self, networks: Networks, u: Tensor, steps: int) -> Tensor:
         u = self.projection(networks).restore(u, steps)
         near = largest(self._power(networks, u)[:, self._loads]) < self._too_far_pu
         return torch.where(near[:, None], u, torch.nan)
@@ -79,8 +83,8 @@ class DenseSystem:
     def read(self, networks: Networks, u: Tensor) -> Reading:
         """The signals are dp, dq, dv and de, as of units that hold their buses."""
         v, power = self.voltages(u), self._power(networks, u)
-        change = (power[:, self._sources] - self._rest_power) / self._ratings
-        dv = (v.abs() - self.rest_voltage.abs())[:, self._sources]
+        change = (power[:, self._sources] - self._equilibrium_power) / self._ratings
+        dv = (v.abs() - self.equilibrium_voltage.abs())[:, self._sources]
         signals = torch.stack([change.real, change.imag, dv, dv], dim=-1).flatten(1)
         return Reading(v, largest(power[:, self._loads]), signals, u.new_ones(len(u)))
 
@@ -98,7 +102,7 @@ class DenseSystem:
     def _jacobian(self, networks: Networks, u: Tensor) -> Tensor:
         """Built for the load rows alone: whole matrices would cost more than the solve."""
         v, loads = self.voltages(u), self._loads
-        a, b = networks.load_slopes(v)
+        a, b = networks.load_jacobian(v)
         by_v = self._own_column * (networks.outflow(v).conj() + v * b.conj())[:, loads, None]
         matrix = networks.admittance[:, loads][..., self.moving]
         by_conj_v = v[:, loads, None] * (matrix + self._own_column * a[:, loads, None]).conj()

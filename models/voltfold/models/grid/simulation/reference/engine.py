@@ -53,7 +53,7 @@ class TorchEngine:
         tolerance = min(self.tolerance, TOLERANCE)
         if dense := self.dense:
             start = dense.voltage_state(dense.tensor(batch.voltages))
-            equilibrium = dense.voltage_state(dense.rest_voltage[None])
+            equilibrium = dense.voltage_state(dense.equilibrium_voltage[None])
             return Run(dense, self.units, batch, start, equilibrium, tolerance)
         given = initial or [torch.tensor(each, device=self.device) for each in batch.initial]
         constants, equilibrium, start = (each.expand(len(batch.timelines), -1) for each in given)

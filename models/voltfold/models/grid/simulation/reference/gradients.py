@@ -32,7 +32,7 @@ def _initial_values(plan: RolloutPlan, parameters: Tensor) -> tuple[Tensor, ...]
     rows = [torch.tensor(row, device=device) for row in units.point_rows(point)]
     given = units.unit_emf(point, plan.starts.emf)
     emf = torch.tensor(np.where(np.isnan(given), 1, given), device=device)  # NaN spoils gradients
-    at_rest, literal = torch.tensor(np.isnan(given), device=device), literals_on(device)
+    in_equilibrium, literal = torch.tensor(np.isnan(given), device=device), literals_on(device)
     constants = parameters.new_zeros(int(units.first_constant[-1]), count)
     equilibrium, states = (parameters.new_zeros(units.state_count, count) for _ in range(2))
     for group in units.groups:
@@ -42,10 +42,10 @@ def _initial_values(plan: RolloutPlan, parameters: Tensor) -> tuple[Tensor, ...]
             [row[group.members] for row in rows],
             (own.real, own.imag),
         )
-        constants[group.constants], resting, moved = (
+        constants[group.constants], steady, moved = (
             evaluated(program, literal, own.real, *inputs)
             for program in (equations.constants, equations.equilibrium, equations.displaced)
         )
-        equilibrium[group.states] = resting
-        states[group.states] = torch.where(at_rest[group.members], resting, moved)
+        equilibrium[group.states] = steady
+        states[group.states] = torch.where(in_equilibrium[group.members], steady, moved)
     return constants.T, equilibrium.T, states.T

@@ -18,7 +18,7 @@ class LocalSystem:
     def __init__(self, grid: Grid, units: UnitSet, constants: Tensor, equilibrium: Tensor) -> None:
         self.grid, self.device, self.angle_count = grid, constants.device, units.angle_count
         self._units = TorchUnits(units, constants)
-        self._rest_emf = self._units.emf(equilibrium)
+        self._equilibrium_emf = self._units.emf(equilibrium)
         self._source, self._rows, self._holds_bus, self._admittance, self._shares = (
             self._tensor(values)
             for values in (
@@ -29,7 +29,7 @@ class LocalSystem:
                 units.rating_shares,
             )
         )
-        self._rest_voltage = self._tensor(grid.operating_point)
+        self._equilibrium_voltage = self._tensor(grid.operating_point)
         self._is_slack = self._tensor([kind == "slack" for kind in grid.bus_kinds])
         buses = torch.arange(grid.size, device=self.device)
         # A product with this sums over a bus's units, in one order; `index_add` has none on a GPU.
@@ -38,13 +38,13 @@ class LocalSystem:
     def rates(self, networks: Networks, u: Tensor) -> Tensor:
         return self._units.rates_and_signals(u, self._solved(networks, u)[-1])[0]
 
-    def restore(self, networks: Networks, u: Tensor, steps: int) -> Tensor:
+    def project(self, networks: Networks, u: Tensor, steps: int) -> Tensor:
         return u  # the voltages are no part of the state
 
     def read(self, networks: Networks, u: Tensor) -> Reading:
         emf, equations, v, terminals = self._solved(networks, u)
         signals = self._units.rates_and_signals(u, terminals)[1]
-        turn = emf * self._rest_emf.conj() * networks.online[:, self._source]
+        turn = emf * self._equilibrium_emf.conj() * networks.online[:, self._source]
         mean = 1 if self.grid.slacks else turn.sum(dim=1, keepdim=True)
         cosine = torch.cos(largest(torch.where(turn == 0, 1, turn / mean).angle()))
         if not self.grid.slacks:
@@ -67,9 +67,10 @@ class LocalSystem:
             shunt=admittance @ self._at_bus,
             injection=(admittance * emf) @ self._at_bus,
             is_held=networks.at_zero_volts | self._is_slack | is_holding,
-            held_voltage=(holding * emf) @ self._at_bus + self._is_slack * self._rest_voltage,
+            held_voltage=(holding * emf) @ self._at_bus
+            + self._is_slack * self._equilibrium_voltage,
         )
-        v = equations.solved(self._rest_voltage.expand(len(u), -1))
+        v = equations.solved(self._equilibrium_voltage.expand(len(u), -1))
         voltage, outflow = v[:, self._rows], networks.outflow(v)[:, self._rows]
         current = torch.where(self._holds_bus, outflow, (emf - voltage) * self._admittance)
         step = networks.setpoint_shift_pu[:, self._source] * self._shares

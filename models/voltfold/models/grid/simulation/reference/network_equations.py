@@ -25,13 +25,13 @@ class NetworkEquations:
     is_held: Tensor  # by a slack, an ideal source or a short circuit
     held_voltage: Tensor
 
-    def solved(self, rest_voltage: Tensor) -> Tensor:
+    def solved(self, equilibrium_voltage: Tensor) -> Tensor:
         """NaN where there is no solution.
 
         Only the last step is differentiated, which gives the solution's exact derivative.
         """
         with torch.no_grad():
-            v = self._searched(rest_voltage)
+            v = self._searched(equilibrium_voltage)
         return self._newton_step(v)
 
     def power_mismatch(self, v: Tensor) -> Tensor:
@@ -42,7 +42,7 @@ class NetworkEquations:
         return torch.where(self.is_held & v.isfinite(), 0, mismatch)
 
     def _searched(self, guess: Tensor) -> Tensor:
-        """From the loads' admittances at rest, which leads to the upper solution."""
+        """From the loads' admittances in equilibrium, which leads to the upper solution."""
         found = torch.full_like(guess, torch.nan)
         sought = (self.injection + self.held_voltage).isfinite().all(dim=1)
         for count in RELAXING_STEPS:
@@ -63,10 +63,10 @@ class NetworkEquations:
         return torch.where(self.is_held, v - self.held_voltage, outflow)
 
     def _newton_step(self, v: Tensor) -> Tensor:
-        return self._step(v, *self.networks.load_slopes(v))
+        return self._step(v, *self.networks.load_jacobian(v))
 
     def _step(self, v: Tensor, a: Tensor, b: Tensor) -> Tensor:
-        """For loads with these slopes, as in `Networks.load_slopes`."""
+        """For loads with this Jacobian, as in `Networks.load_jacobian`."""
         free = ~self.is_held
         by_v = self.networks.admittance * free[..., None]
         by_v = by_v + torch.where(free, a + self.shunt, 1).diag_embed()

@@ -46,7 +46,7 @@ class Networks:
         power, current, impedance = self.loads.unbind(dim=1)
         return (power * per_vm + current) * per_vm + impedance
 
-    def load_slopes(self, v: Tensor) -> tuple[Tensor, Tensor]:
+    def load_jacobian(self, v: Tensor) -> tuple[Tensor, Tensor]:
         """a and b, both (batch, bus), with d(load's current) = a dv + b conj(dv)."""
         vm2 = _squared(v)
         per_vm = torch.maximum(vm2, self._lowest_vm2).rsqrt()

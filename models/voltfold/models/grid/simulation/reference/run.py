@@ -76,7 +76,7 @@ class Run:
         changed = Networks.of(networks, self._system.device)
         self._networks = self._networks.with_members(indices, changed)
         self._next_event_s[indices] = self._halt_s.new_tensor(until_s)
-        state = self._restored(stepper.state)
+        state = self._projected(stepper.state)
         reading = self._solved(members, state, stepper.time_s)
         stepper.restart(self._rates, state, members & self._running)
         self._monitor(members & self._running, reading)
@@ -84,7 +84,7 @@ class Run:
     def _step(self, members: Tensor, sample_s: float) -> None:
         stepper, end_s = self._stepper, float(self._batch.time_s[-1])
         limit_s = self._next_event_s.clamp(max=end_s)
-        accepted = stepper.try_step(self._rates, self._restored, members, limit_s)
+        accepted = stepper.try_step(self._rates, self._projected, members, limit_s)
         self._monitor(
             accepted, self._system.read(self._networks, self._unless_stopped(stepper.state))
         )
@@ -101,7 +101,7 @@ class Run:
     def _sample(self, index: int, time_s: float) -> None:
         """Every running member's last step must cover `time_s`."""
         out, now_s = self._out, torch.full_like(self._halt_s, time_s)
-        u = self._restored(self._stepper.state_at(time_s), steps=2)
+        u = self._projected(self._stepper.state_at(time_s), steps=2)
         reading = self._solved(self._running, u, now_s)
         running = self._running
         out["samples"] += running
@@ -119,8 +119,8 @@ class Run:
     def _rates(self, u: Tensor) -> Tensor:
         return self._system.rates(self._networks, self._unless_stopped(u))
 
-    def _restored(self, u: Tensor, steps: int = 1) -> Tensor:
-        return self._system.restore(self._networks, self._unless_stopped(u), steps)
+    def _projected(self, u: Tensor, steps: int = 1) -> Tensor:
+        return self._system.project(self._networks, self._unless_stopped(u), steps)
 
     def _solved(self, members: Tensor, u: Tensor, time_s: Tensor) -> Reading:
         """Stops those of the members whose load equations are not met."""

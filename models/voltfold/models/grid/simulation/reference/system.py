@@ -25,7 +25,7 @@ class System(Protocol):
 
     def rates(self, networks: Networks, u: Tensor) -> Tensor: ...
 
-    def restore(self, networks: Networks, u: Tensor, steps: int) -> Tensor:
+    def project(self, networks: Networks, u: Tensor, steps: int) -> Tensor:
         """Back onto the constraints by so many Newton steps; NaN where it is too far off."""
 
     def read(self, networks: Networks, u: Tensor) -> Reading: ...

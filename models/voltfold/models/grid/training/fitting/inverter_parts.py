@@ -16,7 +16,7 @@ from voltfold.grid_cases.devices.learned.neural_droop import (
     VOLTAGE_RATES,
     W_RATE,
     W,
-    resting_weights,
+    output_weights_for,
 )
 from voltfold.grid_cases.devices.unit import GENERATOR
 from voltfold.models.grid.training.fitting.kind import Part, Prior, Site, Values, positive, same
@@ -46,34 +46,34 @@ def _neural_droop(states: int, c: SimpleNamespace, site: Site) -> Values:
     """The coordinates are for signals that swing by about 1, and rates as large as the droop's."""
     dp, dq, dv, w = site.swings
     sizes = np.array([dp, dq, dv, dv, w, *[STATE_SIZE] * len(LAGS)])[: MEASURED_SIGNALS + states]
-    slopes = np.zeros((len(c.k_p), VOLTAGE_RATES + states, len(sizes)))
-    slopes[:, MAGNITUDE_RATE, DQ], slopes[:, MAGNITUDE_RATE, DE] = (
+    jacobian = np.zeros((len(c.k_p), VOLTAGE_RATES + states, len(sizes)))
+    jacobian[:, MAGNITUDE_RATE, DQ], jacobian[:, MAGNITUDE_RATE, DE] = (
         -c.k_q / c.tau_q_s,
         -1 / c.tau_q_s,
     )
     if states:
-        slopes[:, W_RATE, DP], slopes[:, W_RATE, W] = -c.k_p / c.tau_p_s, -1 / c.tau_p_s
-        slopes[:, ANGLE_RATE, W] = 1
+        jacobian[:, W_RATE, DP], jacobian[:, W_RATE, W] = -c.k_p / c.tau_p_s, -1 / c.tau_p_s
+        jacobian[:, ANGLE_RATE, W] = 1
     else:
-        slopes[:, ANGLE_RATE, DP] = -c.k_p
+        jacobian[:, ANGLE_RATE, DP] = -c.k_p
     for k, (signal, lag_s) in enumerate(LAGS[: max(states - 1, 0)], 1):
         followed = DE if signal == DV and not site.impedance else signal
-        slopes[:, W_RATE + k, followed] = STATE_SIZE / sizes[followed] / lag_s
-        slopes[:, W_RATE + k, W + k] = -1 / lag_s
-    rates = (np.abs(slopes) @ sizes)[..., None]
+        jacobian[:, W_RATE + k, followed] = STATE_SIZE / sizes[followed] / lag_s
+        jacobian[:, W_RATE + k, W + k] = -1 / lag_s
+    rates = (np.abs(jacobian) @ sizes)[..., None]
     per_size = 1 / sizes * (np.arange(len(sizes)) != DV if not site.impedance else 1)  # dv is de
-    is_open = slopes[0] == 0  # the droop's own terms are fitted as its parameters
+    is_open = jacobian[0] == 0  # the droop's own terms are fitted as its parameters
     is_open[W_RATE + 1 :] = True
     by_neuron = rates * c.by_neuron
     if states == 1:  # these would only redefine w
         is_open[ANGLE_RATE, [DV, DE]], by_neuron[:, ANGLE_RATE] = False, 0
     hidden = np.concatenate([c.inputs * per_size, c.biases[..., None]], axis=-1)
-    slopes += rates * c.linear * per_size * is_open
+    jacobian += rates * c.linear * per_size * is_open
     return {
         "r_pu": c.r_share * abs(site.impedance),
         "x_pu": c.x_share * abs(site.impedance),
         "hidden_weights": hidden,
-        "output_weights": resting_weights(slopes, hidden, by_neuron),
+        "output_weights": output_weights_for(jacobian, hidden, by_neuron),
     }
 
 

@@ -29,9 +29,9 @@ def try_neural_droops(search: Search, rng: np.random.Generator) -> None:
     without, with_inertia = (_linear(search, states, droop.values) for states in (0, 1))
     linear = with_inertia if search.is_better(with_inertia, without) else without
     states = 1 if linear is with_inertia else 0
-    _grow(search, linear, states, rng)
+    _add_neurons(search, linear, states, rng)
     if states and search.error() > 10 * GOAL:
-        _grow(search, _linear(search, 5, droop.values), 5, rng)
+        _add_neurons(search, _linear(search, 5, droop.values), 5, rng)
 
 
 def _linear(search: Search, states: int, droop: Values) -> Fit:
@@ -40,7 +40,7 @@ def _linear(search: Search, states: int, droop: Values) -> Fit:
     return fit
 
 
-def _grow(search: Search, fit: Fit, states: int, rng: np.random.Generator) -> None:
+def _add_neurons(search: Search, fit: Fit, states: int, rng: np.random.Generator) -> None:
     """Each network starts from the last, with more neurons that as yet do nothing."""
     for (its_states, neurons), part in NEURAL_DROOPS.items():
         is_hopeless = search.error(fit) > HOPELESS * search.error() and len(fit.values["biases"])

@@ -131,7 +131,7 @@ class Problem:
 
         straight = moved(gradient[:, None])
         squares, table = self.playback.residuals(self.kind.variants(straight, self.site))
-        # The cost has long curved valleys. What a straight step ran into bends the next try.
+        # The cost has long curved valleys. Geodesic acceleration bends the next try along them.
         table = linear.weighted(table)
         expected = linear.differences @ ((straight - fit.vector)[:, free] / linear.steps).T
         bent = moved(

@@ -29,14 +29,19 @@ def site_of(source: Source, data: SourceData) -> Site:
             f"none shows the source at bus {source.bus} at work; add some that do.",
         )
     voltage, current = data.voltage[readable], data.current[readable]
-    rest_pu = data.rest_voltage * np.conj(data.rest_current) / rating_pu
-    power = voltage[:, 0] * current[:, 0].conj() / rating_pu - rest_pu
+    equilibrium_pu = data.equilibrium_voltage * np.conj(data.equilibrium_current) / rating_pu
+    power = voltage[:, 0] * current[:, 0].conj() / rating_pu - equilibrium_pu
     speed_rad_s = np.angle(voltage[:, 2] / voltage[:, 0]) / data.step_s[readable]
-    signals = power.real, power.imag, np.abs(voltage[:, 0]) - abs(data.rest_voltage), speed_rad_s
+    signals = (
+        power.real,
+        power.imag,
+        np.abs(voltage[:, 0]) - abs(data.equilibrium_voltage),
+        speed_rad_s,
+    )
     swings = tuple(max(float(np.quantile(np.abs(each), 0.98)), 1e-3) for each in signals)
     impedance = data.impedance_pu * rating_pu
     size = float(np.clip(USUAL_REACTANCE_PU / abs(impedance), 0.3, 3)) if impedance else 1.0
-    return Site(source.bus, rating_pu, size, rest_pu.real, impedance, swings)
+    return Site(source.bus, rating_pu, size, equilibrium_pu.real, impedance, swings)
 
 
 def sized(data: SourceData, site: Site, frequency_hz: float) -> Site:

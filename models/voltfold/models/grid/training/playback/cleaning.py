@@ -25,11 +25,11 @@ SECONDS_IN_ALL, RUN_LENGTHS_S = 600.0, (3.0, 30.0)
 def clean_runs(
     grid: Grid, runs: Sequence[Run], noise_pu: float, progress: Progress
 ) -> list[tuple[Run, bool]]:
-    """Each with whether it starts at rest."""
+    """Each with whether it starts in equilibrium."""
     return [
         (
             _cleaned(grid, run) if noise_pu > ROUNDING_PU else run,
-            starts_at_rest(grid, run, noise_pu),
+            starts_in_equilibrium(grid, run, noise_pu),
         )
         for run in progress.through(_trimmed(runs), "reading the runs")
     ]
@@ -74,7 +74,7 @@ def _manifold_along(grid: Grid, network: Network, voltages: Complexes) -> Manifo
     return Manifold(network.admittance, network.loads, constrained, movable).repeated(len(voltages))
 
 
-def starts_at_rest(grid: Grid, run: Run, noise_pu: float) -> bool:
+def starts_in_equilibrium(grid: Grid, run: Run, noise_pu: float) -> bool:
     """If an event hides the first state, it is taken to be the operating point."""
     offset_pu = np.abs(run.voltages[0] - grid.operating_point).max()
     return bool(offset_pu < 1e-4 + 6 * noise_pu or any(event.at_s == 0 for event in run.events))

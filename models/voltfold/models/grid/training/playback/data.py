@@ -29,27 +29,30 @@ class SourceData(NamedTuple):
     current: Complexes  # (step, 3)
     readable: Flags  # (step,) the source is running, and its current can be told
     setpoint_step_pu: Reals  # (step,)
-    starts_at_rest: Flags  # (run,) if not, it starts from its first voltage and current
-    rest_voltage: complex
-    rest_current: complex
+    starts_in_equilibrium: Flags  # (run,) if not, it starts from its first voltage and current
+    equilibrium_voltage: complex
+    equilibrium_current: complex
     impedance_pu: complex  # as far as the events show it; 0 if the source holds its bus
 
 
 def playback_data(grid: Grid, runs: Iterable[tuple[Run, bool]], degree: int) -> list[SourceData]:
-    """Each run comes with whether it starts at rest. One with nothing to play has no steps."""
+    """Each run comes with whether it starts in equilibrium. One with nothing in it has no steps."""
     terminal = grid.operating_point[grid.source_rows]
-    rest = np.stack([terminal, np.conj(grid.source_power_pu / terminal)])
+    equilibrium = np.stack([terminal, np.conj(grid.source_power_pu / terminal)])
     segments: list[Segment] = []
-    run_steps, elapsed_s, at_rest, jumps = [0], [], [], []
-    for run, starts_at_rest in runs:
+    run_steps, elapsed_s, in_equilibrium, jumps = [0], [], [], []
+    for run, starts_in_equilibrium in runs:
         own = segments_of(grid, run, degree)
-        if starts_at_rest and all(event.at_s > 0 for event in run.events):
+        if starts_in_equilibrium and all(event.at_s > 0 for event in run.events):
             own = own[1:]  # nothing happens before the first event
         ends = [(_terminal(grid, each, 0), _terminal(grid, each, -1)) for each in own]
-        jumps += [b[0] - a[1] for a, b in pairwise([(rest, rest)] * starts_at_rest + ends)]
+        jumps += [
+            b[0] - a[1]
+            for a, b in pairwise([(equilibrium, equilibrium)] * starts_in_equilibrium + ends)
+        ]
         elapsed_s += [each.knots_s[:-1] - own[0].knots_s[0] for each in own]
         run_steps.append(run_steps[-1] + sum(len(each.sampled) for each in own))
-        at_rest.append(starts_at_rest)
+        in_equilibrium.append(starts_in_equilibrium)
         segments += own
     if not segments:
         raise InputError(
@@ -78,9 +81,9 @@ def playback_data(grid: Grid, runs: Iterable[tuple[Run, bool]], degree: int) -> 
             current=np.concatenate([each.current[k] for each in segments]),
             readable=readable[:, k].repeat(lengths),
             setpoint_step_pu=setpoint_steps[:, k].repeat(lengths),
-            starts_at_rest=np.array(at_rest),
-            rest_voltage=complex(rest[0, k]),
-            rest_current=complex(rest[1, k]),
+            starts_in_equilibrium=np.array(in_equilibrium),
+            equilibrium_voltage=complex(equilibrium[0, k]),
+            equilibrium_current=complex(equilibrium[1, k]),
             impedance_pu=complex(impedance_pu[k]),
         )
         for k in range(len(terminal))

@@ -53,7 +53,7 @@ class Playback:
             data.setpoint_step_pu,
         )
         self._checked = np.flatnonzero(weight_s)
-        self._select(np.arange(len(data.starts_at_rest)), np.inf)
+        self._select(np.arange(len(data.starts_in_equilibrium)), np.inf)
 
     def __len__(self) -> int:
         return len(self.runs)
@@ -72,8 +72,8 @@ class Playback:
         self.runs, firsts, ends = (each[ends > firsts] for each in (runs, firsts, ends))
         self.first_rows: Indices = CHANNELS * np.cumsum([0, *(ends - firsts)])
         self._spans = np.c_[data.run_steps[self.runs], checked[ends - 1] + 1, self.first_rows[:-1]]
-        turn = np.exp(1j * np.angle(data.voltage[checked, 0] / data.rest_voltage))
-        moved = np.abs(data.current[checked, 0] - data.rest_current * turn) ** 2
+        turn = np.exp(1j * np.angle(data.voltage[checked, 0] / data.equilibrium_voltage))
+        moved = np.abs(data.current[checked, 0] - data.equilibrium_current * turn) ** 2
         total = np.cumsum(np.r_[0, moved * data.weight_s[checked]])
         # (run,) the integral of the squared change of the current, in the frame of the voltage
         self.movement: Reals = total[ends] - total[firsts]
@@ -121,15 +121,17 @@ class Playback:
     ) -> tuple[Reals, Reals]:
         """The constants, and the states for each run or for all, as in `Lanes`."""
         data, rows = self._data, (len(parameters), OPERATING_POINT_ROWS)
-        voltage, current = np.array(data.rest_voltage), np.array(data.rest_current)
+        voltage, current = np.array(data.equilibrium_voltage), np.array(data.equilibrium_current)
         emf, rating_pu = voltage + impedance_pu * current, np.array(self._rating_pu)
         point = operating_point_rows(voltage, current, emf, rating_pu, self._frequency_hz)
         inputs = _by_vector(np.vstack([parameters, *np.broadcast_arrays(*point)]))
         constants = vectorised(equations.constants, rows)(inputs).reshape(-1, WIDTH)
-        at_rest, first = data.starts_at_rest[self.runs, None], self._spans[:, :1]
-        if at_rest.all():
+        in_equilibrium, first = data.starts_in_equilibrium[self.runs, None], self._spans[:, :1]
+        if in_equilibrium.all():
             return constants, vectorised(equations.equilibrium, rows)(inputs).reshape(1, -1, WIDTH)
-        emf = np.where(at_rest, emf, data.voltage[first, 0] + impedance_pu * data.current[first, 0])
+        emf = np.where(
+            in_equilibrium, emf, data.voltage[first, 0] + impedance_pu * data.current[first, 0]
+        )
         given = _by_vector(np.stack([emf.real, emf.imag], axis=1))
         inputs = np.concatenate([np.broadcast_to(inputs, (len(emf), *inputs.shape)), given], axis=2)
         states = vectorised(equations.displaced, (*rows, 2))(inputs)

@@ -1,7 +1,7 @@
 """Runs scenarios, a vector of lanes at a time, through their events and output samples.
 
-Steps do not stop at samples, which are interpolated and then solved onto the constraints. So the
-output spacing has no effect on the trajectory.
+Steps do not stop at samples, which come from dense output and are solved onto the constraints. So
+the output spacing has no effect on the trajectory.
 """
 
 import math
@@ -67,7 +67,7 @@ def _begin(
     """Lanes past the last scenario are not running, but hold numbers that do no harm."""
     for slot, value in enumerate(events.table):
         put(net.table, slot, value)
-    for i, voltage in enumerate(fixed.rest_voltage):
+    for i, voltage in enumerate(fixed.equilibrium_voltage):
         put(net.v, i, voltage)
     _load_rows(events.constants, work.constants, first)
     _load_rows(events.equilibrium, work.equilibrium, first)
@@ -76,7 +76,7 @@ def _begin(
         put(work.trial, j, get(work.equilibrium, j))
     set_emfs(units, work)
     for unit in range(len(fixed.unit_position)):
-        put(work.rest_emf, unit, get(net.emf, unit))
+        put(work.equilibrium_emf, unit, get(net.emf, unit))
     put(work.swing_cosine, 0, 1.0)
     for j in range(len(work.lowest)):
         put(work.lowest, j, 0.0)
@@ -111,7 +111,7 @@ def _edit_tables(events: EventTable, net: Solver, work: Stepper, first: int, lan
             events.event_time_s[event + 1] if event + 1 < events.span[case, 1] else math.inf
         )
         work.next_event[0, lane], work.step_s[0, lane] = event + 1, rk.FIRST_STEP_S
-        work.bearable_s[0, lane] = math.inf
+        work.optimal_step_s[0, lane] = math.inf
         work.swing[0, lane] = work.unsolved[0, lane] = 0
         work.next_event_s[0, lane] = min(following_s, events.halt_s[case])
 
@@ -155,7 +155,7 @@ def _apply_events(
 
 
 @inlined
-def _stop_hopeless(events: EventTable, work: Stepper, lanes: Lanes) -> None:
+def _stop_failed(events: EventTable, work: Stepper, lanes: Lanes) -> None:
     steps = get(work.steps, 0) + where(lanes, 1.0, 0.0)
     put(work.steps, 0, steps)
     unbounded = above(get(work.amplitude, 0), rk.UNBOUNDED_AMPLITUDE)
@@ -221,7 +221,7 @@ def run_lanes(
                 _apply_events(layout, fixed, units, events, net, work, first, switching)
             elif any_of(lanes):
                 try_step(layout, fixed, units, events, net, work, lanes)
-                _stop_hopeless(events, work, lanes)
+                _stop_failed(events, work, lanes)
             else:
                 break
         lanes = above(get(work.buffered, 0), get(work.written, 0))

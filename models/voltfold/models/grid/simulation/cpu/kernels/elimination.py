@@ -1,4 +1,4 @@
-"""Where the matrix and its factors have entries, in the order that the kernels go through them."""
+"""Symbolic LU factorisation: where the matrix and its factors have entries."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -95,7 +95,7 @@ def _joined(parts: list[Indices]) -> Indices:
 
 
 def _by_level(order: list[int], neighbours: list[set[int]]) -> tuple[list[int], list[set[int]]]:
-    """An order with the same factors that suits the processor better.
+    """Level scheduling: an order with the same factors that suits the processor better.
 
     Buses that do not depend on each other stand together, so that it overlaps their work, and among
     those the ones with equally many terms, so that it predicts the loops' ends.

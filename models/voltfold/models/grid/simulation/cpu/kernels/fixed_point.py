@@ -1,9 +1,9 @@
-"""Solves every lane's load buses for given source voltages.
+"""Solves every lane's load buses by the compensation method, with Aitken's relaxation.
 
-Each load's admittance at rest is part of the factorised matrix. What it draws beyond that, the
-*compensation* current, is iterated: v = LU^-1 (drive - compensation(v)). The extra admittance
-depends only on |v| and is zero at rest, so the iteration contracts quickly and does not mind the
-whole grid turning.
+Each load's admittance in equilibrium is part of the factorised matrix. What it draws beyond that,
+the compensation current, is iterated: v = LU^-1 (drive - compensation(v)). The extra admittance
+depends only on |v| and is zero in equilibrium, so the iteration contracts quickly and does not mind
+the whole grid turning.
 """
 
 from voltfold.grid_cases.arrays import Reals
@@ -41,7 +41,7 @@ from voltfold.models.grid.simulation.cpu.kernels.newton import (
 from voltfold.models.grid.simulation.cpu.kernels.records import Fixed, Solver
 
 MAX_PASSES = 40  # costs about as much as Newton's method
-SHORTEST_REACH, LONGEST_REACH = 0.5, 2.5  # positive, so that the lower solution still repels
+MIN_RELAXATION, MAX_RELAXATION = 0.5, 2.5  # positive, so that the lower solution still repels
 
 
 @kernel
@@ -49,7 +49,7 @@ def refresh(layout: Layout, fixed: Fixed, net: Solver) -> None:
     """Derives all that follows from the lanes' tables, after one has been edited."""
     for i in range(layout.solved):
         put(net.free, i, 1.0 - get(net.at_zero_volts, i).real)
-        put(net.point, i, fixed.rest_voltage[i])
+        put(net.point, i, fixed.equilibrium_voltage[i])
     for i in fixed.unit_position:
         put(net.source_shunt, i, 0j)
     for unit, i in enumerate(fixed.unit_position):
@@ -146,7 +146,7 @@ def _correct(fixed: Fixed, net: Solver, mismatch_pu: Lanes) -> tuple[Lanes, Lane
 def solve(layout: Layout, fixed: Fixed, net: Solver, lanes: Lanes, mismatch_pu: Lanes) -> Lanes:
     """Sets `net.v` and `net.compensation`, from `net.applied`. Returns the lanes that failed."""
     _set_drive(layout, fixed, net)
-    reach, earlier_size = splat(1.0), splat(0.0)
+    relaxation, earlier_size = splat(1.0), splat(0.0)
     for done in range(MAX_PASSES):
         _sweep(layout, net)
         moving, size, overlap = _correct(fixed, net, mismatch_pu)
@@ -154,15 +154,17 @@ def solve(layout: Layout, fixed: Fixed, net: Solver, lanes: Lanes, mismatch_pu: 
         if not any_of(lanes):
             return lanes
         if done:  # Aitken's relaxation: as far as would have made the last difference smallest
-            reach = reach * (earlier_size - overlap) / (earlier_size - overlap * 2.0 + size)
-            reach = smaller(LONGEST_REACH, larger(SHORTEST_REACH, reach))
+            relaxation = (
+                relaxation * (earlier_size - overlap) / (earlier_size - overlap * 2.0 + size)
+            )
+            relaxation = smaller(MAX_RELAXATION, larger(MIN_RELAXATION, relaxation))
         earlier_size = size
         # A settled lane is solved for the same compensation again, so it keeps its voltages to the
         # last bit however long its neighbours take.
         for k in range(len(fixed.loaded)):
             i = fixed.loaded[k]
             applied = get(net.applied, i)
-            put(net.applied, i, where(lanes, applied + get(net.residual, k) * reach, applied))
+            put(net.applied, i, where(lanes, applied + get(net.residual, k) * relaxation, applied))
     return solve_by_newton(layout, fixed, net, lanes)
 
 

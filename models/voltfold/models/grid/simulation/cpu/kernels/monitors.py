@@ -1,4 +1,4 @@
-"""Keeps track of what a rollout's trust and its use of the load break are judged by."""
+"""Monitors of the units' signals, the angle swing and the load break, for the trust report."""
 
 import math
 
@@ -32,7 +32,7 @@ from voltfold.models.grid.simulation.traces import LEAST_COHERENCE
 def monitor_signals(fixed: Fixed, work: Stepper, lanes: Lanes) -> None:
     time_s = get(work.time_s, 0)
     for j in range(len(work.signals)):
-        value = where(lanes, get(work.signals, j), 0.0)  # as at rest
+        value = where(lanes, get(work.signals, j), 0.0)  # as in equilibrium
         put(work.lowest, j, smaller(get(work.lowest, j), value))
         put(work.highest, j, larger(get(work.highest, j), value))
         low, high = fixed.signal_limits[j, 0], fixed.signal_limits[j, 1]
@@ -44,8 +44,10 @@ def monitor_signals(fixed: Fixed, work: Stepper, lanes: Lanes) -> None:
 
 @inlined
 def _turn(net: Solver, work: Stepper, unit: int) -> Lanes:
-    """How its emf has turned and stretched since the equilibrium; 0 once it has tripped."""
-    return get(net.emf, unit) * conj(get(work.rest_emf, unit)) * get(net.unit_state, unit).real
+    """Its emf times the conjugate of that in equilibrium; 0 once it has tripped."""
+    return (
+        get(net.emf, unit) * conj(get(work.equilibrium_emf, unit)) * get(net.unit_state, unit).real
+    )
 
 
 @inlined

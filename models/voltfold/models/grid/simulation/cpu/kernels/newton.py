@@ -1,4 +1,4 @@
-"""The sparse factorisation, and the slow, sure solver for where the fixed point stalls.
+"""Sparse LU factorisation, and Newton's method for where the compensation method stalls.
 
 A load's current depends on conj(v) too, so a matrix entry here is a block (a, b): it maps x to
 a x + b conj(x). The pivots keep the layout's order; the residual check catches a bad one.
@@ -55,8 +55,8 @@ def _load_admittance(fixed: Fixed, net: Solver, i: int, vm: Lanes) -> tuple[Lane
     per_vm = 1.0 / larger(max(fixed.load_break_pu, SMALLEST_VM_PU), vm)
     power = conj(get(net.load_power, i)) * (per_vm * per_vm)
     current = conj(get(net.load_current, i)) * per_vm
-    slope = (power * -2.0 - current) * where(above(vm, fixed.load_break_pu), per_vm, 0.0)
-    return power + current + conj(get(net.load_impedance, i)), slope
+    derivative = (power * -2.0 - current) * where(above(vm, fixed.load_break_pu), per_vm, 0.0)
+    return power + current + conj(get(net.load_impedance, i)), derivative
 
 
 @inlined
@@ -68,7 +68,7 @@ def plus_norton_currents(inflow: Lanes, fixed: Fixed, net: Solver, i: int) -> La
 
 
 @kernel
-def factorise(layout: Layout, fixed: Fixed, net: Solver, slope_share: float) -> None:
+def factorise(layout: Layout, fixed: Fixed, net: Solver, derivative_share: float) -> None:
     """The network with its loads as they are at `point`, into `blocks`.
 
     The pivots come out inverted, and U's rows divided by them.
@@ -83,11 +83,11 @@ def factorise(layout: Layout, fixed: Fixed, net: Solver, slope_share: float) -> 
             put(blocks, 2 * layout.entry_factor[entry], value)
         v = get(net.point, i)
         vm = larger(SMALLEST_VM_PU, sqrt(squared(v)))
-        admittance, slope = _load_admittance(fixed, net, i, vm)
-        slope = slope * (0.5 * slope_share)
-        pivot = get(blocks, 2 * i) + admittance + get(net.source_shunt, i) + slope * vm
+        admittance, derivative = _load_admittance(fixed, net, i, vm)
+        derivative = derivative * (0.5 * derivative_share)
+        pivot = get(blocks, 2 * i) + admittance + get(net.source_shunt, i) + derivative * vm
         put(blocks, 2 * i, where(free, pivot, 1 + 0j))
-        put(blocks, 2 * i + 1, where(free, slope * v * v * (1.0 / vm), 0j))
+        put(blocks, 2 * i + 1, where(free, derivative * v * v * (1.0 / vm), 0j))
     done = 0
     for i in range(solved):
         a, b = get(blocks, 2 * i), get(blocks, 2 * i + 1)
@@ -109,10 +109,10 @@ def factorise(layout: Layout, fixed: Fixed, net: Solver, slope_share: float) -> 
 
 
 @kernel
-def _improve(layout: Layout, fixed: Fixed, net: Solver, slope_share: float) -> Lanes:
+def _improve(layout: Layout, fixed: Fixed, net: Solver, derivative_share: float) -> Lanes:
     """One step from `point`; returns its length, which is NaN if it failed."""
     solved, links, change = layout.solved, len(layout.later), net.change
-    factorise(layout, fixed, net, slope_share)
+    factorise(layout, fixed, net, derivative_share)
     for i in range(solved):
         v = get(net.point, i)
         admittance, _ = _load_admittance(fixed, net, i, sqrt(squared(v)))
@@ -152,7 +152,7 @@ def solve_by_newton(layout: Layout, fixed: Fixed, net: Solver, lanes: Lanes) -> 
     for i in range(len(net.v)):
         v = get(net.v, i)
         if i < layout.solved:
-            v = where(above(squared(v), 100.0), fixed.rest_voltage[i], v)
+            v = where(above(squared(v), 100.0), fixed.equilibrium_voltage[i], v)
         put(net.point, i, v)
     trying, lost = lanes, but_not(lanes, lanes)
     for _ in range(ROUNDS):
@@ -190,10 +190,13 @@ def _keep_solution(layout: Layout, fixed: Fixed, net: Solver, lanes: Lanes) -> N
 
 @inlined
 def compensation_at(fixed: Fixed, net: Solver, k: int, v: Lanes) -> Lanes:
-    """What load k draws at `v` beyond its admittance at rest, divided by its pivot."""
+    """What load k draws at `v` beyond its admittance in equilibrium, divided by its pivot."""
     lowest = max(fixed.load_break_pu, SMALLEST_VM_PU)
-    now, at_rest = 1.0 / larger(lowest * lowest, squared(v)), fixed.rest_per_vm[fixed.loaded[k]]
-    compensation = get(net.power_gain, k) * v * (now - at_rest * at_rest)
+    now, in_equilibrium = (
+        1.0 / larger(lowest * lowest, squared(v)),
+        fixed.equilibrium_per_vm[fixed.loaded[k]],
+    )
+    compensation = get(net.power_gain, k) * v * (now - in_equilibrium * in_equilibrium)
     if fixed.has_current_loads:
-        compensation += get(net.current_gain, k) * v * (sqrt(now) - at_rest)
+        compensation += get(net.current_gain, k) * v * (sqrt(now) - in_equilibrium)
     return compensation

@@ -11,7 +11,7 @@ from voltfold.grid_cases.devices.program import Program
 from voltfold.models.grid.simulation.cpu.kernels.elimination import Slots
 
 STAGES = 7  # of the Runge-Kutta method
-CURVE_TERMS = 5  # of its interpolant
+INTERPOLANT_TERMS = 5  # of its interpolant
 EMF, RATES, OUTPUTS = PROGRAMS = range(3)  # of `Equations`
 UNIT, FIRST_CONSTANT, FIRST_SIGNAL, FIRST_STATE = range(4)  # a unit's slots; one for each state
 
@@ -23,8 +23,8 @@ def program_of(equations: Equations, which: int) -> Program:
 class Fixed(NamedTuple):
     """What all scenarios of a grid share. Buses go by position, as in `Layout`."""
 
-    rest_voltage: Complexes  # (position,)
-    rest_per_vm: Reals  # (position,) 1 / |v|, with |v| held at the load break or above
+    equilibrium_voltage: Complexes  # (position,)
+    equilibrium_per_vm: Reals  # (position,) 1 / |v|, with |v| held at the load break or above
     load_break_pu: float
     has_current_loads: bool
     has_slack: bool
@@ -101,7 +101,7 @@ class Solver(NamedTuple):
     emf: Reals  # (unit,) `Stepper.emf`, and not a copy
     drive: Reals  # (solved,) the right-hand side without the loads
     v: Reals  # (position,)
-    compensation: Reals  # (loaded,) what the loads draw beyond their admittance at rest
+    compensation: Reals  # (loaded,) what the loads draw beyond their admittance in equilibrium
     applied: Reals  # (solved,) the guess of the compensation that `v` is solved for
     residual: Reals  # (loaded,) `compensation` less that guess
     blocks: Reals  # (factor * 2,) this and the rest are for `newton`
@@ -115,7 +115,7 @@ class Stepper(NamedTuple):
     equilibrium: Reals
     trial: Reals  # where the rates are evaluated
     slopes: Reals  # (stage * state,)
-    curve: Reals  # (followed / 2 * term,) complex: the interpolant of the last accepted step
+    interpolant: Reals  # (followed / 2 * term,) complex: the interpolant of the last accepted step
     compensation_after: Reals  # (loaded,) at that step's end
     compensation_before: Reals  # (loaded,) at its start
     constants: Reals  # (constant,) none if all lanes share them
@@ -123,7 +123,7 @@ class Stepper(NamedTuple):
     terminals: Reals  # (unit * row,)
     signals: Reals  # (signal,)
     outputs: Reals  # (unit * output,)
-    rest_emf: Reals  # (unit,) complex
+    equilibrium_emf: Reals  # (unit,) complex
     # What a sample is solved from: the states that it needs, and a guess of the compensation.
     dense_output: Reals  # (followed + 2 * loaded,)
     buffer: Reals  # (window * dense_output,)
@@ -132,10 +132,10 @@ class Stepper(NamedTuple):
     left_range_s: Reals
     time_s: Reals  # (1,) like all the rest
     step_s: Reals  # to try next
-    bearable_s: Reals  # the step that would just meet the tolerance, by the last few errors
+    optimal_step_s: Reals  # the step that would just meet the tolerance, by the last few errors
     last_start_s: Reals
     last_step_s: Reals
-    amplitude: Reals  # the furthest that any state has been from rest
+    amplitude: Reals  # the furthest that any state has been from equilibrium
     swing: Reals  # see `step_size`
     unsolved: Reals  # 1 if the last step that was refused had a stage with no solution
     next_event: Reals

@@ -26,7 +26,7 @@ from voltfold.models.grid.simulation.cpu.kernels.lanes import (
 )
 from voltfold.models.grid.simulation.cpu.kernels.monitors import monitor_load_break
 from voltfold.models.grid.simulation.cpu.kernels.records import (
-    CURVE_TERMS,
+    INTERPOLANT_TERMS,
     EventTable,
     Fixed,
     Solver,
@@ -76,7 +76,7 @@ def write_samples(
     opening: int,
 ) -> None:
     """All that these lanes have buffered, on the networks that they have now."""
-    followed = 2 * (len(work.curve) // CURVE_TERMS)
+    followed = 2 * (len(work.interpolant) // INTERPOLANT_TERMS)
     for sample in range(opening, len(events.time_s)):
         lanes = both(lanes, above(get(work.buffered, 0), sample))
         if not any_of(lanes):

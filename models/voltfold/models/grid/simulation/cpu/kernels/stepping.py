@@ -27,7 +27,7 @@ from voltfold.models.grid.simulation.cpu.kernels.monitors import (
     monitor_swing,
 )
 from voltfold.models.grid.simulation.cpu.kernels.records import (
-    CURVE_TERMS,
+    INTERPOLANT_TERMS,
     STAGES,
     EventTable,
     Fixed,
@@ -41,7 +41,7 @@ from voltfold.models.grid.simulation.cpu.kernels.step_size import (
     choose_next_step,
 )
 from voltfold.models.grid.simulation.cpu.kernels.tsitouras import (
-    BULGE_WEIGHTS,
+    DENSE_OUTPUT_WEIGHTS,
     ERROR_WEIGHTS,
     NODES,
     STAGE_WEIGHTS,
@@ -69,7 +69,7 @@ def distance_from_equilibrium(fixed: Fixed, work: Stepper) -> Lanes:
 
 
 @inlined
-def _blend(work: Stepper, j: int, weights: Reals, stages: int) -> Lanes:
+def _weighted_slopes(work: Stepper, j: int, weights: Reals, stages: int) -> Lanes:
     """Of the slopes of states j and j + 1."""
     slopes, states = work.slopes, len(work.state)
     total = get_pair(slopes, j) * weights[0]
@@ -92,7 +92,7 @@ def _blend(work: Stepper, j: int, weights: Reals, stages: int) -> Lanes:
 def _guess_compensation(
     fixed: Fixed, net: Solver, work: Stepper, stage: int, step_s: Lanes
 ) -> None:
-    """Along the line through the step's start and the nearest other point that is known."""
+    """By linear extrapolation from the step's start and the nearest other point that is known."""
     last_s = get(work.last_step_s, 0)
     reach = where(above(last_s, 0.0), step_s * -NODES[1] / last_s, 0.0)
     other = work.compensation_before
@@ -108,7 +108,7 @@ def _error_and_swing(work: Stepper, step_s: Lanes) -> tuple[Lanes, Lanes]:
     """The step's largest error, and the largest third difference of a state, now or lately."""
     error, swing, total = splat(0.0), get(work.swing, 0) * SWING_MEMORY, pair(0.0, 0.0)
     for j in range(0, len(work.state), 2):
-        slope = _blend(work, j, ERROR_WEIGHTS, STAGES)
+        slope = _weighted_slopes(work, j, ERROR_WEIGHTS, STAGES)
         ends = get_pair(work.slopes, j) + get_pair(work.slopes, LAST * len(work.state) + j)
         change = get_pair(work.trial, j) - get_pair(work.state, j)
         swing = larger(swing, _longer_part(change * 2.0 - ends * step_s))
@@ -138,7 +138,11 @@ def try_step(
     for stage in range(1, STAGES):
         weights = STAGE_WEIGHTS[stage]
         for j in range(0, len(work.state), 2):
-            put(work.trial, j, get_pair(work.state, j) + _blend(work, j, weights, stage) * step_s)
+            put(
+                work.trial,
+                j,
+                get_pair(work.state, j) + _weighted_slopes(work, j, weights, stage) * step_s,
+            )
         _guess_compensation(fixed, net, work, stage, step_s)
         set_emfs(units, work)
         trying = but_not(lanes, failed)
@@ -178,15 +182,20 @@ def accept(
     for j in range(0, len(work.state), 2):
         old, new = get_pair(work.state, j), get_pair(work.trial, j)
         first, last = get_pair(work.slopes, j), get_pair(work.slopes, LAST * len(work.state) + j)
-        slot = j // 2 * CURVE_TERMS
-        if slot < len(work.curve):
+        slot = j // 2 * INTERPOLANT_TERMS
+        if slot < len(work.interpolant):
             change = new - old
             lead = first * step_s - change
-            update(work.curve, slot, lanes, old)
-            update(work.curve, slot + 1, lanes, change)
-            update(work.curve, slot + 2, lanes, lead)
-            update(work.curve, slot + 3, lanes, change - last * step_s - lead)
-            update(work.curve, slot + 4, lanes, _blend(work, j, BULGE_WEIGHTS, STAGES) * step_s)
+            update(work.interpolant, slot, lanes, old)
+            update(work.interpolant, slot + 1, lanes, change)
+            update(work.interpolant, slot + 2, lanes, lead)
+            update(work.interpolant, slot + 3, lanes, change - last * step_s - lead)
+            update(
+                work.interpolant,
+                slot + 4,
+                lanes,
+                _weighted_slopes(work, j, DENSE_OUTPUT_WEIGHTS, STAGES) * step_s,
+            )
         put(work.state, j, where(lanes, new, old))
         put(work.slopes, j, where(lanes, last, first))
     for k in range(len(fixed.loaded)):
@@ -201,14 +210,14 @@ def accept(
 @inlined
 def interpolate(fixed: Fixed, work: Stepper, time_s: Lanes) -> None:
     """Sets `work.dense_output`, for a time within each lane's last step."""
-    step_s, curve = get(work.last_step_s, 0), work.curve
+    step_s, interpolant = get(work.last_step_s, 0), work.interpolant
     s = where(above(step_s, 0.0), (time_s - get(work.last_start_s, 0)) / step_s, 1.0)
-    r, pairs = 1.0 - s, len(curve) // CURVE_TERMS
+    r, pairs = 1.0 - s, len(interpolant) // INTERPOLANT_TERMS
     for j in range(pairs):
-        slot = j * CURVE_TERMS
-        inner = get(curve, slot + 3) + get(curve, slot + 4) * r
-        middle = get(curve, slot + 1) + (get(curve, slot + 2) + inner * s) * r
-        put(work.dense_output, 2 * j, get(curve, slot) + middle * s)
+        slot = j * INTERPOLANT_TERMS
+        inner = get(interpolant, slot + 3) + get(interpolant, slot + 4) * r
+        middle = get(interpolant, slot + 1) + (get(interpolant, slot + 2) + inner * s) * r
+        put(work.dense_output, 2 * j, get(interpolant, slot) + middle * s)
     for k in range(len(fixed.loaded)):
         compensation = get(work.compensation_before, k) * r + get(work.compensation_after, k) * s
         put(work.dense_output, 2 * (pairs + k), compensation)

@@ -40,7 +40,7 @@ ERROR_WEIGHTS = np.array(
         0.015151515151515152,
     ]
 )
-BULGE_WEIGHTS = np.array(
+DENSE_OUTPUT_WEIGHTS = np.array(
     [
         -1.0530884977290216,
         0.1017,
