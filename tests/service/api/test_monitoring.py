@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from service.api.calls import MODEL, NUDGE, event, send, with_events
 from voltfold.grid_cases.errors import InputError
-from voltfold.service.api.middleware import request_logging as observer
+from voltfold.service.api.middleware import request_logging
 from voltfold.service.logs import configure_logging, hide_in_logs
 
 log = logging.getLogger("voltfold.test")
@@ -94,7 +94,7 @@ def test_a_flood_of_refusals_is_counted_and_not_logged_one_by_one(
     lines = logged()
     with services.workers.cpu.place_for_slices():
         for every_s in (1e9, 1e9, 1e9, 0):
-            monkeypatch.setattr(observer, "REFUSAL_LOGGED_EVERY_S", every_s)
+            monkeypatch.setattr(request_logging, "REFUSAL_LOGGED_EVERY_S", every_s)
             assert send(client, {}).status_code == 503
     ours = [json.loads(text) for text in lines() if "voltfold.service" in text]
     assert [line["more_refused"] for line in ours] == [0, 2]

@@ -30,8 +30,8 @@ from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.models.grid.simulation.cpu import ordering
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
-from voltfold.service.inference import batching as merging
-from voltfold.service.inference.batch_policy import APPETITES
+from voltfold.service.inference import batching
+from voltfold.service.inference.batch_policy import POLICIES
 from voltfold.service.limits import limits
 from voltfold.service.registry.store import ModelStore
 
@@ -71,7 +71,7 @@ class Runs:
 
 @pytest.fixture
 def runs(monkeypatch):
-    monkeypatch.setattr(merging, "SLOW_RUN_S", np.inf)
+    monkeypatch.setattr(batching, "SLOW_RUN_S", np.inf)
     runs = Runs(monkeypatch)
     yield runs
     runs.go.set()
@@ -80,8 +80,8 @@ def runs(monkeypatch):
 @pytest.fixture
 def slice_by(monkeypatch):
     def slice_by(scenarios):
-        appetite = replace(APPETITES["compiled"], slice_values=1, merged_values=0, lanes=scenarios)
-        monkeypatch.setitem(APPETITES, "compiled", appetite)
+        policy = replace(POLICIES["compiled"], slice_values=1, batched_values=0, lanes=scenarios)
+        monkeypatch.setitem(POLICIES, "compiled", policy)
 
     return slice_by
 
@@ -162,7 +162,7 @@ def test_nobody_waits_for_a_slow_merged_run(app, services, runs, monkeypatch):
         slow, (waiting,) = await behind_one(app, services, runs, [[NUDGE]])
         held, runs.go = runs.go, threading.Event()
         runs.go.set()
-        monkeypatch.setattr(merging, "SLOW_RUN_S", 0)
+        monkeypatch.setattr(batching, "SLOW_RUN_S", 0)
         try:
             assert (await Caller(app, [NUDGE]).ended()).content == (await waiting.ended()).content
             assert not slow.messages
@@ -265,6 +265,27 @@ def test_a_slow_reader_holds_up_only_its_own_work_and_a_hang_up_ends_it(app, ser
     services.workers.close()
     assert len(runs.sizes) <= 1 + services.workers.cpu.slices_at_once + 2
     assert services.budget.held_bytes == 0
+
+
+def test_a_hang_up_midway_is_counted_as_one(app, services):
+    async def main():
+        caller = Caller(app, **LARGE, most_messages=2)
+        await until(lambda: len(caller.messages) == 2)
+        caller.hang_up.set()
+        await caller.ended()
+
+    asyncio.run(main())
+    labels = {"method": "POST", "route": "/v1/rollouts", "status": "499"}
+    assert services.metrics.registry.get_sample_value("voltfold_requests_total", labels) == 1
+    assert services.workers.cpu.load == 0
+
+
+def test_a_request_resolves_its_model_once(client, services, monkeypatch):
+    references, resolve = [], services.models.resolve
+    monkeypatch.setattr(services.models, "resolve", lambda r: references.append(r) or resolve(r))
+    for count in (1, 1, 100, 1000):  # batched twice, alone, and in slices
+        assert len(as_npz(client, *[{}] * count)["status"]) == count
+    assert references == [MODEL] * 4
 
 
 def test_a_small_request_passes_a_large_one_that_fills_the_cores(app, services, monkeypatch):

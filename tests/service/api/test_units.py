@@ -14,10 +14,10 @@ from stated_machines import (
     three_machines,
     unit_curves,
 )
-from voltfold.service.inference import batch_policy as appetite
+from voltfold.service.inference.batch_policy import POLICIES, BatchPolicy
 from voltfold.service.inference.encoding import to_json
-from voltfold.service.inference.predictor import Respondent
-from voltfold.service.inference.requests import Question
+from voltfold.service.inference.predictor import Predictor
+from voltfold.service.inference.requests import InferenceRequest
 
 GRID = three_machines()
 NAMES = ["rotor_angle_degree", "speed_deviation_pu", "field_voltage_pu", "p_mw", "q_mvar"]
@@ -86,15 +86,14 @@ def test_a_reply_counts_five_numbers_a_unit(client, set_limits):
 def test_slices_and_merging_change_no_bit(client, services, monkeypatch):
     scenarios, options = [FAULT, MILD, HARD] * 3, {"model": "mine", "outputs": ["units"]}
     whole, arrays = as_json(client, *scenarios, **options), as_npz(client, *scenarios, **options)
-    monkeypatch.setitem(appetite.APPETITES, "compiled", appetite.Appetite(1, 0, lanes=2))
-    client.app.state.desk._last.clear()
+    monkeypatch.setitem(POLICIES, "compiled", BatchPolicy(1, 0, lanes=2))
     assert as_json(client, *scenarios, **options) == whole
     np.testing.assert_equal(as_npz(client, *scenarios, **options), arrays)
 
     version = services.models.resolve("mine")
-    respondent = Respondent.of_model(version, services.models.load(version))
-    question = Question(t_end_s=2, scenarios=scenarios, outputs=["units"])
-    merged = respondent.answer(respondent.plan(question), question)
+    predictor = Predictor.of_model(version, services.models.load(version))
+    request = InferenceRequest(t_end_s=2, scenarios=scenarios, outputs=["units"])
+    merged = predictor.predict(predictor.plan(request), request)
     assert b"".join(to_json(merged.part(2, 3))) == send(client, HARD, **options).content
 
 

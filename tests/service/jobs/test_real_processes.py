@@ -12,7 +12,7 @@ import pytest
 
 from service.jobs.deployment import ENDLESS, QUICK, VOLTFOLD, is_gone, wait_for
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.service.jobs.dispatch import Dispatcher
+from voltfold.service.jobs.reconciler import Reconciler
 from voltfold.service.jobs.redis_queue import RedisQueue, connect, rq_queue
 from voltfold.service.jobs.store import JobStore
 from voltfold.service.storage.grids import GridStore
@@ -89,7 +89,7 @@ def test_a_frozen_worker_loses_its_job_and_adds_nothing_when_it_wakes(with_redis
         process.suspend()
     with_redis.start("worker-2")
     queue = RedisQueue(with_redis.environment["VOLTFOLD_REDIS_URL"])
-    impatient = Dispatcher(jobs, queue, lease_s=0.5)
+    impatient = Reconciler(jobs, queue, lease_s=0.5)
     try:
         wait_for(lambda: impatient.sweep() or jobs.get(job_id).crashes, "the lease to lapse")
         assert_resumed_once(with_redis, job_id, "frozen")

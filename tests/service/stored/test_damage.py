@@ -110,7 +110,7 @@ def test_the_server_gets_ready_and_serves_the_rest(kept, client, services, data_
         path.unlink(), path.mkdir()
     (data_dir / "grids/notes.txt").write_text("Not a grid.")
     services.warm_up()
-    services.dispatcher.sweep()
+    services.reconciler.sweep()
     assert [client.get(path).status_code for path in ("/readyz", "/metrics")] == [200, 200]
     assert all(unreadable(client, kind) for kind in LISTINGS)
     assert complaints(client, [q for q in answers_of(kept) if q["item"] in spared]) == []

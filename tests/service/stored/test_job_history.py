@@ -29,10 +29,10 @@ def history(data_dir):
 @pytest.mark.usefixtures("history")
 def test_only_unfinished_jobs_and_those_on_the_page_are_opened(client, services, monkeypatch):
     services.jobs.create(Job(id="waiting", request={"kind": "train"}, created=now()))
-    services.dispatcher.sweep()
+    services.reconciler.sweep()
     opened, get = set(), JobStore.record
     monkeypatch.setattr(JobStore, "record", lambda jobs, name: opened.add(name) or get(jobs, name))
-    services.dispatcher.sweep()
+    services.reconciler.sweep()
     assert JobStore(services.jobs.data_dir).counts()["failed"] == COUNT // 10  # after a restart
     query = {"status": "failed", "schedule": "nightly", "limit": 2, "offset": 1}
     page = client.get("/v1/jobs", params=query).json()

@@ -70,7 +70,7 @@ def test_its_history_of_versions_holds_and_its_archive_is_imported(kept, client)
 
 
 def test_its_unfinished_jobs_go_on_and_its_schedule_fires(kept, client, services, data_dir):
-    services.dispatcher.sweep()  # finds that the running one has lost its worker
+    services.reconciler.sweep()  # finds that the running one has lost its worker
     unfinished = services.jobs.unfinished()
     assert [job.status for job in unfinished] == ["queued", "queued"]
     for job in unfinished:

@@ -46,7 +46,7 @@ def ids(request, client, data_dir):
 
 def test_sweeps_lists_and_submissions_read_no_long_request(client, services, ids, monkeypatch):
     def look():
-        services.dispatcher.sweep()
+        services.reconciler.sweep()
         services.schedules.fire_due(now() - timedelta(days=1))
         client.get("/metrics").raise_for_status()
         assert client.get("/v1/jobs").json()["jobs"][-1]["request"] == BRIEF

@@ -10,11 +10,10 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi_offline import FastAPIOffline
 
 from voltfold.service.api.access import Access
-from voltfold.service.api.metrics import Metrics
 from voltfold.service.api.middleware.admission import Admission
-from voltfold.service.api.middleware.auth import SECURITY_SCHEMES, Guard
+from voltfold.service.api.middleware.auth import SECURITY_SCHEMES, Auth
 from voltfold.service.api.middleware.body_limit import BodyLimit
-from voltfold.service.api.middleware.request_logging import Observer
+from voltfold.service.api.middleware.request_logging import RequestLogging
 from voltfold.service.api.problems import PROBLEM_RESPONSES, add_problem_handlers
 from voltfold.service.api.routes import (
     dashboard,
@@ -29,7 +28,6 @@ from voltfold.service.api.routes import (
     studies,
     systems,
 )
-from voltfold.service.inference.dispatcher import Desk
 from voltfold.service.services import Services
 
 ROUTES = [
@@ -67,13 +65,12 @@ def create_app(services: Services, access: Access | None = None) -> FastAPI:
         responses=PROBLEM_RESPONSES,
         redoc_url=None,
     )
-    app.state.services, app.state.metrics = services, Metrics(services)
-    app.state.desk = Desk(services, app.state.metrics)
+    app.state.services = services
     # A request meets these from the last to the first.
     app.add_middleware(Admission, services=services)
     app.add_middleware(BodyLimit)
-    app.add_middleware(Guard, access=access)
-    app.add_middleware(Observer, metrics=app.state.metrics)
+    app.add_middleware(Auth, access=access)
+    app.add_middleware(RequestLogging, metrics=services.metrics)
     add_problem_handlers(app)
     for routes in ROUTES:
         app.include_router(routes.router)

@@ -4,7 +4,6 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from voltfold.service.api.metrics import Metrics
 from voltfold.service.services import Services
 
 
@@ -13,10 +12,4 @@ async def _services(request: Request) -> Services:
     return services
 
 
-async def _metrics(request: Request) -> Metrics:
-    metrics: Metrics = request.app.state.metrics
-    return metrics
-
-
 ServicesDep = Annotated[Services, Depends(_services)]
-MetricsDep = Annotated[Metrics, Depends(_metrics)]

@@ -104,7 +104,7 @@ def _reply_to(request: Request, error: Exception) -> Response:
         case OSError(errno=errno.ENOSPC | errno.EDQUOT):
             log.error("%s", error)
             return problem(507, "The server's disk is full; free some space and try again.")
-    raise error  # `Observer` logs it, with its traceback
+    raise error  # `RequestLogging` logs it, with its traceback
 
 
 def _from_framework(request: Request, error: HTTPException) -> Response:

@@ -1,94 +1,94 @@
-"""Sends a reply whole or as it is made."""
+"""Chooses a reply's format, waits for it while its client does, and sends it whole or streamed."""
 
 import asyncio
-import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator
-from concurrent.futures import Future
-from contextlib import closing
-from typing import TypeVar
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterable, Iterator
+from contextlib import aclosing, nullcontext
+from itertools import chain
+from typing import Any, TypeVar
 
+from anyio import CancelScope
 from fastapi import Request, Response
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel
+from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from voltfold.service.api.disconnect import Listener
-from voltfold.service.api.metrics import Metrics
-from voltfold.service.api.middleware.admission import CLAIM
-from voltfold.service.api.negotiation import prefers
-from voltfold.service.inference.encoding import NPZ
-from voltfold.service.inference.memory_budget import Claim
-from voltfold.service.inference.npz import Piece, Pieces
-from voltfold.service.inference.workers import Worker
+from voltfold.service.inference.dispatcher import ReplyPart
+from voltfold.service.inference.npz import Piece
 
 T = TypeVar("T")
 
-# The server copies a chunk, and keeps it until the client has taken it.
-_CHUNK_BYTES = 2**20
-_BUFFERED_BYTES = 2**16  # what the server takes without making the next chunk wait
+JSON, NPZ = "application/json", "application/x-npz"
+OR_NPZ: dict[int | str, dict[str, Any]] = {200: {"content": {NPZ: {}}}}
+
+_CHUNK_BYTES = 2**20  # the server copies a chunk, and keeps it until the client has taken it
+_BUFFERED_BYTES = 2**16  # what it takes without making the next chunk wait
+
+
+def prefers(accept: str, media_type: str) -> bool:
+    """Whether an Accept header names it, and likes it at least as much as JSON."""
+    weights = {}
+    for entry in accept.lower().replace(" ", "").split(","):
+        weight = re.search(r";q=([01](?:\.[0-9]*)?)", entry)
+        weights[entry.partition(";")[0]] = float(weight[1]) if weight else 1.0
+    wanted = weights.get(media_type, 0)
+    return wanted > 0 and wanted >= weights.get(JSON, 0)
 
 
 def prefers_npz(request: Request) -> bool:
     return prefers(request.headers.get("accept", ""), NPZ)
 
 
-class Delivery(Response):
-    """A reply that `deliver` makes. Until it sends something, an error is an ordinary refusal."""
+async def unless_disconnected(request: Request, work: Awaitable[T]) -> T:
+    """Cancels the work if its client leaves, so that retries do not pile up."""
+    with CancelScope() as scope:
+        disconnect = asyncio.ensure_future(request.receive())  # all that can follow the body
+        disconnect.add_done_callback(lambda _: scope.cancel())
+        try:
+            return await work
+        finally:
+            disconnect.cancel()
+    raise ClientDisconnect
 
-    def __init__(self, deliver: Callable[["Delivery"], Awaitable[None]], *, as_npz: bool) -> None:
-        self._deliver, self.as_npz, self._begun = deliver, as_npz, False
-        media_type = NPZ if as_npz else "application/json"
-        self.status_code, self.background = 200, None
-        self.raw_headers = [(b"content-type", media_type.encode()), (b"vary", b"Accept")]
+
+def arrays_response(
+    first: Iterable[Piece], later: AsyncGenerator[ReplyPart] | None = None, *, as_npz: bool
+) -> Response:
+    """Streamed, unless it is whole and small."""
+    media_type, headers = NPZ if as_npz else JSON, {"vary": "Accept"}
+    if later is None:
+        size = sum(map(len, first := list(first)))
+        if size <= _BUFFERED_BYTES:
+            return Response(b"".join(first), 200, headers, media_type)
+        if size <= _CHUNK_BYTES:  # a copy, or a slow client would hold its whole batch's arrays
+            first = [b"".join(first)]
+        headers["content-length"] = str(size)
+    response = _ClosingStream(_body(first, later), 200, headers, media_type)
+    response.source = later
+    return response
+
+
+class _ClosingStream(StreamingResponse):
+    """Starlette leaves its content open when a client leaves, and the work would go on."""
+
+    source: AsyncGenerator[ReplyPart] | None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self.claim: Claim = scope[CLAIM]
-        self._metrics: Metrics = scope["app"].state.metrics
-        self._send, self._listener = send, Listener(receive)
-        with closing(self._listener):
-            await self._deliver(self)
+        async with aclosing(self.source) if self.source else nullcontext():
+            await super().__call__(scope, receive, send)
 
-    async def result_of(self, work: Future[T]) -> T:
-        return await self._listener.result_of(work)
 
-    def timed(self, worker: Worker, work: Callable[[], T]) -> Callable[[], T]:
-        """Counts how long the work waits from now until the worker takes it."""
-        queued_s = time.perf_counter()
-
-        def counted() -> T:
-            self._metrics.count_wait(worker.device, time.perf_counter() - queued_s)
-            return work()
-
-        return counted
-
-    async def send_result(self, worker: Worker, work: Callable[[], Pieces]) -> None:
-        await self.send_whole(await self.result_of(worker.submit(self.timed(worker, work))))
-
-    async def send_whole(self, pieces: Pieces) -> None:
-        size = sum(map(len, pieces))
-        self.raw_headers.append((b"content-length", b"%d" % size))
-        if size <= _BUFFERED_BYTES:
-            await self.end(b"".join(pieces))
-        else:
-            await self.send_some(pieces)
-            await self.end()
-
-    async def send_some(self, pieces: Iterable[Piece]) -> None:
-        await self._begin()
-        for number, chunk in enumerate(_chunks(pieces)):
-            if number:
-                await asyncio.sleep(0)  # a quick client must not keep the loop to itself
-            self._listener.check()
-            await self._send({"type": "http.response.body", "body": chunk, "more_body": True})
-
-    async def end(self, last: bytes = b"") -> None:
-        """Waits until the server has passed on what went before, and only then frees the claim."""
-        await self._begin()
-        await self._send({"type": "http.response.body", "body": last})
-
-    async def _begin(self) -> None:
-        if not self._begun:
-            self._begun = True
-            start = {"type": "http.response.start", "status": 200, "headers": self.raw_headers}
-            await self._send(start)
+async def _body(
+    pieces: Iterable[Piece], later: AsyncIterator[ReplyPart] | None
+) -> AsyncIterator[Piece]:
+    while True:
+        for chunk in _chunks(pieces):
+            yield chunk
+            await asyncio.sleep(0)  # a quick client must not keep the loop to itself
+        if later is None or (part := await anext(later, None)) is None:
+            return
+        pieces = part.pieces
 
 
 def _chunks(pieces: Iterable[Piece]) -> Iterator[Piece]:
@@ -105,3 +105,13 @@ def _chunks(pieces: Iterable[Piece]) -> Iterator[Piece]:
                 yield memoryview(piece)[start : start + _CHUNK_BYTES]
     if small:
         yield bytes(small)
+
+
+def with_whole_request(
+    brief: BaseModel, field: str, blocks: Iterator[bytes] | None, status: int = 200
+) -> Response:
+    """A job or a schedule. `blocks` stream the JSON of `field`, if that is too long for memory."""
+    if blocks is None:
+        return Response(brief.model_dump_json(), status, media_type=JSON)
+    before = f'{brief.model_dump_json(exclude={field})[:-1]},"{field}":'.encode()
+    return StreamingResponse(chain([before], blocks, [b"}"]), status, media_type=JSON)

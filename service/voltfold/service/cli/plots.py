@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.errors import InputError
-from voltfold.service.inference.predictor import Answer
+from voltfold.service.inference.predictor import Result
 
 MOST_CURVES = 6
 SMALLEST_ERROR_PU = 1e-7
@@ -23,13 +23,13 @@ def check_plot_path(path: Path) -> None:
         raise InputError("plot", f"there is no folder {str(path.parent)!r}; make it first.")
 
 
-def draw_rollout(answer: Answer, truth: Answer, path: Path) -> None:
+def draw_rollout(result: Result, truth: Result, path: Path) -> None:
     """The buses and sources that move most: the simulator as a pale band, the model as a line."""
-    grid, time_s = answer.rollouts.grid, answer.rollouts.time_s
-    ours, true = answer.rollouts.voltages[0], truth.rollouts.voltages[0]
+    grid, time_s = result.rollouts.grid, result.rollouts.time_s
+    ours, true = result.rollouts.voltages[0], truth.rollouts.voltages[0]
     figure = Figure(figsize=(9, 7.5), layout="constrained")
     voltage, frequency, error = figure.subplots(3, 1, sharex=True, height_ratios=[3, 3, 2])
-    speeds = [a.extras["sources"]["frequency_hz"][0] for a in (answer, truth)]
+    speeds = [a.extras["sources"]["frequency_hz"][0] for a in (result, truth)]
     panels = [
         (voltage, "Voltage (pu)", np.abs(ours), np.abs(true), grid.bus_ids),
         (frequency, "Source frequency (Hz)", speeds[0], speeds[1], [s.bus for s in grid.sources]),
@@ -52,9 +52,9 @@ def draw_rollout(answer: Answer, truth: Answer, path: Path) -> None:
     error.set(xlabel="Time (s)", ylabel="Largest error (pu)", ylim=(SMALLEST_ERROR_PU, 3))
     error.set_yscale("log")
     error.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
-    outcome, trust = answer.rollouts.outcomes[0], "inside" if answer.inside[0] else "OUTSIDE"
+    outcome, trust = result.rollouts.outcomes[0], "inside" if result.inside[0] else "OUTSIDE"
     figure.suptitle(
-        f"{answer.origin['model']} (lines) on the simulator (bands): {outcome.status},"
+        f"{result.origin['model']} (lines) on the simulator (bands): {outcome.status},"
         f" {trust} its validated range"
     )
     _save(figure, path)

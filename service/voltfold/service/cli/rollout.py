@@ -17,8 +17,8 @@ from voltfold.service.cli.common import (
 
 if TYPE_CHECKING:
     from voltfold.grid_cases.network.grid import Grid
-    from voltfold.service.inference.predictor import Answer
-    from voltfold.service.inference.requests import Question
+    from voltfold.service.inference.predictor import Result
+    from voltfold.service.inference.requests import InferenceRequest
 
 
 @click.command()
@@ -61,17 +61,17 @@ def rollout(
     models = ModelStore(data_dir)
     version = models.resolve(model)
     surrogate = models.load(version)
-    question = _question(surrogate.grid, scenario, seed, t_end_s, dt_s)
-    question = question.model_copy(update={"accept_assumed": accept_assumed})
+    request = _request(surrogate.grid, scenario, seed, t_end_s, dt_s)
+    request = request.model_copy(update={"accept_assumed": accept_assumed})
     try:
-        check_size(question, surrogate.grid, as_json=encode is to_json)
-        answer = ask_model(question, version, surrogate.fine if fine else surrogate)
+        check_size(request, surrogate.grid, as_json=encode is to_json)
+        result = ask_model(request, version, surrogate.fine if fine else surrogate)
     except InputError as error:  # there is one scenario here, not a list of them
         field = "dt_s" if error.field == "scenarios" else error.field
         raise InputError(field.replace("scenarios[0]", "scenario"), error.problem) from None
-    truth = ask_simulator(question, surrogate.grid, like=answer.rollouts)
-    click.echo(_report(answer, truth))
-    if answer.rollouts.devices.estimated:
+    truth = ask_simulator(request, surrogate.grid, like=result.rollouts)
+    click.echo(_report(result, truth))
+    if result.rollouts.devices.estimated:
         click.echo(
             "The simulator was given the state and the parameters that the model read off the"
             " history, so the comparison does not test those."
@@ -82,21 +82,21 @@ def rollout(
             " devices instead, so a difference between the two need not be the model's error."
         )
     if out and encode:
-        replace_file(out, b"".join(encode(answer)))
+        replace_file(out, b"".join(encode(result)))
         click.echo(f"Wrote {out}.")
     if plot:
-        draw_rollout(answer, truth, plot)
+        draw_rollout(result, truth, plot)
         click.echo(f"Wrote {plot}.")
 
 
-def _question(
+def _request(
     grid: "Grid", scenario: Path | None, seed: int, t_end_s: float, dt_s: float
-) -> "Question":
+) -> "InferenceRequest":
     from pydantic import ValidationError
 
     from voltfold.grid_cases.scenarios.sampling import Sampler
     from voltfold.service.inference.array_forms import Rectangular
-    from voltfold.service.inference.requests import Question, ScenarioIn
+    from voltfold.service.inference.requests import InferenceRequest, ScenarioIn
     from voltfold.service.validation_errors import as_input_error, parsed
 
     if scenario:
@@ -105,23 +105,23 @@ def _question(
         start = Sampler(grid, seed).starts(1)[0]
         chosen = ScenarioIn(voltages=Rectangular(re=start.real.tolist(), im=start.imag.tolist()))
     try:
-        return Question(
+        return InferenceRequest(
             t_end_s=t_end_s, dt_s=dt_s, scenarios=[chosen], outputs=frozenset({"sources", "units"})
         )
     except ValidationError as error:
         raise as_input_error(error.errors(), "options") from None
 
 
-def _report(answer: "Answer", truth: "Answer") -> str:
+def _report(result: "Result", truth: "Result") -> str:
     from voltfold.models.grid.training.comparison import mean_squared
 
-    ours, true, lines = answer.rollouts, truth.rollouts, []
-    for label, rollouts in ((answer.origin["model"], ours), ("simulator", true)):
+    ours, true, lines = result.rollouts, truth.rollouts, []
+    for label, rollouts in ((result.origin["model"], ours), ("simulator", true)):
         outcome = rollouts.outcomes[0]
         stop = f" at {outcome.stopped_at_s:g} s. {outcome.detail}" if outcome.detail else ""
         lines.append(f"{label}: {outcome.status}{stop}")
-    lines += [f"trust: {answer.trust[0]}", *(f"  {why}" for why in answer.reasons.get(0, []))]
-    if math.isfinite(estimate := answer.error_estimate[0]):
+    lines += [f"trust: {result.trust[0]}", *(f"  {why}" for why in result.reasons.get(0, []))]
+    if math.isfinite(estimate := result.error_estimate[0]):
         lines.append(f"estimated error: up to {estimate:.2%} of that of nothing changes")
     if min(ours.traces.samples[0], true.traces.samples[0]):  # else there is nothing to compare
         lines.append(

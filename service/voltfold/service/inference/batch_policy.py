@@ -1,4 +1,4 @@
-"""How much work and memory a question is, and in what portions an engine likes it."""
+"""The batch sizes that suit each engine, and the work and memory of a request."""
 
 import math
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from voltfold.grid_cases.network.grid import Grid
 from voltfold.models.grid.simulation.cuda.engine import WARP
 from voltfold.models.grid.surrogate.model import EngineName
 from voltfold.service.inference.predictor import reply_values
-from voltfold.service.inference.requests import Question
+from voltfold.service.inference.requests import InferenceRequest
 
 STEPS_PER_S = 10  # roughly: a long rollout is much work, however few its samples
 
@@ -17,26 +17,26 @@ _BYTES_PER_SCENARIO, _BYTES_PER_SCENARIO_AND_BUS, _BYTES_PER_EVENT = 4096, 96, 2
 
 
 @dataclass(frozen=True)
-class Appetite:
-    slice_values: int  # of one run: a larger request is sliced, and small ones merge up to this
-    merged_values: int  # the largest request that is merged; 0 if company changes the rounding
+class BatchPolicy:
+    slice_values: int  # of one batch: a larger request is sliced, and small ones share one
+    batched_values: int  # the largest request that shares; 0 if that would change the rounding
     lanes: int  # a slice is a multiple of this many scenarios
 
-    def share_of_a_run(self, question: Question, grid: Grid) -> float | None:
-        """None if it is not to be merged: if it is large or slow to prepare, or has parameters,
+    def share_of_a_batch(self, request: InferenceRequest, grid: Grid) -> float | None:
+        """None if it runs alone: if it is large or slow to prepare, or has parameters,
         which change how a whole batch is run."""
-        values = len(question.scenarios) * _work_values(question, grid)
-        if values > self.merged_values or any(
-            s.parameters or s.history or (s.start or question.start) == "nearest"
-            for s in question.scenarios
+        values = len(request.scenarios) * _work_values(request, grid)
+        if values > self.batched_values or any(
+            s.parameters or s.history or (s.start or request.start) == "nearest"
+            for s in request.scenarios
         ):
             return None
         return values / self.slice_values
 
-    def slices(self, question: Question, grid: Grid, at_once: int) -> list[range]:
+    def slices(self, request: InferenceRequest, grid: Grid, at_once: int) -> list[range]:
         """They shrink towards the end, or the cores would idle while the client reads the last."""
-        count, lanes = len(question.scenarios), self.lanes
-        largest = max(self.slice_values // _work_values(question, grid) // lanes, 1)
+        count, lanes = len(request.scenarios), self.lanes
+        largest = max(self.slice_values // _work_values(request, grid) // lanes, 1)
         smallest = math.ceil(largest / 4) if at_once > 1 else largest
         slices, first = [], 0
         while first < count:
@@ -46,28 +46,28 @@ class Appetite:
         return slices
 
 
-APPETITES: dict[EngineName, Appetite] = {
+POLICIES: dict[EngineName, BatchPolicy] = {
     # A slice stays in the cache until it is sent, and yet its run dwarfs the Python around it.
-    "compiled": Appetite(slice_values=2**20, merged_values=2**16, lanes=32),
-    "torch": Appetite(slice_values=2**24, merged_values=0, lanes=1),
-    "cuda": Appetite(slice_values=2**24, merged_values=2**18, lanes=WARP),
+    "compiled": BatchPolicy(slice_values=2**20, batched_values=2**16, lanes=32),
+    "torch": BatchPolicy(slice_values=2**24, batched_values=0, lanes=1),
+    "cuda": BatchPolicy(slice_values=2**24, batched_values=2**18, lanes=WARP),
 }
 
 
-def memory_bytes(question: Question, grid: Grid, *, as_npz: bool, at_once: int) -> int:
+def memory_bytes(request: InferenceRequest, grid: Grid, *, as_npz: bool, at_once: int) -> int:
     """For a request of which so many scenarios' series are in memory at a time."""
-    count = len(question.scenarios)
-    if as_npz and question.outputs:
+    count = len(request.scenarios)
+    if as_npz and request.outputs:
         at_once = count  # those wait for the voltages
     per_value = _NPZ_BYTES_PER_VALUE if as_npz else _JSON_BYTES_PER_VALUE
     return (
-        at_once * reply_values(question, grid) * per_value
+        at_once * reply_values(request, grid) * per_value
         + count * (_BYTES_PER_SCENARIO + _BYTES_PER_SCENARIO_AND_BUS * grid.size)
-        + sum([len(scenario.events) for scenario in question.scenarios]) * _BYTES_PER_EVENT
+        + sum([len(scenario.events) for scenario in request.scenarios]) * _BYTES_PER_EVENT
     )
 
 
-def _work_values(question: Question, grid: Grid) -> int:
+def _work_values(request: InferenceRequest, grid: Grid) -> int:
     """Of each scenario, counted in numbers of the reply."""
-    steps = int(STEPS_PER_S * question.t_end_s)
-    return max(reply_values(question, grid), 2 * grid.size * steps)
+    steps = int(STEPS_PER_S * request.t_end_s)
+    return max(reply_values(request, grid), 2 * grid.size * steps)

@@ -1,4 +1,4 @@
-"""Runs small requests together if they come while one of their kind runs, and else at once."""
+"""Dynamic batching: what arrives while a batch of its kind is running forms the next batch."""
 
 import math
 import threading
@@ -12,81 +12,90 @@ from typing import Any, NamedTuple, TypeVar
 
 from voltfold.models.threads import ABANDONED
 
-T = TypeVar("T")
-Work = Callable[[Sequence[Any]], Sequence[Any]]  # from the members' items to their results
+R = TypeVar("R")
+Work = Callable[[Sequence[Any]], Sequence[Any]]  # from a batch's items to their results
 
-SLOW_RUN_S = 0.1  # a run that takes longer, on a stiff scenario say, is not waited for
+SLOW_RUN_S = 0.1  # a batch that takes longer, on a stiff scenario say, is not waited for
+
+
+class Task(Future[R]):
+    """It can be cancelled while it runs, which stops its work at the next `stop_if_abandoned`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._queued_s = time.perf_counter()
+        self.waited_s: float | None = None  # None until a thread has taken it
+
+    def start(self) -> None:
+        if self.waited_s is None:
+            self.waited_s = time.perf_counter() - self._queued_s
 
 
 class Member(NamedTuple):
-    item: Any
-    share: float  # those of one run add up to at most 1
-    future: Future[Any]
+    task: Task[Any]
+    item: Any = None
+    share: float = 0.0  # those of one batch add up to at most 1
 
 
 @dataclass
-class _Line:
-    """The members of one key that wait, and that a thread will attend to."""
-
+class _Queue:
     waiting: list[Member]
     running_since_s: float = math.inf
 
 
-class Merger:
-    def __init__(self, threads: Executor, on_start: Callable[[list[Future[Any]]], None]) -> None:
-        self._threads, self._on_start, self._lock = threads, on_start, threading.Lock()
-        self._lines: dict[Hashable, _Line] = {}
+class Batcher:
+    def __init__(self, threads: Executor) -> None:
+        self._threads, self._lock = threads, threading.Lock()
+        self._queues: dict[Hashable, _Queue] = {}
 
     def add(self, key: Hashable, member: Member, work: Work) -> None:
-        """Equal keys must have equivalent `work`."""
+        """Equal keys must have equivalent `work`. With none of its key running, it starts now."""
         with self._lock:
-            line = self._lines.get(key)
-            if line and time.monotonic() - line.running_since_s < SLOW_RUN_S:
-                line.waiting.append(member)
+            queue = self._queues.get(key)
+            if queue and time.monotonic() - queue.running_since_s < SLOW_RUN_S:
+                queue.waiting.append(member)
                 return
-            new = self._lines[key] = _Line([*(line.waiting if line else ()), member])
-            if line:
-                line.waiting.clear()
-        self._threads.submit(self._attend, key, new, work)
+            new = self._queues[key] = _Queue([*(queue.waiting if queue else ()), member])
+            if queue:
+                queue.waiting.clear()
+        self._threads.submit(self._run_next, key, new, work)
 
-    def _attend(self, key: Hashable, line: _Line, work: Work) -> None:
+    def _run_next(self, key: Hashable, queue: _Queue, work: Work) -> None:
         members: list[Member] = []
         with self._lock:
-            waiting, shares, line.running_since_s = line.waiting, 0.0, time.monotonic()
+            waiting, shares, queue.running_since_s = queue.waiting, 0.0, time.monotonic()
             while waiting and (not members or shares + waiting[0].share <= 1):
                 shares += waiting[0].share
                 members.append(waiting.pop(0))
-        copy_context().run(self._run, work, members)
+        copy_context().run(run_batch, work, members)
         with self._lock:
-            line.running_since_s = math.inf
+            queue.running_since_s = math.inf
             if not waiting:
-                if self._lines.get(key) is line:
-                    del self._lines[key]
+                if self._queues.get(key) is queue:
+                    del self._queues[key]
                 return
         with suppress(RuntimeError):  # closed meanwhile
-            self._threads.submit(self._attend, key, line, work)  # behind the other keys
+            self._threads.submit(self._run_next, key, queue, work)  # behind the other keys
 
-    def _run(self, work: Work, members: list[Member]) -> None:
-        """If it fails, each half is tried alone, so that an error reaches only its cause."""
-        if not (members := [member for member in members if not member.future.cancelled()]):
+
+def run_batch(work: Work, members: list[Member]) -> None:
+    """If it fails, it is bisected, so that an error reaches only the member that caused it."""
+    if not (members := [member for member in members if not member.task.cancelled()]):
+        return
+    for member in members:
+        member.task.start()
+    ABANDONED.set(lambda: all(member.task.cancelled() for member in members))
+    try:
+        results = work([member.item for member in members])
+    except BaseException as error:
+        if len(members) == 1:
+            with suppress(InvalidStateError):  # cancelled meanwhile
+                members[0].task.set_exception(error)
             return
-        self._on_start([member.future for member in members])
-        ABANDONED.set(lambda: all(member.future.cancelled() for member in members))
-        try:
-            results = work([member.item for member in members])
-        except BaseException as error:
-            if len(members) == 1:
-                settle(members[0].future.set_exception, error)
-                return
-        else:
-            for member, result in zip(members, results, strict=True):
-                settle(member.future.set_result, result)
-            return
-        for half in (members[: len(members) // 2], members[len(members) // 2 :]):
-            self._run(work, half)
-
-
-def settle(setter: Callable[[T], None], outcome: T) -> None:
-    """Gives a future its outcome, unless it has been cancelled meanwhile."""
-    with suppress(InvalidStateError):
-        setter(outcome)
+    else:
+        for member, result in zip(members, results, strict=True):
+            with suppress(InvalidStateError):
+                member.task.set_result(result)
+        return
+    for half in (members[: len(members) // 2], members[len(members) // 2 :]):
+        run_batch(work, half)

@@ -1,29 +1,28 @@
-"""Decides how a rollout request is run: merged with others, alone, or in slices."""
+"""The one path of a rollout request: resolve its model, admit it, run it and encode its result."""
 
-import time
+from asyncio import wrap_future
 from collections import deque
-from collections.abc import Sequence
-from concurrent.futures import Future
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
 from functools import partial
-from itertools import islice
-from typing import Any, NamedTuple
+from itertools import chain, islice
+from typing import Any, NamedTuple, TypeVar
 
-from fastapi.concurrency import run_in_threadpool
-
-from voltfold.grid_cases.limit import TooLargeError
 from voltfold.models.grid.simulation.rollouts import RolloutPlan
 from voltfold.models.grid.surrogate.model import EngineName
-from voltfold.service.api.metrics import Metrics, Served
-from voltfold.service.api.responses import Delivery
-from voltfold.service.inference.batch_policy import APPETITES, Appetite, memory_bytes
-from voltfold.service.inference.encoding import Encoder, JsonEncoder, NpzEncoder, to_json, to_npz
-from voltfold.service.inference.npz import Pieces
-from voltfold.service.inference.predictor import Answer, Respondent, check_size
-from voltfold.service.inference.requests import Question
-from voltfold.service.inference.workers import Worker
-from voltfold.service.services import Services
+from voltfold.service.inference.batch_policy import POLICIES, BatchPolicy, memory_bytes
+from voltfold.service.inference.batching import Batcher, Member, Task
+from voltfold.service.inference.encoding import Encoder, JsonEncoder, NpzEncoder
+from voltfold.service.inference.memory_budget import Claim
+from voltfold.service.inference.metrics import Metrics, Served
+from voltfold.service.inference.npz import Piece
+from voltfold.service.inference.predictor import Predictor, Result, check_size
+from voltfold.service.inference.requests import InferenceRequest
+from voltfold.service.inference.workers import Worker, Workers
+from voltfold.service.stores import Stores
 
-MOST_REMEMBERED = 32
+R = TypeVar("R")
 
 
 class Target(NamedTuple):
@@ -35,153 +34,129 @@ class Target(NamedTuple):
     grid: str = ""
 
 
-class _Post(NamedTuple):
-    respondent: Respondent
+class ReplyPart(NamedTuple):
+    pieces: Iterable[Piece]
+    is_last: bool
+
+
+class _Resolved(NamedTuple):
+    predictor: Predictor
     worker: Worker
-    appetite: Appetite
+    policy: BatchPolicy
 
 
-class _Small(NamedTuple):
-    question: Question
-    as_npz: bool
-    queued_s: float
+class _Job(NamedTuple):
+    request: InferenceRequest
+    encoder: Encoder[Any]
+
+    def encoded(self, result: Result) -> "_Slice":
+        statuses = [outcome.status for outcome in result.rollouts.outcomes]
+        residual_pu = max(0.0, *result.rollouts.traces.max_residual_pu.tolist())
+        return _Slice(self.encoder.prepare(result), Served.of(statuses, result.trust, residual_pu))
 
 
-class _Reply(NamedTuple):
-    """To a `_Small`. It is counted once it is on its way."""
+class _Slice(NamedTuple):
+    """The result of some consecutive scenarios of a request."""
 
-    content: bytes
+    prepared: Any  # for its encoder
     served: Served
-    waited_s: float
 
 
-class Desk:
-    def __init__(self, services: Services, metrics: Metrics) -> None:
-        self._services, self._metrics = services, metrics
-        # What each target came to last time. It tells a small request without a look at the disk,
-        # and is checked when that request runs.
-        self._last: dict[Target, _Post] = {}
+class Dispatcher:
+    def __init__(self, stores: Stores, workers: Workers, metrics: Metrics) -> None:
+        self._stores, self._workers, self._metrics = stores, workers, metrics
+        # Resolving reads the disk. Requests that wait for it together share one reading.
+        self._resolver = Batcher(ThreadPoolExecutor(thread_name_prefix="resolve"))
 
-    async def deliver(self, target: Target, question: Question, delivery: Delivery) -> None:
-        post = self._last.get(target)
-        if post and await self._merged(target, post, question, delivery):
-            return
-        post = await run_in_threadpool(self._look_up, target)
-        check_size(question, post.respondent.grid, as_json=not delivery.as_npz)
-        if target not in self._last and len(self._last) >= MOST_REMEMBERED:
-            del self._last[next(iter(self._last))]
-        self._last[target] = post
-        slices = post.appetite.slices(question, post.respondent.grid, post.worker.slices_at_once)
-        if len(slices) == 1:
-            await self._alone(post, question, delivery)
-        else:
-            with post.worker.place_for_slices():
-                await self._in_slices(post, question, delivery, slices)
+    async def roll_out(
+        self, target: Target, request: InferenceRequest, claim: Claim, *, as_npz: bool
+    ) -> AsyncGenerator[ReplyPart]:
+        """Every refusal comes before the first part. A slow reader holds up the later ones."""
+        resolving, count = Task[_Resolved](), len(request.scenarios)
+        self._resolver.add(target, Member(resolving), lambda ms: [self._resolve(target)] * len(ms))
+        predictor, worker, policy = resolved = await wrap_future(resolving)
 
-    def _look_up(self, target: Target) -> _Post:
-        models, workers = self._services.models, self._services.workers
-        if target.model is None:
-            simulator = Respondent.of_grid(self._services.grids.get(target.grid))
-            return _Post(simulator, workers.cpu, APPETITES["compiled"])
-        version = models.resolve(target.model)
-        model = models.load(version)
-        model = model.fine if target.fine else model
-        worker, engine = workers.choose(model, target.engine)
-        respondent = Respondent.of_model(version, model, engine, worker.device)
-        return _Post(respondent, worker, APPETITES[engine])
+        check_size(request, predictor.grid, as_json=not as_npz)
+        slices = policy.slices(request, predictor.grid, worker.slices_at_once)
+        at_once = sum(map(len, slices[: worker.slices_at_once + 2]))
+        claim.add(memory_bytes(request, predictor.grid, as_npz=as_npz, at_once=at_once))
 
-    async def _merged(
-        self, target: Target, post: _Post, question: Question, delivery: Delivery
-    ) -> bool:
-        """False if it cannot be merged, or the target has come to mean something else."""
-        grid, before_bytes = post.respondent.grid, delivery.claim.held_bytes
-        if (share := post.appetite.share_of_a_run(question, grid)) is None:
-            return False
-        try:
-            check_size(question, grid, as_json=not delivery.as_npz)
-        except TooLargeError:
-            return False  # to be refused after a fresh look-up, which may find another grid
-        _claim(post, question, delivery, at_once=len(question.scenarios))
-        alike = question.t_end_s, question.dt_s, question.outputs, question.accept_assumed
-        future = post.worker.submit_merged(
-            key=(target, id(post.respondent.engine), *alike),
-            item=_Small(question, delivery.as_npz, time.perf_counter()),
-            share=share,
-            work=partial(self._run_merged, target, post),
+        job, served = (
+            _Job(request, NpzEncoder(count) if as_npz else JsonEncoder()),
+            Served.of([], []),
         )
-        if reply := await delivery.result_of(future):
-            await delivery.send_whole([reply.content])
-            self._metrics.count_wait(post.worker.device, reply.waited_s)
-            self._metrics.count_served(post.respondent.origin, reply.served)
-        else:
-            delivery.claim.add(before_bytes - delivery.claim.held_bytes)
-        return reply is not None
+        async with aclosing(self._run(resolved, job, slices)) as results:
+            async for prepared, counts in results:
+                served = served.joined(counts)
+                pieces = job.encoder.add(prepared)
+                if served.kinds.total() < count:
+                    yield ReplyPart(pieces, is_last=False)
+        self._metrics.count_served(predictor.origin, served)
+        yield ReplyPart(chain(pieces, job.encoder.finish()), is_last=True)
 
-    def _run_merged(
-        self, target: Target, post: _Post, smalls: Sequence[_Small]
-    ) -> Sequence[_Reply | None]:
-        began_s, respondent = time.perf_counter(), post.respondent
-        present = self._look_up(target).respondent
-        if present.model is not respondent.model or present.grid is not respondent.grid:
-            return [None] * len(smalls)
-        scenarios = [s for small in smalls for s in small.question.scenarios_on(respondent.grid)]
-        alike = smalls[0].question
-        answer = respondent.answer(respondent.plan(alike, scenarios), alike)
-        replies, first = [], 0
-        for question, as_npz, queued_s in smalls:
-            end = first + len(question.scenarios)
-            own = answer.part(first, end) if len(smalls) > 1 else answer
-            # A copy, or a slow client would hold on to the arrays of all.
-            content = b"".join(to_npz(own) if as_npz else to_json(own))
-            replies.append(_Reply(content, Served().add(own), began_s - queued_s))
-            first = end
-        return replies
+    async def run(self, work: Callable[[], R]) -> R:
+        """Other inference, such as an estimate, in the CPU's queue."""
+        return await self._result(self._workers.cpu, self._workers.cpu.submit(work))
 
-    async def _alone(self, post: _Post, question: Question, delivery: Delivery) -> None:
-        def work() -> Pieces:
-            answer = post.respondent.answer(post.respondent.plan(question), question)
-            self._metrics.count_served(answer.origin, Served().add(answer))
-            return to_npz(answer) if delivery.as_npz else to_json(answer)
+    def _resolve(self, target: Target) -> _Resolved:
+        if target.model is None:
+            simulator = Predictor.of_grid(self._stores.grids.get(target.grid))
+            return _Resolved(simulator, self._workers.cpu, POLICIES["compiled"])
+        version = self._stores.models.resolve(target.model)
+        model = self._stores.models.load(version)
+        model = model.fine if target.fine else model
+        worker, engine = self._workers.choose(model, target.engine)
+        predictor = Predictor.of_model(version, model, engine, worker.device)
+        return _Resolved(predictor, worker, POLICIES[engine])
 
-        _claim(post, question, delivery, at_once=len(question.scenarios))
-        await delivery.send_result(post.worker, work)
+    async def _run(
+        self, resolved: _Resolved, job: _Job, slices: list[range]
+    ) -> AsyncGenerator[_Slice]:
+        """One slice may share a batch with other requests. Of several, a few run ahead."""
+        (predictor, worker, policy), request = resolved, job.request
+        if len(slices) == 1:
+            key = id(predictor.engine), *predictor.origin.values(), request.batch_key
+            share = policy.share_of_a_batch(request, predictor.grid)
+            batched = worker.submit_batched(key, job, share, partial(_run_batch, predictor))
+            yield await self._result(worker, batched)
+            return
+        with worker.place_for_slices():
+            planning = worker.submit_preparation(partial(_checked_plan, predictor, request))
+            run = partial(_run_slice, predictor, job, await self._result(worker, planning))
+            tasks = (worker.submit_slice(partial(run, each), len(slices)) for each in slices)
+            running = deque(islice(tasks, worker.slices_at_once + 1))
+            try:
+                while running:
+                    done = await wrap_future(running.popleft())
+                    running.extend(islice(tasks, 1))
+                    yield done
+            finally:
+                for task in running:
+                    task.cancel()
 
-    async def _in_slices(
-        self, post: _Post, question: Question, delivery: Delivery, slices: list[range]
-    ) -> None:
-        """The client reads one slice while the next ones run, and holds them up if it is slow."""
-        respondent, worker, count = post.respondent, post.worker, slices[-1].stop
-        ahead = worker.slices_at_once + 1
-        _claim(post, question, delivery, at_once=sum(map(len, slices[: ahead + 1])))
-        encoder: Encoder[Any] = NpzEncoder(count) if delivery.as_npz else JsonEncoder()
-
-        def checked() -> RolloutPlan:
-            plan = respondent.plan(question)
-            plan.try_networks()
-            return plan
-
-        def run(members: range) -> tuple[Answer, Any]:
-            answer = respondent.answer(plan.part(members.start, members.stop), question)
-            return answer, encoder.prepare(answer)
-
-        planned = worker.submit_preparation(delivery.timed(worker, checked))
-        plan, served = await delivery.result_of(planned), Served()
-        to_run = (worker.submit_slice(partial(run, members), len(slices)) for members in slices)
-        running: deque[Future[tuple[Answer, Any]]] = deque(islice(to_run, ahead))
+    async def _result(self, worker: Worker, task: Task[R]) -> R:
         try:
-            while running:
-                answer, part = await delivery.result_of(running.popleft())
-                running.extend(islice(to_run, 1))
-                served.add(answer)
-                await delivery.send_some(encoder.add(part))
+            return await wrap_future(task)
         finally:
-            for future in running:
-                future.cancel()
-        self._metrics.count_served(respondent.origin, served)
-        await delivery.send_some(encoder.finish())
-        await delivery.end()
+            if task.waited_s is not None:
+                self._metrics.count_wait(worker.device, task.waited_s)
 
 
-def _claim(post: _Post, question: Question, delivery: Delivery, at_once: int) -> None:
-    grid = post.respondent.grid
-    delivery.claim.add(memory_bytes(question, grid, as_npz=delivery.as_npz, at_once=at_once))
+def _run_batch(predictor: Predictor, jobs: Sequence[_Job]) -> list[_Slice]:
+    scenarios = [s for job in jobs for s in job.request.scenarios_on(predictor.grid)]
+    result = predictor.predict(predictor.plan(jobs[0].request, scenarios), jobs[0].request)
+    slices, end = [], 0
+    for job in jobs:
+        first, end = end, end + len(job.request.scenarios)
+        slices.append(job.encoded(result.part(first, end) if len(jobs) > 1 else result))
+    return slices
+
+
+def _checked_plan(predictor: Predictor, request: InferenceRequest) -> RolloutPlan:
+    plan = predictor.plan(request)
+    plan.try_networks()  # a later slice could no longer be refused
+    return plan
+
+
+def _run_slice(predictor: Predictor, job: _Job, plan: RolloutPlan, scenarios: range) -> _Slice:
+    return job.encoded(predictor.predict(plan.part(scenarios.start, scenarios.stop), job.request))

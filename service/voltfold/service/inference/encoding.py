@@ -1,4 +1,4 @@
-"""An answer as JSON or as npz. The JSON is described by the models in `api/replies.py`."""
+"""A result as JSON or as npz. The JSON is described by `api/schemas/rollouts.py`."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -9,18 +9,17 @@ from numpy.typing import NDArray
 
 from voltfold.models.grid.estimation.settings import NAMES
 from voltfold.service.inference.npz import NpzWriter, Piece, Pieces
-from voltfold.service.inference.predictor import Answer
+from voltfold.service.inference.predictor import Result
 
-NPZ = "application/x-npz"
 _PREFIXES = {"polar": "", "sources": "source_", "units": "unit_", "branches": "branch_"}
 
 P = TypeVar("P")
 
 
 class Encoder(Protocol[P]):
-    """Writes one reply from the answers to consecutive slices of its scenarios."""
+    """Writes one reply from the results of consecutive slices of its scenarios."""
 
-    def prepare(self, answer: Answer) -> P:
+    def prepare(self, result: Result) -> P:
         """The slow part, which any thread may do, in any order."""
 
     def add(self, part: P) -> Pieces: ...
@@ -34,8 +33,8 @@ class JsonEncoder:
     def __init__(self) -> None:
         self._begun = False
 
-    def prepare(self, answer: Answer) -> tuple[bytes, bytes]:
-        header, entries = _header(answer), _entries(answer)
+    def prepare(self, result: Result) -> tuple[bytes, bytes]:
+        header, entries = _header(result), _entries(result)
         option = orjson.OPT_SERIALIZE_NUMPY
         return orjson.dumps(header, option=option), orjson.dumps(entries, option=option)
 
@@ -62,11 +61,11 @@ class NpzEncoder:
         self._header: dict[str, Any] = {}
         self._kept: list[dict[str, NDArray[Any]]] = []
 
-    def prepare(self, answer: Answer) -> _Arrays:
-        header = _header(answer)
-        for by_bus in answer.rollouts.devices.estimated.values():
+    def prepare(self, result: Result) -> _Arrays:
+        header = _header(result)
+        for by_bus in result.rollouts.devices.estimated.values():
             header["source_buses"] = list(by_bus)
-        return _Arrays(header, _columns(answer))
+        return _Arrays(header, _columns(result))
 
     def add(self, part: _Arrays) -> Pieces:
         voltages = part.by_scenario.pop("voltages")
@@ -98,25 +97,25 @@ class NpzEncoder:
         return np.full((len(part["status"]), len(self._header["source_buses"])), np.nan)
 
 
-def to_json(answer: Answer) -> Pieces:
-    return _whole(JsonEncoder(), answer)
+def to_json(result: Result) -> Pieces:
+    return _whole(JsonEncoder(), result)
 
 
-def to_npz(answer: Answer) -> Pieces:
-    return _whole(NpzEncoder(len(answer.inside)), answer)
+def to_npz(result: Result) -> Pieces:
+    return _whole(NpzEncoder(len(result.inside)), result)
 
 
-def _whole(encoder: Encoder[P], answer: Answer) -> Pieces:
-    return [*encoder.add(encoder.prepare(answer)), *encoder.finish()]
+def _whole(encoder: Encoder[P], result: Result) -> Pieces:
+    return [*encoder.add(encoder.prepare(result)), *encoder.finish()]
 
 
-def _entries(answer: Answer) -> list[dict[str, Any]]:
-    rollouts, traces = answer.rollouts, answer.rollouts.traces
+def _entries(result: Result) -> list[dict[str, Any]]:
+    rollouts, traces = result.rollouts, result.rollouts.traces
     grid = rollouts.grid
-    groups = dict(answer.extras)
+    groups = dict(result.extras)
     parts = {"re": rollouts.voltages.real, "im": rollouts.voltages.imag}
     groups["voltages"] = parts | groups.pop("polar", {})
-    entries, trust = [], answer.trust
+    entries, trust = [], result.trust
     for k, outcome in enumerate(rollouts.outcomes):
         entry: dict[str, Any] = {"status": outcome.status}
         if outcome.status != "ok":
@@ -126,8 +125,8 @@ def _entries(answer: Answer) -> list[dict[str, Any]]:
             "start_correction_pu": rollouts.start_correction_pu[k],
             "trust": {
                 "level": trust[k],
-                "reasons": answer.reasons.get(k, []),
-                "error_estimate": answer.error_estimate[k],
+                "reasons": result.reasons.get(k, []),
+                "error_estimate": result.error_estimate[k],
             },
             "dead_buses": [grid.bus_ids[row] for row in rollouts.timelines[k].dead_rows.tolist()],
             "load_break_at_s": traces.load_break_at_s[k],  # infinity becomes null
@@ -140,13 +139,13 @@ def _entries(answer: Answer) -> list[dict[str, Any]]:
     return entries
 
 
-def _columns(answer: Answer) -> dict[str, NDArray[Any]]:
-    rollouts, traces, outcomes = answer.rollouts, answer.rollouts.traces, answer.rollouts.outcomes
+def _columns(result: Result) -> dict[str, NDArray[Any]]:
+    rollouts, traces, outcomes = result.rollouts, result.rollouts.traces, result.rollouts.outcomes
     dead, reasons = np.zeros((len(outcomes), rollouts.grid.size), dtype=bool), [""] * len(outcomes)
     for k, timeline in enumerate(rollouts.timelines):
         if len(rows := timeline.dead_rows):
             dead[k, rows] = True
-    for k, sentences in answer.reasons.items():
+    for k, sentences in result.reasons.items():
         reasons[k] = " ".join(sentences)
     arrays: dict[str, NDArray[Any]] = {
         "voltages": rollouts.voltages,
@@ -155,22 +154,22 @@ def _columns(answer: Answer) -> dict[str, NDArray[Any]]:
         "stopped_at_s": np.array([outcome.stopped_at_s for outcome in outcomes], dtype=float),
         "max_residual_pu": traces.max_residual_pu,
         "start_correction_pu": rollouts.start_correction_pu,
-        "trust": np.array(answer.trust),
+        "trust": np.array(result.trust),
         "trust_reasons": np.array(reasons),
-        "error_estimate": answer.error_estimate,
+        "error_estimate": result.error_estimate,
         "dead_buses": dead,
         "load_break_at_s": np.where(
             np.isinf(traces.load_break_at_s), np.nan, traces.load_break_at_s
         ),
     }
-    for group, named in answer.extras.items():
+    for group, named in result.extras.items():
         arrays |= {_PREFIXES[group] + name: array for name, array in named.items()}
-    return arrays | _estimated(answer)
+    return arrays | _estimated(result)
 
 
-def _estimated(answer: Answer) -> dict[str, NDArray[Any]]:
+def _estimated(result: Result) -> dict[str, NDArray[Any]]:
     """The parameters of scenarios with a history, each (scenario, source); NaN for the others."""
-    rollouts = answer.rollouts
+    rollouts = result.rollouts
     arrays: dict[str, NDArray[Any]] = {}
     for k, by_bus in rollouts.devices.estimated.items():
         if not arrays:
@@ -181,17 +180,17 @@ def _estimated(answer: Answer) -> dict[str, NDArray[Any]]:
     return arrays
 
 
-def _header(answer: Answer) -> dict[str, Any]:
-    grid = answer.rollouts.grid
+def _header(result: Result) -> dict[str, Any]:
+    grid = result.rollouts.grid
     header: dict[str, Any] = {
-        **answer.origin,
+        **result.origin,
         "bus_ids": grid.bus_ids,
-        "time_s": answer.rollouts.time_s,
+        "time_s": result.rollouts.time_s,
     }
-    if "sources" in answer.extras:
+    if "sources" in result.extras:
         header["source_buses"] = [source.bus for source in grid.sources]
-    if "units" in answer.extras:
-        header["unit_ids"] = [unit.name for unit in answer.rollouts.units.units]
-    if "branches" in answer.extras:
+    if "units" in result.extras:
+        header["unit_ids"] = [unit.name for unit in result.rollouts.units.units]
+    if "branches" in result.extras:
         header["branch_ids"] = [branch.id for branch in grid.branches]
     return header

@@ -15,7 +15,7 @@ class EstimateRequest(WindowIn):
     model: str
     """A fleet model: `name` (its production version), `name@3` or `name@alias`."""
     refine: bool = False
-    """Also fit the decoder to the window, starting from the encoder's answer."""
+    """Also fit the decoder to the window, starting from the encoder's result."""
     accept_assumed: bool = False
     """Judge the estimate as if the grid's assumed devices had been stated."""
 

@@ -8,7 +8,7 @@ from voltfold.service.limits import limits
 SMALL_CLAIM_BYTES = 2**22  # up to which a request draws on a further quarter of the budget
 
 
-class Budget:
+class MemoryBudget:
     """Small claims have a share of their own, so that neither kind can shut the other out."""
 
     def __init__(self) -> None:
@@ -45,7 +45,7 @@ class Budget:
 class Claim:
     """One request's part of the budget."""
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: MemoryBudget) -> None:
         self._budget, self.held_bytes = budget, 0
 
     def add(self, size_bytes: int) -> None:

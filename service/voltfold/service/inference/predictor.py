@@ -26,7 +26,7 @@ from voltfold.models.grid.simulation.rollouts import (
 )
 from voltfold.models.grid.surrogate.model import EngineName, Surrogate
 from voltfold.models.grid.surrogate.trust import Trust
-from voltfold.service.inference.requests import Question
+from voltfold.service.inference.requests import InferenceRequest
 from voltfold.service.limits import limits
 from voltfold.service.registry.store import ModelVersion
 
@@ -39,7 +39,7 @@ _EXTRAS = {
 
 
 @dataclass(frozen=True, eq=False)
-class Answer:
+class Result:
     origin: dict[str, str]  # {"model": "name@1"} or {"grid": "name"}
     rollouts: Rollouts
     inside: Flags  # (scenario,)
@@ -51,21 +51,21 @@ class Answer:
     def trust(self) -> list[str]:
         return ["inside" if inside else "outside" for inside in self.inside.tolist()]
 
-    def part(self, first: int, end: int) -> "Answer":
+    def part(self, first: int, end: int) -> "Result":
         reasons = {k - first: self.reasons[k] for k in range(first, end) if k in self.reasons}
         extras = {
             output: {name: values[first:end] for name, values in named.items()}
             for output, named in self.extras.items()
         }
         trust = self.inside[first:end], self.error_estimate[first:end], reasons
-        return Answer(self.origin, self.rollouts.part(first, end), *trust, extras)
+        return Result(self.origin, self.rollouts.part(first, end), *trust, extras)
 
 
 @dataclass(frozen=True, eq=False)
-class Respondent:
+class Predictor:
     """A version of a model on one of its engines, or a grid's simulator."""
 
-    origin: dict[str, str]  # as in `Answer`
+    origin: dict[str, str]  # as in `Result`
     engine: Engine
     model: Surrogate | None = None
 
@@ -89,34 +89,34 @@ class Respondent:
 
     def plan(
         self,
-        question: Question,
+        request: InferenceRequest,
         scenarios: Sequence[Scenario] | None = None,
         devices: ScenarioUnits | None = None,
     ) -> RolloutPlan:
-        """By default of the question's own scenarios. Only a simulator takes `devices`."""
-        scenarios = question.scenarios_on(self.grid) if scenarios is None else scenarios
-        time_s = _times(question.t_end_s, question.dt_s)
-        of_units = not question.outputs.isdisjoint(("sources", "units"))
+        """By default of the request's own scenarios. Only a simulator takes `devices`."""
+        scenarios = request.scenarios_on(self.grid) if scenarios is None else scenarios
+        time_s = _times(request.t_end_s, request.dt_s)
+        of_units = not request.outputs.isdisjoint(("sources", "units"))
         if self.model:
             plan = self.model.plan(scenarios, time_s, self.engine, of_units)
         else:
             plan = plan_rollouts(
                 self.engine, scenarios, time_s, unit_outputs=of_units, devices=devices
             )
-        if "branches" in question.outputs:
+        if "branches" in request.outputs:
             _refuse_changed_matrices(plan)
         return plan
 
-    def answer(self, plan: RolloutPlan, question: Question) -> Answer:
-        rollouts, outputs = plan.run(), question.outputs
+    def predict(self, plan: RolloutPlan, request: InferenceRequest) -> Result:
+        rollouts, outputs = plan.run(), request.outputs
         trust = self.model.trust(rollouts) if self.model else Trust.of_simulator(len(plan.outcomes))
-        if (self.model or self.grid).dynamics_assumed and not question.accept_assumed:
+        if (self.model or self.grid).dynamics_assumed and not request.accept_assumed:
             trust = trust.of_assumed_devices()
         extras = {str(name): make(rollouts) for name, make in _EXTRAS.items() if name in outputs}
-        return Answer(self.origin, rollouts, *trust, extras)
+        return Result(self.origin, rollouts, *trust, extras)
 
 
-def reply_values(question: Question, grid: Grid) -> int:
+def reply_values(request: InferenceRequest, grid: Grid) -> int:
     """The numbers in each scenario's series. A plant is worked out unit by unit, and counts so."""
     widths = {
         "polar": 2 * grid.size,
@@ -124,30 +124,30 @@ def reply_values(question: Question, grid: Grid) -> int:
         "units": 5 * grid.unit_count,
         "branches": 4 * len(grid.branches),
     }
-    width = 2 * grid.size + sum(widths[name] for name in question.outputs)
-    return sample_count(question.t_end_s, question.dt_s) * width
+    width = 2 * grid.size + sum(widths[name] for name in request.outputs)
+    return sample_count(request.t_end_s, request.dt_s) * width
 
 
-def check_size(question: Question, grid: Grid, *, as_json: bool) -> None:
-    most, scenarios = limits(), question.scenarios
-    values = len(scenarios) * reply_values(question, grid)
+def check_size(request: InferenceRequest, grid: Grid, *, as_json: bool) -> None:
+    most, scenarios = limits(), request.scenarios
+    values = len(scenarios) * reply_values(request, grid)
     if as_json and values <= most.npz_values.most:
         most.json_values.check(values, "scenarios", "ask for npz (Accept: application/x-npz)")
     (most.json_values if as_json else most.npz_values).check(values, "scenarios")
-    most.samples.check(sample_count(question.t_end_s, question.dt_s), "dt_s")
+    most.samples.check(sample_count(request.t_end_s, request.dt_s), "dt_s")
     devices = len(scenarios) * grid.unit_count
     if devices > most.own_devices.most and any(s.parameters or s.history for s in scenarios):
         raise most.own_devices.refusal("scenarios", devices)
 
 
-def ask_model(question: Question, version: ModelVersion, model: Surrogate) -> Answer:
-    respondent = Respondent.of_model(version, model)
-    return respondent.answer(respondent.plan(question), question)
+def ask_model(request: InferenceRequest, version: ModelVersion, model: Surrogate) -> Result:
+    predictor = Predictor.of_model(version, model)
+    return predictor.predict(predictor.plan(request), request)
 
 
-def ask_simulator(question: Question, grid: Grid, like: Rollouts) -> Answer:
+def ask_simulator(request: InferenceRequest, grid: Grid, like: Rollouts) -> Result:
     """It cannot read a history, but takes the state and the parameters from a model's rollouts."""
-    scenarios, devices, simulator = question.scenarios_on(grid), None, Respondent.of_grid(grid)
+    scenarios, devices, simulator = request.scenarios_on(grid), None, Predictor.of_grid(grid)
     if like.devices.estimated:
         for k, parameters in like.devices.estimated.items():
             scenarios[k] = replace(scenarios[k].continuing(like.start[k]), parameters=parameters)
@@ -155,7 +155,7 @@ def ask_simulator(question: Question, grid: Grid, like: Rollouts) -> Answer:
             given_parameters(grid, grid.units, [replace(s, history=None) for s in scenarios]),
             speed_rad_s=like.devices.speed_rad_s,
         )
-    return simulator.answer(simulator.plan(question, scenarios, devices), question)
+    return simulator.predict(simulator.plan(request, scenarios, devices), request)
 
 
 @lru_cache(maxsize=16)

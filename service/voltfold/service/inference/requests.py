@@ -1,11 +1,12 @@
-"""Rollout and simulation requests, as users write them, and their translation into scenarios."""
+"""Scenarios and requests as users write them, and their translation into scenarios."""
 
 import struct
+from collections.abc import Hashable
 from itertools import starmap
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import ConfigDict, FailFast, Field
+from pydantic import FailFast, Field
 
 from voltfold.grid_cases.arrays import Complexes, from_parts
 from voltfold.grid_cases.errors import InputError
@@ -13,7 +14,6 @@ from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.events import Event
 from voltfold.grid_cases.scenarios.scenario import Scenario, StartRule, Window
 from voltfold.grid_cases.strict import Strict
-from voltfold.models.grid.surrogate.model import EngineName
 from voltfold.service.at_most import AtMost
 from voltfold.service.inference.array_forms import (
     Many,
@@ -54,7 +54,7 @@ class WindowIn(Strict):
 
 class HistoryIn(WindowIn):
     refine: bool = True
-    """Fit the decoder to the window, starting from the encoder's answer."""
+    """Fit the decoder to the window, starting from the encoder's result."""
 
 
 class ScenarioIn(Strict):
@@ -92,7 +92,7 @@ class ScenarioIn(Strict):
 Output = Literal["polar", "sources", "units", "branches"]
 
 
-class Question(Strict):
+class InferenceRequest(Strict):
     t_end_s: Annotated[Horizon, Field(validate_default=True)] = 10.0
     dt_s: Annotated[float, Field(ge=1e-6)] = 0.1
     """Spaces the output only; the engine picks its own steps."""
@@ -106,6 +106,11 @@ class Question(Strict):
     speed, field voltage and power, branches' flows."""
     accept_assumed: bool = False
     """Judge as if assumed devices had been stated. Otherwise their rollouts are `outside`."""
+
+    @property
+    def batch_key(self) -> Hashable:
+        """What requests must have in common to share a batch."""
+        return self.t_end_s, self.dt_s, self.outputs, self.accept_assumed
 
     def scenarios_on(self, grid: Grid) -> list[Scenario]:
         scenarios, matrices, start = [], Matrices(), self.start
@@ -140,40 +145,3 @@ def _plain_phasors(scenarios: list[ScenarioIn], buses: int) -> dict[int, Complex
     packed = b"".join(starmap(struct.Struct(f"{buses}d").pack, lists))
     parts = np.frombuffer(packed).reshape(-1, 2, buses)
     return dict(zip(indices, from_parts(parts[:, 0], parts[:, 1]), strict=True))
-
-
-_EXAMPLE_SCENARIOS: list[Any] = [
-    {"voltages": {"3": {"vm_pu": 0.95, "va_degree": -12}}},
-    {
-        "events": [
-            {"type": "fault", "at_s": 1.0, "clear_s": 1.1, "bus": "4"},
-            {"type": "trip_branch", "at_s": 1.1, "branch": "7"},
-        ]
-    },
-]
-
-
-class RolloutRequest(Question):
-    model_config = ConfigDict(
-        json_schema_extra={
-            "examples": [{"model": "ieee14-droop", "t_end_s": 5, "scenarios": _EXAMPLE_SCENARIOS}]
-        }
-    )
-
-    model: str
-    """`name` (its production version), `name@3` or `name@alias`."""
-    engine: EngineName | None = None
-    """By default the fastest that can run the model. `torch` runs on a GPU if there is one;
-    `cuda`, for bus-local models, needs one."""
-    fine: bool = False
-    """Take smaller steps, as studies do, so that next to all of the error is the model's own."""
-
-
-class SimulationRequest(Question):
-    model_config = ConfigDict(
-        json_schema_extra={
-            "examples": [{"grid": "ieee14-droop", "t_end_s": 5, "scenarios": _EXAMPLE_SCENARIOS}]
-        }
-    )
-
-    grid: str

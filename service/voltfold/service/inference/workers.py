@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
 from functools import partial
@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 
 from voltfold.models.grid.simulation.cuda import engine as cuda_engine
 from voltfold.models.grid.surrogate.model import EngineName, Surrogate
-from voltfold.models.threads import ABANDONED, MOST_CORES, core_count
+from voltfold.models.threads import MOST_CORES, core_count
 from voltfold.service.accelerators import gpus_for
 from voltfold.service.errors import OverloadedError
-from voltfold.service.inference.batching import Member, Merger, settle
+from voltfold.service.inference.batching import Batcher, Member, Task, run_batch
 from voltfold.service.limits import limits
 
 T = TypeVar("T")
@@ -28,53 +28,62 @@ log = logging.getLogger(__name__)
 
 
 class Worker:
-    """Cancelling a future drops its work, or stops it at its next `stop_if_abandoned`."""
-
     def __init__(self, device: str, threads: int) -> None:
         self.device, self._lock = device, threading.Lock()
-        self._placed: set[Future[Any]] = set()
-        self._started: set[Future[Any]] = set()
-        self._threads = self._for_merged = self._for_slices = self._pool("worker", threads)
+        self._queue: set[Task[Any]] = set()  # the requests that run or wait
+        self._threads = self._for_batches = self._for_slices = self._pool("worker", threads)
         self._cores, self._next_for_a_core = threading.Semaphore(core_count()), threading.Lock()
         self.slices_at_once = 1
         self.faults: dict[EngineName, str] = {}  # why an engine must not be used here
         if device == "cpu":  # threads of their own, so that neither kind waits for another
             self.slices_at_once = min(core_count(), MOST_SLICES_AT_ONCE)
-            self._for_merged = self._pool("merged", threads)
+            self._for_batches = self._pool("batches", threads)
             self._for_slices = self._pool("slices", self.slices_at_once)
-        self._merger = Merger(self._for_merged, self._start)
+        self._batcher = Batcher(self._for_batches)
 
     @property
     def load(self) -> int:
-        return len(self._placed)
+        return len(self._queue)
 
     @property
     def waiting(self) -> int:
-        with self._lock:
-            return len(self._placed - self._started)
+        return sum(task.waited_s is None for task in self._queue.copy())
 
     @property
     def is_full(self) -> bool:
         return self.load >= limits().queued_requests.most
 
-    def submit(self, work: Callable[[], R]) -> Future[R]:
-        return self._submit(self._threads, partial(self._on_a_core, work), self._place())
+    def submit(self, work: Callable[[], R]) -> Task[R]:
+        return _submit(self._threads, partial(self._on_a_core, work), self._enqueue())
+
+    def submit_batched(
+        self,
+        key: Hashable,
+        item: T,
+        share: float | None,
+        work: Callable[[Sequence[T]], Sequence[R]],
+    ) -> Task[R]:
+        """In one batch with others of its key, of which it takes this share. With None, alone."""
+        if share is None:
+            return self.submit(lambda: work([item])[0])
+        self._batcher.add(key, Member(task := self._enqueue(), item, share), work)
+        return task
 
     @contextmanager
     def place_for_slices(self) -> Iterator[None]:
         """One place for all of a request's steps. Such requests leave a quarter to the others."""
-        place = self._place(kept_free=limits().queued_requests.most // 4)
-        self._start([place])
+        place = self._enqueue(kept_free=limits().queued_requests.most // 4)
+        place.start()
         try:
             yield
         finally:
             place.cancel()
 
-    def submit_preparation(self, work: Callable[[], R]) -> Future[R]:
+    def submit_preparation(self, work: Callable[[], R]) -> Task[R]:
         """Within `place_for_slices`, like the next. No slice waits for it, slow as it may be."""
-        return self._submit(self._threads, work, Future())
+        return _submit(self._threads, work, Task())
 
-    def submit_slice(self, work: Callable[[], R], slices: int) -> Future[R]:
+    def submit_slice(self, work: Callable[[], R], slices: int) -> Task[R]:
         """One of so many. If they can keep all cores busy, each stays on its own."""
 
         def on_its_cores() -> R:
@@ -82,24 +91,19 @@ class Worker:
                 MOST_CORES.set(math.ceil(core_count() / self.slices_at_once))
             return work()
 
-        return self._submit(self._for_slices, on_its_cores, Future())
-
-    def submit_merged(
-        self, key: Hashable, item: T, share: float, work: Callable[[Sequence[T]], Sequence[R]]
-    ) -> Future[R]:
-        """In one run with others of its key, of which it takes this share."""
-        future = self._place()
-        self._merger.add(key, Member(item, share, future), work)
-        return future
+        return _submit(self._for_slices, on_its_cores, Task())
 
     def close(self) -> None:
-        for future in list(self._placed):
-            future.cancel()
-        for pool in (self._threads, self._for_merged, self._for_slices):
+        for task in self._queue.copy():
+            task.cancel()
+        for pool in (self._threads, self._for_batches, self._for_slices):
             pool.shutdown(cancel_futures=True)
 
     def _on_a_core(self, work: Callable[[], R]) -> R:
-        """With all threads at work, the event loop would get too little time to refuse a crowd."""
+        """With all threads at work, the event loop would get too little time to refuse a crowd.
+
+        AnyIO's limiters hand a token over on that loop, and would leave a core idle meanwhile.
+        """
         with self._next_for_a_core:  # or a thread that gives a core back would take it again
             has_core = self._cores.acquire(timeout=CORE_WAIT_S)
         try:
@@ -111,41 +115,19 @@ class Worker:
     def _pool(self, name: str, threads: int) -> ThreadPoolExecutor:
         return ThreadPoolExecutor(threads, thread_name_prefix=f"{name}-{self.device}")
 
-    def _submit(
-        self, pool: ThreadPoolExecutor, work: Callable[[], R], future: Future[R]
-    ) -> Future[R]:
-        pool.submit(copy_context().run, self._run, work, future)  # keeps the request id
-        return future
-
-    def _place(self, kept_free: int = 0) -> Future[Any]:
-        future: Future[Any] = Future()
+    def _enqueue(self, kept_free: int = 0) -> Task[Any]:
         with self._lock:
             if self.load + kept_free >= limits().queued_requests.most:
                 raise _queue_is_full(self.load)
-            self._placed.add(future)
-        future.add_done_callback(self._release)
-        return future
+            self._queue.add(task := Task[Any]())
+        task.add_done_callback(self._queue.discard)
+        return task
 
-    def _release(self, future: Future[Any]) -> None:
-        with self._lock:
-            self._placed.discard(future)
-            self._started.discard(future)
 
-    def _start(self, futures: list[Future[Any]]) -> None:
-        with self._lock:
-            self._started.update(self._placed.intersection(futures))
-
-    def _run(self, work: Callable[[], R], future: Future[R]) -> None:
-        if future.cancelled():
-            return
-        self._start([future])
-        ABANDONED.set(future.cancelled)
-        try:
-            result = work()
-        except BaseException as error:
-            settle(future.set_exception, error)
-        else:
-            settle(future.set_result, result)
+def _submit(pool: ThreadPoolExecutor, work: Callable[[], R], task: Task[R]) -> Task[R]:
+    """In the caller's context, which has the request id for the log."""
+    pool.submit(copy_context().run, run_batch, lambda _: [work()], [Member(task)])
+    return task
 
 
 def _queue_is_full(load: int) -> OverloadedError:

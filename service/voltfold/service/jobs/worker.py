@@ -14,8 +14,8 @@ from rq.serializers import JSONSerializer
 from rq.worker import BaseWorker, WorkerStatus
 from rq.worker_registration import clean_worker_registry
 
-from voltfold.service.jobs.dispatch import Dispatcher
 from voltfold.service.jobs.periodic import Periodic
+from voltfold.service.jobs.reconciler import Reconciler
 from voltfold.service.jobs.records import now
 from voltfold.service.jobs.redis_queue import ASSIST, RedisQueue, connect, rq_queue
 from voltfold.service.jobs.runner import Runner
@@ -83,9 +83,9 @@ def work(data_dir: Path, redis_url: str, device: str) -> None:
             BaseWorker.heartbeat(listening)
 
     # Workers recover each other's jobs, so that this goes on while no server is up.
-    dispatcher = Dispatcher(jobs, RedisQueue(redis_url))
+    reconciler = Reconciler(jobs, RedisQueue(redis_url))
     heart = Periodic("The heartbeat to Redis", beat, HEARTBEAT_S)
-    dispatcher.start()
+    reconciler.start()
     heart.start()
     log.info("Taking jobs for %s, on device %s.", data_dir, device)
     while not runner.stopping.is_set():
@@ -95,7 +95,7 @@ def work(data_dir: Path, redis_url: str, device: str) -> None:
         worker = None
         runner.stopping.wait(RECONNECT_S)
     heart.stop()
-    dispatcher.stop()
+    reconciler.stop()
 
 
 def is_healthy(redis_url: str) -> bool:

@@ -7,9 +7,9 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from voltfold.service.api.memory_return import RETURN_FROM_BYTES, return_to_system
-from voltfold.service.api.middleware.auth import POSTS_THAT_ONLY_READ
+from voltfold.service.api.middleware.auth import INFERENCE_PATHS
 from voltfold.service.api.middleware.body_limit import BODY_SIZE
-from voltfold.service.api.middleware.slow_client import PacedClient
+from voltfold.service.api.middleware.slow_client import ClientTimeout
 from voltfold.service.api.problems import RETRY_SOON, busy
 from voltfold.service.errors import OverloadedError
 from voltfold.service.inference.memory_budget import Claim
@@ -24,26 +24,26 @@ class Admission:
     def __init__(self, app: ASGIApp, services: Services) -> None:
         self._app, self._services = app, services
         # Read, and not yet answered. Some have no place with a worker yet, but will ask for one.
-        self._in_hand: set[PacedClient] = set()
+        self._in_hand: set[ClientTimeout] = set()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope.get("method") not in ("POST", "PUT"):
             await self._app(scope, receive, send)
             return
-        size, is_question = scope[BODY_SIZE], POSTS_THAT_ONLY_READ.fullmatch(scope["path"])
+        size, is_inference = scope[BODY_SIZE], INFERENCE_PATHS.fullmatch(scope["path"])
         declared = size.declared_bytes
         if declared > limits().body_bytes.most:
             declared = 0  # it gets a 413 unread, as trying again would not help
         claim = scope[CLAIM] = Claim(self._services.budget)
         try:
-            if is_question:
+            if is_inference:
                 await self._until_warm()
                 self._services.workers.refuse_if_full(len(self._in_hand))
             claim.add(MEMORY_PER_BODY_BYTE * declared)
         except OverloadedError as error:
             await busy(error)(scope, receive, send)
             return
-        client = PacedClient(receive, send)
+        client = ClientTimeout(receive, send)
 
         async def claiming() -> Message:
             message = await client.receive()
@@ -54,7 +54,7 @@ class Admission:
                 claim.add(max(needed_bytes - claim.held_bytes, 0))
             except OverloadedError as error:  # FastAPI lets no other kind through while it reads
                 raise HTTPException(503, str(error), RETRY_SOON) from None
-            if is_question and not client.is_sending:
+            if is_inference and not client.is_sending:
                 self._in_hand.add(client)
             return message
 

@@ -17,7 +17,7 @@ from voltfold.service.api.problems import problem
 # These hold no data, and a browser or a health probe asks for them without a key.
 OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
 OPEN_FOLDERS = ("/static-offline-docs/", "/dashboard/")
-POSTS_THAT_ONLY_READ = re.compile(r"/v1/(simulations|(systems/[^/]+/)?(rollouts|estimates))")
+INFERENCE_PATHS = re.compile(r"/v1/(simulations|(systems/[^/]+/)?(rollouts|estimates))")
 # A model's files: whoever has them can run the model anywhere, also after losing the key.
 _NOT_FOR_READERS = re.compile(r"/v1/models/[^/]+/versions/")
 
@@ -27,7 +27,7 @@ SECURITY_SCHEMES: dict[str, Any] = {
 }
 
 
-class Guard:
+class Auth:
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app, self._access = app, access
 
@@ -75,7 +75,7 @@ class Guard:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         keys = [token.strip() if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")]
         roles = {self._access.role_of(key) for key in keys}
-        reads = gets or (scope.get("method") == "POST" and POSTS_THAT_ONLY_READ.fullmatch(path))
+        reads = gets or (scope.get("method") == "POST" and INFERENCE_PATHS.fullmatch(path))
         if "admin" in roles or ("reader" in roles and reads and not _NOT_FOR_READERS.match(path)):
             return None
         if "reader" in roles:

@@ -13,9 +13,9 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from voltfold.service.api.memory_return import drop_tracebacks
-from voltfold.service.api.metrics import Metrics
 from voltfold.service.api.middleware.slow_client import StalledError
 from voltfold.service.api.problems import problem
+from voltfold.service.inference.metrics import Metrics
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ _PROBES = ("/healthz", "/readyz", "/metrics")
 _ALWAYS = (b"x-frame-options", b"DENY"), (b"x-content-type-options", b"nosniff")
 
 
-class Observer:
+class RequestLogging:
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
         self._app, self._metrics = app, metrics
         self._refusal_logged_s, self._refusals_unlogged = -math.inf, 0
@@ -38,19 +38,22 @@ class Observer:
             return
         given = Headers(scope=scope).get("x-request-id", "")
         request_id = given if _USABLE_ID.fullmatch(given) else f"{random.getrandbits(128):032x}"
-        started, status = time.perf_counter(), 0
+        started, status, is_complete = time.perf_counter(), 0, False
 
         async def stamped(message: Message) -> None:
-            nonlocal status
+            nonlocal status, is_complete
             if message["type"] == "http.response.start":
                 status = message["status"]
                 stamp = b"x-request-id", request_id.encode()
                 message["headers"] = [*message.get("headers", ()), stamp, *_ALWAYS]
+            else:
+                is_complete = not message.get("more_body")
             await send(message)
 
         with structlog.contextvars.bound_contextvars(request_id=request_id):
             try:
                 await self._app(scope, receive, stamped)
+                status = status if is_complete else _HUNG_UP
             except ClientDisconnect:
                 if not status:
                     await Response(status_code=_HUNG_UP)(scope, receive, stamped)

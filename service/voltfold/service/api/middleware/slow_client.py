@@ -19,7 +19,7 @@ class StalledError(Exception):
     """The client does not take its reply."""
 
 
-class PacedClient:
+class ClientTimeout:
     def __init__(self, receive: Receive, send: Send) -> None:
         self._receive, self._send, self.is_sending = receive, send, True
         self._pause = limits().client_pause_s

@@ -3,8 +3,8 @@
 from fastapi import APIRouter, Request
 
 from voltfold.service.api.dependencies import ServicesDep
-from voltfold.service.api.disconnect import result_of
 from voltfold.service.api.json_body import LargeJsonRoute
+from voltfold.service.api.responses import unless_disconnected
 from voltfold.service.inference.estimates import EstimateReply, EstimateRequest, ask_estimate
 
 router = APIRouter(prefix="/v1", tags=["estimates"], route_class=LargeJsonRoute)
@@ -25,4 +25,4 @@ async def estimates(
             accept_assumed=body.accept_assumed,
         )
 
-    return await result_of(request.receive, services.workers.cpu.submit(work))
+    return await unless_disconnected(request, services.dispatcher.run(work))

@@ -5,7 +5,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import generate_latest
 
 from voltfold.grid_cases.strict import Strict
-from voltfold.service.api.dependencies import MetricsDep, ServicesDep
+from voltfold.service.api.dependencies import ServicesDep
 from voltfold.service.errors import OverloadedError
 
 router = APIRouter(tags=["health"])
@@ -37,5 +37,7 @@ async def ready(services: ServicesDep) -> Health:
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
-def prometheus_metrics(metrics: MetricsDep) -> Response:
-    return Response(generate_latest(metrics.registry), media_type="text/plain; version=0.0.4")
+def prometheus_metrics(services: ServicesDep) -> Response:
+    return Response(
+        generate_latest(services.metrics.registry), media_type="text/plain; version=0.0.4"
+    )

@@ -9,7 +9,7 @@ from fastapi.responses import PlainTextResponse
 from voltfold.grid_cases.strict import Strict
 from voltfold.service.api.dependencies import ServicesDep
 from voltfold.service.api.json_body import LargeJsonRoute
-from voltfold.service.api.whole_request import with_whole_request
+from voltfold.service.api.responses import with_whole_request
 from voltfold.service.jobs.kinds import JobRequest
 from voltfold.service.jobs.records import Document, Job, JobProgress, Loss, Status
 from voltfold.service.jobs.submission import submit
@@ -87,7 +87,7 @@ def submit_job(
 ) -> Response:
     """Checks the request and stores it. A repeat with the same key gives the same job."""
     job = submit(services.jobs, services.stores, body, key)
-    services.dispatcher.wake()
+    services.reconciler.wake()
     reply = _out(services, job, 202)
     reply.headers["Location"] = f"{router.prefix}/{job.id}"
     return reply

@@ -11,7 +11,7 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.strict import Strict
 from voltfold.service.api.dependencies import ServicesDep
 from voltfold.service.api.json_body import LargeJsonRoute
-from voltfold.service.api.whole_request import with_whole_request
+from voltfold.service.api.responses import with_whole_request
 from voltfold.service.jobs.kinds import JobRequest
 from voltfold.service.jobs.records import Document, now
 from voltfold.service.jobs.schedules import Firing, Schedule

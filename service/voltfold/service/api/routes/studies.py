@@ -12,7 +12,7 @@ from pydantic import JsonValue
 from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.screening.verdicts import Verdict
 from voltfold.service.api.dependencies import ServicesDep
-from voltfold.service.api.negotiation import prefers
+from voltfold.service.api.responses import prefers
 from voltfold.service.at_most import ACCEPTED
 from voltfold.service.errors import ConflictError, NotFoundError
 from voltfold.service.inference.array_forms import Rectangular

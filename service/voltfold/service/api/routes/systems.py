@@ -1,7 +1,6 @@
 """/v1/systems."""
 
 import math
-from collections import Counter
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -18,11 +17,10 @@ from voltfold.models.systems.registry import (
     package_of,
     system_names,
 )
-from voltfold.service.api.dependencies import MetricsDep, ServicesDep
-from voltfold.service.api.disconnect import result_of
+from voltfold.service.api.dependencies import ServicesDep
 from voltfold.service.api.json_body import LargeJsonRoute
-from voltfold.service.api.responses import Delivery, prefers_npz
-from voltfold.service.api.routes.rollouts import OR_NPZ
+from voltfold.service.api.middleware.admission import CLAIM
+from voltfold.service.api.responses import OR_NPZ, arrays_response, prefers_npz, unless_disconnected
 from voltfold.service.api.schemas.system_replies import (
     SystemAnswer,
     SystemEstimateReply,
@@ -35,6 +33,7 @@ from voltfold.service.api.schemas.system_requests import (
     SystemScenarioIn,
 )
 from voltfold.service.errors import NotFoundError
+from voltfold.service.inference.metrics import Served
 from voltfold.service.inference.npz import Pieces
 from voltfold.service.registry.store import ModelStore, ModelVersion
 
@@ -92,11 +91,7 @@ def get_example(name: str, model: str, services: ServicesDep) -> SystemRolloutRe
 
 @router.post("/{name}/rollouts", response_model=SystemRolloutReply, responses=OR_NPZ)
 async def system_rollouts(
-    name: str,
-    body: SystemRolloutRequest,
-    request: Request,
-    services: ServicesDep,
-    metrics: MetricsDep,
+    name: str, body: SystemRolloutRequest, request: Request, services: ServicesDep
 ) -> Response:
     """Trajectories from a trained model. Send `Accept: application/x-npz` for large batches."""
     version, model = await run_in_threadpool(_model, services.models, name, body.model)
@@ -105,16 +100,14 @@ async def system_rollouts(
     def work() -> Pieces:
         trajectories = model.roll_out(body.scenarios_for(model), time_s)
         answer = SystemAnswer(str(version), name, time_s, trajectories)
-        kinds = zip([e.status for e in trajectories], [t.level for t in answer.trust], strict=True)
-        metrics.count_rollouts(version.name, Counter(kinds))
+        served = Served.of([e.status for e in trajectories], [t.level for t in answer.trust])
+        services.metrics.count_rollouts(version.name, served)
         return answer.to_npz() if as_npz else answer.to_json()
 
-    async def deliver(delivery: Delivery) -> None:
-        values = len(body.scenarios) * len(time_s) * model.card.state_size
-        delivery.claim.add(values * (_NPZ_BYTES_PER_VALUE if as_npz else _JSON_BYTES_PER_VALUE))
-        await delivery.send_result(services.workers.cpu, work)
-
-    return Delivery(deliver, as_npz=as_npz)
+    values = len(body.scenarios) * len(time_s) * model.card.state_size
+    request.scope[CLAIM].add(values * (_NPZ_BYTES_PER_VALUE if as_npz else _JSON_BYTES_PER_VALUE))
+    pieces = await unless_disconnected(request, services.dispatcher.run(work))
+    return arrays_response(pieces, as_npz=as_npz)
 
 
 @router.post("/{name}/estimates")
@@ -134,7 +127,7 @@ async def system_estimates(
             trust=SystemTrust.of(estimate.doubts),
         )
 
-    return await result_of(request.receive, services.workers.cpu.submit(work))
+    return await unless_disconnected(request, services.dispatcher.run(work))
 
 
 def _plugin(name: str) -> SystemPlugin:

@@ -1,11 +1,52 @@
-"""The shape of a rollout reply, for the API docs. `encoding.to_json` writes it."""
+"""Rollout and simulation requests, and for the API docs the reply that `JsonEncoder` writes."""
 
-from typing import Literal
+from typing import Any, Literal
+
+from pydantic import ConfigDict
 
 from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.simulation.rollouts import Status
+from voltfold.models.grid.surrogate.model import EngineName
+from voltfold.service.inference.requests import InferenceRequest
 
 Series = list[list[float | None]]  # time by element; null after a stop
+
+
+_EXAMPLE_SCENARIOS: list[Any] = [
+    {"voltages": {"3": {"vm_pu": 0.95, "va_degree": -12}}},
+    {
+        "events": [
+            {"type": "fault", "at_s": 1.0, "clear_s": 1.1, "bus": "4"},
+            {"type": "trip_branch", "at_s": 1.1, "branch": "7"},
+        ]
+    },
+]
+
+
+class RolloutRequest(InferenceRequest):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [{"model": "ieee14-droop", "t_end_s": 5, "scenarios": _EXAMPLE_SCENARIOS}]
+        }
+    )
+
+    model: str
+    """`name` (its production version), `name@3` or `name@alias`."""
+    engine: EngineName | None = None
+    """By default the fastest that can run the model. `torch` runs on a GPU if there is one;
+    `cuda`, for bus-local models, needs one."""
+    fine: bool = False
+    """Take smaller steps, as studies do, so that next to all of the error is the model's own."""
+
+
+class SimulationRequest(InferenceRequest):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [{"grid": "ieee14-droop", "t_end_s": 5, "scenarios": _EXAMPLE_SCENARIOS}]
+        }
+    )
+
+    grid: str
 
 
 class VoltageSeries(Strict):

@@ -13,7 +13,7 @@ SWEEP_EVERY_S = 1.0
 log = logging.getLogger(__name__)
 
 
-class Dispatcher:
+class Reconciler:
     def __init__(self, jobs: JobStore, queue: Queue, lease_s: float = LEASE_S) -> None:
         self._jobs, self._queue, self._leases = jobs, queue, LeaseWatcher(lease_s)
         self._sweeps = Periodic("Queueing jobs", self.sweep, SWEEP_EVERY_S)

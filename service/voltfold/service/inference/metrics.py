@@ -3,13 +3,13 @@
 import logging
 import threading
 from collections import Counter as Tally
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
 from http import HTTPMethod
-from typing import Self
+from typing import NamedTuple, Self
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
@@ -17,8 +17,9 @@ from prometheus_client.registry import Collector
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.stored import UnreadableError
-from voltfold.service.inference.predictor import Answer
-from voltfold.service.services import Services
+from voltfold.service.inference.workers import Workers
+from voltfold.service.jobs.store import JobStore
+from voltfold.service.registry.store import ModelStore
 
 log = logging.getLogger(__name__)
 
@@ -29,25 +30,25 @@ _SCENARIOS = (1, 4, 16, 64, 256, 1024, 4096, 16384, 65536)
 _RESIDUALS_PU = (1e-14, 1e-13, 1e-12, 1e-11, 1e-10, 1e-9, 1e-8, 1e-6)
 
 
-@dataclass
-class Served:
-    """What is counted of a reply, which may be made in parts."""
+class Served(NamedTuple):
+    """What is counted of a reply, or of one slice of it."""
 
-    kinds: Tally[tuple[str, str]] = field(default_factory=Tally)  # by status and trust
-    residual_pu: float = 0.0
+    kinds: Tally[tuple[str, str]]  # the scenarios, by status and trust
+    residual_pu: float
 
-    def add(self, answer: Answer) -> Self:
-        statuses = [outcome.status for outcome in answer.rollouts.outcomes]
-        self.kinds.update(zip(statuses, answer.trust, strict=True))
-        self.residual_pu = max(self.residual_pu, *answer.rollouts.traces.max_residual_pu.tolist())
-        return self
+    @classmethod
+    def of(cls, statuses: Sequence[str], trust: Sequence[str], residual_pu: float = 0.0) -> Self:
+        return cls(Tally(zip(statuses, trust, strict=True)), residual_pu)
+
+    def joined(self, other: "Served") -> "Served":
+        return Served(self.kinds + other.kinds, max(self.residual_pu, other.residual_pu))
 
 
 class Metrics:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, workers: Workers, jobs: JobStore, models: ModelStore) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        registry.register(_PresentState(services))
+        registry.register(_Gauges(workers, jobs, models))
         self._models, self._lock = set[str](), threading.Lock()
 
         # Each gives the series of its labels' values. Finding one takes longer than counting.
@@ -88,12 +89,12 @@ class Metrics:
             return
         model = origin["model"].partition("@")[0]
         self._residual(self._label_of(model)).observe(served.residual_pu)
-        self.count_rollouts(model, served.kinds)
+        self.count_rollouts(model, served)
 
-    def count_rollouts(self, model: str, kinds: Tally[tuple[str, str]]) -> None:
-        """Of one request, for a grid or a plugin system; by status and trust."""
-        self._batch("rollout").observe(kinds.total())
-        for (status, trust), count in kinds.items():
+    def count_rollouts(self, model: str, served: Served) -> None:
+        """Of one request, for a grid or a plugin system."""
+        self._batch("rollout").observe(served.kinds.total())
+        for (status, trust), count in served.kinds.items():
             self._rollouts(self._label_of(model), status, trust).inc(count)
 
     def _label_of(self, model: str) -> str:
@@ -103,16 +104,18 @@ class Metrics:
             return model if model in self._models else OTHER
 
 
-class _PresentState(Collector):
+@dataclass(eq=False)
+class _Gauges(Collector):
     """Read at each scrape, because other processes change the jobs and the models."""
 
-    def __init__(self, services: Services) -> None:
-        self._services = services
+    workers: Workers
+    jobs: JobStore
+    models: ModelStore
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         for name, about, label, read in (
             ("queue_depth", "Requests waiting for an inference worker.", "device", self._waiting),
-            ("jobs", "Jobs in each state.", "status", self._services.jobs.counts),
+            ("jobs", "Jobs in each state.", "status", self.jobs.counts),
             ("model_age_seconds", "Since the production version was trained.", "model", self._ages),
         ):
             gauge = GaugeMetricFamily(f"voltfold_{name}", about, labels=[label])
@@ -124,10 +127,10 @@ class _PresentState(Collector):
             yield gauge
 
     def _waiting(self) -> dict[str, int]:
-        return {worker.device: worker.waiting for worker in self._services.workers.all}
+        return {worker.device: worker.waiting for worker in self.workers.all}
 
     def _ages(self) -> dict[str, float]:
-        models, now, ages = self._services.models, datetime.now(UTC), {}
+        models, now, ages = self.models, datetime.now(UTC), {}
         for name in models.names()[:MOST_MODELS]:
             with suppress(InputError, UnreadableError):  # not in production, or damaged
                 created = models.any_card(models.resolve(name)).created
