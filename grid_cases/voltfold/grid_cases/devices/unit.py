@@ -15,6 +15,7 @@ from voltfold.grid_cases.strict import Strict
 
 GENERATOR, CORRECTION = "", "correction"  # the roles beside those of the controls
 MOST_UNITS_ON_A_BUS = 100
+TERMINAL = ":terminal"  # follows a unit's name, in the id of its bus behind a step-up transformer
 
 if TYPE_CHECKING:
     AnyGenerator = Generator
@@ -28,6 +29,9 @@ class PlantUnit(Strict):
     """Shares are scaled to add up to 1, so they may be given in MVA and MW."""
     power_share: Annotated[float, Field(ge=0, le=1e6)] | None = None
     """Of the bus's active and reactive power. Give it for all units, or they share by rating."""
+    p_mw: float | None = None
+    """With `q_mvar`, its own output. The shares divide only what the bus supplies beyond these."""
+    q_mvar: float | None = None
 
 
 class Plant(Strict):
@@ -35,7 +39,7 @@ class Plant(Strict):
 
     type: Literal["plant"] = "plant"
     units: Annotated[
-        dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,12}$")], PlantUnit],
+        dict[Annotated[str, Field(pattern=r"^[^\s:]{1,12}$")], PlantUnit],
         Field(min_length=1, max_length=MOST_UNITS_ON_A_BUS),
     ]
     """By id."""
@@ -77,10 +81,17 @@ class Unit:
     correction: DeviceModel | None = None
     id: str = "1"
     power_share: float = 1.0
+    power_offset_mva: complex = 0j  # those of a bus add up to 0
 
     @property
     def name(self) -> str:
+        if self.bus.endswith(TERMINAL):
+            return self.bus.removesuffix(TERMINAL)
         return f"{self.bus}:{self.id}"
+
+    def power_mva(self, source_mva: complex) -> complex:
+        """Its part of what its source supplies at an operating point."""
+        return source_mva * self.power_share + self.power_offset_mva
 
     @property
     def impedance_pu(self) -> complex:
@@ -116,9 +127,13 @@ def units_of(bus: str, rating_pu: float, device: Device) -> list[Unit]:
     shares = [
         (each / each.sum()).tolist() for each in (ratings, powers if powers.any() else ratings)
     ]
+    own_mva = np.array([complex(u.p_mw or 0, u.q_mvar or 0) for u in device.units.values()])
+    offsets_mva = (own_mva - own_mva.sum() * np.array(shares[1])).tolist()
     return [
-        Unit(bus, rating_pu * rating_share, unit.device, id=id, power_share=power_share)
-        for (id, unit), rating_share, power_share in zip(device.units.items(), *shares, strict=True)
+        Unit(bus, rating_pu * rating_share, unit.device, None, id, power_share, offset_mva)
+        for (id, unit), rating_share, power_share, offset_mva in zip(
+            device.units.items(), *shares, offsets_mva, strict=True
+        )
     ]
 
 

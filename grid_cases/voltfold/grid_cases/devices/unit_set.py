@@ -62,10 +62,11 @@ class UnitSet:
         source: Indices,
         operating_point: Terminals,
         frequency_hz: float,
+        base_mva: float = 100.0,
     ) -> None:
         """`source` is each unit's, in rising order."""
         self.units, self.source, self.operating_point = tuple(units), source, operating_point
-        self.frequency_hz = frequency_hz
+        self.frequency_hz, self.base_mva = frequency_hz, base_mva
         self.ratings_pu: Reals = np.array([unit.rating_pu for unit in units], dtype=float)
         self.impedance_pu: Complexes = np.array([unit.impedance_pu for unit in units], complex)
         self.holds_bus: Flags = self.impedance_pu == 0
@@ -215,7 +216,14 @@ class UnitSet:
 
     def _unit_terminals(self, point: Terminals) -> Terminals:
         voltage, current = (each[..., self.source] for each in point)
-        return Terminals(voltage, current * self._power_shares)
+        current = current * self._power_shares
+        if self._power_offsets_pu.any():
+            current = current + np.conj(self._power_offsets_pu / voltage)
+        return Terminals(voltage, current)
+
+    @cached_property
+    def _power_offsets_pu(self) -> Complexes:
+        return np.array([unit.power_offset_mva / self.base_mva for unit in self.units], complex)
 
     @cached_property
     def _power_shares(self) -> Reals:

@@ -1,4 +1,4 @@
-"""Grids from MATPOWER case files and pandapower nets.
+"""Grids from PSS/E RAW files, MATPOWER case files and pandapower nets.
 
 pandapower takes seconds to load, so the modules that need it are imported on first use.
 """
@@ -8,7 +8,9 @@ from typing import Any
 
 from voltfold.grid_cases.importers.messages import refusal
 from voltfold.grid_cases.importers.options import check_options
-from voltfold.grid_cases.importers.transient_loads import with_transient_loads
+from voltfold.grid_cases.importers.psse.raw.convert import read_raw
+from voltfold.grid_cases.importers.psse.raw.sections import is_raw
+from voltfold.grid_cases.importers.transient_loads import USUAL_FOR_RAW, with_transient_loads
 from voltfold.grid_cases.limit import MAX_BUSES, Limit
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.load_model import GivenLoadModel, read_load_model
@@ -21,12 +23,16 @@ __all__ = ["from_pandapower", "import_grid"]
 MATLAB_CODE = re.compile(r"(?:^|\r)[ \t]*+(?:function\b|mpc\.\w|chgtab\b)", re.MULTILINE)
 BINARY_KINDS = {
     b"MATLAB ": "a binary MATLAB .mat file",
+    b"FuP_pHyS": "a PSS/E saved case (.sav)",
     b"PK\x03\x04": "a zip archive or an Excel workbook",
     b"\x1f\x8b": "a gzip archive",
     b"\x80": "a Python pickle, which is never loaded",
     b"SQLite": "an SQLite database",
 }
-WHAT_IS_READ = "Send a MATPOWER case (.m, from savecase) or a pandapower net (.json, from to_json)."
+WHAT_IS_READ = (
+    "Send a PSS/E RAW file (versions 30 to 35), a MATPOWER case (.m, from savecase) or a pandapower"
+    " net (.json, from to_json)."
+)
 
 
 def import_grid(
@@ -38,15 +44,19 @@ def import_grid(
     load_model: GivenLoadModel | None = None,
     buses: Limit = MAX_BUSES,
 ) -> Grid:
-    """The solved grid in a MATPOWER `.m` file or a pandapower JSON file. Nothing is executed.
+    """The solved grid in a RAW, MATPOWER or pandapower JSON file. Nothing is executed.
 
     `load_model` is how loads follow the voltage in a transient: `impedance`, `current`, `power`, or
-    shares such as `{"p": {"current": 1}, "q": {"impedance": 1}}`. By default, as in the file.
+    shares such as `{"p": {"current": 1}, "q": {"impedance": 1}}`. By default, as in the file;
+    for a RAW file, which describes only the power flow, it is that example.
     """
     check_options(frequency_hz, load_break_pu)
     model = None if load_model is None else read_load_model(load_model)
     text = _text_of(content)
     with quiet():
+        if is_raw(text):
+            case = read_raw(text, name, frequency_hz, buses)
+            return with_transient_loads(case.grid, model or USUAL_FOR_RAW, load_break_pu)
         return with_transient_loads(_solved(text, name, frequency_hz, buses), model, load_break_pu)
 
 
@@ -82,7 +92,9 @@ def _solved(text: str, name: str, frequency_hz: float | None, buses: Limit) -> G
         case = read_case(text)
         buses.check(len(case.bus), "file")
         return grid_from_case(case, name, frequency_hz)
-    raise refusal(f"this is neither a MATPOWER case nor a pandapower net. {WHAT_IS_READ}")
+    raise refusal(
+        f"this is neither a RAW file, a MATPOWER case nor a pandapower net. {WHAT_IS_READ}"
+    )
 
 
 def _text_of(content: bytes) -> str:

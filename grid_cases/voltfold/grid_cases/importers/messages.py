@@ -28,10 +28,10 @@ def no_power_flow(dispatch_mw: float, load_mw: float, advice: str) -> InputError
     return refusal(f"the power flow does not converge, {totals}. {advice}")
 
 
-def about(subject: str, ids: Iterable[object]) -> list[str]:
+def about(subject: str, ids: Iterable[object], most: int = IDS_SHOWN) -> list[str]:
     """One line of the report, or none when it concerns nothing."""
     names = list(ids)
-    return [quotable(f"{subject} ({len(names)}): {some_of(names, IDS_SHOWN)}.")] if names else []
+    return [quotable(f"{subject} ({len(names)}): {some_of(names, most)}.")] if names else []
 
 
 def about_branches(

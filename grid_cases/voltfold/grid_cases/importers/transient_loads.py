@@ -7,8 +7,10 @@ import numpy as np
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.importers.messages import about
 from voltfold.grid_cases.network.grid import Grid
-from voltfold.grid_cases.network.load_model import LoadModel
+from voltfold.grid_cases.network.load_model import LoadModel, Shares
 from voltfold.grid_cases.wording import some_of
+
+USUAL_FOR_RAW = LoadModel(p=Shares(current=1), q=Shares(impedance=1))
 
 
 def with_transient_loads(solved: Grid, model: LoadModel | None, break_pu: float) -> Grid:
@@ -26,6 +28,8 @@ def with_transient_loads(solved: Grid, model: LoadModel | None, break_pu: float)
         report.append(
             "The power flow is solved with the file's loads. From that operating point, they follow"
             f" the voltage by load_model: {model}."
+            + " That is the default for a RAW file, whose loads describe only the power flow."
+            * (model is USUAL_FOR_RAW)
         )
         report += about(
             "Buses whose net generation counts as a load, and so follows load_model too",

@@ -20,6 +20,7 @@ TOLERANCE_PU = 1e-6
 COLLAPSED_PU = 0.01
 # Far beyond any real grid, and far enough from overflow for whatever is computed from it.
 NEGLIGIBLE, ABSURD = 1e-15, 1e15
+NO_DYNAMICS = "The file holds no dynamics. Buses with an assumed droop source, scaled to its rating"
 NOT_REPRODUCED = (
     "The file holds an element or a setting that cannot be represented, or an extreme "
     "impedance; check what is connected there."
@@ -27,9 +28,8 @@ NOT_REPRODUCED = (
 
 
 def finish(network: Grid, units: Sequence[Unit]) -> Grid:
-    """`network` has pandapower's voltages, loads with no break, and no sources yet."""
-    _check_not_collapsed(network)
-    _check_scale(network)
+    """`network` has solved voltages, loads with no break, and no sources yet."""
+    check_solution(network)
     by_row: dict[int, list[Unit]] = defaultdict(list)
     for unit in sorted(units, key=lambda unit: unit.row):
         by_row[unit.row].append(unit)
@@ -47,15 +47,21 @@ def finish(network: Grid, units: Sequence[Unit]) -> Grid:
             (ids[row] for row in at_slacks),
         ),
         *about("Buses where an external grid is held as an infinite bus", network.slacks),
-        *about(
-            "The file holds no dynamics. Buses with an assumed droop source, scaled to its rating",
-            (ids[row] for row in by_row),
-        ),
-        *about_ratings(sources),
+        *about_assumed(sources),
     )
     grid = _polished(replace(network, sources=sources, report=report))
     _check_dispatch(grid, [sum(unit.dispatch_mw for unit in group) for group in by_row.values()])
     return grid
+
+
+def check_solution(grid: Grid) -> None:
+    _check_not_collapsed(grid)
+    _check_scale(grid)
+
+
+def about_assumed(sources: Sequence[Source]) -> list[str]:
+    """For a file that states no devices."""
+    return [*about(NO_DYNAMICS, (source.bus for source in sources)), *about_ratings(sources)]
 
 
 def _check_not_collapsed(grid: Grid) -> None:

@@ -1,7 +1,8 @@
 """A grid at its operating point. Everything is per unit on `base_mva` and indexed by matrix row."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +16,19 @@ from voltfold.grid_cases.network.loads import Loads
 from voltfold.grid_cases.network.pattern import Pattern
 
 STAR = ":star"  # ends the id of the row where a transformer's three windings meet
+WINDINGS = "hv", "mv", "lv", "1", "2", "3"  # end their ids: pandapower's, then PSS/E's
+NO_RATING_FROM_MVA = 9900.0  # files write 0, 9900, 9999 and more for "no limit"
+_FROM_TO_CIRCUIT = re.compile(r"((?:\d{1,12}-){2,3})(.+)")
+
+
+@dataclass(frozen=True)
+class BusLabel:
+    """What the grid's file says of a bus. None of it enters the equations."""
+
+    name: str | None = None
+    base_kv: float | None = None
+    area: str | None = None
+    area_name: str | None = None
 
 
 @dataclass(frozen=True)
@@ -28,6 +42,13 @@ class Branch:
     in_service: bool = True
     # A cable that is open at one end only still draws charging current at the other.
     open_shunts_pu: tuple[complex, complex] = (0j, 0j)
+    name: str | None = None
+    ratings_mva: tuple[float, ...] = ()  # the file's A (continuous), B and C; 0 where it has none
+
+    @property
+    def rating_mva(self) -> float | None:
+        """The continuous rating."""
+        return (self.ratings_mva or (0,))[0] or None
 
     @classmethod
     def series(cls, id: str, from_bus: str, to_bus: str, impedance_pu: complex) -> "Branch":
@@ -47,6 +68,19 @@ class Branch:
         at_from = y_ff - y_ft * y_tf / y_tt if self.from_bus.endswith(STAR) else 0j
         at_to = y_tt - y_ft * y_tf / y_ff if self.to_bus.endswith(STAR) else 0j
         return at_from, 0j, 0j, at_to
+
+
+def stated_ratings(figures_mva: Iterable[float]) -> tuple[float, ...]:
+    """For `Branch.ratings_mva`, without the placeholders."""
+    ratings_mva = tuple(float(mva) if 0 < mva < NO_RATING_FROM_MVA else 0.0 for mva in figures_mva)
+    return ratings_mva if any(ratings_mva) else ()
+
+
+def in_any_order(branch: str) -> str:
+    """The same for every spelling of a RAW branch's FROM-TO-CIRCUIT. Other ids stay as they are."""
+    if not (found := _FROM_TO_CIRCUIT.fullmatch(branch)):
+        return branch
+    return "-".join([*sorted(found[1].split("-")[:-1]), found[2].upper()])
 
 
 @dataclass(frozen=True)
@@ -86,6 +120,7 @@ class Grid:
     report: tuple[str, ...] = ()  # what an import merged, dropped or assumed
     frequency_assumed: bool = False  # neither the file nor the user stated it
     dc_lines: tuple[DcLine, ...] = ()
+    bus_labels: Mapping[str, BusLabel] = field(default_factory=dict)  # by bus; a bus may have none
 
     @property
     def size(self) -> int:
@@ -119,18 +154,16 @@ class Grid:
         return found
 
     def branches_named(self, name: str, field: str) -> list[int]:
-        """One branch, or all windings `name:hv`, `name:mv`, `name:lv` of a transformer."""
-        known = self._branch_index
-        found = [
-            known[key] for key in (name, f"{name}:hv", f"{name}:mv", f"{name}:lv") if key in known
-        ]
+        """One branch, or all windings of a transformer, such as `name:hv` or `name:1`."""
+        known, keys = self._branch_index, (name, *(f"{name}:{each}" for each in WINDINGS))
+        found = [known[key] for key in map(in_any_order, keys) if key in known]
         if not found:
             raise InputError(field, f"grid {self.name!r} has no branch {name!r}; see its branches.")
         return found
 
     @cached_property
     def _branch_index(self) -> dict[str, int]:
-        return {branch.id: index for index, branch in enumerate(self.branches)}
+        return {in_any_order(branch.id): index for index, branch in enumerate(self.branches)}
 
     @cached_property
     def _source_index(self) -> dict[int, int]:
@@ -213,7 +246,7 @@ class Grid:
         source = np.array([self.source_at(unit.bus, "bus") for unit in units], dtype=np.int64)
         voltage = self.operating_point[self.source_rows]
         terminals = Terminals(voltage, np.conj(self.source_power_pu / voltage))
-        return UnitSet(units, source, terminals, self.frequency_hz)
+        return UnitSet(units, source, terminals, self.frequency_hz, self.base_mva)
 
     @cached_property
     def units(self) -> UnitSet:

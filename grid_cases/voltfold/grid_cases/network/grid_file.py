@@ -4,9 +4,10 @@ from dataclasses import replace
 from typing import Self
 
 import numpy as np
+from pydantic import Field
 
 from voltfold.grid_cases.arrays import Complexes, from_parts
-from voltfold.grid_cases.network.grid import Branch, DcLine, Grid, Source
+from voltfold.grid_cases.network.grid import Branch, BusLabel, DcLine, Grid, Source
 from voltfold.grid_cases.network.loads import Loads
 from voltfold.grid_cases.stored import Stored, digest, require
 from voltfold.grid_cases.strict import Strict
@@ -44,6 +45,7 @@ class _GridFile(Stored):
     operating_point: _Vector
     frequency_assumed: bool = False
     dc_lines: tuple[DcLine, ...] = ()
+    bus_labels: dict[str, BusLabel] = Field(default_factory=dict)
 
 
 def dump_grid(grid: Grid) -> bytes:
@@ -65,6 +67,7 @@ def dump_grid(grid: Grid) -> bytes:
         operating_point=_Vector.of(grid.operating_point),
         frequency_assumed=grid.frequency_assumed,
         dc_lines=grid.dc_lines,
+        bus_labels=dict(grid.bus_labels),
     )
     return document.model_dump_json().encode()
 
@@ -88,6 +91,7 @@ def load_grid(content: bytes) -> Grid:
         report=file.report,
         frequency_assumed=file.frequency_assumed,
         dc_lines=file.dc_lines,
+        bus_labels=file.bus_labels,
     )
     _check_sizes(grid)
     return _with_reported_guesses(grid) if file.format_version == 1 else grid

@@ -177,3 +177,9 @@ def _graph(size: int, links: Collection[Link]) -> csr_array:
 
 def _components(size: int, links: Collection[Link]) -> Indices:
     return np.asarray(connected_components(_graph(size, links), directed=False)[1])
+
+
+def connected(size: int, ends: Indices) -> Indices:
+    """(bus,) a label that the buses share which the links with these (link, 2) ends connect."""
+    links = csr_array((np.ones(len(ends)), tuple(ends.T)), shape=(size, size))
+    return np.asarray(connected_components(links, directed=False)[1])

@@ -1,18 +1,34 @@
-"""Newton's power flow: solves the built-in grids, and takes an imported one to full precision."""
+"""Newton's power flow, in polar form, with local or remote voltage control."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from voltfold.grid_cases.arrays import Reals
+from voltfold.grid_cases.arrays import Complexes, Indices, Reals
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.power_balance import generation_derivatives, generation_pu
+from voltfold.grid_cases.network.rounding import beyond_rounding
 
 MAX_ITERATIONS = 30
 CONVERGED_STEP = 1e-10  # convergence is quadratic: after such a step only rounding is left
+SUSPECT_BELOW_PU = 0.7  # the equations also have low-voltage roots, which a poor start can find
+
+
+@dataclass(frozen=True)
+class Controls:
+    """What a power flow keeps as it is at the start."""
+
+    fixed: Indices  # rows that keep their magnitude and angle, and supply whatever that takes
+    held: Indices  # (control,) rows that keep their magnitude
+    shares: sparse.csr_array  # (bus, control) of the reactive power that this takes
+
+    @classmethod
+    def local(cls, size: int, fixed: Indices, held: Indices) -> "Controls":
+        return cls(fixed, held, sparse.eye_array(size, format="csr")[:, held])
 
 
 def solve_power_flow(grid: Grid, dispatch_pu: Reals | None = None) -> Grid:
@@ -21,28 +37,101 @@ def solve_power_flow(grid: Grid, dispatch_pu: Reals | None = None) -> Grid:
     Slacks keep their voltage. Sources keep their magnitude and supply the active power
     `dispatch_pu`; without a dispatch they keep their angle too, and only the loads are solved.
     """
-    v = grid.operating_point.copy()
-    target = np.zeros(grid.size)
-    turning = loads = grid.load_rows
-    if dispatch_pu is not None:
-        target[grid.source_rows] = dispatch_pu
-        turning = np.r_[loads, grid.source_rows]
-    if not len(turning):
-        return grid
+    scheduled_pu, sources = np.zeros(grid.size, dtype=complex), grid.source_rows
+    if dispatch_pu is None:
+        controls = Controls.local(grid.size, np.r_[grid.slack_rows, sources], sources[:0])
+    else:
+        scheduled_pu[sources] = dispatch_pu
+        controls = Controls.local(grid.size, grid.slack_rows, sources)
+    if (v := newton(grid, grid.operating_point, scheduled_pu, controls)) is None:
+        raise InputError(
+            "grid", "the power flow does not converge; check the loads and the dispatch."
+        )
+    return replace(grid, operating_point=v)
+
+
+def upper_solution(
+    grid: Grid, start: Complexes, scheduled_pu: Complexes, controls: Controls
+) -> Complexes | None:
+    """As `newton`, from a second start if the first finds no solution or a suspiciously low one."""
+    solutions = []
+    for each in _starts(grid, start, scheduled_pu, controls):
+        if (v := newton(grid, each, scheduled_pu, controls)) is not None:
+            solutions.append(v)
+            if np.abs(v).min() > SUSPECT_BELOW_PU:
+                break
+    return max(solutions, key=lambda v: np.abs(v).min(), default=None)
+
+
+def newton(
+    grid: Grid, start: Complexes, scheduled_pu: Complexes, controls: Controls
+) -> Complexes | None:
+    """The voltages at which each bus generates `scheduled_pu`, and what the controls add to it."""
+    v, rows = start.copy(), np.setdiff1d(np.arange(grid.size), controls.fixed)
+    free = np.setdiff1d(rows, controls.held)
+    if not len(rows):
+        return v
+    supplied_pu = np.zeros(len(controls.held))
     for _ in range(MAX_ITERATIONS):
-        mismatch = generation_pu(grid.admittance, grid.loads, v) - target
+        mismatch = generation_pu(grid.admittance, grid.loads, v) - scheduled_pu
+        mismatch -= 1j * (controls.shares @ supplied_pu)
         by_re, by_im = generation_derivatives(grid.admittance, grid.loads, v)
         re, im = sparse.diags_array(v.real), sparse.diags_array(v.imag)
         by_angle, by_log_vm = by_im @ re - by_re @ im, by_re @ re + by_im @ im
-        both = sparse.hstack([by_angle[:, turning], by_log_vm[:, loads]], format="csr")
-        jacobian = sparse.vstack([both[turning].real, both[loads].imag], format="csc")
-        try:
-            step = splu(jacobian).solve(-np.r_[mismatch[turning].real, mismatch[loads].imag])
-        except RuntimeError:  # singular
+        columns = by_angle[:, rows], by_log_vm[:, free], -1j * controls.shares
+        slopes = sparse.hstack(columns, format="csr")[rows]
+        jacobian = sparse.vstack([slopes.real, slopes.imag], format="csc")
+        jacobian.eliminate_zeros()
+        if (step := _solved(jacobian, -np.r_[mismatch[rows].real, mismatch[rows].imag])) is None:
             break
-        step = np.clip(step, -1, 1)
-        v[turning] *= np.exp(1j * step[: len(turning)])
-        v[loads] *= np.exp(step[len(turning) :])
-        if np.abs(step).max() < CONVERGED_STEP:
-            return replace(grid, operating_point=v)
-    raise InputError("grid", "the power flow does not converge; check the loads and the dispatch.")
+        turn, rise, more_pu = np.split(step, [len(rows), len(rows) + len(free)])
+        v[rows] *= np.exp(1j * np.clip(turn, -1, 1))
+        v[free] *= np.exp(np.clip(rise, -1, 1))
+        supplied_pu += more_pu
+        # Beside a tiny impedance, rounding alone keeps the step from vanishing.
+        settled = np.abs(np.r_[turn, rise]).max() < CONVERGED_STEP
+        if settled or beyond_rounding(grid, mismatch)[rows].max() <= 1:
+            return v
+    return None
+
+
+def _solved(matrix: sparse.csc_array, right: Reals) -> Reals | None:
+    if not np.isfinite(matrix.data).all():
+        return None
+    try:
+        solution: Reals = splu(matrix).solve(right)
+    except RuntimeError:  # singular
+        return None
+    return solution if np.isfinite(solution).all() else None
+
+
+def _starts(
+    grid: Grid, start: Complexes, scheduled_pu: Complexes, controls: Controls
+) -> Iterator[Complexes]:
+    yield start
+    # A file's voltages may be stale, or blind to its phase shifters.
+    vm_pu, kept = np.ones(grid.size), np.r_[controls.fixed, controls.held]
+    vm_pu[kept] = np.abs(start[kept])
+    injection_pu = (scheduled_pu - grid.loads.consumption_pu(vm_pu)).real
+    if (angles := _linear_angles(grid, start, injection_pu, controls.fixed)) is not None:
+        yield vm_pu * np.exp(1j * angles)
+
+
+def _linear_angles(
+    grid: Grid, start: Complexes, injection_pu: Reals, fixed: Indices
+) -> Reals | None:
+    """A DC power flow: each branch carries |y| (angle_from - angle_to - shift)."""
+    two_ports = np.reshape([branch.admittance_pu for branch in grid.branches], (-1, 4))
+    _, y_ft, y_tf, y_tt = two_ports[grid.in_service].T
+    weight, shift = np.abs(y_ft), np.where(y_ft == y_tf, 0, np.angle(-y_ft * y_tt.conj()))
+    ends = grid.branch_rows[grid.in_service]
+    identity = sparse.eye_array(grid.size, format="csr")
+    incidence = identity[ends[:, 0]] - identity[ends[:, 1]]
+    laplacian = (incidence.T @ sparse.diags_array(weight) @ incidence).tocsr()
+    free, angles = np.setdiff1d(np.arange(grid.size), fixed), np.zeros(grid.size)
+    angles[fixed] = np.angle(start[fixed])
+    power = injection_pu + incidence.T @ (weight * shift) - laplacian @ angles
+    if (solution := _solved(laplacian[free][:, free].tocsc(), power[free])) is None:
+        return None
+    angles[free] = solution
+    return angles

@@ -11,13 +11,15 @@ TOLERANCE = 1e-9
 
 
 def same_grid(one: Grid, other: Grid) -> bool:
-    """Names aside, and what an import says of where its figures came from."""
+    """Names and branch ratings aside, and what an import says of where its figures came from."""
     return _close(_bare(one), _bare(other))
 
 
 def _bare(grid: Grid) -> Grid:
     sources = (replace(s, rating_assumed=False, only_rating_assumed=False) for s in grid.sources)
-    return replace(grid, name="", report=(), frequency_assumed=False, sources=tuple(sources))
+    branches = (replace(branch, name=None, ratings_mva=()) for branch in grid.branches)
+    unlabelled = replace(grid, name="", bus_labels={}, branches=tuple(branches))
+    return replace(unlabelled, report=(), frequency_assumed=False, sources=tuple(sources))
 
 
 def _close(one: object, other: object) -> bool:

@@ -7,16 +7,17 @@ import numpy as np
 from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
 from voltfold.grid_cases.importers.matpower.case import Case
 from voltfold.grid_cases.importers.matpower.columns import ISOLATED, PQ, PV, REF, Bus, Dc, Gen, Line
-from voltfold.grid_cases.importers.matpower.newton import solved_voltages
 from voltfold.grid_cases.importers.matpower.other_loads import OtherLoads, dispatchable
-from voltfold.grid_cases.importers.matpower.switches import connected, merged
-from voltfold.grid_cases.importers.messages import about, about_branches, refusal
+from voltfold.grid_cases.importers.matpower.switches import merged
+from voltfold.grid_cases.importers.messages import about, about_branches, no_power_flow, refusal
 from voltfold.grid_cases.importers.options import ASSUMED_FREQUENCY_HZ
 from voltfold.grid_cases.importers.ratings import Unit
 from voltfold.grid_cases.importers.validation import finish
 from voltfold.grid_cases.network.grid import Branch, DcLine, Grid
+from voltfold.grid_cases.network.islands import connected
 from voltfold.grid_cases.network.loads import Loads
 from voltfold.grid_cases.network.power_balance import generation_pu
+from voltfold.grid_cases.network.power_flow import Controls, upper_solution
 
 
 def grid_from_case(case: Case, name: str, frequency_hz: float | None) -> Grid:
@@ -36,7 +37,7 @@ def grid_from_case(case: Case, name: str, frequency_hz: float | None) -> Grid:
     )
     online, others = running & reached, OtherLoads.of(case, live, report)
     kinds = _bus_kinds(case, slacks, has_unit, others, ids, report)
-    branches, shifts_rad = _branches(case, live, report)
+    branches = _branches(case, live, report)
     first_guess = _first_guess(case, kinds, online, others, ids, report)
     report += about("Fields that were not used", case.unused_fields)
     report.append("Reactive limits are not enforced.")
@@ -64,15 +65,28 @@ def grid_from_case(case: Case, name: str, frequency_hz: float | None) -> Grid:
         frequency_assumed=frequency_hz is None,
     )
     unit_rows = rows[case.gen_buses[online]]
-    injection_pu = -demand_pu
-    np.add.at(injection_pu, unit_rows, _complex_pu(case, gen[:, Gen.PG], gen[:, Gen.QG]))
-    voltages = solved_voltages(network, kinds[live], injection_pu, shifts_rad)
+    scheduled_pu = np.zeros_like(demand_pu)
+    np.add.at(scheduled_pu, unit_rows, _complex_pu(case, gen[:, Gen.PG], gen[:, Gen.QG]))
+    voltages = _solved_voltages(network, kinds[live], scheduled_pu)
     units = [
         _unit(cells, row, kind == REF, case.base_mva)
         for cells, row, kind in zip(gen, unit_rows.tolist(), kinds[live][unit_rows], strict=True)
     ]
     solved = replace(network, operating_point=voltages)
     return finish(_with_solved_loads(solved, case, others, rows, (kinds == PV) & ~has_unit), units)
+
+
+def _solved_voltages(grid: Grid, kinds: Indices, scheduled_pu: Complexes) -> Complexes:
+    """The grid's operating point holds the set points and the first guess."""
+    controls = Controls.local(grid.size, np.flatnonzero(kinds == REF), np.flatnonzero(kinds == PV))
+    if (voltages := upper_solution(grid, grid.operating_point, scheduled_pu, controls)) is None:
+        raise no_power_flow(
+            scheduled_pu.real.sum() * grid.base_mva,
+            grid.loads.power_pu.real.sum() * grid.base_mva,
+            "Check that the grid can carry its load and dispatch, that impedances are per unit and "
+            "powers in MW, and that the file is not truncated before lines that convert them.",
+        )
+    return voltages
 
 
 def _with_solved_loads(
@@ -153,8 +167,8 @@ def _two_ports_pu(branch: Reals) -> Complexes:
     return np.stack([own / ratio**2, -series / tap.conj(), -series / tap, own], axis=1)
 
 
-def _branches(case: Case, live: Flags, report: list[str]) -> tuple[tuple[Branch, ...], Reals]:
-    """Those that are or can be closed, and their phase shifts."""
+def _branches(case: Case, live: Flags, report: list[str]) -> tuple[Branch, ...]:
+    """Those that are or can be closed."""
     two_ports = _two_ports_pu(case.branch)
     numbers = np.arange(1, len(two_ports) + 1)
     closed = case.branch[:, Line.BR_STATUS] == 1
@@ -168,7 +182,7 @@ def _branches(case: Case, live: Flags, report: list[str]) -> tuple[tuple[Branch,
         for k in np.flatnonzero(kept)
     )
     report += about_branches(branches, numbers[~reached], numbers[reached & ~valid])
-    return branches, np.radians(case.branch[kept, Line.SHIFT])
+    return branches
 
 
 def _first_guess(

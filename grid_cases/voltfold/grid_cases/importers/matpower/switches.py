@@ -3,13 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from voltfold.grid_cases.arrays import Indices
 from voltfold.grid_cases.importers.matpower.case import Case
 from voltfold.grid_cases.importers.matpower.columns import ISOLATED, PQ, Bus, Switch
 from voltfold.grid_cases.importers.messages import about
+from voltfold.grid_cases.network.islands import connected
 
 
 def merged(case: Case, report: list[str]) -> tuple[Case, Indices]:
@@ -36,9 +35,3 @@ def merged(case: Case, report: list[str]) -> tuple[Case, Indices]:
         dcline_buses=first[case.dcline_buses],
         storage_buses=first[case.storage_buses],
     ), first
-
-
-def connected(size: int, ends: Indices) -> Indices:
-    """(bus,) a label that the buses share which the links with these (link, 2) ends connect."""
-    links = sparse.coo_array((np.ones(len(ends)), tuple(ends.T)), shape=(size, size))
-    return np.asarray(connected_components(links, directed=False)[1])

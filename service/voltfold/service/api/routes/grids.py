@@ -124,8 +124,8 @@ class GridOut(Strict):
                     bus=unit.bus,
                     type=unit.generator.type,
                     rating_mva=unit.rating_pu * grid.base_mva,
-                    p_mw=mva.real * unit.power_share,
-                    q_mvar=mva.imag * unit.power_share,
+                    p_mw=unit.power_mva(mva).real,
+                    q_mvar=unit.power_mva(mva).imag,
                 )
                 for source, mva in sources_mva
                 for unit in units_of(source.bus, source.rating_pu, source.device)

@@ -1,0 +1,219 @@
+"""A RAW file's power flow: the state that it stores if that is a solution, or else a new one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals, from_parts
+from voltfold.grid_cases.importers.messages import about, no_power_flow
+from voltfold.grid_cases.importers.psse.raw.branches import JUMPER_PU
+from voltfold.grid_cases.network.grid import STAR, Grid
+from voltfold.grid_cases.network.islands import connected
+from voltfold.grid_cases.network.power_balance import generation_pu
+from voltfold.grid_cases.network.power_flow import Controls, newton, upper_solution
+
+# PSS/E stops at a mismatch of 0.1 MW on each bus, which adds up over a large grid.
+SOLVED_WITHIN_PU = 1e-3
+# How far a converter's stored power may be from its set points, which neglect some losses.
+CONVERTER_WITHIN, CONVERTER_WITHIN_PU = 0.05, 0.02
+LIMIT_ROUNDS, LIMIT_MARGIN_PU = 20, 1e-6
+
+
+class Supply(NamedTuple):
+    """A generator in service, or a terminal of a fixed injection. Powers are into the grid."""
+
+    row: int
+    scheduled_pu: complex
+    rating_pu: float
+    q_min_pu: float
+    q_max_pu: float
+    regulated_row: int  # -1 for none
+    set_point_pu: float
+    reactive_share: float = 100.0
+    is_converter: bool = False
+    is_scheduled: bool = True
+
+
+def solved(
+    grid: Grid, supplies: Sequence[Supply], swing_rows: Indices, report: list[str]
+) -> tuple[Complexes, Complexes]:
+    """The voltages, and each supply's power. The grid has the file's voltages."""
+    flow = _PowerFlow.of(grid, supplies, swing_rows)
+    if (state := flow.as_stored()) is not None:
+        report.append(
+            f"The file's voltages are a solution, to {flow.moved_pu(state[0]).max():.0e} pu. Taps,"
+            " switched shunts, voltage control and reactive limits are as solved there."
+        )
+        return state
+    v, power_pu = flow.from_set_points(report)
+    moved_pu = flow.moved_pu(v)
+    report.append(
+        "The file's voltages are not a solution, so the power flow was solved from its set points,"
+        f" with taps and switched shunts where the file has them. That moved bus"
+        f" {grid.bus_ids[moved_pu.argmax()]} by {moved_pu.max():.2g} pu."
+    )
+    return v, power_pu
+
+
+@dataclass(frozen=True)
+class _PowerFlow:
+    grid: Grid
+    swing_rows: Indices
+    node: Indices  # (bus,) the same for buses that jumpers join, of which only one can be held
+    start: Complexes
+    # Each (supply,).
+    row: Indices
+    scheduled_pu: Complexes
+    rating_pu: Reals
+    q_min_pu: Reals
+    q_max_pu: Reals
+    regulated_row: Indices
+    set_point_pu: Reals
+    reactive_share: Reals
+    is_converter: Flags
+    is_scheduled: Flags
+
+    @classmethod
+    def of(cls, grid: Grid, supplies: Sequence[Supply], swing_rows: Indices) -> "_PowerFlow":
+        jumpers = [b.in_service and b.admittance_pu[1] == -1 / JUMPER_PU for b in grid.branches]
+        node = connected(grid.size, grid.branch_rows[np.array(jumpers, dtype=bool)])
+        # Writers often leave a star point's voltage at 1 pu, so it is taken from its windings.
+        start, own = grid.operating_point.copy(), grid.admittance.diagonal()
+        stars = _is_star(grid) & (own != 0)
+        start[stars] -= (grid.admittance @ start)[stars] / own[stars]
+        return cls(grid, swing_rows, node, start, *map(np.array, zip(*supplies, strict=True)))
+
+    def moved_pu(self, v: Complexes) -> Reals:
+        return np.where(_is_star(self.grid), 0, np.abs(v - self.grid.operating_point))
+
+    def as_stored(self) -> tuple[Complexes, Complexes] | None:
+        """Each generator holds its own bus at the stored voltage, whatever brought that about.
+
+        A converter's record gives its power only roughly, so its bus keeps the stored angle too.
+        """
+        fixed = self._one_per_node(np.r_[self.swing_rows, self.row[self.is_converter]])
+        regulating = ~self.is_converter & ~np.isin(self.node[self.row], self.node[fixed])
+        controls = self._controls(fixed, regulating, self.row, self.rating_pu)
+        v = newton(self.grid, self.start, self._by_bus(self.scheduled_pu), controls)
+        if v is None or self.moved_pu(v).max() > SOLVED_WITHIN_PU:
+            return None
+        with_converter = np.isin(self.row, self.row[self.is_converter])
+        takes = self.is_converter | ~with_converter
+        power_pu = self._shared(v, self.scheduled_pu, takes, takes)
+        allowed_pu = CONVERTER_WITHIN * np.abs(self.scheduled_pu.real) + CONVERTER_WITHIN_PU
+        off = np.abs((power_pu - self.scheduled_pu).real) > allowed_pu
+        return None if (off & self.is_converter & self.is_scheduled).any() else (v, power_pu)
+
+    def from_set_points(self, report: list[str]) -> tuple[Complexes, Complexes]:
+        """With remote control and reactive limits, each given up only if there is no solution."""
+        remote = (self.regulated_row >= 0) & (self.regulated_row != self.row)
+        local = replace(
+            self,
+            regulated_row=np.where(remote, self.row, self.regulated_row),
+            set_point_pu=np.where(remote, np.abs(self.start[self.row]), self.set_point_pu),
+        )
+        for flow in (self, local) if remote.any() else (self,):
+            if (state := flow._within_limits(report)) is not None:
+                report += about(
+                    "With no solution under remote control, buses held at their stored voltage",
+                    self._ids(remote & (flow is local)),
+                )
+                return state
+        drawn_pu = self.grid.loads.consumption_pu(np.ones(self.grid.size)).real.sum()
+        raise no_power_flow(
+            self.scheduled_pu.real.sum() * self.grid.base_mva,
+            drawn_pu * self.grid.base_mva,
+            "Solve the case in the program that made it, and save it again.",
+        )
+
+    def _within_limits(self, report: list[str]) -> tuple[Complexes, Complexes] | None:
+        """A bus whose supplies are at a reactive limit stops regulating, until it could again."""
+        on_swing = np.isin(self.row, self.swing_rows) & ~self.is_converter
+        regulates = self.regulated_row >= 0
+        able = regulates & ~np.isin(self.node[self.regulated_row], self.node[self.swing_rows])
+        able &= ~np.isin(self.node[self.row], self.node[self.swing_rows])
+        q_pu = self.scheduled_pu.imag
+        q_pu = np.where(regulates, np.clip(q_pu, self.q_min_pu, self.q_max_pu), q_pu)
+        lowest_pu, highest_pu = (self._sum_at_bus(q * able) for q in (self.q_min_pu, self.q_max_pu))
+        limit, v, unlimited = np.zeros(len(self.row), dtype=int), self.start, None
+        for _ in range(LIMIT_ROUNDS):
+            regulating = able & (limit == 0)
+            own_q_pu = np.select([limit > 0, limit < 0], [self.q_max_pu, self.q_min_pu], q_pu)
+            own_pu = from_parts(self.scheduled_pu.real, own_q_pu)
+            scheduled_pu = self._by_bus(np.where(regulating, own_pu.real, own_pu))
+            weights = self.reactive_share / np.maximum(self._sum_at_bus(1.0 * regulating), 1)
+            controls = self._controls(self.swing_rows, regulating, self.regulated_row, weights)
+            start = self._at_set_points(v, regulating, on_swing)
+            if (found := upper_solution(self.grid, start, scheduled_pu, controls)) is None:
+                break
+            v, power_pu = found, self._shared(found, own_pu, on_swing, on_swing | regulating)
+            unlimited = unlimited or (v, power_pu)
+            supplied_pu = self._sum_at_bus(power_pu.imag * able)
+            above = np.abs(v[self.regulated_row]) - self.set_point_pu
+            after = np.where(limit * above > LIMIT_MARGIN_PU, 0, limit)
+            after[regulating & (supplied_pu > highest_pu + LIMIT_MARGIN_PU)] = 1
+            after[regulating & (supplied_pu < lowest_pu - LIMIT_MARGIN_PU)] = -1
+            if (after == limit).all():
+                report += about("Buses at a reactive limit", self._ids(limit != 0))
+                return v, power_pu
+            limit = after
+        if unlimited:
+            report.append("Reactive limits are not enforced, as no solution was found within them.")
+        return unlimited
+
+    def _controls(
+        self, fixed: Indices, regulating: Flags, regulated_row: Indices, weights: Reals
+    ) -> Controls:
+        """Those that regulate the same node share the task, and the first names its row."""
+        targets = regulated_row[regulating]
+        _, first, control = np.unique(self.node[targets], return_index=True, return_inverse=True)
+        entries = weights[regulating], (self.row[regulating], control)
+        return Controls(
+            fixed, targets[first], sparse.csr_array(entries, (self.grid.size, len(first)))
+        )
+
+    def _at_set_points(self, v: Complexes, regulating: Flags, on_swing: Flags) -> Complexes:
+        """Of several set points for a node, the first holds."""
+        vm_pu = np.abs(v)
+        for k in np.flatnonzero(regulating | on_swing)[::-1]:
+            row = self.row[k] if on_swing[k] else self.regulated_row[k]
+            vm_pu[self.node == self.node[row]] = self.set_point_pu[k]
+        return np.asarray(vm_pu * np.exp(1j * np.angle(v)))
+
+    def _shared(self, v: Complexes, own_pu: Complexes, takes_p: Flags, takes_q: Flags) -> Complexes:
+        """Each supply's own power, and its part of the rest of what its bus generates at `v`."""
+        generated_pu = generation_pu(self.grid.admittance, self.grid.loads, v)
+        rest_pu = (generated_pu - self._by_bus(own_pu))[self.row]
+        room_pu = np.where(
+            rest_pu.imag > 0, self.q_max_pu - own_pu.imag, own_pu.imag - self.q_min_pu
+        )
+        # By rating, as far as the limits allow.
+        room_pu = np.clip(room_pu, 0, np.maximum(self.rating_pu, np.abs(rest_pu.imag)))
+        p_share = self._share_at_bus(takes_p * self.rating_pu)
+        q_share = self._share_at_bus(takes_q * (room_pu + 1e-9 * self.rating_pu))
+        return np.asarray(own_pu + rest_pu.real * p_share + 1j * rest_pu.imag * q_share)
+
+    def _by_bus(self, values: np.ndarray) -> np.ndarray:
+        sums = np.zeros(self.grid.size, dtype=values.dtype)
+        np.add.at(sums, self.row, values)
+        return sums
+
+    def _sum_at_bus(self, values: Reals) -> Reals:
+        """(supply,) over all supplies of its bus."""
+        return np.asarray(self._by_bus(values)[self.row])
+
+    def _share_at_bus(self, weights: Reals) -> Reals:
+        return np.asarray(weights / np.where(weights > 0, self._sum_at_bus(weights), 1))
+
+    def _one_per_node(self, rows: Indices) -> Indices:
+        return rows[np.sort(np.unique(self.node[rows], return_index=True)[1])]
+
+    def _ids(self, chosen: Flags) -> list[str]:
+        return [self.grid.bus_ids[row] for row in np.unique(self.row[chosen])]
+
+
+def _is_star(grid: Grid) -> Flags:
+    return np.array([bus.endswith(STAR) for bus in grid.bus_ids])
