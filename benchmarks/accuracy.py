@@ -16,8 +16,8 @@ from voltfold.grid_cases.scenarios.events import TripBranch
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.grid_cases.scenarios.timeline import build_timelines
-from voltfold.models.grid.surrogate.model_file import read_model
 from voltfold.models.grid.training.comparison import compare
+from voltfold.models.model_file import read_model
 from voltfold.service.registry.store import PRETRAINED
 
 SEED, COUNT = 31, 100

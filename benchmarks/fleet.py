@@ -46,10 +46,10 @@ from voltfold.models.grid.estimation.training.validation import (
     parameter_error,
 )
 from voltfold.models.grid.estimation.window import read_window
-from voltfold.models.grid.surrogate.card import ModelCard
+from voltfold.models.grid.surrogate.card import GridCard
 from voltfold.models.grid.surrogate.model import Surrogate
-from voltfold.models.grid.surrogate.model_file import MANIFEST, model_files, read_card, read_model
 from voltfold.models.grid.training.comparison import mean_squared
+from voltfold.models.model_file import MANIFEST, model_files, read_card, read_model
 from voltfold.models.progress import Progress
 from voltfold.service.cli.common import progress_bar
 from voltfold.service.registry.store import PRETRAINED
@@ -60,7 +60,7 @@ FLEETS = {"in range": DEFAULTS.ranges, "shifted": Ranges(k_p=(6, 9), tau_p_s=(0.
 WIDER = AugmentSettings(ranges=WiderRanges(k_p=(3.5, 9.5), tau_p_s=(0.4, 5.5)))
 SEED = 1000  # no set of training or validation starts with it
 
-Trained = tuple[Surrogate, ModelCard]
+Trained = tuple[Surrogate, GridCard]
 
 
 def kept(folder: Path | None, name: str, make: Callable[[Progress], Trained]) -> Trained:

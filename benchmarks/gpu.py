@@ -26,7 +26,7 @@ from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.simulation.cuda.engine import NOT_INSTALLED, is_installed
 from voltfold.models.grid.surrogate.model import EngineName, Surrogate
-from voltfold.models.grid.surrogate.model_file import read_model
+from voltfold.models.model_file import read_model
 from voltfold.models.threads import core_count
 from voltfold.service.registry.store import PRETRAINED
 

@@ -14,7 +14,7 @@ from voltfold.grid_cases.network.power_flow import solve_power_flow
 from voltfold.grid_cases.scenarios.scenario import sample_times
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.rollouts import roll_out
-from voltfold.models.grid.surrogate.model_file import read_model
+from voltfold.models.model_file import read_model
 
 PRETRAINED = Path(__file__).parent.parent / "service/voltfold/service/pretrained"
 

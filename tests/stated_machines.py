@@ -16,9 +16,9 @@ from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.simulation.quantities import unit_outputs
 from voltfold.models.grid.surrogate.card import Calibration
 from voltfold.models.grid.surrogate.model import Surrogate
-from voltfold.models.grid.surrogate.model_file import read_card
 from voltfold.models.grid.surrogate.trust import Envelope
 from voltfold.models.grid.surrogate.weights import weights_of
+from voltfold.models.model_file import read_card
 
 CONTROLLED = RoundRotorMachine(
     inertia_s=4,

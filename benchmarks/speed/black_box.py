@@ -14,8 +14,8 @@ from voltfold.grid_cases.importers import import_grid
 from voltfold.grid_cases.recordings.reading import read_dataset
 from voltfold.grid_cases.scenarios.scenario import sample_times
 from voltfold.models.grid.surrogate.card import TrainingSettings
-from voltfold.models.grid.surrogate.model_file import model_files
 from voltfold.models.grid.training.train import train
+from voltfold.models.model_file import model_files
 from voltfold.models.progress import Progress
 from voltfold.models.threads import core_count
 

@@ -16,7 +16,7 @@ from voltfold.grid_cases.scenarios.events import TripBranch
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.surrogate.model import Surrogate
-from voltfold.models.grid.surrogate.model_file import read_model
+from voltfold.models.model_file import read_model
 from voltfold.service.registry.store import PRETRAINED
 
 TARGET_SHARE, LATEST_TRIP_S = 0.5, 1.0

@@ -23,7 +23,7 @@ from voltfold.grid_cases.scenarios.timeline import build_timelines
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.engine import Batch
 from voltfold.models.grid.simulation.traces import FINISHED, Traces
-from voltfold.models.grid.surrogate.model_file import read_model
+from voltfold.models.model_file import read_model
 from voltfold.models.threads import core_count
 from voltfold.service.registry.store import PRETRAINED
 

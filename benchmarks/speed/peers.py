@@ -23,7 +23,7 @@ from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.engine import MODEL_TOLERANCE, SIMULATOR_TOLERANCE, Engine
 from voltfold.models.grid.simulation.rollouts import roll_out
-from voltfold.models.grid.surrogate.model_file import read_card
+from voltfold.models.model_file import read_card
 from voltfold.models.threads import core_count
 from voltfold.service.registry.store import PRETRAINED
 

@@ -21,8 +21,8 @@ from voltfold.models.grid.simulation.reference.dense_system import DenseNetwork,
 from voltfold.models.grid.simulation.reference.networks import Networks
 from voltfold.models.grid.surrogate.card import TrainingSettings
 from voltfold.models.grid.surrogate.model import Surrogate
-from voltfold.models.grid.surrogate.model_file import WEIGHTS, read_model
 from voltfold.models.grid.training.dense import train_dense
+from voltfold.models.model_file import WEIGHTS, read_model
 from voltfold.models.progress import Progress
 from voltfold.service.registry.store import PRETRAINED
 

@@ -10,7 +10,7 @@ from voltfold.models.grid.estimation.model import by_bus
 from voltfold.models.grid.estimation.training.population import with_noise
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.rollouts import roll_out
-from voltfold.models.grid.surrogate.model_file import read_model
+from voltfold.models.model_file import read_model
 from voltfold.service.registry.store import PRETRAINED
 
 MODEL = read_model(PRETRAINED / "ieee14-fleet")

@@ -24,7 +24,7 @@ from voltfold.models.grid.estimation.model import by_bus, output_weights, rates_
 from voltfold.models.grid.estimation.training.population import draw_trials, turned_starts
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.rollouts import roll_out
-from voltfold.models.grid.surrogate.model_file import read_model
+from voltfold.models.model_file import read_model
 from voltfold.service.registry.store import PRETRAINED
 
 TIME_S = sample_times(4, 0.1)

@@ -21,7 +21,7 @@ from voltfold.models.grid.estimation.settings import (
 )
 from voltfold.models.grid.estimation.training.augmentation import augment_fleet, check_augmentable
 from voltfold.models.grid.estimation.training.train import train_fleet
-from voltfold.models.grid.surrogate.model_file import model_files, read_model
+from voltfold.models.model_file import model_files, read_model
 from voltfold.models.progress import Progress
 
 SMALL = {"runs": 48, "epochs": 3}

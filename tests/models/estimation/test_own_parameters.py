@@ -18,7 +18,7 @@ from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.models.grid.simulation.cpu import packing
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.rollouts import roll_out
-from voltfold.models.grid.surrogate.model_file import read_model
+from voltfold.models.model_file import read_model
 from voltfold.service.registry.store import PRETRAINED
 
 GRID = BUILTIN_GRIDS["ieee14-droop"]()

@@ -13,7 +13,6 @@ from voltfold.grid_cases.devices.machines.classical import ClassicalMachine
 from voltfold.grid_cases.scenarios.events import CloseBranch, Fault, LoadStep, TripBranch
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
-from voltfold.models.grid.surrogate.model_file import read_card
 from voltfold.models.grid.surrogate.trust import held_by
 from voltfold.models.grid.training.comparison import Comparison, compare
 from voltfold.models.grid.training.envelope import WORST_HELD_ERROR, envelope_limits
@@ -23,6 +22,7 @@ from voltfold.models.grid.training.near_critical import (
     POINTS,
     near_critical_scenarios,
 )
+from voltfold.models.model_file import read_card
 
 TEN_S = sample_times(10, 0.1)
 TIMES_S = np.arange(0.03, 0.61, 0.03).round(2).tolist()

@@ -12,8 +12,8 @@ from voltfold.grid_cases.scenarios.events import Fault, LoadStep, SetpointStep
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.grid_cases.stored import UnreadableError
-from voltfold.models.grid.surrogate.model_file import read_model
 from voltfold.models.grid.training.comparison import compare
+from voltfold.models.model_file import read_model
 
 TEN_S = sample_times(10, 0.1)
 UNSEEN = 2026

@@ -33,8 +33,8 @@ from voltfold.models.grid.screening.criteria import Limits, Measures
 from voltfold.models.grid.screening.metrics.margins import mild_error_share
 from voltfold.models.grid.screening.monte_carlo import MonteCarlo, Probability, draw_block
 from voltfold.models.grid.screening.screener import Screener
-from voltfold.models.grid.surrogate.model_file import read_card
 from voltfold.models.grid.surrogate.trust import Envelope
+from voltfold.models.model_file import read_card
 
 VALIDATION = read_card(PRETRAINED / "rts96").validation  # it has no calibration
 

@@ -37,7 +37,7 @@ def stores(data_dir):
 
 
 def candidate(model, card):
-    return Candidate(model, card, card.validation.typical_error)
+    return Candidate(model, card)
 
 
 def blurred(model):

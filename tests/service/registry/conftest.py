@@ -6,8 +6,8 @@ from functools import cache
 import pytest
 
 from voltfold.models.grid.surrogate.model import Surrogate
-from voltfold.models.grid.surrogate.model_file import read_card, read_model
 from voltfold.models.grid.training.validation import validate
+from voltfold.models.model_file import read_card, read_model
 from voltfold.models.progress import Progress
 from voltfold.service.registry.promotion import Candidate
 from voltfold.service.registry.store import PRETRAINED
@@ -27,7 +27,7 @@ def _candidate(off):
     )
     settings = card.settings.model_copy(update={"horizon_s": HORIZON_S})
     card = card.model_copy(update={"validation": validation, "settings": settings})
-    return Candidate(model, card, validation.typical_error)
+    return Candidate(model, card)
 
 
 @pytest.fixture

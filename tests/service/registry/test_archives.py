@@ -16,8 +16,8 @@ from stated_machines import stated_card, stated_model, three_machines
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.stored import digest
 from voltfold.models.grid.surrogate.card import TrainingSettings
-from voltfold.models.grid.surrogate.model_file import GRID, MANIFEST, WEIGHTS, model_files
 from voltfold.models.grid.training.train import train
+from voltfold.models.model_file import GRID, MANIFEST, WEIGHTS, model_files
 from voltfold.models.progress import Progress
 from voltfold.service.registry import archives
 from voltfold.service.registry.store import PRETRAINED, ModelStore

@@ -105,7 +105,11 @@ def test_with_recordings_the_model_closer_to_them_wins(models, candidate, add, r
     voltages = plant.roll_out(list(map(Scenario, starts)), time_s).voltages
     dataset = Dataset("measured", tuple(Run(str(k), time_s, v) for k, v in enumerate(voltages)))
     ours = candidate(POOR, dataset="measured")
-    ours = replace(ours, error=held_out_error(ours.model, 10, dataset), dataset=dataset)
+    scores = {"typical_error": held_out_error(ours.model, 10, dataset)}
+    card = ours.card.model_copy(
+        update={"validation": ours.card.validation.model_copy(update=scores)}
+    )
+    ours = replace(ours, card=card, dataset=dataset)
     assert outcome(models, ours)[1] == winner
 
 

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from voltfold.models.model_file import model_files
 from voltfold.models.systems import fput
-from voltfold.models.systems.model_file import system_model_files
 from voltfold.models.systems.plugin import Work
 from voltfold.service.cli import main
-from voltfold.service.registry.promotion import SystemCandidate, publish
+from voltfold.service.registry.promotion import Candidate, publish
 
 SMALL = {"segments": 16, "runs": 6, "epochs": 8}
 TRAIN = {"kind": "train", "model": "lattice", "system": "fput"}
@@ -29,7 +29,7 @@ def trained():
 
 @pytest.fixture
 def lattice(services, trained):
-    version, verdict = publish(services.models, "lattice", SystemCandidate(trained, Work()))
+    version, verdict = publish(services.models, "lattice", Candidate(trained, trained.card))
     assert verdict.promoted
     return version
 
@@ -169,7 +169,7 @@ def test_an_exported_model_answers_alike_under_another_name(client, lattice):
 def test_an_archive_that_does_not_hang_together_is_refused(client, trained, old, new):
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for name, content in system_model_files(trained).items():
+        for name, content in model_files(trained, trained.card).items():
             unsealed = re.sub(rb'^\{"sha256":"\w+",', b"{", content)
             archive.writestr(name, unsealed.replace(old, new))
     reply = client.post("/v1/models/copy/versions", files={"file": buffer.getvalue()})

@@ -1,12 +1,11 @@
 """What is recorded about a trained model of a plugin system."""
 
-from datetime import UTC, datetime
 from typing import Literal
 
 from pydantic import Field, JsonValue
 
-from voltfold.grid_cases.stored import Stored
 from voltfold.grid_cases.strict import Strict
+from voltfold.models.card import Card
 
 SystemKind = Literal["constrained", "hybrid"]
 
@@ -22,7 +21,7 @@ class SystemValidation(Strict):
     """Whatever else was measured, baselines included."""
 
 
-class SystemCard(Stored):
+class SystemCard(Card):
     system: str
     kind: SystemKind
     settings: dict[str, JsonValue]
@@ -34,9 +33,8 @@ class SystemCard(Stored):
     """Of a hybrid model: the expert's parameters, and the range that each was validated on."""
     details: dict[str, JsonValue] = Field(default_factory=dict)
     """Anything else that the plugin needs to read its model back."""
-    data_digest: str
     validation: SystemValidation
-    created: datetime = Field(default_factory=lambda: datetime.now(UTC).replace(microsecond=0))
-    training_s: float
-    weights_digest: str = ""
-    """Set when the model is saved."""
+
+    @property
+    def subject(self) -> str:
+        return f"the system {self.system!r}"

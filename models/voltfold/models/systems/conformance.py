@@ -18,12 +18,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.strict import Strict
+from voltfold.models.model_file import model_files, read_model
 from voltfold.models.progress import Progress
 from voltfold.models.projection import Projection
 from voltfold.models.systems.constrained.model import ConstrainedModel
 from voltfold.models.systems.constrained.runs import TEST, draw_starts, simulate
 from voltfold.models.systems.model import History, SystemModel, SystemScenario
-from voltfold.models.systems.model_file import read_system_model, system_model_files
 from voltfold.models.systems.plugin import SystemPlugin, Work
 from voltfold.models.systems.registry import load_plugin
 
@@ -111,9 +111,10 @@ def the_output_times_do_not_change_the_answer(specimen: Specimen) -> None:
 
 def the_stored_model_answers_alike(specimen: Specimen) -> None:
     with TemporaryDirectory() as folder:
-        for name, content in system_model_files(specimen.model).items():
+        for name, content in model_files(specimen.model, specimen.model.card).items():
             Path(folder, name).write_bytes(content)
-        stored = read_system_model(Path(folder))
+        stored = read_model(Path(folder))
+    assert isinstance(stored, SystemModel)
     assert_array_equal(specimen.states(model=stored), specimen.states())
 
 

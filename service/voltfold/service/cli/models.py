@@ -106,10 +106,8 @@ def _stores(data_dir: Path) -> "Stores":
 
 
 def _line(store: "ModelStore", version: "ModelVersion") -> str:
-    from voltfold.models.systems.card import SystemCard
-
     card = store.any_card(version)
-    subject = f"system {card.system}" if isinstance(card, SystemCard) else f"grid {card.grid}"
+    subject = f"grid {card.grid}" if card.kind == "grid" else f"system {card.system}"
     aliases = [alias for alias, n in store.aliases(version.name).items() if n == version.number]
     return (
         f"{version!s:24} {card.created:%Y-%m-%d %H:%M}  {subject:21}"

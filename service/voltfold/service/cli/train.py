@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from voltfold.grid_cases.errors import InputError
 from voltfold.service.cli.common import (
     device_option,
     given,
@@ -51,26 +52,37 @@ def train(
     if assignments and grid:
         raise click.UsageError("--set goes with --system.")
     from voltfold.models.grid.training import train as training
+    from voltfold.models.systems.plugin import Work
     from voltfold.service.accelerators import training_device
-    from voltfold.service.jobs.kinds.train import TrainJob
+    from voltfold.service.jobs.kinds.train import SystemTrainJob, TrainJob
     from voltfold.service.stores import Stores
     from voltfold.service.validation_errors import parsed
 
-    chosen, device = given(chosen), training_device(device)
-    if system is not None:
-        from voltfold.service.cli.train_system import train_system
-
-        if chosen["events"]:  # the default of a flag that only grids have
-            del chosen["events"]
-        destination = Destination(data_dir, model or system, out, plot)
-        train_system(system, chosen, assignments, destination, device, measurements)
+    chosen, device, stores = given(chosen), training_device(device), Stores.at(data_dir)
+    request = {"kind": "train", "model": model or grid or system}
+    if system is None:
+        job = parsed(TrainJob, json.dumps(request | {"grid": grid} | chosen), "settings")
+        network, dataset = job.checked_inputs(stores)
+        destination = Destination(data_dir, job.model, out, plot)
+        with progress_bar(destination.losses) as progress:
+            made = training.train(network, job.settings, progress, dataset=dataset, device=device)
+        destination.deliver(*made, dataset=dataset)
         return
-    request = {"kind": "train", "model": model or grid, "grid": grid, **chosen}
-    job, stores = parsed(TrainJob, json.dumps(request), "settings"), Stores.at(data_dir)
-    network, dataset = job.checked_inputs(stores)
-    destination = Destination(data_dir, job.model, out, plot)
+    if chosen["events"]:  # the default of a flag that only grids have
+        del chosen["events"]
+    destination = Destination(data_dir, model or system, out, plot)
+    fields = chosen | dict(map(_assigned, assignments)) | request | {"system": system}
+    plugin, settings = SystemTrainJob.model_validate(fields).checked_inputs(stores, measurements)
     with progress_bar(destination.losses) as progress:
-        trained, card = training.train(
-            network, job.settings, progress, dataset=dataset, device=device
-        )
-    destination.deliver(trained, card, dataset)
+        trained = plugin.train(settings, Work(progress, device=device, measurements=measurements))
+    destination.deliver(trained, trained.card, work=Work(device=device, measurements=measurements))
+
+
+def _assigned(assignment: str) -> tuple[str, object]:
+    name, equals, text = assignment.partition("=")
+    if not equals:
+        raise InputError("set", f"must be NAME=VALUE, such as arms=2, not {assignment!r}.")
+    try:
+        return name, json.loads(text)
+    except ValueError:
+        return name, text

@@ -4,17 +4,16 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from voltfold.service.cli.common import F, data_dir_option, option, plot_option
 
 if TYPE_CHECKING:
-    from voltfold.grid_cases.recordings.runs import Dataset
-    from voltfold.models.grid.surrogate.card import ModelCard
-    from voltfold.models.grid.surrogate.model import Surrogate
-    from voltfold.service.registry.promotion import Candidate, SystemCandidate
+    from voltfold.models.grid.surrogate.card import GridCard
+    from voltfold.models.model_file import Model, ModelCard
+    from voltfold.models.systems.card import SystemCard
 
 MOST_SOURCES = 20  # that the report describes
 
@@ -49,25 +48,21 @@ class Destination:
         else:
             make_folder(self.data_dir)
 
-    def deliver(
-        self, model: "Surrogate", card: "ModelCard", dataset: "Dataset | None" = None
-    ) -> None:
-        from voltfold.service.registry.promotion import Candidate
-
-        click.echo(_report(card))
-        self.save(Candidate(model, card, card.validation.typical_error, dataset))
-
-    def save(self, candidate: "Candidate | SystemCandidate") -> None:
+    def deliver(self, model: "Model", card: "ModelCard", **scoring: Any) -> None:
+        """`scoring` is the `dataset` or the `work` of a `Candidate`."""
+        from voltfold.models.model_file import model_files
         from voltfold.service.cli.plots import draw_losses
-        from voltfold.service.registry.promotion import publish
+        from voltfold.service.registry.promotion import Candidate, publish
         from voltfold.service.registry.store import ModelStore
         from voltfold.service.storage.files import replace_file
 
+        click.echo(_grid_report(card) if card.kind == "grid" else _system_report(card))
         if self.out:
-            for file, content in candidate.files().items():
+            for file, content in model_files(model, card).items():
                 replace_file(self.out / file, content)
             click.echo(f"Wrote {self.out}.")
         else:
+            candidate = Candidate(model, card, **scoring)
             version, verdict = publish(ModelStore(self.data_dir), self.name, candidate)
             click.echo(
                 f"Saved {version}, {'now' if verdict.promoted else 'NOT'} in production."
@@ -78,7 +73,16 @@ class Destination:
             click.echo(f"Wrote {self.plot}.")
 
 
-def _report(card: "ModelCard") -> str:
+def _system_report(card: "SystemCard") -> str:
+    lines = [
+        f"Trained in {card.training_s:.0f} s. A state is {card.state_layout}.",
+        f"On held-out runs of {card.validation.horizon_s:g} s:",
+        *(f"  {name:32}{value:10.3g}" for name, value in card.validation.figures.items()),
+    ]
+    return "\n".join(lines)
+
+
+def _grid_report(card: "GridCard") -> str:
     columns = "runs", "model", "nothing changes", "operating point", "linearised", "residual pu"
     lines = [
         f"Trained in {card.training_s:.0f} s: up to {card.hidden_states} hidden states a source,"
@@ -115,7 +119,7 @@ def _report(card: "ModelCard") -> str:
     return "\n".join(lines)
 
 
-def _source_lines(card: "ModelCard") -> list[str]:
+def _source_lines(card: "GridCard") -> list[str]:
     """Each source's kind, then a line for the generator and for each control."""
     from voltfold.grid_cases.devices.labels import label_of
 

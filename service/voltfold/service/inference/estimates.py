@@ -4,7 +4,7 @@ from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.estimation.estimates import estimate_doubts
 from voltfold.models.grid.estimation.model import by_bus
 from voltfold.models.grid.surrogate.trust import ASSUMED
-from voltfold.service.api.schemas.rollouts import Trust
+from voltfold.service.api.schemas.rollouts import TrustReport, trust_report
 from voltfold.service.inference.requests import WindowIn
 from voltfold.service.registry.store import ModelStore
 
@@ -32,7 +32,7 @@ class EstimateReply(Strict):
     refined: bool
     noise_pu: float
     """As measured in the window: on each part of each voltage, at 50 Hz."""
-    trust: Trust
+    trust: TrustReport
     notes: list[str]
     """What was done to the window."""
 
@@ -59,6 +59,6 @@ def ask_estimate(
         too_quiet=quiet,
         refined=refine,
         noise_pu=found.noise_pu,
-        trust=Trust(level="outside" if doubts else "inside", reasons=doubts),
+        trust=trust_report(doubts),
         notes=list(found.notes),
     )

@@ -11,15 +11,14 @@ from voltfold.models.grid.simulation.cpu.codegen import address_of
 from voltfold.models.grid.simulation.cpu.kernels.records import PROGRAMS
 from voltfold.models.grid.simulation.starts import holding_units
 from voltfold.models.grid.surrogate.model import EngineName, Surrogate
-from voltfold.models.grid.surrogate.model_file import read_model
 from voltfold.models.grid.surrogate.self_check import disagreement
+from voltfold.models.model_file import Model, read_model
 from voltfold.models.systems.model import SystemModel, try_out
 from voltfold.service.errors import NotFoundError
 from voltfold.service.inference.encoding import to_json, to_npz
 from voltfold.service.inference.predictor import Predictor
 from voltfold.service.inference.requests import InferenceRequest, ScenarioIn
 from voltfold.service.inference.workers import Workers
-from voltfold.service.registry.kinds import AnyModel
 from voltfold.service.registry.store import PRETRAINED, ModelStore
 
 # Shipped, and so known to be stable: one with hidden states, and one without.
@@ -47,7 +46,7 @@ def compile_units(units: UnitSet) -> None:
         address_of(group.equations, which, own_constants=own)
 
 
-def compile_model(model: AnyModel) -> None:
+def compile_model(model: Model) -> None:
     """With its grid's simulator, which the dashboard asks beside it, and what solves a start."""
     if isinstance(model, Surrogate):
         for units in (model.units, model.grid.units, holding_units(model.grid)):
@@ -91,7 +90,9 @@ def _check_gpus(workers: Workers) -> None:
 def _problem(engine: EngineName, device: str) -> str | None:
     for name in GPU_CHECK_MODELS:
         try:
-            difference = disagreement(read_model(PRETRAINED / name), engine, device)
+            model = read_model(PRETRAINED / name)
+            assert isinstance(model, Surrogate)
+            difference = disagreement(model, engine, device)
         except Exception as error:  # of a driver or a compiler, whatever it is called
             log.exception("The %s engine does not run on %s.", engine, device)
             return f"it raised {type(error).__name__}, which the log has in full"

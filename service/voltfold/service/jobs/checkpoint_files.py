@@ -8,7 +8,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from voltfold.grid_cases.stored import Stored, UnreadableError, digest
-from voltfold.models.model_folder import packed
+from voltfold.models.model_file import packed
 
 HEADER = "_header"
 

@@ -14,9 +14,9 @@ from voltfold.service.errors import NotFoundError
 from voltfold.service.jobs.leases import holding, lease_path
 from voltfold.service.jobs.records import Job, now
 from voltfold.service.jobs.store import LOG, JobStore
-from voltfold.service.storage import measurements
 from voltfold.service.storage.files import open_private
 
+MEASUREMENTS_VARIABLE = "VOLTFOLD_MEASUREMENTS"
 CHILD = "voltfold.service.jobs.child"
 WATCH_EVERY_S, REST_AFTER_ERROR_S = 0.25, 10.0
 
@@ -110,7 +110,7 @@ class Runner:
 
 def _without_secrets() -> dict[str, str]:
     """A job needs neither Redis nor an API key, and users read its output."""
-    needed = limits.PREFIX, measurements.VARIABLE
+    needed = limits.PREFIX, MEASUREMENTS_VARIABLE
     return {
         name: value
         for name, value in os.environ.items()

@@ -11,16 +11,23 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.limit import TooLargeError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.same_grid import same_grid
-from voltfold.grid_cases.stored import UnreadableError
-from voltfold.models.grid.surrogate.model_file import GRID, read_card
-from voltfold.models.model_folder import MANIFEST, WEIGHTS
-from voltfold.models.systems.model import SystemModel
+from voltfold.grid_cases.stored import UnreadableError, require
+from voltfold.models.grid.surrogate.checks import check_imported
+from voltfold.models.model_file import (
+    GRID,
+    MANIFEST,
+    WEIGHTS,
+    Model,
+    ModelCard,
+    file_names,
+    read_card,
+    read_model,
+)
+from voltfold.models.systems.model import SystemModel, try_out
 from voltfold.service.errors import ConflictError, NotFoundError
 from voltfold.service.limits import limits
-from voltfold.service.registry.checks import check_model, check_system_model
-from voltfold.service.registry.kinds import read_any_model, system_in
 from voltfold.service.registry.store import ModelStore, ModelVersion, Origin
-from voltfold.service.storage.files import checked_name
+from voltfold.service.storage.files import checked_name, is_name
 from voltfold.service.storage.grids import GridStore
 from voltfold.service.stores import Stores
 
@@ -30,10 +37,10 @@ WAY_OUT = "Export the model again and send that file."
 
 def export_model(models: ModelStore, version: ModelVersion) -> bytes:
     def packed(folder: Path) -> bytes:
-        read_any_model(folder)  # damage is better found here than on the other machine
+        read_model(folder)  # damage is better found here than on the other machine
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w") as archive:
-            for name in _file_names((folder / MANIFEST).read_bytes()):
+            for name in file_names((folder / MANIFEST).read_bytes()):
                 # An entry without a date, so that one version always gives the same bytes.
                 entry = zipfile.ZipInfo(name)
                 entry.external_attr = 0o644 << 16
@@ -52,10 +59,7 @@ def import_model(stores: Stores, name: str, content: bytes) -> tuple[ModelVersio
         for file, data in files.items():
             (folder / file).write_bytes(data)
         try:
-            if isinstance(model := read_any_model(folder), SystemModel):
-                check_system_model(model)
-            else:
-                check_model(model, read_card(folder))
+            model = _checked(read_model(folder), read_card(folder))
         except UnreadableError as error:
             raise InputError("file", f"is not a sound model: {error}. {WAY_OUT}") from None
         except Exception as error:  # made-up content can fail in any library, in any way
@@ -65,8 +69,13 @@ def import_model(stores: Stores, name: str, content: bytes) -> tuple[ModelVersio
     return version, [] if isinstance(model, SystemModel) else _add_grid(stores.grids, model.grid)
 
 
-def _file_names(manifest: bytes) -> list[str]:
-    return [name for name in MAX_BYTES if name != GRID or system_in(manifest) is None]
+def _checked(model: Model, card: ModelCard) -> Model:
+    if isinstance(model, SystemModel):
+        require(try_out(model).status == "ok", "it fails on its own example")
+    elif card.kind == "grid":
+        require(card.grid == model.grid.name and is_name(card.grid), "its grid is misnamed")
+        check_imported(model, card)
+    return model
 
 
 def _add_grid(grids: GridStore, grid: Grid) -> list[str]:
@@ -87,9 +96,7 @@ def _unpacked(content: bytes) -> dict[str, bytes]:
     """Reads the files by name, in whatever folder; no path in the archive is ever used."""
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            return {
-                name: _member(archive, name) for name in _file_names(_member(archive, MANIFEST))
-            }
+            return {name: _member(archive, name) for name in file_names(_member(archive, MANIFEST))}
     except InputError:
         raise
     except (

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.same_grid import same_grid
@@ -10,18 +10,15 @@ from voltfold.grid_cases.recordings.runs import Dataset
 from voltfold.grid_cases.stored import UnreadableError
 from voltfold.models.grid.estimation.settings import FleetCard
 from voltfold.models.grid.estimation.training.validation import held_out_count, validate_fleet
-from voltfold.models.grid.surrogate.card import ModelCard
+from voltfold.models.grid.surrogate.card import GridCard
 from voltfold.models.grid.surrogate.model import Surrogate
-from voltfold.models.grid.surrogate.model_file import model_files
 from voltfold.models.grid.training.train import held_out_error
+from voltfold.models.model_file import Model, ModelCard
 from voltfold.models.progress import Progress
-from voltfold.models.systems.model import SystemModel
-from voltfold.models.systems.model_file import system_model_files
 from voltfold.models.systems.plugin import Work
 from voltfold.models.systems.registry import load_plugin
 from voltfold.service.errors import NotFoundError
-from voltfold.service.registry.kinds import AnyModel
-from voltfold.service.registry.store import PRODUCTION, ModelStore, ModelVersion, Origin
+from voltfold.service.registry.store import PRODUCTION, ModelStore, ModelVersion
 
 CLEARLY_BETTER = 0.25  # of the RMS error of "nothing changes"
 # Training repeats itself only up to rounding. Errors, or weights, this close are the same.
@@ -38,51 +35,37 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Candidate:
-    model: Surrogate
+    model: Model
     card: ModelCard
-    error: float  # its typical error on the held-out set
-    dataset: Dataset | None = None  # the recordings from which that set is taken
-
-    def files(self) -> dict[str, bytes]:
-        return model_files(self.model, self.card)
-
-    def against(self, models: ModelStore, present: ModelVersion) -> Verdict:
-        """Scores `present` afresh: its stored figure may be from other runs, or from an archive."""
-        rival = models.load(present)
-        if difference := _difference(self, rival, models.card(present)):
-            return _no_stand_in(present, difference)
-        if self.card.fleet:
-            return _judge_fleet(self.card.fleet, self.error, rival, present)
-        theirs = held_out_error(rival, self.card.settings.horizon_s, self.dataset)
-        return _by_error(self.error, theirs, present)
-
-
-@dataclass(frozen=True)
-class SystemCandidate:
-    """The same for a plugin system, which knows its own held-out runs."""
-
-    model: SystemModel
-    work: Work
+    dataset: Dataset | None = None  # the recordings from which a grid's held-out set is taken
+    work: Work = field(default_factory=Work)  # where a plugin system scores a rival
 
     @property
     def error(self) -> float:
-        return self.model.card.validation.typical_error
-
-    def files(self) -> dict[str, bytes]:
-        return system_model_files(self.model)
+        return self.card.validation.typical_error
 
     def against(self, models: ModelStore, present: ModelVersion) -> Verdict:
-        card = self.model.card
-        plugin, rival = load_plugin(card.system), models.load_of_system(present, card.system)
-        if difference := plugin.difference(card, rival.card):
+        """Scores `present` afresh: its stored error may be from other runs, or from an archive."""
+        card = self.card
+        if card.kind != "grid":
+            plugin, other = load_plugin(card.system), models.load_of_system(present, card.system)
+            if difference := plugin.difference(card, other.card):
+                return _no_stand_in(present, difference)
+            return _by_error(self.error, plugin.held_out_error(other, card, self.work), present)
+        assert isinstance(self.model, Surrogate)
+        rival, rival_card = models.load(present), models.card(present)
+        if difference := _difference(self.model, card, self.dataset, rival, rival_card):
             return _no_stand_in(present, difference)
-        return _by_error(self.error, plugin.held_out_error(rival, card, self.work), present)
+        if card.fleet:
+            return _judge_fleet(card.fleet, self.error, rival, present)
+        theirs = held_out_error(rival, card.settings.horizon_s, self.dataset)
+        return _by_error(self.error, theirs, present)
 
 
 def publish(
     models: ModelStore,
     name: str,
-    candidate: Candidate | SystemCandidate,
+    candidate: Candidate,
     job_id: str | None = None,
     before_writing: Callable[[], None] = lambda: None,
 ) -> tuple[ModelVersion, Verdict]:
@@ -101,7 +84,7 @@ def publish(
                 continue
             before_writing()
             version = models.made_by(name, job_id) if job_id else None
-            version = version or models.add_files(name, candidate.files(), Origin(job=job_id))
+            version = version or models.add(name, candidate.model, candidate.card, job_id)
             if models.production(name) == version:
                 return version, Verdict(True, "It was promoted just before the job was cut off.")
             if verdict.promoted:
@@ -110,10 +93,7 @@ def publish(
 
 
 def judge(
-    models: ModelStore,
-    name: str,
-    candidate: Candidate | SystemCandidate,
-    scored: dict[ModelVersion, Verdict],
+    models: ModelStore, name: str, candidate: Candidate, scored: dict[ModelVersion, Verdict]
 ) -> Verdict:
     """`scored` keeps the outcome against each rival, for the next call with this candidate."""
     ours = _stated(candidate.error)
@@ -168,36 +148,42 @@ def _judge_fleet(ours: FleetCard, error: float, rival: Surrogate, present: Model
     )
 
 
-def _difference(candidate: Candidate, rival: Surrogate, rival_card: ModelCard) -> str | None:
+def _difference(
+    model: Surrogate,
+    card: GridCard,
+    dataset: Dataset | None,
+    rival: Surrogate,
+    rival_card: GridCard,
+) -> str | None:
     """What would make a lower error no sign of a better model for the present one's users."""
-    if not same_grid(candidate.model.grid, rival.grid):
+    if not same_grid(model.grid, rival.grid):
         return f"that one is a model of another grid, {rival_card.grid!r} as it was then"
-    if candidate.model.architecture != rival.architecture:
+    if model.architecture != rival.architecture:
         return (
-            f"that one is {rival.architecture} and this one {candidate.model.architecture}, and"
+            f"that one is {rival.architecture} and this one {model.architecture}, and"
             " the two are validated on different scenarios"
         )
-    if rival.fleet and not candidate.model.fleet:
+    if rival.fleet and not model.fleet:
         return "that one has an encoder, for estimates and histories, and this one has none"
-    if candidate.model.fleet and not rival.fleet:
+    if model.fleet and not rival.fleet:
         return "this one is a fleet model, with an encoder, and that one is validated without one"
-    ours, theirs = candidate.card.fleet, rival_card.fleet
+    ours, theirs = card.fleet, rival_card.fleet
     if ours and theirs and not ours.ranges.covers(theirs.ranges):
         return f"that one is validated for {theirs.ranges}, and this one only for {ours.ranges}"
-    if candidate.dataset is not None:
+    if dataset is not None:
         return None
     if rival_card.dataset is not None:
         return (
             f"that one learned from the recordings {rival_card.dataset!r}, and being closer to"
             " the simulator does not make this one closer to them"
         )
-    horizon_s, rival_horizon_s = (c.validation.horizon_s for c in (candidate.card, rival_card))
+    horizon_s, rival_horizon_s = (c.validation.horizon_s for c in (card, rival_card))
     if horizon_s < rival_horizon_s:
         return f"that one is validated up to {rival_horizon_s:g} s and this one to {horizon_s:g} s"
     return None
 
 
-def _same_weights(one: AnyModel, other: AnyModel) -> bool:
+def _same_weights(one: Model, other: Model) -> bool:
     shapes = [{name: t.shape for name, t in model.weights.items()} for model in (one, other)]
     return shapes[0] == shapes[1] and all(
         (t.double() - other.weights[name].double()).norm() <= SAME_WEIGHTS * t.double().norm()

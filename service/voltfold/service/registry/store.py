@@ -17,23 +17,20 @@ from voltfold.grid_cases.stored import (
     unless_damaged,
 )
 from voltfold.grid_cases.wording import some_of
-from voltfold.models.grid.surrogate.card import ModelCard
+from voltfold.models.grid.surrogate.card import GridCard
 from voltfold.models.grid.surrogate.model import Surrogate
-from voltfold.models.grid.surrogate.model_file import model_files
-from voltfold.models.model_folder import MANIFEST
+from voltfold.models.model_file import (
+    MANIFEST,
+    Model,
+    ModelCard,
+    model_files,
+    parse_card,
+    read_card,
+    read_model,
+    verified_files,
+)
 from voltfold.models.systems.model import SystemModel
 from voltfold.service.errors import ConflictError, NotFoundError
-from voltfold.service.registry.kinds import (
-    AnyCard,
-    AnyModel,
-    check_files,
-    read_any_card,
-    read_any_model,
-    subject_of,
-    system_in,
-    system_of,
-    where_to_ask,
-)
 from voltfold.service.storage.files import (
     check_case,
     checked_name,
@@ -75,7 +72,7 @@ class Origin(Stored):
 
     job: str | None = None
     imported: bool = False
-    """Its card's figures are the archive's word; they were not measured here."""
+    """Its card's scores are the archive's word; they were not measured here."""
 
 
 class ModelState(Stored):
@@ -128,7 +125,7 @@ class ModelStore:
         for version in (version for name in self.names() for version in self._all(name)):
             with suppress(UnreadableError, NotFoundError):
                 card = self.any_card(version)
-                found += [version] * (isinstance(card, ModelCard) and card.grid == grid)
+                found += [version] * (card.kind == "grid" and card.grid == grid)
         return found
 
     def made_by(self, name: str, job_id: str) -> ModelVersion | None:
@@ -174,11 +171,11 @@ class ModelStore:
             )
         return ModelVersion(name, known[tag])
 
-    def load_any(self, version: ModelVersion) -> AnyModel:
+    def load_any(self, version: ModelVersion) -> Model:
         return self.read(version, lambda folder: _load(folder, folder.stat().st_mtime_ns))
 
-    def any_card(self, version: ModelVersion) -> AnyCard:
-        return self.read(version, read_any_card)
+    def any_card(self, version: ModelVersion) -> ModelCard:
+        return self.read(version, read_card)
 
     def load(self, version: ModelVersion) -> Surrogate:
         """Of a grid, like `card`; a model of a plugin system is refused."""
@@ -186,8 +183,9 @@ class ModelStore:
             raise _other_subject(version, model.card, "a grid")
         return model
 
-    def card(self, version: ModelVersion) -> ModelCard:
-        if not isinstance(card := self.any_card(version), ModelCard):
+    def card(self, version: ModelVersion) -> GridCard:
+        card = self.any_card(version)
+        if card.kind != "grid":
             raise _other_subject(version, card, "a grid")
         return card
 
@@ -206,12 +204,12 @@ class ModelStore:
         check_case(name, self.names(), "model")
         for version in self._all(name)[-1:]:
             self._refuse_newer(version)
-        if (card := self.newest_card(name)) and system_of(card) != system:
+        if (card := self.newest_card(name)) and card.system != system:
             raise ConflictError(
-                "model", f"{name!r} holds models of {subject_of(card)}; choose another name."
+                "model", f"{name!r} holds models of {card.subject}; choose another name."
             )
 
-    def newest_card(self, name: str) -> AnyCard | None:
+    def newest_card(self, name: str) -> ModelCard | None:
         """Of those that can be read."""
         for version in reversed(self._all(name)):
             with suppress(UnreadableError, NotFoundError):
@@ -240,13 +238,13 @@ class ModelStore:
         return locked(home)
 
     def add(
-        self, name: str, model: Surrogate, card: ModelCard, job_id: str | None = None
+        self, name: str, model: Model, card: ModelCard, job_id: str | None = None
     ) -> ModelVersion:
         return self.add_files(name, model_files(model, card), Origin(job=job_id))
 
     def add_files(self, name: str, files: Mapping[str, bytes], origin: Origin) -> ModelVersion:
         with self.locked(name):
-            self.check_name_for(name, system_in(files[MANIFEST]))
+            self.check_name_for(name, parse_card(files[MANIFEST]).system)
             state = self.state(name)
             if not (self._home(name) / STATE).exists() or self._deleted(name):
                 state = self._save(name, state)
@@ -261,7 +259,7 @@ class ModelStore:
             raise InputError("alias", "must start with a letter, or it would read as a version.")
         self.existing_versions(version.name)  # a misspelt name must not leave a folder behind
         with self.locked(version.name):
-            self.read(version, read_any_model)  # past the cache: every replica must manage it
+            self.read(version, read_model)  # past the cache: every replica must manage it
             state = ModelState(aliases={})
             with unless_damaged():
                 state = self.state(version.name)
@@ -362,12 +360,12 @@ class ModelStore:
 
     def _sound(self, version: ModelVersion) -> bool:
         with unless_damaged(), suppress(NotFoundError):
-            self.read(version, read_any_model)
+            self.read(version, read_model)
             return True
         return False
 
     def _check_files(self, version: ModelVersion) -> None:
-        self.read(version, check_files)
+        self.read(version, verified_files)
         self.origin(version)
 
     def _refuse_newer(self, version: ModelVersion) -> None:
@@ -401,15 +399,17 @@ def _marked(folder: Path, mark: str) -> list[str]:
 
 
 @lru_cache(maxsize=32)
-def _load(folder: Path, written_ns: int) -> AnyModel:
-    return read_any_model(folder)
+def _load(folder: Path, written_ns: int) -> Model:
+    return read_model(folder)
 
 
-def _other_subject(version: ModelVersion, card: AnyCard, wanted: str) -> InputError:
+def _other_subject(version: ModelVersion, card: ModelCard, wanted: str) -> InputError:
+    route = "rollouts" if card.kind == "grid" else f"systems/{card.system}/rollouts"
+    route += " or /estimates" * (card.kind == "hybrid")
     return InputError(
         "model",
-        f"{version} is a model of {subject_of(card)}, not of {wanted}. Name another model, or ask"
-        f" this one at {where_to_ask(card)}.",
+        f"{version} is a model of {card.subject}, not of {wanted}. Name another model, or ask"
+        f" this one at POST /v1/{route}.",
     )
 
 

@@ -23,7 +23,7 @@ from voltfold.models.grid.screening.contingencies import (
 from voltfold.models.grid.screening.criteria import Limits, Measures
 from voltfold.models.grid.screening.monte_carlo import BLOCK, MonteCarlo, draw_block
 from voltfold.models.grid.screening.screener import Screener
-from voltfold.models.grid.surrogate.card import ModelCard
+from voltfold.models.grid.surrogate.card import GridCard
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.service.at_most import AtMost
 from voltfold.service.inference.array_forms import Many, Matrices
@@ -71,7 +71,7 @@ class Study:
     settings: StudySettings
     version: ModelVersion
     model: Surrogate
-    card: ModelCard
+    card: GridCard
 
     @classmethod
     def of(cls, settings: StudySettings, models: ModelStore, reference: str) -> "Study":

@@ -1,15 +1,14 @@
-"""What is recorded about a trained model: how it was made, and how good it is."""
+"""What is recorded about a trained model of a grid: how it was made, and how good it is."""
 
 from collections.abc import Mapping
-from datetime import datetime
 from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field
 
 from voltfold.grid_cases.arrays import Reals
-from voltfold.grid_cases.stored import Stored
 from voltfold.grid_cases.strict import Strict
+from voltfold.models.card import Card
 from voltfold.models.grid.estimation.settings import FleetCard
 
 BAD_ERROR = 0.1  # a rollout with a larger relative error is badly wrong
@@ -108,8 +107,9 @@ class Validation(Strict):
     """Without it, every scenario's estimate is the worst held-out error."""
 
 
-class ModelCard(Stored):
+class GridCard(Card):
     format_version: int = 2  # `model_file` migrates the weights of 1
+    kind: Literal["grid"] = "grid"
     grid: str
     grid_digest: str
     dynamics_assumed: bool
@@ -117,7 +117,6 @@ class ModelCard(Stored):
     settings: TrainingSettings
     dataset: str | None = None
     """The recordings that it learned from. None: runs of the grid's physical simulator."""
-    data_digest: str
     hidden_states: int
     """The most that a source has beside its voltage's two."""
     hidden_units: int
@@ -131,7 +130,11 @@ class ModelCard(Stored):
     validation: Validation
     fleet: FleetCard | None = None
     """Of a model with an encoder, which takes parameters and histories."""
-    created: datetime
-    training_s: float
-    weights_digest: str = ""
-    """Set when the model is saved."""
+
+    @property
+    def system(self) -> None:
+        return None
+
+    @property
+    def subject(self) -> str:
+        return f"the grid {self.grid!r}"

@@ -13,7 +13,7 @@ from voltfold.grid_cases.recordings.runs import Dataset, runs_digest
 from voltfold.grid_cases.scenarios.events import SetpointStep
 from voltfold.models.checkpoints import NO_CHECKPOINTS, Checkpoints
 from voltfold.models.grid.simulation.reference.dense_system import MAX_BUSES
-from voltfold.models.grid.surrogate.card import ModelCard, TrainingSettings
+from voltfold.models.grid.surrogate.card import GridCard, TrainingSettings
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.dense import train_dense
 from voltfold.models.grid.training.fitting.selection import Halves
@@ -84,7 +84,7 @@ def train(
     device: str = "cpu",
     checkpoints: Checkpoints = NO_CHECKPOINTS,
     halves: Halves = "both",
-) -> tuple[Surrogate, ModelCard]:
+) -> tuple[Surrogate, GridCard]:
     """From `dataset` or, without one, from runs of the grid's physical simulator."""
     started = time.monotonic()
     check_trainable(grid, settings, dataset)
@@ -106,7 +106,7 @@ def train(
     else:
         model, validation = validate_on_runs(unvalidated, dataset, validating)
     progress.report(1, "done")
-    return model, ModelCard(
+    return model, GridCard(
         grid=grid.name,
         grid_digest=grid_digest(grid),
         dynamics_assumed=grid.dynamics_assumed and dataset is None,

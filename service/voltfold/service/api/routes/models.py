@@ -8,14 +8,13 @@ from pydantic import Field
 from voltfold.grid_cases.devices.labels import label_of
 from voltfold.grid_cases.stored import UnreadableError
 from voltfold.grid_cases.strict import Strict
-from voltfold.models.grid.surrogate.card import ModelCard
+from voltfold.models.model_file import ModelCard
 from voltfold.service.api.dependencies import ServicesDep
 from voltfold.service.api.json_body import LargeJsonRoute
 from voltfold.service.api.uploads import MULTIPART, File
 from voltfold.service.errors import NotFoundError
 from voltfold.service.inference.warm_up import compile_model
 from voltfold.service.registry.archives import export_model, import_model
-from voltfold.service.registry.kinds import AnyCard, system_of
 from voltfold.service.registry.store import ModelStore, ModelVersion, Origin
 
 router = APIRouter(prefix="/v1/models", tags=["models"], route_class=LargeJsonRoute)
@@ -39,7 +38,7 @@ class ModelList(Strict):
 
 
 class ModelOut(ModelEntry):
-    cards: dict[int, AnyCard]
+    cards: dict[int, ModelCard]
     """By version, like `origins`."""
     origins: dict[int, Origin]
     parameter_labels: dict[str, str]
@@ -70,7 +69,7 @@ def _entry(models: ModelStore, name: str) -> ModelEntry:
         name=name,
         versions=models.versions(name),
         aliases=models.aliases(name),
-        system=system_of(card) if card else None,
+        system=card.system if card else None,
     )
 
 
@@ -96,7 +95,7 @@ def get_model(name: str, services: ServicesDep) -> ModelOut:
             cards[number], origins[number] = models.any_card(version), models.origin(version)
         except (UnreadableError, NotFoundError) as error:
             unreadable[number] = str(error)
-    of_grids = [card for card in cards.values() if isinstance(card, ModelCard)]
+    of_grids = [card for card in cards.values() if card.kind == "grid"]
     names = {key for card in of_grids for own in card.source_parameters.values() for key in own}
     return ModelOut(
         **dict(_entry(models, name)),

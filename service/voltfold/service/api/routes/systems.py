@@ -21,11 +21,11 @@ from voltfold.service.api.dependencies import ServicesDep
 from voltfold.service.api.json_body import LargeJsonRoute
 from voltfold.service.api.middleware.admission import CLAIM
 from voltfold.service.api.responses import OR_NPZ, arrays_response, prefers_npz, unless_disconnected
+from voltfold.service.api.schemas.rollouts import trust_report
 from voltfold.service.api.schemas.system_replies import (
     SystemAnswer,
     SystemEstimateReply,
     SystemRolloutReply,
-    SystemTrust,
 )
 from voltfold.service.api.schemas.system_requests import (
     SystemEstimateRequest,
@@ -100,7 +100,8 @@ async def system_rollouts(
     def work() -> Pieces:
         trajectories = model.roll_out(body.scenarios_for(model), time_s)
         answer = SystemAnswer(str(version), name, time_s, trajectories)
-        served = Served.of([e.status for e in trajectories], [t.level for t in answer.trust])
+        levels = [trust_report(each.doubts)["level"] for each in trajectories]
+        served = Served.of([each.status for each in trajectories], levels)
         services.metrics.count_rollouts(version.name, served)
         return answer.to_npz() if as_npz else answer.to_json()
 
@@ -114,7 +115,7 @@ async def system_rollouts(
 async def system_estimates(
     name: str, body: SystemEstimateRequest, request: Request, services: ServicesDep
 ) -> SystemEstimateReply:
-    """The parameters of a hybrid system's expert, from an observed stretch of it."""
+    """The parameters of a hybrid system's expert, from an observed history."""
 
     def work() -> SystemEstimateReply:
         version, model = _model(services.models, name, body.model)
@@ -124,7 +125,7 @@ async def system_estimates(
             model=str(version),
             parameters=estimate.parameters,
             misfit=misfit if misfit is not None and math.isfinite(misfit) else None,
-            trust=SystemTrust.of(estimate.doubts),
+            trust=trust_report(estimate.doubts),
         )
 
     return await unless_disconnected(request, services.dispatcher.run(work))

@@ -1,8 +1,10 @@
 """Rollout and simulation requests, and for the API docs the reply that `JsonEncoder` writes."""
 
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any, Literal, NotRequired
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, with_config
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.simulation.rollouts import Status
@@ -86,16 +88,18 @@ class BranchSeries(Strict):
     q_to_mvar: Series
 
 
-class Trust(Strict):
+@with_config(Strict.model_config)
+class TrustReport(TypedDict):
     level: Literal["inside", "outside"]
     """Of what the model was validated on."""
     reasons: list[str]
+    error_estimate: NotRequired[float | None]
+    """Of a grid's rollout: an estimated bound on the RMS error, as a share of that of "nothing
+    changes". Null where the model has none, and for a simulation."""
 
 
-class RolloutTrust(Trust):
-    error_estimate: float | None
-    """An estimated bound on the RMS error, as a share of that of "nothing changes". Null where
-    the model has none, and for a simulation."""
+def trust_report(reasons: Sequence[str]) -> TrustReport:
+    return {"level": "outside" if reasons else "inside", "reasons": list(reasons)}
 
 
 class RolloutOut(Strict):
@@ -107,7 +111,7 @@ class RolloutOut(Strict):
     """The largest power mismatch of any load equation, in any returned sample."""
     start_correction_pu: float
     """The most that a given voltage had to move to meet the load equations."""
-    trust: RolloutTrust
+    trust: TrustReport
     dead_buses: list[str]
     """Cut off from every source at some time, and at 0 pu then."""
     load_break_at_s: float | None

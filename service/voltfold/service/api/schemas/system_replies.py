@@ -9,20 +9,10 @@ import orjson
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.strict import Strict
 from voltfold.models.systems.model import Trajectory
+from voltfold.service.api.schemas.rollouts import TrustReport, trust_report
 from voltfold.service.inference.npz import Pieces, zipped
 
-Level = Literal["inside", "outside"]
 _NUMBERS = "stopped_at_s", "max_residual", "start_correction"
-
-
-class SystemTrust(Strict):
-    level: Level
-    """Of what the model was validated on."""
-    reasons: list[str]
-
-    @classmethod
-    def of(cls, doubts: tuple[str, ...]) -> "SystemTrust":
-        return cls(level="outside" if doubts else "inside", reasons=list(doubts))
 
 
 class SystemRolloutOut(Strict):
@@ -36,7 +26,7 @@ class SystemRolloutOut(Strict):
     """The most that a number of the given state had to move to meet the constraints."""
     parameters: dict[str, float] | None = None
     """Of a hybrid system's expert, as given or estimated."""
-    trust: SystemTrust
+    trust: TrustReport
     states: list[list[float | None]]
     """Time by state; null after a stop."""
 
@@ -54,7 +44,7 @@ class SystemEstimateReply(Strict):
     parameters: dict[str, float]
     misfit: float | None
     """Of replaying the history: the RMS error as a share of that of "nothing changes"."""
-    trust: SystemTrust
+    trust: TrustReport
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,19 +54,15 @@ class SystemAnswer:
     time_s: Reals
     trajectories: list[Trajectory]
 
-    @property
-    def trust(self) -> list[SystemTrust]:
-        return [SystemTrust.of(trajectory.doubts) for trajectory in self.trajectories]
-
     def to_json(self) -> Pieces:
         entries = []
-        for each, trust in zip(self.trajectories, self.trust, strict=True):
+        for each in self.trajectories:
             entry = {
                 name: getattr(each, name) for name in ("status", "detail", *_NUMBERS, "parameters")
             }
             entries.append(
                 {name: value for name, value in entry.items() if value is not None}
-                | {"trust": trust.model_dump(), "states": np.ascontiguousarray(each.states)}
+                | {"trust": trust_report(each.doubts), "states": np.ascontiguousarray(each.states)}
             )
         document = self._header() | {"rollouts": entries}
         return [orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)]
@@ -87,7 +73,7 @@ class SystemAnswer:
             "states": np.stack([each.states for each in runs]),
             "status": [each.status for each in runs],
             "detail": [each.detail or "" for each in runs],
-            "trust": [trust.level for trust in self.trust],
+            "trust": [trust_report(each.doubts)["level"] for each in runs],
             "trust_reasons": [" ".join(each.doubts) for each in runs],
         }
         for name in _NUMBERS:

@@ -8,8 +8,7 @@ from voltfold.grid_cases.wording import some_of
 from voltfold.service.jobs.kinds.augment import AugmentJob
 from voltfold.service.jobs.kinds.spec import JobSpec
 from voltfold.service.jobs.kinds.study import StudyJob
-from voltfold.service.jobs.kinds.train import TrainJob
-from voltfold.service.jobs.kinds.train_system import SystemTrainJob
+from voltfold.service.jobs.kinds.train import SystemTrainJob, TrainJob
 
 _Kinds = TrainJob | AugmentJob | StudyJob
 

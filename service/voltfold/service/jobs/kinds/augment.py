@@ -5,19 +5,20 @@ from typing import Literal
 from voltfold.grid_cases.errors import InputError
 from voltfold.models.grid.estimation.settings import AugmentSettings, Epochs, Runs, Seed
 from voltfold.models.grid.estimation.training.augmentation import augment_fleet, check_augmentable
-from voltfold.models.systems.card import SystemCard
 from voltfold.models.systems.model import SystemModel
 from voltfold.models.systems.plugin import Ranges, Work
 from voltfold.models.systems.registry import load_plugin
 from voltfold.service.jobs.attempt import Attempt
-from voltfold.service.jobs.kinds.learning import published, resumed, saved_earlier
-from voltfold.service.jobs.kinds.settings import settings_from
+from voltfold.service.jobs.kinds.learning import (
+    Trained,
+    measurements_folder,
+    publish_once,
+    settings_from,
+    work_of,
+)
 from voltfold.service.jobs.kinds.spec import JobSpec
-from voltfold.service.jobs.kinds.train_system import made_and_published, work_of
 from voltfold.service.jobs.records import Document, Use
-from voltfold.service.registry.promotion import Candidate
 from voltfold.service.registry.store import ModelStore, ModelVersion
-from voltfold.service.storage.measurements import measurements_folder
 from voltfold.service.stores import Stores
 
 
@@ -70,34 +71,18 @@ class AugmentJob(JobSpec):
 
     def run(self, stores: Stores, attempt: Attempt) -> Document:
         models = stores.models
-        if not isinstance(card := models.newest_card(self.name), SystemCard):
-            return self._augment_fleet(models, attempt)
 
-        def augment() -> SystemModel:
+        def make() -> Trained:
             start = self.checked_version(models)
             attempt.note(f"Augmenting {start}.")
-            model = models.load_of_system(start, card.system)
-            work = work_of(attempt, card.system, model.card.weights_digest, self.model_dump_json())
-            return load_plugin(card.system).augment(
-                model, self._ranges, work, seed=self.seed, epochs=self.epochs
-            )
+            card = models.any_card(start)
+            if card.kind == "grid":
+                work = work_of(attempt, card.weights_digest, self.settings.model_dump_json())
+                fleet = models.load(start)
+                return augment_fleet(fleet, card, self.settings, work.progress, work.checkpoints)
+            work = work_of(attempt, card.weights_digest, self.model_dump_json(), system=card.system)
+            old, plugin = models.load_of_system(start, card.system), load_plugin(card.system)
+            new = plugin.augment(old, self._ranges, work, seed=self.seed, epochs=self.epochs)
+            return new, new.card
 
-        return made_and_published(models, attempt, self.name, card.system, augment)
-
-    def _augment_fleet(self, models: ModelStore, attempt: Attempt) -> Document:
-        if saved := saved_earlier(models, attempt, self.name):
-            model, card = models.load(saved), models.card(saved)
-        else:
-            start = self.checked_version(models)
-            model, card = models.load(start), models.card(start)
-            attempt.note(f"Augmenting {start}.")
-            progress, checkpoints = resumed(
-                attempt, card.weights_digest, self.settings.model_dump_json()
-            )
-            model, card = augment_fleet(model, card, self.settings, progress, checkpoints)
-        assert card.fleet is not None
-        candidate = Candidate(model, card, card.validation.typical_error)
-        return published(models, attempt, self.name, candidate) | {
-            "parameter_error": card.fleet.parameter_error,
-            "ranges": card.fleet.ranges.model_dump(mode="json"),
-        }
+        return publish_once(models, attempt, self.name, make)

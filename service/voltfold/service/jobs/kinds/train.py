@@ -1,18 +1,29 @@
 """The `train` job: a new version of a model, promoted if it is good enough."""
 
+from pathlib import Path
 from typing import Literal
+
+from pydantic import ConfigDict
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.grid_file import grid_digest
 from voltfold.grid_cases.recordings.runs import Dataset, runs_digest
+from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.surrogate.card import TrainingSettings
-from voltfold.models.grid.training.train import check_trainable, held_out_error, train
+from voltfold.models.grid.training.train import check_trainable, train
+from voltfold.models.systems.plugin import SystemPlugin, Work
+from voltfold.models.systems.registry import load_plugin
 from voltfold.service.jobs.attempt import Attempt
-from voltfold.service.jobs.kinds.learning import published, resumed, saved_earlier
+from voltfold.service.jobs.kinds.learning import (
+    Trained,
+    measurements_folder,
+    publish_once,
+    settings_from,
+    work_of,
+)
 from voltfold.service.jobs.kinds.spec import JobSpec
 from voltfold.service.jobs.records import Document, Use
-from voltfold.service.registry.promotion import Candidate
 from voltfold.service.stores import Stores
 
 
@@ -52,24 +63,53 @@ class TrainJob(TrainingSettings, JobSpec):
 
     def run(self, stores: Stores, attempt: Attempt) -> Document:
         grid, dataset = self.checked_inputs(stores)
-        if saved := saved_earlier(stores.models, attempt, self.model):
-            model, card = stores.models.load(saved), stores.models.card(saved)
-            # The dataset may have grown since, and both sides must be scored on the same runs.
-            error = held_out_error(model, self.horizon_s, dataset)
-        else:
-            progress, checkpoints = resumed(
-                attempt,
-                grid_digest(grid),
-                self.settings.model_dump_json(),
-                *([runs_digest(dataset.runs), *(r.name for r in dataset.runs)] if dataset else []),
-            )
-            model, card = train(
+
+        def make() -> Trained:
+            runs = [runs_digest(dataset.runs), *(r.name for r in dataset.runs)] if dataset else []
+            work = work_of(attempt, grid_digest(grid), self.settings.model_dump_json(), *runs)
+            return train(
                 grid,
                 self.settings,
-                progress,
+                work.progress,
                 dataset=dataset,
-                device=attempt.device,
-                checkpoints=checkpoints,
+                device=work.device,
+                checkpoints=work.checkpoints,
             )
-            error = card.validation.typical_error
-        return published(stores.models, attempt, self.model, Candidate(model, card, error, dataset))
+
+        return publish_once(stores.models, attempt, self.model, make, dataset)
+
+
+class SystemTrainJob(JobSpec):
+    """Its other fields are the system's own settings: see GET /v1/systems/{name}."""
+
+    model_config = ConfigDict(extra="allow")
+
+    kind: Literal["train"]
+    model: str
+    """The name that gets a new version."""
+    system: str
+
+    def uses(self) -> tuple[Use, ...]:
+        return (Use(kind="model", name=self.model),)
+
+    def check(self, stores: Stores) -> None:
+        self.checked_inputs(stores, measurements_folder())
+
+    def checked_inputs(self, stores: Stores, folder: Path | None) -> tuple[SystemPlugin, Strict]:
+        plugin, given = load_plugin(self.system), self.model_extra or {}
+        for name in {"grid", "dataset"} & given.keys() - plugin.settings.model_fields.keys():
+            raise InputError(name, "cannot go with system; train a model of one or of the other.")
+        settings = settings_from(plugin.settings, given)
+        stores.models.check_name_for(self.model, self.system)
+        plugin.check(settings, Work(measurements=folder))
+        return plugin, settings
+
+    def run(self, stores: Stores, attempt: Attempt) -> Document:
+        plugin, settings = self.checked_inputs(stores, measurements_folder())
+
+        def make() -> Trained:
+            work = work_of(attempt, settings.model_dump_json(), system=self.system)
+            model = plugin.train(settings, work)
+            return model, model.card
+
+        return publish_once(stores.models, attempt, self.model, make)

@@ -30,7 +30,7 @@ from voltfold.models.grid.estimation.training.train import (
     validated,
 )
 from voltfold.models.grid.simulation.rollouts import ScenarioUnits, roll_out
-from voltfold.models.grid.surrogate.card import ModelCard
+from voltfold.models.grid.surrogate.card import GridCard
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.simulated import TRAINING
 from voltfold.models.hybrid.augmentation import Synthetic, augment
@@ -40,7 +40,7 @@ from voltfold.models.hybrid.system import Box
 from voltfold.models.progress import Progress
 
 
-def check_augmentable(model: Surrogate, card: ModelCard, settings: AugmentSettings) -> Ranges:
+def check_augmentable(model: Surrogate, card: GridCard, settings: AugmentSettings) -> Ranges:
     """The ranges that it would be augmented to."""
     if card.fleet is None:
         raise InputError(
@@ -56,11 +56,11 @@ def check_augmentable(model: Surrogate, card: ModelCard, settings: AugmentSettin
 
 def augment_fleet(
     model: Surrogate,
-    card: ModelCard,
+    card: GridCard,
     settings: AugmentSettings,
     progress: Progress,
     checkpoints: Checkpoints = NO_CHECKPOINTS,
-) -> tuple[Surrogate, ModelCard]:
+) -> tuple[Surrogate, GridCard]:
     """A new model with the same decoder. The real windows are made again from the card's seed."""
     started, ranges = time.monotonic(), check_augmentable(model, card, settings)
     assert model.fleet is not None

@@ -38,7 +38,7 @@ from voltfold.models.grid.estimation.training.validation import (
     held_out_count,
     validate_fleet,
 )
-from voltfold.models.grid.surrogate.card import ModelCard, TrainingSettings
+from voltfold.models.grid.surrogate.card import GridCard, TrainingSettings
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.surrogate.weights import Weights
 from voltfold.models.hybrid.aphynity import Aphynity
@@ -69,7 +69,7 @@ def train_fleet(
     settings: FleetSettings,
     progress: Progress,
     checkpoints: Checkpoints = NO_CHECKPOINTS,
-) -> tuple[Surrogate, ModelCard]:
+) -> tuple[Surrogate, GridCard]:
     started = time.monotonic()
     check_trainable(grid, settings)
     voltages = measured_runs(grid, settings, settings.runs, progress.part(0, 0.1))
@@ -101,7 +101,7 @@ def train_fleet(
     }
     found = validated(grid, weights, settings, settings.ranges, progress.part(0.9, 1))
     assert found.model.fleet is not None
-    return found.model, ModelCard(
+    return found.model, GridCard(
         grid=grid.name,
         grid_digest=grid_digest(grid),
         dynamics_assumed=grid.dynamics_assumed,

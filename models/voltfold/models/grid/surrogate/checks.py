@@ -1,4 +1,4 @@
-"""Whether a model hangs together.
+"""Consistency checks of a grid's model that has been read from files.
 
 The compiled kernels check no bounds, so every size is checked before one of them sees the model.
 """
@@ -13,12 +13,10 @@ from voltfold.grid_cases.devices.catalogue import models_in
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.grid_cases.stored import UnreadableError, require
 from voltfold.models.grid.simulation.reference.dense_system import MAX_BUSES, DenseNetwork
-from voltfold.models.grid.surrogate.card import ModelCard
+from voltfold.models.grid.surrogate.card import GridCard
 from voltfold.models.grid.surrogate.model import Surrogate
-from voltfold.models.systems.model import SystemModel, try_out
-from voltfold.service.storage.files import is_name
 
-AT_REST_PU = 1e-5
+EQUILIBRIUM_PU = 1e-5
 # Far above what training makes. Each weight becomes code, and each fit one more rollout.
 MOST_FITS, MOST_UNIT_WEIGHTS = 64, 2**13
 
@@ -38,10 +36,9 @@ def check_sizes(model: Surrogate) -> None:
     )
 
 
-def check_model(model: Surrogate, card: ModelCard) -> None:
-    """What else is asked of a model from elsewhere."""
+def check_imported(model: Surrogate, card: GridCard) -> None:
+    """What else is asked of a model that was trained elsewhere."""
     grid = model.grid
-    require(card.grid == grid.name and is_name(grid.name), "its grid is misnamed")
     require(
         card.dynamics_assumed or not grid.dynamics_assumed or card.dataset,
         "its card does not say that its grid's dynamics are assumed",
@@ -49,18 +46,23 @@ def check_model(model: Surrogate, card: ModelCard) -> None:
     if len(model.ensemble):
         _check_ensemble(model, card)
     rollouts = model.roll_out([Scenario()], sample_times(0.1, 0.1))
-    # A dense model is not built to rest at the operating point, so only its start is compared.
+    # A dense model is not built to stay at the operating point, so only its start is compared.
     samples = rollouts.voltages[0, : 1 if model.architecture == "dense" else None]
     require(
         rollouts.outcomes[0].status == "ok"
-        and np.abs(samples - grid.operating_point).max() < AT_REST_PU,
+        and np.abs(samples - grid.operating_point).max() < EQUILIBRIUM_PU,
         "it does not stay at its operating point when nothing happens",
     )
 
 
-def check_system_model(model: SystemModel) -> None:
-    """Its plugin has checked the weights against the card in reading them."""
-    require(try_out(model).status == "ok", "it fails on its own example")
+def check_fleet(model: Surrogate, card: GridCard) -> None:
+    """Users read the validated ranges off the card, so they must be the ones that are enforced."""
+    try:
+        found = model.fleet and (model.fleet.ranges, model.fleet.noise_pu, model.architecture)
+    except (ValueError, RuntimeError):
+        raise UnreadableError("its encoder or its decoder does not fit its grid") from None
+    if found != (card.fleet and (card.fleet.ranges, card.fleet.settings.noise_pu, "bus-local")):
+        raise UnreadableError("its manifest and its weights disagree about its encoder")
 
 
 def _check_units(model: Surrogate) -> None:
@@ -91,7 +93,7 @@ def _check_units(model: Surrogate) -> None:
     require(sum(t.numel() for t in tensors) == taken, misfit)
 
 
-def _check_ensemble(model: Surrogate, card: ModelCard) -> None:
+def _check_ensemble(model: Surrogate, card: GridCard) -> None:
     """Either fault would pass for an error estimate."""
     require(card.validation.calibration, "it has an ensemble, but its card has no calibration")
     own, members = (model.units.initial_values(each) for each in (None, model.ensemble))

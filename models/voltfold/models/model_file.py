@@ -1,0 +1,128 @@
+"""A model on disk: a folder with its card as a JSON manifest, safetensors weights and any grid."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import safetensors.torch
+import torch
+from pydantic import BaseModel, Field, ValidationError
+from torch import Tensor
+
+from voltfold.grid_cases.network.grid_file import dump_grid, load_grid
+from voltfold.grid_cases.stored import UnreadableError, digest, read_file, require
+from voltfold.models.grid.surrogate.card import GridCard
+from voltfold.models.grid.surrogate.checks import check_fleet, check_sizes
+from voltfold.models.grid.surrogate.format_1 import migrated
+from voltfold.models.grid.surrogate.model import Surrogate
+from voltfold.models.grid.surrogate.trust import Envelope
+from voltfold.models.systems.card import SystemCard
+from voltfold.models.systems.model import SystemModel
+from voltfold.models.systems.registry import load_plugin
+
+MANIFEST, WEIGHTS, GRID = "manifest.json", "weights.safetensors", "grid.json"
+_LIMITS, _MILD_LIMITS = "signal_limits", "mild_limits"
+
+ModelCard = Annotated[GridCard | SystemCard, Field(discriminator="kind")]
+Model = Surrogate | SystemModel
+
+
+class _Header(BaseModel):
+    kind: str = "grid"  # in format 1, only the cards of plugin systems have one
+
+
+def parse_card(manifest: bytes) -> ModelCard:
+    card_type = GridCard if _kind_of(manifest) == "grid" else SystemCard
+    return card_type.read(manifest, f"its {MANIFEST}")
+
+
+def read_card(folder: Path) -> ModelCard:
+    return parse_card(read_file(folder, MANIFEST))
+
+
+def file_names(manifest: bytes) -> list[str]:
+    return [MANIFEST, GRID, WEIGHTS] if _kind_of(manifest) == "grid" else [MANIFEST, WEIGHTS]
+
+
+def model_files(model: Model, card: ModelCard) -> dict[str, bytes]:
+    tensors, files = model.weights, {}
+    # A model that was read from an earlier format is written in this one.
+    changes = {"format_version": type(card).model_fields["format_version"].default}
+    if isinstance(model, Surrogate):
+        if model.envelope is None:
+            raise ValueError("Only a validated model can be saved.")
+        limits = {_LIMITS: model.envelope.limits, _MILD_LIMITS: model.envelope.mild_limits}
+        tensors = tensors | {name: torch.tensor(values) for name, values in limits.items()}
+        files[GRID] = dump_grid(model.grid)
+        changes["grid_digest"] = digest(files[GRID])
+    files[WEIGHTS] = packed(tensors)
+    card = card.model_copy(update=changes | {"weights_digest": digest(files[WEIGHTS])})
+    return {MANIFEST: card.dump(indent=1) + b"\n"} | files
+
+
+def packed(tensors: Mapping[str, Tensor]) -> bytes:
+    # Copies, as safetensors refuses views and tensors that share memory.
+    own = {name: t.detach().cpu().contiguous().clone() for name, t in tensors.items()}
+    return safetensors.torch.save(own)
+
+
+def verified_files(folder: Path) -> tuple[ModelCard, dict[str, bytes]]:
+    """By their checksums. A flipped bit in a weight would otherwise give smooth, wrong curves."""
+    card = read_card(folder)
+    checksums, files = {WEIGHTS: card.weights_digest}, {}
+    if card.kind == "grid":
+        checksums[GRID] = card.grid_digest
+    for name, checksum in checksums.items():
+        files[name] = read_file(folder, name)
+        require(
+            digest(files[name]) == checksum,
+            f"its {name} is damaged (it does not match the manifest's checksums)",
+        )
+    return card, files
+
+
+def read_model(folder: Path) -> Model:
+    card, files = verified_files(folder)
+    try:
+        tensors = safetensors.torch.load(files[WEIGHTS])
+        weights = (t for name, t in tensors.items() if name not in (_LIMITS, _MILD_LIMITS))
+        require(all(t.isfinite().all() for t in weights), "a weight is not finite")
+        if card.kind == "grid":
+            return _surrogate(card, tensors, files[GRID])
+        plugin = load_plugin(card.system)
+        if plugin.kind != card.kind:
+            raise ValueError(f"the system is {plugin.kind} and the model {card.kind}")
+        return plugin.restore(card, tensors)
+    except (UnreadableError, MemoryError):
+        raise
+    except Exception as error:  # made-up content can fail in any library or plugin, in any way
+        problem = " ".join(str(error).split())[:400].rstrip(".")
+        if card.kind == "grid":
+            message = f"its weights do not fit its manifest ({type(error).__name__}: {problem})"
+        else:
+            message = f"it is no usable model of {card.system!r} ({problem})"
+        raise UnreadableError(message) from error
+
+
+def _kind_of(manifest: bytes) -> str:
+    with suppress(ValidationError):
+        return _Header.model_validate_json(manifest).kind
+    return "grid"  # it is damaged, and reading it as any card says how
+
+
+def _surrogate(card: GridCard, tensors: dict[str, Tensor], grid_file: bytes) -> Surrogate:
+    grid, limits = load_grid(grid_file), tensors.pop(_LIMITS)
+    mild_limits = tensors.pop(_MILD_LIMITS, limits)  # format 1 has none
+    require(mild_limits.shape == limits.shape, "its two sets of signal limits differ in size")
+    envelope = Envelope.of(limits.numpy(), card.validation, mild_limits.numpy())
+    if card.format_version == 1 and card.settings.architecture == "bus-local" and not card.fleet:
+        try:
+            tensors = migrated(grid, tensors)
+        except (ValueError, KeyError, IndexError):
+            raise UnreadableError("its weights do not fit its sources") from None
+    architecture, assumed = card.settings.architecture, card.dynamics_assumed
+    model = Surrogate(grid, architecture, tensors, envelope, dynamics_assumed=assumed)
+    check_fleet(model, card)
+    check_sizes(model)
+    return model
