@@ -32,7 +32,7 @@ def offer(site, name, code):
 
 
 def test_the_docs_show_the_whole_example():
-    page = (ROOT / "docs" / "plugins.md").read_text()
+    page = (ROOT / "docs" / "plugins" / "constrained.md").read_text()
     assert (EXAMPLE / "pyproject.toml").read_text() in page
     assert (EXAMPLE / "rigid_body.py").read_text() in page
 

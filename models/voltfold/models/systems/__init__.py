@@ -1,1 +1,1 @@
-"""Dynamical systems other than grids. Each is a plugin; `docs/plugins.md` shows how to add one."""
+"""Dynamical systems other than grids. Each is a plugin; `docs/plugins/` shows how to add one."""

@@ -7,7 +7,7 @@ from voltfold.models.systems.hybrid.runs import runs_of
 from voltfold.models.systems.hybrid.scoring import score
 from voltfold.models.systems.plugin import Work
 
-PAGE = Path(__file__).parents[4] / "docs" / "hybrid-plugins.md"
+PAGE = Path(__file__).parents[4] / "docs" / "plugins" / "hybrid.md"
 
 
 def test_the_documented_plugin_learns_and_augmentation_mends_its_shifted_error():
