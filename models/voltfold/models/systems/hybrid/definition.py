@@ -33,7 +33,8 @@ class HybridDefinition(SystemPlugin):
     # z_e is the end of the starting state, which is not measured, and not a constant of the expert.
     estimates_start: bool = False
     angles: tuple[int, ...] = ()  # variables that the dynamics see only up to whole turns
-    # From histories (run, time, measured state...) to what the encoder reads (run, feature).
+    # From histories (run, time, measured state...) to what the encoder reads (run, feature). By
+    # default, the second moments of the states, their rates and the expert's rates.
     summary: Callable[[Tensor], Tensor] | None = None
     # That many first observations for augmentation, if those of the real runs are too few kinds.
     other_starts: Callable[[int, Generator], Tensor] | None = None

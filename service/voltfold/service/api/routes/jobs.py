@@ -85,7 +85,11 @@ def submit_job(
         str | None, Header(alias="Idempotency-Key", min_length=1, max_length=255)
     ] = None,
 ) -> Response:
-    """Checks the request and stores it. A repeat with the same key gives the same job."""
+    """Checks the request and stores it.
+
+    A repeat with the same key and body gives the same job, until that job is deleted. The same key
+    with another body is a 409.
+    """
     job = submit(services.jobs, services.stores, body, key)
     services.reconciler.wake()
     reply = _out(services, job, 202)

@@ -95,7 +95,8 @@ class TrustReport(TypedDict):
     reasons: list[str]
     error_estimate: NotRequired[float | None]
     """Of a grid's rollout: an estimated bound on the RMS error, as a share of that of "nothing
-    changes". Null where the model has none, and for a simulation."""
+    changes". It is at least ten times the integrator's tolerance. Null for a simulation, and for a
+    rollout that is `outside` for any reason other than this estimate."""
 
 
 def trust_report(reasons: Sequence[str]) -> TrustReport:

@@ -1,4 +1,8 @@
-"""Runs bus-local models on a GPU, in chunks that fit its memory."""
+"""Runs bus-local models on a GPU, in chunks that fit its memory.
+
+Outages and other events share a launch. Scenarios whose matrices add different entries to the
+sparsity pattern have different layouts, and run one after another.
+"""
 
 import math
 import weakref
