@@ -10,7 +10,7 @@ from voltfold.grid_cases.importers.messages import refusal
 from voltfold.grid_cases.importers.options import check_options
 from voltfold.grid_cases.importers.psse.raw.convert import read_raw
 from voltfold.grid_cases.importers.psse.raw.sections import is_raw
-from voltfold.grid_cases.importers.transient_loads import USUAL_FOR_RAW, with_transient_loads
+from voltfold.grid_cases.importers.transient_loads import with_raw_loads, with_transient_loads
 from voltfold.grid_cases.limit import MAX_BUSES, Limit
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.load_model import GivenLoadModel, read_load_model
@@ -56,7 +56,7 @@ def import_grid(
     with quiet():
         if is_raw(text):
             case = read_raw(text, name, frequency_hz, buses)
-            return with_transient_loads(case.grid, model or USUAL_FOR_RAW, load_break_pu)
+            return with_raw_loads(case.grid, model, load_break_pu)
         return with_transient_loads(_solved(text, name, frequency_hz, buses), model, load_break_pu)
 
 

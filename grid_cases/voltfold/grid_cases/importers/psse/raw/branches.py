@@ -18,6 +18,7 @@ SAME_VOLTAGE_PU = 2e-6  # as files round their angles
 PAIRS = "1-2", "2-3", "3-1"
 WINDING_OUT = {2: 2, 3: 3, 4: 1}  # by STAT
 PHASE_CONTROL = 3, 5  # values of COD
+RATIOS = 0.5, 1.5  # a correction table that goes beyond these is one of angles
 
 
 def branches_of(file: RawFile, buses: Buses, base_mva: float, report: list[str]) -> list[Branch]:
@@ -33,6 +34,10 @@ def branches_of(file: RawFile, buses: Buses, base_mva: float, report: list[str])
         reader.jumpers,
     )
     report += about("Branches that repeat another's buses and circuit, renamed", reader.renamed)
+    report += about(
+        "Impedance correction tables that a transformer names and the file lacks, so not applied",
+        sorted(reader.lacking),
+    )
     return branches
 
 
@@ -52,12 +57,14 @@ def two_port(
 class _Reader:
     def __init__(self, file: RawFile, buses: Buses, base_mva: float) -> None:
         self.buses, self.base_mva, self.threshold_pu = buses, base_mva, file.zero_impedance_pu
+        self.version = file.version
         self.tables = {
             record.integer("I"): _points(record, file.version)
             for record in file.records["impedance correction"]
         }
         self.jumpers: list[str] = []
         self.renamed: list[str] = []
+        self.lacking: set[int] = set()
         self._uses: dict[str, int] = {}
 
     def line(self, record: Record) -> Branch:
@@ -182,20 +189,19 @@ class _Reader:
 
     def _correction(self, record: Record, winding: Record, bus: str) -> complex:
         """The factor on the impedance at the winding's ratio or, for a phase shifter, its angle."""
-        if not (number := winding.integer("TAB")):
+        number = winding.integer("TAB")
+        at, factors = self.tables.get(number, ([], []))
+        if not at:
+            self.lacking.update({number} - {0})
             return 1
-        if number not in self.tables:
-            raise winding.refusal(
-                f"names impedance correction table {number}, which the file lacks"
-            )
-        at, factors = self.tables[number]
-        if abs(winding.integer("COD")) in PHASE_CONTROL:
+        shifts = self.version >= 34 and abs(winding.integer("COD")) in PHASE_CONTROL
+        if shifts or at[0] < RATIOS[0] or at[-1] > RATIOS[1]:
             position = winding.number("ANG")
         elif record.integer("CW") == 3:
             position = winding.positive("WINDV", 1)
         else:
             position = abs(self._ratio(record, winding, bus))
-        return complex(np.interp(position, at, factors)) if at else 1
+        return complex(np.interp(position, at, factors))
 
 
 def _points(record: Record, version: int) -> tuple[list[float], list[complex]]:

@@ -91,8 +91,8 @@ def read_raw(
     running = [unit for unit in generators if unit.in_service]
     supplies = [_supply(unit, buses, network) for unit in running]
     supplies += [each for injection in injections for each in _converters(injection, network)]
-    v, power_pu = solved(network, supplies, np.array([rows[bus] for bus in swings]), report)
-    grid = replace(network, operating_point=v)
+    v, power_pu, loads = solved(network, supplies, np.array([rows[bus] for bus in swings]), report)
+    grid = replace(network, operating_point=v, loads=loads)
     grid = _with_injections(grid, injections, -power_pu[len(running) :], report)
     outputs_mva = iter((power_pu * base_mva).tolist())
     generators = [
@@ -210,7 +210,8 @@ def _converters(injection: Injection, grid: Grid) -> list[Supply]:
             regulated_row=grid.bus_rows[end.bus] if end.set_point_pu else -1,
             set_point_pu=end.set_point_pu or 1.0,
             is_converter=True,
-            is_scheduled=injection.scheduled,
+            is_scheduled=end.is_scheduled,
+            is_line_commutated=injection.kind.endswith("terminal DC"),
         )
         for end in injection.terminals
     ]

@@ -1,6 +1,5 @@
 """A RAW file's generator records, and the sources that they become."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from voltfold.grid_cases.devices.unit import MOST_UNITS_ON_A_BUS, TERMINAL, Plan
 from voltfold.grid_cases.importers.messages import refusal
 from voltfold.grid_cases.importers.psse.raw.branches import JUMPER_PU, two_port
 from voltfold.grid_cases.importers.psse.raw.buses import GENERATOR, SWING, Buses
+from voltfold.grid_cases.importers.psse.raw.injections import mvar_per_mw
 from voltfold.grid_cases.importers.psse.raw.records import Record
 from voltfold.grid_cases.importers.ratings import HEADROOM
 from voltfold.grid_cases.network.grid import Branch, Grid, Source
@@ -52,8 +52,11 @@ class RawGenerator:
         return self.name + TERMINAL if self.step_up_pu else self.bus
 
 
-def generators_of(records: Iterable[Record], buses: Buses, base_mva: float) -> list[RawGenerator]:
+def generators_of(records: Sequence[Record], buses: Buses, base_mva: float) -> list[RawGenerator]:
     generators: dict[str, RawGenerator] = {}
+    cut = [record for record in records if record.ends_before("MBASE")]
+    if 0 < len(cut) < len(records):
+        raise cut[0].refusal("has too few values: unlike the others, it ends before its MBASE")
     for record in records:
         unit = _generator(record, buses, base_mva)
         if (first := generators.setdefault(unit.name, unit)) is not unit:
@@ -74,8 +77,7 @@ def _generator(record: Record, buses: Buses, base_mva: float) -> RawGenerator:
     power_mva, wind_mode = record.pair("PG", "QG"), record.integer("WMOD")
     q_limits_mvar = record.number("QB", -9999), record.number("QT", 9999)
     if wind_mode in (2, 3):  # limits, or the output itself, from a power factor
-        factor = record.number("WPF") or 1
-        mvar = power_mva.real * math.sqrt(max(1 - factor**2, 0)) / factor
+        mvar = power_mva.real * mvar_per_mw(record.number("WPF") or 1)
         q_limits_mvar = (-abs(mvar), abs(mvar)) if wind_mode == 2 else (mvar, mvar)
     remote, step_up_pu = str(abs(record.integer("IREG"))), record.pair("RT", "XT")
     return RawGenerator(

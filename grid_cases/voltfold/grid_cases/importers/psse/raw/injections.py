@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from voltfold.grid_cases.importers.psse.raw.buses import Buses
 from voltfold.grid_cases.importers.psse.raw.records import Record
 from voltfold.grid_cases.importers.psse.raw.sections import RawFile
 
-MOTOR_MVAR_PER_MW = 0.5  # a power factor of 0.9
+MOTOR_POWER_FACTOR = 0.9
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,7 @@ class Terminal:
     drawn_mva: complex  # by the set points, until it is solved
     set_point_pu: float | None = None  # if it regulates its bus's voltage
     q_limits_mvar: tuple[float, float] = (0.0, 0.0)  # of what it then supplies
+    is_scheduled: bool = True  # its record says what active power it draws
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,6 @@ class Injection:
     kind: str
     name: str
     terminals: tuple[Terminal, ...]
-    scheduled: bool = True  # its record says what active power it draws
 
     @property
     def is_dc_line(self) -> bool:
@@ -42,7 +42,7 @@ def injections_of(file: RawFile, buses: Buses) -> list[Injection]:
         "induction machine": _induction_machine,
     }
     return [
-        Injection(kind, _name(record), terminals, scheduled=kind != "GNE")
+        Injection(kind, _name(record), terminals)
         for kind, read in readers.items()
         for record in file.records[kind]
         if (terminals := tuple(read(record, buses)))
@@ -114,8 +114,12 @@ def _vsc(record: Record, buses: Buses) -> Iterator[Terminal]:
             limits_mvar = converter.number("MINQ", -9999), converter.number("MAXQ", 9999)
             yield Terminal(bus, drawn_mw, abs(setting), limits_mvar)
         else:
-            supplied_mvar = abs(drawn_mw) * math.sqrt(max(1 - setting**2, 0)) / setting
-            yield Terminal(bus, complex(drawn_mw, -supplied_mvar))
+            yield Terminal(bus, drawn_mw * complex(1, mvar_per_mw(setting)))
+
+
+def mvar_per_mw(power_factor: float) -> float:
+    """A negative power factor means that they have opposite signs."""
+    return math.sqrt(max(1 - power_factor**2, 0)) / power_factor
 
 
 def _loss_mw(converter: Record, current_ka: float) -> float:
@@ -135,7 +139,7 @@ def _multi_terminal(record: Record, buses: Buses) -> Iterator[Terminal]:
     currents_ka = [each.number("SETVL") / (held_kv if mode == 1 else 1000) for each in others]
     for converter, current_ka in zip(others, currents_ka, strict=True):
         yield _bridge(converter, buses, held_kv, current_ka)
-    yield _bridge(holding[0], buses, held_kv, -sum(currents_ka))
+    yield replace(_bridge(holding[0], buses, held_kv, -sum(currents_ka)), is_scheduled=False)
 
 
 def _facts(record: Record, buses: Buses) -> Iterator[Terminal]:
@@ -155,12 +159,13 @@ def _gne(record: Record, buses: Buses) -> Iterator[Terminal]:
     """Its model is in a file of the user's, so only a solved state tells what it draws."""
     if record.more[0].values[:1] != ["0"]:
         ends = record.values[3 : 3 + record.integer("NTERM")]
-        yield from (Terminal(bus, 0j) for bus in ends if bus in buses.types)
+        yield from (Terminal(bus, 0j, is_scheduled=False) for bus in ends if bus in buses.types)
 
 
 def _induction_machine(record: Record, buses: Buses) -> Iterator[Terminal]:
     if record.is_on("STAT"):
         drawn_mw = record.number("PSET")
         yield Terminal(
-            buses.named(record, "I"), complex(drawn_mw, MOTOR_MVAR_PER_MW * abs(drawn_mw))
+            buses.named(record, "I"),
+            complex(drawn_mw, abs(drawn_mw) * mvar_per_mw(MOTOR_POWER_FACTOR)),
         )

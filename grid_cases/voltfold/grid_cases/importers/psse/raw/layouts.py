@@ -23,7 +23,7 @@ _SECTIONS = {
 OFTEN_LEFT_OUT = "GNE", "induction machine"
 
 # Up to the last value that is used. A record may end after the bar, and the rest takes defaults.
-_MACHINE = "MBASE | ZR ZX RT XT GTAP STAT RMPCT PT PB"
+_MACHINE = "MBASE ZR ZX RT XT GTAP STAT RMPCT PT PB"
 _OWNERS = "O1 F1 O2 F2 O3 F3 O4 F4"
 _CONTROL = "RMA RMI VMA VMI NTP TAB"
 _VALUES = {
@@ -38,8 +38,8 @@ _VALUES = {
     },
     "fixed shunt": {31: "I ID STATUS GL BL |"},
     "generator": {
-        30: f"I ID PG QG QT QB VS IREG {_MACHINE} {_OWNERS} WMOD WPF",
-        35: f"I ID PG QG QT QB VS IREG NREG {_MACHINE} BASLOD {_OWNERS} WMOD WPF",
+        30: f"I ID PG QG | QT QB VS IREG {_MACHINE} {_OWNERS} WMOD WPF",
+        35: f"I ID PG QG | QT QB VS IREG NREG {_MACHINE} BASLOD {_OWNERS} WMOD WPF",
     },
     "branch": {
         30: f"I J CKT R X | B {_RATES} GI BI GJ BJ STAT",

@@ -1,19 +1,26 @@
 """A RAW file's power flow: the state that it stores if that is a solution, or else a new one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import spsolve
 
 from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals, from_parts
 from voltfold.grid_cases.importers.messages import about, no_power_flow
 from voltfold.grid_cases.importers.psse.raw.branches import JUMPER_PU
 from voltfold.grid_cases.network.grid import STAR, Grid
 from voltfold.grid_cases.network.islands import connected
+from voltfold.grid_cases.network.loads import Loads
 from voltfold.grid_cases.network.power_balance import generation_pu
-from voltfold.grid_cases.network.power_flow import Controls, newton, upper_solution
+from voltfold.grid_cases.network.power_flow import (
+    SUSPECT_BELOW_PU,
+    Controls,
+    newton,
+    upper_solution,
+)
 
 # PSS/E stops at a mismatch of 0.1 MW on each bus, which adds up over a large grid.
 SOLVED_WITHIN_PU = 1e-3
@@ -35,27 +42,36 @@ class Supply(NamedTuple):
     reactive_share: float = 100.0
     is_converter: bool = False
     is_scheduled: bool = True
+    is_line_commutated: bool = False
 
 
 def solved(
     grid: Grid, supplies: Sequence[Supply], swing_rows: Indices, report: list[str]
-) -> tuple[Complexes, Complexes]:
-    """The voltages, and each supply's power. The grid has the file's voltages."""
+) -> tuple[Complexes, Complexes, Loads]:
+    """The voltages, each supply's power, and the loads. The grid has the file's voltages."""
     flow = _PowerFlow.of(grid, supplies, swing_rows)
     if (state := flow.as_stored()) is not None:
         report.append(
             f"The file's voltages are a solution, to {flow.moved_pu(state[0]).max():.0e} pu. Taps,"
             " switched shunts, voltage control and reactive limits are as solved there."
         )
-        return state
-    v, power_pu = flow.from_set_points(report)
-    moved_pu = flow.moved_pu(v)
-    report.append(
-        "The file's voltages are not a solution, so the power flow was solved from its set points,"
-        f" with taps and switched shunts where the file has them. That moved bus"
-        f" {grid.bus_ids[moved_pu.argmax()]} by {moved_pu.max():.2g} pu."
+        return *state, grid.loads
+    if (state := flow.from_set_points(report)) is not None:
+        moved_pu = flow.moved_pu(state[0])
+        report.append(
+            "The file's voltages are not a solution, so the power flow was solved from its set"
+            " points, with taps and switched shunts where the file has them. That moved bus"
+            f" {grid.bus_ids[moved_pu.argmax()]} by {moved_pu.max():.2g} pu."
+        )
+        return *state, grid.loads
+    nominal_pu = grid.loads.consumption_pu(np.ones(grid.size))
+    if (response := flow.short_circuited(nominal_pu, report)) is not None:
+        return response
+    raise no_power_flow(
+        flow.scheduled_pu.real.sum() * grid.base_mva,
+        nominal_pu.real.sum() * grid.base_mva,
+        "Solve the case in the program that made it, and save it again.",
     )
-    return v, power_pu
 
 
 @dataclass(frozen=True)
@@ -75,6 +91,7 @@ class _PowerFlow:
     reactive_share: Reals
     is_converter: Flags
     is_scheduled: Flags
+    is_line_commutated: Flags
 
     @classmethod
     def of(cls, grid: Grid, supplies: Sequence[Supply], swing_rows: Indices) -> "_PowerFlow":
@@ -107,27 +124,68 @@ class _PowerFlow:
         off = np.abs((power_pu - self.scheduled_pu).real) > allowed_pu
         return None if (off & self.is_converter & self.is_scheduled).any() else (v, power_pu)
 
-    def from_set_points(self, report: list[str]) -> tuple[Complexes, Complexes]:
-        """With remote control and reactive limits, each given up only if there is no solution."""
+    def from_set_points(self, report: list[str]) -> tuple[Complexes, Complexes] | None:
+        for flow, concessions in self._attempts():
+            if (state := flow._within_limits(report)) is not None:
+                report += concessions
+                return state
+        return None
+
+    def short_circuited(
+        self, nominal_pu: Complexes, report: list[str]
+    ) -> tuple[Complexes, Complexes, Loads] | None:
+        """For a network whose own loops pull its voltages down, so that no dispatch can mend it."""
+        generators, zero = ~self.is_converter, np.zeros_like(nominal_pu)
+        fixed = self._one_per_node(self.row[generators])
+        free = np.setdiff1d(np.arange(self.grid.size), fixed)
+
+        def response(drawn_pu: Complexes) -> Complexes:
+            matrix, v = (
+                self.grid.admittance + sparse.diags_array(drawn_pu.conj()),
+                self.start.copy(),
+            )
+            v[free] = spsolve(matrix[free][:, free].tocsc(), -matrix[free][:, fixed] @ v[fixed])
+            return v
+
+        if not len(free) or not (unloaded_pu := np.abs(response(zero))).min() < SUSPECT_BELOW_PU:
+            return None
+        report.insert(
+            0,
+            "This case has no power flow, and is unfit for studies: even without load, bus"
+            f" {self.grid.bus_ids[unloaded_pu.argmin()]} is at {unloaded_pu.min():.2f} pu. Check"
+            " the phase shifts, ratios and shunts in the loops there. To show the network, each"
+            " generator keeps its stored voltage and angle instead of its dispatch, loads are"
+            " impedances, and DC lines and FACTS carry nothing.",
+        )
+        v, loads = response(nominal_pu), Loads(zero, zero, nominal_pu, break_pu=0.0)
+        flow = replace(self, grid=replace(self.grid, loads=loads))
+        return v, flow._shared(v, self.scheduled_pu * generators, generators, generators), loads
+
+    def _attempts(self) -> Iterator[tuple["_PowerFlow", list[str]]]:
+        """The file's set points, then what may be given up for a solution, and its report."""
+        yield self, []
         remote = (self.regulated_row >= 0) & (self.regulated_row != self.row)
         local = replace(
             self,
             regulated_row=np.where(remote, self.row, self.regulated_row),
             set_point_pu=np.where(remote, np.abs(self.start[self.row]), self.set_point_pu),
         )
-        for flow in (self, local) if remote.any() else (self,):
-            if (state := flow._within_limits(report)) is not None:
-                report += about(
-                    "With no solution under remote control, buses held at their stored voltage",
-                    self._ids(remote & (flow is local)),
-                )
-                return state
-        drawn_pu = self.grid.loads.consumption_pu(np.ones(self.grid.size)).real.sum()
-        raise no_power_flow(
-            self.scheduled_pu.real.sum() * self.grid.base_mva,
-            drawn_pu * self.grid.base_mva,
-            "Solve the case in the program that made it, and save it again.",
+        held = about(
+            "With no solution under remote control, buses held at their stored voltage",
+            self._ids(remote),
         )
+        if held:
+            yield local, held
+        blocked = about(
+            "With no solution at their set points, line-commutated DC lines are blocked and carry"
+            " nothing. Their buses",
+            self._ids(self.is_line_commutated),
+        )
+        if blocked:
+            yield (
+                replace(local, scheduled_pu=self.scheduled_pu * ~self.is_line_commutated),
+                held + blocked,
+            )
 
     def _within_limits(self, report: list[str]) -> tuple[Complexes, Complexes] | None:
         """A bus whose supplies are at a reactive limit stops regulating, until it could again."""
@@ -138,7 +196,13 @@ class _PowerFlow:
         q_pu = self.scheduled_pu.imag
         q_pu = np.where(regulates, np.clip(q_pu, self.q_min_pu, self.q_max_pu), q_pu)
         lowest_pu, highest_pu = (self._sum_at_bus(q * able) for q in (self.q_min_pu, self.q_max_pu))
-        limit, v, unlimited = np.zeros(len(self.row), dtype=int), self.start, None
+        # It starts at a limit, 1 for the upper, if the file has it there.
+        limit = np.sign(self.set_point_pu - np.abs(self.start[self.regulated_row])) * able
+        beyond_pu = limit * (
+            self._sum_at_bus(q_pu * able) - np.where(limit > 0, highest_pu, lowest_pu)
+        )
+        limit[beyond_pu < -LIMIT_MARGIN_PU] = 0
+        v, first = self.start, None
         for _ in range(LIMIT_ROUNDS):
             regulating = able & (limit == 0)
             own_q_pu = np.select([limit > 0, limit < 0], [self.q_max_pu, self.q_min_pu], q_pu)
@@ -150,7 +214,7 @@ class _PowerFlow:
             if (found := upper_solution(self.grid, start, scheduled_pu, controls)) is None:
                 break
             v, power_pu = found, self._shared(found, own_pu, on_swing, on_swing | regulating)
-            unlimited = unlimited or (v, power_pu)
+            first = first or (v, power_pu)
             supplied_pu = self._sum_at_bus(power_pu.imag * able)
             above = np.abs(v[self.regulated_row]) - self.set_point_pu
             after = np.where(limit * above > LIMIT_MARGIN_PU, 0, limit)
@@ -160,9 +224,9 @@ class _PowerFlow:
                 report += about("Buses at a reactive limit", self._ids(limit != 0))
                 return v, power_pu
             limit = after
-        if unlimited:
+        if first:
             report.append("Reactive limits are not enforced, as no solution was found within them.")
-        return unlimited
+        return first
 
     def _controls(
         self, fixed: Indices, regulating: Flags, regulated_row: Indices, weights: Reals

@@ -42,7 +42,7 @@ def read_sections(text: str, buses: Limit) -> RawFile:
             lines.take("title")
     version = lines.version = _version(header, first, lines.peek())
     threshold_pu = ZERO_IMPEDANCE_THRESHOLD_PU
-    if version >= 34 and not _BUS.match(lines.peek()):
+    if (version >= 34 and not _BUS.match(lines.peek())) or _END.match(lines.peek()):
         while not _END.match(line := lines.take("system-wide")[1]):
             if stated := _THRESHOLD.search(line):
                 threshold_pu = float(stated[1])
