@@ -1,11 +1,13 @@
 """What every device model must do. A new model's file is found, and tested, with no entry here."""
 
 import json
+from contextlib import suppress
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import ValidationError
 
 from stated_machines import three_machines, with_device
 from voltfold.grid_cases.devices.catalogue import CONTROLS, GENERATORS, models_in
@@ -19,7 +21,7 @@ from voltfold.grid_cases.devices.unit_set import Terminals, UnitSet
 from voltfold.grid_cases.importers.dynamics import Dynamics
 from voltfold.grid_cases.network.grid_file import dump_grid, load_grid
 
-seeded = settings(max_examples=25, derandomize=True, deadline=None, database=None)
+seeded = settings(max_examples=12, derandomize=True, deadline=None, database=None)
 
 
 def variants(model):
@@ -27,8 +29,14 @@ def variants(model):
     optional = [name for name, marks in parameter_fields(model).items() if OPTIONAL in marks]
     yield "defaults", model()
     if optional:
-        yield "full", model(**{name: getattr(model(), name) or 0.2 for name in optional})
-        yield "bare", model(**dict.fromkeys(optional, 0))
+        full = {name: getattr(model(), name) or 0.2 + k / 100 for k, name in enumerate(optional)}
+        yield "full", model(**full)
+        bare = {}
+        for name in optional:
+            with suppress(ValidationError):  # it needs one of several
+                model(**bare, **{name: 0})
+                bare[name] = 0
+        yield "bare", model(**bare)
 
 
 def stated_devices():

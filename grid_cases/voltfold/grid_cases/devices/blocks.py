@@ -10,6 +10,8 @@ from voltfold.grid_cases.devices.expressions import (
     is_zero,
     maximum,
     minimum,
+    sqrt,
+    where,
 )
 
 # A state meets its limit as a lag of this length would. Stopping it dead would make its rate jump,
@@ -47,15 +49,45 @@ def limited_lag(
     output, rate = lag(state, signal, lag_s)
     rate = rate if is_zero(fall_per_s) else maximum(rate, -fall_per_s)
     rate = rate if is_zero(rise_per_s) else minimum(rate, rise_per_s)
-    if not is_zero(lag_s):
-        rate = clip(rate, (low - state) / LIMIT_APPROACH_S, (high - state) / LIMIT_APPROACH_S)
-    return clip(output, low, high), rate
+    return clip(output, low, high), rate if is_zero(lag_s) else held_within(state, rate, low, high)
+
+
+def held_within(state: Number, rate: Number, low: Number, high: Number) -> Number:
+    """The rate of an integrator with a non-windup limit."""
+    return minimum(held_above(state, rate, low), (high - state) / LIMIT_APPROACH_S)
+
+
+def held_above(state: Number, rate: Number, low: Number) -> Number:
+    return maximum(rate, (low - state) / LIMIT_APPROACH_S)
+
+
+def limited_pi(
+    state: Number, error: Number, gain: Number, gain_per_s: Number, low: Number, high: Number
+) -> tuple[Number, Number]:
+    """Kp + Ki / s. As in IEEE 421.5, the integrator stops while the output is at a limit."""
+    output = clip(state + gain * error, low, high)
+    return output, held_within(output, gain_per_s * error, low, high)
 
 
 def saturation(flux: Number, knee: Number, gain: Number) -> Number:
     """The extra magnetising current B (flux - A)^2 above the knee A: quadratic saturation."""
     beyond = maximum(flux - knee, 0.0)
     return gain * beyond * beyond
+
+
+def saturation_through(e1: Number, s1: Number, e2: Number, s2: Number) -> tuple[Number, Number]:
+    """A and B from two points of S(E) = B (E - A)^2 / E. A 0 among them means no saturation."""
+    if any(map(is_zero, (e1, s1, e2, s2))):
+        return 0.0, 0.0
+    slope = (sqrt(e2 * s2) - sqrt(e1 * s1)) / (e2 - e1)
+    return where(slope, e1 - sqrt(e1 * s1) / slope, 0.0), where(slope, slope * slope, 0.0)
+
+
+def check_saturation(e1: float, s1: float, e2: float, s2: float) -> None:
+    if e1 and s1 and e2 and s2 and (e2 * s2 - e1 * s1) * (e2 - e1) <= 0:
+        raise ValueError(
+            f"saturation must rise with the voltage, but is {s1:g} at {e1:g} and {s2:g} at {e2:g}"
+        )
 
 
 def soft_sign(z: Number) -> Number:

@@ -12,11 +12,13 @@ from voltfold.grid_cases.devices.model import DeviceModel
 
 GENERATORS = "inverters", "machines"
 CONTROLS = "exciters", "governors", "stabilisers"
+GENERATOR = ""  # its role in a unit. That of a control is the generator's field that holds it.
+ROLES = dict.fromkeys(GENERATORS, GENERATOR) | {each: each.removesuffix("s") for each in CONTROLS}
 
 
 @cache
 def models_in(*folders: str) -> dict[str, type[DeviceModel]]:
-    """By `type`."""
+    """By `type`. A base class has none."""
     packages = [import_module(f"{__package__}.{folder}") for folder in folders]
     modules = [
         import_module(f"{package.__name__}.{file.name}")
@@ -28,7 +30,7 @@ def models_in(*folders: str) -> dict[str, type[DeviceModel]]:
         for module in modules
         for model in vars(module).values()
         if isinstance(model, type) and issubclass(model, DeviceModel)
-        if model.__module__ == module.__name__
+        if model.__module__ == module.__name__ and not model.model_fields["type"].is_required()
     }
 
 

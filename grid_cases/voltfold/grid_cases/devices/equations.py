@@ -34,7 +34,9 @@ class Equations:
     states: tuple[str, ...]  # qualified names
     angles: tuple[bool, ...]  # (state,)
     sets_emf: tuple[bool, ...]  # (state,)
+    limited: tuple[tuple[str, str], ...]  # the role and the name of each limited signal
     # From (parameters, operating point):
+    limits: Program  # of each of those: its value, and its lower and upper limit
     constants: Program
     equilibrium: Program
     displaced: Program  # the states, with the emf as a third input
@@ -57,7 +59,10 @@ def equations_of(structure: Structure) -> Equations:
 
     start = Signals(Phasor(*point[:2]), Phasor(*point[2:4]) * per_rating, nominal_rad_s)
     start.start, start.emf = start, Phasor(point[E_RE], point[E_IM])
-    in_equilibrium = {role: model.initialise(start) for role, model in models.items()}
+    in_equilibrium, limited = dict[str, States](), list[tuple[str, str]]()
+    for role, model in models.items():
+        in_equilibrium[role] = model.initialise(start)
+        limited += [(role, each.name) for each in start.limited[len(limited) :]]
     in_equilibrium[GENERATOR].nominal_rad_s = nominal_rad_s
 
     sizes = {(r, name): size for r, m in models.items() for name, size in m.state_sizes().items()}
@@ -101,6 +106,8 @@ def equations_of(structure: Structure) -> Equations:
         states=tuple(qualified(*key) for key in keys),
         angles=tuple(sizes[key] == ANGLE for key in keys),
         sets_emf=tuple(state in behind_emf for state in own),
+        limited=tuple(limited),
+        limits=Program.of([n for _, *own in start.limited for n in own], [parameters, point]),
         constants=Program.of(constants, [parameters, point]),
         equilibrium=starting({}),
         displaced=starting(
@@ -121,6 +128,7 @@ def _symbolic_models(
 ) -> tuple[dict[str, DeviceModel], list[Value], dict[str, slice]]:
     """By role, with inputs for parameters. Also those inputs, and each parameter's place."""
     models, parameters, places = {}, list[Value](), {}
+    switches = dict(structure.switches)
     for role, model, shapes in structure.parts:
         fields: dict[str, Any] = dict.fromkeys(parameter_fields(model), 0.0)
         for name, shape in shapes:
@@ -128,6 +136,9 @@ def _symbolic_models(
             places[qualified(role, name)] = slice(len(parameters), len(parameters) + len(values))
             fields[name] = np.array(values, dtype=object).reshape(shape).tolist()
             parameters += values
+        fields |= {
+            name: switches[key] for name in fields if (key := qualified(role, name)) in switches
+        }
         models[role] = model.model_construct(**fields)
     return models, parameters, places
 

@@ -93,6 +93,11 @@ def inverse_sqrt(a: Number) -> Number:
     return Value("inverse_sqrt", a)
 
 
+def sqrt(a: Number) -> Number:
+    """Of what is at least 0."""
+    return a * inverse_sqrt(a + 1e-30)
+
+
 def tanh(a: Number) -> Number:
     return Value("tanh", a)
 

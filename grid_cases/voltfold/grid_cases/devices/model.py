@@ -2,17 +2,19 @@
 
 from dataclasses import dataclass, field
 from types import SimpleNamespace
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, NamedTuple
 
 from pydantic import Field
 
-from voltfold.grid_cases.devices.expressions import Number, Phasor
+from voltfold.grid_cases.devices.expressions import Number, Phasor, maximum, minimum
 from voltfold.grid_cases.strict import Strict
 
 # Marks a parameter whose value 0 takes a part out of the equations. No scenario can put it back.
 OPTIONAL = object()
 # Marks a part of the impedance. That is in the network's equations, so no scenario can change it.
 IMPEDANCE = object()
+# Marks a flag or a mode. It keeps its value while the model is traced, so `if` may read it.
+SWITCH = object()
 
 Reactance = Annotated[float, Field(ge=0, le=10), IMPEDANCE]
 TimeConstant = Annotated[float, Field(ge=1e-3, le=1e4)]
@@ -20,10 +22,27 @@ OptionalTimeConstant = Annotated[float, Field(ge=0, le=1e4), OPTIONAL]
 Gain = Annotated[float, Field(ge=0, le=1e4)]
 OptionalGain = Annotated[Gain, OPTIONAL]
 Signed = Annotated[float, Field(ge=-1e4, le=1e4)]
+OptionalSigned = Annotated[Signed, OPTIONAL]
+Bound = Annotated[float, Field(ge=-1e12, le=1e12)]  # files write 99999 and more for no limit
+Flag = Annotated[int, Field(ge=0, le=1), SWITCH]
+
+# In a DYR record's layout, for a value that is no parameter. A model sees only its own terminal, so
+# one whose REMOTE_BUS is neither 0 nor its own counts as assumed.
+UNUSED, REMOTE_BUS = "(unused)", "(remote bus)"
+SECOND_BUS, SECOND_ID = "(second bus)", "(second id)"  # another unit that the model also drives
 
 ANGLE = 0.0  # in place of a state's size: it may grow without bound, as the whole grid turns
 States = SimpleNamespace  # a model's states and set points, by name
 Rates = dict[str, Number]
+
+
+class Limited(NamedTuple):
+    """A limited signal at the operating point."""
+
+    name: str
+    value: Number
+    low: Number
+    high: Number
 
 
 @dataclass
@@ -45,6 +64,12 @@ class Signals:
     mechanical_power: Number = 0.0
     stabiliser_output: Number = 0.0
     q_axis_voltage: Number = 0.0  # drives the q-axis rotor circuit, as the field does the d axis
+    limited: list[Limited] = field(default_factory=list)
+
+    def limits(self, name: str, value: Number, low: Number, high: Number) -> tuple[Number, Number]:
+        """For `initialise`: they give way to a value beyond them, and an import reports that."""
+        self.limited.append(Limited(name, value, low, high))
+        return minimum(low, value), maximum(high, value)
 
     @property
     def power(self) -> Phasor:
@@ -78,9 +103,17 @@ class DeviceModel(Strict):
     type: str
     # By name, how far each state swings in a large disturbance. Step control divides errors by it.
     states: ClassVar[dict[str, float]] = {}
+    # Of a PSS/E model, whose name is `type` in capitals: its DYR record's values, in their order.
+    # The keys are PSS/E's names, and the values the parameters.
+    record: ClassVar[dict[str, str]] = {}
 
     def state_sizes(self) -> dict[str, float]:
         return self.states
+
+    @property
+    def reads_bus(self) -> bool:
+        """Whether, with its switches as they are, its record's REMOTE_BUS has an effect."""
+        return True
 
     def initialise(self, unit: Signals) -> States:
         """Its states and set points, such that it is in equilibrium at `unit`."""
@@ -97,6 +130,9 @@ class DeviceModel(Strict):
 
 class Generator(DeviceModel):
     """A machine or an inverter: a voltage behind an impedance, or its Norton equivalent."""
+
+    # Which of `r_pu` and `x_pu` are the source impedance of the RAW file's generator record.
+    from_raw: ClassVar[tuple[str, ...]] = ()
 
     @property
     def impedance_pu(self) -> complex:

@@ -9,11 +9,12 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from voltfold.grid_cases.arrays import Reals
+from voltfold.grid_cases.devices.catalogue import GENERATOR as GENERATOR
 from voltfold.grid_cases.devices.catalogue import GENERATORS, models_in, one_of
-from voltfold.grid_cases.devices.model import OPTIONAL, DeviceModel, Generator
+from voltfold.grid_cases.devices.model import OPTIONAL, SWITCH, DeviceModel, Generator
 from voltfold.grid_cases.strict import Strict
 
-GENERATOR, CORRECTION = "", "correction"  # the roles beside those of the controls
+CORRECTION = "correction"  # a role beside those of the generator and its controls
 MOST_UNITS_ON_A_BUS = 100
 TERMINAL = ":terminal"  # follows a unit's name, in the id of its bus behind a step-up transformer
 
@@ -71,6 +72,7 @@ class Part(NamedTuple):
 class Structure(NamedTuple):
     parts: tuple[Part, ...]
     holds_bus: bool
+    switches: tuple[tuple[str, int], ...] = ()  # by qualified name
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +112,13 @@ class Unit:
             Part(role, type(model), tuple((name, np.shape(v)) for name, v in _used(model)))
             for role, model in self.models.items()
         )
-        return Structure(tuple(parts), self.impedance_pu == 0)
+        switches = (
+            (qualified(role, name), getattr(model, name))
+            for role, model in self.models.items()
+            for name, marks in parameter_fields(type(model)).items()
+            if SWITCH in marks
+        )
+        return Structure(tuple(parts), self.impedance_pu == 0, tuple(switches))
 
     @cached_property
     def parameters(self) -> Reals:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,9 +16,11 @@ from voltfold.grid_cases.devices.equations import (
     Equations,
     equations_of,
 )
+from voltfold.grid_cases.devices.model import Limited
 from voltfold.grid_cases.devices.unit import Structure, Unit
 
 COMPLEX_STEP = 1e-30
+AT_A_LIMIT_PU = 1e-4  # a dispatch at a limit misses it by a file's rounding
 _Inputs = tuple[Reals, list[Reals]]  # a group's parameters and operating point, for its programs
 
 
@@ -228,6 +230,17 @@ class UnitSet:
     @cached_property
     def _power_shares(self) -> Reals:
         return np.array([unit.power_share for unit in self.units], dtype=float)
+
+    def beyond_limits(self) -> Iterator[tuple[Unit, str, Limited]]:
+        """The signals that start beyond their limits, each with its unit and its model's role."""
+        for group, inputs in zip(self.groups, self._own_inputs, strict=True):
+            count, equations = len(group.members), group.equations
+            figures = equations.limits.stacked((count, 1), *inputs).reshape(-1, 3, count)
+            value, low, high = figures.swapaxes(0, 1)
+            for k, member in np.argwhere(np.maximum(low - value, value - high) > AT_A_LIMIT_PU):
+                role, name = equations.limited[k]
+                limited = Limited(name, *figures[k, :, member].tolist())
+                yield self.units[group.members[member]], role, limited
 
     def point_rows(self, point: Terminals) -> list[Reals]:
         """Each (unit, scenario or 1), as `Equations` take them."""

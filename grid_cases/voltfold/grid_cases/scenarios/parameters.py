@@ -6,9 +6,9 @@ from functools import cache
 import numpy as np
 
 from voltfold.grid_cases.arrays import Reals
-from voltfold.grid_cases.devices.catalogue import CONTROLS, GENERATORS, models_in
-from voltfold.grid_cases.devices.model import IMPEDANCE, OPTIONAL, DeviceModel
-from voltfold.grid_cases.devices.unit import GENERATOR, Unit, parameter_fields, qualified
+from voltfold.grid_cases.devices.catalogue import ROLES, models_in
+from voltfold.grid_cases.devices.model import IMPEDANCE, OPTIONAL, SWITCH, DeviceModel
+from voltfold.grid_cases.devices.unit import Unit, parameter_fields, qualified
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
@@ -30,7 +30,7 @@ def _bounds(role: str, model: type[DeviceModel]) -> Bounds:
             fields[name]["maximum"],
         )
         for name, marks in parameter_fields(model).items()
-        if IMPEDANCE not in marks and "minimum" in fields[name]
+        if IMPEDANCE not in marks and SWITCH not in marks and "minimum" in fields[name]
     }
 
 
@@ -47,9 +47,8 @@ def settable(unit: Unit) -> Bounds:
 @cache
 def allowed_values() -> Bounds:
     """The widest that any model has."""
-    roles = dict.fromkeys(GENERATORS, GENERATOR) | {each: each[:-1] for each in CONTROLS}
     widest: Bounds = {}
-    for folder, role in roles.items():
+    for folder, role in ROLES.items():
         for model in models_in(folder).values():
             for name, (low, high) in _bounds(role, model).items():
                 lowest, highest = widest.get(name, (low, high))

@@ -1,10 +1,11 @@
 """A generic rotating exciter, after IEEE 421.5's DC1A and DC2A."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from voltfold.grid_cases.devices.blocks import saturation
+from voltfold.grid_cases.devices.exciters.regulator import GenericRegulator
+from voltfold.grid_cases.devices.exciters.rotating import RotatingExciter
 from voltfold.grid_cases.devices.expressions import Number
 from voltfold.grid_cases.devices.model import (
     OPTIONAL,
@@ -12,39 +13,26 @@ from voltfold.grid_cases.devices.model import (
     OptionalGain,
     Rates,
     Signals,
-    Signed,
     States,
     TimeConstant,
 )
-from voltfold.grid_cases.devices.regulator import VoltageRegulator
 
 
-class DcExciter(VoltageRegulator):
+class DcExciter(RotatingExciter, GenericRegulator):
     """TE dEfd/dt = VR - KE Efd - saturation, where VR is the regulator's output."""
 
     type: Literal["dc_exciter"] = "dc_exciter"
-    feedback_gain_s: OptionalGain = 0.06
-    exciter_s: TimeConstant = 0.5
-    exciter_constant: Signed = 1.0
-    """KE. It is near 0 for a self-excited exciter."""
+    feedback_s: TimeConstant = 1.0
     saturation_knee_pu: Gain = 2.0
     saturation_gain: OptionalGain = 0.0
     speed_voltage_share: Annotated[float, Field(ge=-1, le=2), OPTIONAL] = 0.0
     """1 if its voltage rises with the speed of the shaft that drives it."""
 
-    states: ClassVar[dict[str, float]] = VoltageRegulator.states | {"field_voltage": 10.0}
-
-    def initialise(self, unit: Signals) -> States:
-        x = self.initialise_regulator(unit, self._excitation(unit.field_voltage))
-        x.field_voltage = unit.field_voltage
-        return x
-
     def rates(self, x: States, unit: Signals) -> Rates:
-        unit.field_voltage = x.field_voltage * (1.0 + self.speed_voltage_share * unit.speed_pu)
-        output, rates = self.regulate(x, unit, x.field_voltage)
-        rise = (output - self._excitation(x.field_voltage)) / self.exciter_s
-        return rates | {"field_voltage": rise}
+        rates = super().rates(x, unit)
+        unit.field_voltage *= 1.0 + self.speed_voltage_share * unit.speed_pu
+        return rates
 
-    def _excitation(self, field_voltage: Number) -> Number:
-        extra = saturation(field_voltage, self.saturation_knee_pu, self.saturation_gain)
-        return self.exciter_constant * field_voltage + extra
+    @property
+    def _saturation_curve(self) -> tuple[Number, Number]:
+        return self.saturation_knee_pu, self.saturation_gain

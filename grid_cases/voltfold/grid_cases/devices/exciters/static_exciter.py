@@ -2,19 +2,19 @@
 
 from typing import Literal
 
+from voltfold.grid_cases.devices.exciters.regulator import GenericRegulator
 from voltfold.grid_cases.devices.expressions import clip
 from voltfold.grid_cases.devices.model import Rates, Signals, States, TimeConstant
-from voltfold.grid_cases.devices.regulator import VoltageRegulator
 
 
-class StaticExciter(VoltageRegulator):
+class StaticExciter(GenericRegulator):
     """The regulator's output is the field voltage."""
 
     type: Literal["static_exciter"] = "static_exciter"
     amplifier_s: TimeConstant = 0.05
 
     def initialise(self, unit: Signals) -> States:
-        return self.initialise_regulator(unit, unit.field_voltage)
+        return self.initialise_regulator(unit, unit.field_voltage, unit.field_voltage)
 
     def rates(self, x: States, unit: Signals) -> Rates:
         unit.field_voltage = clip(x.amplifier, *self.limits(x, unit))

@@ -5,29 +5,24 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 
 from voltfold.grid_cases.devices.blocks import lag, lead_lag, limited_lag
-from voltfold.grid_cases.devices.expressions import Number, maximum, minimum
+from voltfold.grid_cases.devices.governors.valve import Droop, ValveGovernor
 from voltfold.grid_cases.devices.model import (
-    DeviceModel,
     OptionalGain,
     OptionalTimeConstant,
     Rates,
     Signals,
-    Signed,
     States,
     TimeConstant,
 )
 
 
-class GenericGovernor(DeviceModel):
+class GenericGovernor(ValveGovernor):
     """A speed relay, a valve with limits on its position and rate, a steam chest and a reheater."""
 
     type: Literal["generic_governor"] = "generic_governor"
-    droop_pu: Annotated[float, Field(ge=1e-4, le=1e4)] = 0.05
+    droop_pu: Droop = 0.05
     relay_s: OptionalTimeConstant = 0.0
     valve_s: TimeConstant = 0.4
-    valve_min_pu: Signed = 0.0
-    """The limits give way to a unit that starts beyond them."""
-    valve_max_pu: Signed = 1.0
     opening_pu_per_s: OptionalGain = 0.0
     """The fastest that the valve opens. 0 is no limit."""
     closing_pu_per_s: OptionalGain = 0.0
@@ -37,18 +32,6 @@ class GenericGovernor(DeviceModel):
     """Of the power, which bypasses the reheater. With -2 the turbine is a hydraulic one."""
 
     states: ClassVar[dict[str, float]] = dict.fromkeys(("relay", "valve", "chest", "reheater"), 2.0)
-
-    def initialise(self, unit: Signals) -> States:
-        power = unit.mechanical_power
-        return States(
-            relay=0.0,
-            valve=power,
-            chest=power,
-            reheater=power,
-            power_setpoint=power,
-            low=minimum(self.valve_min_pu, power),
-            high=maximum(self.valve_max_pu, power),
-        )
 
     def rates(self, x: States, unit: Signals) -> Rates:
         relief, relaying = lag(x.relay, unit.speed_pu / self.droop_pu, self.relay_s)
@@ -67,7 +50,3 @@ class GenericGovernor(DeviceModel):
             x.reheater, steam, self.fast_share * self.reheater_s, self.reheater_s
         )
         return {"relay": relaying, "valve": opening, "chest": filling, "reheater": reheating}
-
-    def monitored(self, x: States) -> list[Number]:
-        """A fault swings the power far more than the valve, so its range hides the valve's."""
-        return [x.valve - x.power_setpoint]

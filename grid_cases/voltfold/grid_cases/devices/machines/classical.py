@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-from voltfold.grid_cases.devices.expressions import Phasor
+from voltfold.grid_cases.devices.expressions import Number, Phasor
 from voltfold.grid_cases.devices.machine import Governor, Machine
 from voltfold.grid_cases.devices.model import ANGLE, Rates, Reactance, Signals, Signed, States
 
@@ -23,7 +23,7 @@ class ClassicalMachine(Machine):
         return 1j * self.x_pu
 
     def initialise(self, unit: Signals) -> States:
-        unit.mechanical_power = unit.power.real
+        unit.mechanical_power = self._torque(unit)
         return States(angle_rad=unit.emf.angle_rad, speed_rad_s=0.0, emf=unit.emf.magnitude)
 
     def emf(self, x: States) -> Phasor:
@@ -37,4 +37,7 @@ class ClassicalMachine(Machine):
         unit.speed_rad_s, unit.rotor_angle_rad = x.speed_rad_s, x.angle_rad
 
     def rates(self, x: States, unit: Signals) -> Rates:
-        return self.swing(unit, unit.power.real) | {"emf": 0.0}
+        return self.swing(unit, self._torque(unit)) | {"emf": 0.0}
+
+    def _torque(self, unit: Signals) -> Number:
+        return unit.power.real
