@@ -22,7 +22,7 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.events import SetpointStep
 from voltfold.grid_cases.scenarios.scenario import Scenario
-from voltfold.models.grid.estimation.estimates import estimate_doubts
+from voltfold.models.grid.estimation.estimates import estimate_trust_reasons
 from voltfold.models.grid.estimation.least_squares import as_windows, plain_rates
 from voltfold.models.grid.estimation.model import parameters_of
 from voltfold.models.grid.estimation.settings import (
@@ -157,7 +157,7 @@ def honesty(model: Surrogate, trials: Trials, *, refine: bool) -> list[str]:
         except InputError:
             continue
         readable.append(index)
-        if not estimate_doubts(model.fleet_or_refuse(), found):
+        if not estimate_trust_reasons(model.fleet_or_refuse(), found):
             errors.append(np.abs(true / found.parameters - 1))
             deviations.append(found.relative_deviation)
     cells = [f"{len(errors) / len(trials.windows):.0%}", "", "", ""]

@@ -2,7 +2,7 @@
 
     python -m benchmarks.study_scale [SCENARIOS ...]
 
-Each scenario is 10 s of ieee14-droop from a random start, with all figures and the default limits.
+Each scenario is 10 s of ieee14-droop from a random start, with all metrics and the default limits.
 Memory is the peak of the job's process, and of that and the server together, with the CSV's
 download. The baseline is the same screening on the physical simulator, from 1024 scenarios.
 """

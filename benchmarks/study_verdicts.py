@@ -55,7 +55,7 @@ def drawn(grid: Grid, count: int, seed: int) -> list[Scenario]:
     return chosen + [random[k] for k in rng.permutation(len(random))[: count - len(chosen)]]
 
 
-def plain_figures(rollouts: Rollouts, scenario: Scenario, index: int) -> list[float]:
+def plain_metrics(rollouts: Rollouts, scenario: Scenario, index: int) -> list[float]:
     """In the order of `NAMES`; NaN if the grid is split, loses load or does not get through."""
     grid, time_s, dead = rollouts.grid, rollouts.time_s, rollouts.timelines[index].dead_rows
     drawn_pu = grid.loads.consumption_pu(np.abs(grid.operating_point)).real
@@ -71,20 +71,20 @@ def plain_figures(rollouts: Rollouts, scenario: Scenario, index: int) -> list[fl
     return [np.nanmin(vm), np.nanmax(vm), np.nanmin(hz), np.nanmax(hz), rocof]
 
 
-def figures_of(run, scenarios: list[Scenario], dt_s: float) -> np.ndarray:
+def metrics_of(run, scenarios: list[Scenario], dt_s: float) -> np.ndarray:
     found = []
     for first in range(0, len(scenarios), 32):
         some = scenarios[first : first + 32]
         rollouts = run(some, sample_times(T_END_S, dt_s), unit_outputs=True)
-        found += [plain_figures(rollouts, scenario, k) for k, scenario in enumerate(some)]
+        found += [plain_metrics(rollouts, scenario, k) for k, scenario in enumerate(some)]
     return np.array(found)
 
 
-def is_insecure(figures: np.ndarray, limits: np.ndarray) -> np.ndarray:
-    return ~(SIGNS * (figures - limits) <= 0).all(axis=1)
+def is_insecure(metrics: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    return ~(SIGNS * (metrics - limits) <= 0).all(axis=1)
 
 
-def other_figures_in_range(findings: list[Finding], simulated: list[Finding]) -> str:
+def other_metrics_in_range(findings: list[Finding], simulated: list[Finding]) -> str:
     """Recovery, angle spread, damping and settling, which take more than a plain maximum."""
     held = [
         ours.readings[name].low <= true.readings[name].value <= ours.readings[name].high
@@ -104,15 +104,15 @@ def check(models: ModelStore, name: str, count: int) -> Counter:
     def simulate(*arguments, **options) -> Rollouts:
         return roll_out(simulator, *arguments, **options)
 
-    others = figures_of(simulate, drawn(model.grid, FOR_LIMITS, SEED + 1), 2 * FINE_S)
+    others = metrics_of(simulate, drawn(model.grid, FOR_LIMITS, SEED + 1), 2 * FINE_S)
     limits = (SIGNS * np.nanquantile(SIGNS * others, 1 - STRICTNESS, axis=0)).round(3)
     scenarios = drawn(model.grid, count, SEED)
-    truth = figures_of(simulate, scenarios, FINE_S)
+    truth = metrics_of(simulate, scenarios, FINE_S)
     insecure = is_insecure(truth, limits)
     given = Limits(**dict(zip(NAMES, limits.tolist(), strict=True)))
     screener = Screener(model, given, Measures(), T_END_S)
     findings = screener.screen(scenarios)
-    naive = is_insecure(figures_of(model.roll_out, scenarios, COARSE_S), limits)
+    naive = is_insecure(metrics_of(model.roll_out, scenarios, COARSE_S), limits)
     rerun = replace(screener, simulate_unsure=True).screen(scenarios)
     methods = {
         "study": [finding.verdict for finding in findings],
@@ -132,11 +132,11 @@ def check(models: ModelStore, name: str, count: int) -> Counter:
     value, low, high = readings[inside].transpose(2, 0, 1)
     used = np.abs(truth[inside] - value) / ((high - low) / 2)
     print(
-        f"  margin {share:.2%} of each move. Of {used.size} figures inside, the true one is within"
+        f"  margin {share:.2%} of each move. Of {used.size} metrics inside, the true one is within"
         f" its range in {(used <= 1).sum()}; the worst is off by {used.max():.2f} of its margin."
     )
-    others = other_figures_in_range(findings, screener.simulate(scenarios))
-    print(f"  The other figures, measured alike on the simulator, are in range in {others}.")
+    others = other_metrics_in_range(findings, screener.simulate(scenarios))
+    print(f"  The other metrics, measured alike on the simulator, are in range in {others}.")
     said = np.array(methods["study"])
     return Counter(
         scenarios=len(scenarios),

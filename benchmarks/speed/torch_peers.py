@@ -16,13 +16,13 @@ from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.network.network import Network
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.checkpoints import NO_CHECKPOINTS
-from voltfold.models.fields import PNDE, integrate
 from voltfold.models.grid.simulation.reference.dense_system import DenseNetwork, DenseSystem
 from voltfold.models.grid.simulation.reference.networks import Networks
 from voltfold.models.grid.surrogate.card import TrainingSettings
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.dense import train_dense
 from voltfold.models.model_file import WEIGHTS, read_model
+from voltfold.models.ode.neural import PNDE, integrate
 from voltfold.models.progress import Progress
 from voltfold.service.registry.store import PRETRAINED
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from voltfold.models.fields import NDE, PNDE, SNDE, integrate
+from voltfold.models.ode.neural import NDE, PNDE, SNDE, integrate
 from voltfold.models.ode.stepper import AdaptiveStepper
 from voltfold.models.projection import FreeTail, Projection, Weighted
 

@@ -51,7 +51,7 @@ class OpenEnded:
         self._whole, self._reached = whole, 0.0
         self.progress = Progress(self._heard, 0, at_most)
 
-    def rest(self) -> Progress:
+    def remainder(self) -> Progress:
         return self._whole.part(self._reached, 1)
 
     def _heard(self, share: float, stage: str, loss: float | None) -> None:

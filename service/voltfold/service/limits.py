@@ -14,7 +14,7 @@ from voltfold.grid_cases.limit import MAX_BUSES, MAX_FILES, MAX_UNPACKED_BYTES, 
 
 PREFIX = "VOLTFOLD_MAX_"
 _FEWER = "send fewer scenarios at a time"
-_FEWER_VALUES = f"raise dt_s, {_FEWER}, or run a study, which keeps figures and no curves"
+_FEWER_VALUES = f"raise dt_s, {_FEWER}, or run a study, which keeps metrics and no curves"
 _AGAIN = "try again in a moment"
 _ONE_RUN = (
     "shorten the scenario, or raise the limit. A second request cannot continue it, as it would"

@@ -15,7 +15,7 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenarios.events import LoadStep, SetpointStep, TripBranch
 from voltfold.grid_cases.scenarios.scenario import Scenario, Window, sample_times
 from voltfold.grid_cases.scenarios.timeline import build_timelines
-from voltfold.models.grid.estimation.estimates import estimate_doubts
+from voltfold.models.grid.estimation.estimates import estimate_trust_reasons
 from voltfold.models.grid.estimation.settings import Ranges
 from voltfold.models.grid.estimation.training.population import draw_trials, turned_starts
 from voltfold.models.grid.estimation.training.validation import estimate_all, parameter_error
@@ -23,7 +23,7 @@ from voltfold.models.grid.estimation.training.validation import estimate_all, pa
 
 def read(window, refine=True):
     found = MODEL.estimate(window, refine=refine)
-    return found, estimate_doubts(MODEL.fleet, found)
+    return found, estimate_trust_reasons(MODEL.fleet, found)
 
 
 def error_of(found):
@@ -55,9 +55,9 @@ def test_the_shifted_fleet_is_read_within_the_target_and_the_stated_uncertainty(
 )
 def test_other_rates_and_lengths_are_read_too(time_s, note):
     for refine in (False, True):
-        found, doubts = read(measure(time_s), refine)
+        found, reasons = read(measure(time_s), refine)
         assert error_of(found) < 0.03
-        assert doubts == []
+        assert reasons == []
         assert note in found.notes[0] if note else not found.notes
 
 
@@ -73,10 +73,10 @@ def test_a_window_may_start_mid_swing_on_any_clock_with_less_noise(first, origin
 @pytest.mark.parametrize("refine", [False, True])
 @pytest.mark.parametrize(("tau", "noise_pu"), [(0, 0), (0, 1e-4), (0, 2e-3), (2e-4, 1e-4)])
 def test_a_quiet_window_is_called_that(tau, noise_pu, refine):
-    found, doubts = read(measure(tau=tau, noise_pu=noise_pu), refine)
+    found, reasons = read(measure(tau=tau, noise_pu=noise_pu), refine)
     assert found.too_quiet.all()
-    assert all("too quiet" in doubt for doubt in doubts)
-    assert len(doubts) == 4
+    assert all("too quiet" in reason for reason in reasons)
+    assert len(reasons) == 4
 
 
 def test_more_noise_widens_the_uncertainty():
@@ -85,12 +85,12 @@ def test_more_noise_widens_the_uncertainty():
     assert (np.abs(noisy.parameters / LOW_INERTIA - 1) < 4 * noisy.relative_deviation).all()
 
 
-def test_parameters_beyond_the_validated_range_are_reported_and_doubted():
+def test_parameters_beyond_the_validated_range_are_reported_and_outside():
     values = LOW_INERTIA.copy()
     values[1] = 13, 1.0
-    found, (doubt,) = read(measure(values=values))
+    found, (reason,) = read(measure(values=values))
     assert found.parameters[1] == pytest.approx(values[1], rel=0.05)
-    assert "bus 3: its k_p of 1" in doubt
+    assert "bus 3: its k_p of 1" in reason
 
 
 @pytest.mark.parametrize(
@@ -105,9 +105,9 @@ def test_parameters_beyond_the_validated_range_are_reported_and_doubted():
         },
     ],
 )
-def test_a_window_that_no_parameters_explain_is_doubted(options):
-    _, doubts = read(measure(**options))
-    assert "bus 1: no parameters make the model follow" in doubts[0]
+def test_a_window_that_no_parameters_explain_is_outside(options):
+    _, reasons = read(measure(**options))
+    assert "bus 1: no parameters make the model follow" in reasons[0]
 
 
 def test_a_window_under_an_outage_needs_its_matrix():
@@ -116,14 +116,14 @@ def test_a_window_under_an_outage_needs_its_matrix():
     with pytest.raises(InputError, match="send admittance"):
         read(window)
     matrix = coo_array(build_timelines(GRID, [outage], 1)[0].networks[0].admittance)
-    found, doubts = read(replace(window, admittance=matrix))
-    assert (error_of(found) < 0.03, doubts) == (True, [])
+    found, reasons = read(replace(window, admittance=matrix))
+    assert (error_of(found) < 0.03, reasons) == (True, [])
 
 
-def test_a_small_step_late_in_a_long_window_is_doubted():
+def test_a_small_step_late_in_a_long_window_is_outside():
     step = SetpointStep(at_s=17, bus="3", dp_mw=1)
-    _, doubts = read(measure(sample_times(20, 0.02), events=(step,)))
-    assert "bus 3: no parameters make the model follow" in doubts[0]
+    _, reasons = read(measure(sample_times(20, 0.02), events=(step,)))
+    assert "bus 3: no parameters make the model follow" in reasons[0]
 
 
 def test_samples_that_come_in_bursts_are_refused():
@@ -185,8 +185,8 @@ def test_the_intervals_of_inside_estimates_hold(family, noise_pu, least_inside, 
     off = np.array(
         [
             np.abs(true / found.parameters - 1) / found.relative_deviation
-            for (found, doubts), true in answers
-            if not doubts
+            for (found, reasons), true in answers
+            if not reasons
         ]
     )
     assert len(off) >= least_inside * len(trials.windows)
@@ -198,5 +198,5 @@ def test_the_intervals_of_inside_estimates_hold(family, noise_pu, least_inside, 
 def test_a_step_of_one_megawatt_beside_a_large_swing_is_noticed_or_does_no_harm(noise_pu):
     trials = draw_trials(GRID, MODEL.fleet.ranges, noise_pu, 24, (2002,), with_a_step)
     for window, true in zip(trials.windows, trials.parameters, strict=True):
-        found, doubts = read(window)
-        assert doubts or (np.abs(true / found.parameters - 1) < 2 * found.relative_deviation).all()
+        found, reasons = read(window)
+        assert reasons or (np.abs(true / found.parameters - 1) < 2 * found.relative_deviation).all()

@@ -81,8 +81,12 @@ def test_a_history_is_continued_through_an_event(refine):
     later = (TripBranch(at_s=2.5, branch="7"),)
     truth = simulate(np.r_[0, 2 + TIME_S], events=later)[1:]
     window = measure()
-    at_rest = Scenario(window.voltages[-1], events=TRIP, parameters=by_bus(GRID, LOW_INERTIA))
-    (ours, without), reasons = answer(Scenario(events=TRIP, history=window, refine=refine), at_rest)
+    in_equilibrium = Scenario(
+        window.voltages[-1], events=TRIP, parameters=by_bus(GRID, LOW_INERTIA)
+    )
+    (ours, without), reasons = answer(
+        Scenario(events=TRIP, history=window, refine=refine), in_equilibrium
+    )
     # Even the true parameters are not enough without the hidden states.
     assert relative_error(ours, truth) < 0.01 < 0.05 < relative_error(without, truth)
     assert reasons[0] == []

@@ -78,14 +78,14 @@ def test_a_machines_and_its_controls_parameters_equal_a_grid_built_with_them(nam
     (stated[role] if role else stated)[field] = value
     grid, own = three_machines(), {"2": {name: value}}
     plain = Scenario(events=CLEARED_FAULT)
-    changed, same, at_rest = simulated(
+    changed, same, in_equilibrium = simulated(
         grid, [replace(plain, parameters=own), plain, Scenario(parameters=own)]
     )
     built = with_device(grid, "2", CONTROLLED.model_validate(stated))
     assert np.array_equal(changed, simulated(built, [plain])[0])
     assert np.array_equal(same, simulated(grid, [plain])[0])
     assert np.abs(changed - same).max() > 1e-4
-    assert np.abs(at_rest - grid.operating_point).max() < 1e-9
+    assert np.abs(in_equilibrium - grid.operating_point).max() < 1e-9
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,8 @@ from voltfold.models.hybrid.encoder import Encoder, Gaussian, Prior
 from voltfold.models.hybrid.hvae import Hvae, Regularisers
 from voltfold.models.hybrid.system import OBSERVED, Box, HybridSystem, joined, pick
 from voltfold.models.hybrid.training import train_hybrid
+from voltfold.models.ode.solver import runge_kutta
 from voltfold.models.progress import Progress
-from voltfold.models.systems.hybrid.integration import runge_kutta
 
 SAMPLE_S, SAMPLES, FRICTION = 0.3, 6, 0.4
 TRAINING, SHIFTED, WIDE = Box([2.0], [3.0]), Box([0.6], [1.2]), Box([0.5], [3.2])

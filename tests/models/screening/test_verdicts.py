@@ -82,16 +82,18 @@ def test_islanding_and_lost_load_are_insecure_with_no_limits_at_all():
 
 
 def test_what_is_outside_or_unfinished_or_impossible_is_never_secure():
-    doubtful = {
+    unsure = {
         "validated only up to": (Scenario(), 11.0),
         "ideal voltage source": (Scenario(events=(Fault(at_s=0, clear_s=0.1, bus="2"),)), 4.0),
         "still on": (Scenario(events=(Fault(at_s=0, clear_s=9, bus="14", x_pu=5),)), 4.0),
         "just after its last event": (Scenario(events=(LoadStep(at_s=4, bus="4", dp_mw=1),)), 4.0),
     }
-    for words, (scenario, t_end_s) in doubtful.items():
+    for words, (scenario, t_end_s) in unsure.items():
         finding = one(scenario, t_end_s=t_end_s)
-        assert (finding.verdict, words in " ".join(finding.doubts)) == ("unsure", True), words
-    impossible = doubtful["ideal voltage source"][0]
+        assert (finding.verdict, words in " ".join(finding.unsure_reasons)) == ("unsure", True), (
+            words
+        )
+    impossible = unsure["ideal voltage source"][0]
     assert one(impossible, simulate_unsure=True).verdict == "unsure"
     assert one(trips("3"), t_end_s=1.0, damping_percent=1).verdict == "unsure"
     assert one(trips("3"), t_end_s=1.0, settling_s=5).verdict == "unsure"

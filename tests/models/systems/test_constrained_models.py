@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenarios.scenario import sample_times
-from voltfold.models.methods import Method
+from voltfold.models.ode.neural import Method
+from voltfold.models.ode.solver import solve
 from voltfold.models.systems import fput, n_pendulum
 from voltfold.models.systems.constrained.flow import Flow
 from voltfold.models.systems.constrained.runs import TEST, draw_starts, simulate
 from voltfold.models.systems.constrained.validation import defect_limit
 from voltfold.models.systems.model import SystemScenario
 from voltfold.models.systems.plugin import Work
-from voltfold.models.systems.solver import solve
 from voltfold.models.threads import ABANDONED
 
 SMALL = fput.FputSettings(segments=32, runs=12, epochs=12)
@@ -46,7 +46,7 @@ def test_the_lattice_is_learned_and_its_energy_kept(lattice):
     assert np.linalg.norm(ours.states - true.numpy()) < 0.05 * (true - true[0]).norm()
     energy = system.energy(torch.tensor(ours.states))
     assert ours.max_residual == (energy - energy[0]).abs().max() < 1e-13
-    assert (ours.status, ours.doubts) == ("ok", ())
+    assert (ours.status, ours.trust_reasons) == ("ok", ())
 
 
 def test_a_stronger_pull_keeps_the_energy_better_and_the_projection_best(lattice):
@@ -71,20 +71,20 @@ def test_the_split_training_step_follows_the_stabilised_equation(lattice):
 def test_a_pulse_far_higher_than_any_in_training_is_outside(lattice):
     ours = one(lattice, 4 * lattice.flow.system.pulses(torch.tensor([0.1]))[0].numpy())
     assert ours.status == "ok"
-    assert "learned rates are off" in ours.doubts[0]
+    assert "learned rates are off" in ours.trust_reasons[0]
 
 
 def test_a_lattice_at_rest_stays_there_although_its_constraint_is_singular(lattice):
     ours = one(lattice, np.zeros(64))
-    assert (ours.status, ours.doubts, ours.max_residual) == ("ok", (), 0)
+    assert (ours.status, ours.trust_reasons, ours.max_residual) == ("ok", (), 0)
     assert not ours.states.any()
 
 
 def test_a_start_off_the_constraints_is_moved_and_says_so(pendulum):
     rounded, stretched = (one(pendulum, [x, -0.707, 0, 0], [0, 0.5]) for x in (0.707, 2))
     assert 0 < rounded.start_correction < 1e-3
-    assert not any("moved" in doubt for doubt in rounded.doubts)
-    assert "was moved by 1.06" in stretched.doubts[0]
+    assert not any("moved" in reason for reason in rounded.trust_reasons)
+    assert "was moved by 1.06" in stretched.trust_reasons[0]
     for ours in rounded, stretched:
         assert np.hypot(*ours.states[:, :2].T) == pytest.approx(1, abs=1e-12)
 
@@ -105,7 +105,7 @@ def test_a_rollout_to_the_horizon_is_not_past_it_when_its_times_are_rounded_up()
     horizon_s = model.card.validation.horizon_s
     time_s = sample_times(horizon_s, horizon_s / 100)
     assert time_s[-1] > horizon_s
-    assert "validated only" not in " ".join(one(model, model.example().state, time_s).doubts)
+    assert "validated only" not in " ".join(one(model, model.example().state, time_s).trust_reasons)
 
 
 def test_a_rollout_that_nobody_waits_for_stops(pendulum):

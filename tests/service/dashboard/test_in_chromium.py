@@ -209,8 +209,10 @@ def test_it_opens_on_machines_with_a_cleared_fault_and_their_rotor_angles(page, 
     page.get_by_role("combobox", name="Bus").select_option("2")
     expect(page.get_by_label("Through (pu)")).to_have_value("0")  # a machine can be shorted
     page.get_by_role("slider").press("Home")
-    rest_degree = unit_curves(three_machines())["rotor_angle_degree"][0]
-    expect(angles).to_contain_text(f"Unit 2:1: {rest_degree[1] - rest_degree.mean():.3f}")
+    equilibrium_degree = unit_curves(three_machines())["rotor_angle_degree"][0]
+    expect(angles).to_contain_text(
+        f"Unit 2:1: {equilibrium_degree[1] - equilibrium_degree.mean():.3f}"
+    )
 
     for _ in range(2):
         events.get_by_role("button").first.click()

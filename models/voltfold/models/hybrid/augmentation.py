@@ -41,7 +41,7 @@ def augment(
         company = torch.randint(count_of(real), members.shape, generator=rng)
         loss = learner.loss(joined([pick(real, company), pick(synthetic.windows, members)]), rng)
         known = Gaussian(*(part[len(members) :] for part in loss.encoding.latent))
-        surprise = known.surprise(labels[members]).mean()
-        return loss._replace(total=loss.total + surprise)
+        negative_log_likelihood = known.negative_log_likelihood(labels[members]).mean()
+        return loss._replace(total=loss.total + negative_log_likelihood)
 
     minimise(learner, len(labels), loss_of, schedule, "augmenting", progress, checkpoints)

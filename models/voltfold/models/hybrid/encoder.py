@@ -34,7 +34,7 @@ class Gaussian(NamedTuple):
         square = self.mean**2 + (2 * self.log_deviation).exp()
         return ((square - 1) / 2 - self.log_deviation).sum(dim=1)
 
-    def surprise(self, values: Tensor) -> Tensor:
+    def negative_log_likelihood(self, values: Tensor) -> Tensor:
         """(window,) -ln q(values), less a constant."""
         scaled = (values - self.mean) / self.log_deviation.exp()
         return (scaled**2 / 2 + self.log_deviation).sum(dim=1)

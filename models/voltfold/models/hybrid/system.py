@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-# Stretches of a system's behaviour, along each tensor's first axis. `OBSERVED` is what the decoder
+# Time windows of a system, along each tensor's first axis. `OBSERVED` is what the decoder
 # must reproduce; the other keys are the system's own, such as measured inputs.
 Windows = dict[str, Tensor]
 OBSERVED = "observed"

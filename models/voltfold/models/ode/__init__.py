@@ -1,1 +1,1 @@
-"""Adaptive Runge-Kutta integration in torch, with a step size for each member of a batch."""
+"""Ordinary differential equations in torch: neural ones, and Runge-Kutta solvers for batches."""

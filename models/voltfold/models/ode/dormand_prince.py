@@ -39,8 +39,8 @@ SMALLEST_STEP_S = 1e-9
 STEPS_AHEAD_S = 10.0
 SAFETY, MOST_SHRINK, MOST_GROWTH = 0.9, 0.2, 5.0
 
-# A step's error may be `tolerance` times the furthest that a state has been from rest, so a small
-# disturbance is followed as closely as a large one, and a grid at rest stays there.
+# A step's error may be `tolerance` times the furthest that a state has been from equilibrium. So a
+# small disturbance is followed as closely as a large one, and an undisturbed grid stays put.
 LARGEST_AMPLITUDE = 0.1
 SMALLEST_ERROR = 1e-10
 UNBOUNDED_AMPLITUDE = 1e3  # in pu or rad/s: far beyond anything that a phasor model describes

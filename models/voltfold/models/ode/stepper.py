@@ -15,12 +15,12 @@ from voltfold.models.projection import StateFunction
 class AdaptiveStepper:
     """States are (batch, n); times and masks are (batch,)."""
 
-    def __init__(self, start: Tensor, rest: Tensor, tolerance: float) -> None:
-        self.state, self._rest, self._tolerance = start, rest, tolerance
+    def __init__(self, start: Tensor, equilibrium: Tensor, tolerance: float) -> None:
+        self.state, self._equilibrium, self._tolerance = start, equilibrium, tolerance
         zeros = start.new_zeros(len(start))
         self.time_s = self.step_s = self.amplitude = self._last_start_s = self._last_step_s = zeros
         self._slope = torch.zeros_like(start)
-        self._curve = start.new_zeros(5, *start.shape)
+        self._interpolant = start.new_zeros(5, *start.shape)
         self._stage_weights, self._error_weights, self._dense_output_weights = (
             start.new_tensor(weights)
             for weights in (rk.STAGE_WEIGHTS, rk.ERROR_WEIGHTS, rk.DENSE_OUTPUT_WEIGHTS)
@@ -67,12 +67,12 @@ class AdaptiveStepper:
         """Interpolated within each member's last accepted step."""
         length = torch.where(self._last_step_s > 0, self._last_step_s, torch.inf)
         s = ((time_s - self._last_start_s) / length).clamp(0, 1)[:, None]
-        old, change, lead, lag, quartic = self._curve
+        old, change, lead, lag, quartic = self._interpolant
         state: Tensor = old + s * (change + (1 - s) * (lead + s * (lag + (1 - s) * quartic)))
         return state
 
     def _distance_from_equilibrium(self, state: Tensor) -> Tensor:
-        return torch.maximum(self.amplitude, (state - self._rest).abs().amax(dim=1))
+        return torch.maximum(self.amplitude, (state - self._equilibrium).abs().amax(dim=1))
 
     def _accept(self, members: Tensor, state: Tensor, slopes: Tensor, step_s: Tensor) -> None:
         change, step, rows = state - self.state, step_s[:, None], members[:, None]
@@ -81,7 +81,7 @@ class AdaptiveStepper:
         interpolant = torch.stack(
             [self.state, change, lead, change - step * slopes[-1] - lead, quartic]
         )
-        self._curve = torch.where(rows, interpolant, self._curve)
+        self._interpolant = torch.where(rows, interpolant, self._interpolant)
         self._last_start_s = torch.where(members, self.time_s, self._last_start_s)
         self._last_step_s = torch.where(members, step_s, self._last_step_s)
         self.amplitude = torch.where(

@@ -92,7 +92,7 @@ def a_wild_scenario_is_flagged_and_harms_no_other(specimen: Specimen) -> None:
     state = np.random.default_rng(0).uniform(-1e150, 1e150, model.card.state_size)
     wild = SystemScenario(state, parameters=usual.parameters or {})
     first, second = model.roll_out([wild, model.example()], specimen.time_s)
-    assert first.doubts, "a state of 1e150 passed for inside"
+    assert first.trust_reasons, "a state of 1e150 passed for inside"
     assert (first.status == "ok") == np.isfinite(first.states).all(), "a NaN needs a status"
     assert_allclose(second.states, usual.states, rtol=CLOSE, atol=CLOSE)
 
@@ -101,7 +101,9 @@ def a_rollout_past_the_horizon_is_outside(specimen: Specimen) -> None:
     model = specimen.model
     time_s = np.array([0, 1.1 * model.card.validation.horizon_s])
     (trajectory,) = model.roll_out([model.example()], time_s)
-    assert any("validated" in doubt for doubt in trajectory.doubts), trajectory.doubts
+    assert any("validated" in reason for reason in trajectory.trust_reasons), (
+        trajectory.trust_reasons
+    )
 
 
 def the_output_times_do_not_change_the_answer(specimen: Specimen) -> None:

@@ -15,7 +15,7 @@ from voltfold.models.systems.card import SystemCard
 
 @dataclass(frozen=True, eq=False)
 class History:
-    """An observed stretch of one system. The numbers are finite and the times rise."""
+    """The observed states of one system. The numbers are finite and the times rise."""
 
     time_s: Reals  # (time,)
     states: Reals  # (time, state)
@@ -36,23 +36,25 @@ class Trajectory:
     status: Literal["ok", "diverged", "no_solution"] = "ok"
     detail: str | None = None  # with any other status than `ok`, like `stopped_at_s`
     stopped_at_s: float | None = None
-    doubts: tuple[str, ...] = ()  # why it is outside of what the model was validated on
+    trust_reasons: tuple[str, ...] = ()  # why it is outside of what the model was validated on
     max_residual: float | None = None  # of the constraints, at the states returned
     start_correction: float | None = None  # how far the start was moved onto them
     parameters: dict[str, float] | None = None  # of the expert, as used
 
-    def doubted(self, *doubts: str) -> Self:
-        return replace(self, doubts=(*self.doubts, *doubts))
+    def with_reasons(self, *trust_reasons: str) -> Self:
+        return replace(self, trust_reasons=(*self.trust_reasons, *trust_reasons))
 
     def stopped(self, status: Literal["diverged", "no_solution"], detail: str, at_s: float) -> Self:
         failed = replace(self, status=status, detail=detail, stopped_at_s=at_s)
-        return failed.doubted("The rollout failed, and the model was not validated on failures.")
+        return failed.with_reasons(
+            "The rollout failed, and the model was not validated on failures."
+        )
 
 
 @dataclass(frozen=True)
-class Estimate:
+class SystemEstimate:
     parameters: dict[str, float]
-    doubts: tuple[str, ...] = ()
+    trust_reasons: tuple[str, ...] = ()
     misfit: float | None = None  # replaying the history: the RMS error over "nothing changes"'s
 
 
@@ -78,7 +80,7 @@ class SystemModel(ABC):
     def example(self) -> SystemScenario:
         """A scenario within what it was validated on; for warming up, and to show users."""
 
-    def estimate(self, history: History) -> Estimate:
+    def estimate(self, history: History) -> SystemEstimate:
         raise InputError(
             "model",
             f"is a model of {self.card.system!r}, which has no parameters to estimate; only hybrid"

@@ -18,11 +18,11 @@ class Times(NamedTuple):
 
     all_s: Tensor
     asked: Tensor  # indices into `all_s`
-    watched: Tensor
+    monitored: Tensor
 
     @classmethod
-    def of(cls, asked_s: Reals, watched_s: Tensor) -> Self:
-        all_s, places = torch.cat([torch.tensor(asked_s), watched_s]).unique(return_inverse=True)
+    def of(cls, asked_s: Reals, monitored_s: Tensor) -> Self:
+        all_s, places = torch.cat([torch.tensor(asked_s), monitored_s]).unique(return_inverse=True)
         return cls(all_s, places[: len(asked_s)], places[len(asked_s) :])
 
 
@@ -36,6 +36,6 @@ def check_length(length_s: float, horizon_s: float) -> None:
         )
 
 
-def doubts_about_length(length_s: float, horizon_s: float) -> Iterator[str]:
+def length_reasons(length_s: float, horizon_s: float) -> Iterator[str]:
     if length_s > horizon_s * ROUNDING:
         yield f"The model runs for {length_s:g} s, but it was validated only up to {horizon_s:g} s."

@@ -1,7 +1,7 @@
 """A request for parameter estimates, and its reply. HTTP and the command line share both."""
 
 from voltfold.grid_cases.strict import Strict
-from voltfold.models.grid.estimation.estimates import estimate_doubts
+from voltfold.models.grid.estimation.estimates import estimate_trust_reasons
 from voltfold.models.grid.estimation.model import by_bus
 from voltfold.models.grid.surrogate.trust import ASSUMED
 from voltfold.service.api.schemas.rollouts import TrustReport, trust_report
@@ -49,9 +49,9 @@ def ask_estimate(
         {bus: own for bus, own in by_bus(grid, values).items() if bus not in quiet}
         for values in (found.parameters, found.parameters * found.relative_deviation)
     )
-    doubts = estimate_doubts(fleet, found)
+    reasons = estimate_trust_reasons(fleet, found)
     if not accept_assumed and model.dynamics_assumed:
-        doubts.append(ASSUMED)
+        reasons.append(ASSUMED)
     return EstimateReply(
         model=str(version),
         parameters=parameters,
@@ -59,6 +59,6 @@ def ask_estimate(
         too_quiet=quiet,
         refined=refine,
         noise_pu=found.noise_pu,
-        trust=trust_report(doubts),
+        trust=trust_report(reasons),
         notes=list(found.notes),
     )

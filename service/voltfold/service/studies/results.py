@@ -14,7 +14,7 @@ from voltfold.grid_cases.stored import opening, reading, require
 from voltfold.models.grid.screening.verdicts import VERDICTS, Verdict
 from voltfold.service.storage.files import replace_file
 from voltfold.service.studies.rows import migrated
-from voltfold.service.studies.shards import Plan, read_shard, shard_path
+from voltfold.service.studies.shards import ShardPlan, read_shard, shard_path
 from voltfold.service.studies.study import Study
 from voltfold.service.studies.summary import Summary, Tally
 
@@ -24,7 +24,7 @@ _PLACE = np.dtype([("shard", "<u4"), ("start", "<u8"), ("length", "<u4"), ("crc3
 _ROWS_AT_ONCE = 2000
 
 
-def rank(folder: Path, study: Study, plan: Plan) -> None:
+def rank(folder: Path, study: Study, plan: ShardPlan) -> None:
     """Adds the ranking and the summary to a folder that has all its shards."""
     keys, places = np.empty((3, plan.scenarios)), np.empty(plan.scenarios, _PLACE)
     tally = Tally(study)

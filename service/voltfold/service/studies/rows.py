@@ -23,7 +23,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
 
 class Row(Strict):
-    """A figure is null if there is nothing to measure, or if the run is too short to show it."""
+    """A metric is null if there is nothing to measure, or if the run is too short to show it."""
 
     scenario: int
     """Its number, from 0."""
@@ -70,11 +70,11 @@ class Row(Strict):
     insecure_clearing_s: float | None
     """The shortest that was found insecure."""
     ranges: dict[str, tuple[float | None, float | None]]
-    """For each figure that has a limit, where the truth lies. Null is an open end."""
+    """For each metric that has a limit, where the truth lies. Null is an open end."""
     events: list[Event]
     parameters: dict[str, dict[str, float]] | None
     error_share: float
-    """Behind its `ranges`: a figure may be off by this share of how far its quantity moved."""
+    """Behind its `ranges`: a metric may be off by this share of how far its quantity moved."""
 
 
 _PLACES = {name: (f"{kind.stem}_bus", f"{kind.stem}_at_s") for name, kind in KINDS.items()}
@@ -95,17 +95,17 @@ def row_json(
         "verdict": finding.verdict,
         "severity": finding.severity,
         "broken": finding.broken,
-        "reasons": finding.breaches + finding.doubts,
+        "reasons": finding.breaches + finding.unsure_reasons,
         "status": finding.status,
         "trust": "inside" if finding.inside else "outside",
         "judged_by": "simulator" if finding.simulated else "model",
         "lost_load_mw": finding.lost_load_mw,
     }
-    for figure, (value, _, _, bus, at_s) in finding.readings.items():
-        where, when = _PLACES[figure]
-        row[figure], row[where], row[when] = value, bus if at_s >= 0 else None, at_s
+    for metric, (value, _, _, bus, at_s) in finding.readings.items():
+        where, when = _PLACES[metric]
+        row[metric], row[where], row[when] = value, bus if at_s >= 0 else None, at_s
     row["critical_clearing_s"], row["insecure_clearing_s"] = clearing or (None, None)
-    row["ranges"] = {figure: finding.readings[figure][1:3] for figure in limited}
+    row["ranges"] = {metric: finding.readings[metric][1:3] for metric in limited}
     row["events"] = [event.model_dump() for event in scenario.events]
     row["parameters"] = scenario.parameters
     row["error_share"] = finding.error_share

@@ -36,7 +36,7 @@ BUS_SECONDS = 2**19  # in a shard, at most: a few seconds of work
 SHARD_SIZES, CLEARING_COST = (32, 4096), 16
 
 
-class Plan(Stored):
+class ShardPlan(Stored):
     """Fixed by the first attempt, so that a promotion meanwhile does not mix two models."""
 
     format_version: int = 2  # the rows of 1 have no error_share
@@ -46,7 +46,7 @@ class Plan(Stored):
     shard_size: int
 
     @classmethod
-    def of(cls, study: Study) -> "Plan":
+    def of(cls, study: Study) -> "ShardPlan":
         cost = study.model.grid.size * study.screener.t_end_s
         cost *= CLEARING_COST if study.settings.critical_clearing else 1
         least, most = SHARD_SIZES
@@ -97,25 +97,25 @@ class Shards:
     def __init__(self, attempt: Attempt) -> None:
         self._attempt, self.folder = attempt, attempt.folder / CHECKPOINTS / "shards"
 
-    def plan(self) -> Plan | None:
+    def plan(self) -> ShardPlan | None:
         """None if there is none that this release can go on with."""
         with unless_damaged(), reading("The study"):
-            plan = Plan.load(self.folder, PLAN)
+            plan = ShardPlan.load(self.folder, PLAN)
             is_ours = plan.format_version > 1 and plan.release == release_of("voltfold")
             return plan if is_ours else None
         return None
 
-    def start_over(self, plan: Plan) -> Plan:
+    def start_over(self, plan: ShardPlan) -> ShardPlan:
         with self._attempt.fenced():
             shutil.rmtree(self.folder, ignore_errors=True)
             replace_file(self.folder / PLAN, plan.dump())
         return plan
 
-    def missing(self, plan: Plan) -> list[int]:
+    def missing(self, plan: ShardPlan) -> list[int]:
         present = set(self.folder.glob("shard-*"))
         return [shard for shard in plan.shards if shard_path(self.folder, shard) not in present]
 
-    def drop_damaged(self, plan: Plan) -> None:
+    def drop_damaged(self, plan: ShardPlan) -> None:
         for shard in set(plan.shards) - set(self.missing(plan)):
             with unless_damaged(), reading("The study"):
                 read_shard(self.folder, shard)
@@ -124,7 +124,7 @@ class Shards:
             with self._attempt.fenced():
                 shard_path(self.folder, shard).unlink()
 
-    def make_unclaimed(self, study: Study, plan: Plan) -> Iterator[int]:
+    def make_unclaimed(self, study: Study, plan: ShardPlan) -> Iterator[int]:
         """Passes over those that another process is making. Yields after each."""
         for shard in self.missing(plan):
             with self._claim(shard) as ours:
@@ -132,7 +132,7 @@ class Shards:
                     self.make(study, plan, shard)
             yield shard
 
-    def make(self, study: Study, plan: Plan, shard: int) -> None:
+    def make(self, study: Study, plan: ShardPlan, shard: int) -> None:
         path = shard_path(self.folder, shard)
         if path.exists():
             return

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from voltfold.models.systems.hybrid.runs import runs_of
-from voltfold.models.systems.hybrid.scoring import score
+from voltfold.models.systems.hybrid.training.runs import runs_of
+from voltfold.models.systems.hybrid.training.scoring import score
 from voltfold.models.systems.plugin import Work
 
 PAGE = Path(__file__).parents[4] / "docs" / "plugins" / "hybrid.md"

@@ -10,7 +10,7 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.models.systems.hybrid.decoder import Decoder
 from voltfold.models.systems.hybrid.double_pendulum import glimpse, plugin
 from voltfold.models.systems.hybrid.double_pendulum_data import read_angles, read_runs
-from voltfold.models.systems.hybrid.scoring import Score
+from voltfold.models.systems.hybrid.training.scoring import Score
 from voltfold.models.systems.plugin import Work
 
 IBM = Path(__file__).resolve().parents[5] / "shared" / "data" / "ibm_double_pendulum"
@@ -101,4 +101,6 @@ def test_the_measured_splits_meet_their_reference_values(split, count, rms_rates
     assert runs.z_e.square().mean(dim=0).sqrt().tolist() == pytest.approx(rms_rates, abs=0.07)
     predicted = Decoder(plugin, None).replay(runs.observed[:, 0], 20, runs.z_e, None)
     score = Score(plugin, runs, runs.z_e, predicted)
-    assert (score.log_mse, score.still_log_mse) == pytest.approx((expert, still), abs=0.02)
+    assert (score.log_mse, score.nothing_changes_log_mse) == pytest.approx(
+        (expert, still), abs=0.02
+    )

@@ -10,7 +10,7 @@ from voltfold.models.experiments.catalogue import load_experiment
 from voltfold.models.experiments.experiment import Setup
 from voltfold.models.experiments.hybrid import rlc, tables
 from voltfold.models.experiments.hybrid.comparison import compare
-from voltfold.models.systems.hybrid.runs import runs_of
+from voltfold.models.systems.hybrid.training.runs import runs_of
 
 
 def test_an_experiment_reports_each_learner_with_and_without_augmentation():

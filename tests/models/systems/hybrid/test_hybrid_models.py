@@ -15,9 +15,9 @@ from voltfold.models.progress import Progress
 from voltfold.models.systems.hybrid import damped_pendulum, double_pendulum, plugin, rlc
 from voltfold.models.systems.hybrid.decoder import STARTS, STARTS_S, cut_windows
 from voltfold.models.systems.hybrid.parts import Budget, Parameter, Segments
-from voltfold.models.systems.hybrid.runs import runs_of
-from voltfold.models.systems.hybrid.scoring import score
 from voltfold.models.systems.hybrid.sources import Measurements, Runs
+from voltfold.models.systems.hybrid.training.runs import runs_of
+from voltfold.models.systems.hybrid.training.scoring import score
 from voltfold.models.systems.model import History, SystemScenario
 from voltfold.models.systems.plugin import Work
 
@@ -83,32 +83,32 @@ def test_augmentation_mends_the_shifted_error_and_leaves_the_decoder_and_the_old
 def test_a_wrong_estimate_is_never_passed_as_inside():
     outcomes = [(omega, plain().estimate(history_of(omega))) for omega in np.linspace(0.5, 5, 16)]
     wrong = [found for omega, found in outcomes if abs(found.parameters[OMEGA] / omega - 1) > 0.1]
-    assert all(found.doubts for found in wrong)
+    assert all(found.trust_reasons for found in wrong)
     # The dangerous ones, which land within the validated range, only the replay can catch.
     plausible = [found for found in wrong if 1.5 < found.parameters[OMEGA] < 3.1]
     assert plausible
-    assert all("does not reproduce the history" in found.doubts[0] for found in plausible)
-    assert not plain().estimate(history_of(2.2)).doubts
-    assert not augmented().estimate(history_of(1.0)).doubts
+    assert all("does not reproduce the history" in found.trust_reasons[0] for found in plausible)
+    assert not plain().estimate(history_of(2.2)).trust_reasons
+    assert not augmented().estimate(history_of(1.0)).trust_reasons
 
 
 @pytest.mark.parametrize("states", [np.zeros((50, 2)), np.ones((50, 2)), swinging(2, damping=-0.6)])
-def test_a_history_that_no_such_pendulum_would_show_is_doubted(states):
+def test_a_history_that_no_such_pendulum_would_show_is_outside(states):
     estimate = augmented().estimate(History(HISTORY_S, states))
-    assert estimate.doubts
+    assert estimate.trust_reasons
     assert np.isfinite([estimate.misfit, *estimate.parameters.values()]).all()
 
 
 def test_a_rollout_goes_on_from_the_end_of_its_history():
     whole = swinging(1.1, 0.1 * np.arange(80))
     found = rolled_out(augmented(), SystemScenario(history=History(HISTORY_S, whole[:50])))
-    assert (found.status, found.doubts) == ("ok", ())
+    assert (found.status, found.trust_reasons) == ("ok", ())
     assert found.parameters[OMEGA] == pytest.approx(1.1, rel=0.04)
     assert np.abs(found.states - whole[49:]).max() < 0.1 * np.abs(whole[49] - whole[49:]).max()
 
 
-@pytest.mark.parametrize(("later_omega", "doubted"), [(2.0, False), (3.0, True)])
-def test_a_long_history_is_continued_only_if_its_end_is_of_the_same_system(later_omega, doubted):
+@pytest.mark.parametrize(("later_omega", "outside"), [(2.0, False), (3.0, True)])
+def test_a_long_history_is_continued_only_if_its_end_is_of_the_same_system(later_omega, outside):
     def rates(t, y):
         return [y[1], -((2.0 if t < 8 else later_omega) ** 2) * np.sin(y[0]) - 0.2 * y[1]]
 
@@ -116,7 +116,7 @@ def test_a_long_history_is_continued_only_if_its_end_is_of_the_same_system(later
     states = solve_ivp(rates, (0, 14), [1.0, 0.0], t_eval=time_s, rtol=1e-9, atol=1e-9).y.T
     found = rolled_out(augmented(), SystemScenario(history=History(time_s, states)))
     assert found.parameters[OMEGA] == pytest.approx(2, rel=0.04)
-    assert ["does not reproduce" in doubt for doubt in found.doubts] == [True] * doubted
+    assert ["does not reproduce" in reason for reason in found.trust_reasons] == [True] * outside
 
 
 @settings(max_examples=5, deadline=None, derandomize=True)
@@ -128,7 +128,7 @@ def test_the_estimate_ignores_how_finely_the_history_is_sampled_and_when_it_star
 
 
 @pytest.mark.parametrize(
-    ("state", "omega", "t_end_s", "doubt"),
+    ("state", "omega", "t_end_s", "reason"),
     [
         ([0.8, 0], 2.0, 8, None),
         ([0.8, 0], 2.0, 9, "validated only up to 8 s"),
@@ -136,10 +136,10 @@ def test_the_estimate_ignores_how_finely_the_history_is_sampled_and_when_it_star
         ([0.0, 9], 2.0, 3, "Variable 0 of the state"),
     ],
 )
-def test_a_rollout_says_what_it_was_not_validated_on(state, omega, t_end_s, doubt):
+def test_a_rollout_says_what_it_was_not_validated_on(state, omega, t_end_s, reason):
     found = rolled_out(plain(), SystemScenario(np.array(state), parameters={OMEGA: omega}), t_end_s)
     assert found.parameters == {OMEGA: omega}
-    assert found.doubts == () if doubt is None else doubt in " ".join(found.doubts)
+    assert found.trust_reasons == () if reason is None else reason in " ".join(found.trust_reasons)
 
 
 @pytest.mark.parametrize(
@@ -248,7 +248,7 @@ def test_segments_keep_the_time_of_the_circuits_source():
     scenario = SystemScenario(history=History(time_s[13:70], true[13:70]), parameters=known)
     found = rolled_out(model, scenario)
     assert np.abs(found.states - true[69:100]).max() < 1e-4
-    assert "does not reproduce" not in " ".join(found.doubts)
+    assert "does not reproduce" not in " ".join(found.trust_reasons)
 
 
 def test_a_history_of_angles_alone_is_continued_on_its_own_turn(tmp_path):
@@ -268,6 +268,6 @@ def test_a_history_of_angles_alone_is_continued_on_its_own_turn(tmp_path):
 
     usual, wrapped = continued(np.zeros(15)), continued(np.arange(15) > 9)
     assert np.allclose(wrapped.states - usual.states, [2 * np.pi, 0, 0, 0], atol=1e-5)
-    assert "runs for 0.24 s" in " ".join(usual.doubts)
+    assert "runs for 0.24 s" in " ".join(usual.trust_reasons)
     with pytest.raises(InputError, match="part of its state"):
         rolled_out(model, SystemScenario(np.zeros(4), parameters={"upper_rate_rad_s": 1.0}), 0.1)

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.integrate import simpson, solve_ivp
 
+from voltfold.models.ode.solver import runge_kutta
 from voltfold.models.systems.hybrid import damped_pendulum, double_pendulum, reaction_diffusion, rlc
-from voltfold.models.systems.hybrid.integration import runge_kutta
-from voltfold.models.systems.hybrid.runs import runs_of, simulate
+from voltfold.models.systems.hybrid.training.runs import runs_of, simulate
 
 quick = settings(max_examples=4, deadline=None, derandomize=True)
 AT_5_S = 50

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 from voltfold.models.experiments.experiment import Setup
-from voltfold.models.systems.hybrid.learners import HybridMethod
 from voltfold.models.systems.hybrid.parts import Budget
 from voltfold.models.systems.hybrid.plugin import HybridPlugin
-from voltfold.models.systems.hybrid.runs import runs_of
-from voltfold.models.systems.hybrid.scoring import Score, score
 from voltfold.models.systems.hybrid.sources import Split
+from voltfold.models.systems.hybrid.training.learners import HybridMethod
+from voltfold.models.systems.hybrid.training.runs import runs_of
+from voltfold.models.systems.hybrid.training.scoring import Score, score
 from voltfold.models.systems.plugin import Work
 
 SPLITS: tuple[Split, ...] = ("validation", "test")

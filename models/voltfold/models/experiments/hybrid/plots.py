@@ -31,7 +31,7 @@ def forecasts(comparison: Comparison, variables: tuple[str, ...]) -> Plot:
     ]
     errors = []
     for split in SPLITS:
-        curves = {"nothing changes": comparison.any_score(split).still_errors} | {
+        curves = {"nothing changes": comparison.any_score(split).nothing_changes_errors} | {
             model: torch.cat([score.errors for score in scores[split]])
             for model, scores in comparison.scores.items()
         }

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from voltfold.models.experiments.experiment import Report, Setup
 from voltfold.models.experiments.hybrid import plots, tables
 from voltfold.models.experiments.hybrid.comparison import compare
-from voltfold.models.systems.hybrid.learners import HybridMethod
 from voltfold.models.systems.hybrid.parts import Budget
 from voltfold.models.systems.hybrid.plugin import HybridPlugin
+from voltfold.models.systems.hybrid.training.learners import HybridMethod
 
 COMMON_NOTES = (
     "The encoder reads fixed summaries of a history, not its raw samples.",

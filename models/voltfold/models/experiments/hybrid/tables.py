@@ -5,10 +5,10 @@ from statistics import mean, stdev
 
 from voltfold.models.experiments.experiment import Cell, Table
 from voltfold.models.experiments.hybrid.comparison import SPLITS, Comparison
-from voltfold.models.systems.hybrid.scoring import Score
+from voltfold.models.systems.hybrid.training.scoring import Score
 
 Published = Mapping[str, tuple[str, str]]  # by model: on the validation runs and on the test runs
-Figure = Callable[[Score], float]
+Metric = Callable[[Score], float]
 _SPREAD = "Mean ± standard deviation over the seeds."
 
 
@@ -29,7 +29,7 @@ def forecast_table(comparison: Comparison, published: Published) -> Table:
         f"Natural logarithm of the forecast's mean squared error. {_SPREAD}",
         comparison,
         lambda score: score.log_mse,
-        ("nothing changes", lambda score: score.still_log_mse),
+        ("nothing changes", lambda score: score.nothing_changes_log_mse),
         published,
     )
 
@@ -38,13 +38,13 @@ def _table(
     name: str,
     caption: str,
     comparison: Comparison,
-    figure: Figure,
-    baseline: tuple[str, Figure],
+    metric: Metric,
+    baseline: tuple[str, Metric],
     published: Published,
 ) -> Table:
     label, trivial = baseline
     rows: list[list[Cell]] = [
-        [model, *(_spread([figure(score) for score in scores[split]]) for split in SPLITS)]
+        [model, *(_spread([metric(score) for score in scores[split]]) for split in SPLITS)]
         for model, scores in comparison.scores.items()
     ]
     rows.append([label, *(_spread([trivial(comparison.any_score(split))]) for split in SPLITS)])

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from voltfold.grid_cases.arrays import Reals
 from voltfold.models.experiments.experiment import Cell, Panel, Setup
-from voltfold.models.methods import Method
+from voltfold.models.ode.neural import Method
 from voltfold.models.systems.constrained.fitting import Fitting
 from voltfold.models.systems.constrained.flow import Flow
 from voltfold.models.systems.constrained.network import LearnedRate

@@ -11,7 +11,7 @@ from voltfold.models.experiments.pnde.contest import (
     error_panels,
     pooled,
 )
-from voltfold.models.methods import Method
+from voltfold.models.ode.neural import Method
 from voltfold.models.systems.constrained.runs import (
     TEST,
     draw_starts,

@@ -27,7 +27,6 @@ from voltfold.models.experiments.experiment import (
     Table,
 )
 from voltfold.models.experiments.pnde.contest import EVALUATIONS_PER_STEP, NOTHING_CHANGES
-from voltfold.models.fields import integrate
 from voltfold.models.grid.simulation.reference.dense_system import DenseNetwork, DenseSystem
 from voltfold.models.grid.simulation.reference.networks import Networks
 from voltfold.models.grid.surrogate.card import TrainingSettings
@@ -35,7 +34,7 @@ from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.dense import DEPTH, RUNS, DenseFit
 from voltfold.models.grid.training.simulated import VALIDATION, perturbed_starts, simulate
 from voltfold.models.grid.training.train import train_local
-from voltfold.models.methods import Method
+from voltfold.models.ode.neural import Method, integrate
 from voltfold.models.progress import Progress
 
 METHODS = Method("nde"), *(Method("snde", gamma) for gamma in (0.1, 1, 10, 100)), Method("pnde")
@@ -69,14 +68,14 @@ NOTES = {
 
 
 @dataclass(frozen=True)
-class Budget:
+class DenseTraining:
     runs: int
     width: int
     free_epochs: int
     constrained_epochs: int
 
 
-DEFAULT, FULL = Budget(RUNS, 128, 150, 2), Budget(100, 512, 5000, 100)
+DEFAULT, FULL = DenseTraining(RUNS, 128, 150, 2), DenseTraining(100, 512, 5000, 100)
 
 
 class Prediction(NamedTuple):
@@ -93,7 +92,7 @@ class Errors(NamedTuple):
 
 def run(name: str, setup: Setup) -> Report:
     grid, size = BUILTIN_GRIDS[name](), FULL if setup.full else DEFAULT
-    budget = Budget(
+    sizes = DenseTraining(
         max(10, setup.scaled(size.runs)),
         size.width,
         setup.scaled(size.free_epochs),
@@ -107,13 +106,13 @@ def run(name: str, setup: Setup) -> Report:
     local_runs = max(10, setup.scaled(LOCAL_RUNS))
     for seed, progress in zip(setup.seeds, setup.progress.parts(len(setup.seeds)), strict=True):
         for each in (
-            *_dense(grid, true[:, 0], budget, seed, setup.device, progress.part(0, 0.75)),
+            *_dense(grid, true[:, 0], sizes, seed, setup.device, progress.part(0, 0.75)),
             _bus_local(grid, starts, local_runs, seed, progress.part(0.75, 1)),
         ):
             results.setdefault(each.label, []).append(_errors(grid, true, each))
     return Report(
-        f"Dense: {budget.runs} runs of 10 s, {DEPTH} x {budget.width}, {budget.free_epochs} epochs"
-        f" without the constraints and {budget.constrained_epochs} with. Bus-local: {local_runs}"
+        f"Dense: {sizes.runs} runs of 10 s, {DEPTH} x {sizes.width}, {sizes.free_epochs} epochs"
+        f" without the constraints and {sizes.constrained_epochs} with. Bus-local: {local_runs}"
         " runs without events.",
         [_table(name, count, results)],
         [Plot("errors", [[_panel(name, results, each) for each in ("voltage", "power")]])],
@@ -138,14 +137,14 @@ def _trivial(grid: Grid, starts: Complexes) -> list[Prediction]:
 
 
 def _dense(
-    grid: Grid, starts: Complexes, budget: Budget, seed: int, device: str, progress: Progress
+    grid: Grid, starts: Complexes, sizes: DenseTraining, seed: int, device: str, progress: Progress
 ) -> Iterator[Prediction]:
-    settings = TrainingSettings(runs=budget.runs, width=budget.width, seed=seed)
+    settings = TrainingSettings(runs=sizes.runs, width=sizes.width, seed=seed)
     shared = DenseFit.prepared(grid, settings, device)
-    shared.fit(Method("nde"), budget.free_epochs, progress.part(0, 0.4), last=False)
+    shared.fit(Method("nde"), sizes.free_epochs, progress.part(0, 0.4), last=False)
     for method, part in zip(METHODS, progress.part(0.4, 1).parts(len(METHODS)), strict=True):
         own = shared.with_network(deepcopy(shared.network))
-        own.fit(method, budget.constrained_epochs, part.part(0, 0.5), last=True)
+        own.fit(method, sizes.constrained_epochs, part.part(0, 0.5), last=True)
         part.report(0.5, f"testing {method}")
         yield from _tested(grid, own.network, method, starts)
 

@@ -11,7 +11,7 @@ from voltfold.models.experiments.pnde.contest import (
     error_panels,
     pooled,
 )
-from voltfold.models.methods import Method
+from voltfold.models.ode.neural import Method
 from voltfold.models.systems.constrained.runs import (
     TEST,
     draw_starts,
@@ -44,7 +44,7 @@ PUBLISHED = {
 
 
 @dataclass(frozen=True)
-class _Budget:
+class _ContestSizes:
     dense: Recipe
     local: Recipe
     runs: int
@@ -53,7 +53,7 @@ class _Budget:
 
 
 def run(setup: Setup) -> Report:
-    budget = _Budget(
+    sizes = _ContestSizes(
         (FULL if setup.full else DENSE).scaled(setup),
         LOCAL.scaled(setup),
         max(2, setup.scaled(FULL_RUNS if setup.full else RUNS)),
@@ -65,7 +65,7 @@ def run(setup: Setup) -> Report:
     for arms, progress in zip(ARMS, setup.progress.parts(len(ARMS)), strict=True):
         parts = zip(setup.seeds, progress.parts(len(setup.seeds)), strict=True)
         results = pooled(
-            [_contest(arms, budget, seed, Work(part, device=setup.device)) for seed, part in parts]
+            [_contest(arms, sizes, seed, Work(part, device=setup.device)) for seed, part in parts]
         )
         rows += [
             [arms, name, *each.cells(shown), PUBLISHED.get(name)] for name, each in results.items()
@@ -73,7 +73,7 @@ def run(setup: Setup) -> Report:
         panels.append(error_panels(f"N = {arms}", "constraint error", time_s, results))
     table = Table(
         "errors",
-        f"Means over {budget.test_runs} unseen starts, in Cartesian coordinates; runs that stopped"
+        f"Means over {sizes.test_runs} unseen starts, in Cartesian coordinates; runs that stopped"
         " are left out from then on. The paper gives curves only.",
         [
             "N",
@@ -88,8 +88,8 @@ def run(setup: Setup) -> Report:
         rows,
     )
     return Report(
-        f"{budget.runs} runs of {budget.run_s:g} s for each N. Dense networks: {budget.dense}."
-        f" Local network: {budget.local}.",
+        f"{sizes.runs} runs of {sizes.run_s:g} s for each N. Dense networks: {sizes.dense}."
+        f" Local network: {sizes.local}.",
         [table],
         [Plot("errors", panels)],
         [
@@ -99,24 +99,24 @@ def run(setup: Setup) -> Report:
     )
 
 
-def _contest(arms: int, budget: _Budget, seed: int, work: Work) -> dict[str, Errors]:
+def _contest(arms: int, sizes: _ContestSizes, seed: int, work: Work) -> dict[str, Errors]:
     settings = PendulumSettings(arms=arms)
     angles, cartesian = AnglePendulum(settings), CartesianPendulum(settings)
-    angles.run_s = budget.run_s
+    angles.run_s = sizes.run_s
     work.progress.report(0, "simulating")
     time_s = times_until(T_END_S, T_END_S * SAMPLES_PER_S)
-    starts = draw_starts(angles, budget.test_runs, TEST)
+    starts = draw_starts(angles, sizes.test_runs, TEST)
     trial = Trial(cartesian, time_s, to_cartesian(simulate(angles, starts, time_s)), chaotic=True)
-    angle_runs = training_runs(angles, budget.runs, seed)
+    angle_runs = training_runs(angles, sizes.runs, seed)
     runs = to_cartesian(angle_runs)
 
     results = {NOTHING_CHANGES: trial.of_nothing_changes()}
-    (flow,) = budget.dense.train(angles, angle_runs, [Method("nde")], seed, work.part(0.1, 0.3))
+    (flow,) = sizes.dense.train(angles, angle_runs, [Method("nde")], seed, work.part(0.1, 0.3))
     results["NDE, angles"] = trial.of_flow(flow, starts=starts, convert=to_cartesian)
-    for flow in budget.dense.train(cartesian, runs, METHODS, seed, work.part(0.3, 0.75)):
+    for flow in sizes.dense.train(cartesian, runs, METHODS, seed, work.part(0.3, 0.75)):
         results[str(flow.method)] = trial.of_flow(flow)
     local = CartesianPendulum(settings, local=True)
-    (flow,) = budget.local.train(local, runs, [Method("pnde")], seed, work.part(0.75, 1))
+    (flow,) = sizes.local.train(local, runs, [Method("pnde")], seed, work.part(0.75, 1))
     return results | {"PNDE, local": trial.of_flow(flow)}
 
 

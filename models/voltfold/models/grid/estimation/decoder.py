@@ -86,7 +86,7 @@ class FleetDecoder(HybridSystem):
     def weight_terms(self, z_a: Tensor) -> Tensor:
         """(row, 3, rate, feature): a `NeuralDroop`'s output weights are (1, a, b) times these."""
         output = self._output(z_a)
-        value, slope = self._at_rest(output)
+        value, slope = self._at_zero(output)
         terms = z_a.new_zeros(len(z_a), 3, W_RATE + 1, SIGNALS + 1 + 2 * UNITS)
         terms[:, 0, MAGNITUDE_RATE, VOLTAGE_SIGNALS] = self._voltage(z_a)
         terms[:, 0, ANGLE_RATE, W] = 1
@@ -116,7 +116,7 @@ class FleetDecoder(HybridSystem):
     def _voltage(self, z_a: Tensor) -> Tensor:
         return self.voltage + CODE_REACH * z_a.tanh() @ self.voltage_by_code
 
-    def _at_rest(self, output: Tensor) -> tuple[Tensor, Tensor]:
+    def _at_zero(self, output: Tensor) -> tuple[Tensor, Tensor]:
         """The units' summed value and slope at zero, each (row, 2)."""
         slopes = self.steepness * (1 + self.bias**2) ** -1.5
         return (output * activation(self.bias)).sum(dim=2), (output * slopes).sum(dim=2)
@@ -125,7 +125,7 @@ class FleetDecoder(HybridSystem):
         """(row, 2, sample)."""
         loops, output = inputs[..., [DP, W]].mT, self._output(z_a)
         units = activation(loops[:, :, None] * self.steepness[..., None] + self.bias[..., None])
-        value, slope = self._at_rest(output)
+        value, slope = self._at_zero(output)
         return (output[..., None] * units).sum(dim=2) - value[..., None] - slope[..., None] * loops
 
     def _magnitude_rate(self, inputs: Tensor, z_a: Tensor) -> Tensor:

@@ -15,9 +15,9 @@ from voltfold.models.grid.estimation.refinement import TO_LOG_PARAMETERS, refine
 from voltfold.models.grid.estimation.trust_reasons import (
     LARGEST_APART,
     ROUGH,
-    parameter_doubts,
-    range_doubts,
-    window_doubts,
+    parameter_reasons,
+    range_reasons,
+    window_reasons,
 )
 from voltfold.models.grid.estimation.window import Reading, read_window
 from voltfold.models.hybrid.system import OBSERVED, Windows
@@ -44,9 +44,9 @@ class ParameterEstimate:
     voltages: Complexes  # (bus,) at the window's end, the sources' with the noise fitted out
     speed_rad_s: Reals  # the hidden state, at the window's end
     noise_pu: float
-    parameter_doubts: dict[int, str]  # by source: what is wrong with its parameters alone
-    rollout_doubts: dict[int, str]  # likewise for a rollout, whose curves have no interval
-    window_doubts: list[str]  # what no choice of parameters would mend
+    parameter_reasons: dict[int, str]  # by source: what is wrong with its parameters alone
+    rollout_reasons: dict[int, str]  # likewise for a rollout, whose curves have no interval
+    window_reasons: list[str]  # what no choice of parameters would mend
     notes: tuple[str, ...]
 
 
@@ -100,19 +100,19 @@ def estimate(
         voltages=voltages,
         speed_rad_s=speed,
         noise_pu=reading.noise_pu,
-        parameter_doubts=parameter_doubts(fleet, quiet, deviation.max(axis=1), rough),
-        rollout_doubts=parameter_doubts(
+        parameter_reasons=parameter_reasons(fleet, quiet, deviation.max(axis=1), rough),
+        rollout_reasons=parameter_reasons(
             fleet, quiet, deviation.max(axis=1), rough | mistuned, for_rollouts
         ),
-        window_doubts=window_doubts(fleet, reading, unexplained | fitted.stepped, signal_limits),
+        window_reasons=window_reasons(fleet, reading, unexplained | fitted.stepped, signal_limits),
         notes=reading.notes,
     )
 
 
-def estimate_doubts(fleet: Fleet, read: ParameterEstimate) -> list[str]:
+def estimate_trust_reasons(fleet: Fleet, read: ParameterEstimate) -> list[str]:
     """Why an estimate is outside what the model was validated on; empty if it is inside."""
     told = np.where(read.too_quiet[:, None], np.nan, read.parameters)
-    return [*read.window_doubts, *read.parameter_doubts.values(), *range_doubts(fleet, told)]
+    return [*read.window_reasons, *read.parameter_reasons.values(), *range_reasons(fleet, told)]
 
 
 def _encode(fleet: Fleet, windows: Windows, shares: Reals) -> tuple[Reals, Reals]:
@@ -135,11 +135,11 @@ def _final_state(
     acceleration, magnitude_rate = (rate.numpy() for rate in fleet.decoder.rates(inputs, z_e, z_a))
     turned = acceleration @ operators.twice[-LAST_SAMPLES:].T * step_s**2
     grown = magnitude_rate @ operators.once[-LAST_SAMPLES:].T * step_s
-    rest = reading.signals.angle[last, -LAST_SAMPLES:] - turned
-    drift, offset = np.polyfit(step_s * np.arange(1 - LAST_SAMPLES, 1), rest.T, 1)
+    residual = reading.signals.angle[last, -LAST_SAMPLES:] - turned
+    drift, offset = np.polyfit(step_s * np.arange(1 - LAST_SAMPLES, 1), residual.T, 1)
     de = grown[:, -1] + (inputs[:, -LAST_SAMPLES:, DE].numpy() - grown).mean(axis=1)
-    voltages, at_rest = reading.last_voltages.copy(), grid.operating_point[grid.source_rows]
+    voltages, in_equilibrium = reading.last_voltages.copy(), grid.operating_point[grid.source_rows]
     voltages[grid.source_rows] = (
-        at_rest * (1 + de / np.abs(at_rest)) * np.exp(1j * (offset + turned[:, -1]))
+        in_equilibrium * (1 + de / np.abs(in_equilibrium)) * np.exp(1j * (offset + turned[:, -1]))
     )
     return voltages, drift + acceleration @ operators.once[-1] * step_s

@@ -18,7 +18,7 @@ from voltfold.models.hybrid.system import OBSERVED, Windows
 
 TO_LOG_PARAMETERS = np.array([[1.0, -1.0], [0.0, -1.0]])  # from ln a and ln b
 # A bend's slope may be off by `SLOPE_ERROR` from these on, where training has few runs, and by far
-# less near rest. In pu of the rating and in rad/s.
+# less near equilibrium. In pu of the rating and in rad/s.
 FAR_SIGNALS, SLOPE_ERROR = np.array([4.0, 0.7]), 0.2
 KNOTS = 2.0 ** np.arange(-3, 2.1, 0.5)  # where that error may change, as shares of `FAR_SIGNALS`
 SCATTER_SHARE = 3e-4  # of the swing: what those ramps cannot follow, even with no noise
@@ -58,17 +58,17 @@ def refine_rates(
     # Every coefficient is scaled to a prior of 0 +- 1.
     design = np.concatenate([terms * rates[..., None] / scatter[..., None], *bends], axis=2)
     counted = design * lively[..., None, None]
-    rest = angle / scatter - design[:, :, :2].sum(axis=2)
+    residual = angle / scatter - design[:, :, :2].sum(axis=2)
     covariance = np.linalg.inv((counted @ counted.mT).sum(axis=0) + np.eye(design.shape[2]))
-    mean = np.einsum("skl,pslm,psm->sk", covariance, counted, rest, optimize=True)
-    rest -= np.einsum("sk,pskm->psm", mean, design)
+    mean = np.einsum("skl,pslm,psm->sk", covariance, counted, residual, optimize=True)
+    residual -= np.einsum("sk,pskm->psm", mean, design)
 
     # The same fit with one step more, for each start in each piece: (piece, source, start).
     steps = STEP_PU * rates[:, :1, None] * scale * (STEPS @ integral)
     overlap = steps @ counted.mT
     leak = overlap @ covariance
     information = 1 + np.maximum((steps**2).sum(axis=3) - (leak * overlap).sum(axis=3), 0)
-    size = (steps @ rest[..., None])[..., 0] / information
+    size = (steps @ residual[..., None])[..., 0] / information
     swing_pu = inputs[..., DP].std(axis=2, keepdims=True)
     least = np.maximum(STEP_DEVIATIONS * information**-0.5, STEP_SHARE * swing_pu / STEP_PU)
 
@@ -90,7 +90,7 @@ def refine_rates(
 
 
 def _bend_errors(signal: Reals, far: float) -> Reals:
-    """(..., knot, sample): a ramp from each knot outwards, on each side of rest."""
+    """(..., knot, sample): a ramp from each knot outwards, on each side of equilibrium."""
     knots, slopes = far * KNOTS[:, None], SLOPE_ERROR * np.minimum(KNOTS[:, None], 1) ** 3
     sides = (np.maximum(sign * signal[..., None, :] - knots, 0) * slopes for sign in (1, -1))
     return np.concatenate(list(sides), axis=-2)

@@ -12,7 +12,7 @@ from voltfold.grid_cases.scenarios.scenario import Scenario, Window
 from voltfold.models.grid.estimation.estimates import ParameterEstimate, estimate
 from voltfold.models.grid.estimation.model import RANGES, Fleet, by_bus, output_weights
 from voltfold.models.grid.estimation.settings import NAMES
-from voltfold.models.grid.estimation.trust_reasons import first_few, range_doubts
+from voltfold.models.grid.estimation.trust_reasons import first_few, range_reasons
 from voltfold.models.grid.simulation.rollouts import ScenarioUnits
 from voltfold.models.threads import stop_if_abandoned
 
@@ -23,9 +23,9 @@ def resolve_scenarios(
     """A history becomes starting voltages. Given parameters win over its, and its over nominal."""
     count, sources = len(scenarios), len(fleet.grid.sources)
     if not any(scenario.parameters or scenario.history for scenario in scenarios):
-        doubts = range_doubts(fleet, fleet.nominal)
+        reasons = range_reasons(fleet, fleet.nominal)
         return scenarios, ScenarioUnits(
-            trust_reasons=dict.fromkeys(range(count) if doubts else (), doubts)
+            trust_reasons=dict.fromkeys(range(count) if reasons else (), reasons)
         )
 
     table = parameter_table(
@@ -44,12 +44,12 @@ def resolve_scenarios(
         weights[index] = output_weights(values[index], fleet.weight_terms(read.code))
         resolved[index] = scenario.continuing(read.voltages)
         used = np.isnan(given[index]).any(axis=1)
-        own = [doubt for source, doubt in read.rollout_doubts.items() if used[source]]
-        if own or read.window_doubts:
-            found[index] += first_few(read.window_doubts + own)
+        own = [reason for source, reason in read.rollout_reasons.items() if used[source]]
+        if own or read.window_reasons:
+            found[index] += first_few(read.window_reasons + own)
     low, high = fleet.weights[RANGES].numpy().T
     for index in np.flatnonzero(((values < low) | (values > high)).any(axis=(1, 2))).tolist():
-        found[index] += range_doubts(fleet, values[index])
+        found[index] += range_reasons(fleet, values[index])
     estimated = {index: by_bus(fleet.grid, values[index]) for index in histories}
     return resolved, ScenarioUnits(fleet.unit_parameters(weights), hidden, estimated, dict(found))
 

@@ -23,9 +23,11 @@ class Signals(NamedTuple):
 
 def local_signals(grid: Grid, admittance: csr_array, voltages: Complexes, step_s: float) -> Signals:
     """`voltages` is (window, sample, bus). For sources that hold their bus's voltage."""
-    rows, rest = grid.source_rows, grid.operating_point
+    rows, equilibrium = grid.source_rows, grid.operating_point
     voltages = voltages.copy()
-    voltages[..., grid.slack_rows] = rest[grid.slack_rows]  # known better than it is measured
+    voltages[..., grid.slack_rows] = equilibrium[
+        grid.slack_rows
+    ]  # known better than it is measured
     power = generation_pu(admittance, grid.loads, voltages)[..., rows]
     change = (power - grid.source_power_pu) / grid.ratings_pu
     own = voltages[..., rows]
@@ -34,8 +36,8 @@ def local_signals(grid: Grid, admittance: csr_array, voltages: Complexes, step_s
         for values in (
             change.real,
             change.imag,
-            np.abs(own) - np.abs(rest[rows]),
-            np.unwrap(np.angle(own / rest[rows]), axis=1),
+            np.abs(own) - np.abs(equilibrium[rows]),
+            np.unwrap(np.angle(own / equilibrium[rows]), axis=1),
         )
     )
     speed = angle @ calculus().slope.T / step_s

@@ -14,31 +14,31 @@ LARGEST_APART = np.array([0.003, 0.05])
 MOST_NAMED = 3
 
 
-def parameter_doubts(
+def parameter_reasons(
     fleet: Fleet, quiet: Flags, deviation: Reals, apart: Flags, largest: float = ROUGH
 ) -> dict[int, str]:
-    doubts = {}
+    reasons = {}
     for index, source in enumerate(fleet.grid.sources):
         if quiet[index]:
-            doubt = "the window is too quiet to tell its parameters; send one with a larger swing"
+            reason = "the window is too quiet to tell its parameters; send one with a larger swing"
         elif deviation[index] > largest:
-            doubt = (
+            reason = (
                 f"the window tells its parameters only to {deviation[index]:.0%}; send one that is"
                 " longer, less noisy or livelier"
             )
         elif apart[index]:
-            doubt = "the encoder's answer does not fit the window; set refine to true"
+            reason = "the encoder's answer does not fit the window; set refine to true"
         else:
             continue
-        doubts[index] = f"Source at bus {source.bus}: {doubt}."
-    return doubts
+        reasons[index] = f"Source at bus {source.bus}: {reason}."
+    return reasons
 
 
-def window_doubts(
+def window_reasons(
     fleet: Fleet, reading: Reading, unexplained: Flags, signal_limits: Reals | None
 ) -> list[str]:
     sources = fleet.grid.sources
-    doubts = [
+    reasons = [
         f"Source at bus {sources[index].bus}: no parameters make the model follow the window. Its"
         " set point, a branch at its bus or its kind of control may differ from the grid's."
         for index in np.flatnonzero(unexplained)
@@ -48,15 +48,15 @@ def window_doubts(
         inputs = reading.signals.inputs.reshape(reading.pieces, len(sources), -1, 5)
         inputs = (inputs[:, :, :-2] + inputs[:, :, 1:-1] + inputs[:, :, 2:]) / 3
         low, high = signal_limits[:, None, :, 0], signal_limits[:, None, :, 1]
-        doubts += [
+        reasons += [
             f"Source at bus {sources[index].bus}: it swings further in the window than the model"
             " was validated on."
             for index in np.flatnonzero(((inputs < low) | (inputs > high)).any(axis=(0, 2, 3)))
         ]
-    return doubts
+    return reasons
 
 
-def range_doubts(fleet: Fleet, values: Reals) -> list[str]:
+def range_reasons(fleet: Fleet, values: Reals) -> list[str]:
     """For one scenario's parameters, (source, parameter)."""
     low, high = fleet.weights[RANGES].numpy().T
     return first_few(
@@ -68,6 +68,6 @@ def range_doubts(fleet: Fleet, values: Reals) -> list[str]:
     )
 
 
-def first_few(doubts: list[str]) -> list[str]:
-    more = len(doubts) - MOST_NAMED
-    return doubts if more < 2 else [*doubts[:MOST_NAMED], f"There are {more} more like these."]
+def first_few(reasons: list[str]) -> list[str]:
+    more = len(reasons) - MOST_NAMED
+    return reasons if more < 2 else [*reasons[:MOST_NAMED], f"There are {more} more like these."]

@@ -1,5 +1,5 @@
 """Screening: which of many disturbances would hurt, and how sure that is.
 
 `contingencies` and `monte_carlo` make scenarios. `screener` rolls them out in `batches`, has
-`figures` measure them and `verdicts` judge them, and keeps no trajectory.
+`metrics` measure them and `verdicts` judge them, and keeps no trajectory.
 """

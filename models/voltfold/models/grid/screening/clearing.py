@@ -10,9 +10,9 @@ from voltfold.models.grid.screening.screener import Screener
 from voltfold.models.grid.screening.verdicts import Verdict
 
 TICK_S = 0.005  # the resolution; scenarios that try the same duration then share a batch
-# Climbed from below, since a longer fault can happen to clear at a kinder point of the swing.
-LADDER_TICKS = (1, 8, 16, 24, 32, 40, 48, 64, 80, 96, 128, 160, 200)
-LONGER = 1.03  # than a doubtful duration: what every fit must stand for it to count as secure
+# Scanned upwards before the bisection, as a longer fault may clear at a kinder point of the swing.
+COARSE_TICKS = (1, 8, 16, 24, 32, 40, 48, 64, 80, 96, 128, 160, 200)
+LONGER = 1.03  # than an unsure duration: what every fit must stand for it to count as secure
 
 Tried = dict[int, Verdict]  # by duration in ticks
 
@@ -29,24 +29,24 @@ def critical_clearing(screener: Screener, scenarios: Sequence[Scenario]) -> list
     spans = {k: span for k, scenario in enumerate(scenarios) if (span := _fault_span(scenario))}
     tried: dict[int, Tried] = {k: {} for k in spans}
     # Half of what is left of the run must remain to show what follows.
-    ladders = {
-        k: [ticks for ticks in LADDER_TICKS if ticks * TICK_S <= (screener.t_end_s - at_s) / 2]
+    coarse = {
+        k: [ticks for ticks in COARSE_TICKS if ticks * TICK_S <= (screener.t_end_s - at_s) / 2]
         for k, (at_s, _) in spans.items()
     }
 
     def trial(k: int, ticks: float) -> Scenario:
         return _lasting(scenarios[k], spans[k], ticks * TICK_S, screener.t_end_s)
 
-    while wanted := {k: ticks for k in spans if (ticks := _next_try(tried[k], ladders[k]))}:
+    while wanted := {k: ticks for k in spans if (ticks := _next_try(tried[k], coarse[k]))}:
         findings = dict(
             zip(wanted, screener.screen([trial(k, wanted[k]) for k in wanted]), strict=True)
         )
         # Close to the limit, fits soon swing out of phase. That makes the error estimate large, but
         # leaves the peaks alike, so here the fits are asked directly.
-        doubted = [
+        unsure = [
             k for k, each in findings.items() if each.verdict == "unsure" and each.has_estimate
         ]
-        agreed = screener.secure_in_every_fit({k: trial(k, LONGER * wanted[k]) for k in doubted})
+        agreed = screener.secure_in_every_fit({k: trial(k, LONGER * wanted[k]) for k in unsure})
         for k, finding in findings.items():
             tried[k][wanted[k]] = "secure" if k in agreed else finding.verdict
     return [_bounds(tried[k]) if tried.get(k) else None for k in range(len(scenarios))]
@@ -91,9 +91,9 @@ def _edge(tried: Tried, is_past: Callable[[Verdict], bool]) -> tuple[int, int | 
     return max((t for t in tried if past is None or t < past), default=0), past
 
 
-def _next_try(tried: Tried, ladder: list[int]) -> int | None:
-    if "insecure" not in tried.values() and (rungs := [t for t in ladder if t not in tried]):
-        return rungs[0]
+def _next_try(tried: Tried, coarse: list[int]) -> int | None:
+    if "insecure" not in tried.values() and (untried := [t for t in coarse if t not in tried]):
+        return untried[0]
     for is_past in (_not_secure, _insecure):
         before, past = _edge(tried, is_past)
         if past is not None and past - before > 1:

@@ -14,7 +14,7 @@ Positive = Annotated[float, Field(gt=0, le=1e6)]
 
 
 class Kind(NamedTuple):
-    """A kind of figure. A limit has the name of the figure that it bounds."""
+    """A kind of metric. A limit has the name of the metric that it bounds."""
 
     stem: str  # of the fields that say where and when
     words: str
@@ -95,11 +95,11 @@ class Limits(Strict):
 
 
 class Measures(Strict):
-    """The windows and bands in the figures' definitions."""
+    """The windows and bands in the metrics' definitions."""
 
     rocof_window_s: Annotated[float, Field(ge=0.01, le=2)] = 0.5
     recovery_band_pu: tuple[Voltage, Voltage] = (0.9, 1.1)
-    """At a bus that rests outside it, or nearly, it reaches 0.01 pu past that voltage."""
+    """At a bus that starts outside it, or nearly, it reaches 0.01 pu past that voltage."""
     settling_band_pu: Annotated[float, Field(ge=1e-4, le=1)] = 0.01
     """Settled is this close to the last voltages, and as close to the last frequencies as:"""
     settling_band_hz: Annotated[float, Field(ge=1e-4, le=10)] = 0.02

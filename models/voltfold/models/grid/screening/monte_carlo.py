@@ -96,13 +96,15 @@ def _starts(sampler: Sampler, size: float) -> Complexes:
     grid = sampler.grid
     if grid.units.source_impedance_pu.any():
         return sampler.starts(BLOCK, size)
-    rest, movable = grid.operating_point, np.setdiff1d(np.arange(grid.size), grid.slack_rows)
+    equilibrium, movable = grid.operating_point, np.setdiff1d(np.arange(grid.size), grid.slack_rows)
     wishes = FORCING_S * size * random_forces(grid, BLOCK, sampler.rng)[:, movable].T
     moves = np.vstack([wishes.real, wishes.imag])
     if len(grid.load_rows):
-        jacobian = generation_jacobian(grid.admittance, grid.loads, rest, grid.load_rows, movable)
+        jacobian = generation_jacobian(
+            grid.admittance, grid.loads, equilibrium, grid.load_rows, movable
+        )
         moves -= jacobian.T @ splu((jacobian @ jacobian.T).tocsc()).solve(jacobian @ moves)
-    starts = np.tile(rest, (BLOCK, 1))
+    starts = np.tile(equilibrium, (BLOCK, 1))
     starts[:, movable] += (moves[: len(movable)] + 1j * moves[len(movable) :]).T
     return starts
 

@@ -23,13 +23,13 @@ from voltfold.models.grid.screening.metrics.measuring import Measured, measure
 from voltfold.models.grid.screening.verdicts import (
     Finding,
     Reading,
+    headrooms_of,
     judge_ending,
     judge_joining,
     judge_length,
     judge_limit,
     judge_spread,
     judge_switching,
-    rooms_of,
 )
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.engine import FINE_TOLERANCE, TRUTH_TOLERANCE
@@ -68,14 +68,14 @@ class Screener:
         """A scenario's finding does not depend on the others."""
         findings = self._findings(self._learned, dict(enumerate(scenarios)))
         if len(self.model.ensemble):
-            # All mild scenarios share one margin. Where that leaves a doubt, each gets its own.
+            # All mild scenarios share one margin. Where that leaves one unsure, each gets its own.
             mild = mild_error_share(self.model)
-            doubted = {
+            unsure = {
                 number: scenarios[number]
                 for number, finding in findings.items()
                 if finding.verdict == "unsure" and finding.inside and finding.error_share == mild
             }
-            findings |= self._findings(self._learned, doubted, sharpen=True)
+            findings |= self._findings(self._learned, unsure, sharpen=True)
         again = {
             number: scenario
             for number, scenario in enumerate(scenarios)
@@ -86,7 +86,7 @@ class Screener:
         if self.model.dynamics_assumed and not self.accept_assumed:
             for finding in findings.values():
                 finding.inside = finding.has_estimate = False
-                finding.doubts.append(ASSUMED)
+                finding.unsure_reasons.append(ASSUMED)
         return list(findings.values())
 
     def simulate(self, scenarios: Sequence[Scenario]) -> list[Finding]:
@@ -119,7 +119,9 @@ class Screener:
                         if rough:
                             pending[number] = scenarios[number]
         for number in pending:
-            found[number].doubts.append("The curves change too fast to be sure of their extremes.")
+            found[number].unsure_reasons.append(
+                "The curves change too fast to be sure of their extremes."
+            )
         return {number: found[number] for number in scenarios}
 
     def _batch(
@@ -155,13 +157,13 @@ class Screener:
         limits, outside = self.limits.given, trust.reasons if trust else {}
         columns = [
             map(Reading, f.value.tolist(), f.low.tolist(), f.high.tolist(), f.bus, f.at_s.tolist())
-            for f in measured.figures.values()
+            for f in measured.metrics.values()
         ]
         swings_degree = measured.swing_degree.tolist()
         ran = (rollouts.traces.ending != HALTED).tolist()
         findings = []
         for k, readings in enumerate(zip(*columns, strict=True)):
-            outcome, by_name = rollouts.outcomes[k], zip(measured.figures, readings, strict=True)
+            outcome, by_name = rollouts.outcomes[k], zip(measured.metrics, readings, strict=True)
             finding = Finding(dict(by_name), outcome.status, k not in outside, solver.is_simulator)
             judge_switching(finding, rollouts.grid, rollouts.timelines[k])
             judge_joining(finding, solver.supplies, rollouts.timelines[k])
@@ -169,14 +171,14 @@ class Screener:
             if outcome.status != "islanded":
                 judge_spread(finding, solver.supplies)
                 for name, limit in limits.items():
-                    judge_limit(finding, name, limit, self._rooms[name])
-            finding.doubts += outside.get(k, [])
+                    judge_limit(finding, name, limit, self._headrooms[name])
+            finding.unsure_reasons += outside.get(k, [])
             findings.append(finding)
         return findings
 
     @cached_property
-    def _rooms(self) -> dict[str, float]:
-        return rooms_of(self.limits, self._learned.supplies)
+    def _headrooms(self) -> dict[str, float]:
+        return headrooms_of(self.limits, self._learned.supplies)
 
     @cached_property
     def _learned(self) -> _Solver:

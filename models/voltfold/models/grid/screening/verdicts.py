@@ -1,4 +1,4 @@
-"""From figures to verdicts. Whatever is in doubt is not secure."""
+"""From metrics to verdicts. Whatever is uncertain is not secure."""
 
 import math
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ Verdict = Literal["insecure", "unsure", "secure"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)  # the worst first
 # What is insecure whatever the limits.
 ISLANDED, LOST_LOAD, POLE_SLIP, COLLAPSE = "islanded", "lost_load", "pole_slip", "collapse"
-SLIPPING_DEGREE, SLIPPED_DEGREE = 180.0, 360.0
+POSSIBLE_SLIP_DEGREE, POLE_SLIP_DEGREE = 180.0, 360.0
 LATEST_EVENT_SHARE = 0.9  # of the run
 
 
@@ -44,13 +44,13 @@ class Finding:
     lost_load_mw: float = 0.0
     broken: list[str] = field(default_factory=list)  # limits' names, and the four above
     breaches: list[str] = field(default_factory=list)  # the same in words
-    doubts: list[str] = field(default_factory=list)
-    # The share of the room between rest and a limit that is used up; infinite if beyond measure.
+    unsure_reasons: list[str] = field(default_factory=list)
+    # The share that is used up of the headroom from equilibrium to a limit; it may be infinite.
     severity: float = 0.0
 
     @property
     def verdict(self) -> Verdict:
-        return "insecure" if self.broken else "unsure" if self.doubts else "secure"
+        return "insecure" if self.broken else "unsure" if self.unsure_reasons else "secure"
 
     @property
     def needs_simulator(self) -> bool:
@@ -85,7 +85,7 @@ def judge_joining(finding: Finding, supplies: Supplies, timeline: Timeline) -> N
         labels = network.islands[supplies.rows]
         reached = [set(labels[members].tolist()) for members in supplies.islands]
         if len(set().union(*reached)) < sum(map(len, reached)):
-            finding.doubts.append(
+            finding.unsure_reasons.append(
                 "It joins islands, and a study does not measure whether those stay in step. Roll it"
                 " out to see."
             )
@@ -96,9 +96,9 @@ def judge_length(
     finding: Finding, scenario: Scenario, last_change_s: float, t_end_s: float
 ) -> None:
     if last_change_s > LATEST_EVENT_SHARE * t_end_s:
-        finding.doubts.append("The run ends just after its last event; raise t_end_s.")
+        finding.unsure_reasons.append("The run ends just after its last event; raise t_end_s.")
     if any(isinstance(event, Fault) and event.clear_s > t_end_s for event in scenario.events):
-        finding.doubts.append("A fault is still on when the run ends; raise t_end_s.")
+        finding.unsure_reasons.append("A fault is still on when the run ends; raise t_end_s.")
 
 
 def judge_ending(finding: Finding, outcome: Outcome, swing_degree: float, *, ran: bool) -> None:
@@ -108,38 +108,42 @@ def judge_ending(finding: Finding, outcome: Outcome, swing_degree: float, *, ran
         if finding.simulated and ran:
             finding.fail(COLLAPSE, words)
         else:
-            finding.doubts.append(words)
+            finding.unsure_reasons.append(words)
             finding.severity = math.inf
-    if swing_degree > SLIPPED_DEGREE:
+    if swing_degree > POLE_SLIP_DEGREE:
         finding.fail(POLE_SLIP, "Synchronism is lost: sources turn apart by more than a full turn.")
-    elif swing_degree > SLIPPING_DEGREE:
-        finding.doubts.append(f"Sources turn apart by {swing_degree:.0f} degrees, and may slip.")
+    elif swing_degree > POSSIBLE_SLIP_DEGREE:
+        finding.unsure_reasons.append(
+            f"Sources turn apart by {swing_degree:.0f} degrees, and may slip."
+        )
 
 
 def judge_spread(finding: Finding, supplies: Supplies) -> None:
-    """The usual sign of instability, on a grid whose angles do not span as much at rest."""
+    """The usual sign of instability, on a grid whose angles do not span as much in equilibrium."""
     widest_degree = finding.readings["angle_spread_degree"].high
-    slips = POLE_SLIP in finding.broken or any("may slip" in doubt for doubt in finding.doubts)
-    if supplies.rest_spread_degree < SLIPPING_DEGREE < widest_degree and not slips:
-        finding.doubts.append(f"Sources may be {widest_degree:.0f} degrees apart, and may slip.")
+    slips = POLE_SLIP in finding.broken or any("may slip" in why for why in finding.unsure_reasons)
+    if supplies.equilibrium_spread_degree < POSSIBLE_SLIP_DEGREE < widest_degree and not slips:
+        finding.unsure_reasons.append(
+            f"Sources may be {widest_degree:.0f} degrees apart, and may slip."
+        )
 
 
-def rooms_of(limits: Limits, supplies: Supplies) -> dict[str, float]:
-    """Between rest and each limit, but never so little that one limit swamps the ranking."""
+def headrooms_of(limits: Limits, supplies: Supplies) -> dict[str, float]:
+    """Between equilibrium and each limit, but never so little that one limit swamps the ranking."""
     vm_pu, hz = np.abs(supplies.grid.operating_point), supplies.grid.frequency_hz
-    rest_and_least = {
+    equilibrium_and_least = {
         "vm_min_pu": (vm_pu.min(), 0.01),
         "vm_max_pu": (vm_pu.max(), 0.01),
         "frequency_min_hz": (hz, 0.01),
         "frequency_max_hz": (hz, 0.01),
-        "angle_spread_degree": (supplies.rest_spread_degree, 1),
+        "angle_spread_degree": (supplies.equilibrium_spread_degree, 1),
         "damping_percent": (100, 1),
     }
-    rooms = {}
+    headrooms = {}
     for name, limit in limits.given.items():
-        rest, least = rest_and_least.get(name, (0, 0.01))
-        rooms[name] = float(max(KINDS[name].sign * (limit - rest), least))
-    return rooms
+        equilibrium, least = equilibrium_and_least.get(name, (0, 0.01))
+        headrooms[name] = float(max(KINDS[name].sign * (limit - equilibrium), least))
+    return headrooms
 
 
 def judge_limit(finding: Finding, name: str, limit: float, room: float) -> None:
@@ -155,12 +159,12 @@ def judge_limit(finding: Finding, name: str, limit: float, room: float) -> None:
         finding.broken.append(name)
         finding.breaches.append(f"{_in_words(name, reading)}, {side} the limit of {bound}.")
     elif math.isnan(reading.value):
-        finding.doubts.append(
+        finding.unsure_reasons.append(
             f"The run does not show whether the {kind.words} is {side} {bound}; raise t_end_s."
         )
     else:
         top = f"{reading.high:.5g}" if math.isfinite(reading.high) else "past the run's end"
-        finding.doubts.append(
+        finding.unsure_reasons.append(
             f"{_in_words(name, reading)}, but may be from {reading.low:.5g} to {top}; the limit is"
             f" {bound}."
         )

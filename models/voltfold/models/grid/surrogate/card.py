@@ -82,7 +82,7 @@ class Calibration(Strict):
     def of_worst(cls, validation: "Validation") -> Self:
         """For a model with no ensemble: the error of its worst held-out scenario, for all.
 
-        A few runs that lose synchronism can swamp a family's figure. Such runs are `outside`, as
+        A few runs that lose synchronism can swamp a family's score. Such runs are `outside`, as
         the envelope holds next to none that is worse than `BAD_ERROR`, so that caps their effect.
         """
         worst = max((score.error_bound for score in validation.scores.values()), default=BAD_ERROR)

@@ -24,7 +24,7 @@ MILD_SWING_DEGREE = 20.0
 # happen to lie across it. So there the estimate is at least this many times their spread.
 WIDE_SWING_DEGREE, WIDE_SWING_FACTOR = 60.0, 8.0
 MILD_DIP_PU = 0.5  # a closer fault drives a unit's controls to their limits
-SLIPPING_DEGREE = 160.0  # short of half a turn by what a step may pass over
+OUT_OF_STEP_DEGREE = 160.0  # short of half a turn by what a step may pass over
 # Closing onto a larger swing gives a unit high power and high speed at once, as nothing else does.
 RECLOSING_SWING_DEGREE = 10.0
 MOST_REASONS = 3
@@ -177,8 +177,8 @@ class Envelope:
                 if (bus := grid.sources[source].bus) not in self.setpoint_buses
             ]
         if self.disturbed_s is not None and rollouts.time_s[-1] > self.disturbed_s:
-            at_rest = (rollouts.start[index] == grid.operating_point).all()
-            disturbed_s = rollouts.time_s[-1] - (timeline.first_change_s if at_rest else 0)
+            in_equilibrium = (rollouts.start[index] == grid.operating_point).all()
+            disturbed_s = rollouts.time_s[-1] - (timeline.first_change_s if in_equilibrium else 0)
             if disturbed_s > self.disturbed_s:
                 reasons.append(
                     f"The rollout runs for {disturbed_s:.3g} s after its first disturbance, but the"
@@ -226,7 +226,7 @@ def slips_poles(rollouts: Rollouts) -> Flags:
     None does on a grid of several islands, which turn apart in any case.
     """
     grid = rollouts.grid
-    slipped = _turns_over(rollouts, SLIPPING_DEGREE)
+    slipped = _turns_over(rollouts, OUT_OF_STEP_DEGREE)
     if slipped.any():
         labels = Network.base_case(grid).islands[np.r_[grid.source_rows, grid.slack_rows]]
         slipped &= (labels == labels[0]).all()

@@ -25,7 +25,7 @@ from voltfold.models.grid.simulation.reference.networks import Networks
 from voltfold.models.grid.surrogate.card import TrainingSettings
 from voltfold.models.grid.surrogate.weights import Weights
 from voltfold.models.grid.training.simulated import TRAINING, perturbed_starts, simulated_runs
-from voltfold.models.methods import Method
+from voltfold.models.ode.neural import Method
 from voltfold.models.progress import NO_PROGRESS, Progress
 from voltfold.models.seeds import seeded_weights
 

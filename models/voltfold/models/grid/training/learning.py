@@ -89,7 +89,7 @@ def learn(
     attempts = [halves, "expert"] if halves == "both" else [halves]
     steps = OpenEnded(progress, 0.9)
     for attempt in cast(list[Halves], attempts):
-        part = steps.progress if attempt == halves else steps.rest()
+        part = steps.progress if attempt == halves else steps.remainder()
         with threadpool_limits(1):  # the sources are already spread over the cores
             learned = _Trainer(grid, *data, seed, checkpoints, attempt).learn(part)
         units = learned_units(grid, learned.weights).units

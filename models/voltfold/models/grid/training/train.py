@@ -98,7 +98,7 @@ def train(
         )
     unvalidated, validating = (
         Surrogate(grid, settings.architecture, learned.weights),
-        fitting.rest(),
+        fitting.remainder(),
     )
     validating.report(0, "validating")
     if dataset is None:

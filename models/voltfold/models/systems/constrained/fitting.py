@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from voltfold.models.descent import Schedule, descend, learning_rate, root_mean_square
-from voltfold.models.methods import Method
+from voltfold.models.ode.neural import Method
 from voltfold.models.systems.constrained.network import LearnedRate
 from voltfold.models.systems.plugin import Work
 

@@ -6,10 +6,10 @@ from copy import deepcopy
 import torch
 from torch import Tensor
 
-from voltfold.models.methods import Method
+from voltfold.models.ode.neural import Method
+from voltfold.models.ode.solver import Solutions, solve
 from voltfold.models.projection import StateFunction
 from voltfold.models.systems.constrained.network import LearnedRate
-from voltfold.models.systems.solver import Solutions, solve
 
 TOLERANCE = 1e-5  # times at most 0.1, so the paper's 1e-6
 FEWEST_STEPS, STEPS_PER_SAMPLE = 500, 10

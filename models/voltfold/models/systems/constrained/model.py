@@ -14,11 +14,11 @@ from voltfold.models.systems.constrained.flow import Flow
 from voltfold.models.systems.constrained.runs import VALIDATION, draw_starts, times_until
 from voltfold.models.systems.constrained.validation import (
     HELD_OUT_RUNS,
-    WATCHED_SAMPLES,
+    MONITORED_SAMPLES,
     largest_residual,
 )
 from voltfold.models.systems.model import SystemModel, SystemScenario, Trajectory
-from voltfold.models.systems.times import Times, check_length, doubts_about_length
+from voltfold.models.systems.times import Times, check_length, length_reasons
 
 DEFECT_LIMIT = "defect_limit"
 SMALL_CORRECTION = 1e-2  # of a start's largest number: as of rounding to two decimals
@@ -52,8 +52,8 @@ class ConstrainedModel(SystemModel):
                     f"only hybrid systems take this; give {self.card.system!r} a state alone.",
                 )
         given = torch.tensor(np.array([scenario.state for scenario in scenarios], dtype=float))
-        times = Times.of(time_s, times_until(t_end_s, WATCHED_SAMPLES))
-        too_long = tuple(doubts_about_length(t_end_s, self.card.validation.horizon_s))
+        times = Times.of(time_s, times_until(t_end_s, MONITORED_SAMPLES))
+        too_long = tuple(length_reasons(t_end_s, self.card.validation.horizon_s))
         return [
             trajectory
             for some in given.split(SCENARIOS_AT_ONCE)
@@ -61,7 +61,7 @@ class ConstrainedModel(SystemModel):
         ]
 
     def _trajectories(
-        self, given: Tensor, times: Times, doubts: tuple[str, ...]
+        self, given: Tensor, times: Times, trust_reasons: tuple[str, ...]
     ) -> Iterator[Trajectory]:
         flow = self.flow
         start = flow.consistent(given)
@@ -69,11 +69,11 @@ class ConstrainedModel(SystemModel):
         states = solutions.states[:, times.asked]
         reached = solutions.states.isfinite().all(dim=2).sum(dim=1).tolist()
         residual = largest_residual(flow, states)
-        defect = flow.defect(solutions.states[:, times.watched])
+        defect = flow.defect(solutions.states[:, times.monitored])
         correction = (start - given).abs().amax(dim=1)
         moved = correction > SMALL_CORRECTION * given.abs().amax(dim=1)
         for k, count in enumerate(reached):
-            trajectory = Trajectory(states[k].numpy(), doubts=doubts)
+            trajectory = Trajectory(states[k].numpy(), trust_reasons=trust_reasons)
             if count == 0:
                 yield trajectory.stopped("no_solution", _NO_START, 0.0)
                 continue
@@ -81,7 +81,7 @@ class ConstrainedModel(SystemModel):
                 trajectory, max_residual=float(residual[k]), start_correction=float(correction[k])
             )
             if moved[k]:
-                trajectory = trajectory.doubted(
+                trajectory = trajectory.with_reasons(
                     f"The start is off the constraints, and was moved by {correction[k]:.3g} to"
                     " meet them."
                 )
@@ -89,7 +89,7 @@ class ConstrainedModel(SystemModel):
                 detail = _UNBOUNDED if solutions.unbounded[k] else _STALLED
                 trajectory = trajectory.stopped("diverged", detail, float(times.all_s[count - 1]))
             elif defect[k] > self.defect_limit:
-                trajectory = trajectory.doubted(self._too_rough(float(defect[k])))
+                trajectory = trajectory.with_reasons(self._too_rough(float(defect[k])))
             yield trajectory
 
     def _too_rough(self, defect: float) -> str:

@@ -5,9 +5,9 @@ from torch import Tensor
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenarios.scenario import sample_times
+from voltfold.models.ode.solver import solve
 from voltfold.models.seeds import generator
 from voltfold.models.systems.constrained.system import ConstrainedSystem
-from voltfold.models.systems.solver import solve
 
 # First numbers of the seeds, which keep the sets apart whatever seed a user picks.
 TRAINING, VALIDATION, TEST = range(3)

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from voltfold.grid_cases.strict import Strict
-from voltfold.models.methods import Method, MethodName
+from voltfold.models.ode.neural import Method, MethodName
 
 Epochs = Annotated[int, Field(ge=1, le=100_000)]
 Runs = Annotated[int, Field(ge=2, le=5000)]

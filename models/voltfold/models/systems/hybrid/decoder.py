@@ -1,5 +1,6 @@
-"""A plugin's equations as the decoder that the learners train."""
+"""A plugin's equations as the decoder that the learners train, and what the encoder reads."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -9,12 +10,13 @@ from torch import Tensor, nn
 from voltfold.models.descent import root_mean_square
 from voltfold.models.hybrid.encoder import perceptron
 from voltfold.models.hybrid.system import OBSERVED, HybridSystem, Windows
+from voltfold.models.ode.solver import runge_kutta
 from voltfold.models.systems.hybrid.definition import HybridDefinition
-from voltfold.models.systems.hybrid.integration import runge_kutta
-from voltfold.models.systems.hybrid.summary import summarise
 
 # Keys of the windows. What is observed is (window, segment, time, state...), without the starts.
 SUMMARY, STARTS, STARTS_S = "summary", "starts", "starts_s"
+SLOW_MODES = 12  # differences amplify noise, most of which lies in the faster ones
+SMALLEST_SIZE = 1e-6
 
 
 class CodedNetwork(nn.Module):
@@ -81,7 +83,7 @@ class Decoder(HybridSystem):
     def replay(self, first: Tensor, samples: int, z_e: Tensor, z_a: Tensor | None) -> Tensor:
         """What would be observed from t = 0."""
         parts = []
-        for rows in self.definition.lots(len(first)):
+        for rows in self.definition.batches(len(first)):
             start_s, codes = first.new_zeros(len(first[rows])), None if z_a is None else z_a[rows]
             parts.append(self.integrate(first[rows], start_s, samples, z_e[rows], codes))
         return self.measured(torch.cat(parts))
@@ -132,3 +134,39 @@ def cut_windows(system: HybridDefinition, observed: Tensor, rng: torch.Generator
         STARTS_S: (firsts * system.sample_s).to(observed),
         SUMMARY: summarise(system, observed),
     }
+
+
+def summarise(system: HybridDefinition, observed: Tensor, start_s: float = 0.0) -> Tensor:
+    """(run, feature) of the first `history_samples`: by default, second moments of the states,
+    their rates and the expert's."""
+    histories = observed[:, : system.history_samples]
+    if system.summary is not None:
+        return system.summary(histories)
+    batches = system.batches(len(histories))
+    return torch.cat([_moments(system, histories[rows], start_s) for rows in batches])
+
+
+def _moments(system: HybridDefinition, histories: Tensor, start_s: float) -> Tensor:
+    """The logarithms of the signals' sizes, then their correlations."""
+    runs, intervals = len(histories), histories.shape[1] - 1
+    middles = (histories[:, 1:] + histories[:, :-1]) / 2
+    places = torch.arange(intervals).to(histories) + 0.5
+    typical = histories.new_tensor(system.typical_parameters)
+    expert = system.expert(
+        (start_s + places * system.sample_s).repeat(runs),
+        middles.flatten(0, 1),
+        typical.expand(runs * intervals, -1),
+    )
+    rates, ones = histories.diff(dim=1) / system.sample_s, torch.ones_like(middles[:, :, :1])
+    signals = torch.cat([middles, rates, expert.reshape(middles.shape), ones], dim=2).movedim(1, -1)
+    if intervals > SLOW_MODES:
+        orders = torch.arange(SLOW_MODES).to(histories)
+        signals = signals @ torch.cos(places[:, None] * orders * math.pi / intervals)
+    # In single precision, the correlation of two signals that are equal would be 1 plus noise,
+    # which the encoder's standardisation would blow up.
+    signals = signals.flatten(2).double()
+    moments = signals @ signals.mT / signals.shape[2]
+    sizes = moments.diagonal(dim1=1, dim2=2).sqrt().clamp(min=SMALLEST_SIZE)
+    rows, columns = torch.triu_indices(sizes.shape[1], sizes.shape[1], 1)
+    correlations = moments[:, rows, columns] / (sizes[:, rows] * sizes[:, columns])
+    return torch.cat([sizes[:, :-1].log(), correlations], dim=1).to(histories)

@@ -73,7 +73,7 @@ class HybridDefinition(SystemPlugin):
     def horizon_s(self) -> float:
         return round((self.run_samples - 1) * self.sample_s, 12)
 
-    def lots(self, count: int) -> list[slice]:
+    def batches(self, count: int) -> list[slice]:
         """Splits that many states into batches."""
         size = max(1, VALUES_AT_ONCE // self.state_size)
         return [slice(first, first + size) for first in range(0, count, size)]

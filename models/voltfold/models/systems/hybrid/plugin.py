@@ -13,14 +13,18 @@ from voltfold.grid_cases.stored import digest
 from voltfold.models.hybrid.learner import Learner
 from voltfold.models.systems.card import SystemCard, SystemKind
 from voltfold.models.systems.hybrid.definition import HybridDefinition
-from voltfold.models.systems.hybrid.fitting import fit, widen
-from voltfold.models.systems.hybrid.learners import HybridSettings, new_learner, settings_of
 from voltfold.models.systems.hybrid.model import HybridModel
 from voltfold.models.systems.hybrid.parts import Range, box_of
-from voltfold.models.systems.hybrid.runs import runs_of
-from voltfold.models.systems.hybrid.scoring import Score, score
 from voltfold.models.systems.hybrid.sources import Measurements
-from voltfold.models.systems.hybrid.validation import Envelope, envelope_of, validation_of
+from voltfold.models.systems.hybrid.training.fitting import fit, widen
+from voltfold.models.systems.hybrid.training.learners import (
+    HybridSettings,
+    new_learner,
+    settings_of,
+)
+from voltfold.models.systems.hybrid.training.runs import runs_of
+from voltfold.models.systems.hybrid.training.scoring import Score, score
+from voltfold.models.systems.hybrid.trust import Envelope, envelope_of, validation_of
 from voltfold.models.systems.model import SystemModel
 from voltfold.models.systems.plugin import Ranges, Work
 

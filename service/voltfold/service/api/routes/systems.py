@@ -100,7 +100,7 @@ async def system_rollouts(
     def work() -> Pieces:
         trajectories = model.roll_out(body.scenarios_for(model), time_s)
         answer = SystemAnswer(str(version), name, time_s, trajectories)
-        levels = [trust_report(each.doubts)["level"] for each in trajectories]
+        levels = [trust_report(each.trust_reasons)["level"] for each in trajectories]
         served = Served.of([each.status for each in trajectories], levels)
         services.metrics.count_rollouts(version.name, served)
         return answer.to_npz() if as_npz else answer.to_json()
@@ -120,12 +120,12 @@ async def system_estimates(
     def work() -> SystemEstimateReply:
         version, model = _model(services.models, name, body.model)
         estimate = model.estimate(body.history_for(model))
-        misfit = estimate.misfit  # not finite if the replay blew up, which its doubts say
+        misfit = estimate.misfit  # not finite if the replay blew up, which its trust_reasons say
         return SystemEstimateReply(
             model=str(version),
             parameters=estimate.parameters,
             misfit=misfit if misfit is not None and math.isfinite(misfit) else None,
-            trust=trust_report(estimate.doubts),
+            trust=trust_report(estimate.trust_reasons),
         )
 
     return await unless_disconnected(request, services.dispatcher.run(work))

@@ -62,7 +62,10 @@ class SystemAnswer:
             }
             entries.append(
                 {name: value for name, value in entry.items() if value is not None}
-                | {"trust": trust_report(each.doubts), "states": np.ascontiguousarray(each.states)}
+                | {
+                    "trust": trust_report(each.trust_reasons),
+                    "states": np.ascontiguousarray(each.states),
+                }
             )
         document = self._header() | {"rollouts": entries}
         return [orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)]
@@ -73,8 +76,8 @@ class SystemAnswer:
             "states": np.stack([each.states for each in runs]),
             "status": [each.status for each in runs],
             "detail": [each.detail or "" for each in runs],
-            "trust": [trust_report(each.doubts)["level"] for each in runs],
-            "trust_reasons": [" ".join(each.doubts) for each in runs],
+            "trust": [trust_report(each.trust_reasons)["level"] for each in runs],
+            "trust_reasons": [" ".join(each.trust_reasons) for each in runs],
         }
         for name in _NUMBERS:
             arrays[name] = np.array([getattr(each, name) for each in runs], dtype=float)

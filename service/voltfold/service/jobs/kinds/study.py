@@ -8,7 +8,7 @@ from voltfold.service.jobs.records import Document, Use
 from voltfold.service.stores import Stores
 from voltfold.service.studies.checks import check_study
 from voltfold.service.studies.results import Results, rank
-from voltfold.service.studies.shards import Plan, Shards
+from voltfold.service.studies.shards import ShardPlan, Shards
 from voltfold.service.studies.study import Study, StudySettings
 
 SCREENING_SHARE = 0.99
@@ -31,7 +31,7 @@ class StudyJob(StudySettings, JobSpec):
             study = Study.of(self, stores.models, plan.model if plan else self.model)
             if plan is None:
                 check_study(study)  # the alias may have moved since the job was submitted
-                plan = shards.start_over(Plan.of(study))
+                plan = shards.start_over(ShardPlan.of(study))
             _screen(study, plan, shards, attempt)
             attempt.commit()
             rank(shards.folder, study, plan)
@@ -45,7 +45,7 @@ class StudyJob(StudySettings, JobSpec):
                 pass
 
 
-def _screen(study: Study, plan: Plan, shards: Shards, attempt: Attempt) -> None:
+def _screen(study: Study, plan: ShardPlan, shards: Shards, attempt: Attempt) -> None:
     def report() -> None:
         done = 1 - len(shards.missing(plan)) / len(plan.shards)
         attempt.progress.report(SCREENING_SHARE * done, f"screening {plan.scenarios:,} scenarios")

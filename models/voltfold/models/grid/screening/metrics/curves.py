@@ -1,4 +1,4 @@
-"""A batch of rollouts as the curves that figures are read from, each (scenario, element, time)."""
+"""A batch of rollouts as the curves that metrics are read from, each (scenario, element, time)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -28,13 +28,16 @@ class Supplies:
     units: UnitSet
     buses: tuple[str, ...]
     rows: Indices
-    rest_degree: Reals  # of a machine's rotor, and of an inverter's emf
+    equilibrium_degree: Reals  # of a machine's rotor, and of an inverter's emf
     islands: list[Indices]  # those that are connected at the operating point
-    rest_shifts_degree: tuple[Reals, ...] = ()  # by which other fits differ
+    equilibrium_shifts_degree: tuple[Reals, ...] = ()  # by which other fits differ
 
     @classmethod
     def of(cls, grid: Grid, units: UnitSet) -> Self:
-        rows, rest = np.r_[grid.source_rows[units.source], grid.slack_rows], grid.operating_point
+        rows, equilibrium = (
+            np.r_[grid.source_rows[units.source], grid.slack_rows],
+            grid.operating_point,
+        )
         labels = Network.base_case(grid).islands[rows]
         islands = [np.flatnonzero(labels == label) for label in np.unique(labels)]
         # Summed along branches, as a large grid may span more than a half turn.
@@ -42,22 +45,24 @@ class Supplies:
         for members in islands:
             order, parents = breadth_first_order(links, rows[members[0]], directed=False)
             for row in order[1:]:
-                angles[row] = angles[parents[row]] + np.angle(rest[row] / rest[parents[row]])
+                angles[row] = angles[parents[row]] + np.angle(
+                    equilibrium[row] / equilibrium[parents[row]]
+                )
         rotor_rad, emf = (
             units.equilibrium_outputs[:, ROTOR_ANGLE],
             units.thevenin_emf()[units.source],
         )
         own = np.r_[
-            np.where(np.isnan(rotor_rad), emf, np.exp(1j * rotor_rad)), rest[grid.slack_rows]
+            np.where(np.isnan(rotor_rad), emf, np.exp(1j * rotor_rad)), equilibrium[grid.slack_rows]
         ]
         buses = (*(unit.bus for unit in units.units), *grid.slacks)
-        rest_degree = np.degrees(angles[rows] + np.angle(own / rest[rows]))
-        return cls(grid, units, buses, rows, rest_degree, islands)
+        equilibrium_degree = np.degrees(angles[rows] + np.angle(own / equilibrium[rows]))
+        return cls(grid, units, buses, rows, equilibrium_degree, islands)
 
     def among(self, fits: Sequence[Self]) -> Self:
-        """No voltage shows where a rotor rests. That follows from Xq, which fits leave open."""
-        shifts = tuple(fit.rest_degree - self.rest_degree for fit in fits[1:])
-        return replace(self, rest_shifts_degree=shifts)
+        """No voltage shows a rotor's initial angle. That follows from Xq, which fits leave open."""
+        shifts = tuple(fit.equilibrium_degree - self.equilibrium_degree for fit in fits[1:])
+        return replace(self, equilibrium_shifts_degree=shifts)
 
     @property
     def unit_buses(self) -> tuple[str, ...]:
@@ -68,11 +73,11 @@ class Supplies:
         return FaultDips(self.grid, self.units)
 
     @cached_property
-    def rest_spread_degree(self) -> float:
-        return max(float(np.ptp(self.rest_degree[members])) for members in self.islands)
+    def equilibrium_spread_degree(self) -> float:
+        return max(float(np.ptp(self.equilibrium_degree[members])) for members in self.islands)
 
     def start_turn_degree(self, rollouts: Rollouts) -> Reals:
-        """(scenario, unit) how far from rest each one starts. A rotor turns with its emf."""
+        """(scenario, unit) how far from equilibrium each one starts. A rotor turns with its emf."""
         assert rollouts.plan is not None, "only a part of some rollouts has none"
         turn = rollouts.plan.starts.emf / self.units.thevenin_emf()
         return np.nan_to_num(np.angle(turn, deg=True))[:, self.units.source]
@@ -86,7 +91,7 @@ class Curves:
     vm_pu: Reals  # by bus; NaN too where the bus is dead, or where a fault excuses it
     offset_hz: Reals  # by unit: its rotor's or its inverter's frequency less the nominal one
     offset_before_hz: Reals  # (scenario, unit, 1) before t = 0
-    turn_degree: Reals  # by supply: its own angle less that at rest, never wrapped
+    turn_degree: Reals  # by supply: its own angle less that in equilibrium, never wrapped
 
     @classmethod
     def of(

@@ -1,4 +1,4 @@
-"""The damping ratio of the swing that is left after the last event.
+"""The damping ratio after the last event, by the logarithmic decrement of the swing's energy.
 
 A mode's energy falls as exp(-2 sigma t), and differentiating scales it by omega_n^2. So the
 sources' accelerations, squared and summed under sliding windows, give sigma / omega_n with no
@@ -20,7 +20,7 @@ SHORTEST_S = 3.0
 FAINT_SHARE, AT_REST_HZ = 0.03, 1e-5
 LATE_ERROR_SHARE = 1 / 3  # a window's RMS error, as a share of the error at the worst moment
 # The samples' spacing alone shifts a blend of modes: by this much, and by this share of it.
-LEAST_DOUBT_PERCENT, BLEND_SHARE = 0.3, 0.2
+LEAST_MARGIN_PERCENT, BLEND_SHARE = 0.3, 0.2
 
 
 def damping(curves: Curves, buses: Sequence[str], error_hz: Reals) -> Metric:
@@ -50,7 +50,7 @@ def damping(curves: Curves, buses: Sequence[str], error_hz: Reals) -> Metric:
     per_decay = 100 / (shift_s * omega)  # from the log of two sizes' ratio to percent
     ratios = per_decay * np.log(earlier_hz / later_hz)
     unsure_share = LATE_ERROR_SHARE * error_hz[:, None] * (1 / earlier_hz + 1 / later_hz)
-    doubt = per_decay * unsure_share + LEAST_DOUBT_PERCENT + BLEND_SHARE * np.abs(ratios)
+    margin = per_decay * unsure_share + LEAST_MARGIN_PERCENT + BLEND_SHARE * np.abs(ratios)
     faint_hz = np.fmax(FAINT_SHARE * largest(np.abs(curves.offset_hz), axis=(1, 2)), AT_REST_HZ)
 
     def counted(values: Reals, leeway_hz: Reals) -> Reals:
@@ -60,8 +60,8 @@ def damping(curves: Curves, buses: Sequence[str], error_hz: Reals) -> Metric:
 
     found = counted(ratios, 0 * error_hz)
     pair = place_of_largest(-found, axis=1)
-    value, low = -largest(-found, axis=1), -largest(-counted(ratios - doubt, -error_hz), axis=1)
-    high = np.fmin(-largest(-counted(ratios + doubt, error_hz), axis=1), 100 + 0 * low)
+    value, low = -largest(-found, axis=1), -largest(-counted(ratios - margin, -error_hz), axis=1)
+    high = np.fmin(-largest(-counted(ratios + margin, error_hz), axis=1), 100 + 0 * low)
     source = place_of_largest(by_source[np.arange(count), :, pair + 1], axis=1)
     return Metric(value, low, high, named(buses, source), middles_s[pair] + shift_s / 2 + 0 * value)
 

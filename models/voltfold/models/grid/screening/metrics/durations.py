@@ -14,7 +14,7 @@ from voltfold.models.grid.screening.metrics.metric import Metric, named
 from voltfold.models.grid.screening.metrics.peaks import largest, place_of_largest
 from voltfold.models.grid.screening.metrics.samples import Samples
 
-PAST_REST_PU = 0.01
+PAST_EQUILIBRIUM_PU = 0.01
 # Every run ends at its last values, so it has settled only if it was near them for a while.
 QUIET_SHARE = 0.2
 
@@ -33,8 +33,11 @@ def recovery(curves: Curves, grid: Grid, measures: Measures, error_pu: Reals) ->
 
     An event that finds a voltage still outside does not restart the clock.
     """
-    rest, (low, high) = np.abs(grid.operating_point)[:, None], measures.recovery_band_pu
-    lows, highs = np.minimum(low, rest - PAST_REST_PU), np.maximum(high, rest + PAST_REST_PU)
+    equilibrium, (low, high) = np.abs(grid.operating_point)[:, None], measures.recovery_band_pu
+    lows, highs = (
+        np.minimum(low, equilibrium - PAST_EQUILIBRIUM_PU),
+        np.maximum(high, equilibrium + PAST_EQUILIBRIUM_PU),
+    )
     outside = np.abs(curves.vm_pu - (lows + highs) / 2)
     outside -= (highs - lows) / 2
     # Nor does a fault: a bus that it finds outside stays so while it is excused.

@@ -1,4 +1,4 @@
-"""How far a figure may be off, as a share of how far its quantity moved."""
+"""How far a metric may be off, as a share of how far its quantity moved."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""All figures of a batch of rollouts."""
+"""All metrics of a batch of rollouts."""
 
 from typing import NamedTuple
 
@@ -31,7 +31,7 @@ INTEGRATION_SHARE = 3e-3
 
 
 class Measured(NamedTuple):
-    figures: dict[str, Metric]  # by the names in `KINDS`
+    metrics: dict[str, Metric]  # by the names in `KINDS`
     swing_degree: Reals  # (scenario,) the most that two connected supplies turned apart
     rough: Flags  # (scenario,) its samples are too far apart
 
@@ -46,8 +46,11 @@ def measure(
     grid, samples = supplies.grid, curves.samples
     sources = supplies.unit_buses
     swing_degree = np.nan_to_num(largest(_spreads(curves.turn_degree, supplies), axis=(1, 2)))
-    rest = np.abs(grid.operating_point)
-    rise, fall = largest(curves.vm_pu, axis=2) - rest, rest - np.fmin.reduce(curves.vm_pu, axis=2)
+    equilibrium = np.abs(grid.operating_point)
+    rise, fall = (
+        largest(curves.vm_pu, axis=2) - equilibrium,
+        equilibrium - np.fmin.reduce(curves.vm_pu, axis=2),
+    )
     moved_pu = np.fmax(
         largest(np.fmax(rise, fall), axis=1), PU_PER_RADIAN * np.radians(swing_degree)
     )
@@ -62,7 +65,7 @@ def measure(
     dip, swell = lowest(curves.vm_pu, samples, noise_pu), highest(curves.vm_pu, samples, noise_pu)
     nadir, crest = lowest(curves.offset_hz, samples), highest(curves.offset_hz, samples)
     rocof, spread = _rocof(curves, measures.rocof_window_s), _widest_spread(curves, supplies)
-    figures = {
+    metrics = {
         "vm_min_pu": Metric.at_peak(dip, grid.bus_ids, error_pu),
         "vm_max_pu": Metric.at_peak(swell, grid.bus_ids, error_pu),
         "recovery_s": recovery(curves, grid, measures, error_pu),
@@ -73,7 +76,7 @@ def measure(
         "damping_percent": damping(curves, sources, error_hz),
         "settling_s": settling(curves, supplies, measures, error_pu, error_hz),
     }
-    return Measured(figures, swing_degree, dip.rough | swell.rough | nadir.rough | crest.rough)
+    return Measured(metrics, swing_degree, dip.rough | swell.rough | nadir.rough | crest.rough)
 
 
 def _rocof(curves: Curves, window_s: float) -> Peak:
@@ -86,8 +89,8 @@ def _rocof(curves: Curves, window_s: float) -> Peak:
 
 
 def _widest_spread(curves: Curves, supplies: Supplies) -> Peak:
-    """Its place is the end of the spread that has turned further from where it rests."""
-    angles = curves.turn_degree + supplies.rest_degree[:, None]
+    """Its place is the end of the spread that has turned further from its equilibrium."""
+    angles = curves.turn_degree + supplies.equilibrium_degree[:, None]
     peak = highest(_spreads(angles, supplies), curves.samples)
     each = np.arange(len(angles))
     sample = place_of_largest(-np.abs(curves.samples.time_s - peak.at_s[:, None]), axis=1)
@@ -97,11 +100,13 @@ def _widest_spread(curves: Curves, supplies: Supplies) -> Peak:
         lead, lag = place_of_largest(then, axis=1), place_of_largest(-then, axis=1)
         further = np.where(np.abs(turned[each, lead]) >= np.abs(turned[each, lag]), lead, lag)
         culprits = np.where(peak.element == island, members[further], culprits)
-    # The same spread as the model has it, and then with each other fit's angles at rest.
-    shifts = np.column_stack([np.zeros(angles.shape[1]), *supplies.rest_shifts_degree])
+    # The same spread as the model has it, and then with each other fit's angles in equilibrium.
+    shifts = np.column_stack([np.zeros(angles.shape[1]), *supplies.equilibrium_shifts_degree])
     spreads = _spreads(angles[each, :, sample, None] + shifts, supplies)[each, peak.element]
-    rest_error = np.nan_to_num(largest(np.abs(spreads - spreads[:, :1]), axis=1))
-    return peak._replace(element=culprits, error=peak.error + CALIBRATED_PEAK_FACTOR * rest_error)
+    equilibrium_error = np.nan_to_num(largest(np.abs(spreads - spreads[:, :1]), axis=1))
+    return peak._replace(
+        element=culprits, error=peak.error + CALIBRATED_PEAK_FACTOR * equilibrium_error
+    )
 
 
 def _spreads(angles: Reals, supplies: Supplies) -> Reals:

@@ -1,4 +1,4 @@
-"""One figure of a batch of scenarios, with the range in which the truth lies."""
+"""One metric of a batch of scenarios, with the range in which the truth lies."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Self

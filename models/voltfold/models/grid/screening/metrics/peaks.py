@@ -9,7 +9,7 @@ from voltfold.models.grid.screening.metrics.samples import Samples
 
 # A third difference of this share of the curves' range is a sine with about 11 samples a cycle.
 ROUGH_SHARE = 0.1
-SMALLEST_RANGE = 1e-4  # in the curves' unit; what moves less is at rest
+SMALLEST_RANGE = 1e-4  # in the curves' unit; what moves less is in equilibrium
 
 
 class Peak(NamedTuple):

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from voltfold.models.hybrid.learner import Learner
-from voltfold.models.systems.hybrid.decoder import Decoder
+from voltfold.models.systems.hybrid.decoder import Decoder, summarise
 from voltfold.models.systems.hybrid.definition import HybridDefinition
 from voltfold.models.systems.hybrid.sources import Runs
-from voltfold.models.systems.hybrid.summary import summarise
 
 BLOWN_UP = 1e12  # the squared error of a state that is not finite
 
@@ -29,7 +28,7 @@ class Score:
         return squared_errors(self.system, self.predicted, self.runs.observed)
 
     @property
-    def still_errors(self) -> Tensor:
+    def nothing_changes_errors(self) -> Tensor:
         """Of "nothing changes"."""
         return squared_errors(self.system, self.runs.observed[:, :1], self.runs.observed)
 
@@ -38,12 +37,12 @@ class Score:
         return self._log_mean(self.errors)
 
     @property
-    def still_log_mse(self) -> float:
-        return self._log_mean(self.still_errors)
+    def nothing_changes_log_mse(self) -> float:
+        return self._log_mean(self.nothing_changes_errors)
 
     @property
     def typical_error(self) -> float:
-        return math.exp((self.log_mse - self.still_log_mse) / 2)
+        return math.exp((self.log_mse - self.nothing_changes_log_mse) / 2)
 
     @property
     def parameter_error(self) -> float:

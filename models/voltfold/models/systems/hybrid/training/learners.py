@@ -13,10 +13,9 @@ from voltfold.models.hybrid.hvae import Hvae
 from voltfold.models.hybrid.learner import Learner
 from voltfold.models.hybrid.system import Windows
 from voltfold.models.seeds import seeded_weights
-from voltfold.models.systems.hybrid.decoder import Decoder
+from voltfold.models.systems.hybrid.decoder import Decoder, summarise
 from voltfold.models.systems.hybrid.definition import HybridDefinition
 from voltfold.models.systems.hybrid.parts import box_of
-from voltfold.models.systems.hybrid.summary import summarise
 
 HybridMethod = Literal["aphynity", "hvae", "expert"]
 

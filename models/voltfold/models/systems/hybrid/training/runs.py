@@ -8,9 +8,9 @@ from torch import Tensor
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.models.hybrid.system import Box, normal_like
+from voltfold.models.ode.solver import runge_kutta
 from voltfold.models.seeds import generator
 from voltfold.models.systems.hybrid.definition import HybridDefinition
-from voltfold.models.systems.hybrid.integration import runge_kutta
 from voltfold.models.systems.hybrid.parts import box_of
 from voltfold.models.systems.hybrid.sources import Measurements, Runs, Simulator, Split
 
@@ -34,7 +34,7 @@ def runs_of(
     z_e, hidden = (box or box_of(own)).draw(count, rng), source.hidden.draw(count, rng)
     starts = source.starts(count, rng).float()
     states = torch.cat(
-        [simulate(system, starts[rows], z_e[rows], hidden[rows]) for rows in system.lots(count)]
+        [simulate(system, starts[rows], z_e[rows], hidden[rows]) for rows in system.batches(count)]
     )
     if not states.isfinite().all():
         raise InputError(

@@ -1,5 +1,6 @@
-"""Samples the solutions of du/dt = rates(u), each with its own steps and its own fate."""
+"""Samples the solutions of a batch of ODEs, by adaptive Dormand-Prince steps or by fixed RK4."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -54,3 +55,25 @@ def solve(
             states[due, sampled[due]] = stepper.state_at(next_s)[due]
         running &= (sampled < last) & (steps < max_steps) & (stepper.step_s >= rk.SMALLEST_STEP_S)
     return Solutions(states, unbounded, steps)
+
+
+def runge_kutta(
+    rate: Callable[[Tensor, Tensor], Tensor],
+    start: Tensor,
+    start_s: Tensor,
+    sample_s: float,
+    samples: int,
+    steps_per_sample: int,
+) -> Tensor:
+    """Classical RK4: (row, sample, state...). The step is fixed, so that no row affects another."""
+    h, y, time_s, states = sample_s / steps_per_sample, start, start_s, [start]
+    for step in range(1, (samples - 1) * steps_per_sample + 1):
+        middle_s, end_s = time_s + h / 2, start_s + step * h
+        k1 = rate(time_s, y)
+        k2 = rate(middle_s, y.add(k1, alpha=h / 2))
+        k3 = rate(middle_s, y.add(k2, alpha=h / 2))
+        k4 = rate(end_s, y.add(k3, alpha=h))
+        y, time_s = y.add((k1 + k4).add(k2 + k3, alpha=2), alpha=h / 6), end_s
+        if step % steps_per_sample == 0:
+            states.append(y)
+    return torch.stack(states, dim=1)

@@ -16,8 +16,8 @@ from voltfold.models.progress import Progress
 from voltfold.models.seeds import generator
 from voltfold.models.systems.hybrid.decoder import STARTS, SUMMARY, Decoder, cut_windows
 from voltfold.models.systems.hybrid.definition import HybridDefinition
-from voltfold.models.systems.hybrid.learners import HybridSettings, new_learner
-from voltfold.models.systems.hybrid.runs import with_noise
+from voltfold.models.systems.hybrid.training.learners import HybridSettings, new_learner
+from voltfold.models.systems.hybrid.training.runs import with_noise
 from voltfold.models.systems.plugin import Work
 
 CUTTING, RESIMULATING = 3, 4  # streams of random numbers, after those of the splits
@@ -76,11 +76,11 @@ def _fit_labels(
 
     def loss_of(members: Tensor, rng: torch.Generator) -> Loss:
         encoding = learner.encoder.encode(summaries[members])
-        surprise = encoding.latent.surprise(labels[members])
+        nll = encoding.latent.negative_log_likelihood(labels[members])
         if z_a is not None:
-            surprise = surprise + encoding.code.surprise(z_a[members])
+            nll = nll + encoding.code.negative_log_likelihood(z_a[members])
         misfit = (encoding.latent.mean - labels[members]).abs().mean()
-        return Loss(surprise.mean(), misfit, encoding)
+        return Loss(nll.mean(), misfit, encoding)
 
     minimise(learner, len(labels), loss_of, schedule, "labels", work.progress, work.checkpoints)
 

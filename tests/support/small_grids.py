@@ -16,7 +16,7 @@ from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.rollouts import roll_out
 from voltfold.models.model_file import read_model
 
-PRETRAINED = Path(__file__).parent.parent / "service/voltfold/service/pretrained"
+PRETRAINED = Path(__file__).parents[2] / "service/voltfold/service/pretrained"
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Figures, against closed forms and against finely sampled rollouts."""
+"""Metrics, against closed forms and against finely sampled rollouts."""
 
 import numpy as np
 import pytest
@@ -111,7 +111,7 @@ def scenarios_on_the_ring():
 
 
 @pytest.mark.parametrize("scenario", scenarios_on_the_ring())
-def test_figures_are_those_of_a_rollout_sampled_every_millisecond(scenario):
+def test_metrics_are_those_of_a_rollout_sampled_every_millisecond(scenario):
     grid = ring()
     screener = Screener(stated_model(grid), Limits(), Measures(), 4.0)
     found = screener.simulate([scenario])[0].readings
@@ -157,7 +157,7 @@ def test_a_machines_frequency_and_angle_are_its_rotors(judge):
     assert found["rocof_hz_per_s"].value == pytest.approx(np.abs(hz - before).max() / 0.5, abs=4e-3)
     assert found["angle_spread_degree"].value == pytest.approx(spread_degree, abs=0.05)
 
-    # The voltage behind the reactance also turns against its rotor, and would give other figures.
+    # The voltage behind the reactance also turns against its rotor, and would give other metrics.
     terminal = fine["voltages"][:, grid.source_rows]
     current = np.conj((fine["p_mw"] + 1j * fine["q_mvar"]) / 100 / terminal)
     emf_rad = np.unwrap(np.angle(terminal + grid.units.impedance_pu * current), axis=0)

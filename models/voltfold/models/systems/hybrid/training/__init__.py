@@ -1,0 +1,1 @@
+"""Training, augmentation and scoring of a hybrid plugin's models."""
