@@ -150,6 +150,11 @@ def qualified(role: str, name: str) -> str:
     return f"{role}.{name}" if role else name
 
 
+def part_name(unit_id: str, role: str) -> str:
+    """Among those of a bus, such as `1:exciter` or `PV:generator`."""
+    return f"{unit_id}:{role or 'generator'}"
+
+
 @cache
 def parameter_fields(model: type[DeviceModel]) -> dict[str, list[Any]]:
     """Each parameter's bounds and marks. A control's field is the only kind that can be None."""

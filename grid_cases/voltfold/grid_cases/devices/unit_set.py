@@ -16,7 +16,6 @@ from voltfold.grid_cases.devices.equations import (
     Equations,
     equations_of,
 )
-from voltfold.grid_cases.devices.model import Limited
 from voltfold.grid_cases.devices.unit import Structure, Unit
 
 COMPLEX_STEP = 1e-30
@@ -39,6 +38,16 @@ class Group(NamedTuple):
     constants: Indices
     states: Indices
     signals: Indices
+
+
+class BeyondLimit(NamedTuple):
+    """A signal at the operating point."""
+
+    unit: Unit
+    role: str
+    signal: str
+    value: float
+    limit: float
 
 
 class InitialValues(NamedTuple):
@@ -231,16 +240,15 @@ class UnitSet:
     def _power_shares(self) -> Reals:
         return np.array([unit.power_share for unit in self.units], dtype=float)
 
-    def beyond_limits(self) -> Iterator[tuple[Unit, str, Limited]]:
-        """The signals that start beyond their limits, each with its unit and its model's role."""
+    def beyond_limits(self) -> Iterator[BeyondLimit]:
         for group, inputs in zip(self.groups, self._own_inputs, strict=True):
             count, equations = len(group.members), group.equations
             figures = equations.limits.stacked((count, 1), *inputs).reshape(-1, 3, count)
             value, low, high = figures.swapaxes(0, 1)
-            for k, member in np.argwhere(np.maximum(low - value, value - high) > AT_A_LIMIT_PU):
-                role, name = equations.limited[k]
-                limited = Limited(name, *figures[k, :, member].tolist())
-                yield self.units[group.members[member]], role, limited
+            nearest = np.maximum(np.minimum(value, high), low)
+            for k, member in np.argwhere(np.abs(value - nearest) > AT_A_LIMIT_PU):
+                unit, (role, signal) = self.units[group.members[member]], equations.limited[k]
+                yield BeyondLimit(unit, role, signal, value[k, member], nearest[k, member])
 
     def point_rows(self, point: Terminals) -> list[Reals]:
         """Each (unit, scenario or 1), as `Equations` take them."""

@@ -6,8 +6,10 @@ pandapower takes seconds to load, so the modules that need it are imported on fi
 import re
 from typing import Any
 
+from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.importers.messages import refusal
 from voltfold.grid_cases.importers.options import check_options
+from voltfold.grid_cases.importers.psse.dyr.convert import with_dyr
 from voltfold.grid_cases.importers.psse.raw.convert import read_raw
 from voltfold.grid_cases.importers.psse.raw.sections import is_raw
 from voltfold.grid_cases.importers.transient_loads import with_raw_loads, with_transient_loads
@@ -33,18 +35,22 @@ WHAT_IS_READ = (
     "Send a PSS/E RAW file (versions 30 to 35), a MATPOWER case (.m, from savecase) or a pandapower"
     " net (.json, from to_json)."
 )
+SEND_DYR = "Send PSS/E's dynamic data as text (.dyr)."
 
 
 def import_grid(
     name: str,
     content: bytes,
     *,
+    dyr: bytes | None = None,
     frequency_hz: float | None = None,
     load_break_pu: float = DEFAULT_BREAK_PU,
     load_model: GivenLoadModel | None = None,
     buses: Limit = MAX_BUSES,
 ) -> Grid:
     """The solved grid in a RAW, MATPOWER or pandapower JSON file. Nothing is executed.
+
+    `dyr` is PSS/E's dynamic data, beside a RAW file.
 
     `load_model` is how loads follow the voltage in a transient: `impedance`, `current`, `power`, or
     shares such as `{"p": {"current": 1}, "q": {"impedance": 1}}`. By default, as in the file;
@@ -56,7 +62,14 @@ def import_grid(
     with quiet():
         if is_raw(text):
             case = read_raw(text, name, frequency_hz, buses)
-            return with_raw_loads(case.grid, model, load_break_pu)
+            grid = case.grid if dyr is None else with_dyr(case, _text_of(dyr, "dyr", SEND_DYR))
+            return with_raw_loads(grid, model, load_break_pu)
+        if dyr is not None:
+            raise InputError(
+                "dyr",
+                "goes with a PSS/E RAW file, and file is none. Check that the two are not swapped."
+                " For another kind of grid, state the same models as dynamics.",
+            )
         return with_transient_loads(_solved(text, name, frequency_hz, buses), model, load_break_pu)
 
 
@@ -97,13 +110,15 @@ def _solved(text: str, name: str, frequency_hz: float | None, buses: Limit) -> G
     )
 
 
-def _text_of(content: bytes) -> str:
+def _text_of(content: bytes, field: str = "file", way_out: str = WHAT_IS_READ) -> str:
     for signature, kind in BINARY_KINDS.items():
         if content.startswith(signature):
-            raise refusal(f"this is {kind}. {WHAT_IS_READ}")
+            raise InputError(field, f"this is {kind}. {way_out}")
     text = decoded(content)
     if "\0" in text:
-        raise refusal(f"this is binary data, or UTF-16 without a byte-order mark. {WHAT_IS_READ}")
+        raise InputError(
+            field, f"this is binary data, or UTF-16 without a byte-order mark. {way_out}"
+        )
     if not text.strip():
-        raise refusal(f"the file is empty. {WHAT_IS_READ}")
+        raise InputError(field, f"the file is empty. {way_out}")
     return text

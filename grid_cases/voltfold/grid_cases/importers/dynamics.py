@@ -7,7 +7,8 @@ from pydantic import Field
 
 from voltfold.grid_cases.analysis.small_signal import linearise_devices
 from voltfold.grid_cases.devices.machine import Machine
-from voltfold.grid_cases.devices.unit import Device, units_of
+from voltfold.grid_cases.devices.model import SWITCH, DeviceModel
+from voltfold.grid_cases.devices.unit import Device, parameter_fields, part_name, units_of
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.importers.ratings import ESTIMATED, about_ratings
 from voltfold.grid_cases.network.grid import Grid, Source
@@ -60,9 +61,11 @@ def with_dynamics(grid: Grid, dynamics: Dynamics | None) -> Grid:
 def _stated(source: Source, device: Device | None, rating_pu: float | None) -> Source:
     """Parameters are per unit of the rating, so they are only as sure as that is."""
     if device is None:
+        parts = source.assumed_parts
         device_assumed = source.assumed and not source.only_rating_assumed
     else:
-        device_assumed = _has_defaults(device)
+        parts = _with_defaults(device)
+        device_assumed = bool(parts)
     rating_assumed = source.rating_assumed and rating_pu is None
     return Source(
         source.bus,
@@ -71,6 +74,7 @@ def _stated(source: Source, device: Device | None, rating_pu: float | None) -> S
         assumed=device_assumed or rating_assumed,
         rating_assumed=rating_assumed,
         only_rating_assumed=rating_assumed and not device_assumed,
+        assumed_parts=parts,
     )
 
 
@@ -78,11 +82,16 @@ def _has_machine(device: Device) -> bool:
     return any(isinstance(unit.generator, Machine) for unit in units_of("", 1.0, device))
 
 
-def _has_defaults(device: Device) -> bool:
-    """A default that leaves a part out, such as a control, assumes nothing."""
-    return any(
-        name not in part.model_fields_set
+def _with_defaults(device: Device) -> tuple[str, ...]:
+    """Its parts that have some. A default of 0 that leaves a block out assumes nothing."""
+    return tuple(
+        part_name(unit.id, role)
         for unit in units_of("", 1.0, device)
-        for part, (_, _, used) in zip(unit.models.values(), unit.structure.parts, strict=True)
-        for name, _ in used
+        for role, _, used in unit.structure.parts
+        if any(_is_guessed(unit.models[role], name) for name, _ in used)
     )
+
+
+def _is_guessed(model: DeviceModel, name: str) -> bool:
+    is_off = SWITCH in parameter_fields(type(model))[name] and not getattr(model, name)
+    return name not in model.model_fields_set and not is_off

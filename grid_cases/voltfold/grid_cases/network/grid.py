@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
-from voltfold.grid_cases.devices.unit import Device, Plant, Unit, units_of
+from voltfold.grid_cases.devices.unit import Device, Plant, Unit, part_name, units_of
 from voltfold.grid_cases.devices.unit_set import Terminals, UnitSet
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.loads import Loads
@@ -102,6 +102,13 @@ class Source:
     assumed: bool = False  # its device, a parameter of it, or its rating is a guess
     rating_assumed: bool = False  # it is neither the file's nameplate nor stated
     only_rating_assumed: bool = False  # so stating the rating is all that it takes
+    assumed_parts: tuple[str, ...] = ()  # by `part_name`; none stands for all of an assumed device
+
+    def assumed_roles(self, unit: Unit) -> set[str]:
+        """Of one of its units. The other parts are stated, by a DYR record or by `dynamics`."""
+        if self.assumed_parts:
+            return {role for role in unit.models if part_name(unit.id, role) in self.assumed_parts}
+        return set(unit.models) if self.assumed and not self.only_rating_assumed else set()
 
 
 @dataclass(frozen=True, eq=False)

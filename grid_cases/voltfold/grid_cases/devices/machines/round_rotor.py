@@ -1,6 +1,8 @@
 """The sixth-order synchronous machine: two rotor circuits on each axis, and saturation."""
 
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
+
+from pydantic import model_validator
 
 from voltfold.grid_cases.devices.blocks import saturation
 from voltfold.grid_cases.devices.expressions import Number, Phasor
@@ -64,6 +66,15 @@ class RoundRotorMachine(RoundRotor):
     saturation_knee_pu: Gain = 0.8
     saturation_gain: OptionalGain = 0.0
     """The field current of saturation is this times the square of the flux above the knee."""
+
+    @model_validator(mode="after")
+    def _is_physical(self) -> Self:
+        if not self.has_ordered_reactances:
+            raise ValueError(
+                "on each axis, the synchronous reactance must be at least the transient one, that"
+                " at least x_subtransient_pu, and that above x_leakage_pu"
+            )
+        return self
 
     @property
     def _saturation_curve(self) -> tuple[Number, Number]:

@@ -58,19 +58,22 @@ class WoundRotor(Machine):
     }
 
     @model_validator(mode="after")
-    def _is_physical(self) -> Self:
-        inner_pu = self.x_subtransient_pu
-        if not (
-            self.xd_pu >= self.xd_transient_pu >= inner_pu > self.x_leakage_pu
-            and self.xq_pu >= getattr(self, "xq_transient_pu", inner_pu) >= inner_pu
-        ):
-            raise ValueError(
-                "on each axis, the synchronous reactance must be at least the transient one, that"
-                " at least x_subtransient_pu, and that above x_leakage_pu"
-            )
+    def _can_be_simulated(self) -> Self:
+        transient_pu = self.xd_transient_pu, getattr(self, "xq_transient_pu", self.xd_pu)
+        if min(self.xd_pu, *transient_pu) <= self.x_leakage_pu:
+            raise ValueError("xd_pu and the transient reactances must be above x_leakage_pu")
         if self.stabiliser and not self.exciter:
             raise ValueError("a stabiliser acts through the exciter, so it needs one")
         return self
+
+    @property
+    def has_ordered_reactances(self) -> bool:
+        """As in any real machine, though not in every file."""
+        inner_pu = self.x_subtransient_pu
+        return (
+            self.xd_pu >= self.xd_transient_pu >= inner_pu > self.x_leakage_pu
+            and self.xq_pu >= getattr(self, "xq_transient_pu", inner_pu) >= inner_pu
+        )
 
     @property
     def impedance_pu(self) -> complex:

@@ -187,7 +187,13 @@ def assumed_rating_mva(unit: RawGenerator) -> float:
     return unit.mbase_mva if output_mva <= HEADROOM * unit.mbase_mva else HEADROOM * output_mva
 
 
-def _assumed_droop(unit: RawGenerator, rating_mva: float) -> Droop:
+def plausible_reactance_pu(unit: RawGenerator, rating_mva: float) -> float | None:
+    """Its source reactance on this rating, unless that is a placeholder."""
     x_pu = unit.source_impedance_pu.imag * rating_mva / unit.mbase_mva
     lowest, highest = PLAUSIBLE_REACTANCE_PU
-    return Droop(x_pu=x_pu) if lowest <= x_pu <= highest else Droop()
+    return x_pu if lowest <= x_pu <= highest else None
+
+
+def _assumed_droop(unit: RawGenerator, rating_mva: float) -> Droop:
+    x_pu = plausible_reactance_pu(unit, rating_mva)
+    return Droop(x_pu=x_pu) if x_pu else Droop()

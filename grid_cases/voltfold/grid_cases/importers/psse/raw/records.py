@@ -27,6 +27,14 @@ def values_of(line: str) -> list[str]:
     return values
 
 
+def number_in(text: str) -> float:
+    """NaN if it is none."""
+    try:
+        return float(text.translate(_FORTRAN_EXPONENT))
+    except ValueError:
+        return math.nan
+
+
 class Record:
     """Its values are checked as they are read, so a blemish in an unused one does no harm."""
 
@@ -66,10 +74,7 @@ class Record:
         return default
 
     def parsed(self, name: str, text: str) -> float:
-        try:
-            value = float(text.translate(_FORTRAN_EXPONENT))
-        except ValueError:
-            value = math.nan
+        value = number_in(text)
         if not abs(value) < LARGEST:
             raise self.refusal(
                 f"has {name} = {text!r}, which must be a number below {LARGEST:g}. Check the"

@@ -1,0 +1,99 @@
+"""A DYR file's records: a bus, a model's name, a unit's id, its values and a slash."""
+
+import re
+from dataclasses import dataclass
+
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.importers.psse.raw.records import values_of
+from voltfold.grid_cases.text import quotable
+
+USER_WRITTEN = "USRMDL"
+_USER_HEADER = 7  # its name, two codes of its role, and four counts
+# Before these were standard, PSS/E shipped them as user-written models with the same values.
+_SHIPPED = re.compile(r"(RE(?:GC|EC|PC)[AB])U1")
+_NAME = re.compile(r"[A-Za-z][\w$#-]{1,31}")
+_BUS = re.compile(r"-?[0-9]{1,12}")
+_START = re.compile(r"""\s*+-?[0-9]++[\s,]*+['"][A-Za-z]\w{3,15} *+['"]""")
+_BEFORE_SLASH = re.compile(r"""(?:'[^']{0,80}'|"[^"]{0,80}"|[^/])*+""")
+_TIGHT_QUOTES = re.compile(r"'[^']{0,80}'")
+_COMMENTS = "@!", "!", "#", "*", "%"
+
+
+def refusal(problem: str) -> InputError:
+    return InputError("dyr", quotable(problem))
+
+
+@dataclass(frozen=True)
+class Record:
+    line: int
+    bus: str  # a number without its sign, if it is one
+    model: str
+    id: str
+    values: list[str]
+    connection: str = ""  # of a user-written model: IC, which gives its role
+
+    @property
+    def unit(self) -> str:
+        return f"{self.bus}:{self.id}"
+
+    def __str__(self) -> str:
+        return f"line {self.line}: the {self.model} record of unit {self.unit}"
+
+    def refusal(self, problem: str) -> InputError:
+        return refusal(f"{self} {problem}.")
+
+
+def read_records(text: str) -> tuple[list[Record], list[int]]:
+    """Also the lines between the records that hold other text."""
+    records, stray, first, values = [], [], 0, list[str]()
+    for number, line in enumerate(re.split(r"\r\n?|\n", text.rstrip("\x1a")), 1):
+        if line.lstrip().startswith(_COMMENTS):
+            continue
+        data = _BEFORE_SLASH.match(line)[0]  # type: ignore[index]
+        own = values_of(_TIGHT_QUOTES.sub(r"\g<0> ", data))
+        if len(values) > 1 and _START.match(line):
+            raise _record(first, values).refusal(
+                f"does not end in a slash before line {number}, where the next one starts"
+            )
+        if not values and any(own) and not _starts_record(own, data):
+            stray.append(number)
+        elif values or any(own):
+            first = first if values else number
+            values += own
+        if values and data != line:
+            records.append(_record(first, values))
+            values = []
+    if values:
+        raise _record(first, values).refusal(
+            "does not end in a slash, so the file is cut short. Send the whole file"
+        )
+    return records, stray
+
+
+def unit_id(text: str) -> str:
+    return "".join(text.split()).upper() or "1"
+
+
+def bus_number(text: str) -> str:
+    return str(abs(int(text))) if _BUS.fullmatch(text) else text
+
+
+def _starts_record(values: list[str], line: str) -> bool:
+    return bool(re.match(r"[-+.0-9]", values[0])) or (len(values) > 1 and f"'{values[1]}" in line)
+
+
+def _record(line: int, values: list[str]) -> Record:
+    if len(values) < 2 or not _NAME.fullmatch(values[1]):
+        raise refusal(
+            f"line {line}: a record starts with a bus number and a model's name, such as"
+            f" 101 'GENROU', but this one with {' '.join(values[:2])!r}. Check for a missing line"
+            " or a stray slash before it, and that this is the whole DYR file."
+        )
+    bus, model, id, *rest = [*values, ""] if len(values) == 2 else values
+    model, connection = model.upper(), ""
+    if model.startswith("USR") and len(rest) > 1:
+        connection = rest[1] if model == USER_WRITTEN else ""
+        model, rest = rest[0].upper(), rest[_USER_HEADER:]
+        if shipped := _SHIPPED.fullmatch(model):
+            model, connection = f"{shipped[1]}1", ""
+    return Record(line, bus_number(bus), model, unit_id(id), rest, connection)
