@@ -85,7 +85,9 @@ def test_a_grid_without_damping_is_never_passed_unchecked(monkeypatch):
 
 
 @pytest.mark.parametrize("step_s", [0.01, 1.0])
-def test_the_linear_rollout_is_the_matrix_exponential(step_s):
+@pytest.mark.parametrize("most_dense", [0, 1000])
+def test_the_linear_rollout_is_the_matrix_exponential(monkeypatch, most_dense, step_s):
+    monkeypatch.setattr(small_signal, "MOST_EXPM_STATES", most_dense)
     rng = np.random.default_rng(0)
     grid = mixed_grid(rng)
     linear = linearise_devices(grid)
@@ -95,3 +97,9 @@ def test_the_linear_rollout_is_the_matrix_exponential(step_s):
     exact = [linear.voltages(linalg.expm(linear.rates * t) @ states).T for t in time_s]
     exact = grid.operating_point + np.stack(exact, axis=1)
     assert np.abs(linear.rollout(exact[:, 0], time_s) - exact).max() < 1e-8
+
+
+def test_the_sparse_operator_and_its_transpose_are_the_matrix_of_rates():
+    linear = linearise_devices(mixed_grid(np.random.default_rng(0)))
+    operator, identity = linear.system.operator(), np.eye(linear.system.states)
+    np.testing.assert_allclose(operator.T @ identity, linear.rates.T, atol=1e-9)

@@ -9,6 +9,7 @@ import pytest
 from large_grids import mesh, peak_bytes
 from small_grids import simulated
 from stated_machines import stated_model
+from voltfold.grid_cases.analysis import small_signal
 from voltfold.grid_cases.analysis.small_signal import linearise_devices
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.importers.dynamics import with_dynamics
@@ -76,7 +77,8 @@ def screen_an_outage(grid):
         screen_an_outage,
     ],
 )
-def test_four_times_the_buses_take_about_four_times_the_memory(work):
+def test_four_times_the_buses_take_about_four_times_the_memory(monkeypatch, work):
+    monkeypatch.setattr(small_signal, "MOST_EXPM_STATES", 0)  # or the two would differ in method
     work(mesh(16))  # loads what is loaded once
     small, large = (replace(grid_of(buses)) for buses in (900, 3600))  # with nothing cached
     assert peak_bytes(lambda: work(large)) < 5.5 * peak_bytes(lambda: work(small))

@@ -1,11 +1,12 @@
 """The grid linearised at its operating point: a baseline for models, and their stability check."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.sparse.linalg import LinearOperator, eigs, splu
+from scipy.sparse.linalg import eigs, expm_multiply, splu
 
 from voltfold.grid_cases.analysis.sparse_system import SparseSystem
 from voltfold.grid_cases.analysis.unstable_modes import Mode, UndecidedError, growing_mode
@@ -20,6 +21,7 @@ NEUTRAL_PER_S = 1e-5
 FEW_STATES = 600  # up to here, computing all eigenvalues is as quick as a search for one
 # Without damping, as of classical machines with damping_pu = 0, only all eigenvalues can tell.
 MOST_DENSE_STATES = 5000
+MOST_EXPM_STATES = 2000  # beyond, a dense exponential takes longer than its sparse action
 CASES_AT_ONCE = 32
 SMALL_SHARE = 1e-6  # of a change of emf, at which the states follow it linearly
 
@@ -58,10 +60,10 @@ class Linearisation:
     def rollout(self, starts: Complexes, time_s: Reals) -> Complexes:
         """(scenario, bus) to (scenario, time, bus), at evenly spaced times."""
         equilibrium = self.grid.operating_point
-        course = self.system.course(self._states_at(starts - equilibrium), time_s[1] - time_s[0])
+        states = self._trajectory(self._states_at(starts - equilibrium), time_s)
         result = np.empty((len(starts), len(time_s), self.grid.size), dtype=complex)
-        for sample in range(len(time_s)):
-            result[:, sample] = equilibrium + self.voltages(next(course)).T
+        for sample, state in enumerate(states):
+            result[:, sample] = equilibrium + self.voltages(state).T
         return result
 
     def fastest_per_s(self) -> float:
@@ -69,7 +71,7 @@ class Linearisation:
         states = self.system.states
         if states <= FEW_STATES:
             return float(np.abs(linalg.eigvals(self.rates)).max(initial=0))
-        rates = LinearOperator((states, states), self.system.rates, dtype=float)
+        rates = self.system.operator()
         start = np.random.default_rng(0).standard_normal(states)
         return float(np.abs(eigs(rates, 2, v0=start, ncv=60, tol=1e-3)[0]).max())
 
@@ -94,6 +96,18 @@ class Linearisation:
             f"a mode at {frequency_hz:.2f} Hz grows at {mode.value.real:.3g} per second,"
             f" mainly in the sources at bus {buses}"
         )
+
+    def _trajectory(self, start: Reals, time_s: Reals) -> Iterator[Reals]:
+        """exp(A t) `start` for each time, each (state, scenario)."""
+        system, step_s, count = self.system, time_s[1] - time_s[0], len(time_s)
+        if system.states > MOST_EXPM_STATES:
+            end_s, trace = step_s * (count - 1), system.own.trace()  # any trace near A's will do
+            yield from expm_multiply(system.operator(), start, 0, end_s, count, traceA=trace)
+            return
+        step, state = linalg.expm(self.rates * step_s), start
+        for _ in range(count):
+            yield state
+            state = step @ state
 
     def _growing_mode(self, neutral_per_s: float) -> Mode | None:
         states = self.system.states

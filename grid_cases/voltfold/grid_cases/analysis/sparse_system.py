@@ -1,19 +1,14 @@
 """A linear system whose matrix of rates is dense, kept as the sparse parts that it is made of."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import SuperLU, splu
+from scipy.sparse.linalg import LinearOperator, SuperLU, splu
 
 from voltfold.grid_cases.arrays import Complexes, Reals
-
-PADE_POLES = 6  # more would lose digits to rounding in the partial fractions
-STEP_ERROR = 1e-8  # as a share of the state
-MOST_HALVINGS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +31,14 @@ class SparseSystem:
     def rates(self, x: Reals) -> Reals:
         return np.asarray(self.own @ x + self.coupling @ self.response(x))
 
+    def operator(self) -> LinearOperator:
+        def transposed(x: Reals) -> Reals:
+            y = self.factors.solve(self.coupling.T @ x, "T")
+            return np.asarray(self.own.T @ x + self.drive.T @ y)
+
+        shape = self.states, self.states
+        return LinearOperator(shape, self.rates, transposed, self.rates, float, transposed)
+
     def resolvent(self, shift: complex) -> Callable[..., Complexes]:
         """b to (A - shift)^-1 b; with "H" as a second argument, the conjugate transpose's."""
         shifted = self.own - complex(shift) * sparse.eye_array(self.states)
@@ -49,39 +52,6 @@ class SparseSystem:
 
         return solve
 
-    def course(self, x: Reals, step_s: float) -> Iterator[Reals]:
-        """x, and then x after each further step, without end."""
-        probe = x.sum(axis=1, keepdims=True)
-        count, advance = 1, self._advance(step_s)
-        for _ in range(MOST_HALVINGS):
-            finer = self._advance(step_s / count / 2)
-            error = np.abs(advance(probe) - finer(finer(probe))).max()
-            if error <= STEP_ERROR * np.abs(probe).max():
-                break
-            count, advance = 2 * count, finer
-        while True:
-            yield x
-            for _ in range(count):
-                x = advance(x)
-
-    def _advance(self, step_s: float) -> Callable[[Reals], Reals]:
-        """exp(A step) by a Padé approximant that also damps stiff modes, in partial fractions."""
-        above, below = _pade(PADE_POLES - 1, 1), _pade(PADE_POLES, -1)
-        poles = np.roots(below)
-        weights = np.polyval(above, poles) / np.polyval(np.polyder(below), poles)
-        terms = [
-            (2 * weight / step_s, self.resolvent(pole / step_s))
-            for weight, pole in zip(weights, poles, strict=True)
-            if pole.imag > 0
-        ]
-        return lambda x: np.asarray(sum((weight * solve(x)).real for weight, solve in terms))
-
     @cached_property
     def factors(self) -> SuperLU:
         return splu(self.equations)
-
-
-def _pade(degree: int, sign: int) -> list[float]:
-    """The numerator's or denominator's coefficients, the highest first."""
-    both = 2 * PADE_POLES - 1
-    return [sign**k * math.comb(degree, k) / math.perm(both, k) for k in range(degree, -1, -1)]

@@ -1,9 +1,12 @@
-"""Finds a growing mode of a large system, or shows that it has none, by sparse solves alone.
+"""Finds an unstable mode of a large system, or rules one out, by rational Krylov filtering.
 
-For a pole p on the growing side, the filter (A + conj p)(A - p)^-1 shrinks each decaying mode and
-no growing one. A random vector holds some of every mode. So if such filters shrink it to nearly
-nothing, no mode grows. If they do not, what is left is made of the modes that decay least, and the
-next pole is put opposite the largest of those: that wipes it out or, if it grows, singles it out.
+Each round is shift-and-invert Arnoldi at a pole p in the right half-plane. The Cayley transform
+(A + conj p)(A - p)^-1 shrinks each stable mode of a random vector, and no unstable one, so if the
+vector vanishes, the system is stable. Otherwise the next pole mirrors the Ritz value that dominates
+it, which removes that mode or, if it is unstable, isolates it.
+
+ARPACK's `eigs` on the Cayley transform does not converge on lightly damped machines, whose
+eigenvalues crowd on the unit circle.
 """
 
 from collections.abc import Callable
@@ -83,13 +86,13 @@ def _arnoldi(solve: Callable[[Complexes], Complexes], x: Complexes) -> tuple[Com
     for step in range(STEPS):
         image, known = solve(basis[step]), basis[: step + 1]
         whole = np.linalg.norm(image)
-        for _ in range(2):  # once leaves rounding behind
+        for _ in range(2):  # Gram-Schmidt, with reorthogonalisation
             shares = (known @ image.conj()).conj()
             image = image - shares @ known
             hessenberg[: step + 1, step] += shares
-        if (rest := np.linalg.norm(image)) < 1e-14 * whole:  # x is made of only this many modes
+        if (remainder := np.linalg.norm(image)) < 1e-14 * whole:  # an invariant subspace
             return basis[: step + 2], hessenberg[: step + 2, : step + 1]
-        hessenberg[step + 1, step], basis[step + 1] = rest, image / rest
+        hessenberg[step + 1, step], basis[step + 1] = remainder, image / remainder
     return basis, hessenberg
 
 
