@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from service.jobs.deployment import DEADLINE_S, VOLTFOLD
+from skipping import skip_unless_in_ci
 
 ROOT = Path(__file__).resolve().parents[2]
 # The commands that are not run: those that install, serve, or run these tests.
@@ -61,7 +62,7 @@ def test_the_examples_run(page, url):
                 assert language == "sh", f"Mark each block as sh, python or one of {NOT_CODE}."
                 code = NOT_RUN.sub("", code)
                 if "curl " in code and not shutil.which("curl"):
-                    (pytest.fail if os.environ.get("CI") else pytest.skip)("curl is not installed")
+                    skip_unless_in_ci("curl is not installed")
                 subprocess.run(
                     ["bash", "-euo", "pipefail", "-c", code], check=True, timeout=DEADLINE_S
                 )

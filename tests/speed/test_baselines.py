@@ -1,5 +1,7 @@
 """A baseline that is wrong, or needlessly slow, would flatter Voltfold without anybody noticing."""
 
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 from benchmarks.speed.andes_process import resampled
@@ -8,6 +10,7 @@ from benchmarks.speed.cache import Entry
 from benchmarks.speed.peak import fma_chains
 from benchmarks.speed.setup import GRIDS, TIME_S
 
+from skipping import skip_unless_in_ci
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario
@@ -16,7 +19,8 @@ from voltfold.models.grid.training.simulated import simulate
 
 @pytest.fixture
 def ida():
-    pytest.importorskip("sksundae", reason="needs scikit-sundae: make bench-install")
+    if not find_spec("sksundae"):
+        skip_unless_in_ci("needs scikit-sundae: make bench-install")
     from benchmarks.speed import ida
 
     return ida

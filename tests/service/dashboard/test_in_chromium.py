@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import re
 import shutil
 import socket
@@ -17,6 +16,7 @@ from playwright.sync_api import expect, sync_playwright
 from grid_cases.importers.samples import branch, bus, case, gen
 from grid_cases.recordings import samples as recorded
 from service.jobs.deployment import DEADLINE_S, wait_for
+from skipping import skip_unless_in_ci
 from stated_machines import stated_card, stated_model, three_machines, unit_curves
 from voltfold.service.api.access import Access
 from voltfold.service.api.app import create_app
@@ -47,7 +47,7 @@ def serving(app):
 def browser():
     path = shutil.which("chromium") or shutil.which("chromium-browser")
     if not path:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
+        skip_unless_in_ci("Chromium is not installed")
     with sync_playwright() as playwright:
         started = playwright.chromium.launch(executable_path=path, **SLOW)
         yield started

@@ -1,11 +1,11 @@
 """Deployments for the tests with real processes, and job records for those without."""
 
-import os
 import shutil
 
 import pytest
 
 from service.jobs.deployment import QUICK, Deployment
+from skipping import skip_unless_in_ci
 from voltfold.service.jobs.attempt import Attempt
 from voltfold.service.jobs.records import Job, now
 from voltfold.service.jobs.store import JobStore
@@ -18,7 +18,7 @@ def _deployments(tmp_path_factory):
 
     def get(queue):
         if queue == "redis" and not shutil.which("redis-server"):
-            (pytest.fail if os.environ.get("CI") else pytest.skip)("redis-server is not installed")
+            skip_unless_in_ci("redis-server is not installed")
         if queue not in started:
             started[queue] = Deployment(tmp_path_factory.mktemp(queue), redis=queue == "redis")
         return started[queue]

@@ -1,6 +1,5 @@
 """A study on real RQ workers."""
 
-import os
 import re
 import shutil
 import signal
@@ -9,6 +8,7 @@ import pytest
 
 from service.jobs.deployment import Deployment, wait_for
 from service.studies.study_calls import run
+from skipping import skip_unless_in_ci
 from voltfold.service.jobs.store import JobStore
 
 # Three shards.
@@ -19,7 +19,7 @@ CSV = {"Accept": "text/csv"}
 @pytest.fixture
 def deployment(tmp_path):
     if not shutil.which("redis-server"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("redis-server is not installed")
+        skip_unless_in_ci("redis-server is not installed")
     (folder := tmp_path / "deployment").mkdir()
     with Deployment(folder, redis=True) as started:
         yield started
