@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from numbers import Real
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -14,6 +15,7 @@ from voltfold.grid_cases.devices.unit_set import Terminals, UnitSet
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.loads import Loads
 from voltfold.grid_cases.network.pattern import Pattern
+from voltfold.grid_cases.text import LONGEST_WORD, storable
 
 STAR = ":star"  # ends the id of the row where a transformer's three windings meet
 WINDINGS = "hv", "mv", "lv", "1", "2", "3"  # end their ids: pandapower's, then PSS/E's
@@ -29,6 +31,19 @@ class BusLabel:
     base_kv: float | None = None
     area: str | None = None
     area_name: str | None = None
+
+    @classmethod
+    def of(cls, name: object, base_kv: float, area: object, area_name: object = None) -> "BusLabel":
+        """From a file's cells, which may be blank, 0 or NaN."""
+        stated_kv = float(base_kv) if 0 < base_kv < np.inf else None
+        return cls(stated_name(name), stated_kv, stated_name(area), stated_name(area_name))
+
+
+def stated_name(cell: object) -> str | None:
+    """Text or a number, short and storable. None for any other cell."""
+    if isinstance(cell, Real):
+        cell = f"{float(cell):.15g}" if -1e15 < float(cell) < 1e15 else None
+    return (storable(cell.strip()[:LONGEST_WORD]) or None) if isinstance(cell, str) else None
 
 
 @dataclass(frozen=True)

@@ -49,10 +49,11 @@ class Case:
     storage: Reals
     storage_buses: Indices  # (storage,)
     unused_fields: tuple[str, ...]
+    bus_names: list[str]  # (bus,) each may be empty
 
 
 def read_case(text: str) -> Case:
-    fields = case_fields(text)
+    fields, bus_names = case_fields(text)
     base_mva = _field(fields, "baseMVA")
     if base_mva.size != 1 or not 0 < base_mva.item() < np.inf:
         raise refusal("mpc.baseMVA must be one positive number, such as 100.")
@@ -79,6 +80,7 @@ def read_case(text: str) -> Case:
         storage,
         _bus_rows(bus, "storage", storage, Storage.STORAGE_BUS),
         tuple(dict.fromkeys(name.split(".")[0] for name in fields if name not in known)),
+        bus_names if len(bus_names) == len(bus) else [""] * len(bus),
     )
 
 

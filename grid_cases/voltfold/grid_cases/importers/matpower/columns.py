@@ -17,7 +17,7 @@ class Line(IntEnum):
     F_BUS, T_BUS, BR_R, BR_X, BR_B, RATE_A, RATE_B, RATE_C, TAP, SHIFT, BR_STATUS = range(11)
 
 
-PMIN = 9  # of `Gen`, which may end before it
+PMIN = BASE_KV = 9  # of `Gen` and of `Bus`, which may end before it
 
 
 class Dc(IntEnum):

@@ -6,14 +6,24 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
 from voltfold.grid_cases.importers.matpower.case import Case
-from voltfold.grid_cases.importers.matpower.columns import ISOLATED, PQ, PV, REF, Bus, Dc, Gen, Line
+from voltfold.grid_cases.importers.matpower.columns import (
+    BASE_KV,
+    ISOLATED,
+    PQ,
+    PV,
+    REF,
+    Bus,
+    Dc,
+    Gen,
+    Line,
+)
 from voltfold.grid_cases.importers.matpower.other_loads import OtherLoads, dispatchable
 from voltfold.grid_cases.importers.matpower.switches import merged
 from voltfold.grid_cases.importers.messages import about, about_branches, no_power_flow, refusal
 from voltfold.grid_cases.importers.options import ASSUMED_FREQUENCY_HZ
 from voltfold.grid_cases.importers.ratings import Unit
 from voltfold.grid_cases.importers.validation import finish
-from voltfold.grid_cases.network.grid import Branch, DcLine, Grid
+from voltfold.grid_cases.network.grid import Branch, BusLabel, DcLine, Grid, stated_ratings
 from voltfold.grid_cases.network.islands import connected
 from voltfold.grid_cases.network.loads import Loads
 from voltfold.grid_cases.network.power_balance import generation_pu
@@ -63,6 +73,7 @@ def grid_from_case(case: Case, name: str, frequency_hz: float | None) -> Grid:
         operating_point=first_guess[live],
         report=tuple(report),
         frequency_assumed=frequency_hz is None,
+        bus_labels={ids[k].item(): _label(case, k) for k in np.flatnonzero(live[first]).tolist()},
     )
     unit_rows = rows[case.gen_buses[online]]
     scheduled_pu = np.zeros_like(demand_pu)
@@ -105,6 +116,12 @@ def _with_solved_loads(
         for k, row in enumerate(others.dc_lines.tolist())
     )
     return replace(grid, loads=replace(grid.loads, power_pu=demand_pu), dc_lines=dc_lines)
+
+
+def _label(case: Case, row: int) -> BusLabel:
+    cells = case.bus[row].tolist()
+    base_kv = cells[BASE_KV] if len(cells) > BASE_KV else 0
+    return BusLabel.of(case.bus_names[row], base_kv, cells[Bus.BUS_AREA])
 
 
 def _ids(numbers: Reals) -> np.ndarray:
@@ -177,8 +194,16 @@ def _branches(case: Case, live: Flags, report: list[str]) -> tuple[Branch, ...]:
         raise refusal(f"row {overflowing[0]} of mpc.branch has a nearly zero impedance or tap.")
     kept = reached & valid
     ends = _ids(case.branch[:, [Line.F_BUS, Line.T_BUS]]).tolist()
+    ratings_mva = case.branch[:, [Line.RATE_A, Line.RATE_B, Line.RATE_C]].tolist()
     branches = tuple(
-        Branch(str(k + 1), ends[k][0], ends[k][1], tuple(two_ports[k].tolist()), bool(closed[k]))
+        Branch(
+            str(k + 1),
+            ends[k][0],
+            ends[k][1],
+            tuple(two_ports[k].tolist()),
+            bool(closed[k]),
+            ratings_mva=stated_ratings(ratings_mva[k]),
+        )
         for k in np.flatnonzero(kept)
     )
     report += about_branches(branches, numbers[~reached], numbers[reached & ~valid])

@@ -17,8 +17,11 @@ BLOCK_ENDS = ("end", "endif", "endfor", "endwhile", "endswitch")
 Statement = list[Token]
 
 
-def case_fields(text: str) -> dict[str, Reals | InputError]:
-    """The fields of the case that the file returns; an error stands for one not evaluated."""
+def case_fields(text: str) -> tuple[dict[str, Reals | InputError], list[str]]:
+    """The fields of the case that the file returns, and its `bus_name`.
+
+    An error stands for a field that was not evaluated.
+    """
     body = statements(text)
     outputs = ["mpc"]
     if body and body[0][0].text == "function":
@@ -32,15 +35,16 @@ def case_fields(text: str) -> dict[str, Reals | InputError]:
         )
     names = (token.text for statement in body for token in statement)
     if not any(name.split(".")[-1] in (*GRID_FIELDS, "loadcase") for name in names):
-        return {}  # some other program, whose statements are beside the point
+        return {}, []  # some other program, whose statements are beside the point
     # Version 1 of the format returns the tables one by one, version 2 as fields of a struct.
     script = _Script(f"{outputs[0]}." if len(outputs) == 1 else "", Workspace.for_text(text))
     script.run(iter(body))
-    return {
+    fields = {
         name.removeprefix(script.prefix): value
         for name, value in script.workspace.values.items()
         if name.startswith(script.prefix)
     }
+    return fields, script.bus_names
 
 
 def _unsupported(statement: Statement) -> InputError:
@@ -71,6 +75,7 @@ class _Script:
         self.prefix = prefix
         self.workspace = workspace
         self.fields_of: dict[str, set[str]] = {}
+        self.bus_names: list[str] = []
 
     def run(self, remaining: Iterator[Statement]) -> None:
         open_ifs: list[int] = []
@@ -128,6 +133,9 @@ class _Script:
         is_whole_case = f"{name}." == self.prefix
         if is_whole_case or name in (*BLOCK_STARTS, "else", "elseif"):
             raise _unsupported(statement)
+        if name == f"{self.prefix}bus_name" and statement[1].text == "=":
+            quoted = (token.text for token in statement if token.kind == "text")
+            self.bus_names = [text[1:-1].replace(2 * text[0], text[0]).strip() for text in quoted]
         try:
             value = self._assigned_value(statement)
         except InputError as error:

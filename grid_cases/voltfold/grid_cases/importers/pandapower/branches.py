@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 import numpy as np
+import pandas as pd
 from pandapower.pypower import idx_brch as column
 from pandapower.pypower.makeYbus import branch_vectors
 
@@ -10,7 +11,7 @@ from voltfold.grid_cases.arrays import Complexes, Reals
 from voltfold.grid_cases.importers.messages import about_branches
 from voltfold.grid_cases.importers.pandapower.elements import Net
 from voltfold.grid_cases.importers.pandapower.nodes import Nodes, internal_id, star_id
-from voltfold.grid_cases.network.grid import Branch
+from voltfold.grid_cases.network.grid import Branch, stated_name, stated_ratings
 
 END_COLUMNS = {
     "line": ("from_bus", "to_bus"),
@@ -23,7 +24,7 @@ END_COLUMNS = {
 def branches_of(net: Net, nodes: Nodes, report: list[str]) -> tuple[tuple[Branch, ...], Complexes]:
     """The branches, and (bus,) the admittance of dropped ones that still hang on a live bus."""
     table, carrying = net._ppc["branch"].real, net._ppc["internal"]["branch_is"]
-    branches, unreached, invalid = [], [], []
+    branches, unreached, invalid, labels = [], [], [], dict(_labels(net))
     stubs_pu = np.zeros(len(nodes.bus_ids), dtype=complex)
     for (name, *ends), cells, carries, two_port in zip(
         _identities(net), table, carrying, _two_ports_pu(table), strict=True
@@ -47,11 +48,31 @@ def branches_of(net: Net, nodes: Nodes, report: list[str]) -> tuple[tuple[Branch
         else:
             closed = bool(carries) and all(attached)
             shunts = (open_shunts[0], open_shunts[1])
+            label = labels.get(name, (None, ()))
             branches.append(
-                Branch(name, ends[0], ends[1], (y_ff, y_ft, y_tf, y_tt), closed, shunts)
+                Branch(name, ends[0], ends[1], (y_ff, y_ft, y_tf, y_tt), closed, shunts, *label)
             )
     report += about_branches(branches, unreached, invalid)
     return tuple(branches), stubs_pu
+
+
+def _labels(net: Net) -> Iterator[tuple[str, tuple[str | None, tuple[float, ...]]]]:
+    """By id, a branch's name and the rating on which pandapower bases its loading."""
+
+    def figures(table: str, *columns: str) -> Reals:
+        """Their product. A cell that is no number leaves the branch without a rating."""
+        cells = net[table].reindex(columns=columns).apply(pd.to_numeric, errors="coerce")
+        return np.asarray(cells.to_numpy(dtype=float).prod(axis=1))
+
+    line_kv = net.bus.vn_kv[net.line.from_bus].to_numpy(dtype=float)
+    for table, side, ratings_mva in (
+        ("line", "", np.sqrt(3) * line_kv * figures("line", "max_i_ka", "df", "parallel")),
+        ("trafo", "", figures("trafo", "sn_mva", "df", "parallel")),
+        *(("trafo3w", f":{s}", figures("trafo3w", f"sn_{s}_mva")) for s in ("hv", "mv", "lv")),
+    ):
+        names = net[table].reindex(columns=["name"]).name
+        for (k, name), mva in zip(names.items(), ratings_mva, strict=True):
+            yield f"{table}:{k}{side}", (stated_name(name), stated_ratings([mva]))
 
 
 def _add_stubs(

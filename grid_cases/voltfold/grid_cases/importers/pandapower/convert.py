@@ -13,7 +13,7 @@ from voltfold.grid_cases.importers.pandapower.nodes import Nodes, internal_id
 from voltfold.grid_cases.importers.pandapower.solving import solved_copy
 from voltfold.grid_cases.importers.ratings import Unit
 from voltfold.grid_cases.importers.validation import finish
-from voltfold.grid_cases.network.grid import DcLine, Grid
+from voltfold.grid_cases.network.grid import BusLabel, DcLine, Grid
 from voltfold.grid_cases.network.loads import Loads
 
 AS_LOADS = ("sgen", "storage", "motor", "asymmetric_load", "asymmetric_sgen", "dcline")
@@ -27,6 +27,7 @@ def grid_from_net(original: Any, name: str, frequency_hz: float | None) -> Grid:
         report += _about_buses(net, nodes)
         branches, stubs_pu = branches_of(net, nodes, report)
         units, dc_lines = _units(net, nodes), _dc_lines(net, nodes)
+        labels = _labels(net, nodes)
     report += about(
         "Elements without dynamics, counted in their bus's load",
         (f"{table}:{index}" for table in AS_LOADS for index in net[table].index),
@@ -49,6 +50,7 @@ def grid_from_net(original: Any, name: str, frequency_hz: float | None) -> Grid:
         report=tuple(report),
         frequency_assumed=frequency_hz is None and original.get("f_hz") is None,
         dc_lines=dc_lines,
+        bus_labels=labels,
     )
     return finish(network, units)
 
@@ -64,6 +66,12 @@ def _about_buses(net: Net, nodes: Nodes) -> list[str]:
         *about("Buses dropped as out of service or cut off from every slack", dead),
         *about("Buses merged by closed switches", merged),
     ]
+
+
+def _labels(net: Net, nodes: Nodes) -> dict[str, BusLabel]:
+    """A net has zones in place of areas."""
+    cells = net.bus.reindex(columns=["name", "vn_kv", "zone"]).itertuples()
+    return {str(k): BusLabel.of(*own) for k, *own in cells if str(k) in nodes.bus_rows}
 
 
 def _dc_lines(net: Net, nodes: Nodes) -> tuple[DcLine, ...]:

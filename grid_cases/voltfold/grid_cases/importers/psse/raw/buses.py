@@ -30,10 +30,7 @@ class Buses:
             bus, area = str(abs(record.integer("I", None))), record.integer("AREA", 1)
             if bus in buses.types:
                 raise record.refusal(f"repeats bus {bus}; give each bus its own number")
-            base_kv = max(record.number("BASKV"), 0) or None
-            label = BusLabel(
-                record.text("NAME") or None, base_kv, str(area), areas.get(area) or None
-            )
+            label = BusLabel.of(record.text("NAME"), record.number("BASKV"), area, areas.get(area))
             kind = record.code("IDE", (LOAD, GENERATOR, SWING, DISCONNECTED))
             buses.add(bus, label, kind, record.number("VM"), record.number("VA"))
         if not buses.types:
