@@ -1,6 +1,6 @@
 """Fuzzes one file reader, with the `fuzz` extra installed:
 
-    cd tests && python -m fuzz matpower|pandapower|recordings
+    cd tests && python -m fuzz raw|matpower|pandapower|recordings
 
 Anything but a sound result or an InputError is a fault. The first input that shows each fault is
 kept in the work folder, as a file that a user could have sent.
@@ -21,7 +21,12 @@ from pathlib import Path
 import atheris
 import click
 
-TARGETS = {"matpower": "matpower_cases", "pandapower": "nets", "recordings": "uploads"}
+TARGETS = {
+    "raw": "raw_cases",
+    "matpower": "matpower_cases",
+    "pandapower": "nets",
+    "recordings": "uploads",
+}
 MAX_RSS_MB = 1024
 MAX_INPUT_BYTES = 32_768
 SLOW_CPU_S = 5

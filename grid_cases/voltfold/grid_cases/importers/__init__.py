@@ -31,6 +31,10 @@ BINARY_KINDS = {
     b"\x80": "a Python pickle, which is never loaded",
     b"SQLite": "an SQLite database",
 }
+OTHER_PSSE_KINDS = {
+    r"\s*+\d++[\s,]++'[A-Z]\w++ *'": "dynamic data, which goes in dyr, beside the RAW file",
+    r'\s*+\{[^"]*+"(?:network|general)"\s*+:': "JSON format RAWX",
+}
 WHAT_IS_READ = (
     "Send a PSS/E RAW file (versions 30 to 35), a MATPOWER case (.m, from savecase) or a pandapower"
     " net (.json, from to_json)."
@@ -91,6 +95,9 @@ def from_pandapower(
 
 
 def _solved(text: str, name: str, frequency_hz: float | None, buses: Limit) -> Grid:
+    for start, kind in OTHER_PSSE_KINDS.items():
+        if re.match(start, text):
+            raise refusal(f"this is PSS/E's {kind}. {WHAT_IS_READ}")
     if text.lstrip().startswith("{"):
         from voltfold.grid_cases.importers.pandapower.convert import grid_from_net
         from voltfold.grid_cases.importers.pandapower.json_file import read_net

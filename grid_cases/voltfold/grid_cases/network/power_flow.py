@@ -53,7 +53,7 @@ def solve_power_flow(grid: Grid, dispatch_pu: Reals | None = None) -> Grid:
 def upper_solution(
     grid: Grid, start: Complexes, scheduled_pu: Complexes, controls: Controls
 ) -> Complexes | None:
-    """As `newton`, from a second start if the first finds no solution or a suspiciously low one."""
+    """As `newton`, from other starts if the first finds no solution or a suspiciously low one."""
     solutions = []
     for each in _starts(grid, start, scheduled_pu, controls):
         if (v := newton(grid, each, scheduled_pu, controls)) is not None:
@@ -95,11 +95,23 @@ def newton(
     return None
 
 
-def _solved(matrix: sparse.csc_array, right: Reals) -> Reals | None:
+def linear_voltages(
+    grid: Grid, v: Complexes, kept: Indices, drawn_pu: Complexes
+) -> Complexes | None:
+    """With the rows `kept` at `v`, and as loads the impedances that draw `drawn_pu` at 1 pu."""
+    free, v = np.setdiff1d(np.arange(grid.size), kept), v.copy()
+    rows = (grid.admittance + sparse.diags_array(drawn_pu.conj())).tocsr()[free]
+    if (solution := _solved(rows[:, free].tocsc(), -rows[:, kept] @ v[kept])) is None:
+        return None
+    v[free] = solution
+    return v
+
+
+def _solved(matrix: sparse.csc_array, right: np.ndarray) -> np.ndarray | None:
     if not np.isfinite(matrix.data).all():
         return None
     try:
-        solution: Reals = splu(matrix).solve(right)
+        solution: np.ndarray = splu(matrix).solve(right)
     except RuntimeError:  # singular
         return None
     return solution if np.isfinite(solution).all() else None
@@ -112,9 +124,13 @@ def _starts(
     # A file's voltages may be stale, or blind to its phase shifters.
     vm_pu, kept = np.ones(grid.size), np.r_[controls.fixed, controls.held]
     vm_pu[kept] = np.abs(start[kept])
-    injection_pu = (scheduled_pu - grid.loads.consumption_pu(vm_pu)).real
-    if (angles := _linear_angles(grid, start, injection_pu, controls.fixed)) is not None:
-        yield vm_pu * np.exp(1j * angles)
+    drawn_pu = grid.loads.consumption_pu(vm_pu)
+    angles = _linear_angles(grid, start, (scheduled_pu - drawn_pu).real, controls.fixed)
+    if angles is not None:
+        yield (flat := vm_pu * np.exp(1j * angles))
+        # Flat magnitudes are far off across a tap with a tiny impedance.
+        if (v := linear_voltages(grid, flat, kept, drawn_pu)) is not None:
+            yield v
 
 
 def _linear_angles(

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import spsolve
 
 from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals, from_parts
 from voltfold.grid_cases.importers.messages import about, no_power_flow
@@ -18,6 +17,7 @@ from voltfold.grid_cases.network.power_balance import generation_pu
 from voltfold.grid_cases.network.power_flow import (
     SUSPECT_BELOW_PU,
     Controls,
+    linear_voltages,
     newton,
     upper_solution,
 )
@@ -54,6 +54,10 @@ def solved(
         report.append(
             f"The file's voltages are a solution, to {flow.moved_pu(state[0]).max():.0e} pu. Taps,"
             " switched shunts, voltage control and reactive limits are as solved there."
+        )
+        report += about(
+            "Buses whose units are off their set point VS, from a limit or an edit after solving",
+            flow.off_set_point(state[0]),
         )
         return *state, grid.loads
     if (state := flow.from_set_points(report)) is not None:
@@ -106,6 +110,10 @@ class _PowerFlow:
     def moved_pu(self, v: Complexes) -> Reals:
         return np.where(_is_star(self.grid), 0, np.abs(v - self.grid.operating_point))
 
+    def off_set_point(self, v: Complexes) -> list[str]:
+        off_pu = np.abs(np.abs(v[self.regulated_row]) - self.set_point_pu)
+        return self._ids((off_pu > SOLVED_WITHIN_PU) & ~self.is_converter)
+
     def as_stored(self) -> tuple[Complexes, Complexes] | None:
         """Each generator holds its own bus at the stored voltage, whatever brought that about.
 
@@ -137,18 +145,10 @@ class _PowerFlow:
         """For a network whose own loops pull its voltages down, so that no dispatch can mend it."""
         generators, zero = ~self.is_converter, np.zeros_like(nominal_pu)
         fixed = self._one_per_node(self.row[generators])
-        free = np.setdiff1d(np.arange(self.grid.size), fixed)
-
-        def response(drawn_pu: Complexes) -> Complexes:
-            matrix, v = (
-                self.grid.admittance + sparse.diags_array(drawn_pu.conj()),
-                self.start.copy(),
-            )
-            v[free] = spsolve(matrix[free][:, free].tocsc(), -matrix[free][:, fixed] @ v[fixed])
-            return v
-
-        if not len(free) or not (unloaded_pu := np.abs(response(zero))).min() < SUSPECT_BELOW_PU:
+        unloaded, v = (linear_voltages(self.grid, self.start, fixed, s) for s in (zero, nominal_pu))
+        if unloaded is None or v is None or np.abs(unloaded).min() >= SUSPECT_BELOW_PU:
             return None
+        unloaded_pu = np.abs(unloaded)
         report.insert(
             0,
             "This case has no power flow, and is unfit for studies: even without load, bus"
@@ -157,7 +157,7 @@ class _PowerFlow:
             " generator keeps its stored voltage and angle instead of its dispatch, loads are"
             " impedances, and DC lines and FACTS carry nothing.",
         )
-        v, loads = response(nominal_pu), Loads(zero, zero, nominal_pu, break_pu=0.0)
+        loads = Loads(zero, zero, nominal_pu, break_pu=0.0)
         flow = replace(self, grid=replace(self.grid, loads=loads))
         return v, flow._shared(v, self.scheduled_pu * generators, generators, generators), loads
 

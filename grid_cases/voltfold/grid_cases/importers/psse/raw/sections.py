@@ -11,11 +11,12 @@ from voltfold.grid_cases.importers.psse.raw.records import Record, values_of
 from voltfold.grid_cases.limit import Limit
 
 ZERO_IMPEDANCE_THRESHOLD_PU = 1e-4  # PSS/E's THRSHZ, unless the file states another
-_HEADER = re.compile(r"\s*+(?:@![^\r\n]*+\s*+)*+[01][ \t]*+[, \t][ \t]*+[\d.]++[ \t]*+[,/\s\d]")
+_HEADER = re.compile(r"\s*+(?:@![^\r\n]*+\s*+)*+[01][,; \t]++[\d.]++[,;/\s]")
 _VERSION_IN_COMMENT = re.compile(r"/.{0,40}?PSS\S{0,5}E[- ]*(\d\d)", re.IGNORECASE)
-_THRESHOLD = re.compile(r"THRSHZ\s*=\s*(\d*\.?\d+(?:E-\d+)?)", re.IGNORECASE)
+_THRESHOLD = re.compile(r"\s*+GENERAL.{0,200}?THRSHZ\s*=\s*(\d*\.?\d+(?:E-\d+)?)", re.IGNORECASE)
 _BUS = re.compile(r"""\s*+\d++[\s,]++(?:'.{0,80}'|".{0,80}"|[^,]*+,)[\s,]*+[\d.]++[\s,]++\d""")
 _END = re.compile(r"\s*+0[\s,]*+(?:/|$)")
+_NAME_AT_END = re.compile(r"END OF (.{1,30}?)(?: DEVICE)? DATA", re.IGNORECASE)
 _VERSION_BY_BUS_VALUES = {11: 30, 9: 32, 13: 33}
 
 
@@ -34,17 +35,22 @@ def is_raw(text: str) -> bool:
 def read_sections(text: str, buses: Limit) -> RawFile:
     lines = _Lines(text)
     first_number, first = lines.take("header")
+    if ";" in first.partition("/")[0]:
+        raise refusal(
+            f"line {first_number}: semicolons part the values, as a spreadsheet saves them. A RAW"
+            " file needs commas, and points as decimal marks."
+        )
     header = Record("header", VERSIONS[0], first_number, values_of(first))
     if header.integer("IC"):
         raise header.refusal("has IC = 1: this only lists changes to a case. Save the whole case")
     for _ in range(2):  # the title, whose lines may be blank
-        if not (_BUS.match(lines.peek()) or _END.match(lines.peek())):
+        if not any(start.match(lines.peek()) for start in (_BUS, _END, _THRESHOLD)):
             lines.take("title")
     version = lines.version = _version(header, first, lines.peek())
     threshold_pu = ZERO_IMPEDANCE_THRESHOLD_PU
     if (version >= 34 and not _BUS.match(lines.peek())) or _END.match(lines.peek()):
         while not _END.match(line := lines.take("system-wide")[1]):
-            if stated := _THRESHOLD.search(line):
+            if stated := _THRESHOLD.match(line):
                 threshold_pu = float(stated[1])
 
     records: defaultdict[str, list[Record]] = defaultdict(list)
@@ -54,6 +60,8 @@ def read_sections(text: str, buses: Limit) -> RawFile:
         while (record := lines.first_of_record(section)) is not None:
             record.more = _further_lines(record, lines)
             records[section].append(record)
+        if records[section]:
+            _check_name_at_end(records[section][0], lines)
         if section == "bus":
             buses.check(len(records[section]), "file")
     return RawFile(version, header, threshold_pu, records)
@@ -74,6 +82,19 @@ def _version(header: Record, header_line: str, first_bus: str) -> int:
     return version
 
 
+def _check_name_at_end(record: Record, lines: "_Lines") -> None:
+    """One lost line of 0 would make switched shunts pass for FACTS, which only a comment shows."""
+    later = sections_of(lines.version)
+    later = later[later.index("area") :]
+    found = _NAME_AT_END.search(lines.latest)
+    named = {section.lower(): section for section in later}.get(found[1].lower() if found else "")
+    if record.kind in later and named not in (None, record.kind):
+        raise record.refusal(
+            f"is in a section that the file calls {named} data. Before it, a line with the 0 that"
+            " ends a section is missing or one too many, or the first line has the wrong version"
+        )
+
+
 class _Lines:
     """Those that are neither blank nor comments."""
 
@@ -85,7 +106,7 @@ class _Lines:
             if line.strip() and not line.lstrip().startswith("@!")
         ][::-1]
         self._last = self._ahead[0][0] if self._ahead else 1
-        self.version = 0
+        self.version, self.latest = 0, ""
 
     def peek(self) -> str:
         return self._ahead[-1][1] if self._ahead else ""
@@ -96,7 +117,8 @@ class _Lines:
                 f"line {self._last}: the file ends in the {section} data, so it is truncated. Send"
                 " the whole file, which ends in a line with only Q."
             )
-        return self._ahead.pop()
+        number, self.latest = self._ahead.pop()
+        return number, self.latest
 
     def first_of_record(self, section: str) -> Record | None:
         """None at the section's end. After a Q, all sections are at their end."""
@@ -112,6 +134,8 @@ class _Lines:
 
     def further(self, kind: str, first: Record) -> Record:
         number, line = self.take(first.kind)
+        if _END.match(line) and self._ahead and first.kind != "GNE":
+            raise first.refusal(f"has too few lines: its section ends on line {number}")
         return self._record(kind, first.kind, number, values_of(line))
 
     def _record(self, kind: str, section: str, number: int, values: list[str]) -> Record:
