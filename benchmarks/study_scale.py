@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 import psutil
 from tests.service.jobs.deployment import Deployment, wait_for
 
-from voltfold.service.registry.store import ModelStore
+from voltfold.service.stores import Stores
 from voltfold.service.studies.study import Study, StudySettings
 
 SIZES = 10_000, 100_000
@@ -66,7 +66,7 @@ def measure(deployment: Deployment, count: int) -> tuple[float, Meter]:
 
 def baseline(data_dir: Path) -> None:
     given = StudySettings(**settings(1024))
-    study = Study.of(given, ModelStore(data_dir), given.model)
+    study = Study.of(given, Stores.at(data_dir))
     scenarios = [scenario for _, scenario in study.scenarios(range(study.size))]
     for name, run in (("model", study.screener.screen), ("simulator", study.screener.simulate)):
         run(scenarios[:8])

@@ -200,9 +200,12 @@ class Client:
         """Starts teaching a fleet model, or a hybrid system's, wider `ranges` of parameters."""
         return self._submit({"kind": "augment", "model": model, **settings})
 
-    def study(self, model: str, **settings: Any) -> Job:
-        """Starts screening `contingencies` (by default n-1), `scenarios` or `monte_carlo` draws."""
-        return self._submit({"kind": "study", "model": model, **settings})
+    def study(self, model: str | None = None, **settings: Any) -> Job:
+        """Starts screening `contingencies` (by default n-1), `scenarios` or `monte_carlo` draws.
+
+        With `grid` in place of a model, it simulates that grid's stated devices.
+        """
+        return self._submit({"kind": "study", **({"model": model} if model else {}), **settings})
 
     def job(self, job_id: str) -> Job:
         return self._handle(self._connection.get(path_of("jobs", job_id)))

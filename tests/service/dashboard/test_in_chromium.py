@@ -225,7 +225,7 @@ def test_a_card_shows_each_sources_kind_and_its_own_parameters(page, machines):
         return page.get_by_role("table", name=name).get_by_role("row")
 
     page.goto("/#/models")
-    expect(region(page, f"Card of {machines}")).to_contain_text("0.4% for a mild scenario")
+    expect(region(page, f"Card of {machines}")).to_contain_text("0.6% for a mild scenario")
     expect(rows("Sources").last).to_contain_text("round rotor, dc exciter")
     expect(rows("Generators")).to_contain_text(["Inertia H (s)", "0.25", "1.8", "1.8"])
     expect(rows("Exciters")).to_contain_text(["Gain KA", "50", "50"])
@@ -275,7 +275,7 @@ def test_a_model_that_is_not_of_a_grid_has_a_card_and_no_screening(page):
     page.get_by_role("link", name="Screening").click()
     models = page.get_by_role("combobox", name="Model")
     expect(models).to_contain_text("ieee14")
-    expect(models).not_to_contain_text("rts96")
+    expect(models.get_by_role("option", name="rts96")).to_have_text(["rts96 (simulator)"])
 
 
 def test_uploads_show_their_report_or_why_they_were_refused(page, services):
@@ -428,3 +428,27 @@ def test_a_server_that_is_away_can_be_tried_again(page):
     page.unroute("**/v1/schedules")
     press(page, "Try again")
     expect(region(page, "New schedule")).to_be_visible()
+
+
+def test_a_grid_on_assumed_devices_is_screened_only_once_they_are_accepted(page):
+    text = case([bus(1, 3), bus(2, pd=50)], [gen(1)], [branch(1, 2), branch(1, 2)])
+    file = {"name": "twin.m", "mimeType": "text/plain", "buffer": text.encode()}
+    assert page.request.post("/v1/grids", multipart={"name": "twin", "file": file}).ok
+    page.goto("/#/what-if?model=grid:twin")
+    expect(region(page, "Response")).to_contain_text("Do not rely on these curves")
+    page.get_by_label("Accept assumed dynamics").check()
+    expect(region(page, "Response")).to_contain_text("Simulated from the grid's own devices")
+
+    page.goto("/#/data?grid=twin")
+    page.get_by_role("link", name="Screen this grid").click()
+    page.get_by_role("combobox", name="Scenarios").select_option("Own list")
+    press(page, "Run study")
+    rows = page.get_by_role("table", name="Ranked scenarios").locator("tbody tr")
+    expect(rows.first).to_contain_text("unsure", **SLOW)
+    page.get_by_label("Accept assumed dynamics").check()
+    page.get_by_text("Limits", exact=True).click()
+    page.get_by_label("Default limits").uncheck()
+    press(page, "Run study")
+    expect(page.get_by_text("Limits: none")).to_be_visible(**SLOW)
+    expect(rows.first).to_contain_text(re.compile(r"\bsecure"))
+    expect(region(page, "Chosen scenario").locator("canvas")).to_have_count(2)

@@ -187,7 +187,7 @@ def test_results_are_refused_until_there_are_some_and_when_they_are_damaged(clie
 def test_a_resumed_study_keeps_its_sound_shards_and_its_model(client, services, monkeypatch):
     monkeypatch.setattr(shards, "SHARD_SIZES", (5, 5))
     expected, job_id = rows_of(client, run(client)), submit(client).json()["id"]
-    made, make = [], shards._shard_content
+    made, make = [], shards.shard_content
 
     def until_the_fourth(study, numbers):
         made.append(numbers.start // 5)
@@ -195,7 +195,7 @@ def test_a_resumed_study_keeps_its_sound_shards_and_its_model(client, services, 
             raise KeyboardInterrupt
         return make(study, numbers)
 
-    monkeypatch.setattr(shards, "_shard_content", until_the_fourth)
+    monkeypatch.setattr(shards, "shard_content", until_the_fourth)
     spec, attempt = next_attempt(services, job_id)
     with pytest.raises(KeyboardInterrupt):
         spec.run(services.stores, attempt)

@@ -10,6 +10,7 @@ from voltfold.service.cli.models import models
 from voltfold.service.cli.reproduce import reproduce
 from voltfold.service.cli.rollout import rollout
 from voltfold.service.cli.serve import serve
+from voltfold.service.cli.study import study
 from voltfold.service.cli.train import train
 from voltfold.service.cli.worker import worker
 
@@ -17,7 +18,7 @@ _LEARNING = [train, train_fleet, augment, reproduce]
 _SERVING = [serve, worker, import_grid, dataset, models]
 
 
-@click.group(cls=Commands, commands=[*_SERVING, *_LEARNING, rollout, estimate])
+@click.group(cls=Commands, commands=[*_SERVING, *_LEARNING, rollout, study, estimate])
 @click.version_option(package_name="voltfold")
 def main() -> None:
     """Fast power-grid transients. Each option can also be set as VOLTFOLD_<NAME>."""

@@ -1,6 +1,7 @@
 """Refuses a study that cannot work, before it is queued."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.grid_cases.scenarios.timeline import build_timelines
 from voltfold.models.grid.screening.contingencies import FaultSettings
 from voltfold.models.grid.screening.monte_carlo import BLOCK
+from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+from voltfold.models.grid.simulation.rollouts import roll_out
 from voltfold.service.limits import limits
 from voltfold.service.studies.study import Study
 
@@ -18,14 +21,18 @@ def check_study(study: Study) -> None:
     _check_size(study)
     listed, t_end_s = bool(study.settings.scenarios), study.screener.t_end_s
     scenarios = [each for _, each in study.scenarios(range(study.size if listed else 1))]
-    if study.model.architecture == "dense" and any(each.events for each in scenarios):
+    if (
+        study.model
+        and study.model.architecture == "dense"
+        and any(each.events for each in scenarios)
+    ):
         raise InputError(
             "model",
             f"{study.version} is a dense model, which knows no events. Use a bus-local one, or"
             " study perturbed starts with monte_carlo.",
         )
     try:
-        build_timelines(study.model.grid, scenarios, t_end_s)
+        build_timelines(study.grid, scenarios, t_end_s)
         _check_starts(study, scenarios)
     except InputError as error:
         if listed or study.settings.monte_carlo is None:
@@ -45,6 +52,8 @@ def _check_fields(study: Study) -> None:
             "scenarios",
             "cannot go with contingencies or monte_carlo; make it a study of its own.",
         )
+    if study.model is None and any(each.history for each in settings.scenarios):
+        raise InputError("scenarios", "only a fleet model can continue a history; name one.")
     if settings.fault != FaultSettings() and not faults:
         raise InputError("fault", 'applies only with "contingencies": "faults".')
     if settings.elements != "all" and (faults or not study.takes_contingencies):
@@ -57,7 +66,7 @@ def _check_fields(study: Study) -> None:
             "critical_clearing",
             'needs faults: use "contingencies": "faults", or list your own.',
         )
-    if settings.simulate_unsure and study.card.dataset is not None:
+    if settings.simulate_unsure and study.card and study.card.dataset is not None:
         raise InputError(
             "simulate_unsure",
             f"{study.version} learned from the recordings {study.card.dataset!r}, so the grid's"
@@ -82,9 +91,16 @@ def _check_starts(study: Study, scenarios: list[Scenario]) -> None:
         for number, each in enumerate(scenarios)
         if not each.history and (each.parameters or each.voltages is not None)
     ]
+    if not own:
+        return
+    roll_out_starts = (
+        study.model.roll_out
+        if study.model
+        else partial(roll_out, CompiledEngine.simulator(study.grid))
+    )
     for first in range(0, len(own), BLOCK):
         some = own[first : first + BLOCK]
         try:
-            study.model.roll_out([replace(scenarios[k], events=()) for k in some], np.zeros(1))
+            roll_out_starts([replace(scenarios[k], events=()) for k in some], np.zeros(1))
         except InputError as error:
             raise error.among(some) from None

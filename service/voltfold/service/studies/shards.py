@@ -40,20 +40,20 @@ class ShardPlan(Stored):
     """Fixed by the first attempt, so that a promotion meanwhile does not mix two models."""
 
     format_version: int = 2  # the rows of 1 have no error_share
-    model: str
+    model: str | None
     release: str
     scenarios: int
     shard_size: int
 
     @classmethod
     def of(cls, study: Study) -> "ShardPlan":
-        cost = study.model.grid.size * study.screener.t_end_s
+        cost = study.grid.size * study.screener.t_end_s
         cost *= CLEARING_COST if study.settings.critical_clearing else 1
         least, most = SHARD_SIZES
         least = BLOCK if study.settings.monte_carlo else least
         size = min(max(2 ** math.floor(math.log2(BUS_SECONDS / cost)), least), most)
         return cls(
-            model=str(study.version),
+            model=study.version,
             release=release_of("voltfold"),
             scenarios=study.size,
             shard_size=int(size),
@@ -136,7 +136,7 @@ class Shards:
         path = shard_path(self.folder, shard)
         if path.exists():
             return
-        content = _shard_content(study, plan.numbers(shard))
+        content = shard_content(study, plan.numbers(shard))
         with self._attempt.fenced():
             replace_file(path, content)
         self._attempt.note(f"Shard {shard} is done.")
@@ -155,7 +155,7 @@ class Shards:
                 yield True
 
 
-def _shard_content(study: Study, numbers: range) -> bytes:
+def shard_content(study: Study, numbers: range) -> bytes:
     names, scenarios = zip(*study.scenarios(numbers), strict=True)
     screener, wants_clearing = study.screener, study.settings.critical_clearing
     try:

@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.screening.contingencies import (
@@ -28,7 +29,7 @@ from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.service.at_most import AtMost
 from voltfold.service.inference.array_forms import Many, Matrices
 from voltfold.service.inference.requests import ScenarioIn
-from voltfold.service.registry.store import ModelStore, ModelVersion
+from voltfold.service.stores import Stores
 
 USUAL_HORIZON_S = 10.0
 Horizon = Annotated[float, Field(ge=0.01), AtMost(lambda limits: limits.study_horizon_s)]
@@ -40,8 +41,10 @@ class NamedScenario(ScenarioIn):
 
 
 class StudySettings(Strict):
-    model: str
+    model: str | None = None
     """`name`, `name@3` or `name@alias`, as it stands when the job first starts."""
+    grid: str | None = None
+    """In place of a model: simulate this grid's stated devices, which needs no training."""
     contingencies: Literal["n-1", "n-2", "faults"] | None = None
     """`faults` are on each branch, cleared by its trip. With no other scenarios, `n-1`."""
     elements: Elements = "all"
@@ -61,7 +64,7 @@ class StudySettings(Strict):
     critical_clearing: bool = False
     """Also find how long each fault may last. This takes about 15 times as long."""
     simulate_unsure: bool = False
-    """Let the physical simulator judge what is unsure, or outside what the model knows."""
+    """Let the simulator judge, in its smallest steps, what is unsure or outside."""
     accept_assumed: bool = False
     """Judge as if assumed devices had been stated. Otherwise no verdict is better than unsure."""
 
@@ -69,21 +72,29 @@ class StudySettings(Strict):
 @dataclass(frozen=True, eq=False)
 class Study:
     settings: StudySettings
-    version: ModelVersion
-    model: Surrogate
-    card: GridCard
+    grid: Grid
+    # These three are None in a study of the grid's own devices.
+    version: str | None = None
+    model: Surrogate | None = None
+    card: GridCard | None = None
 
     @classmethod
-    def of(cls, settings: StudySettings, models: ModelStore, reference: str) -> "Study":
-        version = models.resolve(reference)
-        return cls(settings, version, models.load(version), models.card(version))
+    def of(cls, settings: StudySettings, stores: Stores, version: str | None = None) -> "Study":
+        """`version` is the one that the settings' model stood for earlier."""
+        if settings.model is None and settings.grid is not None:
+            return cls(settings, stores.grids.get(settings.grid))
+        if settings.model is None or settings.grid is not None:
+            raise InputError("model", "give either a model, or a grid whose devices are stated.")
+        found = stores.models.resolve(version or settings.model)
+        model = stores.models.load(found)
+        return cls(settings, model.grid, str(found), model, stores.models.card(found))
 
     @cached_property
     def screener(self) -> Screener:
         settings = self.settings
-        defaults = Limits.usual(self.model.grid) if settings.default_limits else Limits()
+        defaults = Limits.usual(self.grid) if settings.default_limits else Limits()
         return Screener(
-            self.model,
+            self.model or self.grid,
             defaults.replaced_by(settings.limits or Limits()),
             settings.measures,
             settings.t_end_s or self._usual_end_s,
@@ -94,6 +105,8 @@ class Study:
     @property
     def _usual_end_s(self) -> float:
         """Within what was validated, unless that would leave out an event."""
+        if self.card is None:
+            return USUAL_HORIZON_S
         usual_s = min(USUAL_HORIZON_S, self.card.validation.horizon_s)
         times_s = [event.at_s for each in self.settings.scenarios for event in each.events]
         is_enough = max(times_s, default=0) < self.validated_s
@@ -102,6 +115,8 @@ class Study:
     @cached_property
     def validated_s(self) -> float:
         """The longest run that can be inside. Recordings vouch only for a time after an event."""
+        if self.card is None:
+            return math.inf
         validation, listed = self.card.validation, self.settings.scenarios
         first_s = min((event.at_s for each in listed for event in each.events), default=0)
         if any(each.voltages or each.admittance or each.history for each in listed):
@@ -120,7 +135,7 @@ class Study:
         """The same for a number wherever, and in whatever company, it is asked for."""
         if settings := self.settings.monte_carlo:
             blocks = range(numbers.start // BLOCK, (numbers.stop - 1) // BLOCK + 1)
-            grid, among = self.model.grid, self.contingencies
+            grid, among = self.grid, self.contingencies
             drawn = [each for block in blocks for each in draw_block(grid, settings, among, block)]
             return drawn[numbers.start % BLOCK :][: len(numbers)]
         if listed := self.settings.scenarios:
@@ -131,7 +146,7 @@ class Study:
 
     def _listed(self, given: NamedScenario, number: int, matrices: Matrices) -> Named:
         try:
-            scenario = given.on(self.model.grid, "keep_sources", matrices)
+            scenario = given.on(self.grid, "keep_sources", matrices)
         except InputError as error:
             raise error.within(f"scenarios[{number}]") from None
         return given.name or f"Scenario {number}", scenario
@@ -143,10 +158,12 @@ class Study:
 
     @cached_property
     def contingencies(self) -> Sequence[Contingency]:
-        settings, grid = self.settings, self.model.grid
+        settings, grid = self.settings, self.grid
         if not self.takes_contingencies:
             return []
         if settings.contingencies == "faults":
-            return cleared_faults(grid, self.model.units.source_impedance_pu, settings.fault)
+            return cleared_faults(
+                grid, (self.model or grid).units.source_impedance_pu, settings.fault
+            )
         singles = outages(grid, settings.elements)
         return Pairs(singles) if settings.contingencies == "n-2" else singles

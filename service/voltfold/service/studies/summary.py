@@ -7,7 +7,6 @@ import orjson
 
 from voltfold.grid_cases.stored import Stored
 from voltfold.models.grid.screening.criteria import Measures
-from voltfold.models.grid.screening.metrics.margins import mild_error_share
 from voltfold.models.grid.screening.monte_carlo import Probability
 from voltfold.models.grid.screening.verdicts import VERDICTS, Verdict
 from voltfold.models.grid.surrogate.trust import ASSUMED
@@ -17,8 +16,8 @@ from voltfold.service.studies.study import Study
 
 class Summary(Stored):
     format_version: int = 2  # also of the rows, which `Results` migrates from 1
-    model: str
-    """The version that answered."""
+    model: str | None
+    """The version that answered. Null if the grid's own devices were simulated."""
     grid: str
     scenarios: int
     verdicts: dict[Verdict, int]
@@ -66,8 +65,8 @@ class Tally:
         drawn = study.settings.monte_carlo is not None
         causes = sorted({*screener.limits.given, *self.broken})
         return Summary(
-            model=str(study.version),
-            grid=study.card.grid,
+            model=study.version,
+            grid=study.card.grid if study.card else study.grid.name,
             scenarios=self.verdicts.total(),
             verdicts={verdict: self.verdicts[verdict] for verdict in VERDICTS},
             broken=dict(sorted(self.broken.items())),
@@ -78,7 +77,7 @@ class Tally:
             t_end_s=screener.t_end_s,
             limits=screener.limits.given,
             measures=screener.measures,
-            error_share=mild_error_share(screener.model),
+            error_share=screener.mild_error_share,
             notes=_notes(study),
         )
 
@@ -93,16 +92,17 @@ class Tally:
 
 def _notes(study: Study) -> list[str]:
     card, t_end_s, notes = study.card, study.screener.t_end_s, []
-    if card.dynamics_assumed and study.settings.accept_assumed:
+    is_assumed = (card or study.grid).dynamics_assumed
+    if is_assumed and study.settings.accept_assumed:
         notes.append("Some sources' dynamics are assumed defaults, and the verdicts rest on them.")
-    elif card.dynamics_assumed:
+    elif is_assumed:
         notes.append(f"No scenario is called secure. {ASSUMED}")
-    if t_end_s > card.validation.horizon_s:
+    if card and t_end_s > card.validation.horizon_s:
         notes.append(
             f"The model was validated up to {card.validation.horizon_s:g} s only, so it calls"
             " nothing secure on this longer run."
         )
-    elif t_end_s > study.validated_s:
+    elif card and t_end_s > study.validated_s:
         notes.append(
             f"The model was validated for {card.validation.disturbed_s:.3g} s after a disturbance"
             " only, so it calls nothing secure that runs on for longer."

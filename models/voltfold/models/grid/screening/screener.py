@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.screening.batches import MOST_VALUES, Batch, batches
 from voltfold.models.grid.screening.criteria import Limits, Measures
@@ -55,7 +56,8 @@ class _Solver(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Screener:
-    model: Surrogate
+    subject: Surrogate | Grid
+    """A model, or a grid whose own device models are simulated."""
     limits: Limits
     measures: Measures
     t_end_s: float
@@ -64,18 +66,32 @@ class Screener:
     spacings_s: tuple[float, ...] = SPACINGS_S
     accept_assumed: bool = False
 
+    @property
+    def model(self) -> Surrogate | None:
+        return self.subject if isinstance(self.subject, Surrogate) else None
+
+    @property
+    def grid(self) -> Grid:
+        return self.subject if isinstance(self.subject, Grid) else self.subject.grid
+
+    @property
+    def mild_error_share(self) -> float:
+        if self.model is None:
+            return integration_error_share(FINE_TOLERANCE)
+        return mild_error_share(self.model)
+
     def screen(self, scenarios: Sequence[Scenario]) -> list[Finding]:
         """A scenario's finding does not depend on the others."""
-        findings = self._findings(self._learned, dict(enumerate(scenarios)))
-        if len(self.model.ensemble):
+        findings = self._findings(self._solver, dict(enumerate(scenarios)))
+        if self.model and len(self.model.ensemble):
             # All mild scenarios share one margin. Where that leaves one unsure, each gets its own.
-            mild = mild_error_share(self.model)
+            mild = self.mild_error_share
             unsure = {
                 number: scenarios[number]
                 for number, finding in findings.items()
                 if finding.verdict == "unsure" and finding.inside and finding.error_share == mild
             }
-            findings |= self._findings(self._learned, unsure, sharpen=True)
+            findings |= self._findings(self._solver, unsure, sharpen=True)
         again = {
             number: scenario
             for number, scenario in enumerate(scenarios)
@@ -83,7 +99,7 @@ class Screener:
         }
         if again:
             findings |= self._findings(self._simulator, again)
-        if self.model.dynamics_assumed and not self.accept_assumed:
+        if self.subject.dynamics_assumed and not self.accept_assumed:
             for finding in findings.values():
                 finding.inside = finding.has_estimate = False
                 finding.unsure_reasons.append(ASSUMED)
@@ -106,7 +122,7 @@ class Screener:
     ) -> dict[int, Finding]:
         """By number, in the order of `scenarios`. To `sharpen`, the ensemble runs for all."""
         found: dict[int, Finding] = {}
-        pending, buses, window_s = scenarios, self.model.grid.size, self.measures.rocof_window_s
+        pending, buses, window_s = scenarios, self.grid.size, self.measures.rocof_window_s
         # Threads of our own, so that one batch is measured while another is in the engine.
         with ThreadPoolExecutor(core_count(), thread_name_prefix="screen") as pool:
             for spacing_s in self.spacings_s:
@@ -136,6 +152,7 @@ class Screener:
         supplies = solver.supplies
         curves = Curves.of(rollouts, scenarios, samples, supplies)
         if solver.error_share is None:
+            assert self.model is not None
             trust = self.model.fine.trust(rollouts, always_run_ensemble=sharpen)
             shares = error_shares(self.model, trust.error)
         else:
@@ -178,10 +195,12 @@ class Screener:
 
     @cached_property
     def _headrooms(self) -> dict[str, float]:
-        return headrooms_of(self.limits, self._learned.supplies)
+        return headrooms_of(self.limits, self._solver.supplies)
 
     @cached_property
-    def _learned(self) -> _Solver:
+    def _solver(self) -> _Solver:
+        if self.model is None:
+            return _simulator(self.grid, FINE_TOLERANCE)
         model = self.model.fine
         supplies = Supplies.of(model.grid, model.units)
         return _Solver(
@@ -190,6 +209,8 @@ class Screener:
 
     @cached_property
     def _fits(self) -> list[_Solver]:
+        if self.model is None:
+            return []
         model, share = self.model.fine, least_error_share(self.model)
         return [
             _Solver(fit.roll_out, Supplies.of(fit.grid, fit.units), FINE_TOLERANCE, share)
@@ -198,7 +219,11 @@ class Screener:
 
     @cached_property
     def _simulator(self) -> _Solver:
-        engine = CompiledEngine.simulator(self.model.grid, TRUTH_TOLERANCE)
-        supplies = Supplies.of(self.model.grid, engine.units)
-        share = integration_error_share(TRUTH_TOLERANCE)
-        return _Solver(partial(roll_out, engine), supplies, TRUTH_TOLERANCE, share, True)
+        return _simulator(self.grid, TRUTH_TOLERANCE)
+
+
+def _simulator(grid: Grid, tolerance: float) -> _Solver:
+    engine, share = CompiledEngine.simulator(grid, tolerance), integration_error_share(tolerance)
+    return _Solver(
+        partial(roll_out, engine), Supplies.of(grid, engine.units), tolerance, share, True
+    )

@@ -92,7 +92,7 @@ def get_scenario(
         return ScenarioIn.model_construct(
             **{name: getattr(listed, name) for name in ScenarioIn.model_fields}
         )
-    [(_, scenario)] = Study.of(settings, services.models, summary.model).scenarios(
+    [(_, scenario)] = Study.of(settings, services.stores, summary.model).scenarios(
         range(number, number + 1)
     )
     start = scenario.voltages

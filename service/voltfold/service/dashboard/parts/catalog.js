@@ -1,4 +1,4 @@
-// The models that can answer questions about a grid.
+// The models of grids, and the grids whose own devices can be simulated in their place.
 
 import { get, path } from "../api.js";
 
@@ -13,7 +13,23 @@ export async function allModels(signal) {
   return { models: found, unreadable };
 }
 
-/** By reference: the bare name for production, and `name@3` for each other version. */
+/** Stands for a grid's own devices wherever a model's reference goes. No name has a colon. */
+export const gridReference = (name) => `grid:${name}`;
+export const referenceOf = ({ model, grid }) => model ?? (grid && gridReference(grid));
+
+/** In place of a card. A grid's entry in the list has only its name, and its document the rest. */
+export const gridCard = ({ name, dynamics_assumed }) => ({
+  grid: name,
+  isGrid: true,
+  dynamics_assumed,
+  validation: { horizon_s: Infinity },
+});
+
+/** For a select. */
+export const optionsOf = (choices) =>
+  [...choices].map(([key, { card }]) => [key, card.isGrid ? `${card.grid} (simulator)` : key]);
+
+/** By reference: the bare name for production, `name@3` for each other version, then the grids. */
 export async function gridModels(signal) {
   const choices = new Map();
   for (const { name, aliases, cards } of (await allModels(signal)).models) {
@@ -21,6 +37,10 @@ export async function gridModels(signal) {
       const [version, serving] = [`${name}@${number}`, aliases.production === Number(number)];
       if (card.grid) choices.set(serving ? name : version, { version, card });
     }
+  }
+  for (const grid of (await get("v1/grids", signal)).grids) {
+    const version = gridReference(grid.name);
+    choices.set(version, { version, card: gridCard(grid) });
   }
   return choices;
 }
@@ -34,9 +54,9 @@ export function pick(choices, wanted) {
 /** The simulator is the truth only for a model that learned from it. */
 export const hasSimulator = (card) => card.dataset == null;
 
-/** Only a synchronous machine has an inertia. */
+/** Only a synchronous machine has an inertia. A grid's own devices are taken to include some. */
 export const hasMachines = (card) =>
-  Object.values(card.source_parameters).some((own) => "inertia_s" in own);
+  card.isGrid || Object.values(card.source_parameters).some((own) => "inertia_s" in own);
 
 /** The usual length of a run. Recordings vouch only for a time after a disturbance. */
 export function usualEnd({ validation }) {
@@ -45,6 +65,8 @@ export function usualEnd({ validation }) {
 }
 
 export async function cardOf(version, signal) {
+  const grid = version.split(":")[1];
+  if (grid) return gridCard(await get(path`v1/grids/${grid}`, signal));
   const [name, number] = version.split("@");
   const card = (await get(path`v1/models/${name}`, signal)).cards[number];
   if (!card) throw new Error(`The model ${version} is no longer there.`);

@@ -20,9 +20,10 @@ export async function rollOut({ version, card, scenario, t_end_s, buses, accept_
   const dt_s =
     steps_s.find((step) => t_end_s / step <= (buses > 100 ? 400 : 1000)) ?? t_end_s / 400;
   const outputs = hasMachines(card) ? ["sources", "units"] : ["sources"];
-  const question = { t_end_s, dt_s, scenarios: [scenario], outputs, accept_assumed };
+  const request = { t_end_s, dt_s, scenarios: [scenario], outputs, accept_assumed };
   const ask = async (route, target) =>
-    curvesOf(await post(route, { ...target, ...question }, signal));
+    curvesOf(await post(route, { ...target, ...request }, signal));
+  if (card.isGrid) return { model: await ask("v1/simulations", { grid: card.grid }) };
   const comparable = hasSimulator(card) && !scenario.history;
   return {
     model: await ask("v1/rollouts", { model: version }),
@@ -152,7 +153,12 @@ export function trustWords(model, truth, card, alreadySaid = []) {
       ),
     model.stopped_at_s !== 0 &&
       quiet(
-        model.trust.level === "inside" && lead("Inside what the model was validated on."),
+        model.trust.level === "inside" &&
+          lead(
+            card.isGrid
+              ? "Simulated from the grid's own devices."
+              : "Inside what the model was validated on.",
+          ),
         model.trust.error_estimate != null &&
           `Estimated error: up to ${percent(model.trust.error_estimate)} of the disturbance's effect. `,
         `Network residual ${tiny(model.max_residual_pu)} pu. `,

@@ -133,5 +133,5 @@ export function jobWords({
   if (kind !== "study") return `${kind[0].toUpperCase()}${kind.slice(1)} ${model ?? ""}`;
   const sets = { "n-2": "N-2", faults: "Fault" };
   const set = monte_carlo ? "Monte Carlo" : scenarios ? "Own-list" : (sets[contingencies] ?? "N-1");
-  return `${set} study of ${model}`;
+  return `${set} study of ${model ?? `the grid ${grid}`}`;
 }

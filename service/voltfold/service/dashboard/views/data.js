@@ -2,6 +2,7 @@
 
 import { go, link } from "../address.js";
 import { get, path, post } from "../api.js";
+import { gridReference } from "../parts/catalog.js";
 import { deleteButton, unreadables } from "../parts/deleting.js";
 import { empty, facts, h, list, load, notice, panel, quiet, stack, table } from "../parts/dom.js";
 import { field, form, nameInput, number, select } from "../parts/forms.js";
@@ -81,14 +82,15 @@ function gridForm() {
     frequency_hz: ["Frequency (Hz)", number(undefined, { min: 1, placeholder: "from the file" })],
     load_model: ["Load model", select(LOAD_MODELS, "")],
     load_break_pu: ["Load break (pu)", number(undefined, { min: 0, placeholder: 0.7 })],
-    file: ["Grid file", fileInput(".m,.json")],
+    file: ["Grid file", fileInput(".raw,.m,.json")],
+    dyr: ["DYR file", h("input", { type: "file", accept: ".dyr" })],
   };
   return uploadForm(
     "Upload grid",
     "v1/grids",
     "grid",
     inputs,
-    "A MATPOWER case (.m) or a pandapower net (.json). A MATPOWER case states no frequency: give it, or the grid takes no recordings. The load model is how loads follow the voltage in a transient. Below the load break, they act as impedances; 0 turns that off.",
+    "A PSS/E case (.raw) with its dynamic data (.dyr), a MATPOWER case (.m) or a pandapower net (.json). A MATPOWER case states no frequency: give it, or the grid takes no recordings. The load model is how loads follow the voltage in a transient. Below the load break, they act as impedances; 0 turns that off.",
   );
 }
 
@@ -140,6 +142,12 @@ function gridReport(grid) {
       ["Base", `${grid.base_mva} MVA at ${grid.frequency_hz} Hz`],
     ]),
     reportList(grid.report),
+    h("a", { href: link("screening", { grid: grid.name }) }, "Screen this grid"),
+    h(
+      "a",
+      { href: link("what-if", { model: gridReference(grid.name) }) },
+      "Try a disturbance on it",
+    ),
     h("a", { href: link("models", { grid: grid.name }) }, "Train a model of this grid"),
     deleteButton("Delete grid", `the grid ${grid.name}`, gridUrl(grid.name)),
   );

@@ -61,7 +61,7 @@ async function earlier(signal) {
     ["Age", (job) => age(job.created), "number"],
   ];
   const none = empty(
-    "No study yet. Pick a model and press Run study to see which disturbances would hurt.",
+    "No study yet. Pick a model or a grid, and press Run study to see which disturbances would hurt.",
   );
   return panel(
     "Recent studies",

@@ -1,9 +1,17 @@
 // The request for a study.
 
-import { go, link } from "../address.js";
+import { go } from "../address.js";
 import { post } from "../api.js";
-import { hasMachines, hasSimulator, pick, usualEnd } from "../parts/catalog.js";
-import { empty, h, more, quiet, row } from "../parts/dom.js";
+import {
+  cardOf,
+  hasMachines,
+  hasSimulator,
+  optionsOf,
+  pick,
+  referenceOf,
+  usualEnd,
+} from "../parts/catalog.js";
+import { h, more, quiet, row } from "../parts/dom.js";
 import { check, checkbox, field, form, jsonIn, number, numberIn, select } from "../parts/forms.js";
 import { FIGURES } from "../parts/words.js";
 
@@ -20,15 +28,13 @@ const EXAMPLE = [
 
 /** Filled in from an earlier request, whose settings that the form does not show are kept. */
 export function studyForm(choices, last) {
-  if (!choices.size)
-    return empty("There is no model of a grid. ", h("a", { href: link("models") }, "Train one"));
   const lastSet = last.monte_carlo
     ? "monte_carlo"
     : last.scenarios
       ? "scenarios"
       : last.contingencies;
   const [model, set] = [
-    select([...choices.keys()], pick(choices, last.model) ?? pick(choices)),
+    select(optionsOf(choices), pick(choices, referenceOf(last)) ?? pick(choices)),
     select(SETS, lastSet),
   ];
   const end = number(last.t_end_s, { min: 0.01, max: 120 });
@@ -77,8 +83,13 @@ export function studyForm(choices, last) {
     for (const [sets, node] of [...only, [["scenarios"], ownField]])
       node.hidden = node.control.disabled = !sets.includes(set.value);
     end.placeholder = usualEnd(card);
-    simulateField.hidden = !hasSimulator(card);
+    simulateField.hidden = card.isGrid || !hasSimulator(card);
     acceptField.hidden = !card.dynamics_assumed;
+    if (card.isGrid && card.dynamics_assumed === undefined)
+      cardOf(model.value).then(
+        (whole) => Object.assign(card, whole) && adapt(),
+        () => {},
+      );
   }
 
   function request() {
@@ -98,9 +109,10 @@ export function studyForm(choices, last) {
       }),
       scenarios: () => ({ scenarios: jsonIn(own, "The list") }),
     }[set.value]?.() ?? { contingencies: set.value };
+    const { card } = choices.get(model.value);
     return {
       kind: "study",
-      model: model.value,
+      ...(card.isGrid ? { grid: card.grid } : { model: model.value }),
       ...scenarios,
       elements: kept.elements,
       measures: last.measures,

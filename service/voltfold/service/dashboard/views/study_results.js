@@ -2,7 +2,7 @@
 
 import { link, remember } from "../address.js";
 import { get, latest, path, send } from "../api.js";
-import { cardOf } from "../parts/catalog.js";
+import { cardOf, referenceOf } from "../parts/catalog.js";
 import {
   badge,
   bar,
@@ -96,7 +96,15 @@ export function studyResults(job, state, signal) {
   return h("div", { class: "split" }, panel(title, tools, outcome, summary(result), rows), detail);
 }
 
-function summary({ limits, t_end_s, probability_insecure: chance, simulated, error_share, notes }) {
+function summary({
+  model,
+  limits,
+  t_end_s,
+  probability_insecure: chance,
+  simulated,
+  error_share,
+  notes,
+}) {
   const applied = Object.entries(limits).map(
     ([name, value]) => `${FIGURES[name].short} ${limitWords(name, value)}`,
   );
@@ -114,7 +122,7 @@ function summary({ limits, t_end_s, probability_insecure: chance, simulated, err
     notes.map((note) => notice("warn", note)),
     quiet(
       `Over ${t_end_s} s. Limits: ${applied.join(", ") || "none"}. Margin of a mild scenario: ${percent(error_share)} of each move.`,
-      simulated > 0 && ` The simulator judged ${count(simulated)}.`,
+      model && simulated > 0 && ` The simulator judged ${count(simulated)}.`,
     ),
   ];
 }
@@ -144,7 +152,7 @@ function columns({ request, result: { limits } }) {
   const flags = (row) => [
     ...row.broken.map((cause) => CAUSES[cause]),
     row.trust === "outside" && "outside",
-    row.judged_by === "simulator" && "simulated",
+    !request.grid && row.judged_by === "simulator" && "simulated",
   ];
   return [
     ["Verdict", (row) => badge(row.verdict)],
@@ -175,7 +183,7 @@ function clearingWords({ critical_clearing_s: secure_s, insecure_clearing_s: ins
 
 function rowDetail({ id, request, result }, row, signal) {
   const [curves, opener] = [stack(), h("span")];
-  const { model: version, t_end_s, limits } = result;
+  const [version, { t_end_s, limits }] = [referenceOf(result), result];
   load(curves, signal, async () => {
     const [card, scenario] = await Promise.all([
       cardOf(version, signal),

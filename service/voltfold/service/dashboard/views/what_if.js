@@ -2,7 +2,7 @@
 
 import { go, link, remember } from "../address.js";
 import { get, latest, path } from "../api.js";
-import { gridModels, pick, usualEnd } from "../parts/catalog.js";
+import { gridCard, gridModels, optionsOf, pick, usualEnd } from "../parts/catalog.js";
 import { Diagram } from "../parts/diagram.js";
 import { bar, empty, fill, h, load, notice, panel, row, stack } from "../parts/dom.js";
 import { action, button, check, checkbox, field, number, select } from "../parts/forms.js";
@@ -14,17 +14,17 @@ export async function whatIfView(state, signal) {
   const choices = await gridModels(signal);
   const chosen = pick(choices, state.model);
   if (!chosen) {
-    const why = state.model
-      ? `There is no model of a grid called ${state.model}. `
-      : "There is no model of a grid. ";
+    const why = `There is no model of a grid called ${state.model}. `;
     return notice("warn", why, h("a", { href: link("models") }, "See the models"));
   }
-  const { version, card } = choices.get(chosen);
-  const grid = await get(path`v1/grids/${card.grid}`, signal);
-  const models = select([...choices.keys()], chosen);
+  const { version, card: listed } = choices.get(chosen);
+  const grid = await get(path`v1/grids/${listed.grid}`, signal);
+  const card = listed.isGrid ? gridCard(grid) : listed;
+  const models = select(optionsOf(choices), chosen);
   // Every change notes its horizon, so an address without one has not been worked on.
   const untouched = !state.events && !state.t_end_s;
-  const opening = untouched && version.startsWith("ieee39-machines@") ? clearedFault(grid, "16", "17") : {};
+  const opening =
+    untouched && version.startsWith("ieee39-machines@") ? clearedFault(grid, "16", "17") : {};
   const page = new WhatIf(grid, version, card, { ...opening, ...state }, signal);
   models.onchange = () => {
     const sameGrid = choices.get(models.value).card.grid === card.grid;

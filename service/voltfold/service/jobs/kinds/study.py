@@ -1,4 +1,4 @@
-"""The `study` job: many scenarios on one model, each with a verdict."""
+"""The `study` job: many scenarios on one model or grid, each with a verdict."""
 
 from typing import Literal
 
@@ -18,17 +18,19 @@ class StudyJob(StudySettings, JobSpec):
     kind: Literal["study"]
 
     def uses(self) -> tuple[Use, ...]:
+        if self.model is None:
+            return (Use(kind="grid", name=self.grid or ""),)
         return (Use(kind="model", name=self.model),)
 
     def check(self, stores: Stores) -> None:
-        check_study(Study.of(self, stores.models, self.model))
+        check_study(Study.of(self, stores))
 
     def run(self, stores: Stores, attempt: Attempt) -> Document:
         results = Results(attempt.folder)
         if not results.folder.exists():  # or an earlier attempt got that far
             shards = Shards(attempt)
             plan = shards.plan()
-            study = Study.of(self, stores.models, plan.model if plan else self.model)
+            study = Study.of(self, stores, plan.model if plan else None)
             if plan is None:
                 check_study(study)  # the alias may have moved since the job was submitted
                 plan = shards.start_over(ShardPlan.of(study))
@@ -41,7 +43,7 @@ class StudyJob(StudySettings, JobSpec):
     def assist(self, stores: Stores, attempt: Attempt) -> None:
         shards = Shards(attempt)
         if plan := shards.plan():
-            for _ in shards.make_unclaimed(Study.of(self, stores.models, plan.model), plan):
+            for _ in shards.make_unclaimed(Study.of(self, stores, plan.model), plan):
                 pass
 
 
