@@ -23,6 +23,7 @@ Gain = Annotated[float, Field(ge=0, le=1e4)]
 OptionalGain = Annotated[Gain, OPTIONAL]
 Signed = Annotated[float, Field(ge=-1e4, le=1e4)]
 OptionalSigned = Annotated[Signed, OPTIONAL]
+SpeedShare = Annotated[float, Field(ge=-1, le=2), OPTIONAL]
 Bound = Annotated[float, Field(ge=-1e12, le=1e12)]  # files write 99999 and more for no limit
 Flag = Annotated[int, Field(ge=0, le=1), SWITCH]
 

@@ -45,10 +45,11 @@ class Exac1(StandardRotatingExciter):
         return x
 
     def rates(self, x: States, unit: Signals) -> Rates:
-        unit.field_voltage = rectified(x.alternator, self.commutation_pu * unit.field_current)
+        output = rectified(x.alternator, self.commutation_pu * unit.field_current)
+        unit.field_voltage = output * self._speed_factor(unit)
         current = self._alternator_current(x.alternator, unit)
-        output, rates = self.regulate(x, unit, current)
-        rise = (output - current) / self.exciter_s
+        drive, rates = self.regulate(x, unit, current)
+        rise = (drive - current) / self.exciter_s
         return rates | {"alternator": held_above(x.alternator, rise, x.floor)}
 
     def _alternator_current(self, voltage: Number, unit: Signals) -> Number:

@@ -12,6 +12,7 @@ from voltfold.grid_cases.devices.model import (
     Rates,
     Signals,
     Signed,
+    SpeedShare,
     States,
     TimeConstant,
 )
@@ -31,6 +32,8 @@ class RotatingExciter(Regulator):
     exciter_s: TimeConstant = 0.5
     exciter_constant: Signed = 1.0
     """KE. It is near 0 for a self-excited exciter."""
+    speed_voltage_share: SpeedShare = 0.0
+    """1 if its voltage rises with the speed of the shaft that drives it."""
 
     states: ClassVar[dict[str, float]] = Regulator.states | {"field_voltage": 10.0}
 
@@ -41,10 +44,13 @@ class RotatingExciter(Regulator):
         return x
 
     def rates(self, x: States, unit: Signals) -> Rates:
-        unit.field_voltage = x.field_voltage
+        unit.field_voltage = x.field_voltage * self._speed_factor(unit)
         output, rates = self.regulate(x, unit, x.field_voltage)
         rise = (output - self._excitation(x.field_voltage, x.constant)) / self.exciter_s
         return rates | {"field_voltage": rise}
+
+    def _speed_factor(self, unit: Signals) -> Number:
+        return 1.0 + self.speed_voltage_share * unit.speed_pu
 
     def _constant(self, field_voltage: Number) -> Number:
         """KE, for a unit that starts at this voltage."""

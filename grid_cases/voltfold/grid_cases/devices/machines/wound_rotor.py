@@ -16,16 +16,15 @@ from voltfold.grid_cases.devices.machine import (
 from voltfold.grid_cases.devices.model import (
     ANGLE,
     IMPEDANCE,
-    OPTIONAL,
     OptionalGain,
     Rates,
     Signals,
+    SpeedShare,
     States,
     TimeConstant,
 )
 
 RotorReactance = Annotated[float, Field(gt=0, le=1e3), IMPEDANCE]
-SpeedShare = Annotated[float, Field(ge=-1, le=2), OPTIONAL]
 
 
 class WoundRotor(Machine):

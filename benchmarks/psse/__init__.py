@@ -1,0 +1,1 @@
+"""Grids from PSS/E's RAW and DYR files, against other simulators."""
