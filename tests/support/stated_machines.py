@@ -7,6 +7,7 @@ import numpy as np
 
 from small_grids import PRETRAINED, simulated
 from voltfold.grid_cases.builtin.series_grid import series_grid
+from voltfold.grid_cases.devices.inverters.regca1 import Regca1
 from voltfold.grid_cases.devices.machines.classical import ClassicalMachine
 from voltfold.grid_cases.devices.machines.round_rotor import RoundRotorMachine
 from voltfold.grid_cases.network.grid import Source
@@ -26,6 +27,9 @@ CONTROLLED = RoundRotorMachine(
     exciter={"type": "static_exciter"},
     governor={"type": "generic_governor"},
     stabiliser={"type": "generic_stabiliser"},
+)
+SOLAR = Regca1(
+    low_voltage_logic=1, electrical_control={"type": "reecb1"}, plant_control={"type": "repca1"}
 )
 CLEARED_FAULT = Fault(at_s=0.1, clear_s=0.2, bus="16"), TripBranch(at_s=0.2, branch="4")
 HARD_FAULT = Fault(at_s=0.1, clear_s=0.3, bus="2"), TripBranch(at_s=0.3, branch="4")
@@ -61,6 +65,12 @@ def three_machines():
 def with_device(grid, bus, device):
     sources = (replace(s, device=device) if s.bus == bus else s for s in grid.sources)
     return replace(grid, sources=tuple(sources))
+
+
+@cache
+def with_solar():
+    """A solar plant in place of the machine at bus 3, which hangs on branch 3."""
+    return with_device(three_machines(), "3", SOLAR)
 
 
 def unit_curves(grid, events=(), t_end_s=2.0, dt_s=0.01, **scenario):

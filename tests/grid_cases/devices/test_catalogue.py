@@ -10,8 +10,15 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from stated_machines import three_machines, with_device
-from voltfold.grid_cases.devices.catalogue import CONTROLS, GENERATORS, models_in
+from voltfold.grid_cases.devices.catalogue import (
+    CONTROLS,
+    GENERATORS,
+    INVERTER_CONTROLS,
+    ROLES,
+    models_in,
+)
 from voltfold.grid_cases.devices.exciters.static_exciter import StaticExciter
+from voltfold.grid_cases.devices.inverters.regca1 import Regca1
 from voltfold.grid_cases.devices.learned.correction import Correction
 from voltfold.grid_cases.devices.learned.neural_droop import NeuralDroop, output_weights_for
 from voltfold.grid_cases.devices.machines.round_rotor import RoundRotorMachine
@@ -40,11 +47,15 @@ def variants(model):
 
 
 def stated_devices():
-    """A control is put on a round rotor."""
+    """A control is put on a round rotor, or on a converter."""
     for folder in (*GENERATORS, *CONTROLS):
         for name, model in models_in(folder).items():
             for variant, device in variants(model):
-                if folder in CONTROLS:
+                if folder in INVERTER_CONTROLS:
+                    device = Regca1(
+                        **{"electrical_control": {"type": "reecb1"}, ROLES[folder]: device}
+                    )
+                elif folder in CONTROLS:
                     controls = {"exciter": StaticExciter(), folder.removesuffix("s"): device}
                     device = RoundRotorMachine(**controls)
                 yield f"{name}-{variant}", device
@@ -103,8 +114,9 @@ def test_it_rests_at_any_operating_point(name, point):
 def test_it_starts_with_the_emf_that_it_is_given(name, point, scale, turn_rad):
     units = at(UNITS[name], *point)
     emf = units.thevenin_emf() * scale * np.exp(1j * turn_rad)
-    values = units.initial_values(thevenin_emf=emf[None])
-    assert complex(*evaluated(units, "emf", values)) == pytest.approx(emf[0], abs=1e-10)
+    voltage = units.operating_point.voltage * np.exp(1j * turn_rad)
+    values = units.initial_values(thevenin_emf=emf[None], voltage=voltage[None])
+    assert complex(*evaluated(units, "emf", values)) == pytest.approx(emf[0], rel=1e-10)
 
 
 @pytest.mark.parametrize("name", STATED)

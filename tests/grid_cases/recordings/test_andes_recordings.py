@@ -73,7 +73,7 @@ def test_a_missing_trip_between_two_sources_is_found_behind_a_faults_clearing(na
     assert found.startswith("run 11: by the events listed at 0.29 s")
 
 
-@pytest.mark.parametrize("name", ["kundur", "ieee39", "npcc140", "wecc179"])
+@pytest.mark.parametrize("name", ["kundur", "ieee39", "npcc140", "wecc179", "ieee14_solar"])
 def test_deep_faults_are_accepted_whole_under_the_load_model_that_a_refusal_names(name):
     case, runs = (FOLDERS / name / "grid.m").read_bytes(), FOLDERS / name / "runs.npz"
     found = refusal(runs, import_grid(name, case, frequency_hz=60))

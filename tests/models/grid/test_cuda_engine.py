@@ -15,6 +15,7 @@ from cuda_simulator import Simulated
 from gpus import GPU, needs_cuda_extra, needs_gpu
 from machine_grids import bolted_fault, corrected, machines, redispatched
 from small_grids import ring, shipped
+from stated_machines import with_solar
 from voltfold.grid_cases.scenarios.events import (
     Fault,
     LoadStep,
@@ -89,6 +90,15 @@ def test_starts_events_and_a_fault_come_out_as_on_the_cpu(twin):
     traces = checked(twin, model, scenarios).traces
     assert traces.load_break_at_s[1] == 0.01
     assert np.isnan(traces.units[2, -1]).any()
+
+
+def test_a_grid_following_inverter_jumps_with_its_voltage_as_on_the_cpu(twin):
+    host = CompiledEngine.simulator(with_solar(), 5e-4)
+    scenarios = [happening(Fault(at_s=0.01, clear_s=0.03, bus="16", x_pu=0.1))]
+    time_s = TIME_S[:3]
+    assert_alike(
+        *(roll_out(each, scenarios, time_s, unit_outputs=True) for each in (twin(host), host))
+    )
 
 
 def test_newton_finds_what_the_fixed_point_would_have(process):

@@ -136,7 +136,8 @@ class Linearisation:
         held = splu(sparse.vstack([terminals, system.equations[others]], format="csc"))
         emf = from_parts(*np.split(system.equations[own] @ held.solve(wanted), 2))
         moved = self.units.initial_values(
-            thevenin_emf=self.units.thevenin_emf() + SMALL_SHARE * emf.T
+            thevenin_emf=self.units.thevenin_emf() + SMALL_SHARE * emf.T,
+            voltage=(grid.operating_point + SMALL_SHARE * changes)[:, grid.source_rows],
         )
         return np.asarray((moved.states - moved.equilibrium).T / SMALL_SHARE)
 

@@ -5,6 +5,7 @@ An optional time constant of 0 bypasses its block, whose state is then dropped.
 
 from voltfold.grid_cases.devices.expressions import (
     Number,
+    absolute,
     clip,
     inverse_sqrt,
     is_zero,
@@ -17,6 +18,9 @@ from voltfold.grid_cases.devices.expressions import (
 # A state meets its limit as a lag of this length would. Stopping it dead would make its rate jump,
 # and an adaptive integrator would reject several steps at each jump.
 LIMIT_APPROACH_S = 0.01
+# Likewise, logic that switches at a voltage does so over this band, or it could chatter for good.
+SWITCHING_BAND_PU = 0.005
+NO_LIMIT = 1e6
 
 
 def lag(state: Number, signal: Number, lag_s: Number) -> tuple[Number, Number]:
@@ -67,6 +71,27 @@ def limited_pi(
     """Kp + Ki / s. As in IEEE 421.5, the integrator stops while the output is at a limit."""
     output = clip(state + gain * error, low, high)
     return output, held_within(output, gain_per_s * error, low, high)
+
+
+def rate_limit(given: Number) -> Number:
+    """Its size. Files give it with either sign, and 0 for none."""
+    return where(absolute(given), absolute(given), NO_LIMIT)
+
+
+def deadband(signal: Number, low: Number, high: Number) -> Number:
+    """How far it is beyond a band around 0. One of no width passes on the slope at 0."""
+    low, high = minimum(low, 0.0), maximum(high, 0.0)
+    return where(low - signal, signal - low, where(high - signal, 0.0, signal - high))
+
+
+def ramp(voltage: Number, start: Number, end: Number) -> Number:
+    """0 up to `start`, and 1 from `end` on."""
+    return clip((voltage - start) / maximum(end - start, SWITCHING_BAND_PU), 0.0, 1.0)
+
+
+def past(excess_pu: Number) -> Number:
+    """From 0 to 1: whether a voltage is past a threshold."""
+    return clip(excess_pu / SWITCHING_BAND_PU, 0.0, 1.0)
 
 
 def saturation(flux: Number, knee: Number, gain: Number) -> Number:

@@ -11,7 +11,9 @@ from pydantic import Field
 from voltfold.grid_cases.devices.model import DeviceModel
 
 GENERATORS = "inverters", "machines"
-CONTROLS = "exciters", "governors", "stabilisers"
+MACHINE_CONTROLS = "exciters", "governors", "stabilisers"
+INVERTER_CONTROLS = "electrical_controls", "plant_controls"
+CONTROLS = *MACHINE_CONTROLS, *INVERTER_CONTROLS
 GENERATOR = ""  # its role in a unit. That of a control is the generator's field that holds it.
 ROLES = dict.fromkeys(GENERATORS, GENERATOR) | {each: each.removesuffix("s") for each in CONTROLS}
 

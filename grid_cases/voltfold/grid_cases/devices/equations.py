@@ -24,6 +24,8 @@ V_RE, V_IM, I_RE, I_IM, ONLINE, SETPOINT_STEP = range(TERMINAL_ROWS := 6)
 E_RE, E_IM, RATING, NOMINAL_RAD_S = range(4, OPERATING_POINT_ROWS := 8)
 # A unit's outputs. Powers are on the grid's base, and the speed is in rad/s less the nominal one.
 POWER, REACTIVE_POWER, SPEED, ROTOR_ANGLE, FIELD_VOLTAGE = range(OUTPUTS := 5)
+# After an event, `Equations.aligning` and the network's solution take so many turns.
+ALIGNING_PASSES = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +41,12 @@ class Equations:
     limits: Program  # of each of those: its value, and its lower and upper limit
     constants: Program
     equilibrium: Program
-    displaced: Program  # the states, with the emf as a third input
+    displaced: Program  # the states, with the emf and the terminal's voltage as a third input
     # From (constants, states, terminal):
     emf: Program  # its two parts; the terminal is not read
     rates: Program  # the states' rates, then the signals that trust monitors
     outputs: Program
+    aligning: Program  # what each state changes by in one pass; empty unless it follows the grid
 
     @property
     def signals(self) -> int:
@@ -60,8 +63,10 @@ def equations_of(structure: Structure) -> Equations:
     start = Signals(Phasor(*point[:2]), Phasor(*point[2:4]) * per_rating, nominal_rad_s)
     start.start, start.emf = start, Phasor(point[E_RE], point[E_IM])
     in_equilibrium, limited = dict[str, States](), list[tuple[str, str]]()
-    for role, model in models.items():
-        in_equilibrium[role] = model.initialise(start)
+    controls = list(models)[1:]
+    # Each model finds the input that gives its output, so this goes against the signals' flow.
+    for role in [GENERATOR, *reversed(controls)]:
+        in_equilibrium[role] = models[role].initialise(start)
         limited += [(role, each.name) for each in start.limited[len(limited) :]]
     in_equilibrium[GENERATOR].nominal_rad_s = nominal_rad_s
 
@@ -79,20 +84,22 @@ def equations_of(structure: Structure) -> Equations:
     unit.mechanical_power += unit.setpoint_step
     generator.measure(x[GENERATOR], unit)
     rates: dict[Value, Number] = {}
-    for role in [*list(models)[1:], GENERATOR]:
+    for role in [*controls, GENERATOR]:
         for name, rate in models[role].rates(x[role], unit).items():
             scaled = rate * (1 / (sizes[role, name] or 1.0))
             rates[states[role, name]] = where(terminal[ONLINE], scaled, 0.0)
 
     emf = [unit.emf.real, unit.emf.imag]
-    monitored = [unit.dp, unit.dq, unit.dv, unit.de]
+    monitored = [unit.dp, unit.dq, unit.dv, 0.0 if generator.follows_grid else unit.de]
     monitored += [signal for role, model in models.items() for signal in model.monitored(x[role])]
     signals = [where(terminal[ONLINE], signal, 0.0) for signal in monitored]
     outputs = _outputs(unit, point[RATING], terminal[ONLINE])
     live = _live_states([*emf, *signals, *outputs], rates)
     keys = [key for key, state in states.items() if state in live]
     own, moving = [states[key] for key in keys], [rates[states[key]] for key in keys]
-    needed = needed_for([*emf, *moving, *signals, *outputs], lambda value: value.static)
+    moves = {(GENERATOR, name): by for name, by in generator.aligning(x[GENERATOR], unit).items()}
+    aligning = [moves.get(key, 0.0) * (1 / (sizes[key] or 1.0)) for key in keys if moves]
+    needed = needed_for([*emf, *moving, *signals, *outputs, *aligning], lambda value: value.static)
     constants = [value for value in needed if value.static]
 
     def starting(changes: dict[str, Number], *inputs: Sequence[Value]) -> Program:
@@ -100,7 +107,8 @@ def equations_of(structure: Structure) -> Equations:
         scaled = [getattr(values[role], name) / (sizes[role, name] or 1.0) for role, name in keys]
         return Program.of(scaled, [parameters, point, *inputs])
 
-    given_emf, behind_emf = _inputs(2), set(needed_for(emf, lambda value: value.static))
+    given, behind_emf = _inputs(4), set(needed_for(emf, lambda value: value.static))
+    displaced = States(**vars(in_equilibrium[GENERATOR]), given_voltage=Phasor(*given[2:]))
     return Equations(
         parameters=places,
         states=tuple(qualified(*key) for key in keys),
@@ -110,12 +118,11 @@ def equations_of(structure: Structure) -> Equations:
         limits=Program.of([n for _, *own in start.limited for n in own], [parameters, point]),
         constants=Program.of(constants, [parameters, point]),
         equilibrium=starting({}),
-        displaced=starting(
-            generator.with_emf(in_equilibrium[GENERATOR], Phasor(*given_emf)), given_emf
-        ),
+        displaced=starting(generator.with_emf(displaced, Phasor(*given[:2])), given),
         emf=Program.of(emf, [constants, own, terminal]),
         rates=Program.of([*moving, *signals], [constants, own, terminal]),
         outputs=Program.of(outputs, [constants, own, terminal]),
+        aligning=Program.of(aligning, [constants, own, terminal]),
     )
 
 

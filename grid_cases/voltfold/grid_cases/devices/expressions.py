@@ -81,6 +81,10 @@ def maximum(a: Number, b: Number) -> Number:
     return Value("maximum", a, b)
 
 
+def absolute(a: Number) -> Number:
+    return maximum(a, -a)
+
+
 def clip(a: Number, low: Number, high: Number) -> Number:
     return minimum(maximum(a, low), high)
 

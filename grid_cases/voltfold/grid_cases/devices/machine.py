@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
-from voltfold.grid_cases.devices.catalogue import CONTROLS, models_in, one_of
+from voltfold.grid_cases.devices.catalogue import MACHINE_CONTROLS, models_in, one_of
 from voltfold.grid_cases.devices.expressions import Number
 from voltfold.grid_cases.devices.model import DeviceModel, Flag, Generator, Rates, Signals, Signed
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     Governor = DeviceModel
     Stabiliser = DeviceModel
 else:
-    Exciter, Governor, Stabiliser = (one_of(*models_in(each).values()) for each in CONTROLS)
+    Exciter, Governor, Stabiliser = (one_of(*models_in(each).values()) for each in MACHINE_CONTROLS)
 
 
 class Machine(Generator):

@@ -25,6 +25,7 @@ Signed = Annotated[float, Field(ge=-1e4, le=1e4)]
 OptionalSigned = Annotated[Signed, OPTIONAL]
 SpeedShare = Annotated[float, Field(ge=-1, le=2), OPTIONAL]
 Bound = Annotated[float, Field(ge=-1e12, le=1e12)]  # files write 99999 and more for no limit
+OptionalBound = Annotated[Bound, OPTIONAL]
 Flag = Annotated[int, Field(ge=0, le=1), SWITCH]
 
 # In a DYR record's layout, for a value that is no parameter. A model sees only its own terminal, so
@@ -65,6 +66,12 @@ class Signals:
     mechanical_power: Number = 0.0
     stabiliser_output: Number = 0.0
     q_axis_voltage: Number = 0.0  # drives the q-axis rotor circuit, as the field does the d axis
+    # The same of a grid-following inverter. Reactive power and current are positive into the grid.
+    active_order: Number = 0.0  # Pref
+    reactive_order: Number = 0.0  # Qext, which some modes of control take for a voltage
+    active_command: Number = 0.0  # Ipcmd
+    reactive_command: Number = 0.0  # Iqcmd
+    bus_speed_pu: Number = 0.0  # the terminal voltage's frequency less the nominal one
     limited: list[Limited] = field(default_factory=list)
 
     def limits(self, name: str, value: Number, low: Number, high: Number) -> tuple[Number, Number]:
@@ -132,6 +139,8 @@ class DeviceModel(Strict):
 class Generator(DeviceModel):
     """A machine or an inverter: a voltage behind an impedance, or its Norton equivalent."""
 
+    # It injects a current at its terminal voltage's angle, so it cannot energise an island.
+    follows_grid: ClassVar[bool] = False
     # Which of `r_pu` and `x_pu` are the source impedance of the RAW file's generator record.
     from_raw: ClassVar[tuple[str, ...]] = ()
 
@@ -149,8 +158,15 @@ class Generator(DeviceModel):
         raise NotImplementedError
 
     def with_emf(self, x: States, emf: Phasor) -> Rates:
-        """The states that change, and their values, if a scenario starts with this emf."""
+        """The states that change, and their values, if a scenario starts with this emf.
+
+        The terminal is then at `x.given_voltage`.
+        """
         raise NotImplementedError
+
+    def aligning(self, x: States, unit: Signals) -> Rates:
+        """The states that jump with the terminal's voltage, and a step towards where they land."""
+        return {}
 
     def measure(self, x: States, unit: Signals) -> None:
         """Sets on `unit` what the controls read."""

@@ -45,6 +45,10 @@ class Plant(Strict):
     ]
     """By id."""
 
+    @property
+    def follows_grid(self) -> bool:
+        return all(unit.device.follows_grid for unit in self.units.values())
+
     @model_validator(mode="after")
     def _can_share_a_bus(self) -> Self:
         shares = [unit.power_share for unit in self.units.values()]

@@ -81,6 +81,7 @@ class UnitSet:
         self.ratings_pu: Reals = np.array([unit.rating_pu for unit in units], dtype=float)
         self.impedance_pu: Complexes = np.array([unit.impedance_pu for unit in units], complex)
         self.holds_bus: Flags = self.impedance_pu == 0
+        self.follows_grid: Flags = np.array([u.generator.follows_grid for u in units], dtype=bool)
         self.admittance_pu = ~self.holds_bus / np.where(self.holds_bus, 1, self.impedance_pu)
         self.first_unit = np.searchsorted(source, np.arange(len(operating_point.voltage) + 1))
         self.is_alone: Flags = (np.diff(self.first_unit) == 1)[source]
@@ -157,11 +158,13 @@ class UnitSet:
         operating_point: Terminals | None = None,
         thevenin_emf: Complexes | None = None,
         states: Mapping[str, Reals] | None = None,
+        voltage: Complexes | None = None,
     ) -> InitialValues:
         """Each argument has a first axis over scenarios; without it they have the set's own.
 
         A scenario's set points follow from its operating point. It starts there, but for the
         sources whose `thevenin_emf` is not NaN, and the `states` (scenario, unit) given by name.
+        `voltage` is the terminals' with that emf, and by default the operating point's.
         """
         if parameters is None and operating_point is None:
             point, inputs, values = self._own_point, self._own_inputs, self._equilibrium
@@ -171,7 +174,9 @@ class UnitSet:
             inputs = self._inputs(parameters, point)
             values = self._at_equilibrium(inputs, max(len(parameters), len(point.voltage)))
         if thevenin_emf is not None:
-            moved = self._displaced(inputs, self.unit_emf(point, thevenin_emf), values.equilibrium)
+            terminal = (point.voltage if voltage is None else voltage).T[self.source]
+            emf = self.unit_emf(point, thevenin_emf)
+            moved = self._displaced(inputs, emf, terminal, values.equilibrium)
             values = InitialValues(values.constants, values.equilibrium, moved)
         for name, given in (states or {}).items():
             rows = np.broadcast_to(values.states, (len(given), self.state_count)).copy()
@@ -205,11 +210,14 @@ class UnitSet:
             states.T[group.states] = group.equations.equilibrium.stacked(shape, *own)
         return InitialValues(constants, states, states)
 
-    def _displaced(self, inputs: list[_Inputs], emf: Complexes, equilibrium: Reals) -> Reals:
+    def _displaced(
+        self, inputs: list[_Inputs], emf: Complexes, voltage: Complexes, equilibrium: Reals
+    ) -> Reals:
         states = np.zeros((emf.shape[1], self.state_count))
         for group, own in zip(self.groups, inputs, strict=True):
-            given = emf[group.members]
-            moved = group.equations.displaced.stacked(given.shape, *own, (given.real, given.imag))
+            given, terminal = emf[group.members], voltage[group.members]
+            parts = given.real, given.imag, terminal.real, terminal.imag
+            moved = group.equations.displaced.stacked(given.shape, *own, parts)
             if np.count_nonzero(in_equilibrium := np.isnan(given)):
                 moved = np.where(in_equilibrium, equilibrium.T[group.states], moved)
             states.T[group.states] = moved

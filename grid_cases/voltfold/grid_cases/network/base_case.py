@@ -34,7 +34,9 @@ class BaseCase:
             for dc in grid.dc_lines
         ]  # (DC line, 2) the row, and the power drawn there
         self._branches, self._branch_rows = grid.branches, grid.branch_rows
-        self._supply_rows = np.r_[grid.slack_rows, grid.source_rows]
+        # Grid-following inverters cannot energise an island: they stop, and it is dead.
+        self.follows_grid: list[bool] = grid.follows_grid.tolist()
+        self._supply_rows = np.r_[grid.slack_rows, grid.source_rows[~grid.follows_grid]]
 
     def values_on(self, pattern: Pattern) -> Complexes:
         """The matrix on a pattern that includes its own."""

@@ -258,6 +258,12 @@ class Grid:
         return np.asarray(power[self.source_rows])
 
     @cached_property
+    def follows_grid(self) -> Flags:
+        """(source,) all its units are grid-following inverters."""
+        devices = (source.device for source in self.sources)
+        return np.array([device.follows_grid for device in devices], dtype=bool)
+
+    @cached_property
     def unit_count(self) -> int:
         """Without assembling them, which takes long on a large grid."""
         devices = (source.device for source in self.sources)

@@ -43,7 +43,8 @@ class SwitchingState(NamedTuple):
 
     @property
     def tripped_rows(self) -> list[int]:
-        return [self.base.source_rows[source] for source in self.tripped]
+        """Those that no longer supply their islands."""
+        return [self.base.source_rows[k] for k in self.tripped if not self.base.follows_grid[k]]
 
     def entry(self, key: int) -> complex:
         return self.entries[key] if key in self.entries else self.base.entries.get(key, 0j)

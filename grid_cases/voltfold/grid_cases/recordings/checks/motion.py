@@ -11,6 +11,7 @@ from voltfold.grid_cases.recordings.checks.balance import Allowance, common_turn
 from voltfold.grid_cases.recordings.checks.causes import worst_mismatch
 from voltfold.grid_cases.recordings.checks.event_edges import AT_EVENT_S, BESIDE_EVENT_S
 from voltfold.grid_cases.recordings.checks.frames import Frames
+from voltfold.grid_cases.recordings.checks.ride_through import is_riding_through
 
 SMALLEST_JUMP_PU = 1e-3
 JUMP_OVER_BEND = 4.0  # how far a jump stands out from the changes of slope around it
@@ -144,7 +145,9 @@ def check_jumps(frames: Frames, allowance: Allowance) -> None:
     sudden = (own > 2 * JUMP_OVER_BEND * bends[:-3]) & (speeds[2:-2] > 2 * speeds[3:-1])
     sudden &= (speeds[2:-2] > 2 * JUMP_OVER_BEND * speeds[1:-3]) & (steps_s <= BESIDE_EVENT_S)
     jumps = (own > JUMP_OVER_BEND * around) | sudden
-    for at in np.flatnonzero(large & jumps & ~listed & ~gap)[:1]:
+    for at in np.flatnonzero(large & jumps & ~listed & ~gap).tolist():
+        if is_riding_through(frames, int(np.abs(slopes[at + 2] - slopes[at + 1]).argmax()), at):
+            continue
         bus = frames.grid.bus_ids[np.abs(steps[at]).argmax()]
         raise InputError(
             frames.name,

@@ -29,6 +29,9 @@ LOWEST_VM_PU = 0.6  # below this a device may limit its current
 # Jumps of e, as shares of the largest jump of a source's voltage. Round-rotor machines with their
 # controls, sampled at 50 Hz, stay under 0.2; a load step of the wrong sign gives 6.
 AGREES, CONTRADICTS = 0.3, 1.5
+# A grid-following inverter's e jumps by more than this share of its own voltage's jump.
+CURRENT_SOURCE_SHARE = 0.5
+NEAR_SHARE = 0.3  # of the largest jump
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +66,11 @@ def check_source_jumps(
         inner = np.abs(voltage[:, source] + impedance * current[:, source])
         noise = step_noise[:, 0] * (1 + abs(impedance) * admittance[:, source])
         unexplained = inner - DEVIATIONS * noise - 3 * swing - 1e-3
+        # Far events move a source too little to show that it has no impedance of its own.
+        near = used & (np.abs(voltage[:, source]) > NEAR_SHARE * largest)
+        shares = (inner - DEVIATIONS * noise)[near] / np.abs(voltage[near, source])
+        if near.any() and np.median(shares) > CURRENT_SOURCE_SHARE:
+            continue
         if np.mean(unexplained[used] <= AGREES * largest[used]) < 0.8:
             continue
         for index in np.flatnonzero(unexplained > CONTRADICTS * largest):

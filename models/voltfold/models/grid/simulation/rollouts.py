@@ -126,7 +126,7 @@ class RolloutPlan:
         devices = ScenarioUnits(parameters)
         batch = replace(
             self.batch.part(members),
-            initial=_initial_values(self.engine.units, starts, points, devices),
+            initial=_initial_values(self.engine, starts, points, devices),
             time_s=time_s,
             unit_outputs=False,
             own_constants=True,
@@ -208,7 +208,7 @@ def plan_rollouts(
     batch = Batch(
         timelines,
         starts.voltages,
-        _initial_values(engine.units, starts, points, devices),
+        _initial_values(engine, starts, points, devices),
         halt_s,
         time_s,
         unit_outputs,
@@ -237,11 +237,12 @@ def _operating_points(
 
 
 def _initial_values(
-    units: UnitSet, starts: Starts, points: Terminals | None, devices: ScenarioUnits
+    engine: Engine, starts: Starts, points: Terminals | None, devices: ScenarioUnits
 ) -> InitialValues:
     speeds = None if devices.speed_rad_s is None else {"speed_rad_s": devices.speed_rad_s}
     emf = starts.emf if np.count_nonzero(np.isfinite(starts.emf[:, :1])) else None
-    return units.initial_values(devices.parameters, points, emf, speeds)
+    voltage = None if emf is None else starts.voltages[:, engine.grid.source_rows]
+    return engine.units.initial_values(devices.parameters, points, emf, speeds, voltage)
 
 
 def roll_out(

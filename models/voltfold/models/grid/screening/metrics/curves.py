@@ -85,7 +85,7 @@ class Supplies:
 
 @dataclass(frozen=True, eq=False)
 class Curves:
-    """NaN after a stop, and for a unit once it has tripped."""
+    """NaN after a stop, and for a unit that has tripped, or that only follows the grid's angle."""
 
     samples: Samples
     vm_pu: Reals  # by bus; NaN too where the bus is dead, or where a fault excuses it
@@ -106,6 +106,7 @@ class Curves:
             _blank_dead_buses(vm_pu[index], timeline.networks, time_s)
         speed = rollouts.traces.units[..., SPEED].transpose(0, 2, 1)
         offset_hz = np.divide(speed, 2 * np.pi, order="C")
+        offset_hz[:, supplies.units.follows_grid] = np.nan
         was_moving = np.array([scenario.history is not None for scenario in scenarios])
         turn = 360 * samples.integrated(offset_hz) + supplies.start_turn_degree(rollouts)[..., None]
         slacks = np.zeros((len(scenarios), len(supplies.grid.slacks), len(samples.time_s)))

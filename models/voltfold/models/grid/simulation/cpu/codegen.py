@@ -27,10 +27,10 @@ from voltfold.models.grid.simulation.cpu.kernels.lanes import (
     root_estimate,
 )
 from voltfold.models.grid.simulation.cpu.kernels.records import (
+    BY_STATE,
     FIRST_CONSTANT,
     FIRST_SIGNAL,
     FIRST_STATE,
-    RATES,
     UNIT,
     program_of,
 )
@@ -47,7 +47,7 @@ _libraries: list[Any] = []  # kept for good: a kernel may hold an address
 
 @cache
 def address_of(equations: Equations, which: int, *, own_constants: bool) -> int:
-    """Of the code of `EMF`, `RATES` or `OUTPUTS`, for shared constants or the lanes' own."""
+    """Of the code of one of the `PROGRAMS`, for shared constants or the lanes' own."""
     with global_compiler_lock:
         return _compiled_loop(
             SIGNATURE, lambda builder, k: _emit_unit(builder, k, equations, which, own_constants)
@@ -129,7 +129,7 @@ def _emit_unit(builder: Any, member: Any, equations: Equations, which: int, own:
 
     program = program_of(equations, which)
     for j, value in enumerate(_emit(builder, program, load)):
-        if which != RATES:
+        if which not in BY_STATE:
             place = row(results, j, UNIT, len(program.results))
         elif j < state_count:
             place = row(results, 0, FIRST_STATE + j)

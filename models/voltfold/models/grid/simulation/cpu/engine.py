@@ -22,6 +22,7 @@ from voltfold.models.grid.simulation.cpu.kernels.elimination import Layout, layo
 from voltfold.models.grid.simulation.cpu.kernels.entry import run_scenarios
 from voltfold.models.grid.simulation.cpu.kernels.lanes import WIDTH
 from voltfold.models.grid.simulation.cpu.kernels.records import (
+    ALIGNING,
     OUTPUTS,
     EventTable,
     Fixed,
@@ -78,7 +79,7 @@ class CompiledEngine:
         @cache
         def table(own_constants: bool, outputs: bool) -> UnitTable:
             def code_of(equations: Equations, which: int) -> int:
-                is_run = outputs or which != OUTPUTS
+                is_run = {OUTPUTS: outputs, ALIGNING: units.follows_grid.any()}.get(which, True)
                 return address_of(equations, which, own_constants=own_constants) if is_run else 0
 
             return pack_units(units, code_of)

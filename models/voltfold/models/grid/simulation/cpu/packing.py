@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from voltfold.grid_cases.arrays import Reals
-from voltfold.grid_cases.devices.equations import Equations
+from voltfold.grid_cases.devices.equations import ALIGNING_PASSES, Equations
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.models.grid.simulation.cpu.kernels.elimination import Layout, slots
@@ -53,10 +53,12 @@ def pack_grid(grid: Grid, layout: Layout, units: UnitSet) -> Fixed:
         power_scale=_power_scale(units),
         angles=units.angle_count,
         emf_states=units.emf_state_count,
+        aligning_passes=ALIGNING_PASSES * bool(units.follows_grid.any()),
         driven=slots(np.flatnonzero(driven[: layout.solved])),
         unit_span=slots(unit_span),
         unit_position=slots(positions[units.source]),
         holds_bus=units.holds_bus,
+        follows_grid=units.follows_grid,
         unit_admittance=units.admittance_pu,
         signal_limits=np.zeros((0, 2)),
         has_load=np.zeros(0, dtype=bool),

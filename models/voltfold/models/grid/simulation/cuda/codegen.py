@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from voltfold.grid_cases.devices.equations import TERMINAL_ROWS, Equations
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.models.grid.simulation.cpu.kernels.records import (
+    BY_STATE,
     FIRST_CONSTANT,
     FIRST_SIGNAL,
     FIRST_STATE,
     PROGRAMS,
-    RATES,
     UNIT,
     program_of,
 )
@@ -69,7 +69,7 @@ def _for_one_unit(equations: Equations, which: int) -> Iterator[str]:
         else:
             raise NotImplementedError(f"The CUDA kernel has no operation {operation!r}.")
     for j, k in enumerate(program.results):
-        if which != RATES:
+        if which not in BY_STATE:
             yield f"put(results, first_result + unit * {len(program.results)} + {j}, x{k})"
         elif j < state_count:
             yield f"put(results, first_result + slots[{FIRST_STATE + j}], x{k})"

@@ -80,6 +80,9 @@ class DenseSystem:
         near = largest(self._power(networks, u)[:, self._loads]) < self._too_far_pu
         return torch.where(near[:, None], u, torch.nan)
 
+    def after_event(self, networks: Networks, u: Tensor) -> Tensor:
+        return self.project(networks, u, 1)
+
     def read(self, networks: Networks, u: Tensor) -> Reading:
         """The signals are dp, dq, dv and de, as of units that hold their buses."""
         v, power = self.voltages(u), self._power(networks, u)

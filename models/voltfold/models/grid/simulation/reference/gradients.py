@@ -33,14 +33,16 @@ def _initial_values(plan: RolloutPlan, parameters: Tensor) -> tuple[Tensor, ...]
     given = units.unit_emf(point, plan.starts.emf)
     emf = torch.tensor(np.where(np.isnan(given), 1, given), device=device)  # NaN spoils gradients
     in_equilibrium, literal = torch.tensor(np.isnan(given), device=device), literals_on(device)
+    terminal_rows = plan.engine.grid.source_rows[units.source]
+    voltage = torch.tensor(plan.starts.voltages.T[terminal_rows], device=device)
     constants = parameters.new_zeros(int(units.first_constant[-1]), count)
     equilibrium, states = (parameters.new_zeros(units.state_count, count) for _ in range(2))
     for group in units.groups:
-        equations, own = group.equations, emf[group.members]
+        equations, own, terminal = group.equations, emf[group.members], voltage[group.members]
         inputs = (
             parameters.T[group.parameters].unbind(),
             [row[group.members] for row in rows],
-            (own.real, own.imag),
+            (own.real, own.imag, terminal.real, terminal.imag),
         )
         constants[group.constants], steady, moved = (
             evaluated(program, literal, own.real, *inputs)

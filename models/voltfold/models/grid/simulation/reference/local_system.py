@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from voltfold.grid_cases.devices.equations import ALIGNING_PASSES
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.models.grid.simulation.reference.network_equations import NetworkEquations
@@ -18,7 +19,8 @@ class LocalSystem:
     def __init__(self, grid: Grid, units: UnitSet, constants: Tensor, equilibrium: Tensor) -> None:
         self.grid, self.device, self.angle_count = grid, constants.device, units.angle_count
         self._units = TorchUnits(units, constants)
-        self._equilibrium_emf = self._units.emf(equilibrium)
+        self._equilibrium_emf = self._units.emf(equilibrium) * self._tensor(~units.follows_grid)
+        self._aligning_passes = ALIGNING_PASSES * bool(units.follows_grid.any())
         self._source, self._rows, self._holds_bus, self._admittance, self._shares = (
             self._tensor(values)
             for values in (
@@ -40,6 +42,11 @@ class LocalSystem:
 
     def project(self, networks: Networks, u: Tensor, steps: int) -> Tensor:
         return u  # the voltages are no part of the state
+
+    def after_event(self, networks: Networks, u: Tensor) -> Tensor:
+        for _ in range(self._aligning_passes):
+            u = u + self._units.aligning(u, self._solved(networks, u)[-1])
+        return u
 
     def read(self, networks: Networks, u: Tensor) -> Reading:
         emf, equations, v, terminals = self._solved(networks, u)

@@ -76,7 +76,7 @@ class Run:
         changed = Networks.of(networks, self._system.device)
         self._networks = self._networks.with_members(indices, changed)
         self._next_event_s[indices] = self._halt_s.new_tensor(until_s)
-        state = self._projected(stepper.state)
+        state = self._system.after_event(self._networks, self._unless_stopped(stepper.state))
         reading = self._solved(members, state, stepper.time_s)
         stepper.restart(self._rates, state, members & self._running)
         self._monitor(members & self._running, reading)

@@ -28,6 +28,9 @@ class System(Protocol):
     def project(self, networks: Networks, u: Tensor, steps: int) -> Tensor:
         """Back onto the constraints by so many Newton steps; NaN where it is too far off."""
 
+    def after_event(self, networks: Networks, u: Tensor) -> Tensor:
+        """The state that `u` jumps to when these networks come into force."""
+
     def read(self, networks: Networks, u: Tensor) -> Reading: ...
 
     def outputs(self, networks: Networks, u: Tensor) -> Tensor:

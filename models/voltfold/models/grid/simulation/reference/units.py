@@ -58,6 +58,14 @@ class TorchUnits:
             signals[group.signals] = results[len(group.states) :]
         return rates.T, signals.T
 
+    def aligning(self, states: Tensor, terminals: Tensor) -> Tensor:
+        """What the states change by in one pass."""
+        changes = states.new_zeros(states.T.shape)
+        for k, group in enumerate(self._units.groups):
+            if (program := group.equations.aligning).results:
+                changes[group.states] = self._run(program, k, group, states, terminals)
+        return changes.T
+
     def outputs(self, states: Tensor, terminals: Tensor) -> Tensor:
         """(batch, unit, output)."""
         outputs = states.new_zeros(OUTPUTS, len(self._units.units), len(states))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
+from voltfold.grid_cases.devices.unit import Unit
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.recordings.runs import Run
@@ -24,6 +25,7 @@ class SourceData(NamedTuple):
     run_steps: Indices  # (run + 1,) where each run's steps start
     elapsed_s: Reals  # (step,) at its start, since its run's first disturbance
     step_s: Reals  # (step,)
+    follows_event: Flags  # (step,)
     weight_s: Reals  # (step,) the time that the sample at its start stands for; 0 if it has none
     voltage: Complexes  # (step, 3) at its start, middle and end
     current: Complexes  # (step, 3)
@@ -33,6 +35,12 @@ class SourceData(NamedTuple):
     equilibrium_voltage: complex
     equilibrium_current: complex
     impedance_pu: complex  # as far as the events show it; 0 if the source holds its bus
+    base_mva: float
+
+    def current_of(self, unit: Unit) -> complex:
+        """Of one of the source's units, in equilibrium."""
+        source_mva = self.base_mva * self.equilibrium_voltage * self.equilibrium_current.conjugate()
+        return (unit.power_mva(source_mva) / self.base_mva / self.equilibrium_voltage).conjugate()
 
 
 def playback_data(grid: Grid, runs: Iterable[tuple[Run, bool]], degree: int) -> list[SourceData]:
@@ -69,6 +77,7 @@ def playback_data(grid: Grid, runs: Iterable[tuple[Run, bool]], degree: int) -> 
         np.array(run_steps),
         np.concatenate(elapsed_s),
         step_s,
+        np.concatenate([np.arange(len(each.sampled)) == 0 for each in segments]),
         np.concatenate(list(map(_weights, segments))),
     )
     lengths = [len(each.sampled) for each in segments]
@@ -85,6 +94,7 @@ def playback_data(grid: Grid, runs: Iterable[tuple[Run, bool]], degree: int) -> 
             equilibrium_voltage=complex(equilibrium[0, k]),
             equilibrium_current=complex(equilibrium[1, k]),
             impedance_pu=complex(impedance_pu[k]),
+            base_mva=grid.base_mva,
         )
         for k in range(len(terminal))
     ]

@@ -1,4 +1,4 @@
-"""Integrates one unit behind a virtual impedance, with a set of parameters in each vector lane.
+"""Integrates a source's units behind a virtual impedance, with other parameters in each lane.
 
 The recording gives the voltage u = v - z i behind that impedance z. Driving the unit with v itself
 is stiff where its reactance is small, and driving it with i can be unstable.
@@ -9,13 +9,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from voltfold.grid_cases.arrays import Complexes, Indices, Reals
+from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
 from voltfold.grid_cases.devices.equations import I_RE, ONLINE, TERMINAL_ROWS, V_RE
 from voltfold.models.grid.simulation.cpu.kernels.arithmetic import conj, squared
 from voltfold.models.grid.simulation.cpu.kernels.dispatch import run_program
 from voltfold.models.grid.simulation.cpu.kernels.jit import SOURCE_DIGEST, entry_point, inlined
 from voltfold.models.grid.simulation.cpu.kernels.lanes import get, get_pair, pair, put
-from voltfold.models.grid.simulation.cpu.kernels.records import EMF, RATES, UnitTable
+from voltfold.models.grid.simulation.cpu.kernels.records import ALIGNING, EMF, RATES, UnitTable
 
 # A sample's residuals: the two parts of the current's error, and the integral of the power's.
 CHANNELS = 3
@@ -31,13 +31,18 @@ class Drive(NamedTuple):
     current: Complexes  # (step,) recorded, at its start
     along: Complexes  # (step,) turns an error of the current into one of the energy
     setpoint_step_pu: Reals
+    follows_event: Flags
+    aligning_passes: int  # after each event; 0 if no unit follows the grid
+    substeps: int
 
 
 class Lanes(NamedTuple):
-    """Rows go by vector of lanes, and then by number."""
+    """Rows go by unit of the source, then by vector of lanes, and then by number."""
 
     constants: Reals
-    impedance: Reals  # complex
+    shares: Reals  # complex: of the source's current, by the units' admittances
+    circulating: Reals  # complex: a unit's admittance; 0 if it is alone
+    rating_shares: Reals  # (unit * vector,) a plain array
     starts: Reals  # (run or 1, state, lane)
     state: Reals
     trial: Reals
@@ -45,31 +50,70 @@ class Lanes(NamedTuple):
     emf: Reals
     terminals: Reals
     signals: Reals
-    admittance: Reals  # complex, with the virtual impedance in series
+    # These are of the whole source, by vector. All but the last are complex.
+    impedance: Reals
+    admittance: Reals  # with the virtual impedance in series
+    current: Reals
     energy: Reals
 
 
 @inlined
-def _evaluate(units: UnitTable, drive: Drive, work: Lanes, step: int, stage: int) -> None:
-    arrays = work.constants, work.trial, work.terminals
-    run_program(units, EMF, *arrays, work.emf, 0, work.signals)
-    behind, tie_pu = drive.voltage[step, (stage + 1) // 2], drive.tie_pu[step]
-    for k in range(len(work.energy)):
-        current = (get_pair(work.emf, 2 * k) - behind) * get(work.admittance, k)
-        put(work.terminals, k * TERMINAL_ROWS + I_RE, current)
-        put(work.terminals, k * TERMINAL_ROWS + V_RE, current * complex(0, tie_pu) + behind)
-    run_program(units, RATES, *arrays, work.slopes, stage * len(work.state), work.signals)
+def _run(units: UnitTable, which: int, work: Lanes, results: Reals, first: int) -> None:
+    run_program(
+        units, which, work.constants, work.trial, work.terminals, results, first, work.signals
+    )
 
 
 @inlined
-def _advance(units: UnitTable, drive: Drive, work: Lanes, step: int) -> None:
-    """The classical Runge-Kutta step, from its first slope."""
-    step_s, size, slopes = drive.step_s[step], len(work.state), work.slopes
+def _set_terminals(units: UnitTable, drive: Drive, work: Lanes, step: int, share: float) -> None:
+    """For `work.trial`, at this share of the step. A parabola gives the voltage there."""
+    _run(units, EMF, work, work.emf, 0)
+    start, middle, end = drive.voltage[step, 0], drive.voltage[step, 1], drive.voltage[step, 2]
+    behind = (end * share + start * (share - 1)) * (2 * share - 1) + middle * (
+        4 * share * (1 - share)
+    )
+    vectors = len(work.energy)
+    for k in range(vectors):
+        emf = pair(0.0, 0.0)
+        for j in range(k, len(work.shares), vectors):
+            emf += get(work.shares, j) * get_pair(work.emf, 2 * j)
+        current = (emf - behind) * get(work.admittance, k)
+        voltage = current * complex(0, drive.tie_pu[step]) + behind
+        put(work.current, k, current)
+        for j in range(k, len(work.shares), vectors):
+            circulating = (get_pair(work.emf, 2 * j) - emf) * get(work.circulating, j)
+            put(
+                work.terminals,
+                j * TERMINAL_ROWS + I_RE,
+                current * get(work.shares, j) + circulating,
+            )
+            put(work.terminals, j * TERMINAL_ROWS + V_RE, voltage)
+
+
+@inlined
+def _align(units: UnitTable, drive: Drive, work: Lanes, step: int) -> None:
+    """One pass, as the engine makes them after an event."""
+    _set_terminals(units, drive, work, step, 0.0)
+    for j in range(len(work.state)):
+        put(work.slopes, j, 0.0)
+    _run(units, ALIGNING, work, work.slopes, 0)
+    for j in range(len(work.state)):
+        put(work.state, j, get(work.state, j) + get(work.slopes, j))
+        put(work.trial, j, get(work.state, j))
+
+
+@inlined
+def _advance(units: UnitTable, drive: Drive, work: Lanes, step: int, part: int) -> None:
+    """The classical Runge-Kutta method over one part of a step, from the terminals at its start."""
+    step_s, size, slopes = drive.step_s[step] / drive.substeps, len(work.state), work.slopes
+    _run(units, RATES, work, slopes, 0)
     for stage in range(1, 4):
-        reach_s = step_s if stage == 3 else step_s / 2
+        reach = 1.0 if stage == 3 else 0.5
         for j in range(size):
-            put(work.trial, j, get(work.state, j) + get(slopes, (stage - 1) * size + j) * reach_s)
-        _evaluate(units, drive, work, step, stage)
+            slope = get(slopes, (stage - 1) * size + j)
+            put(work.trial, j, get(work.state, j) + slope * (reach * step_s))
+        _set_terminals(units, drive, work, step, (part + reach) / drive.substeps)
+        _run(units, RATES, work, slopes, stage * size)
     for j in range(size):
         middle = (get(slopes, size + j) + get(slopes, 2 * size + j)) * 2.0
         state = get(work.state, j) + (get(slopes, j) + middle + get(slopes, 3 * size + j)) * (
@@ -88,21 +132,31 @@ def _play_run(
         for k in range(vectors):
             loop = get(work.impedance, k) + complex(0, drive.tie_pu[step])
             put(work.admittance, k, conj(loop) * (1.0 / squared(loop)))
-            put(work.terminals, k * TERMINAL_ROWS + ONLINE, pair(1.0, drive.setpoint_step_pu[step]))
-        _evaluate(units, drive, work, step, 0)
-        weight = drive.root_weight[step]
-        if weight > 0:
-            for k in range(vectors):
-                error = get_pair(work.terminals, k * TERMINAL_ROWS + I_RE) - drive.current[step]
-                energy = get(work.energy, k) + (error * drive.along[step]).real
-                put(work.energy, k, energy)
-                put(squares, k, get(squares, k) + (squared(error) + energy * energy) * weight**2)
-                if len(residuals):
-                    put(residuals, row + k, error.real * weight)
-                    put(residuals, row + vectors + k, error.imag * weight)
-                    put(residuals, row + 2 * vectors + k, energy * weight)
-            row += CHANNELS * vectors
-        _advance(units, drive, work, step)
+        for j, share in enumerate(work.rating_shares):
+            setpoint_step_pu = share * drive.setpoint_step_pu[step]
+            put(work.terminals, j * TERMINAL_ROWS + ONLINE, pair(1.0, setpoint_step_pu))
+        for _ in range(drive.aligning_passes * drive.follows_event[step]):
+            _align(units, drive, work, step)
+        for part in range(drive.substeps):
+            _set_terminals(units, drive, work, step, part / drive.substeps)
+            if not part and drive.root_weight[step] > 0:
+                _compare(drive, work, step, squares, residuals[row:])
+                row += CHANNELS * vectors
+            _advance(units, drive, work, step, part)
+
+
+@inlined
+def _compare(drive: Drive, work: Lanes, step: int, squares: Reals, residuals: Reals) -> None:
+    vectors, weight = len(work.energy), drive.root_weight[step]
+    for k in range(vectors):
+        error = get(work.current, k) - drive.current[step]
+        energy = get(work.energy, k) + (error * drive.along[step]).real
+        put(work.energy, k, energy)
+        put(squares, k, get(squares, k) + (squared(error) + energy * energy) * weight**2)
+        if len(residuals):
+            put(residuals, k, error.real * weight)
+            put(residuals, vectors + k, error.imag * weight)
+            put(residuals, 2 * vectors + k, energy * weight)
 
 
 def _keyed_on(digest: str) -> Callable[..., int]:

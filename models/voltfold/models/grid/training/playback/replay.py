@@ -1,5 +1,6 @@
 """Plays a source's runs back to a unit, for many sets of parameters at once."""
 
+from collections.abc import Sequence
 from copy import copy
 from functools import lru_cache
 from typing import NamedTuple, Self
@@ -7,12 +8,25 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Indices, Reals
-from voltfold.grid_cases.devices.equations import OPERATING_POINT_ROWS, TERMINAL_ROWS, Equations
+from voltfold.grid_cases.devices.equations import (
+    ALIGNING_PASSES,
+    OPERATING_POINT_ROWS,
+    TERMINAL_ROWS,
+    Equations,
+    equations_of,
+)
+from voltfold.grid_cases.devices.unit import Unit
 from voltfold.grid_cases.devices.unit_set import operating_point_rows
 from voltfold.models.grid.simulation.cpu.codegen import address_of, vectorised
 from voltfold.models.grid.simulation.cpu.kernels.elimination import slots
 from voltfold.models.grid.simulation.cpu.kernels.lanes import WIDTH
-from voltfold.models.grid.simulation.cpu.kernels.records import EMF, RATES, UnitTable
+from voltfold.models.grid.simulation.cpu.kernels.records import (
+    ALIGNING,
+    EMF,
+    PROGRAMS,
+    RATES,
+    UnitTable,
+)
 from voltfold.models.grid.simulation.cpu.workspace import aligned_zeros
 from voltfold.models.grid.training.playback.data import SourceData
 from voltfold.models.grid.training.playback.kernel import CHANNELS, Drive, Lanes, play
@@ -30,15 +44,36 @@ class Variants(NamedTuple):
     parameters: Reals  # (parameter, variant)
     impedance_pu: Complexes  # (variant,) on the unit's rating
 
+    @classmethod
+    def of(cls, unit: Unit) -> Self:
+        impedance_pu = np.array([unit.generator.impedance_pu])
+        return cls(equations_of(unit.structure), unit.parameters[:, None], impedance_pu)
+
+    def in_lanes(self, count: int) -> Self:
+        """The last one fills up the rest."""
+        lanes = np.minimum(np.arange(count), len(self.impedance_pu) - 1)
+        return type(self)(self.equations, self.parameters[:, lanes], self.impedance_pu[lanes])
+
 
 class Playback:
     """Of some of a source's runs. Errors are currents, on the grid's base."""
 
     def __init__(
-        self, data: SourceData, rating_pu: float, base_pu: float, frequency_hz: float
+        self,
+        data: SourceData,
+        rating_pu: float,
+        base_pu: float,
+        frequency_hz: float,
+        others: Sequence[Unit] = (),
+        substeps: int = 1,
     ) -> None:
-        """`base_pu` is how large the unit really is, which its rating may not say."""
-        self._data, self._rating_pu, self._frequency_hz = data, rating_pu, frequency_hz
+        """The variants are of a unit with this rating, which supplies what the source's `others`
+        leave. `base_pu` is how large the source really is, which its rating may not say."""
+        self._data, self._frequency_hz = data, frequency_hz
+        self._others = [Variants.of(unit) for unit in others]
+        self._ratings_pu = np.array([rating_pu, *(unit.rating_pu for unit in others)])
+        currents = [data.current_of(unit) for unit in others]
+        self._currents = np.array([data.equilibrium_current - sum(currents), *currents])
         tie_pu = data.readable * (TIE_PU / base_pu)
         # A unit with no impedance of its own is only ever unreadable once it has tripped.
         tie_pu = np.maximum(tie_pu, 1e-6 / base_pu)
@@ -51,6 +86,9 @@ class Playback:
             data.current[:, 0].copy(),
             ENERGY_RAD_S * weight_s * voltage.conj(),
             data.setpoint_step_pu,
+            data.follows_event,
+            0,
+            substeps,
         )
         self._checked = np.flatnonzero(weight_s)
         self._select(np.arange(len(data.starts_in_equilibrium)), np.inf)
@@ -87,55 +125,86 @@ class Playback:
         return self._play(variants, rows=int(self.first_rows[-1]))
 
     def _play(self, variants: Variants, rows: int) -> tuple[Reals, Reals]:
-        equations, count = variants.equations, len(variants.impedance_pu)
+        count = len(variants.impedance_pu)
         vectors = -(-count // WIDTH)
-        lanes = np.minimum(np.arange(vectors * WIDTH), count - 1)
-        impedance_pu = variants.impedance_pu[lanes] / self._rating_pu
-        constants, starts = self._initial_values(
-            equations, variants.parameters[:, lanes], impedance_pu
-        )
-        states = vectors * len(equations.states)
+        units = [each.in_lanes(vectors * WIDTH) for each in (variants, *self._others)]
+        equations = tuple(each.equations for each in units)
+        impedance_pu = np.array([each.impedance_pu for each in units]) / self._ratings_pu[:, None]
+        total_pu, shares, circulating_pu = _in_parallel(impedance_pu)
+        constants, starts = self._initial_values(units, impedance_pu, total_pu, shares)
+        states = starts.shape[1]
         work = Lanes(
             constants=constants,
-            impedance=_by_vector(np.stack([impedance_pu.real, impedance_pu.imag])),
+            shares=_complex_lanes(shares),
+            circulating=_complex_lanes(circulating_pu),
+            rating_shares=(self._ratings_pu / self._ratings_pu.sum()).repeat(vectors),
             starts=starts,
             state=aligned_zeros(states),
             trial=aligned_zeros(states),
             slopes=aligned_zeros(4 * states),
-            emf=aligned_zeros(2 * vectors),
-            terminals=aligned_zeros(TERMINAL_ROWS * vectors),
-            signals=aligned_zeros(equations.signals * vectors),
+            emf=aligned_zeros(2 * vectors * len(units)),
+            terminals=aligned_zeros(TERMINAL_ROWS * vectors * len(units)),
+            signals=aligned_zeros(vectors * sum(each.signals for each in equations)),
+            impedance=_complex_lanes(total_pu),
             admittance=aligned_zeros(2 * vectors).reshape(vectors, 2, WIDTH),
+            current=aligned_zeros(2 * vectors).reshape(vectors, 2, WIDTH),
             energy=aligned_zeros(vectors),
         )
         squares, residuals = (
             np.zeros((len(self.runs), vectors, WIDTH)),
             np.empty((rows * vectors, WIDTH)),
         )
-        play(_unit_table(equations, vectors), self._drive, work, self._spans, squares, residuals)
-        squares = np.nan_to_num(squares.reshape(-1, len(lanes))[:, :count], nan=1e50, posinf=1e50)
-        return squares, residuals.reshape(rows, len(lanes))[:, :count]
+        follows_grid = any(each.aligning.results for each in equations)
+        drive = self._drive._replace(aligning_passes=ALIGNING_PASSES * follows_grid)
+        table = _unit_table(equations, vectors, follows_grid)
+        play(table, drive, work, self._spans, squares, residuals)
+        squares = squares.reshape(-1, vectors * WIDTH)[:, :count]
+        residuals = residuals.reshape(rows, vectors * WIDTH)[:, :count]
+        return np.nan_to_num(squares, nan=1e50, posinf=1e50), residuals
 
     def _initial_values(
-        self, equations: Equations, parameters: Reals, impedance_pu: Complexes
+        self, units: list[Variants], impedance_pu: Complexes, total_pu: Complexes, shares: Complexes
     ) -> tuple[Reals, Reals]:
         """The constants, and the states for each run or for all, as in `Lanes`."""
-        data, rows = self._data, (len(parameters), OPERATING_POINT_ROWS)
-        voltage, current = np.array(data.equilibrium_voltage), np.array(data.equilibrium_current)
-        emf, rating_pu = voltage + impedance_pu * current, np.array(self._rating_pu)
-        point = operating_point_rows(voltage, current, emf, rating_pu, self._frequency_hz)
-        inputs = _by_vector(np.vstack([parameters, *np.broadcast_arrays(*point)]))
-        constants = vectorised(equations.constants, rows)(inputs).reshape(-1, WIDTH)
-        in_equilibrium, first = data.starts_in_equilibrium[self.runs, None], self._spans[:, :1]
-        if in_equilibrium.all():
-            return constants, vectorised(equations.equilibrium, rows)(inputs).reshape(1, -1, WIDTH)
-        emf = np.where(
-            in_equilibrium, emf, data.voltage[first, 0] + impedance_pu * data.current[first, 0]
-        )
-        given = _by_vector(np.stack([emf.real, emf.imag], axis=1))
-        inputs = np.concatenate([np.broadcast_to(inputs, (len(emf), *inputs.shape)), given], axis=2)
-        states = vectorised(equations.displaced, (*rows, 2))(inputs)
-        return constants, states.reshape(len(emf), -1, WIDTH)
+        data, first = self._data, self._spans[:, :1]
+        voltage, in_equilibrium = np.array(data.equilibrium_voltage), data.starts_in_equilibrium
+        emfs = voltage + impedance_pu * self._currents[:, None]
+        given = None
+        if not (in_equilibrium := in_equilibrium[self.runs, None]).all():
+            # The units of a source all turn and scale alike.
+            emf = data.voltage[first, 0] + total_pu * data.current[first, 0]
+            ratio = np.where(in_equilibrium, 1, emf / (shares * emfs).sum(axis=0))
+            terminal = np.where(in_equilibrium, voltage, data.voltage[first, 0])
+            given = ratio, np.broadcast_to(terminal, ratio.shape)
+        constants, starts = [], []
+        for k, (equations, parameters, _) in enumerate(units):
+            rows = len(parameters), OPERATING_POINT_ROWS
+            figures = np.array(self._currents[k]), emfs[k], np.array(self._ratings_pu[k])
+            point = operating_point_rows(voltage, *figures, self._frequency_hz)
+            inputs = _by_vector(np.vstack([parameters, *np.broadcast_arrays(*point)]))
+            constants.append(vectorised(equations.constants, rows)(inputs).reshape(-1, WIDTH))
+            if given is None:
+                starts.append(vectorised(equations.equilibrium, rows)(inputs).reshape(1, -1, WIDTH))
+                continue
+            emf, terminal = emfs[k] * given[0], given[1]
+            more = _by_vector(np.stack([emf.real, emf.imag, terminal.real, terminal.imag], axis=1))
+            inputs = np.concatenate([np.broadcast_to(inputs, (len(emf), *inputs.shape)), more], 2)
+            states = vectorised(equations.displaced, (*rows, 4))(inputs)
+            starts.append(states.reshape(len(emf), -1, WIDTH))
+        return np.concatenate(constants), np.concatenate(starts, axis=1)
+
+
+def _in_parallel(impedance_pu: Complexes) -> tuple[Complexes, Complexes, Complexes]:
+    """From (unit, lane): their joint impedance, and `Lanes.shares` and `Lanes.circulating`."""
+    if len(impedance_pu) == 1:  # it may be 0
+        return impedance_pu[0], np.ones_like(impedance_pu), np.zeros_like(impedance_pu)
+    admittance_pu = 1 / impedance_pu
+    total_pu = 1 / admittance_pu.sum(axis=0)
+    return total_pu, admittance_pu * total_pu, admittance_pu
+
+
+def _complex_lanes(values: Complexes) -> Reals:
+    return _by_vector(np.stack([values.real.ravel(), values.imag.ravel()]))
 
 
 def _by_vector(values: Reals) -> Reals:
@@ -144,16 +213,22 @@ def _by_vector(values: Reals) -> Reals:
 
 
 @lru_cache(maxsize=256)
-def _unit_table(equations: Equations, vectors: int) -> UnitTable:
-    """Each vector of lanes counts as one unit."""
-    each, states = np.arange(vectors)[:, None], len(equations.states)
-    firsts = each * [1, len(equations.constants.results), equations.signals]
+def _unit_table(units: tuple[Equations, ...], vectors: int, aligns: bool) -> UnitTable:
+    """Each unit is a group, in which each vector of lanes counts as a member."""
+    each, taken, rows = np.arange(vectors)[:, None], np.zeros(4, dtype=np.int64), []
+    for equations in units:
+        states = len(equations.states)
+        sizes = np.array([1, len(equations.constants.results), equations.signals, states])
+        firsts = taken + each * sizes
+        rows.append(np.c_[firsts[:, :3], firsts[:, 3:] + np.arange(states)].ravel())
+        taken = taken + vectors * sizes
+    code = np.zeros((len(units), len(PROGRAMS)), dtype=np.int64)
+    for which in (EMF, RATES, ALIGNING) if aligns else (EMF, RATES):
+        code[:, which] = [address_of(equations, which, own_constants=True) for equations in units]
     return UnitTable(
-        code=np.array(
-            [[address_of(equations, which, own_constants=True) for which in (EMF, RATES)]]
-        ),
-        counts=np.array([vectors]),
-        first_slot=np.zeros(1, dtype=np.int64),
-        slots=slots(np.c_[firsts, each * states + np.arange(states)].ravel()),
+        code=code,
+        counts=np.full(len(units), vectors),
+        first_slot=np.cumsum([0, *map(len, rows)]),
+        slots=slots(np.concatenate(rows)),
         constants=np.zeros(0),
     )

@@ -43,7 +43,7 @@ def run_program(
     first_result: int,
     signals: Reals,
 ) -> None:
-    """Results go from row `first_result` on: rates by state, and the others unit by unit.
+    """Results go from row `first_result` on: those of `BY_STATE` so, the others by unit.
 
     `constants` are the lanes' own, if the table is for those. Only `RATES` writes `signals`.
     """

@@ -42,7 +42,12 @@ from voltfold.models.grid.simulation.cpu.kernels.stepping import (
     distance_from_equilibrium,
     try_step,
 )
-from voltfold.models.grid.simulation.cpu.kernels.units import pass_on_events, set_emfs, set_rates
+from voltfold.models.grid.simulation.cpu.kernels.units import (
+    align,
+    pass_on_events,
+    set_emfs,
+    set_rates,
+)
 from voltfold.models.grid.simulation.traces import Traces
 from voltfold.models.ode import dormand_prince as rk
 
@@ -76,7 +81,8 @@ def _begin(
         put(work.trial, j, get(work.equilibrium, j))
     set_emfs(units, work)
     for unit in range(len(fixed.unit_position)):
-        put(work.equilibrium_emf, unit, get(net.emf, unit))
+        # A grid-following unit has no angle of its own to swing by.
+        put(work.equilibrium_emf, unit, get(net.emf, unit) * (1.0 - fixed.follows_grid[unit]))
     put(work.swing_cosine, 0, 1.0)
     for j in range(len(work.lowest)):
         put(work.lowest, j, 0.0)
@@ -127,7 +133,7 @@ def _apply_events(
     first: int,
     lanes: Lanes,
 ) -> None:
-    """Changes these lanes' networks. The voltages jump; the states do not."""
+    """Changes these lanes' networks. The voltages jump, and only the states that track them."""
     time_s = get(work.time_s, 0)
     halting = but_not(lanes, below(time_s, get(work.halt_s, 0)))
     stop(work, halting, splat(traces.HALTED), time_s)
@@ -137,13 +143,16 @@ def _apply_events(
     for j in range(len(work.state)):
         put(work.trial, j, get(work.state, j))
     pass_on_events(fixed, net, work)
-    set_emfs(units, work)
     # Starting from no compensation finds the upper solution, also just after a fault.
     for i in range(layout.solved):
         put(net.applied, i, 0j)
-    failed, _ = solve_exactly(layout, fixed, net, lanes)
-    stop(work, failed, splat(traces.NO_SOLUTION), time_s)
-    lanes = but_not(lanes, failed)
+    for done in range(fixed.aligning_passes + 1):
+        if done:
+            align(layout, fixed, units, net, work)
+        set_emfs(units, work)
+        failed, _ = solve_exactly(layout, fixed, net, lanes)
+        stop(work, failed, splat(traces.NO_SOLUTION), time_s)
+        lanes = but_not(lanes, failed)
     # A step of no length: nothing that an earlier scenario left in the lane may leak into it.
     for slot in range(len(work.slopes)):
         update(work.slopes, slot, lanes, splat(0.0))

@@ -12,12 +12,13 @@ from voltfold.models.grid.simulation.cpu.kernels.elimination import Slots
 
 STAGES = 7  # of the Runge-Kutta method
 INTERPOLANT_TERMS = 5  # of its interpolant
-EMF, RATES, OUTPUTS = PROGRAMS = range(3)  # of `Equations`
+EMF, RATES, OUTPUTS, ALIGNING = PROGRAMS = range(4)  # of `Equations`
+BY_STATE = RATES, ALIGNING  # the results of the others go unit by unit
 UNIT, FIRST_CONSTANT, FIRST_SIGNAL, FIRST_STATE = range(4)  # a unit's slots; one for each state
 
 
 def program_of(equations: Equations, which: int) -> Program:
-    return (equations.emf, equations.rates, equations.outputs)[which]
+    return (equations.emf, equations.rates, equations.outputs, equations.aligning)[which]
 
 
 class Fixed(NamedTuple):
@@ -33,10 +34,12 @@ class Fixed(NamedTuple):
     power_scale: float  # turns a tolerance on the states into one on the load currents
     angles: int  # so many states come first that may grow without bound
     emf_states: int  # so many, the angles included, set the emfs
+    aligning_passes: int  # after each event; 0 if no unit follows the grid
     driven: Slots  # the solved positions with a unit, or next to a held one
     unit_span: Slots  # (position, 2) its first unit, and one past its last
     unit_position: Slots  # (unit,)
     holds_bus: Flags  # (unit,) it has no impedance
+    follows_grid: Flags  # (unit,)
     unit_admittance: Complexes  # (unit,) 1/z; 0 where the unit holds its bus's voltage
     signal_limits: Reals  # (signal, 2)
     # Buses that have no load in any scenario are passed over, which changes no result.

@@ -8,6 +8,7 @@ from voltfold.models.grid.simulation.cpu.kernels.fixed_point import outflow
 from voltfold.models.grid.simulation.cpu.kernels.jit import inlined
 from voltfold.models.grid.simulation.cpu.kernels.lanes import get, put
 from voltfold.models.grid.simulation.cpu.kernels.records import (
+    ALIGNING,
     EMF,
     OUTPUTS,
     RATES,
@@ -44,6 +45,18 @@ def set_rates(
 def set_outputs(layout: Layout, fixed: Fixed, units: UnitTable, net: Solver, work: Stepper) -> None:
     _set_terminals(layout, fixed, net, work)
     _run(units, OUTPUTS, work, work.outputs, 0)
+
+
+@inlined
+def align(layout: Layout, fixed: Fixed, units: UnitTable, net: Solver, work: Stepper) -> None:
+    """Moves the grid-following units in `work.trial` towards their terminals' voltages."""
+    first = len(work.state)  # between steps, only the first stage's slopes are of use
+    for j in range(len(work.state)):
+        put(work.slopes, first + j, 0.0)
+    _set_terminals(layout, fixed, net, work)
+    _run(units, ALIGNING, work, work.slopes, first)
+    for j in range(len(work.state)):
+        put(work.trial, j, get(work.trial, j) + get(work.slopes, first + j))
 
 
 @inlined

@@ -1,0 +1,1 @@
+"""The electrical controls of grid-following inverters, which command their currents."""

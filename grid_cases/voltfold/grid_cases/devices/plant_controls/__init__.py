@@ -1,0 +1,1 @@
+"""The plant controllers of grid-following inverters, which order their power."""
