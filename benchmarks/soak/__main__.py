@@ -18,9 +18,9 @@ from benchmarks.server import running_server, started_server
 from benchmarks.soak.admin import Admin
 from benchmarks.soak.ledger import Ledger
 from benchmarks.soak.load import Load
+from benchmarks.soak.monitor import ResourceMonitor, faults_seen_by
 from benchmarks.soak.questions import SERVED
 from benchmarks.soak.users import Users
-from benchmarks.soak.watch import Watch, faults_seen_by
 from benchmarks.speed import report
 
 
@@ -33,22 +33,22 @@ def main() -> None:
         load = Load(server.client.base_url, ledger, duration_s)
         admin = Admin(server.client, load)
         everyone = [*admin.all, *Users(server.client, load).all]
-        watch = Watch(server.pid)
+        resources = ResourceMonitor(server.pid)
         load.begin()
         with ThreadPoolExecutor(len(everyone)) as threads:
             running = [threads.submit(user) for user in everyone]
             while load.go_on():
-                watch.sample()
+                resources.sample()
                 time.sleep(0.25)
         ledger.faults += [f"A client failed: {e!r}" for each in running if (e := each.exception())]
         with running_server() as fresh:
             _copy_models(server.client, fresh)
             compared = ledger.compare_with_idle(fresh)
         ledger.faults += faults_seen_by(server.client.get("/metrics").text, server.log.read_text())
-    faults = [*ledger.not_shown(), *watch.faults(), *ledger.faults]
+    faults = [*ledger.not_shown(), *resources.faults(), *ledger.faults]
     rows = [[kind, outcome, count] for (kind, outcome), count in sorted(ledger.counts.items())]
     report.table(["Kind", "Outcome", "Count"], rows)
-    watch.print()
+    resources.print()
     print(f"{compared:,} answers were compared with a fresh server's.")
     print("\n".join([*faults[:20], f"Faults: {len(faults)}. Target: 0."]))
     sys.exit(bool(faults))

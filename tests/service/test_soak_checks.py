@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from benchmarks.soak.ledger import Ledger, Question
 from benchmarks.soak.load import Load
+from benchmarks.soak.monitor import ResourceMonitor, faults_seen_by
 from benchmarks.soak.questions import FLEET, RETRAINED, ROLLOUTS
-from benchmarks.soak.watch import Watch, faults_seen_by
 from benchmarks.speed.client import JSON, NPZ, trip
 
 BODY = {"model": RETRAINED, "t_end_s": 0.5, "scenarios": [{"events": [trip("7", 0.1)]}]}
@@ -68,8 +68,8 @@ def test_a_500_that_no_client_saw_is_found_in_the_metrics_and_the_log(client, da
     [(0, 0, 0, []), (120, 0, 0, ["Median", "Peak"]), (0, 100, 0, ["Peak"]), (0, 0, 40, ["The"])],
 )
 def test_growth_after_the_first_quarter_is_a_fault(leaked_mb, last_burst_mb, leaked_files, faults):
-    watch, share = Watch(os.getpid()), np.linspace(0, 1, 400)
+    monitor, share = ResourceMonitor(os.getpid()), np.linspace(0, 1, 400)
     resident_mb = 500 + 300 * np.minimum(4 * share, 1) + leaked_mb * share
     resident_mb[-10] += last_burst_mb
-    watch.resident_mb, watch.open_files = list(resident_mb), list(60 + leaked_files * share)
-    assert [fault.split()[0] for fault in watch.faults()] == faults
+    monitor.resident_mb, monitor.open_files = list(resident_mb), list(60 + leaked_files * share)
+    assert [fault.split()[0] for fault in monitor.faults()] == faults

@@ -27,7 +27,7 @@ def test_every_listed_experiment_exists(name):
 
 def test_the_grid_table_ranks_the_methods_by_their_power_error(monkeypatch):
     monkeypatch.setattr(
-        inverter_search, "_grow", lambda *_: None
+        inverter_search, "_add_neurons", lambda *_: None
     )  # the linear law alone, which is quick
     report = load_experiment("ieee14").run(Setup(effort=0.05))
     power, voltage = column(report, "Power MSE"), column(report, "Voltage MSE")

@@ -22,15 +22,14 @@ from voltfold.service.api.json_body import LargeJsonRoute
 from voltfold.service.api.middleware.admission import CLAIM
 from voltfold.service.api.responses import OR_NPZ, arrays_response, prefers_npz, unless_disconnected
 from voltfold.service.api.schemas.rollouts import trust_report
-from voltfold.service.api.schemas.system_replies import (
-    SystemAnswer,
+from voltfold.service.api.schemas.systems import (
     SystemEstimateReply,
-    SystemRolloutReply,
-)
-from voltfold.service.api.schemas.system_requests import (
     SystemEstimateRequest,
+    SystemRolloutReply,
     SystemRolloutRequest,
     SystemScenarioIn,
+    to_json,
+    to_npz,
 )
 from voltfold.service.errors import NotFoundError
 from voltfold.service.inference.metrics import Served
@@ -99,11 +98,11 @@ async def system_rollouts(
 
     def work() -> Pieces:
         trajectories = model.roll_out(body.scenarios_for(model), time_s)
-        answer = SystemAnswer(str(version), name, time_s, trajectories)
+        header = {"model": str(version), "system": name, "time_s": time_s}
         levels = [trust_report(each.trust_reasons)["level"] for each in trajectories]
         served = Served.of([each.status for each in trajectories], levels)
         services.metrics.count_rollouts(version.name, served)
-        return answer.to_npz() if as_npz else answer.to_json()
+        return (to_npz if as_npz else to_json)(header, trajectories)
 
     values = len(body.scenarios) * len(time_s) * model.card.state_size
     request.scope[CLAIM].add(values * (_NPZ_BYTES_PER_VALUE if as_npz else _JSON_BYTES_PER_VALUE))
@@ -120,7 +119,7 @@ async def system_estimates(
     def work() -> SystemEstimateReply:
         version, model = _model(services.models, name, body.model)
         estimate = model.estimate(body.history_for(model))
-        misfit = estimate.misfit  # not finite if the replay blew up, which its trust_reasons say
+        misfit = estimate.misfit  # not finite if the replay blew up, which its trust says
         return SystemEstimateReply(
             model=str(version),
             parameters=estimate.parameters,

@@ -1,19 +1,24 @@
-"""What users ask of a model of a plugin system."""
+"""Requests to a model of a plugin system, and its replies."""
 
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import numpy as np
+import orjson
 from pydantic import ConfigDict, Field
 
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenarios.scenario import sample_count, sample_times
 from voltfold.grid_cases.strict import Strict
-from voltfold.models.systems.model import History, SystemModel, SystemScenario
+from voltfold.models.systems.model import History, SystemModel, SystemScenario, Trajectory
+from voltfold.service.api.schemas.rollouts import TrustReport, trust_report
 from voltfold.service.at_most import AtMost
 from voltfold.service.inference.array_forms import Many
+from voltfold.service.inference.npz import Pieces, zipped
 from voltfold.service.inference.requests import Horizon
 from voltfold.service.limits import limits
+
+_NUMBERS = "stopped_at_s", "max_residual", "start_correction"
 
 
 class HistoryIn(Strict):
@@ -116,3 +121,61 @@ class SystemEstimateRequest(HistoryIn):
         history = self.history()
         model.check_size(history.states, "states")
         return history
+
+
+class SystemRolloutOut(Strict):
+    status: Literal["ok", "diverged", "no_solution"]
+    detail: str | None = None
+    """Unless the status is `ok`, like `stopped_at_s`."""
+    stopped_at_s: float | None = None
+    max_residual: float | None = None
+    """Of a constrained system: the largest violation of any constraint, in any returned sample."""
+    start_correction: float | None = None
+    """The most that a number of the given state had to move to meet the constraints."""
+    parameters: dict[str, float] | None = None
+    """Of a hybrid system's expert, as given or estimated."""
+    trust: TrustReport
+    states: list[list[float | None]]
+    """Time by state; null after a stop."""
+
+
+class SystemRolloutReply(Strict):
+    model: str
+    """The version that answered."""
+    system: str
+    time_s: list[float]
+    rollouts: list[SystemRolloutOut]
+
+
+class SystemEstimateReply(Strict):
+    model: str
+    parameters: dict[str, float]
+    misfit: float | None
+    """Of replaying the history: the RMS error as a share of that of "nothing changes"."""
+    trust: TrustReport
+
+
+def to_json(header: dict[str, Any], runs: list[Trajectory]) -> Pieces:
+    entries = []
+    for run in runs:
+        given = {name: getattr(run, name) for name in ("status", "detail", *_NUMBERS, "parameters")}
+        entries.append(
+            {name: value for name, value in given.items() if value is not None}
+            | {"trust": trust_report(run.trust_reasons), "states": np.ascontiguousarray(run.states)}
+        )
+    return [orjson.dumps(header | {"rollouts": entries}, option=orjson.OPT_SERIALIZE_NUMPY)]
+
+
+def to_npz(header: dict[str, Any], runs: list[Trajectory]) -> Pieces:
+    arrays = header | {
+        "states": np.stack([run.states for run in runs]),
+        "status": [run.status for run in runs],
+        "detail": [run.detail or "" for run in runs],
+        "trust": [trust_report(run.trust_reasons)["level"] for run in runs],
+        "trust_reasons": [" ".join(run.trust_reasons) for run in runs],
+    }
+    for name in _NUMBERS:
+        arrays[name] = np.array([getattr(run, name) for run in runs], dtype=float)
+    for name in dict.fromkeys(name for run in runs for name in run.parameters or ()):
+        arrays[f"parameter_{name}"] = [(run.parameters or {}).get(name, np.nan) for run in runs]
+    return zipped(arrays)

@@ -12,7 +12,7 @@ FLAT_GROWTH = 0.05
 SPARE_FILES = 10  # connections and models come and go
 
 
-class Watch:
+class ResourceMonitor:
     def __init__(self, pid: int) -> None:
         self._server = psutil.Process(pid)
         self.resident_mb: list[float] = []
