@@ -213,7 +213,9 @@ def test_gaussians_agree_with_torchs_and_priors_invert(mean, log_deviation, posi
     theirs = torch.distributions.Normal(ours.mean, ours.log_deviation.exp())
     divergence = torch.distributions.kl_divergence(theirs, torch.distributions.Normal(0, 1))
     assert ours.divergence().item() == pytest.approx(divergence.item(), abs=1e-4)
-    surprise = -theirs.log_prob(torch.ones(1, 1)).item() - 0.918939
-    assert ours.surprise(torch.ones(1, 1)).item() == pytest.approx(surprise, rel=1e-4, abs=1e-4)
+    nll = -theirs.log_prob(torch.ones(1, 1)).item() - 0.918939
+    assert ours.negative_log_likelihood(torch.ones(1, 1)).item() == pytest.approx(
+        nll, rel=1e-4, abs=1e-4
+    )
     prior = Prior(torch.tensor([2.0]), torch.tensor([0.5]), positive=positive)
     assert prior.to_latent(prior.to_physical(ours.mean)).item() == pytest.approx(mean, abs=1e-5)
