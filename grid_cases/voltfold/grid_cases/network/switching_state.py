@@ -13,9 +13,13 @@ from voltfold.grid_cases.network.loads import Loads
 from voltfold.grid_cases.network.pattern import Pattern
 
 # Taking a branch out by subtraction leaves rounding behind. An entry this far below the grid's own
-# is no connection.
-NEGLIGIBLE_SHARE = 1e-6
+# is no connection, unless it could be a branch beside one of almost no impedance.
+NEGLIGIBLE_SHARE, WEAKEST_BRANCH_PU = 1e-6, 1e-2
 LARGEST_ENTRY_PU = 1e15  # of its real and its imaginary part
+
+
+def without_rounding(value: complex, was: complex) -> complex:
+    return 0j if abs(value) < min(NEGLIGIBLE_SHARE * abs(was), WEAKEST_BRANCH_PU) else value
 
 
 class SwitchingState(NamedTuple):
@@ -118,7 +122,7 @@ class SwitchingState(NamedTuple):
         for key, value, was in zip(
             *(each[changed].tolist() for each in (pattern.keys, values, own)), strict=True
         ):
-            entries[key] = now = 0j if abs(value) < NEGLIGIBLE_SHARE * abs(was) else value
+            entries[key] = now = without_rounding(value, was)
             if not (now and was):
                 row, col = divmod(key, size)
                 if row != col:

@@ -3,7 +3,7 @@
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.base_case import TwoPort
 from voltfold.grid_cases.network.grid import Grid
-from voltfold.grid_cases.network.switching_state import NEGLIGIBLE_SHARE, SwitchingState
+from voltfold.grid_cases.network.switching_state import SwitchingState, without_rounding
 from voltfold.grid_cases.scenarios.events import Event, Fault
 
 BOLTED_BELOW_PU = 1e-9
@@ -77,8 +77,7 @@ def _switch(grid: Grid, state: SwitchingState, name: str, close: bool) -> Switch
         for key, new, old in zip(keys, wanted, present, strict=True):
             entries[key] = entries.get(key, own[key]) + (new - old)
         for key, was in zip(keys, before, strict=True):
-            if abs(entries[key]) < NEGLIGIBLE_SHARE * abs(was):
-                entries[key] = 0j
+            entries[key] = without_rounding(entries[key], was)
         branch_pu[index], switched = wanted, True
     if not switched:
         position = "closed" if close else "open"

@@ -174,3 +174,5 @@ def test_a_breaker_between_two_generators_keeps_their_output_and_can_be_tripped(
     run = unit_curves(grid, [TripBranch(at_s=0.1, branch="2-1-@1")], t_end_s=0.2)
     across = np.abs(run["voltages"][:, 0] - run["voltages"][:, 1])
     assert across[:10].max() < 1e-7 < 1e-3 < across[-1]
+    v_1, _, v_3 = run["voltages"][-1]
+    assert run["p_mw"][-1, 0] == pytest.approx(100 * (v_1 * np.conj((v_1 - v_3) / 0.2j)).real)
