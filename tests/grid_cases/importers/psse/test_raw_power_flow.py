@@ -112,7 +112,7 @@ def test_each_unit_keeps_its_base_its_reactance_and_its_output():
         unit(3, 80, 30, id="G", mbase=120, x=0.2, q_range=(30, 30)),
         unit(3, -80, -10, id="P", mbase=90, x=0.3, q_range=(-10, -10)),
         unit(3, 50, id="X", status=0),
-        unit(2, 50),  # on a load bus
+        unit(2, 15),  # on a load bus
     ]
     grid = read(raw(**CHAIN, units=units))
     expected = {"3:G": 80 + 30j, "3:P": -80 - 10j}
@@ -164,6 +164,12 @@ def test_a_solved_state_holds_whatever_the_set_points_say():
     grid = read(solved_again(first, **CHAIN, units=[unit(1), unit(3, 20, vs=0.9, remote=2)]))
     assert np.abs(grid.operating_point - first.operating_point).max() < 1e-5
     assert reported(grid, "off their set point", "(1): 3")
+
+
+def test_a_unit_on_a_load_bus_runs_if_the_solved_voltages_show_it():
+    first = read(raw(loads=[load(2, 20, -10)]))
+    grid = read(solved_again(first, buses=CHAIN["buses"][:2], units=[unit(1), unit(2, 30, 10)]))
+    assert outputs_mva(grid)["2:1"] == pytest.approx(30 + 10j, abs=0.01)
 
 
 def test_a_dispatch_that_was_edited_after_solving_is_followed():

@@ -1,5 +1,6 @@
 """From a RAW file to a solved grid, by PSS/E's own conventions."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -12,6 +13,7 @@ from voltfold.grid_cases.importers.psse.raw.branches import branches_of
 from voltfold.grid_cases.importers.psse.raw.buses import (
     DISCONNECTED,
     GENERATOR,
+    LOAD,
     SWING,
     Buses,
     loads_of,
@@ -31,6 +33,7 @@ from voltfold.grid_cases.importers.validation import about_assumed, check_soluti
 from voltfold.grid_cases.limit import MAX_BUSES, Limit
 from voltfold.grid_cases.network.grid import Branch, DcLine, Grid
 from voltfold.grid_cases.network.islands import connected
+from voltfold.grid_cases.network.power_balance import generation_pu
 
 PSSE_FREQUENCY_HZ = 60.0
 # A record that ends before this value was not written by a program.
@@ -59,7 +62,6 @@ def read_raw(
     branches = branches_of(file, buses, base_mva, report)
     swings = _swing_buses(buses, generators, report)
     rows = _energised(buses, branches, swings)
-    generators = [g if g.bus in rows else replace(g, in_service=False) for g in generators]
     kept = tuple(b for b in branches if b.from_bus in rows and b.to_bus in rows)
     dropped = (b.id for b in branches if b.from_bus not in rows or b.to_bus not in rows)
     report += about(
@@ -67,10 +69,6 @@ def read_raw(
         (bus for bus in buses.types if bus not in rows),
     )
     report += about_branches(kept, dropped, ())
-    report += about(
-        "Units left out, as their status is 0 or their bus is not an energised one of type 2 or 3",
-        (unit.name for unit in generators if not unit.in_service),
-    )
     stated_hz = _frequency_hz(file, frequency_hz, report)
     network = Grid(
         name=name,
@@ -87,6 +85,7 @@ def read_raw(
         frequency_assumed=stated_hz is None,
         bus_labels={bus: buses.labels[bus] for bus in rows},
     )
+    generators = _connected_units(generators, buses, network, report)
     injections = _reached(injections_of(file, buses), rows, report)
     running = [unit for unit in generators if unit.in_service]
     supplies = [_supply(unit, buses, network) for unit in running]
@@ -95,18 +94,45 @@ def read_raw(
     grid = replace(network, operating_point=v, loads=loads)
     grid = _with_injections(grid, injections, -power_pu[len(running) :], report)
     outputs_mva = iter((power_pu * base_mva).tolist())
-    generators = [
-        replace(g, power_mva=next(outputs_mva)) if g.in_service else g for g in generators
-    ]
+    return _with_sources(
+        grid,
+        [replace(g, power_mva=next(outputs_mva)) if g.in_service else g for g in generators],
+        report,
+    )
+
+
+def _with_sources(grid: Grid, generators: list[RawGenerator], report: list[str]) -> RawCase:
     grid, generators = with_step_ups(grid, generators)
     check_solution(grid)
     report += about(
         "Units behind a step-up transformer in their record, each on a bus of its own",
-        (unit.source_bus for unit in running if unit.step_up_pu),
+        (unit.source_bus for unit in generators if unit.in_service and unit.step_up_pu),
     )
     sources = assumed_sources(grid, by_source(generators))
     grid = replace(grid, sources=sources, report=(*report, *about_assumed(sources)))
     return RawCase(grid, tuple(generators))
+
+
+def _connected_units(
+    generators: list[RawGenerator], buses: Buses, grid: Grid, report: list[str]
+) -> list[RawGenerator]:
+    """PSS/E leaves out the units of a load bus. Other programs run them, as their voltages show."""
+    stored_mva = generation_pu(grid.admittance, grid.loads, grid.operating_point) * grid.base_mva
+    stated_mva: dict[str, complex] = defaultdict(complex)
+    for unit in generators:
+        stated_mva[unit.bus] += unit.in_service * unit.power_mva
+    running = {
+        bus
+        for bus, mva in stated_mva.items()
+        if bus in grid.bus_rows
+        if buses.types[bus] != LOAD or abs(stored_mva[grid.bus_rows[bus]] - mva) < 0.2 * abs(mva)
+    }
+    generators = [g if g.bus in running else replace(g, in_service=False) for g in generators]
+    report += about(
+        "Units left out, as their status is 0 or their bus is not an energised one of type 2 or 3",
+        (unit.name for unit in generators if not unit.in_service),
+    )
+    return generators
 
 
 def _about_short_records(file: RawFile) -> list[str]:
@@ -136,7 +162,7 @@ def _frequency_hz(file: RawFile, given_hz: float | None, report: list[str]) -> f
 
 def _swing_buses(buses: Buses, generators: Sequence[RawGenerator], report: list[str]) -> list[str]:
     """They balance the power flow. In a transient their units are like any other."""
-    running = [unit for unit in generators if unit.in_service]
+    running = [u for u in generators if u.in_service and buses.types[u.bus] in (GENERATOR, SWING)]
     if not running:
         raise refusal(
             "the case has no generator in service. Give one status 1, and its bus type 3 (swing)."
@@ -186,6 +212,7 @@ def _reached(
 def _supply(unit: RawGenerator, buses: Buses, grid: Grid) -> Supply:
     rows, base_mva = grid.bus_rows, grid.base_mva
     remote = unit.regulated_bus in rows and buses.types[unit.regulated_bus] != SWING
+    regulated_row = rows[unit.regulated_bus if remote else unit.bus]
     q_min_pu, q_max_pu = sorted(mvar / base_mva for mvar in unit.q_limits_mvar)
     return Supply(
         row=rows[unit.bus],
@@ -193,7 +220,7 @@ def _supply(unit: RawGenerator, buses: Buses, grid: Grid) -> Supply:
         rating_pu=unit.mbase_mva / base_mva,
         q_min_pu=q_min_pu,
         q_max_pu=q_max_pu,
-        regulated_row=rows[unit.regulated_bus if remote else unit.bus],
+        regulated_row=-1 if buses.types[unit.bus] == LOAD else regulated_row,
         set_point_pu=unit.set_point_pu,
         reactive_share=unit.reactive_share,
     )

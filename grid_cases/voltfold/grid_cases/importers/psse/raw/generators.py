@@ -11,7 +11,7 @@ from voltfold.grid_cases.devices.model import Generator
 from voltfold.grid_cases.devices.unit import MOST_UNITS_ON_A_BUS, TERMINAL, Plant, PlantUnit
 from voltfold.grid_cases.importers.messages import refusal
 from voltfold.grid_cases.importers.psse.raw.branches import JUMPER_PU, two_port
-from voltfold.grid_cases.importers.psse.raw.buses import GENERATOR, SWING, Buses
+from voltfold.grid_cases.importers.psse.raw.buses import Buses
 from voltfold.grid_cases.importers.psse.raw.injections import mvar_per_mw
 from voltfold.grid_cases.importers.psse.raw.records import Record
 from voltfold.grid_cases.importers.ratings import HEADROOM
@@ -84,8 +84,7 @@ def _generator(record: Record, buses: Buses, base_mva: float) -> RawGenerator:
         line=record.line,
         bus=bus,
         id=id,
-        # PSS/E leaves out the machines of a load bus, whatever their status.
-        in_service=record.is_on("STAT") and buses.types[bus] in (GENERATOR, SWING),
+        in_service=record.is_on("STAT"),
         mbase_mva=mbase_mva,
         source_impedance_pu=complex(record.number("ZR"), record.number("ZX", 1)),
         step_up_pu=step_up_pu if abs(step_up_pu.imag) > abs(JUMPER_PU) else 0j,

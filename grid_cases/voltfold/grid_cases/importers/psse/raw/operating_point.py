@@ -112,7 +112,9 @@ class _PowerFlow:
 
     def off_set_point(self, v: Complexes) -> list[str]:
         off_pu = np.abs(np.abs(v[self.regulated_row]) - self.set_point_pu)
-        return self._ids((off_pu > SOLVED_WITHIN_PU) & ~self.is_converter)
+        return self._ids(
+            (off_pu > SOLVED_WITHIN_PU) & (self.regulated_row >= 0) & ~self.is_converter
+        )
 
     def as_stored(self) -> tuple[Complexes, Complexes] | None:
         """Each generator holds its own bus at the stored voltage, whatever brought that about.
@@ -241,10 +243,12 @@ class _PowerFlow:
 
     def _at_set_points(self, v: Complexes, regulating: Flags, on_swing: Flags) -> Complexes:
         """Of several set points for a node, the first holds."""
-        vm_pu = np.abs(v)
-        for k in np.flatnonzero(regulating | on_swing)[::-1]:
-            row = self.row[k] if on_swing[k] else self.regulated_row[k]
-            vm_pu[self.node == self.node[row]] = self.set_point_pu[k]
+        setting = np.r_[np.flatnonzero(on_swing), np.flatnonzero(regulating)]
+        rows = np.where(on_swing, self.row, self.regulated_row)[setting]
+        nodes, first = np.unique(self.node[rows], return_index=True)
+        by_node = np.zeros(self.grid.size)
+        by_node[nodes] = self.set_point_pu[setting[first]]
+        vm_pu = np.where(by_node[self.node] > 0, by_node[self.node], np.abs(v))
         return np.asarray(vm_pu * np.exp(1j * np.angle(v)))
 
     def _shared(self, v: Complexes, own_pu: Complexes, takes_p: Flags, takes_q: Flags) -> Complexes:
