@@ -40,6 +40,7 @@ OPERATIONS = [
     f"{method} {route.path}"
     for router in (routes.router for routes in ROUTES)
     for route in router.routes
+    if route.include_in_schema
     for method in route.methods
 ]
 STORED = KEPT / "0.1.0"
