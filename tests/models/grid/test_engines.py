@@ -106,6 +106,10 @@ def machine_batch():
         happening(Fault(at_s=0.1, clear_s=0.15, bus="2")),  # at the plant's own terminals
         happening(SetpointStep(at_s=0.1, bus="2", dp_mw=10), TripSource(at_s=0.55, bus="2")),
         Scenario(Sampler(machines(), 0).starts(1)[0]),
+        happening(
+            SetpointStep(at_s=0.1, bus="2", unit="1", dp_mw=10),
+            TripSource(at_s=0.35, bus="2", unit="2"),
+        ),
     ]
 
 
@@ -118,7 +122,7 @@ def monitored(engine, scenarios):
 @pytest.mark.parametrize("where", OTHERS, ids="-".join)
 def test_the_engines_agree_on_machines_and_a_plant_under_a_bolted_fault(where):
     ours, other = (monitored(on_machines(w), machine_batch()) for w in (("compiled", "cpu"), where))
-    assert other.samples.tolist() == [len(TIME_S)] * 6
+    assert other.samples.tolist() == [len(TIME_S)] * 7
     assert other.max_residual_pu.max() < 1e-10
     assert (np.abs(ours.voltages[1:3] - ours.voltages[0]).max(axis=(1, 2)) > 1e-2).all()
     assert ours.swing_cosine.min() < 0.99

@@ -143,9 +143,9 @@ def plant(**second):
         ({"type": "round_rotor", "xd_transient_pu": 2}, "", "at least the transient one"),
         ({"type": "round_rotor", "x_leakage_pu": 0.22}, "", "above x_leakage_pu"),
         ({"type": "round_rotor", "x_subtransient_pu": 0}, ".x_subtransient_pu", "greater than 0"),
-        ({"type": "round_rotor", "exciter": {"type": "sexs"}}, ".exciter.type", "'dc_exciter'"),
+        ({"type": "round_rotor", "exciter": {"type": "scrx"}}, ".exciter.type", "'dc_exciter'"),
         ({"type": "classical", "exciter": {"type": "dc_exciter"}}, ".exciter", "not a known"),
-        ({"type": "genrou"}, ".type", "'round_rotor'"),
+        ({"type": "gentpj"}, ".type", "'round_rotor'"),
         ({"type": "neural_droop"}, ".type", "must be one of"),
     ],
 )

@@ -201,7 +201,7 @@ BAD_UNITS = {
     "infinity": (changing(DROOP, lambda t: t * torch.inf), "not finite"),
     "out of range": (changing(INERTIA, torch.neg), "ClassicalMachine.inertia_s"),
     "a fit that divides by 0": (changing(DROOP, lambda t: t * torch.eye(3, 1)), "its ensemble"),
-    "an unknown model": (renaming("classical", "genrou"), MISFIT),
+    "an unknown model": (renaming("classical", "gentpj"), MISFIT),
     "an unknown parameter": (copying("inertia_s", "mass_kg"), "mass_kg"),
     "an unknown role": (renaming("/governor/", "/turbine/"), "turbine"),
     "a control as a correction": (renaming("/governor/", "/correction/"), MISFIT),

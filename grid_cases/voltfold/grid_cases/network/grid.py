@@ -1,6 +1,7 @@
 """A grid at its operating point. Everything is per unit on `base_mva` and indexed by matrix row."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,17 +11,20 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
-from voltfold.grid_cases.devices.unit import Device, Plant, Unit, part_name, units_of
+from voltfold.grid_cases.devices.unit import TERMINAL, Device, Plant, Unit, part_name, units_of
 from voltfold.grid_cases.devices.unit_set import Terminals, UnitSet
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.loads import Loads
 from voltfold.grid_cases.network.pattern import Pattern
 from voltfold.grid_cases.text import LONGEST_WORD, storable
+from voltfold.grid_cases.wording import some_of
 
 STAR = ":star"  # ends the id of the row where a transformer's three windings meet
 WINDINGS = "hv", "mv", "lv", "1", "2", "3"  # end their ids: pandapower's, then PSS/E's
 NO_RATING_FROM_MVA = 9900.0  # files write 0, 9900, 9999 and more for "no limit"
 _FROM_TO_CIRCUIT = re.compile(r"((?:\d{1,12}-){2,3})(.+)")
+
+UnitKey = tuple[int, str]  # a source's index, and the id of one of its units
 
 
 @dataclass(frozen=True)
@@ -119,6 +123,19 @@ class Source:
     only_rating_assumed: bool = False  # so stating the rating is all that it takes
     assumed_parts: tuple[str, ...] = ()  # by `part_name`; none stands for all of an assumed device
 
+    @property
+    def grid_bus(self) -> str:
+        """Its own bus, unless that is behind a step-up transformer in a generator's record."""
+        return self.bus.partition(":")[0] if self.bus.endswith(TERMINAL) else self.bus
+
+    @property
+    def unit_shares(self) -> dict[str, float]:
+        """Of its rating, by its units' ids."""
+        if not isinstance(self.device, Plant):
+            return {"1": 1.0}
+        whole = sum(unit.rating_share for unit in self.device.units.values())
+        return {id: unit.rating_share / whole for id, unit in self.device.units.items()}
+
     def assumed_roles(self, unit: Unit) -> set[str]:
         """Of one of its units. The other parts are stated, by a DYR record or by `dynamics`."""
         if self.assumed_parts:
@@ -174,6 +191,27 @@ class Grid:
             kind = self.bus_kinds[self.bus_rows[bus]]
             raise InputError(field, f"bus {bus!r} is a {kind} bus, not a source; see bus_kinds.")
         return found
+
+    def units_at(self, bus: str, id: str | None) -> list[UnitKey]:
+        """The one with this id, or else all; those behind a step-up transformer too."""
+        if (row := self.row_of(bus, "bus")) not in self._units_by_row:
+            self.source_at(bus, "bus")  # raises, and says what the bus is
+        units = self._units_by_row[row]
+        if id is None:
+            return units
+        for spelling in (id, id.strip().upper()):
+            if found := [unit for unit in units if unit[1] == spelling]:
+                return found
+        known = some_of(own for _, own in units)
+        raise InputError("unit", f"bus {bus!r} has no unit {id!r} in service; it has {known}.")
+
+    @cached_property
+    def _units_by_row(self) -> dict[int, list[UnitKey]]:
+        by_row: dict[int, list[UnitKey]] = defaultdict(list)
+        for index, source in enumerate(self.sources):
+            for bus in dict.fromkeys((source.bus, source.grid_bus)):
+                by_row[self.bus_rows[bus]] += [(index, id) for id in source.unit_shares]
+        return dict(by_row)
 
     def branches_named(self, name: str, field: str) -> list[int]:
         """One branch, or all windings of a transformer, such as `name:hv` or `name:1`."""

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array, csr_array
 
 from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
+from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.base_case import BaseCase
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.loads import Loads
@@ -75,6 +76,11 @@ class Network:
         return _edited(self.state.base.online, dict.fromkeys(self.state.tripped, False))
 
     @property
+    def whole(self) -> Flags:
+        """(source,) online with all its units."""
+        return _edited(self.online, dict.fromkeys(self.state.partly_tripped, False))
+
+    @property
     def setpoint_shift_pu(self) -> Reals:
         """(source,)"""
         return _edited(self.state.base.no_shift_pu, self.state.setpoint_shift_pu)
@@ -103,6 +109,13 @@ class Network:
             [numbers[label] for label in labels], np.diff(bounds)
         )
         return islands
+
+    def of_units(self, units: UnitSet) -> tuple[Flags, Reals]:
+        """Each (unit,): whether it is online, and its set point's shift."""
+        online, shift_pu = np.ones(len(units.units), dtype=bool), np.zeros(len(units.units))
+        for unit, changed in self.state.changed_units(units).items():
+            online[unit], shift_pu[unit] = changed
+        return online, shift_pu
 
     def with_loads(self, loads: Loads) -> "Network":
         return Network(self.start_s, self.state._replace(loads=loads, load_power_pu={}))

@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import coo_array
 
+from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.base_case import BaseCase, TwoPort
+from voltfold.grid_cases.network.grid import UnitKey
 from voltfold.grid_cases.network.islands import Islands, Link, Run
 from voltfold.grid_cases.network.loads import Loads
 from voltfold.grid_cases.network.pattern import Pattern
@@ -34,6 +36,9 @@ class SwitchingState(NamedTuple):
     load_power_pu: Mapping[int, complex] = {}  # by row
     setpoint_shift_pu: Mapping[int, float] = {}  # by source
     tripped: frozenset[int] = frozenset()  # sources
+    # These two are only for units that share their source. Its shift is the sum of theirs.
+    tripped_units: frozenset[UnitKey] = frozenset()
+    unit_shift_pu: Mapping[UnitKey, float] = {}
     shorted: frozenset[int] = frozenset()  # rows under a bolted fault
     faulted: bool = False  # by any fault
     opened: frozenset[Link] = frozenset()
@@ -49,6 +54,24 @@ class SwitchingState(NamedTuple):
     def tripped_rows(self) -> list[int]:
         """Those that no longer supply their islands."""
         return [self.base.source_rows[k] for k in self.tripped if not self.base.follows_grid[k]]
+
+    @property
+    def partly_tripped(self) -> set[int]:
+        """Sources that have lost some of their units, but not all."""
+        return {source for source, _ in self.tripped_units} - self.tripped
+
+    def changed_units(self, units: UnitSet) -> dict[int, tuple[bool, float]]:
+        """By index, those that events have reached: whether it is online, and its shift."""
+        changed = {}
+        for source in self.tripped.union(self.setpoint_shift_pu, self.partly_tripped):
+            first, end = units.first_unit[source : source + 2].tolist()
+            if end - first == 1:
+                changed[first] = source not in self.tripped, self.setpoint_shift_pu.get(source, 0.0)
+                continue
+            for index in range(first, end):
+                key = source, units.units[index].id
+                changed[index] = key not in self.tripped_units, self.unit_shift_pu.get(key, 0.0)
+        return changed
 
     def entry(self, key: int) -> complex:
         return self.entries[key] if key in self.entries else self.base.entries.get(key, 0j)

@@ -12,6 +12,13 @@ LONGEST_FAULT_S = 1.0  # by when even remote backup protection has cleared a fau
 
 Power = Annotated[float, Field(ge=-1e9, le=1e9)]
 Impedance = Annotated[float, Field(ge=0, le=1e9)]
+UnitId = Annotated[
+    str | None,
+    Field(
+        description="The id of one of the bus's units, such as `SW`. By default all of them.",
+        exclude_if=lambda unit: unit is None,
+    ),
+]
 
 
 class _Timed(Strict):
@@ -57,6 +64,7 @@ class Fault(_Timed):
 class TripSource(_Timed):
     type: Literal["trip_source"] = "trip_source"
     bus: str
+    unit: UnitId = None
 
 
 class SetpointStep(_Timed):
@@ -65,6 +73,7 @@ class SetpointStep(_Timed):
     type: Literal["setpoint_step"] = "setpoint_step"
     bus: str
     dp_mw: Power
+    unit: UnitId = None
 
 
 Event = Annotated[

@@ -14,7 +14,7 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.scenario import Scenario
 
-# By name: (scenario, source). NaN where the scenario does not set it.
+# By name: (scenario, unit). NaN where the scenario does not set it.
 ParameterTable = dict[str, Reals]
 Bounds = dict[str, tuple[float, float]]  # by name
 SMALLEST_OPTIONAL = 1e-3  # 0 would take a part out of the equations, which no scenario can
@@ -26,7 +26,7 @@ def _bounds(role: str, model: type[DeviceModel]) -> Bounds:
     fields = model.model_json_schema()["properties"]
     return {
         qualified(role, name): (
-            SMALLEST_OPTIONAL if OPTIONAL in marks else fields[name]["minimum"],
+            fields[name]["minimum"] or (SMALLEST_OPTIONAL if OPTIONAL in marks else 0),
             fields[name]["maximum"],
         )
         for name, marks in parameter_fields(model).items()
@@ -56,33 +56,39 @@ def allowed_values() -> Bounds:
     return widest
 
 
-def settable_by_source(units: UnitSet) -> list[Bounds]:
-    """What a scenario gives for a bus goes to each of its units that has that parameter."""
-    by_source: list[Bounds] = [{} for _ in units.source_impedance_pu]
-    for unit, source in zip(units.units, units.source.tolist(), strict=True):
-        by_source[source] |= settable(unit)
-    return by_source
-
-
 def parameter_table(
-    grid: Grid, scenarios: Sequence[Scenario], bounds: Sequence[Bounds]
+    grid: Grid,
+    scenarios: Sequence[Scenario],
+    bounds: Sequence[Bounds],
+    units: UnitSet | None = None,
 ) -> ParameterTable:
-    """`bounds` lists, for each source, the parameters that can be set."""
-    shape = len(scenarios), len(grid.sources)
+    """`bounds` lists what can be set, for each of `units`, or without them for each source.
+
+    A value for a bus goes to each of its units that has that parameter, unless one has its own.
+    """
     table: ParameterTable = {}
-    source_at: dict[str, int] = {}
+    places: dict[str, list[int]] = {}
     for index, scenario in enumerate(scenarios):
-        for bus, values in (scenario.parameters or {}).items():
-            try:
-                if bus not in source_at:
-                    source_at[bus] = grid.source_at(bus, bus)
-                _check(bus, values, bounds[source_at[bus]])
-                for name in values.keys() - table.keys():
-                    table[name] = np.full(shape, np.nan)
-                _enter(table, index, source_at[bus], bus, values)
-            except InputError as error:
-                raise error.within(f"scenarios[{index}].parameters") from None
+        if not scenario.parameters:
+            continue
+        by_bus, by_unit = dict[tuple[str, int], float](), dict[tuple[str, int], float]()
+        try:
+            for key, values in scenario.parameters.items():
+                if key not in places:
+                    places[key] = _places(grid, units, key)
+                own = {place: bounds[place] for place in places[key]}
+                _enter(by_bus if key in grid.bus_rows else by_unit, key, values, own)
+        except InputError as error:
+            raise error.within(f"scenarios[{index}].parameters") from None
+        for (name, place), value in (by_bus | by_unit).items():
+            if name not in table:
+                table[name] = np.full((len(scenarios), len(bounds)), np.nan)
+            table[name][index, place] = value
     return table
+
+
+def lumped(bus: str) -> str:
+    return f"this model has one unit for all those at bus {bus}"
 
 
 def with_parameters(units: UnitSet, table: ParameterTable, scenarios: int) -> Reals:
@@ -91,7 +97,7 @@ def with_parameters(units: UnitSet, table: ParameterTable, scenarios: int) -> Re
     for group in units.groups:
         for name in table.keys() & group.equations.parameters.keys():
             places = group.parameters[group.equations.parameters[name].start]
-            given = table[name][:, units.source[group.members]]
+            given = table[name][:, group.members]
             values[:, places] = filled(given, values[:, places])
     return values
 
@@ -100,26 +106,45 @@ def filled(given: Reals, otherwise: Reals) -> Reals:
     return np.where(np.isnan(given), otherwise, given)
 
 
-def _check(bus: str, values: Mapping[str, float], known: Bounds) -> None:
-    for name, value in values.items():
-        if name not in known:
-            choice = f"use {' or '.join(known)}" if known else _NONE_TO_SET
-            raise InputError(f"{bus}.{name}", f"cannot be set on this source; {choice}.")
-        low, high = known[name]
-        if not low <= value <= high:
-            raise InputError(f"{bus}.{name}", f"must be from {low:g} to {high:g}, not {value:g}.")
+def _places(grid: Grid, units: UnitSet | None, key: str) -> list[int]:
+    """Of the units that a bus, or `BUS:ID`, names."""
+    bus, _, id = key.rpartition(":") if key not in grid.bus_rows else ("", "", "")
+    try:
+        named = grid.units_at(bus, id) if bus else grid.units_at(key, None)
+    except InputError as error:
+        raise InputError(key, error.problem) from None
+    places = []
+    for source, id in named:
+        first, end = units.first_unit[source : source + 2] if units else (source, source + 1)
+        if units and end - first > 1:
+            places += [k for k in range(first, end) if units.units[k].id == id]
+        elif bus and len(grid.sources[source].unit_shares) > 1:
+            raise InputError(key, f"{lumped(bus)}; name the bus alone.")
+        else:
+            places.append(int(first))
+    return places
 
 
 def _enter(
-    table: ParameterTable, index: int, source: int, bus: str, values: Mapping[str, float]
+    given: dict[tuple[str, int], float],
+    key: str,
+    values: Mapping[str, float],
+    bounds: Mapping[int, Bounds],
 ) -> None:
     for name, value in values.items():
-        earlier = table[name][index, source]
-        if earlier < value or earlier > value:
-            raise InputError(
-                bus, "is joined by a switch to another bus named here; give one value for both."
-            )
-        table[name][index, source] = value
+        ranges = {place: own[name] for place, own in bounds.items() if name in own}
+        if not ranges:
+            known = dict.fromkeys(each for own in bounds.values() for each in own)
+            choice = f"use {' or '.join(known)}" if known else _NONE_TO_SET
+            raise InputError(f"{key}.{name}", f"cannot be set on this source; {choice}.")
+        for place, (low, high) in ranges.items():
+            if not low <= value <= high:
+                problem = f"must be from {low:g} to {high:g}, not {value:g}."
+                raise InputError(f"{key}.{name}", problem)
+            if given.setdefault((name, place), value) != value:
+                raise InputError(
+                    key, "is joined by a switch to another bus named here; give one value for both."
+                )
 
 
 _NONE_TO_SET = (

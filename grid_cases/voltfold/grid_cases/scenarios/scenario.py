@@ -12,7 +12,7 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenarios.events import TIME_DECIMALS, Event
 
 StartRule = Literal["keep_sources", "nearest"]
-Parameters = Mapping[str, Mapping[str, float]]  # by source bus, then by name
+Parameters = Mapping[str, Mapping[str, float]]  # by bus or by BUS:ID, then by name
 
 
 @dataclass(frozen=True, eq=False)

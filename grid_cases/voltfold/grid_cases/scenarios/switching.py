@@ -2,7 +2,7 @@
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.base_case import TwoPort
-from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.grid import Grid, UnitKey
 from voltfold.grid_cases.network.switching_state import SwitchingState, without_rounding
 from voltfold.grid_cases.scenarios.events import Event, Fault
 
@@ -25,13 +25,39 @@ def apply_event(grid: Grid, state: SwitchingState, event: Event) -> SwitchingSta
         power = steps[row] if row in steps else state.loads.power_pu.item(row)
         power += complex(event.dp_mw, event.dq_mvar) / grid.base_mva
         return state._replace(load_power_pu={**steps, row: power})
-    source = grid.source_at(event.bus, "bus")
-    if source in state.tripped:
+    named = grid.units_at(event.bus, event.unit)
+    units = [key for key in named if key[0] not in state.tripped and key not in state.tripped_units]
+    if not units and event.unit is None:
         raise InputError("bus", f"the source at bus {event.bus!r} has already tripped by then.")
+    if not units:
+        raise InputError("unit", f"unit {event.bus}:{event.unit} has already tripped by then.")
     if event.type == "trip_source":
-        return state._replace(tripped=state.tripped | {source}).resupplied()
-    shift = state.setpoint_shift_pu.get(source, 0.0) + event.dp_mw / grid.base_mva
-    return state._replace(setpoint_shift_pu={**state.setpoint_shift_pu, source: shift})
+        return _without(grid, state, units)
+    sizes = [grid.sources[k].rating_pu * grid.sources[k].unit_shares[id] for k, id in units]
+    steps_pu = (event.dp_mw / grid.base_mva * (size / sum(sizes)) for size in sizes)
+    return _shifted(grid, state, dict(zip(units, steps_pu, strict=True)))
+
+
+def _without(grid: Grid, state: SwitchingState, units: list[UnitKey]) -> SwitchingState:
+    """A source has tripped once all its units have."""
+    ids = {source: grid.sources[source].unit_shares for source, _ in units}
+    out = state.tripped_units.union(units)
+    gone = {source for source, own in ids.items() if all((source, id) in out for id in own)}
+    shifts_pu = state.unit_shift_pu
+    state = _shifted(grid, state, {key: -shifts_pu[key] for key in units if key in shifts_pu})
+    sharing = [key for key in units if len(ids[key[0]]) > 1]
+    return state._replace(
+        tripped=state.tripped | gone, tripped_units=state.tripped_units.union(sharing)
+    ).resupplied()
+
+
+def _shifted(grid: Grid, state: SwitchingState, steps_pu: dict[UnitKey, float]) -> SwitchingState:
+    by_source, by_unit = dict(state.setpoint_shift_pu), dict(state.unit_shift_pu)
+    for (source, id), step_pu in steps_pu.items():
+        by_source[source] = by_source.get(source, 0.0) + step_pu
+        if len(grid.sources[source].unit_shares) > 1:
+            by_unit[source, id] = by_unit.get((source, id), 0.0) + step_pu
+    return state._replace(setpoint_shift_pu=by_source, unit_shift_pu=by_unit)
 
 
 def with_faults(grid: Grid, state: SwitchingState, faults: list[Fault]) -> SwitchingState:

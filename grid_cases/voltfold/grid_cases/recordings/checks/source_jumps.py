@@ -110,6 +110,6 @@ def _crossings(grid: Grid, checked: CheckedRun) -> Iterator[_Crossing]:
 
 def _current_pu(grid: Grid, network: Network, v: Complexes) -> Complexes:
     rows = grid.source_rows
-    known = network.online & (np.abs(v[rows]) > LOWEST_VM_PU)
+    known = network.whole & (np.abs(v[rows]) > LOWEST_VM_PU)
     power = generation_pu(network.admittance, network.loads, v)[rows]
     return np.where(known, np.conj(power / np.where(known, v[rows], 1)), np.nan)

@@ -1,6 +1,7 @@
 """Seeded random scenarios, and the probabilities that their verdicts give."""
 
 from collections.abc import Sequence
+from difflib import get_close_matches
 from typing import Annotated, Self
 
 import numpy as np
@@ -43,7 +44,8 @@ class MonteCarlo(Strict):
     def _ranges_are_allowed(self) -> Self:
         for name, (low, high) in self.parameters.items():
             if name not in allowed_values():
-                raise ValueError(f"parameters are {', '.join(allowed_values())}; not {name[:40]!r}")
+                near = get_close_matches(name[:40], allowed_values(), cutoff=0)
+                raise ValueError(f"parameters are such as {', '.join(near)}; not {name[:40]!r}")
             least, most = allowed_values()[name]
             if not least <= low <= high <= most:
                 raise ValueError(

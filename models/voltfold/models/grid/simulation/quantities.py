@@ -20,10 +20,16 @@ def polar_voltages(rollouts: Rollouts) -> dict[str, Reals]:
 def source_outputs(rollouts: Rollouts) -> dict[str, Reals]:
     """Power into the grid, and the frequency of the rotor or the inverter (NaN once tripped).
 
-    Several units on a bus count by their ratings.
+    Several units on a bus count by their ratings, while they are online.
     """
     grid, units, values = rollouts.grid, rollouts.units, rollouts.traces.units
-    speed_rad_s = units.by_source(values[..., SPEED] * units.rating_shares)
+    speed_rad_s = values[..., SPEED]
+    if not units.is_alone.all():
+        shares = units.rating_shares * ~np.isnan(speed_rad_s)
+        with np.errstate(invalid="ignore"):  # 0 / 0 once all have tripped
+            speed_rad_s = units.by_source(np.nan_to_num(speed_rad_s) * shares) / units.by_source(
+                shares
+            )
     return {
         "frequency_hz": grid.frequency_hz + speed_rad_s / (2 * np.pi),
         "p_mw": units.by_source(values[..., POWER]) * grid.base_mva,

@@ -11,8 +11,9 @@ from voltfold.grid_cases.devices.unit_set import InitialValues, Terminals, UnitS
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.parameters import (
+    lumped,
     parameter_table,
-    settable_by_source,
+    settable,
     with_parameters,
 )
 from voltfold.grid_cases.scenarios.scenario import Parameters, Scenario
@@ -193,6 +194,7 @@ def plan_rollouts(
     devices = devices or given_parameters(engine.grid, engine.units, scenarios)
     timelines = build_timelines(engine.grid, scenarios, float(time_s[-1]))
     different, which = distinct(timelines)
+    _check_unit_trips(engine.units, timelines, different)
     known = [_known_stop(engine, timeline) for timeline in different]
     outcomes = [known[number] for number in which.tolist()]
     halt_s = np.array([np.inf if o.stopped_at_s is None else o.stopped_at_s for o in known])[which]
@@ -217,6 +219,19 @@ def plan_rollouts(
         monitors_swing=monitors_swing,
     )
     return RolloutPlan(engine, batch, outcomes, starts, devices, points)
+
+
+def _check_unit_trips(
+    units: UnitSet, timelines: Sequence[Timeline], different: Sequence[Timeline]
+) -> None:
+    for timeline in (each for each in different if each.networks[-1].state.tripped_units):
+        for source in (k for each in timeline.networks for k in each.state.partly_tripped):
+            if units.is_alone[first := units.first_unit[source]]:
+                raise InputError(
+                    f"scenarios[{timelines.index(timeline)}].events",
+                    f"{lumped(units.units[first].bus)}, so it cannot trip one of them. Trip the"
+                    " whole bus, or run the grid's own devices in place of a model.",
+                )
 
 
 def _with_voltages(grid: Grid, scenario: Scenario) -> Scenario:
@@ -278,7 +293,7 @@ def given_parameters(grid: Grid, units: UnitSet, scenarios: Sequence[Scenario]) 
     refuse_histories(scenarios)
     if not any(scenario.parameters for scenario in scenarios):
         return ScenarioUnits()
-    table = parameter_table(grid, scenarios, settable_by_source(units))
+    table = parameter_table(grid, scenarios, list(map(settable, units.units)), units)
     return ScenarioUnits(with_parameters(units, table, len(scenarios)))
 
 

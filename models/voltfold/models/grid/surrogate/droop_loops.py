@@ -27,7 +27,7 @@ from voltfold.grid_cases.scenarios.parameters import (
     allowed_values,
     filled,
     parameter_table,
-    settable_by_source,
+    settable,
     with_parameters,
 )
 from voltfold.grid_cases.scenarios.scenario import Scenario
@@ -60,10 +60,10 @@ def retuned(
         for index, unit in enumerate(units.units)
         if isinstance(unit.generator, NeuralDroop)
     }
-    bounds = settable_by_source(units)
+    bounds = list(map(settable, units.units))
     for index, plain in loops.items():
         bounds[index] = {name: allowed_values()[name] for loop in plain for name in loop[:2]}
-    given = parameter_table(grid, scenarios, bounds)
+    given = parameter_table(grid, scenarios, bounds, units)
     values = with_parameters(units, given, len(scenarios))
     none = np.full((len(scenarios), len(units.units)), np.nan)
     for index, plain in loops.items():

@@ -107,8 +107,9 @@ def _confirmed_setpoints(grid: Grid, runs: list[Run], result: Comparison) -> tup
     for run, error in zip(runs, result.relative_error, strict=True):
         for event in run.events:
             if isinstance(event, SetpointStep):
-                bus = grid.sources[grid.source_at(event.bus, "bus")].bus
-                right[bus] = right.get(bus, True) and error < BAD_ERROR
+                for source, _ in grid.units_at(event.bus, event.unit):
+                    bus = grid.sources[source].bus
+                    right[bus] = right.get(bus, True) and error < BAD_ERROR
     return tuple(bus for bus, confirmed in right.items() if confirmed)
 
 

@@ -106,10 +106,13 @@ export function eventWords(event) {
   const what = {
     trip_branch: () => `Trip branch ${event.branch}`,
     close_branch: () => `Close branch ${event.branch}`,
-    trip_source: () => `Trip the source at bus ${event.bus}`,
+    trip_source: () =>
+      event.unit ? `Trip unit ${event.bus}:${event.unit}` : `Trip the source at bus ${event.bus}`,
     load_step: () =>
       `Load ${signed(event.dp_mw)} MW, ${signed(event.dq_mvar)} Mvar at bus ${event.bus}`,
-    setpoint_step: () => `Set point ${signed(event.dp_mw)} MW at bus ${event.bus}`,
+    setpoint_step: () =>
+      `Set point ${signed(event.dp_mw)} MW at ` +
+      (event.unit ? `unit ${event.bus}:${event.unit}` : `bus ${event.bus}`),
     fault: () => {
       const through = Math.hypot(event.r_pu ?? 0, event.x_pu ?? 0);
       const kind = through ? `Fault through ${rounded(through)} pu` : "Bolted fault";

@@ -86,12 +86,9 @@ def _changed_items(state: SwitchingState, units: UnitSet) -> dict[int, complex]:
         for row in (*state.shorted, *state.dead_rows):
             items[loads + row] = items[loads + size + row] = items[loads + 2 * size + row] = 0j
             items[flags + row] = 1 + 0j
-    if state.tripped or state.setpoint_shift_pu:
-        for source in state.tripped.union(state.setpoint_shift_pu):
-            shift = state.setpoint_shift_pu.get(source, 0.0)
-            for unit in range(units.first_unit[source], units.first_unit[source + 1]):
-                own_shift = shift * units.rating_shares[unit]
-                items[first_unit + unit] = complex(source not in state.tripped, own_shift)
+    if state.tripped or state.setpoint_shift_pu or state.tripped_units:
+        for unit, (online, shift_pu) in state.changed_units(units).items():
+            items[first_unit + unit] = complex(online, shift_pu)
     return items
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.models.grid.simulation.reference.networks import Networks, complex_form, real_form
 from voltfold.models.grid.simulation.reference.system import Reading, largest
@@ -42,6 +43,7 @@ class DenseSystem:
     """
 
     angle_count = 0
+    units: UnitSet | None = None
 
     def __init__(self, grid: Grid, network: DenseNetwork) -> None:
         self.grid, self.network, self.device = grid, network, network.mean.device

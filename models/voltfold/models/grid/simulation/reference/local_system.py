@@ -18,18 +18,13 @@ class LocalSystem:
 
     def __init__(self, grid: Grid, units: UnitSet, constants: Tensor, equilibrium: Tensor) -> None:
         self.grid, self.device, self.angle_count = grid, constants.device, units.angle_count
+        self.units: UnitSet | None = units
         self._units = TorchUnits(units, constants)
         self._equilibrium_emf = self._units.emf(equilibrium) * self._tensor(~units.follows_grid)
         self._aligning_passes = ALIGNING_PASSES * bool(units.follows_grid.any())
-        self._source, self._rows, self._holds_bus, self._admittance, self._shares = (
+        self._rows, self._holds_bus, self._admittance = (
             self._tensor(values)
-            for values in (
-                units.source,
-                grid.source_rows[units.source],
-                units.holds_bus,
-                units.admittance_pu,
-                units.rating_shares,
-            )
+            for values in (grid.source_rows[units.source], units.holds_bus, units.admittance_pu)
         )
         self._equilibrium_voltage = self._tensor(grid.operating_point)
         self._is_slack = self._tensor([kind == "slack" for kind in grid.bus_kinds])
@@ -51,7 +46,7 @@ class LocalSystem:
     def read(self, networks: Networks, u: Tensor) -> Reading:
         emf, equations, v, terminals = self._solved(networks, u)
         signals = self._units.rates_and_signals(u, terminals)[1]
-        turn = emf * self._equilibrium_emf.conj() * networks.online[:, self._source]
+        turn = emf * self._equilibrium_emf.conj() * networks.online
         mean = 1 if self.grid.slacks else turn.sum(dim=1, keepdim=True)
         cosine = torch.cos(largest(torch.where(turn == 0, 1, turn / mean).angle()))
         if not self.grid.slacks:
@@ -66,7 +61,7 @@ class LocalSystem:
         self, networks: Networks, u: Tensor
     ) -> tuple[Tensor, NetworkEquations, Tensor, Tensor]:
         """The emfs, the network's equations for them, the voltages and the units' terminals."""
-        emf, online = self._units.emf(u), networks.online[:, self._source]
+        emf, online = self._units.emf(u), networks.online
         admittance, holding = online * self._admittance, online & self._holds_bus
         is_holding = (holding.to(emf.dtype) @ self._at_bus) != 0
         equations = NetworkEquations(
@@ -80,7 +75,7 @@ class LocalSystem:
         v = equations.solved(self._equilibrium_voltage.expand(len(u), -1))
         voltage, outflow = v[:, self._rows], networks.outflow(v)[:, self._rows]
         current = torch.where(self._holds_bus, outflow, (emf - voltage) * self._admittance)
-        step = networks.setpoint_shift_pu[:, self._source] * self._shares
+        step = networks.setpoint_shift_pu
         rows = voltage.real, voltage.imag, current.real, current.imag, online.double(), step
         return emf, equations, v, torch.stack(rows)
 

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.loads import SMALLEST_VM_PU
 from voltfold.grid_cases.network.network import Network
 
@@ -20,12 +21,14 @@ class Networks:
     loads: Tensor  # (batch, 3, bus): conj of the parts at constant power, current and impedance
     break_pu: Tensor  # (batch, 1)
     at_zero_volts: Tensor  # (batch, bus)
-    online: Tensor  # (batch, source)
-    setpoint_shift_pu: Tensor  # (batch, source)
+    online: Tensor  # (batch, unit)
+    setpoint_shift_pu: Tensor  # (batch, unit)
 
     @classmethod
-    def of(cls, networks: Sequence[Network], device: torch.device) -> Self:
-        columns = zip(*map(_member_arrays, networks), strict=True)
+    def of(
+        cls, networks: Sequence[Network], device: torch.device, units: UnitSet | None = None
+    ) -> Self:
+        columns = zip(*(_member_arrays(network, units) for network in networks), strict=True)
         return cls(*(torch.tensor(np.array(column), device=device) for column in columns))
 
     def with_members(self, members: Tensor, new: "Networks") -> "Networks":
@@ -56,7 +59,7 @@ class Networks:
         return power + current + impedance - falling, -falling * (v * per_vm).square()
 
 
-def _member_arrays(network: Network) -> tuple[ArrayLike, ...]:
+def _member_arrays(network: Network, units: UnitSet | None) -> tuple[ArrayLike, ...]:
     """In the order of the fields."""
     loads, at_zero_volts = network.loads, network.at_zero_volts
     return (
@@ -64,8 +67,7 @@ def _member_arrays(network: Network) -> tuple[ArrayLike, ...]:
         np.conj([loads.power_pu, loads.current_pu, loads.impedance_pu]) * ~at_zero_volts,
         [float(loads.break_pu)],
         at_zero_volts,
-        network.online,
-        network.setpoint_shift_pu,
+        *(network.of_units(units) if units else ((), ())),
     )
 
 

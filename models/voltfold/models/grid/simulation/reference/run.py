@@ -30,7 +30,9 @@ class Run:
     ) -> None:
         self._system, self._batch, self._equilibrium = system, batch, equilibrium
         self._stepper = AdaptiveStepper(start, equilibrium, tolerance)
-        self._networks = Networks.of([t.networks[0] for t in batch.timelines], system.device)
+        self._networks = Networks.of(
+            [t.networks[0] for t in batch.timelines], system.device, system.units
+        )
         self._next_network = [0] * len(start)
         self._next_event_s, self._halt_s = start.new_zeros(len(start)), self._tensor(batch.halt_s)
         self._max_steps = self._tensor([batch.max_steps(t, tolerance) for t in batch.timelines])
@@ -73,7 +75,7 @@ class Run:
             until_s.append(float(min(later[0].start_s if later else np.inf, batch.halt_s[member])))
         if not networks:
             return
-        changed = Networks.of(networks, self._system.device)
+        changed = Networks.of(networks, self._system.device, self._system.units)
         self._networks = self._networks.with_members(indices, changed)
         self._next_event_s[indices] = self._halt_s.new_tensor(until_s)
         state = self._system.after_event(self._networks, self._unless_stopped(stepper.state))

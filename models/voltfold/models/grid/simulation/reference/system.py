@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.models.grid.simulation.reference.networks import Networks
 
@@ -20,6 +21,7 @@ class System(Protocol):
     """States `u` are (batch, state). No method mixes members, or raises if one is NaN."""
 
     grid: Grid
+    units: UnitSet | None
     device: torch.device
     angle_count: int  # so many states come first that may grow without bound
 

@@ -102,7 +102,7 @@ def playback_data(grid: Grid, runs: Iterable[tuple[Run, bool]], degree: int) -> 
 
 def _readable(grid: Grid, segment: Segment) -> Flags:
     return np.asarray(
-        segment.network.online & (np.abs(segment.voltage).mean(axis=(1, 2)) > LOWEST_READABLE_PU)
+        segment.network.whole & (np.abs(segment.voltage).mean(axis=(1, 2)) > LOWEST_READABLE_PU)
     )
 
 
