@@ -13,8 +13,8 @@ from voltfold.service.inference.metrics import Metrics
 from voltfold.service.inference.warm_up import warm_up
 from voltfold.service.inference.workers import Workers
 from voltfold.service.jobs.periodic import Periodic
-from voltfold.service.jobs.queue import EmbeddedQueue, Queue
-from voltfold.service.jobs.reconciler import Reconciler
+from voltfold.service.jobs.queues.embedded import EmbeddedQueue, Queue
+from voltfold.service.jobs.queues.reconciler import Reconciler
 from voltfold.service.jobs.records import now
 from voltfold.service.jobs.runner import Runner
 from voltfold.service.jobs.schedules import ScheduleStore
@@ -98,6 +98,6 @@ class Services:
 
 
 def _redis_queue(url: str) -> Queue:
-    from voltfold.service.jobs.redis_queue import RedisQueue  # slow to import, and often not used
+    from voltfold.service.jobs.queues.redis import RedisQueue  # slow to import, and often not used
 
     return RedisQueue(url)

@@ -12,8 +12,8 @@ import pytest
 
 from service.jobs.deployment import ENDLESS, QUICK, VOLTFOLD, is_gone, wait_for
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.service.jobs.reconciler import Reconciler
-from voltfold.service.jobs.redis_queue import RedisQueue, connect, rq_queue
+from voltfold.service.jobs.queues.reconciler import Reconciler
+from voltfold.service.jobs.queues.redis import RedisQueue, connect, rq_queue
 from voltfold.service.jobs.store import JobStore
 from voltfold.service.storage.grids import GridStore
 

@@ -13,8 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from voltfold.grid_cases.stored import UnreadableError
-from voltfold.service.jobs.cron import next_slot
-from voltfold.service.jobs.schedules import ScheduleStore
+from voltfold.service.jobs.schedules import ScheduleStore, next_slot
 
 TRAIN = {"kind": "train", "model": "mine", "grid": "ieee14"}
 NOON = datetime(2026, 1, 10, 12, tzinfo=UTC)

@@ -238,6 +238,6 @@ def test_a_changed_byte_gives_the_same_model_or_a_refusal(tmp_path_factory, at, 
     content, stores = bytearray(zipped(FILES)), Stores.at(tmp_path_factory.mktemp("data"))
     content[-1 - at % 200 if near_end else at] ^= mask  # the directory is at the end
     with suppress(InputError):
-        version, _ = archives.import_model(stores, "mine", bytes(content))
+        version, _ = archives.import_model(stores.models, stores.grids, "mine", bytes(content))
         stored = stores.models.read(version, lambda f: {n: (f / n).read_bytes() for n in FILES})
         assert stored == FILES

@@ -15,7 +15,6 @@ from starlette.exceptions import HTTPException
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.limit import TooLargeError
 from voltfold.grid_cases.stored import UnreadableError
-from voltfold.service.api.memory_return import drop_tracebacks
 from voltfold.service.errors import ConflictError, NotFoundError, OverloadedError
 from voltfold.service.validation_errors import as_input_error
 
@@ -139,3 +138,16 @@ def _explained(error: RequestValidationError) -> InputError:
         )
     errors = [{**e, "loc": e["loc"][1:]} for e in error.errors() if e["loc"][0] == first["loc"][0]]
     return as_input_error(errors, "body", error.body if in_body else None)
+
+
+def drop_tracebacks(error: BaseException) -> None:
+    """For an error that has been dealt with.
+
+    Its traceback holds the frames, which hold the body and also the future that holds the error.
+    Only the collector frees such a cycle, and it goes by the number of objects, not by their size.
+    """
+    chain: list[BaseException | None] = [error]
+    while chain:
+        if (each := chain.pop()) is not None:
+            chain += each.__cause__, each.__context__
+            each.__traceback__ = each.__cause__ = each.__context__ = None

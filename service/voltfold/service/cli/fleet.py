@@ -122,7 +122,7 @@ def augment(
 @data_dir_option
 def estimate(window: Path, model: str, refine: bool, accept_assumed: bool, data_dir: Path) -> None:
     """Print each source's parameters, from a JSON file with time_s and voltages."""
-    from voltfold.service.inference.estimates import ask_estimate
+    from voltfold.service.api.schemas.estimates import ask_estimate
     from voltfold.service.inference.requests import WindowIn
     from voltfold.service.registry.store import ModelStore
     from voltfold.service.validation_errors import parsed

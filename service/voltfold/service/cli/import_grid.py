@@ -33,8 +33,7 @@ def import_grid(
     data_dir: Path,
 ) -> None:
     """Import a MATPOWER case (.m) or a pandapower net (.json)."""
-    from voltfold.service.storage.grid_import import add_grid_file
-    from voltfold.service.storage.grids import GridStore
+    from voltfold.service.storage.grids import GridStore, add_grid_file
 
     name = name or file.stem
     grid = add_grid_file(

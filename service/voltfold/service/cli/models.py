@@ -79,7 +79,8 @@ def import_(name: str, file: Path, data_dir: Path) -> None:
     from voltfold.service.registry.archives import import_model
 
     limits().body_bytes.check(file.stat().st_size, "file", "export a smaller model")
-    version, notes = import_model(_stores(data_dir), name, file.read_bytes())
+    stores = _stores(data_dir)
+    version, notes = import_model(stores.models, stores.grids, name, file.read_bytes())
     click.echo(" ".join([f"Saved {version}.", *notes]))
     click.echo(f"To serve it: voltfold models promote {version}")
 

@@ -17,7 +17,7 @@ def worker(data_dir: Path, device: str, check: bool) -> None:
     """Run jobs from the Redis server at VOLTFOLD_REDIS_URL, one at a time."""
     from redis import RedisError
 
-    from voltfold.service.jobs.worker import is_healthy, work
+    from voltfold.service.jobs.queues.redis_worker import is_healthy, work
     from voltfold.service.logs import configure_logging
 
     # Not an option: other users of the machine can read a command line, and it holds a password.

@@ -1,5 +1,7 @@
 """Caps the memory that all requests hold together, from their first byte in to their last out."""
 
+import ctypes
+import gc
 import threading
 
 from voltfold.service.errors import OverloadedError
@@ -55,3 +57,15 @@ class Claim:
     def release(self) -> None:
         self._budget.exchange(self.held_bytes, 0)
         self.held_bytes = 0
+
+
+# Below this, freed memory stays with the process: the next batch is quicker on pages in use.
+RETURN_FROM_BYTES = 2**27
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # only glibc has it, or needs it
+
+
+def return_to_system() -> None:
+    """glibc keeps what each thread has freed for that thread, so every worker would keep a peak."""
+    gc.collect()
+    if _malloc_trim:
+        _malloc_trim(0)

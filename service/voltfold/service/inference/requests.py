@@ -14,7 +14,6 @@ from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.events import Event
 from voltfold.grid_cases.scenarios.scenario import Scenario, StartRule, Window
 from voltfold.grid_cases.strict import Strict
-from voltfold.service.at_most import AtMost
 from voltfold.service.inference.array_forms import (
     Many,
     Matrices,
@@ -27,6 +26,7 @@ from voltfold.service.inference.array_forms import (
     matrix_on,
     voltages_on,
 )
+from voltfold.service.limits import AtMost
 
 Horizon = Annotated[float, Field(ge=1e-6), AtMost(lambda limits: limits.horizon_s)]
 

@@ -4,10 +4,13 @@ import logging
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import datetime
+from datetime import UTC, datetime
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
+from cronsim import CronSim, CronSimError
 from pydantic import AwareDatetime
 
 from voltfold.grid_cases.errors import InputError
@@ -21,9 +24,7 @@ from voltfold.grid_cases.stored import (
 )
 from voltfold.grid_cases.strict import Strict
 from voltfold.service.errors import ConflictError, NotFoundError
-from voltfold.service.jobs.cron import next_slot
-from voltfold.service.jobs.records import Document, Job, Use
-from voltfold.service.jobs.request_file import RequestFile, Split
+from voltfold.service.jobs.records import Document, Job, RequestFile, Split, Use
 from voltfold.service.jobs.store import JobStore
 from voltfold.service.limits import limits
 from voltfold.service.storage.files import (
@@ -235,3 +236,34 @@ class ScheduleStore:
 
 def _missing(schedule_id: str) -> NotFoundError:
     return NotFoundError("id", f"there is no schedule {schedule_id[:80]!r}; see GET /v1/schedules.")
+
+
+_FORM = 'give minute, hour, day of month, month and day of week, such as "0 2 * * *".'
+
+
+def next_slot(cron: str, timezone: str, after: datetime) -> datetime:
+    """In UTC, and strictly later than `after`."""
+    # With a sixth field, cron dialects disagree on which one is the seconds.
+    if len(cron.split()) != 5:
+        raise InputError("cron", f"needs five fields; {_FORM}")
+    try:
+        slots = CronSim(cron, after.astimezone(_zone(timezone)))
+    except CronSimError as error:
+        raise InputError("cron", f"{str(error).lower()}; {_FORM}") from None
+    # In the hour that repeats in autumn, a later time on the wall can be an earlier instant.
+    for slot in slots:
+        if slot.astimezone(UTC) > after:
+            return slot.astimezone(UTC)
+    raise InputError("cron", f"is never due; {_FORM}")
+
+
+def _zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        # Places only: the nearest abbreviation to CEST is EST, which is six hours away.
+        places = sorted(zone for zone in available_timezones() if "/" in zone)
+        like = [*get_close_matches(name, places, 1), "Europe/Berlin"][0]
+        raise InputError(
+            "timezone", f"{name!r} is not known; give an IANA name, such as {like!r} or 'UTC'."
+        ) from None

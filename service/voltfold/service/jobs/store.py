@@ -25,8 +25,16 @@ from voltfold.grid_cases.stored import (
 from voltfold.service.errors import ConflictError, NotFoundError
 from voltfold.service.jobs.index import Entry, JobIndex
 from voltfold.service.jobs.leases import remove_leases
-from voltfold.service.jobs.records import STATUSES, UNFINISHED, Job, JobProgress, Status, now
-from voltfold.service.jobs.request_file import RequestFile, Split
+from voltfold.service.jobs.records import (
+    STATUSES,
+    UNFINISHED,
+    Job,
+    JobProgress,
+    RequestFile,
+    Split,
+    Status,
+    now,
+)
 from voltfold.service.storage.files import (
     LOCK_WAIT_S,
     NAME,

@@ -29,7 +29,6 @@ from voltfold.service.limits import limits
 from voltfold.service.registry.store import ModelStore, ModelVersion, Origin
 from voltfold.service.storage.files import checked_name, is_name
 from voltfold.service.storage.grids import GridStore
-from voltfold.service.stores import Stores
 
 MAX_BYTES = {MANIFEST: 16 * 2**20, GRID: 128 * 2**20, WEIGHTS: 256 * 2**20}  # unpacked
 WAY_OUT = "Export the model again and send that file."
@@ -50,7 +49,9 @@ def export_model(models: ModelStore, version: ModelVersion) -> bytes:
     return models.read(version, packed)
 
 
-def import_model(stores: Stores, name: str, content: bytes) -> tuple[ModelVersion, list[str]]:
+def import_model(
+    models: ModelStore, grids: GridStore, name: str, content: bytes
+) -> tuple[ModelVersion, list[str]]:
     """The new version, and notes for the user. No alias moves: nothing here has measured it."""
     checked_name(name, "model")
     files = _unpacked(content)
@@ -65,8 +66,8 @@ def import_model(stores: Stores, name: str, content: bytes) -> tuple[ModelVersio
         except Exception as error:  # made-up content can fail in any library, in any way
             found = f"{type(error).__name__}: {str(error)[:200]}"
             raise InputError("file", f"is not a sound model ({found}). {WAY_OUT}") from None
-    version = stores.models.add_files(name, files, Origin(imported=True))
-    return version, [] if isinstance(model, SystemModel) else _add_grid(stores.grids, model.grid)
+    version = models.add_files(name, files, Origin(imported=True))
+    return version, [] if isinstance(model, SystemModel) else _add_grid(grids, model.grid)
 
 
 def _checked(model: Model, card: ModelCard) -> Model:

@@ -5,6 +5,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
+from voltfold.grid_cases.importers import import_grid
+from voltfold.grid_cases.importers.dynamics import Dynamics, with_dynamics
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.grid_file import dump_grid, load_grid
 from voltfold.grid_cases.stored import (
@@ -15,6 +17,7 @@ from voltfold.grid_cases.stored import (
 )
 from voltfold.grid_cases.wording import some_of
 from voltfold.service.errors import ConflictError, NotFoundError
+from voltfold.service.limits import limits
 from voltfold.service.storage.files import (
     check_case,
     checked_name,
@@ -23,6 +26,7 @@ from voltfold.service.storage.files import (
     remove_folder,
 )
 from voltfold.service.storage.inspection import problem_with
+from voltfold.service.validation_errors import parsed
 
 FILE = "grid.json"
 
@@ -88,3 +92,29 @@ def _taken(name: str) -> ConflictError:
     return ConflictError(
         "name", f"there already is a grid {name!r}; pick another name or delete it."
     )
+
+
+def add_grid_file(
+    grids: GridStore,
+    name: str,
+    content: bytes,
+    *,
+    dynamics: bytes | None,
+    frequency_hz: float | None,
+    load_break_pu: float,
+    load_model: str | None = None,
+) -> Grid:
+    """`dynamics` is JSON. What is quick to refuse comes before the power flow."""
+    grids.check_free(name)
+    chosen = None if dynamics is None else parsed(Dynamics, dynamics, "dynamics")
+    imported = import_grid(
+        name,
+        content,
+        frequency_hz=frequency_hz,
+        load_break_pu=load_break_pu,
+        load_model=load_model,
+        buses=limits().buses,
+    )
+    grid = with_dynamics(imported, chosen)
+    grids.add(grid)
+    return grid

@@ -26,9 +26,9 @@ from voltfold.models.grid.screening.monte_carlo import BLOCK, MonteCarlo, draw_b
 from voltfold.models.grid.screening.screener import Screener
 from voltfold.models.grid.surrogate.card import GridCard
 from voltfold.models.grid.surrogate.model import Surrogate
-from voltfold.service.at_most import AtMost
 from voltfold.service.inference.array_forms import Many, Matrices
 from voltfold.service.inference.requests import ScenarioIn
+from voltfold.service.limits import AtMost
 from voltfold.service.stores import Stores
 
 USUAL_HORIZON_S = 10.0

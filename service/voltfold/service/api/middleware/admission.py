@@ -6,13 +6,12 @@ import time
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from voltfold.service.api.memory_return import RETURN_FROM_BYTES, return_to_system
 from voltfold.service.api.middleware.auth import INFERENCE_PATHS
 from voltfold.service.api.middleware.body_limit import BODY_SIZE
 from voltfold.service.api.middleware.slow_client import ClientTimeout
 from voltfold.service.api.problems import RETRY_SOON, busy
 from voltfold.service.errors import OverloadedError
-from voltfold.service.inference.memory_budget import Claim
+from voltfold.service.inference.memory_budget import RETURN_FROM_BYTES, Claim, return_to_system
 from voltfold.service.limits import limits
 from voltfold.service.services import Services
 

@@ -12,9 +12,8 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from voltfold.service.api.memory_return import drop_tracebacks
 from voltfold.service.api.middleware.slow_client import StalledError
-from voltfold.service.api.problems import problem
+from voltfold.service.api.problems import drop_tracebacks, problem
 from voltfold.service.inference.metrics import Metrics
 
 log = logging.getLogger(__name__)

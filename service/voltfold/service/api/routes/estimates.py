@@ -5,7 +5,7 @@ from fastapi import APIRouter, Request
 from voltfold.service.api.dependencies import ServicesDep
 from voltfold.service.api.json_body import LargeJsonRoute
 from voltfold.service.api.responses import unless_disconnected
-from voltfold.service.inference.estimates import EstimateReply, EstimateRequest, ask_estimate
+from voltfold.service.api.schemas.estimates import EstimateReply, EstimateRequest, ask_estimate
 
 router = APIRouter(prefix="/v1", tags=["estimates"], route_class=LargeJsonRoute)
 

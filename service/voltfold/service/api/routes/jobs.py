@@ -1,68 +1,20 @@
 """/v1/jobs."""
 
-from datetime import datetime
-from typing import Annotated, Self
+from typing import Annotated
 
 from fastapi import APIRouter, Body, Header, Query, Response
 from fastapi.responses import PlainTextResponse
 
-from voltfold.grid_cases.strict import Strict
 from voltfold.service.api.dependencies import ServicesDep
 from voltfold.service.api.json_body import LargeJsonRoute
 from voltfold.service.api.responses import with_whole_request
+from voltfold.service.api.schemas.jobs import JobEntry, JobList, JobOut
 from voltfold.service.jobs.kinds import JobRequest
-from voltfold.service.jobs.records import Document, Job, JobProgress, Loss, Status
+from voltfold.service.jobs.records import Job, Status
 from voltfold.service.jobs.submission import submit
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"], route_class=LargeJsonRoute)
 _LOCATION = {"description": "The job's path", "required": True, "schema": {"type": "string"}}
-
-
-class JobEntry(Strict):
-    id: str
-    kind: str
-    status: Status
-    progress: float
-    """From 0 to 1."""
-    stage: str | None
-    """What a running job is doing, like `time_left_s`, which is a rough guess."""
-    time_left_s: float | None
-    result: Document | None
-    error: str | None
-    request: Document
-    """In a list, a field of over 4 kB is `{"left_out": its number of entries}`."""
-    schedule: str | None
-    """The schedule that submitted it."""
-    attempts: int
-    created: datetime
-    started: datetime | None
-    ended: datetime | None
-
-    @classmethod
-    def of(cls, job: Job, progress: JobProgress, **more: object) -> Self:
-        running = job.status == "running"
-        derived = {
-            "kind": job.request.get("kind", ""),
-            "progress": 1.0 if job.status == "succeeded" else progress.share,
-            "stage": progress.stage if running else None,
-            "time_left_s": progress.time_left_s if running else None,
-            "attempts": job.attempt,
-        }
-        copied = {name: value for name, value in job if name in cls.model_fields}
-        return cls.model_validate(copied | derived | more)
-
-
-class JobOut(JobEntry):
-    losses: list[Loss]
-    """Thinned to at most 1000 points."""
-
-
-class JobList(Strict):
-    jobs: list[JobEntry]
-    total: int
-    """Of those that match, on all pages."""
-    unreadable: dict[str, str]
-    """Jobs that cannot be read, and why: those of this page, and all that may be unfinished."""
 
 
 def _out(services: ServicesDep, job: Job, status: int = 200, *, brief: bool = False) -> Response:

@@ -3,64 +3,29 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Response
-from pydantic import Field
 
 from voltfold.grid_cases.devices.labels import label_of
 from voltfold.grid_cases.stored import UnreadableError
-from voltfold.grid_cases.strict import Strict
-from voltfold.models.model_file import ModelCard
 from voltfold.service.api.dependencies import ServicesDep
 from voltfold.service.api.json_body import LargeJsonRoute
-from voltfold.service.api.uploads import MULTIPART, File
+from voltfold.service.api.schemas.models import (
+    MAX_VERSION,
+    AliasTarget,
+    Imported,
+    ModelEntry,
+    ModelList,
+    ModelOut,
+    ModelUpload,
+)
+from voltfold.service.api.uploads import MULTIPART
 from voltfold.service.errors import NotFoundError
 from voltfold.service.inference.warm_up import compile_model
 from voltfold.service.registry.archives import export_model, import_model
-from voltfold.service.registry.store import ModelStore, ModelVersion, Origin
+from voltfold.service.registry.store import ModelStore, ModelVersion
 
 router = APIRouter(prefix="/v1/models", tags=["models"], route_class=LargeJsonRoute)
 ZIP = "application/zip"
-MAX_VERSION = 10**9
 Number = Annotated[int, Path(ge=1, le=MAX_VERSION)]
-
-
-class ModelEntry(Strict):
-    name: str
-    versions: list[int]
-    aliases: dict[str, int]
-    system: str | None
-    """The plugin system that its versions are models of; null for a grid."""
-
-
-class ModelList(Strict):
-    models: list[ModelEntry]
-    unreadable: dict[str, str]
-    """Names whose aliases cannot be read, and versions (`mine@3`) that cannot, and why."""
-
-
-class ModelOut(ModelEntry):
-    cards: dict[int, ModelCard]
-    """By version, like `origins`."""
-    origins: dict[int, Origin]
-    parameter_labels: dict[str, str]
-    """For each name in the cards' `source_parameters`, what an engineer calls it."""
-    unreadable: dict[int, str]
-    """Versions that cannot be read, and why."""
-
-
-class AliasTarget(Strict):
-    version: Annotated[int, Field(ge=1, le=MAX_VERSION, strict=True)]
-
-
-class ModelUpload(Strict):
-    file: File
-    """An exported model."""
-
-
-class Imported(Strict):
-    model: str
-    """Such as `mine@3`."""
-    version: int
-    notes: list[str]
 
 
 def _entry(models: ModelStore, name: str) -> ModelEntry:
@@ -145,7 +110,7 @@ def import_version(
     name: str, form: Annotated[ModelUpload, MULTIPART], services: ServicesDep
 ) -> Imported:
     """Adds an exported model as the next version. No alias moves."""
-    version, notes = import_model(services.stores, name, form.file.file.read())
+    version, notes = import_model(services.models, services.grids, name, form.file.file.read())
     compile_model(services.models.load_any(version))
     return Imported(model=str(version), version=version.number, notes=notes)
 

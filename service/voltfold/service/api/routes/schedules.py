@@ -1,56 +1,19 @@
 """/v1/schedules."""
 
 from contextlib import ExitStack
-from datetime import datetime
-from typing import Annotated, Self
 
 from fastapi import APIRouter, Response
-from pydantic import Field
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.strict import Strict
 from voltfold.service.api.dependencies import ServicesDep
 from voltfold.service.api.json_body import LargeJsonRoute
 from voltfold.service.api.responses import with_whole_request
-from voltfold.service.jobs.kinds import JobRequest
-from voltfold.service.jobs.records import Document, now
-from voltfold.service.jobs.schedules import Firing, Schedule
+from voltfold.service.api.schemas.jobs import ScheduleIn, ScheduleList, ScheduleOut
+from voltfold.service.jobs.records import now
+from voltfold.service.jobs.schedules import Schedule
 from voltfold.service.jobs.submission import checked
 
 router = APIRouter(prefix="/v1/schedules", tags=["schedules"], route_class=LargeJsonRoute)
-
-
-class ScheduleIn(Strict):
-    cron: Annotated[str, Field(max_length=500, examples=["0 2 * * *"])]
-    """Minute, hour, day of month, month and day of week."""
-    timezone: Annotated[str, Field(max_length=64)] = "UTC"
-    """An IANA name, such as Europe/Berlin."""
-    job: JobRequest
-
-
-class ScheduleOut(Strict):
-    id: str
-    cron: str
-    timezone: str
-    job: Document
-    """In a list, a field of over 4 kB is `{"left_out": its number of entries}`."""
-    paused: bool
-    created: datetime
-    next_run: datetime | None
-    last_run: Firing | None
-    last_skipped: Firing | None
-    """The last slot that passed because that job of this schedule was still unfinished."""
-
-    @classmethod
-    def of(cls, schedule: Schedule) -> Self:
-        copied = {name: value for name, value in schedule if name in cls.model_fields}
-        return cls(**copied, paused=schedule.next_run is None)
-
-
-class ScheduleList(Strict):
-    schedules: list[ScheduleOut]
-    unreadable: dict[str, str]
-    """Schedules that cannot be read, and so do not fire, and why."""
 
 
 def _out(services: ServicesDep, schedule: Schedule, status: int = 200) -> Response:

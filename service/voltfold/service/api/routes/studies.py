@@ -9,33 +9,24 @@ from fastapi import APIRouter, Header, Path, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import JsonValue
 
-from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.screening.verdicts import Verdict
 from voltfold.service.api.dependencies import ServicesDep
 from voltfold.service.api.responses import prefers
-from voltfold.service.at_most import ACCEPTED
+from voltfold.service.api.schemas.jobs import Page
 from voltfold.service.errors import ConflictError, NotFoundError
 from voltfold.service.inference.array_forms import Rectangular
 from voltfold.service.inference.requests import ScenarioIn
 from voltfold.service.jobs.kinds.study import StudyJob
+from voltfold.service.limits import ACCEPTED
 from voltfold.service.services import Services
 from voltfold.service.studies.results import Results
-from voltfold.service.studies.rows import Row, as_csv
+from voltfold.service.studies.rows import as_csv
 from voltfold.service.studies.study import Study
 
 router = APIRouter(prefix="/v1/jobs", tags=["studies"])
 CSV = "text/csv"
 PAGE_ROWS, MAX_PAGE_ROWS = 1000, 10_000
 _ONE_WHOLE_REQUEST = threading.Lock()  # in memory at a time, as each may take a gigabyte
-
-
-class Page(Strict):
-    rows: list[Row]
-    """The worst first."""
-    total: int
-    """Of those that match, on all pages."""
-    next_offset: int | None
-    """Null on the last page."""
 
 
 def _results(services: Services, job_id: str) -> Results:

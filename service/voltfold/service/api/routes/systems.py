@@ -1,13 +1,10 @@
 """/v1/systems."""
 
 import math
-from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from voltfold.grid_cases.strict import Strict
-from voltfold.models.systems.card import SystemKind
 from voltfold.models.systems.model import SystemModel
 from voltfold.models.systems.plugin import SystemPlugin
 from voltfold.models.systems.registry import (
@@ -23,8 +20,10 @@ from voltfold.service.api.middleware.admission import CLAIM
 from voltfold.service.api.responses import OR_NPZ, arrays_response, prefers_npz, unless_disconnected
 from voltfold.service.api.schemas.rollouts import trust_report
 from voltfold.service.api.schemas.systems import (
+    SystemEntry,
     SystemEstimateReply,
     SystemEstimateRequest,
+    SystemList,
     SystemRolloutReply,
     SystemRolloutRequest,
     SystemScenarioIn,
@@ -38,22 +37,6 @@ from voltfold.service.registry.store import ModelStore, ModelVersion
 
 router = APIRouter(prefix="/v1/systems", tags=["systems"], route_class=LargeJsonRoute)
 _NPZ_BYTES_PER_VALUE, _JSON_BYTES_PER_VALUE = 24, 48  # of memory, with the copies on the way
-
-
-class SystemEntry(Strict):
-    name: str
-    kind: SystemKind
-    description: str
-    package: str
-    """The installed distribution that offers it."""
-    settings: dict[str, Any]
-    """The JSON schema of a `train` job's fields beside `kind`, `model` and `system`."""
-
-
-class SystemList(Strict):
-    systems: list[SystemEntry]
-    broken: dict[str, str]
-    """Plugins that are installed but cannot be used, and why."""
 
 
 @router.get("")

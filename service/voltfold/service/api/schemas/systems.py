@@ -10,13 +10,13 @@ from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenarios.scenario import sample_count, sample_times
 from voltfold.grid_cases.strict import Strict
+from voltfold.models.systems.card import SystemKind
 from voltfold.models.systems.model import History, SystemModel, SystemScenario, Trajectory
 from voltfold.service.api.schemas.rollouts import TrustReport, trust_report
-from voltfold.service.at_most import AtMost
 from voltfold.service.inference.array_forms import Many
 from voltfold.service.inference.npz import Pieces, zipped
 from voltfold.service.inference.requests import Horizon
-from voltfold.service.limits import limits
+from voltfold.service.limits import AtMost, limits
 
 _NUMBERS = "stopped_at_s", "max_residual", "start_correction"
 
@@ -179,3 +179,19 @@ def to_npz(header: dict[str, Any], runs: list[Trajectory]) -> Pieces:
     for name in dict.fromkeys(name for run in runs for name in run.parameters or ()):
         arrays[f"parameter_{name}"] = [(run.parameters or {}).get(name, np.nan) for run in runs]
     return zipped(arrays)
+
+
+class SystemEntry(Strict):
+    name: str
+    kind: SystemKind
+    description: str
+    package: str
+    """The installed distribution that offers it."""
+    settings: dict[str, Any]
+    """The JSON schema of a `train` job's fields beside `kind`, `model` and `system`."""
+
+
+class SystemList(Strict):
+    systems: list[SystemEntry]
+    broken: dict[str, str]
+    """Plugins that are installed but cannot be used, and why."""

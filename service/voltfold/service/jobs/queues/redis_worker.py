@@ -15,9 +15,9 @@ from rq.worker import BaseWorker, WorkerStatus
 from rq.worker_registration import clean_worker_registry
 
 from voltfold.service.jobs.periodic import Periodic
-from voltfold.service.jobs.reconciler import Reconciler
+from voltfold.service.jobs.queues.reconciler import Reconciler
+from voltfold.service.jobs.queues.redis import ASSIST, RedisQueue, connect, rq_queue
 from voltfold.service.jobs.records import now
-from voltfold.service.jobs.redis_queue import ASSIST, RedisQueue, connect, rq_queue
 from voltfold.service.jobs.runner import Runner
 from voltfold.service.jobs.store import JobStore
 

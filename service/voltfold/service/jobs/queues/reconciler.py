@@ -5,7 +5,7 @@ import logging
 from voltfold.service.errors import OverloadedError
 from voltfold.service.jobs.leases import LEASE_S, LeaseWatcher, lease_path
 from voltfold.service.jobs.periodic import Periodic
-from voltfold.service.jobs.queue import Queue
+from voltfold.service.jobs.queues.embedded import Queue
 from voltfold.service.jobs.store import JobStore
 
 SWEEP_EVERY_S = 1.0
