@@ -120,20 +120,24 @@ class Client:
         name: str,
         case: FileName | Mapping[str, Any],
         *,
+        dyr: FileName | None = None,
         frequency_hz: float | None = None,
         load_break_pu: float | None = None,
         load_model: str | Mapping[str, Mapping[str, float]] | None = None,
         dynamics: Mapping[str, Any] | None = None,
     ) -> Grid:
-        """From a pandapower net, or the path of a MATPOWER or pandapower file. Read its report.
+        """From a pandapower net, or a RAW, MATPOWER or pandapower file's path. Read its report.
 
+        `dyr` is the path of PSS/E's dynamic data, beside a RAW file.
         `load_model` is how loads follow the voltage in a transient: "impedance", "current",
         "power", or shares such as {"p": {"current": 1}, "q": {"impedance": 1}}.
         """
-        files = {"file": grid_file(case)}  # the dynamics too, since a form's field has a low limit
+        files = {"file": grid_file(case)} | ({} if dyr is None else {"dyr": content_of(dyr, "dyr")})
+        if dynamics is not None:  # as a file too, since a form's field has a low limit
+            files["dynamics"] = to_json(dynamics)
         document = self._connection.upload(
             path_of("grids"),
-            files if dynamics is None else files | {"dynamics": to_json(dynamics)},
+            files,
             name=name,
             frequency_hz=frequency_hz,
             load_break_pu=load_break_pu,

@@ -24,6 +24,8 @@ class Grid:
     bus_kinds: list[str]
     bus_rows: dict[str, int]
     """The place of each of the file's buses. Those joined by a closed switch share one."""
+    bus_labels: dict[str, dict[str, Any]]
+    """By bus: its `name`, `base_kv`, `area` and `area_name`, where the file has them."""
     operating_point: Complexes
     admittance_entries: tuple[Complexes, tuple[Indices, Indices]]
     """Values, and their rows and columns, as `scipy.sparse.coo_array` takes them."""

@@ -20,11 +20,11 @@ Recordings = FileName | Mapping[str, ArrayLike]
 _RECORDING_SUFFIXES = ".csv", ".tsv", ".txt", ".dat", ".npz", ".npy"
 
 
-def content_of(file: FileName) -> bytes:
+def content_of(file: FileName, field: str = "file") -> bytes:
     try:
         return Path(file).expanduser().read_bytes()
     except OSError as error:
-        raise refusal("file", f"cannot read {os.fspath(file)!r}: {error.strerror}.") from None
+        raise refusal(field, f"cannot read {os.fspath(file)!r}: {error.strerror}.") from None
 
 
 def grid_file(case: object) -> bytes:
@@ -32,7 +32,7 @@ def grid_file(case: object) -> bytes:
         return content_of(case)
     pandapower = sys.modules.get("pandapower")  # whoever has a net has imported it
     if pandapower is None or not isinstance(case, pandapower.pandapowerNet):
-        raise refusal("case", "must be a pandapower net, or the path of a .m or .json file.")
+        raise refusal("case", "must be a pandapower net, or the path of a .raw, .m or .json file.")
     return str(pandapower.to_json(case)).encode()
 
 

@@ -20,7 +20,6 @@ from voltfold.grid_cases.text import LONGEST_WORD, storable
 from voltfold.grid_cases.wording import some_of
 
 STAR = ":star"  # ends the id of the row where a transformer's three windings meet
-WINDINGS = "hv", "mv", "lv", "1", "2", "3"  # end their ids: pandapower's, then PSS/E's
 NO_RATING_FROM_MVA = 9900.0  # files write 0, 9900, 9999 and more for "no limit"
 _FROM_TO_CIRCUIT = re.compile(r"((?:\d{1,12}-){2,3})(.+)")
 
@@ -68,6 +67,12 @@ class Branch:
     def rating_mva(self) -> float | None:
         """The continuous rating."""
         return (self.ratings_mva or (0,))[0] or None
+
+    @property
+    def element(self) -> str:
+        """Its id, or for a winding such as `name:hv` or `name:1`, that of its transformer."""
+        is_winding = self.from_bus.endswith(STAR) or self.to_bus.endswith(STAR)
+        return self.id.rpartition(":")[0] if is_winding else self.id
 
     @classmethod
     def series(cls, id: str, from_bus: str, to_bus: str, impedance_pu: complex) -> "Branch":
@@ -214,16 +219,18 @@ class Grid:
         return dict(by_row)
 
     def branches_named(self, name: str, field: str) -> list[int]:
-        """One branch, or all windings of a transformer, such as `name:hv` or `name:1`."""
-        known, keys = self._branch_index, (name, *(f"{name}:{each}" for each in WINDINGS))
-        found = [known[key] for key in map(in_any_order, keys) if key in known]
-        if not found:
+        """One branch, or all windings of a transformer."""
+        if not (found := self._branch_index.get(in_any_order(name))):
             raise InputError(field, f"grid {self.name!r} has no branch {name!r}; see its branches.")
         return found
 
     @cached_property
-    def _branch_index(self) -> dict[str, int]:
-        return {in_any_order(branch.id): index for index, branch in enumerate(self.branches)}
+    def _branch_index(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for index, branch in enumerate(self.branches):
+            for name in {branch.id, branch.element}:
+                found.setdefault(in_any_order(name), []).append(index)
+        return found
 
     @cached_property
     def _source_index(self) -> dict[int, int]:

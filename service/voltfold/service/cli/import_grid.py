@@ -9,6 +9,7 @@ from voltfold.service.cli.common import EXISTING_FILE, data_dir_option, option
 
 @click.command("import")
 @click.argument("file", type=EXISTING_FILE)
+@option("--dyr", "PSS/E's dynamic data, beside a RAW file.", type=EXISTING_FILE)
 @option("--name", "What to call the grid. By default, the file's name.")
 @option(
     "--frequency-hz",
@@ -25,6 +26,7 @@ from voltfold.service.cli.common import EXISTING_FILE, data_dir_option, option
 @data_dir_option
 def import_grid(
     file: Path,
+    dyr: Path | None,
     name: str | None,
     frequency_hz: float | None,
     load_break_pu: float,
@@ -32,7 +34,7 @@ def import_grid(
     dynamics: Path | None,
     data_dir: Path,
 ) -> None:
-    """Import a MATPOWER case (.m) or a pandapower net (.json)."""
+    """Import a PSS/E RAW file, a MATPOWER case (.m) or a pandapower net (.json)."""
     from voltfold.service.storage.grids import GridStore, add_grid_file
 
     name = name or file.stem
@@ -40,6 +42,7 @@ def import_grid(
         GridStore(data_dir),
         name,
         file.read_bytes(),
+        dyr=dyr.read_bytes() if dyr else None,
         dynamics=dynamics.read_bytes() if dynamics else None,
         frequency_hz=frequency_hz,
         load_break_pu=load_break_pu,
@@ -51,6 +54,7 @@ def import_grid(
     )
     for line in grid.report:
         click.echo(f"  {line}")
+    click.echo(f"To screen it:             voltfold study --grid {name} --contingencies faults")
     click.echo(f"To learn these dynamics:  voltfold train --grid {name}")
     if grid.frequency_assumed:
         click.echo("To learn from recordings, or to state machines, import it with --frequency-hz.")

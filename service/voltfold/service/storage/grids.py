@@ -99,6 +99,7 @@ def add_grid_file(
     name: str,
     content: bytes,
     *,
+    dyr: bytes | None,
     dynamics: bytes | None,
     frequency_hz: float | None,
     load_break_pu: float,
@@ -110,6 +111,7 @@ def add_grid_file(
     imported = import_grid(
         name,
         content,
+        dyr=dyr,
         frequency_hz=frequency_hz,
         load_break_pu=load_break_pu,
         load_model=load_model,

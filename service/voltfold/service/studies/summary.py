@@ -45,8 +45,8 @@ class Tally:
     broken: Counter[str] = field(default_factory=Counter)
     outside: int = 0
     simulated: int = 0
-    # What each insecure draw breaks, if it has doubts too: it may then break more than that.
-    doubtful: Counter[frozenset[str]] = field(default_factory=Counter)
+    # What each insecure draw breaks, if it is also unsure of something: it may then break more.
+    also_unsure: Counter[frozenset[str]] = field(default_factory=Counter)
 
     def add(self, index: ShardIndex, rows: bytes) -> None:
         verdicts = [VERDICTS[place] for place in index.verdicts]
@@ -57,8 +57,8 @@ class Tally:
         if self.study.settings.monte_carlo:
             lines = zip(verdicts, rows.splitlines(), strict=True)
             for row in (orjson.loads(line) for verdict, line in lines if verdict == "insecure"):
-                if len(row["reasons"]) > len(row["broken"]):  # one for each cause, then doubts
-                    self.doubtful[frozenset(row["broken"])] += 1
+                if len(row["reasons"]) > len(row["broken"]):  # one for each cause comes first
+                    self.also_unsure[frozenset(row["broken"])] += 1
 
     def summary(self) -> Summary:
         study, screener = self.study, self.study.screener
@@ -82,11 +82,13 @@ class Tally:
         )
 
     def _chance_of(self, cause: str) -> Probability:
-        doubtful = sum(count for broken, count in self.doubtful.items() if cause not in broken)
-        return self._chance(self.broken[cause], doubtful)
+        also_unsure = sum(
+            count for broken, count in self.also_unsure.items() if cause not in broken
+        )
+        return self._chance(self.broken[cause], also_unsure)
 
-    def _chance(self, certain: int, doubtful: int) -> Probability:
-        possible = certain + doubtful + self.verdicts["unsure"]
+    def _chance(self, certain: int, also_unsure: int) -> Probability:
+        possible = certain + also_unsure + self.verdicts["unsure"]
         return Probability.of(certain, possible, self.verdicts.total())
 
 

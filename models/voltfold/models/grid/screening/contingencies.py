@@ -1,7 +1,6 @@
 """The standard lists of contingencies. All begin at t = 0."""
 
 import math
-import re
 from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple, overload
 
@@ -106,7 +105,7 @@ def _switchable(grid: Grid) -> dict[str, list[Branch]]:
     """A three-winding transformer trips as one."""
     groups: dict[str, list[Branch]] = {}
     for branch in (branch for branch in grid.branches if branch.in_service):
-        groups.setdefault(re.sub(r":(hv|mv|lv)$", "", branch.id), []).append(branch)
+        groups.setdefault(branch.element, []).append(branch)
     return groups
 
 
@@ -117,4 +116,5 @@ def _terminals(parts: list[Branch]) -> list[str]:
 
 
 def _described(name: str, parts: list[Branch]) -> str:
-    return f"branch {name} ({'-'.join(_terminals(parts))})"
+    ends = "-".join(_terminals(parts))
+    return f"branch {name}" if name.startswith(f"{ends}-") else f"branch {name} ({ends})"

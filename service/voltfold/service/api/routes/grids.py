@@ -37,11 +37,13 @@ def get_grid(name: str, services: ServicesDep) -> GridOut:
 @router.post("", status_code=201, response_model_exclude_none=True)
 def upload_grid(form: Annotated[GridUpload, MULTIPART], services: ServicesDep) -> GridOut:
     """Imports a grid file and solves its power flow. If it is refused, nothing is stored."""
-    limits().grid_file_bytes.check(form.file.size or 0, "file")
+    for field, part in (("file", form.file), ("dyr", form.dyr)):
+        limits().grid_file_bytes.check((part and part.size) or 0, field)
     grid = add_grid_file(
         services.grids,
         form.name,
         form.file.file.read(),
+        dyr=form.dyr.file.read() if form.dyr else None,
         dynamics=content_of(form.dynamics),
         frequency_hz=form.frequency_hz,
         load_break_pu=form.load_break_pu,

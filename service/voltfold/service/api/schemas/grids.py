@@ -6,7 +6,7 @@ import numpy as np
 
 from voltfold.grid_cases.devices.unit import Device, units_of
 from voltfold.grid_cases.importers.dynamics import Dynamics
-from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.grid import BusLabel, Grid
 from voltfold.grid_cases.network.loads import DEFAULT_BREAK_PU
 from voltfold.grid_cases.strict import Strict
 from voltfold.service.api.schemas.listings import Listing, Named
@@ -19,6 +19,9 @@ class BranchOut(Strict):
     from_bus: str
     to_bus: str
     in_service: bool
+    name: str | None
+    rating_mva: float | None
+    """The continuous one. Like the name, it is left out if the file has none."""
 
 
 class SourceOut(Strict):
@@ -39,6 +42,10 @@ class UnitOut(Strict):
     """`BUS:ID`. Its parameters are in its source's `device`."""
     bus: str
     type: str
+    controls: dict[str, str]
+    """The type of each, by role."""
+    assumed: list[str]
+    """The roles, `generator` among them, whose model is a guess."""
     rating_mva: float
     p_mw: float
     q_mvar: float
@@ -62,6 +69,8 @@ class GridOut(Strict):
     bus_ids: list[str]
     bus_kinds: list[str]
     bus_rows: dict[str, int]
+    bus_labels: dict[str, BusLabel]
+    """What the file says of each bus."""
     operating_point: Rectangular
     admittance: SparseMatrix
     branches: list[BranchOut]
@@ -88,6 +97,7 @@ class GridOut(Strict):
             bus_ids=list(grid.bus_ids),
             bus_kinds=grid.bus_kinds,
             bus_rows=dict(grid.bus_rows),
+            bus_labels=dict(grid.bus_labels),
             operating_point=Rectangular(re=v.real.tolist(), im=v.imag.tolist()),
             admittance=SparseMatrix(
                 row=grid.pattern.rows[used].tolist(),
@@ -114,6 +124,8 @@ class GridOut(Strict):
                     id=unit.name,
                     bus=unit.bus,
                     type=unit.generator.type,
+                    controls={role: each.type for role, each in unit.generator.controls.items()},
+                    assumed=sorted(role or "generator" for role in source.assumed_roles(unit)),
                     rating_mva=unit.rating_pu * grid.base_mva,
                     p_mw=unit.power_mva(mva).real,
                     q_mvar=unit.power_mva(mva).imag,
@@ -138,7 +150,9 @@ class GridList(Listing):
 class GridUpload(Strict):
     name: str
     file: File
-    """A MATPOWER case (.m) or a pandapower net (.json)."""
+    """A PSS/E RAW file, a MATPOWER case (.m) or a pandapower net (.json)."""
+    dyr: File | None = None
+    """PSS/E's dynamic data, beside a RAW file."""
     frequency_hz: float | None = None
     """By default the file's own. A MATPOWER case has none; machines and recordings need it."""
     load_break_pu: float = DEFAULT_BREAK_PU
@@ -147,7 +161,7 @@ class GridUpload(Strict):
     """How loads follow the voltage in a transient: `impedance`, `current`, `power`, or shares as
     JSON, such as `{"p": {"current": 1}, "q": {"impedance": 1}}`. Without it, as in the file."""
     dynamics: TextOrFile = None
-    """JSON, like a variant's `dynamics`. Without it, every generator is an assumed droop."""
+    """JSON, like a variant's `dynamics`. What neither it nor `dyr` states is assumed."""
 
 
 class Variant(Strict):

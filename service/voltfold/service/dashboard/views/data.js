@@ -126,7 +126,7 @@ function gridReport(grid) {
     grid.dynamics_assumed &&
       notice(
         "warn",
-        "Some sources' dynamics are assumed defaults. Recordings let a model learn the true ones.",
+        "Some units' dynamics are assumed. State them in a DYR file, or let a model learn them from recordings.",
       ),
     grid.frequency_assumed &&
       notice(

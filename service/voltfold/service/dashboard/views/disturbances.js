@@ -5,7 +5,7 @@ import { fill, row, stack } from "../parts/dom.js";
 import { button, field, number, select } from "../parts/forms.js";
 
 const SWITCHES = ["trip_branch", "close_branch"];
-const names = (event, id) => event.branch === id || id.replace(/:(hv|mv|lv)$/, "") === event.branch;
+const names = (event, id) => event.branch === id || id.replace(/:(hv|mv|lv|[123])$/, "") === event.branch;
 
 /** The branches that are open or have been switched by then, and the buses under a fault. */
 export function switchingAt(grid, events, time_s) {
@@ -38,7 +38,7 @@ export function disturbances(grid, card, { events, onEvents, onBus }) {
   const [active, reactive] = [required(20), required(0)];
   const buses = select([
     ["", "Choose…"],
-    ...grid.bus_ids.map((id, k) => [id, `${id} (${grid.bus_kinds[k]})`]),
+    ...grid.bus_ids.map((id, k) => [id, [id, grid.bus_labels[id]?.name, `(${grid.bus_kinds[k]})`].filter(Boolean).join(" ")]),
   ]);
   const branches = select(
     grid.branches.map(({ id, from_bus, to_bus }) => [id, `${id} (${from_bus}-${to_bus})`]),
