@@ -5,11 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 from voltfold.grid_cases.devices.catalogue import GENERATOR
+from voltfold.grid_cases.devices.electrical_controls.reecb1 import Reecb1
 from voltfold.grid_cases.devices.exciters.static_exciter import StaticExciter
 from voltfold.grid_cases.devices.governors.generic_governor import GenericGovernor
 from voltfold.grid_cases.devices.inverters.droop import Droop
+from voltfold.grid_cases.devices.inverters.regca1 import Regca1
 from voltfold.grid_cases.devices.machines.round_rotor import RoundRotorMachine
 from voltfold.grid_cases.devices.model import DeviceModel, Generator
+from voltfold.grid_cases.devices.plant_controls.repca1 import Repca1
 from voltfold.grid_cases.devices.stabilisers.generic_stabiliser import GenericStabiliser
 from voltfold.grid_cases.importers.psse.dyr import other_models as other
 from voltfold.grid_cases.importers.psse.dyr.models import model_of, remote_buses, standard_of
@@ -20,12 +23,18 @@ from voltfold.grid_cases.importers.psse.raw.generators import (
     plausible_reactance_pu,
 )
 
-GENERIC_INVERTER: type[Generator] = Droop
-GENERIC_CONTROLS: dict[str, DeviceModel] = {
+_MACHINE_CONTROLS: dict[str, DeviceModel] = {
     "exciter": StaticExciter(),
     "governor": GenericGovernor(),
     "stabiliser": GenericStabiliser(),
 }
+# WECC's models are generic themselves, so they stand in with their defaults.
+_INVERTER_CONTROLS: dict[str, DeviceModel] = {
+    "electrical_control": Reecb1(),
+    "plant_control": Repca1(),
+}
+GENERIC_CONTROLS = _MACHINE_CONTROLS | _INVERTER_CONTROLS
+_FEEDS = {"stabiliser": "exciter", "plant_control": "electrical_control"}
 _ACTS_THROUGH = {
     other.THROUGH_EXCITER: "exciter",
     other.THROUGH_GOVERNOR: "governor",
@@ -51,7 +60,7 @@ def assemble(raw: RawGenerator, records: Sequence[Record], is_second: bool = Fal
     for record in records:
         standard = standard_of(record)
         kind = standard.role if standard else other.kind_of(record)
-        role = GENERATOR if kind in (other.MACHINE, other.INVERTER) else kind
+        role = GENERATOR if kind in other.GENERATORS else kind
         if role in unit.stated:
             unit.replaced.append(unit.stated.pop(role))
         if standard:
@@ -63,13 +72,13 @@ def assemble(raw: RawGenerator, records: Sequence[Record], is_second: bool = Fal
     if GENERATOR in unit.stated:
         model = cast(type[Generator], standard_of(unit.stated[GENERATOR]).model)  # type: ignore[union-attr]
     else:
-        model = GENERIC_INVERTER if _is_inverter(unit, kinds) else RoundRotorMachine
+        model = _generic_generator(unit, kinds)
         unit.assumed.add(GENERATOR)
         if not unit.stated:  # so nothing is per unit of MBASE
             unit.rating_mva = assumed_rating_mva(raw)
     # With nothing known of it, or a model of unknown purpose, no control is known to be absent.
     if None in kinds or not (unit.stated or other.MACHINE in kinds):
-        kinds |= {"exciter", "governor"}
+        kinds |= {"exciter", "governor", *_INVERTER_CONTROLS}
     controls = _controls(unit, model, kinds)
     unit.generator = _generator(unit, model, controls)
     affected = {_ACTS_THROUGH[kind] for kind in kinds if kind in _ACTS_THROUGH}
@@ -79,11 +88,13 @@ def assemble(raw: RawGenerator, records: Sequence[Record], is_second: bool = Fal
     return unit
 
 
-def _is_inverter(unit: Assembly, kinds: set[str | None]) -> bool:
-    if other.MACHINE in kinds or unit.stated.keys() & GENERIC_CONTROLS.keys():
-        return False
-    has_controls = bool(unit.stated) or other.THROUGH_INVERTER in kinds
-    return other.INVERTER in kinds or has_controls or unit.raw.wind_mode > 0
+def _generic_generator(unit: Assembly, kinds: set[str | None]) -> type[Generator]:
+    if other.MACHINE in kinds or unit.stated.keys() & _MACHINE_CONTROLS.keys():
+        return RoundRotorMachine
+    if other.GRID_FORMING in kinds:
+        return Droop
+    signs = kinds & {other.INVERTER, other.THROUGH_INVERTER, *_INVERTER_CONTROLS}
+    return Regca1 if signs or unit.stated or unit.raw.wind_mode > 0 else RoundRotorMachine
 
 
 def _controls(
@@ -95,9 +106,7 @@ def _controls(
         role: model_of(each, {}) for role, each in unit.stated.items() if role != GENERATOR
     }
     for role in list(controls):
-        if role not in generator.model_fields or (
-            role == "stabiliser" and "exciter" not in controls
-        ):
+        if role not in generator.model_fields or _FEEDS.get(role, role) not in controls:
             del controls[role]
             unit.idle += [unit.stated.pop(role)] if role in unit.stated else []
         elif role not in unit.stated:

@@ -95,7 +95,7 @@ def _by_unit(records: Iterable[Record], known: Sequence[RawGenerator]) -> dict[s
 def _is_generator(record: Record) -> bool:
     if standard := standard_of(record):
         return standard.role == GENERATOR
-    return other.kind_of(record) in (other.MACHINE, other.INVERTER)
+    return other.kind_of(record) in other.GENERATORS
 
 
 def _source(units: Sequence[Assembly], grid: Grid) -> Source:
@@ -125,8 +125,9 @@ def _about_models(records: Iterable[Record], units: dict[str, Assembly]) -> list
         kind, affected = other.kind_of(own[0]), [r.unit for r in own if r.unit in units]
         if kind == other.NOT_OF_A_UNIT or not affected:
             outcome = "It is not simulated"
-        elif kind in (other.MACHINE, other.INVERTER, *GENERIC_CONTROLS):
-            outcome = f"A generic {kind} stands in, assumed, at unit {some_of(affected)}"
+        elif kind and kind in (*other.GENERATORS, *GENERIC_CONTROLS):
+            part = kind.replace("_", " ")
+            outcome = f"A generic {part} stands in, assumed, at unit {some_of(affected)}"
         elif kind:
             outcome = f"Without this {kind}, unit {some_of(affected)} is marked assumed"
         else:

@@ -4,7 +4,8 @@ import re
 
 from voltfold.grid_cases.importers.psse.dyr.records import Record
 
-MACHINE, INVERTER = "machine", "inverter"  # both have the generator's role
+# These have the generator's role.
+GENERATORS = MACHINE, INVERTER, GRID_FORMING = "machine", "inverter", "grid-forming inverter"
 # These act through another part, which is then only assumed to be right.
 THROUGH_EXCITER, THROUGH_GOVERNOR, THROUGH_INVERTER = (
     "limiter",
@@ -16,8 +17,11 @@ NOT_OF_A_UNIT = "other equipment"
 # By the start of their names in PSS/E's model library. The first match counts.
 _BY_NAME = {
     MACHINE: "GEN|CGEN|FRECHG|CIMTR|WT[12]G",
-    INVERTER: "REGC|REGFM|WT[34]G|PVGU|DERA|CBEST|CDSMS|CSMES|CSTAT|CSVGN|GEWTG",
-    THROUGH_INVERTER: "REEC|REPC|REAX|PLNTB|WT|PVEU|PANEL|IRRAD|GEWT",
+    GRID_FORMING: "REGFM",
+    INVERTER: "REGC|WT[34]G|PVGU|DERA|CBEST|CDSMS|CSMES|CSTAT|CSVGN|GEWTG",
+    "electrical_control": "REEC|WT[34]E|PVEU|GEWTE",
+    "plant_control": "REPC|REAX|PLNTB",
+    THROUGH_INVERTER: "WT|PANEL|IRRAD|GEWT",
     "stabiliser": "PSS|STAB|IEE2ST|IVOST|OSTB|PTIST|BEPSST|SYNAX",
     THROUGH_EXCITER: "MAXEX|MNLEX|OEL|UEL|SCL|COMP|CCOMP|IEEEVC|REMCMP|VFT[12]",
     "exciter": r"ES[ADSU]|EX(?!TL)|IEEE?[TX]\d|AC\d|DC\d|ST\d|SCRX|REX|URST|URHIDT|BBSEX|CELIN"
@@ -44,6 +48,8 @@ _BY_CONNECTION = {
     "10": THROUGH_EXCITER,
     "101": INVERTER,
     **dict.fromkeys(map(str, range(102, 110)), THROUGH_INVERTER),
+    "102": "electrical_control",
+    "107": "plant_control",
 }
 
 

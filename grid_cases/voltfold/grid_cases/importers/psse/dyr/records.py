@@ -10,7 +10,9 @@ from voltfold.grid_cases.text import quotable
 USER_WRITTEN = "USRMDL"
 _USER_HEADER = 7  # its name, two codes of its role, and four counts
 # Before these were standard, PSS/E shipped them as user-written models with the same values.
-_SHIPPED = re.compile(r"(RE(?:GC|EC|PC)[AB])U1")
+# REPCTA1 is REPCA1 beside a torque controller.
+_SHIPPED = re.compile(r"(RE(?:GC|EC|PC))T?_?([AB])(?:U?1)?")
+_WECC_MODELS = "REGCA", "REECA", "REECB", "REPCA"
 _NAME = re.compile(r"[A-Za-z][\w$#-]{1,31}")
 _BUS = re.compile(r"-?[0-9]{1,12}")
 _START = re.compile(r"""\s*+-?[0-9]++[\s,]*+['"][A-Za-z]\w{3,15} *+['"]""")
@@ -94,6 +96,6 @@ def _record(line: int, values: list[str]) -> Record:
     if model.startswith("USR") and len(rest) > 1:
         connection = rest[1] if model == USER_WRITTEN else ""
         model, rest = rest[0].upper(), rest[_USER_HEADER:]
-        if shipped := _SHIPPED.fullmatch(model):
-            model, connection = f"{shipped[1]}1", ""
+    if (shipped := _SHIPPED.fullmatch(model)) and "".join(shipped.groups()) in _WECC_MODELS:
+        model, connection = f"{shipped[1]}{shipped[2]}1", ""
     return Record(line, bus_number(bus), model, unit_id(id), rest, connection)
