@@ -36,11 +36,11 @@ class Andes:
 
     def simulate(
         self, events: list[Document], time_s: Reals, step_s: float | None = None
-    ) -> tuple[Complexes, float]:
-        """Voltages as (time, bus), and the CPU seconds of the steps. No step: the default one."""
+    ) -> tuple[Complexes | None, float]:
+        """Voltages as (time, bus), unless it stops early, and the CPU seconds of the steps."""
         answer = self._ask({"events": events, "t_end_s": time_s[-1], "step_s": step_s})
         if not answer["finished"]:
-            raise RuntimeError(f"ANDES stopped early on {events}.")
+            return None, answer["cpu_s"]
         polar = np.stack([answer["vm_pu"], answer["va_rad"]], axis=-1)
         jumps_s = [event[key] for event in events for key in ("at_s", "clear_s") if key in event]
         samples = resampled(np.array(answer["time_s"]), polar, jumps_s, time_s)

@@ -1,4 +1,4 @@
-"""Simulates the detailed IEEE 14 case that ANDES ships, one request for each line of its input.
+"""Simulates the detailed IEEE 39 case that ANDES ships, one request for each line of its input.
 
 ANDES is under the GPL, so it is imported here and nowhere else. This script runs in a process of
 its own, and imports nothing of Voltfold. A request and its answer are each one line of JSON:
@@ -6,7 +6,8 @@ its own, and imports nothing of Voltfold. A request and its answer are each one 
     {}                                {"matpower": the network at its operating point}
     {"events", "t_end_s", "step_s"}   {"time_s", "vm_pu", "va_rad", "cpu_s", "finished"}
 
-Events are those of Voltfold's API. With a `step_s` of null, ANDES takes its default step.
+Events are those of Voltfold's API, and loads are impedances. With a `step_s` of null, ANDES
+takes its default step.
 """
 
 import json
@@ -16,7 +17,7 @@ import sys
 import time
 from typing import Any
 
-CASE = "ieee14/ieee14.json"
+CASE = "ieee39/ieee39_full.xlsx"
 
 
 def refuse_network(event: str, _arguments: tuple[Any, ...]) -> None:
@@ -30,8 +31,6 @@ def solved_case(events: list[dict[str, Any]]) -> Any:
     system = andes.load(andes.get_case(CASE), setup=False, no_output=True, default_config=True)
     system.runtime.numba = 1  # off by default, and nearly twice as fast
     system.Toggle.u.v = [0] * system.Toggle.n  # the case comes with a disturbance of its own
-    loads = system.PQ.config  # by default they turn into impedances once the power flow is solved
-    loads.p2p, loads.q2q, loads.p2z, loads.q2z, loads.pq2z = 1, 1, 0, 0, 0
     for event in events:
         add_event(system, event)
     system.setup()
@@ -49,11 +48,6 @@ def add_event(system: Any, event: dict[str, Any]) -> None:
         case "fault":
             bus, impedance = int(event["bus"]), {"rf": event["r_pu"], "xf": event["x_pu"]}
             system.add("Fault", bus=bus, tf=at_s, tc=event["clear_s"], **impedance)
-        case "load_step":
-            load = system.PQ.idx.v[system.PQ.bus.v.index(int(event["bus"]))]
-            for power, change in (("Ppf", event["dp_mw"]), ("Qpf", event["dq_mvar"])):
-                step = {"method": "+", "amount": change / system.config.mva}
-                system.add("Alter", model="PQ", dev=load, src=power, t=at_s, **step)
         case other:
             raise ValueError(f"There is no translation for the event {other!r}.")
 

@@ -112,7 +112,7 @@ def _on_grid(
     errors = {key: np.abs(each.warm_up()[: len(true)] - true) for key, each in field.items()}
     race(field.values(), setup)
 
-    ours, yardstick = field[OVER_HTTP, MODEL_TOLERANCE], field[IDA_DENSE, ida.TOLERANCE]
+    ours, yardstick = field[OVER_HTTP, MODEL_TOLERANCE], field[IDA_SPARSE, ida.TOLERANCE]
     report.paragraph(
         f"`{grid}`. Errors are on the first {len(true)} starts, against IDA at a tolerance of"
         f" {REFERENCE_TOLERANCE:.0e}. Predicting that nothing changes has an MSE of"
@@ -125,7 +125,7 @@ def _on_grid(
             "Tolerance",
             "Batch",
             "A second",
-            "Times IDA",
+            "Times sparse IDA",
             "CPU ms each",
             "MSE",
             "Worst, pu",
@@ -155,7 +155,7 @@ def _on_grid(
         for name in (AFTER_A_PAUSE, PLAIN_CLIENT)
     )
     return points, Verdict(
-        f"`{grid}` over HTTP at ≥ {TARGET_RATIO[grid]} times IDA, with MSE ≤ {TARGET_MSE:.0e}",
+        f"`{grid}` over HTTP at ≥ {TARGET_RATIO[grid]} times sparse IDA, MSE ≤ {TARGET_MSE:.0e}",
         f"{figure(ratio)} times ({paused} after a pause, {plain} by httpx and np.load);"
         f" MSE {mse:.1e} on all {len(starts)} starts, against the simulator",
         ratio >= TARGET_RATIO[grid] and mse <= TARGET_MSE,

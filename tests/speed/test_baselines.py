@@ -4,8 +4,9 @@ from importlib.util import find_spec
 
 import numpy as np
 import pytest
+from benchmarks.machine_sets import RecordedSet
 from benchmarks.speed.andes_process import resampled
-from benchmarks.speed.black_box import SEEN, UNSEEN
+from benchmarks.speed.black_box import draw_runs
 from benchmarks.speed.cache import Entry
 from benchmarks.speed.peak import fma_chains
 from benchmarks.speed.setup import GRIDS, TIME_S
@@ -65,12 +66,10 @@ def test_resampling_does_not_smear_a_jump():
 
 
 def test_each_test_run_of_the_machines_trips_a_branch_that_training_does_not():
-    def tripped(run):
-        return {event["branch"] for event in run if "branch" in event}
-
-    seen = set().union(*map(tripped, SEEN))
-    assert UNSEEN
-    assert all(tripped(run) - seen for run in UNSEEN)
+    runs = draw_runs(BUILTIN_GRIDS["ieee39-machines"]())
+    recorded = RecordedSet(None, None, None, np.zeros(len(runs)), runs, np.arange(len(runs)))
+    seen, test = ({run[-1]["branch"] for run in each.events} for each in recorded.split())
+    assert (len(seen), len(test), seen & test) == (26, 9, set())  # 11 of the 46 are bridges
 
 
 def test_the_peak_kernel_does_every_operation_that_it_is_credited_with():
