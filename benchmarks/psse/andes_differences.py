@@ -30,7 +30,7 @@ def _self_excitation(model: Any, rating_pu: float) -> dict[str, Any]:
 
 
 def _transducer(model: Any, rating_pu: float) -> dict[str, Any]:
-    return {"transducer_s": 0.0} if model.type in ("esdc1a", "esdc2a") else {}
+    return {"transducer_s": 0.0} if model.type == "esdc2a" else {}
 
 
 def _compounding(model: Any, rating_pu: float) -> dict[str, Any]:
@@ -41,6 +41,10 @@ def _compounding(model: Any, rating_pu: float) -> dict[str, Any]:
 def _valve_rates(model: Any, rating_pu: float) -> dict[str, Any]:
     names = ("valve_rate_min_per_s", "valve_rate_max_per_s") if model.type == "ieeeg1" else ()
     return {name: getattr(model, name) / rating_pu for name in names}
+
+
+def _governor_gain(model: Any, rating_pu: float) -> dict[str, Any]:
+    return {"speed_gain": model.speed_gain / rating_pu} if model.type == "ieesgo" else {}
 
 
 def _stage_shares(model: Any, rating_pu: float) -> dict[str, Any]:
@@ -54,6 +58,7 @@ DIFFERENCES: dict[str, Difference] = {
     "EXDC2's limits do not fall with the terminal voltage": _supplies,
     "IEEEG1's rate limits are on the system base": _valve_rates,
     "IEEEG1's shares are scaled to add up to 1": _stage_shares,
+    "IEESGO's gain is on the system base": _governor_gain,
     "ESST3A's current is on the system base": _compounding,
     "KE = 0 is taken as it is": _self_excitation,
     "ESDC2A has no transducer": _transducer,

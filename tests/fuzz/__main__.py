@@ -1,6 +1,6 @@
 """Fuzzes one file reader, with the `fuzz` extra installed:
 
-    cd tests && python -m fuzz raw|matpower|pandapower|recordings
+    cd tests && python -m fuzz raw|dyr|matpower|pandapower|recordings
 
 Anything but a sound result or an InputError is a fault. The first input that shows each fault is
 kept in the work folder, as a file that a user could have sent.
@@ -23,6 +23,7 @@ import click
 
 TARGETS = {
     "raw": "raw_cases",
+    "dyr": "dyr_files",
     "matpower": "matpower_cases",
     "pandapower": "nets",
     "recordings": "uploads",

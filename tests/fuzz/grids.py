@@ -12,10 +12,10 @@ def check_refusal(error):
     assert len(str(error).encode().decode()) < 4100, "the message is too long to read"
 
 
-def check(content):
+def check(content, **options):
     """Whether the file is accepted."""
     try:
-        grid = with_dynamics(import_grid("fuzzed", content), None)
+        grid = with_dynamics(import_grid("fuzzed", content, **options), None)
     except InputError as error:
         check_refusal(error)
         return False

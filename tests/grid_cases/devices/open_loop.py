@@ -19,6 +19,7 @@ def response(control, output, *, until_s=np.inf, dv=0.0, speed_pu=0.0, dp=0.0, s
     """How far one of the unit's signals moves, after steps of others that last `until_s`."""
     start = Signals(Phasor(1.0, 0.0), Phasor(POWER_PU, 0.0), NOMINAL_RAD_S)
     start.mechanical_power, start.field_voltage = POWER_PU, FIELD_PU
+    start.start, start.field_current = start, FIELD_PU
     at_rest, names = vars(control.initialise(start)), list(control.state_sizes())
 
     def evaluated(time_s, state):

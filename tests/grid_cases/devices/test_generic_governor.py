@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from grid_cases.devices.open_loop import POWER_PU, TIME_S, lags, response, step_response
-from grid_cases.devices.psse_cases import errors_against, needs_traces, three_buses
+from grid_cases.devices.psse_cases import errors_against, needs_traces
 from stated_machines import three_machines, unit_curves
 from voltfold.grid_cases.devices.exciters.dc_exciter import DcExciter
 from voltfold.grid_cases.devices.governors.generic_governor import GenericGovernor
@@ -28,8 +28,8 @@ def test_it_follows_psses_tgov1():
         feedback_gain_s=0.02,
         feedback_s=0.8,
     )
-    [error] = errors_against("tgov1", three_buses(governor=tgov1, exciter=esac1a)).values()
-    [without] = errors_against("tgov1", three_buses(exciter=esac1a)).values()
+    [error] = errors_against("tgov1", governor=tgov1, exciter=esac1a).values()
+    [without] = errors_against("tgov1", exciter=esac1a).values()
     assert error < 0.01
     assert without > 3 * error
 

@@ -7,7 +7,6 @@ from grid_cases.devices.psse_cases import (
     errors_against,
     needs_traces,
     saturation,
-    three_buses,
 )
 from voltfold.grid_cases.devices.stabilisers.generic_stabiliser import GenericStabiliser
 
@@ -16,8 +15,8 @@ from voltfold.grid_cases.devices.stabilisers.generic_stabiliser import GenericSt
 def test_it_follows_psses_ieeest():
     ieeest = GenericStabiliser(speed_gain=100, washout_s=1.65, lead_1_s=0, lag_1_s=0.02)
     machine = saturation(0.1, 0.8) | {"exciter": SEXS}
-    assert max(errors_against("ieeest", three_buses(**machine, stabiliser=ieeest)).values()) < 0.01
-    assert errors_against("ieeest", three_buses(**machine))["field_voltage_pu_102"] > 0.05
+    assert max(errors_against("ieeest", **machine, stabiliser=ieeest).values()) < 0.01
+    assert errors_against("ieeest", **machine)["field_voltage_pu_102"] > 0.05
 
 
 @pytest.mark.parametrize(("step", "size"), [({"speed_pu": 1e-4}, 1e-3), ({"dp": 1e-3}, -2e-3)])

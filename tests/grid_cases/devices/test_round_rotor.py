@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from grid_cases.devices.psse_cases import errors_against, needs_traces, saturation, three_buses
+from grid_cases.devices.psse_cases import errors_against, needs_traces, saturation
 from stated_machines import unit_curves
 from voltfold.grid_cases.builtin.series_grid import series_grid
 from voltfold.grid_cases.devices.machines.round_rotor import RoundRotorMachine
@@ -12,13 +12,13 @@ from voltfold.grid_cases.scenarios.events import Fault
 
 @needs_traces
 def test_it_follows_psses_genrou():
-    [error] = errors_against("genrou", three_buses(**saturation(0.1, 0.8))).values()
+    [error] = errors_against("genrou", **saturation(0.1, 0.8)).values()
     assert error < 0.012
 
 
 @needs_traces
 def test_it_follows_psses_genrou_without_saturation():
-    [error] = errors_against("genrou_no_saturation", three_buses()).values()
+    [error] = errors_against("genrou_no_saturation").values()
     assert error < 0.012
 
 

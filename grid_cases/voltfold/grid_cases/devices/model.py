@@ -15,10 +15,12 @@ OPTIONAL = object()
 IMPEDANCE = object()
 # Marks a flag or a mode. It keeps its value while the model is traced, so `if` may read it.
 SWITCH = object()
+TIME_CONSTANT = object()
+SHORTEST_S, LONGEST_S = 1e-3, 1e4  # no step can be longer than about three of the shortest lag
 
 Reactance = Annotated[float, Field(ge=0, le=10), IMPEDANCE]
-TimeConstant = Annotated[float, Field(ge=1e-3, le=1e4)]
-OptionalTimeConstant = Annotated[float, Field(ge=0, le=1e4), OPTIONAL]
+TimeConstant = Annotated[float, Field(ge=SHORTEST_S, le=LONGEST_S), TIME_CONSTANT]
+OptionalTimeConstant = Annotated[float, Field(ge=0, le=LONGEST_S), TIME_CONSTANT, OPTIONAL]
 Gain = Annotated[float, Field(ge=0, le=1e4)]
 OptionalGain = Annotated[Gain, OPTIONAL]
 Signed = Annotated[float, Field(ge=-1e4, le=1e4)]

@@ -30,13 +30,9 @@ class Dynamics(Strict):
 
 
 def with_dynamics(grid: Grid, dynamics: Dynamics | None) -> Grid:
-    """Dynamics that a user chose must be stable. For defaults, the report says if they are not."""
+    """Dynamics that a user chose must not make the grid unstable. Else the report says if it is."""
     if dynamics is None:
-        instability = linearise_devices(grid).instability()
-        note = (
-            [f"{UNSTABLE}{instability}. Set other dynamics before training."] if instability else []
-        )
-        return replace(grid, report=(*grid.report, *note))
+        return _noting(grid, linearise_devices(grid).instability())
     chosen = dict.fromkeys(range(len(grid.sources)), dynamics.all) if dynamics.all else {}
     for bus, device in dynamics.devices.items():
         chosen[grid.source_at(bus, f"dynamics.devices.{bus}")] = device
@@ -53,9 +49,26 @@ def with_dynamics(grid: Grid, dynamics: Dynamics | None) -> Grid:
         buses = some_of([sources[index].bus for index in sorted(chosen)])
         report.append(f"The devices at bus {buses} were then replaced by those that were given.")
     changed = replace(grid, sources=tuple(sources), report=tuple(report))
-    if instability := linearise_devices(changed).instability():
+    instability = linearise_devices(changed).instability()
+    if instability and not (_has_stated_parts(grid) and linearise_devices(grid).instability()):
         raise InputError("dynamics", f"these make the grid unstable: {instability}.")
-    return changed
+    return _noting(changed, instability)
+
+
+def _noting(grid: Grid, instability: str | None) -> Grid:
+    if not instability:
+        return grid
+    advice = (
+        "It is simulated as it is, so a disturbance sets that mode off; check those units' data."
+        if _has_stated_parts(grid)
+        else "Set other dynamics before training."
+    )
+    report = (line for line in grid.report if not line.startswith(UNSTABLE))
+    return replace(grid, report=(*report, f"{UNSTABLE}{instability}. {advice}"))
+
+
+def _has_stated_parts(grid: Grid) -> bool:
+    return any(source.assumed_parts or not source.assumed for source in grid.sources)
 
 
 def _stated(source: Source, device: Device | None, rating_pu: float | None) -> Source:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Flags, Reals
-from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.devices.unit import Plant
+from voltfold.grid_cases.network.grid import Grid, UnitKey
 from voltfold.grid_cases.network.islands import Forest, Link
 from voltfold.grid_cases.network.pattern import Pattern
 
@@ -36,6 +37,11 @@ class BaseCase:
         self._branches, self._branch_rows = grid.branches, grid.branch_rows
         # Grid-following inverters cannot energise an island: they stop, and it is dead.
         self.follows_grid: list[bool] = grid.follows_grid.tolist()
+        self.forming_units: dict[int, set[UnitKey]] = {  # by source, for plants
+            k: {(k, id) for id, unit in plant.units.items() if not unit.device.follows_grid}
+            for k, source in enumerate(grid.sources)
+            if isinstance(plant := source.device, Plant) and not plant.follows_grid
+        }
         self._supply_rows = np.r_[grid.slack_rows, grid.source_rows[~grid.follows_grid]]
 
     def values_on(self, pattern: Pattern) -> Complexes:

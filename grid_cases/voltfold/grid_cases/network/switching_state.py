@@ -53,7 +53,12 @@ class SwitchingState(NamedTuple):
     @property
     def tripped_rows(self) -> list[int]:
         """Those that no longer supply their islands."""
-        return [self.base.source_rows[k] for k in self.tripped if not self.base.follows_grid[k]]
+        base, out = self.base, self.tripped_units
+        sources = [k for k in self.tripped if not base.follows_grid[k]]
+        if out:  # a plant may be left with inverters alone
+            plants = self.partly_tripped & base.forming_units.keys()
+            sources += [k for k in plants if base.forming_units[k] <= out]
+        return [base.source_rows[k] for k in sources]
 
     @property
     def partly_tripped(self) -> set[int]:

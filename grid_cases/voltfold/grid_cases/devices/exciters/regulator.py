@@ -1,8 +1,8 @@
 """The voltage regulator that the exciters share."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from voltfold.grid_cases.devices.blocks import lag, lead_lag, limited_lag, washout
 from voltfold.grid_cases.devices.expressions import Number, clip, is_zero, maximum
@@ -60,6 +60,12 @@ class Regulator(Transducer):
         "amplifier": 30.0,
         "feedback": 10.0,
     }
+
+    @model_validator(mode="after")
+    def _feedback_has_a_lag(self) -> Self:
+        if self.feedback_gain_s and not self.feedback_s:
+            raise ValueError("with feedback_gain_s, feedback_s must be above 0")
+        return self
 
     def initialise_regulator(self, unit: Signals, output: Number, fed_back: Number) -> States:
         error = output / self.avr_gain

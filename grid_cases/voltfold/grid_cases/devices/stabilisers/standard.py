@@ -1,8 +1,8 @@
 """What PSS/E's stabilisers share: the choice of input, the washout, and the output's limits."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from voltfold.grid_cases.devices.blocks import lag, washout
 from voltfold.grid_cases.devices.expressions import Number, Phasor, clip, is_zero, where
@@ -36,6 +36,12 @@ class StandardStabiliser(DeviceModel):
     cutoff_below_pu: OptionalSigned = 0.0
 
     states: ClassVar[dict[str, float]] = dict.fromkeys((*_LAGGED, "washout"), 1.0)
+
+    @model_validator(mode="after")
+    def _washout_has_a_lag(self) -> Self:
+        if self.washout_gain_s and not self.washout_s:
+            raise ValueError("with washout_gain_s, washout_s must be above 0")
+        return self
 
     def initialise(self, unit: Signals) -> States:
         x = States(**dict.fromkeys(self.states, 0.0))

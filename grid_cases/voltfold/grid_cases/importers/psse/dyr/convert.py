@@ -7,11 +7,12 @@ from dataclasses import replace
 from voltfold.grid_cases.devices.catalogue import GENERATOR
 from voltfold.grid_cases.devices.machine import Machine
 from voltfold.grid_cases.devices.machines.wound_rotor import WoundRotor
+from voltfold.grid_cases.devices.model import LONGEST_S, SHORTEST_S
 from voltfold.grid_cases.devices.unit import part_name
 from voltfold.grid_cases.importers.messages import about
 from voltfold.grid_cases.importers.psse.dyr import other_models as other
 from voltfold.grid_cases.importers.psse.dyr.assembly import GENERIC_CONTROLS, Assembly, assemble
-from voltfold.grid_cases.importers.psse.dyr.models import second_unit, standard_of
+from voltfold.grid_cases.importers.psse.dyr.models import moved_into_range, second_unit, standard_of
 from voltfold.grid_cases.importers.psse.dyr.records import Record, read_records, refusal
 from voltfold.grid_cases.importers.psse.raw.convert import RawCase
 from voltfold.grid_cases.importers.psse.raw.generators import RawGenerator, by_source, source_of
@@ -118,7 +119,7 @@ def _about_models(records: Iterable[Record], units: dict[str, Assembly]) -> list
         if standard_of(record):
             read[record.model] += 1
         else:
-            lacking[record.model].append(record)
+            lacking[record.name].append(record)
     counts = ", ".join(f"{name} ({count})" for name, count in sorted(read.items()))
     lines = [f"Standard models in the DYR file: {counts or 'none'}."]
     for name, own in list(lacking.items())[:MOST_MODELS_LISTED]:
@@ -158,6 +159,11 @@ def _about_units(units: Sequence[Assembly]) -> list[str]:
         *about(
             "Controls that read their own terminal in place of a remote signal, and so are assumed",
             listed(record for unit in units for record in unit.remote),
+        ),
+        *about(
+            f"Records with a time constant that is taken as {SHORTEST_S:g} s or {LONGEST_S:g} s,"
+            " the nearest that can be simulated",
+            listed(r for unit in units for r in unit.stated.values() if moved_into_range(r)),
         ),
         *about(
             "Machines whose X'' in the DYR file, which is used, is not their ZX in the RAW file",

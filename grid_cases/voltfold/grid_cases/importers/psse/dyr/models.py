@@ -7,15 +7,22 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from voltfold.grid_cases.devices.catalogue import ROLES, models_in
+from voltfold.grid_cases.devices.catalogue import GENERATOR, ROLES, models_in
 from voltfold.grid_cases.devices.model import (
+    LONGEST_S,
+    OPTIONAL,
     REMOTE_BUS,
     SECOND_BUS,
     SECOND_ID,
+    SHORTEST_S,
+    TIME_CONSTANT,
     DeviceModel,
 )
+from voltfold.grid_cases.devices.unit import parameter_fields
 from voltfold.grid_cases.importers.psse.dyr.records import Record, bus_number, unit_id
 from voltfold.grid_cases.importers.psse.raw.records import number_in
+
+_SOURCE_IMPEDANCE = {"r_pu": "ZR (in the RAW file)", "x_pu": "ZX (in the RAW file)"}
 
 
 class Standard(NamedTuple):
@@ -41,23 +48,33 @@ def standard_of(record: Record) -> Standard | None:
 def model_of(record: Record, beside: Mapping[str, Any]) -> DeviceModel:
     """`beside` holds the fields that the record lacks, such as a generator's controls."""
     model = standard_models()[record.model].model
-    fields = {
-        field: _number(record, name, text)
-        for name, field, text in _values(record)
-        if field in model.model_fields
-    }
     try:
-        return model.model_validate(fields | dict(beside))
+        return model.model_validate({**_fields(record), **moved_into_range(record), **beside})
     except ValidationError as error:
         first = error.errors()[0]
         cause = first["msg"].removeprefix("Value error, ").replace("Input", "it")
         names = {field: name for name, field in model.record.items()}
         if first["loc"]:
-            name = names.get(str(first["loc"][0]), "a source impedance in the RAW file with a part")
+            name = (_SOURCE_IMPEDANCE | names)[str(first["loc"][0])]
             raise record.refusal(f"has {name} = {first['input']:g}, but {cause}") from None
         for field, name in names.items():
             cause = cause.replace(field, name) if "_" in field else cause
         raise record.refusal(f"cannot be simulated: {cause}") from None
+
+
+def moved_into_range(record: Record) -> dict[str, float]:
+    """By field: time constants that stand for no lag at all, or for one that never ends."""
+    role, model = standard_models()[record.model]
+    marks, moved = parameter_fields(model), {}
+    for field, value in _fields(record).items():
+        if TIME_CONSTANT not in marks[field]:
+            continue
+        needs_lag = OPTIONAL not in marks[field] and role != GENERATOR
+        if 0 < value < SHORTEST_S or (value == 0 and needs_lag):
+            moved[field] = SHORTEST_S
+        elif value > LONGEST_S:
+            moved[field] = LONGEST_S
+    return moved
 
 
 def remote_buses(record: Record) -> list[str]:
@@ -72,6 +89,15 @@ def second_unit(record: Record) -> str | None:
     if number_in(texts.get(SECOND_BUS) or "0") == 0:
         return None
     return f"{bus_number(texts[SECOND_BUS])}:{unit_id(texts[SECOND_ID])}"
+
+
+def _fields(record: Record) -> dict[str, float]:
+    known = standard_models()[record.model].model.model_fields
+    return {
+        field: _number(record, name, text)
+        for name, field, text in _values(record)
+        if field in known
+    }
 
 
 def _values(record: Record) -> list[tuple[str, str, str]]:

@@ -55,5 +55,7 @@ _BY_CONNECTION = {
 
 def kind_of(record: Record) -> str | None:
     """One of the above, or a control's role. None if neither its name nor its record tells."""
+    if record.connection.startswith("USR"):  # such as USRLOD, for a load
+        return NOT_OF_A_UNIT
     by_name = (kind for kind, names in _BY_NAME.items() if re.match(names, record.model))
     return _BY_CONNECTION.get(record.connection) or next(by_name, None)

@@ -29,10 +29,14 @@ def refusal(problem: str) -> InputError:
 class Record:
     line: int
     bus: str  # a number without its sign, if it is one
-    model: str
+    name: str  # of its model, as the file spells it
     id: str
     values: list[str]
-    connection: str = ""  # of a user-written model: IC, which gives its role
+    connection: str = ""  # of a user-written model: IC, which gives its role, or its keyword
+
+    @property
+    def model(self) -> str:
+        return self.name.upper()
 
     @property
     def unit(self) -> str:
@@ -91,11 +95,13 @@ def _record(line: int, values: list[str]) -> Record:
             f" 101 'GENROU', but this one with {' '.join(values[:2])!r}. Check for a missing line"
             " or a stray slash before it, and that this is the whole DYR file."
         )
-    bus, model, id, *rest = [*values, ""] if len(values) == 2 else values
-    model, connection = model.upper(), ""
-    if model.startswith("USR") and len(rest) > 1:
-        connection = rest[1] if model == USER_WRITTEN else ""
-        model, rest = rest[0].upper(), rest[_USER_HEADER:]
-    if (shipped := _SHIPPED.fullmatch(model)) and "".join(shipped.groups()) in _WECC_MODELS:
-        model, connection = f"{shipped[1]}{shipped[2]}1", ""
-    return Record(line, bus_number(bus), model, unit_id(id), rest, connection)
+    bus, name, id, *rest = [*values, ""] if len(values) == 2 else values
+    keyword, connection = name.upper(), ""
+    if keyword == USER_WRITTEN and len(rest) > 1:
+        name, connection, rest = rest[0], rest[1] or "0", rest[_USER_HEADER:]
+    elif keyword.startswith("USR") and keyword != USER_WRITTEN:  # of other equipment
+        names = (text for text in values[2:6] if len(text) > 2 and _NAME.fullmatch(text))
+        name, connection = next(names, name), keyword
+    if (shipped := _SHIPPED.fullmatch(name.upper())) and "".join(shipped.groups()) in _WECC_MODELS:
+        name, connection = f"{shipped[1]}{shipped[2]}1", ""
+    return Record(line, bus_number(bus), name, unit_id(id), rest, connection)
