@@ -65,9 +65,10 @@ def test_resampling_does_not_smear_a_jump():
     np.testing.assert_allclose(samples, signal(time_s), atol=1e-4)
 
 
-def test_each_test_run_of_the_machines_trips_a_branch_that_training_does_not():
+def test_each_test_run_of_the_machines_trips_a_branch_that_training_does_not(tmp_path):
     runs = draw_runs(BUILTIN_GRIDS["ieee39-machines"]())
-    recorded = RecordedSet(None, None, None, np.zeros(len(runs)), runs, np.arange(len(runs)))
+    (tmp_path / "runs.npz").touch()
+    recorded = RecordedSet(tmp_path, None, None, np.zeros(len(runs)), runs, np.arange(len(runs)))
     seen, test = ({run[-1]["branch"] for run in each.events} for each in recorded.split())
     assert (len(seen), len(test), seen & test) == (26, 9, set())  # 11 of the 46 are bridges
 

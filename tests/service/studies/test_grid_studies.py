@@ -79,3 +79,14 @@ def test_the_command_gives_the_table_of_the_job(client, data_dir, tmp_path):
     served = client.get(f"{path}/results", headers={"Accept": "text/csv"}).content
     assert (said.exit_code, out.read_bytes()) == (0, served)
     assert next(csv.DictReader(out.read_text().splitlines()))["name"] in said.output
+
+
+def test_n_minus_1_trips_one_unit_of_a_plant_at_a_time(client):
+    sizes = {"A": 3, "B": 1}
+    units = {id: {"device": {"type": "classical"}, "rating_share": sizes[id]} for id in sizes}
+    variant = {"name": "two", "dynamics": {"devices": {"32": {"type": "plant", "units": units}}}}
+    client.post("/v1/grids/ieee39-machines/variants", json=variant).raise_for_status()
+    rows = rows_of(client, run(client, **GRID | {"grid": "two"}, elements="sources"))
+    nadirs_hz = {row["name"]: row["frequency_min_hz"] for row in rows}
+    assert len(rows) == 11
+    assert nadirs_hz["Trip unit 32:A"] < nadirs_hz["Trip unit 32:B"] < 60

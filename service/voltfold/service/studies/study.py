@@ -165,5 +165,5 @@ class Study:
             return cleared_faults(
                 grid, (self.model or grid).units.source_impedance_pu, settings.fault
             )
-        singles = outages(grid, settings.elements)
+        singles = outages(grid, settings.elements, (self.model or grid).units)
         return Pairs(singles) if settings.contingencies == "n-2" else singles

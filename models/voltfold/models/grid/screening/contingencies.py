@@ -1,12 +1,14 @@
 """The standard lists of contingencies. All begin at t = 0."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple, overload
 
 from pydantic import Field
 
 from voltfold.grid_cases.arrays import Complexes
+from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.grid import Branch, Grid
 from voltfold.grid_cases.scenarios.events import Event, Fault, Impedance, TripBranch, TripSource
 from voltfold.grid_cases.scenarios.switching import BOLTED_BELOW_PU
@@ -28,8 +30,10 @@ class FaultSettings(Strict):
     x_pu: Impedance = 0.0
 
 
-def outages(grid: Grid, elements: Elements = "all") -> list[Contingency]:
-    """N-1: each branch in service, then each source."""
+def outages(
+    grid: Grid, elements: Elements = "all", units: UnitSet | None = None
+) -> list[Contingency]:
+    """N-1: each branch in service, then each unit. By default the units are the grid's own."""
     found = []
     if elements != "sources":
         found += [
@@ -37,10 +41,13 @@ def outages(grid: Grid, elements: Elements = "all") -> list[Contingency]:
             for name, parts in _switchable(grid).items()
         ]
     if elements != "branches":
-        found += [
-            Contingency(f"Trip source at bus {source.bus}", (TripSource(at_s=0, bus=source.bus),))
-            for source in grid.sources
-        ]
+        all_units = (units or grid.units).units
+        counts = Counter(unit.bus for unit in all_units)
+        for unit in all_units:
+            is_alone = counts[unit.bus] == 1
+            name = f"source at bus {unit.bus}" if is_alone else f"unit {unit.name}"
+            trip = TripSource(at_s=0, bus=unit.bus, unit=None if is_alone else unit.id)
+            found.append(Contingency(f"Trip {name}", (trip,)))
     return found
 
 

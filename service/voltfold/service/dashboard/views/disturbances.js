@@ -5,7 +5,8 @@ import { fill, row, stack } from "../parts/dom.js";
 import { button, field, number, select } from "../parts/forms.js";
 
 const SWITCHES = ["trip_branch", "close_branch"];
-const names = (event, id) => event.branch === id || id.replace(/:(hv|mv|lv|[123])$/, "") === event.branch;
+const names = (event, id) =>
+  event.branch === id || id.replace(/:(hv|mv|lv|[123])$/, "") === event.branch;
 
 /** The branches that are open or have been switched by then, and the buses under a fault. */
 export function switchingAt(grid, events, time_s) {
@@ -38,7 +39,10 @@ export function disturbances(grid, card, { events, onEvents, onBus }) {
   const [active, reactive] = [required(20), required(0)];
   const buses = select([
     ["", "Choose…"],
-    ...grid.bus_ids.map((id, k) => [id, [id, grid.bus_labels[id]?.name, `(${grid.bus_kinds[k]})`].filter(Boolean).join(" ")]),
+    ...grid.bus_ids.map((id, k) => [
+      id,
+      [id, grid.bus_labels[id]?.name, `(${grid.bus_kinds[k]})`].filter(Boolean).join(" "),
+    ]),
   ]);
   const branches = select(
     grid.branches.map(({ id, from_bus, to_bus }) => [id, `${id} (${from_bus}-${to_bus})`]),
@@ -72,6 +76,11 @@ export function disturbances(grid, card, { events, onEvents, onBus }) {
       x_pu,
     });
     const step = (_, dp_mw, dq_mvar) => ({ type: "load_step", bus, dp_mw, dq_mvar });
+    const units = grid.units.filter((unit) => card.isGrid && unit.bus === bus);
+    const tripUnit = ({ id }) =>
+      button(`Trip ${id}`, () =>
+        add([], () => ({ type: "trip_source", bus, unit: id.split(":").at(-1) })),
+      );
     return fill(
       forBus,
       row(
@@ -83,6 +92,7 @@ export function disturbances(grid, card, { events, onEvents, onBus }) {
         button("Step load", () => add([active, reactive], step)),
         kind === "source" &&
           button("Trip source", () => add([], () => ({ type: "trip_source", bus }))),
+        units.length > 1 && units.map(tripUnit),
       ),
     );
   }
