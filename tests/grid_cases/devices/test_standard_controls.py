@@ -136,7 +136,7 @@ def test_ieeests_filter_may_be_of_any_order(coefficients):
 
 @pytest.mark.parametrize(
     ("mode", "expected"),
-    [(1, 0.001), (2, 0), (3, 0.002), (4, -0.002), (5, 0.003), (6, 0.075 * np.exp(-TIME_S / 0.04))],
+    [(1, 0.001), (2, 0), (3, 0.002), (4, -0.002), (5, 0.003), (6, 0.09 * np.exp(-30 * TIME_S))],
 )
 def test_a_stabiliser_reads_the_signal_of_its_mode(mode, expected):
     stabiliser = St2cut(mode_1=0, mode_2=mode, gain_2=1, **PLAIN)

@@ -21,6 +21,7 @@ LIMIT_APPROACH_S = 0.01
 # Likewise, logic that switches at a voltage does so over this band, or it could chatter for good.
 SWITCHING_BAND_PU = 0.005
 NO_LIMIT = 1e6
+BUS_FREQUENCY_S = 1 / 30  # PSS/E's usual filter on a bus's frequency
 
 
 def lag(state: Number, signal: Number, lag_s: Number) -> tuple[Number, Number]:

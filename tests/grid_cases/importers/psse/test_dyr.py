@@ -233,6 +233,11 @@ def test_a_file_of_another_kind_is_named(dyr, case, message):
 WHOLE = MACHINES + SEXS
 
 
+def test_files_that_windows_has_joined_are_read_as_one():
+    joined = b"\x1a".join(each.encode("utf-8-sig") for each in (MACHINES, SEXS))
+    assert read(joined).sources == read(WHOLE).sources
+
+
 @settings(max_examples=20, derandomize=True, deadline=None, database=None)
 @given(
     gap=st.sampled_from([" ", "\t", ",", " , ", "\n  ", "\xa0"]),

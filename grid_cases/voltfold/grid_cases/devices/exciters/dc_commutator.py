@@ -2,11 +2,11 @@
 
 from typing import Annotated
 
+from voltfold.grid_cases.devices.blocks import NO_LIMIT
 from voltfold.grid_cases.devices.exciters.rotating import SATURATION_POINTS, StandardRotatingExciter
 from voltfold.grid_cases.devices.expressions import Number, is_zero, maximum, where
 from voltfold.grid_cases.devices.model import OPTIONAL, UNUSED, Bound, OptionalSigned, Signals
 
-NO_LIMIT_PU = 1e6
 SELF_EXCITED_SHARE = 0.1  # of VRmax: the regulator's output once the field rheostat is set
 
 DC_RECORD = {
@@ -41,5 +41,5 @@ class DcCommutatorExciter(StandardRotatingExciter):
     def _output_range(self, unit: Signals, output: Number) -> tuple[Number, Number]:
         if not is_zero(self.output_max_pu):
             return super()._output_range(unit, output)
-        low = where(-self.output_min_pu, self.output_min_pu, -NO_LIMIT_PU)
-        return unit.limits("VR", output / self._supply(unit), low, NO_LIMIT_PU)
+        low = where(-self.output_min_pu, self.output_min_pu, -NO_LIMIT)
+        return unit.limits("VR", output / self._supply(unit), low, NO_LIMIT)

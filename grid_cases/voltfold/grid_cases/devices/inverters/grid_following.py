@@ -8,7 +8,7 @@ jumps with the voltage, and between events its error is of second order in `TRAC
 
 from typing import TYPE_CHECKING, ClassVar
 
-from voltfold.grid_cases.devices.blocks import ramp, washout
+from voltfold.grid_cases.devices.blocks import BUS_FREQUENCY_S, ramp, washout
 from voltfold.grid_cases.devices.catalogue import INVERTER_CONTROLS, models_in, one_of
 from voltfold.grid_cases.devices.expressions import Number, Phasor, minimum
 from voltfold.grid_cases.devices.model import ANGLE, DeviceModel, Generator, Rates, Signals, States
@@ -26,7 +26,6 @@ TRACKING_S = 0.01  # the loops' double time constant
 ALIGNING_SHARE = 0.7  # of the error, in one pass: a weak grid answers the move with a larger one
 FADING_PU = 0.1  # below this voltage the loop's gain falls, and the angle coasts
 FROZEN_PU, THAWED_PU = 0.4, 0.6  # the loop's frequency is held through a deep dip
-BUS_FREQUENCY_S = 1 / 30  # PSS/E's usual filter on a bus's frequency
 
 
 class GridFollowingInverter(Generator):

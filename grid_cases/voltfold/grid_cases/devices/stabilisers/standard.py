@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from voltfold.grid_cases.devices.blocks import lag, washout
+from voltfold.grid_cases.devices.blocks import BUS_FREQUENCY_S, lag, washout
 from voltfold.grid_cases.devices.expressions import Number, Phasor, clip, is_zero, where
 from voltfold.grid_cases.devices.model import (
     SWITCH,
@@ -21,7 +21,6 @@ NOTHING, SPEED, FREQUENCY, POWER, ACCELERATING_POWER, VOLTAGE, VOLTAGE_RATE = ra
 AT_A_BUS = FREQUENCY, VOLTAGE, VOLTAGE_RATE
 Input = Annotated[int, Field(ge=NOTHING, le=VOLTAGE_RATE), SWITCH]
 # A bus's voltage jumps at an event, so its angle and magnitude are differentiated through a lag.
-DERIVATIVE_S = 0.04
 _LAGGED = "lagged_re", "lagged_im", "lagged_magnitude"
 
 
@@ -60,11 +59,11 @@ class StandardStabiliser(DeviceModel):
         signals: dict[int, Number] = {
             NOTHING: 0.0,
             SPEED: unit.speed_pu,
-            FREQUENCY: lead_rad / (DERIVATIVE_S * unit.nominal_rad_s),
+            FREQUENCY: lead_rad / (BUS_FREQUENCY_S * unit.nominal_rad_s),
             POWER: power,
             ACCELERATING_POWER: unit.mechanical_power - unit.start.mechanical_power - power,
             VOLTAGE: unit.dv,
-            VOLTAGE_RATE: (voltage.magnitude - x.lagged_magnitude) / DERIVATIVE_S,
+            VOLTAGE_RATE: (voltage.magnitude - x.lagged_magnitude) / BUS_FREQUENCY_S,
         }
         return signals[mode]
 
@@ -73,7 +72,7 @@ class StandardStabiliser(DeviceModel):
         voltage = unit.voltage
         signals = voltage.real, voltage.imag, voltage.magnitude
         return {
-            name: lag(getattr(x, name), signal, DERIVATIVE_S)[1]
+            name: lag(getattr(x, name), signal, BUS_FREQUENCY_S)[1]
             for name, signal in zip(_LAGGED, signals, strict=True)
         }
 

@@ -119,10 +119,10 @@ def _about_models(records: Iterable[Record], units: dict[str, Assembly]) -> list
         if standard_of(record):
             read[record.model] += 1
         else:
-            lacking[record.name].append(record)
+            lacking[record.model].append(record)
     counts = ", ".join(f"{name} ({count})" for name, count in sorted(read.items()))
     lines = [f"Standard models in the DYR file: {counts or 'none'}."]
-    for name, own in list(lacking.items())[:MOST_MODELS_LISTED]:
+    for own in list(lacking.values())[:MOST_MODELS_LISTED]:
         kind, affected = other.kind_of(own[0]), [r.unit for r in own if r.unit in units]
         if kind == other.NOT_OF_A_UNIT or not affected:
             outcome = "It is not simulated"
@@ -138,7 +138,7 @@ def _about_models(records: Iterable[Record], units: dict[str, Assembly]) -> list
             )
         origin = "is user-written" if own[0].connection else "is not among Voltfold's models"
         lines.append(
-            quotable(f"{name} ({len(own)}), from line {own[0].line}, {origin}. {outcome}.")
+            quotable(f"{own[0].name} ({len(own)}), from line {own[0].line}, {origin}. {outcome}.")
         )
     return lines + about("Further models that Voltfold lacks", list(lacking)[MOST_MODELS_LISTED:])
 

@@ -18,6 +18,7 @@ _BUS = re.compile(r"-?[0-9]{1,12}")
 _START = re.compile(r"""\s*+-?[0-9]++[\s,]*+['"][A-Za-z]\w{3,15} *+['"]""")
 _BEFORE_SLASH = re.compile(r"""(?:'[^']{0,80}'|"[^"]{0,80}"|[^/])*+""")
 _TIGHT_QUOTES = re.compile(r"'[^']{0,80}'")
+_FILE_MARKS = str.maketrans("", "", "\ufeff\x1a")  # also within files that were joined
 _COMMENTS = "@!", "!", "#", "*", "%"
 
 
@@ -52,7 +53,7 @@ class Record:
 def read_records(text: str) -> tuple[list[Record], list[int]]:
     """Also the lines between the records that hold other text."""
     records, stray, first, values = [], [], 0, list[str]()
-    for number, line in enumerate(re.split(r"\r\n?|\n", text.rstrip("\x1a")), 1):
+    for number, line in enumerate(re.split(r"\r\n?|\n", text.translate(_FILE_MARKS)), 1):
         if line.lstrip().startswith(_COMMENTS):
             continue
         data = _BEFORE_SLASH.match(line)[0]  # type: ignore[index]
