@@ -19,8 +19,8 @@ class BranchOut(Strict):
     from_bus: str
     to_bus: str
     in_service: bool
-    name: str | None
-    rating_mva: float | None
+    name: str | None = None
+    rating_mva: float | None = None
     """The continuous one. Like the name, it is left out if the file has none."""
 
 
