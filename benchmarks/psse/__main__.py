@@ -1,6 +1,6 @@
 """Simulates grids from their RAW and DYR files alone, and compares with PSS/E and ANDES.
 
-    .venv/bin/python -m benchmarks.psse ../shared [--only traces|systems|andes]
+    .venv/bin/python -m benchmarks.psse ../shared [--only traces|systems|andes|struck]
 
 The folder holds psse/traces (PSS/E's own output), psse/systems (pairs of files) and recordings
 (ANDES's runs of some of those pairs).
@@ -20,6 +20,7 @@ from benchmarks.psse.measures import (
     rest_and_faults,
     swing_errors,
 )
+from benchmarks.psse.struck import struck
 
 from voltfold.grid_cases.network.grid import Grid
 
@@ -62,7 +63,7 @@ def andes(shared: Path) -> Iterator[str]:
                 yield row(f"and {words}", grid)
 
 
-TABLES = {table.__name__: table for table in (traces, systems, andes)}
+TABLES = {table.__name__: table for table in (traces, systems, andes, struck)}
 
 
 @click.command(help=__doc__)

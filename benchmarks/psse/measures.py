@@ -68,7 +68,7 @@ def rest_and_faults(grid: Grid, faults: int) -> tuple[float, Rollouts, float]:
     return float(moved_pu), rollouts, time.process_time() - started_s
 
 
-def swing_errors(grid: Grid, runs: RecordedSet) -> np.ndarray:
+def scenarios_of(grid: Grid, runs: RecordedSet) -> list[Scenario]:
     """The recordings number their branches from 1, in the RAW file's order."""
 
     def named(event: dict[str, Any]) -> dict[str, Any]:
@@ -76,7 +76,11 @@ def swing_errors(grid: Grid, runs: RecordedSet) -> np.ndarray:
             return event
         return event | {"branch": grid.branches[int(event["branch"]) - 1].id}
 
-    scenarios = [Scenario(events=EVENTS.validate_python(map(named, run))) for run in runs.events]
+    return [Scenario(events=EVENTS.validate_python(map(named, run))) for run in runs.events]
+
+
+def swing_errors(grid: Grid, runs: RecordedSet) -> np.ndarray:
+    scenarios = scenarios_of(grid, runs)
     rows = [grid.bus_rows[str(bus)] for bus in runs.bus_ids]
     ours = roll_out(CompiledEngine.simulator(grid), scenarios, runs.time_s).voltages[..., rows]
     turn = np.mean(runs.voltages[0, 0] / grid.operating_point[rows])

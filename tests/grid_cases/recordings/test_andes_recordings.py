@@ -9,8 +9,12 @@ import numpy as np
 import pytest
 
 from grid_cases.recordings.samples import noisy, npz, refusal
+from small_grids import simulated
+from stated_machines import SOLAR, with_device
 from voltfold.grid_cases.importers import import_grid
 from voltfold.grid_cases.recordings.reading import read_dataset, read_upload
+from voltfold.grid_cases.scenarios.events import Fault, TripSource
+from voltfold.grid_cases.scenarios.scenario import Scenario
 
 FOLDERS = Path(__file__).resolve().parents[4] / "shared" / "recordings"
 pytestmark = pytest.mark.skipif(not FOLDERS.is_dir(), reason="../shared/recordings is not there")
@@ -91,3 +95,17 @@ def test_angles_against_their_weighted_mean_at_the_machines_are_refused():
     turned = np.unwrap(np.angle(v / v[:, :1]), axis=1)[..., grid.source_rows]
     relative = v * np.exp(-1j * turned @ [0.4, 0.3, 0.1, 0.1, 0.1])[..., None]
     assert "reference that moves" in refusal(packed(noisy(relative, 1e-4), events_of(name)), grid)
+
+
+@pytest.mark.parametrize(("bus", "at_s"), [("8", 0.61), ("3", 0.61)])
+def test_a_trip_that_is_not_listed_is_found_on_a_grid_with_an_inverter(bus, at_s):
+    case = (FOLDERS / "ieee14_solar" / "grid.m").read_bytes()
+    grid = import_grid("solar", case, frequency_hz=60, load_model="impedance")
+    fault = Fault(at_s=0.21, clear_s=0.29, bus="9", x_pu=0.01)
+    events = fault, TripSource(at_s=at_s, bus=bus)
+    made = simulated(with_device(grid, "8", SOLAR), [Scenario(events=events)], 4, 0.02)
+    listed = json.dumps([[fault.model_dump()]])
+    upload = npz(
+        voltages=made.voltages, time_s=made.time_s, bus_ids=np.arange(1, 15), events=listed
+    )
+    assert f"the voltage at bus {bus} jumps" in refusal(upload, grid)

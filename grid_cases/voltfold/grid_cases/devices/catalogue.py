@@ -16,6 +16,8 @@ INVERTER_CONTROLS = "electrical_controls", "plant_controls"
 CONTROLS = *MACHINE_CONTROLS, *INVERTER_CONTROLS
 GENERATOR = ""  # its role in a unit. That of a control is the generator's field that holds it.
 ROLES = dict.fromkeys(GENERATORS, GENERATOR) | {each: each.removesuffix("s") for each in CONTROLS}
+# A control in one of these roles acts through the other, and needs it.
+FEEDS = {"stabiliser": "exciter", "plant_control": "electrical_control"}
 
 
 @cache

@@ -85,7 +85,7 @@ class Unit:
     rating_pu: float  # the base of its parameters
     generator: Generator
     correction: DeviceModel | None = None
-    id: str = "1"
+    id: str = "1"  # of several that a model lumps, their ids with spaces between
     power_share: float = 1.0
     power_offset_mva: complex = 0j  # those of a bus add up to 0
 

@@ -74,8 +74,9 @@ class SwitchingState(NamedTuple):
                 changed[first] = source not in self.tripped, self.setpoint_shift_pu.get(source, 0.0)
                 continue
             for index in range(first, end):
-                key = source, units.units[index].id
-                changed[index] = key not in self.tripped_units, self.unit_shift_pu.get(key, 0.0)
+                keys = [(source, id) for id in units.units[index].id.split()]
+                shift_pu = sum(self.unit_shift_pu.get(key, 0.0) for key in keys)
+                changed[index] = not self.tripped_units.issuperset(keys), shift_pu
         return changed
 
     def entry(self, key: int) -> complex:

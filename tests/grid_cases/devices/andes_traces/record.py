@@ -2,7 +2,8 @@
 
     python tests/grid_cases/devices/andes_traces/record.py
 
-Each DYR file goes with examples/two_area.raw. Loads are constant impedances.
+Each DYR file goes with the RAW file in its folder, or else with examples/two_area.raw.
+Loads are constant impedances.
 """
 
 import json
@@ -24,7 +25,7 @@ def record(dyr):
         # ANDES 2.0's ESDC1A fails to start. Above a field voltage of 0, IEEEX1 has its diagram.
         (own := Path(folder, dyr.name)).write_text(dyr.read_text().replace("ESDC1A", "IEEEX1"))
         options = {"setup": False, "no_output": True, "default_config": True}
-        system = andes.load(str(RAW), addfile=str(own), **options)
+        system = andes.load(str(next(dyr.parent.glob("*.raw"), RAW)), addfile=str(own), **options)
     ends = list(zip(system.Line.bus1.v, system.Line.bus2.v, strict=True))
     line = system.Line.idx.v[ends.index(tuple(map(int, trip["branch"].split("-")[:2])))]
     system.add(
@@ -42,10 +43,13 @@ def record(dyr):
             ("field_voltage_pu", series.y[:, machines.vf.a[k]]),
         ):
             columns[f"{name}_{bus}"] = np.interp(TIME_S, series.t, values)
+    for bus in system.REGCA1.bus.v:
+        vm_pu = series.y[:, system.Bus.v.a[system.Bus.idx2uid(bus)]]
+        columns[f"vm_pu_{bus}"] = np.interp(TIME_S, series.t, vm_pu)
     table = np.column_stack(list(columns.values()))
     np.savetxt(dyr.with_suffix(".csv"), table, "%.5g", ",", header=",".join(columns), comments="")
 
 
 if __name__ == "__main__":
-    for each in sorted(HERE.glob("*.dyr")):
+    for each in sorted(HERE.rglob("*.dyr")):
         record(each)

@@ -121,14 +121,10 @@ class Reeca1(ElectricalControl):
         return x
 
     def rates(self, x: States, unit: Signals) -> Rates:
-        dip, rates = self._in_dip(unit), Rates()
-        injection = dip * self._injection(x, unit)
-        if not is_zero(self.injection_hold_s):
-            holding, rates["injection_timer"] = _timer(
-                x.injection_timer, dip, absolute(self.injection_hold_s)
-            )
-            injection += holding * self._injection_after(x, unit)
-        rates |= self.commanded(x, unit, injection)
+        dip, hold_s = self._in_dip(unit), absolute(self.injection_hold_s)
+        holding, counting = _timer(x.injection_timer, dip, hold_s)
+        rates = self.commanded(x, unit, self._switched_injection(x, unit, holding))
+        rates["injection_timer"] = counting
         if not is_zero(self.active_hold_s):
             holding, rates["active_timer"] = _timer(x.active_timer, dip, self.active_hold_s)
             offset = self.active_limit(x, unit, unit.reactive_command) - x.held_limit
@@ -136,10 +132,16 @@ class Reeca1(ElectricalControl):
         return rates
 
     def _starting_injection(self, x: States, unit: Signals) -> Number:
-        return self._in_dip(unit) * self._injection(x, unit)
+        dip = self._in_dip(unit)
+        left_s = where(dip, absolute(self.injection_hold_s), 0.0)
+        return self._switched_injection(x, unit, _timer(left_s, dip, left_s)[0])
 
-    def _injection_after(self, x: States, unit: Signals) -> Number:
-        return where(self.injection_hold_s, self.held_injection_pu, self._injection(x, unit))
+    def _switched_injection(self, x: States, unit: Signals, holding: Number) -> Number:
+        injection = self._injection(x, unit)
+        if is_zero(self.injection_hold_s):
+            return self._in_dip(unit) * injection
+        after = where(self.injection_hold_s, self.held_injection_pu, injection)
+        return self._in_dip(unit) * injection + holding * after
 
     def _own_limit(self, name: str, x: States, unit: Signals) -> Number:
         limit = self._curve(name, self._sensed(x, unit)[0]) + x.leeway[name]
@@ -175,5 +177,5 @@ class Reeca1(ElectricalControl):
 
 def _timer(left_s: Number, dip: Number, length_s: Number) -> tuple[Number, Number]:
     """From 0 to 1, whether a dip has ended less than `length_s` ago; and the rate of `left_s`."""
-    running = where(dip, 0.0, clip(left_s / LIMIT_APPROACH_S, -1.0, 1.0))
-    return running, dip * (length_s - left_s) / WINDING_S - running
+    running = clip(left_s / LIMIT_APPROACH_S, -1.0, 1.0)
+    return (1.0 - dip) * running, where(dip, dip * (length_s - left_s) / WINDING_S, -running)

@@ -22,7 +22,7 @@ else:
 # A current source is an emf behind a huge reactance, as in PSS/E. The tracked voltage is part of
 # that emf, so the reactance draws nothing.
 SOURCE_REACTANCE_PU = 1e4
-TRACKING_S = 0.01  # the loops' double time constant
+TRACKING_S = 0.005  # the loops' double time constant
 ALIGNING_SHARE = 0.7  # of the error, in one pass: a weak grid answers the move with a larger one
 FADING_PU = 0.1  # below this voltage the loop's gain falls, and the angle coasts
 FROZEN_PU, THAWED_PU = 0.4, 0.6  # the loop's frequency is held through a deep dip

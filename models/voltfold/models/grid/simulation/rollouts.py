@@ -225,8 +225,14 @@ def _check_unit_trips(
     units: UnitSet, timelines: Sequence[Timeline], different: Sequence[Timeline]
 ) -> None:
     for timeline in (each for each in different if each.networks[-1].state.tripped_units):
-        for source in (k for each in timeline.networks for k in each.state.partly_tripped):
-            if units.is_alone[first := units.first_unit[source]]:
+        states = (each.state for each in timeline.networks)
+        for state, source in ((each, k) for each in states for k in each.partly_tripped):
+            first, end = units.first_unit[source : source + 2]
+            fates = (
+                {(source, id) in state.tripped_units for id in unit.id.split()}
+                for unit in units.units[first:end]
+            )
+            if units.is_alone[first] or {True, False} in fates:
                 raise InputError(
                     f"scenarios[{timelines.index(timeline)}].events",
                     f"{lumped(units.units[first].bus)}, so it cannot trip one of them. Trip the"

@@ -88,6 +88,10 @@ class Calibration(Strict):
         worst = max((score.error_bound for score in validation.scores.values()), default=BAD_ERROR)
         return cls(mild_error=max(min(worst, BAD_ERROR), 2 * validation.typical_error))
 
+    def at_least(self, error: float) -> Self:
+        floored = {name: max(getattr(self, name), error) for name in ("mild_error", "least_error")}
+        return self.model_copy(update=floored)
+
     def bound(self, spread: Reals) -> Reals:
         return np.hypot(self.least_error, self.spread_factor * spread)
 
@@ -105,6 +109,9 @@ class Validation(Strict):
     """On recordings: it is validated on set-point steps at these sources only."""
     calibration: Calibration | None = None
     """Without it, every scenario's estimate is the worst held-out error."""
+    stated_errors: Mapping[str, float] = {}
+    """On recordings, by stated unit: the RMS error of its bus's current when the recorded voltage
+    is played back to it, as a share of how far that current moved. No estimate is below these."""
 
 
 class GridCard(Card):

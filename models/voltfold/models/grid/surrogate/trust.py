@@ -12,6 +12,7 @@ from voltfold.grid_cases.devices.learned.neural_droop import MEASURED_SIGNALS
 from voltfold.grid_cases.devices.machine import Machine
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.network import Network
+from voltfold.grid_cases.wording import some_of
 from voltfold.models.grid.simulation.rollouts import Rollouts
 from voltfold.models.grid.simulation.traces import HIGHEST, LEFT_RANGE_S, LOWEST
 from voltfold.models.grid.surrogate.card import RECLOSINGS, Calibration, Validation
@@ -80,6 +81,7 @@ class Envelope:
     disturbed_s: float | None = None  # these two as in `Validation`
     setpoint_buses: tuple[str, ...] | None = None
     covers_reclosings: bool = True
+    contradicted: tuple[str, ...] = ()  # stated units that the recordings do not bear out
 
     @classmethod
     def of(cls, limits: Reals, validation: Validation, mild_limits: Reals | None = None) -> Self:
@@ -91,6 +93,9 @@ class Envelope:
             validation.disturbed_s,
             validation.setpoint_buses,
             RECLOSINGS in validation.scores,
+            tuple(
+                name for name, error in validation.stated_errors.items() if error > LARGEST_ERROR
+            ),
         )
 
     def assess(self, rollouts: Rollouts, ensemble: Reals, *, always: bool = False) -> Trust:
@@ -111,6 +116,8 @@ class Envelope:
             _COLLAPSED: _collapses(rollouts),
             _RECLOSED: reclosed & (not len(ensemble)),
         }
+        if self.contradicted:
+            unchecked[_contradiction(self.contradicted)] = np.ones_like(inside)
         inside &= ~np.any(list(unchecked.values()), axis=0)
         if rollouts.devices.trust_reasons:
             inside[list(rollouts.devices.trust_reasons)] = False
@@ -256,12 +263,25 @@ def _binding_signals(units: UnitSet, ensemble: Reals) -> Flags:
     """Those whose ranges a rollout must keep to.
 
     A machine's physics holds beyond them, and the ensemble shows what unseen limits could do. An
-    inverter may have any limit or control that no run revealed.
+    learned inverter may have any limit or control that no run revealed.
     """
     if not len(ensemble):
         return np.ones(units.signal_count, dtype=bool)
-    inverters = [not isinstance(unit.generator, Machine) for unit in units.units]
+    is_learned = np.logical_or.reduceat(
+        (ensemble != units.parameters).any(0), units.first_parameter[:-1]
+    )
+    inverters = [
+        not isinstance(unit.generator, Machine) and (learned or not unit.generator.record)
+        for unit, learned in zip(units.units, is_learned.tolist(), strict=True)
+    ]
     return np.repeat(inverters, np.diff(units.first_signal))
+
+
+def _contradiction(units: tuple[str, ...]) -> str:
+    return (
+        f"The recordings contradict what the grid states for unit {some_of(units)}; see the card's"
+        " stated_errors. Correct those records, or take them out so that training learns the unit."
+    )
 
 
 def _too_uncertain(error: float) -> str:

@@ -1,12 +1,13 @@
 """Learned units as named tensors, which say by their names what the units are made of.
 
-Units with the same structure are stored together: `units/3/sources` lists the sources of group 3,
+Units with the same structure are stored together: `units/3/sources` lists the units of group 3,
 and `units/3/exciter/dc_exciter/avr_gain` is (fit, unit). Fit 0 is the model, and the others are its
-ensemble.
+ensemble. A model has one unit for each source, or else the units that `stated` divides it into.
 """
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,20 +26,21 @@ from voltfold.grid_cases.devices.unit import (
 )
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.grid import Grid
+from voltfold.models.grid.surrogate.stated import black_box, divided
 
 Weights = dict[str, Tensor]
 _GENERATOR = "generator"  # its role has no name
 
 
 class LearnedUnits(NamedTuple):
-    units: UnitSet  # one for each source, on that source's rating
+    units: UnitSet
     ensemble: Reals  # (member, parameter): other fits, each to a part of the runs
 
 
 def weights_of(units: UnitSet, ensemble: Reals | None = None) -> Weights:
     fits, weights = np.vstack([units.parameters, *([] if ensemble is None else ensemble)]), {}
     for number, group in enumerate(units.groups):
-        weights[f"units/{number}/sources"] = torch.tensor(units.source[group.members])
+        weights[f"units/{number}/sources"] = torch.tensor(group.members)
         for role, model, shapes in units.units[group.members[0]].structure.parts:
             prefix = f"units/{number}/{role or _GENERATOR}/{model.model_fields['type'].default}"
             for name, shape in shapes:
@@ -60,14 +62,18 @@ def learned_units(grid: Grid, weights: Mapping[str, Tensor]) -> LearnedUnits:
         _, number, *path = key.split("/")
         groups[number][tuple(path)] = tensor.numpy()
     found: dict[int, tuple[Unit, dict[str, Reals]]] = {}
+    places = [unit for source in grid.sources for unit in divided(source).units]
+    if len(places) != sum(len(arrays["sources",]) for arrays in groups.values()):
+        places = [black_box(source).unit for source in grid.sources]
     for arrays in groups.values():
         for k, index in enumerate(arrays.pop(("sources",)).tolist()):
             own = {path: array[:, k] for path, array in arrays.items()}
             by_name = {qualified(_role(role), name): fits for (role, _, name), fits in own.items()}
-            source = grid.sources[index]
             central = {path: fits[0].tolist() for path, fits in own.items()}
-            found[index] = unit_from(source.bus, source.rating_pu, central), by_name
-    ordered = [found[index] for index in range(len(grid.sources))]
+            unit = unit_from(places[index].bus, places[index].rating_pu, central)
+            unit = replace(places[index], generator=unit.generator, correction=unit.correction)
+            found[index] = unit, by_name
+    ordered = [found[index] for index in range(len(places))]
     units = grid.assemble([unit for unit, _ in ordered])
     columns = [
         by_name[name].reshape(len(by_name[name]), -1)

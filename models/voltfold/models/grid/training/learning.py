@@ -6,7 +6,8 @@ cores.
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -16,32 +17,47 @@ from torch import Tensor
 
 from voltfold.grid_cases.analysis.small_signal import linearise
 from voltfold.grid_cases.arrays import Indices, Reals
+from voltfold.grid_cases.devices.unit import Unit
+from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.models.checkpoints import NO_CHECKPOINTS, Checkpoints
+from voltfold.models.grid.surrogate.stated import Division, black_box, divided
 from voltfold.models.grid.surrogate.weights import Weights, learned_units, weights_of
-from voltfold.models.grid.training.fitting import inverter_parts, machine_parts, machine_search
+from voltfold.models.grid.training.fitting import (
+    following_parts,
+    inverter_parts,
+    machine_parts,
+    machine_search,
+    stated_search,
+)
 from voltfold.models.grid.training.fitting.kind import Kind, Part, Site
 from voltfold.models.grid.training.fitting.least_squares import Fit, Problem
 from voltfold.models.grid.training.fitting.search import Search
 from voltfold.models.grid.training.fitting.selection import (
     Halves,
     first_pass,
+    resolved,
     second_pass,
     site_of,
-    sized,
 )
-from voltfold.models.grid.training.fitting.uncertainty import determined_parameters, with_ensemble
+from voltfold.models.grid.training.fitting.uncertainty import (
+    ANCHORS,
+    determined_parameters,
+    with_ensemble,
+)
 from voltfold.models.grid.training.playback.data import SourceData
 from voltfold.models.progress import OpenEnded, Progress
 from voltfold.models.threads import on_all_cores
 
 HARMLESS_GROWTH_PER_S = 0.01  # a mode that is truly neutral is learned a little to either side
 MOST_DONORS = 3
+WIDEST_INERTIA_SHARE = 0.2
 _PARTS: list[Part] = [
     *machine_parts.ALL,
     inverter_parts.DROOP,
     *inverter_parts.NEURAL_DROOPS.values(),
+    *following_parts.ALL,
 ]
 
 
@@ -49,6 +65,7 @@ class Learned(NamedTuple):
     weights: Weights
     kinds: dict[str, str]  # by source bus, like the next
     parameters: dict[str, dict[str, float]]  # those that the runs determine
+    stated_errors: dict[str, float]  # by unit, as in `Validation`
 
 
 class _Result(NamedTuple):
@@ -59,9 +76,9 @@ class _Result(NamedTuple):
     error: float
     members: Reals  # (member, coordinate); none before the last stage
 
-    def tensors(self) -> dict[str, Tensor]:
-        parts = [_PARTS.index(part) for part in self.fit.kind.parts]
-        numbers = [self.site.size, self.error]
+    def tensors(self, known: list[Part]) -> dict[str, Tensor]:
+        parts = [known.index(part) for part in self.fit.kind.parts]
+        numbers = [self.site.size, self.site.substeps, self.error]
         arrays = parts, numbers, self.fit.vector, self.fit.squares, self.members
         return {name: torch.tensor(np.array(a)) for name, a in zip(_SAVED, arrays, strict=True)}
 
@@ -72,6 +89,8 @@ _SAVED = "parts", "numbers", "vector", "squares", "members"
 class TrainingData(NamedTuple):
     sources: list[SourceData]
     folds: Indices  # (run,) the member of the ensemble that does not see it
+    # Of the voltages of recordings. Simulated runs have none, and their grid's units are not read.
+    noise_pu: float | None = None
 
 
 def learn(
@@ -107,6 +126,7 @@ class _Trainer:
     grid: Grid
     data: list[SourceData]
     folds: Indices
+    noise_pu: float | None
     seed: int
     checkpoints: Checkpoints
     halves: Halves
@@ -121,17 +141,70 @@ class _Trainer:
             finishing,
             lambda k: self._finished(k, first[k], donors),
         )
-        units = self.grid.assemble(
-            [each.fit.kind.unit(each.fit.vector, each.site) for each in results]
-        )
-        ensemble = [each.fit.kind.variants(each.members, each.site).parameters for each in results]
+        sources = range(len(results))
+        units = self.grid.assemble([unit for k in sources for unit in self._units(k, results[k])])
         buses = [source.bus for source in self.grid.sources]
-        parameters = on_all_cores(lambda k: self._determined(k, results[k]), range(len(buses)))
+        parameters = on_all_cores(lambda k: self._determined(k, results[k]), sources)
         return Learned(
-            weights_of(units, np.vstack(ensemble).T),
-            {bus: each.fit.kind.words for bus, each in zip(buses, results, strict=True)},
+            weights_of(units, self._ensemble(units, results)),
+            {buses[k]: self._words(k, results[k]) for k in sources},
             dict(zip(buses, parameters, strict=True)),
+            {
+                unit.name: float(f"{result.error:.3g}")
+                for division, result in zip(self._divisions, results, strict=True)
+                for unit in division.stated_units
+            },
         )
+
+    @cached_property
+    def _divisions(self) -> list[Division]:
+        return list(map(black_box if self.noise_pu is None else divided, self.grid.sources))
+
+    @cached_property
+    def _fixed(self) -> list[Kind]:
+        """By source: the unit that is fitted, as the grid has it, if anything there is stated."""
+        return [
+            stated_search.fixed_kind(each.unit) if each.stated_units else Kind(())
+            for each in self._divisions
+        ]
+
+    def _parts(self, k: int) -> list[Part]:
+        return [*_PARTS, *self._fixed[k].parts]
+
+    def _units(self, k: int, result: _Result) -> list[Unit]:
+        division, own = self._divisions[k], result.fit.kind.unit(result.fit.vector, result.site)
+        own = replace(division.unit, generator=own.generator, correction=own.correction)
+        return [own if unit is division.unit else unit for unit in division.units]
+
+    def _words(self, k: int, result: _Result) -> str:
+        division = self._divisions[k]
+        if not division.others:
+            return result.fit.kind.words
+        kinds = (
+            result.fit.kind if unit is division.unit else stated_search.fixed_kind(unit)
+            for unit in division.units
+        )
+        return "; ".join(
+            f"{u.id}: {kind.words}" for u, kind in zip(division.units, kinds, strict=True)
+        )
+
+    def _ensemble(self, units: UnitSet, results: Sequence[_Result]) -> Reals:
+        """(member, parameter). A stated machine's inertia varies by the unit's mismatch, or the
+        members would agree where a swing magnifies that, as near a loss of synchronism."""
+        ensemble, rng = (
+            np.tile(units.parameters, (len(ANCHORS), 1)),
+            np.random.default_rng(self.seed),
+        )
+        for k, (division, result) in enumerate(zip(self._divisions, results, strict=True)):
+            own = units.first_unit[k] + division.fitted
+            variants = result.fit.kind.variants(result.members, result.site)
+            ensemble[:, slice(*units.first_parameter[own : own + 2])] = variants.parameters.T
+            for unit in range(*units.first_unit[k : k + 2]):
+                is_stated = unit != own or not result.fit.kind.parts[0].priors
+                if is_stated and "inertia_s" in units.equations[unit].parameters:
+                    shares = min(result.error, WIDEST_INERTIA_SHARE) * rng.permutation(ANCHORS)
+                    ensemble[:, units.parameter_place(unit, "inertia_s")] *= 1 + shares[:, None]
+        return ensemble
 
     def _stage(
         self, key: str, words: str, progress: Progress, work: Callable[[int], _Result]
@@ -145,7 +218,9 @@ class _Trainer:
             result = self._restored(k, saved) if saved else work(k)
             with reporting:
                 if not saved:
-                    self.checkpoints.save(f"{self.halves}-{key}-{k}", result.tensors())
+                    self.checkpoints.save(
+                        f"{self.halves}-{key}-{k}", result.tensors(self._parts(k))
+                    )
                 errors.append(result.error)
                 progress.report(len(errors) / len(self.data), words, float(np.median(errors)) ** 2)
             return result
@@ -154,27 +229,43 @@ class _Trainer:
         return on_all_cores(of_source, range(len(self.data)))
 
     def _restored(self, k: int, saved: Mapping[str, Tensor]) -> _Result:
-        parts, (size, error), vector, squares, members = (saved[name].numpy() for name in _SAVED)
-        kind = Kind(tuple(_PARTS[part] for part in parts))
-        site = site_of(self.grid.sources[k], self.data[k])._replace(size=float(size))
-        return _Result(site, Fit(kind, vector, squares), float(error), members)
+        parts, numbers, vector, squares, members = (saved[name].numpy() for name in _SAVED)
+        size, substeps, error = numbers.tolist()
+        kind = Kind(tuple(self._parts(k)[place] for place in parts))
+        site = site_of(self._divisions[k], self.data[k])
+        site = site._replace(size=size, substeps=int(substeps))
+        return _Result(site, Fit(kind, vector, squares), error, members)
 
     def _search(self, k: int, site: Site) -> Search:
         return Search(self.data[k], site, self.grid.frequency_hz)
 
     def _chosen(self, k: int) -> _Result:
-        site = site_of(self.grid.sources[k], self.data[k])
-        search = self._search(k, sized(self.data[k], site, self.grid.frequency_hz))
-        first_pass(search, self.halves)
+        data, division, frequency_hz = self.data[k], self._divisions[k], self.grid.frequency_hz
+        site = site_of(division, data)
+        if division.stated_units:
+            site = resolved(data, site, frequency_hz, self._fixed[k])
+        if division.stated_roles:
+            search = self._search(k, site)
+            stated_search.complete_stated(search, division, self._fixed[k])
+        else:
+            search = first_pass(data, site, frequency_hz, self.halves)
         return _Result(search.site, search.best, search.error(), np.zeros(0))
 
     def _finished(self, k: int, chosen: _Result, donors: Sequence[tuple[Fit, float]]) -> _Result:
         search, rng = self._search(k, chosen.site), np.random.default_rng((self.seed, k))
         search.adopt(chosen.fit)
-        second_pass(search, donors, self.halves, rng)
+        division = self._divisions[k]
+        if not division.stated_roles and following_parts.CONVERTER not in chosen.fit.kind.parts:
+            second_pass(search, donors, self.halves, rng)
+        search.hold_nothing_out()
+        machine_search.settle_limits(search)
         problem = search.problem(search.best.kind)
         vector, members = with_ensemble(problem, search.best.vector, self.folds, rng)
-        return _Result(search.site, search.best._replace(vector=vector), search.error(), members)
+        error = search.error()
+        if division.stated_units and self.noise_pu is not None:
+            links_pu = np.linalg.norm(self.grid.admittance[[self.grid.source_rows[k]]].data)
+            error = stated_search.mismatch(search, self.noise_pu * float(links_pu))
+        return _Result(search.site, search.best._replace(vector=vector), error, members)
 
     def _determined(self, k: int, result: _Result) -> dict[str, float]:
         problem = Problem(self._search(k, result.site).playback, result.site, result.fit.kind)
@@ -185,6 +276,6 @@ def _donors(results: Sequence[_Result]) -> list[tuple[Fit, float]]:
     """The best fit of each of the best kinds of detailed machine."""
     by_kind: dict[str, tuple[Fit, float]] = {}
     for each in sorted(results, key=lambda result: result.error):
-        if machine_search.is_detailed(each.fit):
+        if machine_search.is_detailed(each.fit) and all(p.priors for p in each.fit.kind.parts):
             by_kind.setdefault(each.fit.kind.words, (each.fit, each.error))
     return list(by_kind.values())[:MOST_DONORS]

@@ -1,6 +1,6 @@
 """Training on recordings: the runs that a model learns from, and how it is judged by the others."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -32,7 +32,7 @@ SPLINE_DEGREE = 3  # a higher one would magnify a recording's noise next to each
 def recorded_data(grid: Grid, dataset: Dataset, progress: Progress) -> TrainingData:
     split = split_runs(dataset)
     runs = clean_runs(grid, split.fitting, dataset.noise_pu, progress)
-    return TrainingData(playback_data(grid, runs, SPLINE_DEGREE), split.folds)
+    return TrainingData(playback_data(grid, runs, SPLINE_DEGREE), split.folds, dataset.noise_pu)
 
 
 def replay(
@@ -71,7 +71,7 @@ def pooled(result: Comparison) -> Errors:
 
 
 def validate_on_runs(
-    model: Surrogate, dataset: Dataset, progress: Progress
+    model: Surrogate, dataset: Dataset, progress: Progress, stated_errors: Mapping[str, float]
 ) -> tuple[Surrogate, Validation]:
     """The held-out runs are too few to span an envelope or to calibrate on. If the model holds up
     on them, the other runs vouch for it too, each with its out-of-fold error.
@@ -82,6 +82,8 @@ def validate_on_runs(
         results[OUT_OF_FOLD] = replay(model, split.fitting, noise_pu, split.folds, progress)
         runs = runs + split.fitting
     seen = _without_noise(Comparison.joined(list(results.values())), noise_pu)
+    # A wrong unit may matter far more in another scenario than it did in these runs.
+    calibration = calibrated(seen, within_the_others(seen.ranges))
     validation = Validation(
         scores={name: _score(result) for name, result in results.items()},
         typical_error=results[HELD_OUT].typical_error,
@@ -89,7 +91,8 @@ def validate_on_runs(
         held_out_runs=tuple(run.name for run in split.held_out),
         disturbed_s=(1 + MARGIN) * max(run.time_s[-1] - first_event_s(run) for run in runs),
         setpoint_buses=_confirmed_setpoints(model.grid, runs, seen),
-        calibration=calibrated(seen, within_the_others(seen.ranges)),
+        calibration=calibration.at_least(max(stated_errors.values(), default=0.0)),
+        stated_errors=stated_errors,
     )
     envelope = Envelope.of(envelope_limits(seen, BAD_ERROR), validation)
     return replace(model, envelope=envelope), validation

@@ -91,7 +91,7 @@ def train(
     fitting = OpenEnded(progress, FITTING_SHARE)
     if settings.architecture == "dense":
         weights, data_digest = train_dense(grid, settings, fitting.progress, device, checkpoints)
-        learned = Learned(weights, {}, {source.bus: {} for source in grid.sources})
+        learned = Learned(weights, {}, {source.bus: {} for source in grid.sources}, {})
     else:
         learned, data_digest = train_local(
             grid, settings, fitting.progress, dataset, checkpoints, halves
@@ -104,7 +104,9 @@ def train(
     if dataset is None:
         model, validation = validate(unvalidated, settings.horizon_s, validating)
     else:
-        model, validation = validate_on_runs(unvalidated, dataset, validating)
+        model, validation = validate_on_runs(
+            unvalidated, dataset, validating, learned.stated_errors
+        )
     progress.report(1, "done")
     return model, GridCard(
         grid=grid.name,
@@ -135,7 +137,7 @@ def train_local(
 ) -> tuple[Learned, str]:
     """Also a digest of the data."""
     if not grid.sources:  # only infinite buses: the network is all there is, and it is exact
-        return Learned({}, {}, {}), ""
+        return Learned({}, {}, {}, {}), ""
     reading, learning = progress.shared(8, 92)
     if dataset is None:
         data, data_digest = simulated_data(grid, settings, reading)

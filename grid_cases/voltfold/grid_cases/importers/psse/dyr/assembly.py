@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from voltfold.grid_cases.devices.catalogue import GENERATOR
+from voltfold.grid_cases.devices.catalogue import FEEDS, GENERATOR
 from voltfold.grid_cases.devices.electrical_controls.reecb1 import Reecb1
 from voltfold.grid_cases.devices.exciters.static_exciter import StaticExciter
 from voltfold.grid_cases.devices.governors.generic_governor import GenericGovernor
@@ -34,7 +34,6 @@ _INVERTER_CONTROLS: dict[str, DeviceModel] = {
     "plant_control": Repca1(),
 }
 GENERIC_CONTROLS = _MACHINE_CONTROLS | _INVERTER_CONTROLS
-_FEEDS = {"stabiliser": "exciter", "plant_control": "electrical_control"}
 _ACTS_THROUGH = {
     other.THROUGH_EXCITER: "exciter",
     other.THROUGH_GOVERNOR: "governor",
@@ -106,7 +105,7 @@ def _controls(
         role: model_of(each, {}) for role, each in unit.stated.items() if role != GENERATOR
     }
     for role in list(controls):
-        if role not in generator.model_fields or _FEEDS.get(role, role) not in controls:
+        if role not in generator.model_fields or FEEDS.get(role, role) not in controls:
             del controls[role]
             unit.idle += [unit.stated.pop(role)] if role in unit.stated else []
         elif role not in unit.stated:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -23,7 +23,13 @@ from voltfold.grid_cases.devices.unit import (
 from voltfold.models.grid.surrogate.weights import unit_from
 from voltfold.models.grid.training.playback.replay import Variants
 
-ROLES = GENERATOR, "exciter", "governor", "stabiliser", CORRECTION
+ROLES = (
+    GENERATOR,
+    *("exciter", "governor", "stabiliser"),
+    *("electrical_control", "plant_control"),
+    CORRECTION,
+)
+USUAL_REACTANCE_PU = 0.22
 Values = dict[str, Any]  # of coordinates by qualified name, or of one model's parameters by name
 
 
@@ -48,7 +54,7 @@ def positive(typical: float, spread: float, low: float, high: float) -> Prior:
 
 
 class Site(NamedTuple):
-    """What is known of a source before any fit, per unit of its rating."""
+    """What is known of a unit before any fit, per unit of its rating."""
 
     bus: str
     rating_pu: float
@@ -56,6 +62,21 @@ class Site(NamedTuple):
     power: float  # at the operating point
     impedance: complex  # as the events show it; 0 if it holds its bus
     swings: tuple[float, ...] = (1, 1, 1, 1)  # how far p, q, |v| and the speed in rad/s move
+    current: complex = 0.5  # at the operating point: active, and reactive into the grid
+    others: tuple[Unit, ...] = ()  # stated units on its bus
+    substeps: int = 1  # of the longest step of its playback
+
+    @property
+    def base_pu(self) -> float:
+        """How large its whole source really is."""
+        return self.rating_pu * self.size + sum(u.rating_pu * size_of(u) for u in self.others)
+
+
+def size_of(stated: Unit) -> float:
+    """As a multiple of its rating. The equivalent of a whole region may be rated at 100 MVA."""
+    impedance_pu = abs(stated.generator.impedance_pu)
+    has_reactance = impedance_pu and not stated.generator.follows_grid
+    return USUAL_REACTANCE_PU / impedance_pu if has_reactance else 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +104,10 @@ class Kind:
         return Kind(tuple(part for part in self.parts if part.role not in roles))
 
     @property
+    def roles(self) -> set[str]:
+        return {part.role for part in self.parts}
+
+    @property
     def words(self) -> str:
         return ", ".join(part.words for part in self.parts if part.words)
 
@@ -105,7 +130,7 @@ class Kind:
     def _columns(self) -> Reals:
         """The first five fields of each coordinate's prior."""
         rows = [prior[:5] for prior in self.priors.values() for _ in range(math.prod(prior.shape))]
-        return np.array(rows, dtype=float).T
+        return np.array(rows, dtype=float).reshape(-1, 5).T
 
     @cached_property
     def bounds(self) -> tuple[Reals, Reals]:
@@ -160,12 +185,14 @@ class Kind:
         return unit_from(site.bus, site.rating_pu, own)
 
     def variants(self, vectors: Reals, site: Site) -> Variants:
-        equations, limits = _equations(self, site.impedance == 0)
-        table = np.empty((limits.shape[1], len(vectors)))
+        typical, equations, limits = _equations(self, site.impedance == 0)
+        table = typical.parameters[:, None].repeat(len(vectors), axis=1)
         for (role, _, name), value in self._parameters(vectors, site).items():
             rows = value.reshape(len(vectors), value[0].size).T if np.ndim(value) > 1 else value
             table[equations.parameters[qualified(role, name)]] = rows
         table, places = _allowed(table, *limits[..., None]), equations.parameters
+        if typical.generator.follows_grid:
+            return Variants(equations, table, np.full(len(vectors), typical.generator.impedance_pu))
         reactance = table[places.get("x_subtransient_pu") or places["x_pu"]][0]
         resistance = table[places["r_pu"]][0] if "r_pu" in places else 0
         return Variants(equations, table, resistance + 1j * reactance)
@@ -177,18 +204,18 @@ def _allowed(value: Any, low: Any, high: Any, is_optional: Any) -> Reals:
     return np.asarray(value + 1e-12 * (value == 0) * is_optional)
 
 
-@cache
-def _equations(kind: Kind, holds_bus: bool) -> tuple[Equations, Reals]:
-    """Also the `_limits` of each of their parameters, (3, parameter)."""
+@lru_cache(maxsize=1024)
+def _equations(kind: Kind, holds_bus: bool) -> tuple[Unit, Equations, Reals]:
+    """Of a typical unit. Also the `_limits` of each of its parameters, (3, parameter)."""
     site = Site("", 1.0, 1.0, 0.5, 0j if holds_bus else 0.2j)
-    structure = kind.unit(kind.vector({}), site).structure
+    structure = (typical := kind.unit(kind.vector({}), site)).structure
     limits = [
         _limits(model.model_fields["type"].default, name)
         for _, model, shapes in structure.parts
         for name, shape in shapes
         for _ in range(math.prod(shape))
     ]
-    return equations_of(structure), np.array(limits, dtype=float).T
+    return typical, equations_of(structure), np.array(limits, dtype=float).T
 
 
 @cache

@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 
 from voltfold.grid_cases.devices.learned.correction import SIGNALS
+from voltfold.models.grid.training.fitting import following_parts
 from voltfold.models.grid.training.fitting import machine_parts as parts
 from voltfold.models.grid.training.fitting.kind import Kind, Part, Values
 from voltfold.models.grid.training.fitting.least_squares import Fit
@@ -26,7 +27,11 @@ LIMITS = {
 }
 WIDE_OPEN = {name: values[0] for name, values in LIMITS.items()}
 TRIED_LIMITS: list[Values] = [
-    *({name: value} for name, values in LIMITS.items() for value in values),
+    *(
+        {name: value}
+        for name, values in (LIMITS | following_parts.THRESHOLDS).items()
+        for value in values
+    ),
     # These mostly come in pairs.
     *(dict.fromkeys(_RATES, rate) for rate in _RATES_PER_S),
     *({"exciter.output_max_pu": v, "exciter.output_min_pu": -v} for v in (7, 5, 3, 1.5, 1, 0.7)),
@@ -40,6 +45,7 @@ RESTARTS = [
 ]
 # Where fits of a part start, beside its typical values.
 STARTS: dict[Part, list[Values]] = {
+    **following_parts.STARTS,
     parts.DC_EXCITER: [
         {"exciter_constant": 1, "avr_gain": 30},
         {"exciter_constant": 0, "output_max_pu": 1.2, "output_min_pu": -1.2, "bus_fed_share": 1},
@@ -81,7 +87,7 @@ def _classical(search: Search) -> Fit:
 
 def try_governor(search: Search, classical: Fit) -> None:
     kind = classical.kind.plus(parts.GOVERNOR)
-    search.offer(_with_limits(search, search.fitted(kind, [classical.values], FROM_NEARBY_S)))
+    search.offer(with_limits(search, search.fitted(kind, [classical.values], FROM_NEARBY_S)))
 
 
 def try_detailed(search: Search, classical: Fit) -> None:
@@ -93,11 +99,11 @@ def try_detailed(search: Search, classical: Fit) -> None:
         )
         starts = [{"inertia_s": classical.values["inertia_s"]}] * 2
         for part in (parts.SATURATION, exciter, stabiliser):
-            starts = [_starts(start, part)[k] for k, start in enumerate(starts)]
+            starts = [starts_of(start, part)[k] for k, start in enumerate(starts)]
         fits += [search.begun(kind, start, FROM_SCRATCH_S) for start in starts]
     fits.sort(key=lambda fit: np.log(fit.squares + np.median(fit.squares)).mean())
     for fit in fits[:2]:
-        search.offer(_with_limits(search, search.fitted(fit.kind, [fit.values])))
+        search.offer(with_limits(search, search.fitted(fit.kind, [fit.values])))
 
 
 def improve(search: Search) -> bool:
@@ -112,7 +118,7 @@ def improve(search: Search) -> bool:
     ):
         for fit in step(search, search.best):
             search.offer(fit)
-    search.offer(_with_limits(search, search.best))
+    search.offer(with_limits(search, search.best))
     return search.error() * search.worst_error() < 0.5 * before
 
 
@@ -125,7 +131,7 @@ def borrow(search: Search, donor: Fit) -> bool:
     }
     controls = {name: value for name, value in donor.values.items() if name not in LIMITS}
     starts = [donor.values | kept, controls | machine]
-    return search.offer(_with_limits(search, search.fitted(donor.kind, starts, FROM_NEARBY_S)))
+    return search.offer(with_limits(search, search.fitted(donor.kind, starts, FROM_NEARBY_S)))
 
 
 def restart(search: Search, attempt: int, rng: np.random.Generator) -> bool:
@@ -136,7 +142,7 @@ def restart(search: Search, attempt: int, rng: np.random.Generator) -> bool:
     others = {n: v for n, v in search.best.values.items() if not n.startswith(f"{role}.")}
     draws = [kind.values(0.7 * rng.standard_normal(len(kind.bounds[0]))) for _ in range(3)]
     starts = [{n: v for n, v in draw.items() if n not in LIMITS} | others for draw in draws]
-    return search.offer(_with_limits(search, search.fitted(kind, starts, FROM_NEARBY_S)))
+    return search.offer(with_limits(search, search.fitted(kind, starts, FROM_NEARBY_S)))
 
 
 def prune(search: Search) -> None:
@@ -157,17 +163,19 @@ def prune(search: Search) -> None:
 
 def settle_limits(search: Search) -> None:
     fit = search.fitted(search.best.kind, [search.best.values], least_gain=0.01)
-    search.adopt(_with_limits(search, fit))
+    search.adopt(with_limits(search, fit))
 
 
-def _starts(values: Values, part: Part) -> list[Values]:
+def starts_of(values: Values, part: Part) -> list[Values]:
     """The part starts afresh."""
     prefix = f"{part.role}." * bool(part.role)
     others = {name: v for name, v in values.items() if name.removeprefix(prefix) not in part.priors}
-    return [others | {prefix + name: v for name, v in start.items()} for start in STARTS[part]]
+    return [
+        others | {prefix + name: v for name, v in start.items()} for start in STARTS.get(part, [{}])
+    ]
 
 
-def _with_limits(search: Search, fit: Fit) -> Fit:
+def with_limits(search: Search, fit: Fit) -> Fit:
     for _ in range(6):
         if (start := search.scanned(fit, TRIED_LIMITS)) is None:
             break
@@ -183,20 +191,20 @@ def _try_without_limits(search: Search, fit: Fit) -> Iterable[Fit]:
     for _ in range(3):
         begun = Fit(fit.kind, fit.kind.vector(linear), fit.squares)
         linear = search.scanned(begun, TRIED_LIMITS) or linear
-    yield _with_limits(search, search.fitted(fit.kind, [linear]))
+    yield with_limits(search, search.fitted(fit.kind, [linear]))
 
 
 def _try_saturation(search: Search, fit: Fit) -> Iterable[Fit]:
     if parts.SATURATION not in fit.kind.parts:
         kind = fit.kind.plus(parts.SATURATION)
-        yield search.fitted(kind, _starts(fit.values, parts.SATURATION), FROM_NEARBY_S)
+        yield search.fitted(kind, starts_of(fit.values, parts.SATURATION), FROM_NEARBY_S)
 
 
 def _try_stabilisers(search: Search, fit: Fit) -> Iterable[Fit]:
     values = {name: v for name, v in fit.values.items() if not name.startswith("stabiliser.")}
     for part in STABILISERS:
         kind = fit.kind.without("stabiliser").plus(part)
-        yield search.fitted(kind, _starts(values, part), FROM_NEARBY_S)
+        yield search.fitted(kind, starts_of(values, part), FROM_NEARBY_S)
 
 
 def _try_exciters(search: Search, fit: Fit) -> Iterable[Fit]:
@@ -207,8 +215,8 @@ def _with_exciter(search: Search, fit: Fit, part: Part) -> Fit:
     """Afresh, and from the regulator that it has."""
     kind = fit.kind.without("exciter").plus(part)
     values = {name: v for name, v in fit.values.items() if not name.startswith("exciter.")}
-    starts = _starts(values, part) + [fit.values] * (part not in fit.kind.parts)
-    return _with_limits(search, search.fitted(kind, starts, FROM_NEARBY_S))
+    starts = starts_of(values, part) + [fit.values] * (part not in fit.kind.parts)
+    return with_limits(search, search.fitted(kind, starts, FROM_NEARBY_S))
 
 
 def _try_extras(search: Search, fit: Fit) -> Iterable[Fit]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from voltfold.grid_cases.arrays import Indices
+from voltfold.grid_cases.arrays import Indices, Reals
 from voltfold.models.grid.training.fitting.kind import Kind, Site, Values
 from voltfold.models.grid.training.fitting.least_squares import (
     FLOOR_SHARE,
@@ -23,6 +23,7 @@ FROM_SCRATCH_S, FROM_NEARBY_S = (0.3, 1.0), (1.0,)
 GAIN_PER_COORDINATE, HELD_OUT_SLACK = 0.01, 0.03
 # An error, as a share of the source's movement. A simulator's own steps leave as much.
 NEGLIGIBLE = 4e-4
+GOOD, POOR = 2e-3, 2e-2  # errors below which no other kind is tried, and above which all are
 MOST_RUNS = 12, 60  # that a candidate is fitted to: an expert, and one with a neural network
 
 
@@ -30,7 +31,9 @@ class Search:
     """Candidates are fitted to some of the runs, and judged on the others too."""
 
     def __init__(self, data: SourceData, site: Site, frequency_hz: float) -> None:
-        self.playback = Playback(data, site.rating_pu, site.rating_pu * site.size, frequency_hz)
+        self.playback = Playback(
+            data, site.rating_pu, site.base_pu, frequency_hz, site.others, site.substeps
+        )
         self.site = site
         # Every third run is held out, counting from the liveliest down. The largest steps of the
         # set point come first: they move little, but no other run shows the turbine as well.
@@ -68,6 +71,8 @@ class Search:
         least_gain: float = 0.03,
     ) -> Fit:
         """From whichever start does best over the horizons."""
+        if not kind.priors:
+            return self.played(kind, np.zeros(0))
         vectors = [self.begun(kind, start, horizons_s).vector for start in starts]
         problem = self.problem(kind)
         if len(vectors) > 1:
@@ -75,9 +80,12 @@ class Search:
         vector = problem.fit(
             problem.best_of(np.array(vectors)).vector, iterations, least_gain
         ).vector
-        return Fit(
-            kind, vector, self.playback.squares(kind.variants(vector[None], self.site))[:, 0]
-        )
+        return self.played(kind, vector)
+
+    def played(self, kind: Kind, vector: Reals, site: Site | None = None) -> Fit:
+        """On all runs. `site` is that of another search of this unit, which found the vector."""
+        variants = kind.variants(vector[None], site or self.site)
+        return Fit(kind, vector, self.playback.squares(variants)[:, 0])
 
     @property
     def best(self) -> Fit:

@@ -5,28 +5,31 @@ from typing import Literal
 
 import numpy as np
 
+from voltfold.grid_cases.devices.unit import GENERATOR
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.network.grid import Source
-from voltfold.models.grid.training.fitting import inverter_search, machine_search
-from voltfold.models.grid.training.fitting.kind import Site
+from voltfold.models.grid.surrogate.stated import Division
+from voltfold.models.grid.training.fitting import completion, inverter_search, machine_search
+from voltfold.models.grid.training.fitting.kind import USUAL_REACTANCE_PU, Kind, Site, size_of
 from voltfold.models.grid.training.fitting.least_squares import Fit
-from voltfold.models.grid.training.fitting.search import Search
+from voltfold.models.grid.training.fitting.search import GOOD, NEGLIGIBLE, POOR, Search
 from voltfold.models.grid.training.playback.data import SourceData
 
 # The two halves of a model. Anything but both is for showing what each contributes.
 Halves = Literal["both", "expert", "learned"]
-GOOD, POOR = 2e-3, 2e-2  # errors below which no other kind is tried, and above which all are
-USUAL_REACTANCE_PU = 0.22
 ROUNDS, RESTARTS = 3, 6
+USUAL_OVERLOAD = 1.2  # of an inverter: its largest current, on its rating
+FOLLOWING_SUBSTEPS, MOST_SUBSTEPS = 4, 32
+CLEARLY_BETTER = 0.5  # of a voltage source's error, for a current source to take its place
 
 
-def site_of(source: Source, data: SourceData) -> Site:
+def site_of(division: Division, data: SourceData) -> Site:
     """With a first guess of its size."""
-    rating_pu, readable = source.rating_pu, data.readable
+    unit, others = division.unit, division.others
+    rating_pu, readable = unit.rating_pu, data.readable
     if not (readable & (data.weight_s > 0)).any():
         raise InputError(
             "runs",
-            f"none shows the source at bus {source.bus} at work; add some that do.",
+            f"none shows the source at bus {unit.bus} at work; add some that do.",
         )
     voltage, current = data.voltage[readable], data.current[readable]
     equilibrium_pu = data.equilibrium_voltage * np.conj(data.equilibrium_current) / rating_pu
@@ -40,18 +43,43 @@ def site_of(source: Source, data: SourceData) -> Site:
     )
     swings = tuple(max(float(np.quantile(np.abs(each), 0.98)), 1e-3) for each in signals)
     impedance = data.impedance_pu * rating_pu
+    if others:
+        equilibrium_pu = data.equilibrium_voltage * np.conj(data.current_of(unit)) / rating_pu
+        left = 1 / (impedance or 0.2j) - sum(1 / each.impedance_pu for each in others) / rating_pu
+        impedance = 1j / max(-left.imag, 1.0)
     size = float(np.clip(USUAL_REACTANCE_PU / abs(impedance), 0.3, 3)) if impedance else 1.0
-    return Site(source.bus, rating_pu, size, equilibrium_pu.real, impedance, swings)
+    if GENERATOR in division.stated_roles or (
+        division.stated_roles and unit.generator.follows_grid
+    ):
+        impedance, size = unit.generator.impedance_pu, size_of(unit)
+    own_current = equilibrium_pu / abs(data.equilibrium_voltage)
+    site = Site(
+        unit.bus, rating_pu, size, equilibrium_pu.real, impedance, swings, own_current, others
+    )
+    if division.stated_roles and unit.generator.follows_grid:
+        return site._replace(substeps=FOLLOWING_SUBSTEPS)
+    return site
 
 
-def sized(data: SourceData, site: Site, frequency_hz: float) -> Site:
-    """A file's rating may be any number, so the unit's size is taken from a classical fit."""
+def resolved(data: SourceData, site: Site, frequency_hz: float, stated: Kind) -> Site:
+    """With steps short enough for stated units, whose lags may be of any length."""
+    coarse = Search(data, site, frequency_hz)
+    error = coarse.error(coarse.played(stated, np.zeros(0)))
+    while site.substeps < MOST_SUBSTEPS:
+        fine = Search(data, site._replace(substeps=2 * site.substeps), frequency_hz)
+        error, before = fine.error(fine.played(stated, np.zeros(0))), error
+        if abs(error - before) < 0.02 * error + 0.1 * NEGLIGIBLE and error < 1e3:
+            break
+        site = fine.site
+    return site
+
+
+def first_pass(data: SourceData, site: Site, frequency_hz: float, halves: Halves) -> Search:
+    """Of a black box: the experts, from the simplest on."""
+    # A file's rating may be any number, so the unit's size is taken from a classical fit.
     probe = Search(data, site._replace(impedance=site.impedance or 0.2j), frequency_hz)
-    return site._replace(size=site.size * machine_search.relative_size(probe))
-
-
-def first_pass(search: Search, halves: Halves) -> None:
-    """The experts, from the simplest on."""
+    sized = site._replace(size=site.size * machine_search.relative_size(probe))
+    search = Search(data, sized, frequency_hz)
     classical = None if halves == "learned" else machine_search.try_classical(search)
     if search.error() > inverter_search.GOAL:
         inverter_search.try_droop(search)
@@ -60,6 +88,24 @@ def first_pass(search: Search, halves: Halves) -> None:
     if classical and search.error() > GOOD:
         machine_search.try_detailed(search, classical)
         _improve(search)
+    if classical and site.impedance and search.error() > POOR:
+        return _as_following(data, search, frequency_hz) or search
+    return search
+
+
+def _as_following(data: SourceData, rival: Search, frequency_hz: float) -> Search | None:
+    """If it is a grid-following inverter. A rival's size means nothing for one."""
+    site = rival.site
+    largest_pu = np.abs(data.current[data.readable]).max() / USUAL_OVERLOAD
+    size = max(abs(site.current), 0.1) if site.others else largest_pu / site.rating_pu
+    substeps = max(site.substeps, FOLLOWING_SUBSTEPS)
+    search = Search(data, site._replace(size=size, substeps=substeps), frequency_hz)
+    to_beat = search.error(search.played(rival.best.kind, rival.best.vector, site))
+    completion.begin(search, Kind(()), completion.FOLLOWING, {})
+    if search.error() > to_beat / CLEARLY_BETTER:
+        return None
+    completion.complete(search, completion.FOLLOWING)
+    return search if search.error() < CLEARLY_BETTER * to_beat else None
 
 
 def second_pass(
@@ -81,8 +127,6 @@ def second_pass(
             machine_search.try_corrected_classical(search, rng)
     if halves != "expert" and search.error() > (POOR if is_machine else inverter_search.GOAL):
         inverter_search.try_neural_droops(search, rng)
-    search.hold_nothing_out()
-    machine_search.settle_limits(search)
 
 
 def _is_stuck(search: Search) -> bool:

@@ -6,9 +6,10 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from voltfold.grid_cases.arrays import Indices, Reals
+from voltfold.models.grid.training.fitting import following_parts, machine_parts
 from voltfold.models.grid.training.fitting.least_squares import Problem
-from voltfold.models.grid.training.fitting.machine_parts import OUTWARDS, SATURATION
 
+OUTWARDS = machine_parts.OUTWARDS | following_parts.OUTWARDS
 MEMBERS = 3
 # The centres of the members' priors, in standard deviations. Each coordinate has its own order.
 ANCHORS = np.linspace(-1, 1, MEMBERS)
@@ -28,6 +29,8 @@ def with_ensemble(
     Each member is a refit without one fold of the runs, and with a shifted prior: under one prior,
     all would agree on whatever no run shows.
     """
+    if not len(vector):
+        return vector, np.zeros((MEMBERS, 0))
     vector, anchors = vector.copy(), np.tile(ANCHORS[:, None], len(vector))
     limits = _unreached_limits(problem, vector)
     for place, quantiles in limits.items():
@@ -70,6 +73,8 @@ def _unreached_limits(problem: Problem, vector: Reals) -> dict[int, Reals]:
 
 def determined_parameters(problem: Problem, vector: Reals, members: Reals) -> dict[str, float]:
     """By qualified name. The covariance is Laplace's, and reaches a parameter to first order."""
+    if not len(vector):
+        return {}
     step = 1e-4
     vectors = np.vstack([vector, vector + step * np.eye(len(vector)), members])
     covariance, found = np.linalg.inv(problem.precision(vector)), {}
@@ -77,7 +82,7 @@ def determined_parameters(problem: Problem, vector: Reals, members: Reals) -> di
         value, (nearby, others) = values[0], np.split(values[1:] - values[0], [len(vector)])
         deviation = DEVIATIONS * np.sqrt(max(nearby @ covariance @ nearby, 0)) / step
         is_fitted = nearby.any() or name == "x_pu"
-        is_fitted &= name != "x_leakage_pu" or SATURATION in problem.kind.parts  # or it is assumed
+        is_fitted &= name != "x_leakage_pu" or machine_parts.SATURATION in problem.kind.parts
         if is_fitted and max(deviation, *np.abs(others)) <= DETERMINED_SHARE * abs(value):
             found[name] = float(f"{value:.4g}")
     return found

@@ -33,7 +33,7 @@ class Drive(NamedTuple):
     setpoint_step_pu: Reals
     follows_event: Flags
     aligning_passes: int  # after each event; 0 if no unit follows the grid
-    substeps: int
+    substeps: Indices  # (step,)
 
 
 class Lanes(NamedTuple):
@@ -105,14 +105,14 @@ def _align(units: UnitTable, drive: Drive, work: Lanes, step: int) -> None:
 @inlined
 def _advance(units: UnitTable, drive: Drive, work: Lanes, step: int, part: int) -> None:
     """The classical Runge-Kutta method over one part of a step, from the terminals at its start."""
-    step_s, size, slopes = drive.step_s[step] / drive.substeps, len(work.state), work.slopes
+    step_s, size, slopes = drive.step_s[step] / drive.substeps[step], len(work.state), work.slopes
     _run(units, RATES, work, slopes, 0)
     for stage in range(1, 4):
         reach = 1.0 if stage == 3 else 0.5
         for j in range(size):
             slope = get(slopes, (stage - 1) * size + j)
             put(work.trial, j, get(work.state, j) + slope * (reach * step_s))
-        _set_terminals(units, drive, work, step, (part + reach) / drive.substeps)
+        _set_terminals(units, drive, work, step, (part + reach) / drive.substeps[step])
         _run(units, RATES, work, slopes, stage * size)
     for j in range(size):
         middle = (get(slopes, size + j) + get(slopes, 2 * size + j)) * 2.0
@@ -137,8 +137,8 @@ def _play_run(
             put(work.terminals, j * TERMINAL_ROWS + ONLINE, pair(1.0, setpoint_step_pu))
         for _ in range(drive.aligning_passes * drive.follows_event[step]):
             _align(units, drive, work, step)
-        for part in range(drive.substeps):
-            _set_terminals(units, drive, work, step, part / drive.substeps)
+        for part in range(drive.substeps[step]):
+            _set_terminals(units, drive, work, step, part / drive.substeps[step])
             if not part and drive.root_weight[step] > 0:
                 _compare(drive, work, step, squares, residuals[row:])
                 row += CHANNELS * vectors

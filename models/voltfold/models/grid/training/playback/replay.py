@@ -30,6 +30,7 @@ from voltfold.models.grid.simulation.cpu.kernels.records import (
 from voltfold.models.grid.simulation.cpu.workspace import aligned_zeros
 from voltfold.models.grid.training.playback.data import SourceData
 from voltfold.models.grid.training.playback.kernel import CHANNELS, Drive, Lanes, play
+from voltfold.models.grid.training.playback.segments import STEP_S
 
 TIE_PU = 0.2  # the virtual reactance, on the unit's own base: about what a grid presents
 # In the grid, a slow error of power adds up to one of angle. The virtual tie would hide it, so its
@@ -88,7 +89,7 @@ class Playback:
             data.setpoint_step_pu,
             data.follows_event,
             0,
-            substeps,
+            np.ceil(substeps * data.step_s / STEP_S).astype(np.int64),
         )
         self._checked = np.flatnonzero(weight_s)
         self._select(np.arange(len(data.starts_in_equilibrium)), np.inf)
@@ -115,6 +116,8 @@ class Playback:
         total = np.cumsum(np.r_[0, moved * data.weight_s[checked]])
         # (run,) the integral of the squared change of the current, in the frame of the voltage
         self.movement: Reals = total[ends] - total[firsts]
+        total = np.cumsum(np.r_[0, data.weight_s[checked]])
+        self.duration_s: Reals = total[ends] - total[firsts]
 
     def squares(self, variants: Variants) -> Reals:
         """(run, variant) the sum of the squared residuals; huge where a run blew up."""
