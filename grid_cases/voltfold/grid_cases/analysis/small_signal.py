@@ -77,6 +77,8 @@ class Linearisation:
 
     def instability(self, neutral_per_s: float = NEUTRAL_PER_S) -> str | None:
         """A growing mode and the sources behind it, in words; None if none grows."""
+        if not np.isfinite(np.r_[self.system.own.data, self.system.coupling.data]).all():
+            return "a state changes infinitely fast, as behind a time constant of almost 0"
         try:
             mode = self._growing_mode(neutral_per_s)
         except UndecidedError as error:

@@ -163,6 +163,14 @@ def test_the_shortest_lags_can_be_simulated():
     assert short["voltages"] == pytest.approx(none["voltages"], abs=1e-3)
 
 
+def test_a_vanishing_coefficient_is_0_in_a_file_and_refused_as_json():
+    plain = MACHINES + SEXS + IEEEST.format(1, 0)
+    assert read(plain.replace("0 0 0 0.2", "0 0 5e-324 0.2")).sources == read(plain).sources
+    device = {"type": "genrou", "exciter": {"type": "sexs", "lag_s": 5e-324}}
+    with pytest.raises(InputError, match="a time constant of almost 0"):
+        with_dynamics(read(plain), Dynamics(devices={"2": device}))
+
+
 def test_a_stabiliser_on_bus_frequency_acts_like_one_on_speed_when_all_slow_down_together():
     dyr, step = MACHINES.replace("1 0 0 /", "1 5 9 /") + SEXS, [LoadStep(at_s=0, bus="3", dp_mw=5)]
     none, speed, frequency = (

@@ -22,6 +22,7 @@ from voltfold.grid_cases.devices.unit import parameter_fields
 from voltfold.grid_cases.importers.psse.dyr.records import Record, bus_number, unit_id
 from voltfold.grid_cases.importers.psse.raw.records import number_in
 
+NEGLIGIBLE = 1e-12  # the reciprocal of what is less could overflow
 _SOURCE_IMPEDANCE = {"r_pu": "ZR (in the RAW file)", "x_pu": "ZX (in the RAW file)"}
 
 
@@ -119,4 +120,4 @@ def _number(record: Record, name: str, text: str) -> float:
     value = number_in(text or "0")
     if not math.isfinite(value):
         raise record.refusal(f"has {name} = {text!r}, which is not a number")
-    return value
+    return value if abs(value) > NEGLIGIBLE else 0.0
