@@ -39,7 +39,7 @@ print(json.dumps([
 def test_a_dropped_in_file_is_stated_stored_tuned_and_simulated(tmp_path):
     [source] = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
     (tmp_path / "lag_governor.py").write_text(source)
-    command = [sys.executable, "-c", SCRIPT, tmp_path, Path(__file__).parents[2]]
+    command = [sys.executable, "-c", SCRIPT, tmp_path, Path(__file__).parents[2] / "support"]
     ran = subprocess.run(command, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
     new, equivalent = json.loads(ran.stdout)

@@ -13,7 +13,7 @@ from voltfold.grid_cases.devices.exciters.exac1 import Exac1
 from voltfold.grid_cases.devices.exciters.exdc2 import Exdc2
 from voltfold.grid_cases.devices.exciters.exst1 import Exst1
 from voltfold.grid_cases.devices.exciters.ieeet1 import Ieeet1
-from voltfold.grid_cases.devices.exciters.rectifier import rectified, unrectified
+from voltfold.grid_cases.devices.exciters.parts.rectifier import rectified, unrectified
 from voltfold.grid_cases.devices.exciters.sexs import Sexs
 from voltfold.grid_cases.devices.governors.gast import Gast
 from voltfold.grid_cases.devices.governors.hygov import Hygov

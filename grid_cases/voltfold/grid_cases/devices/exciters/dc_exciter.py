@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from voltfold.grid_cases.devices.exciters.regulator import GenericRegulator
-from voltfold.grid_cases.devices.exciters.rotating import RotatingExciter
+from voltfold.grid_cases.devices.exciters.parts.regulator import GenericRegulator
+from voltfold.grid_cases.devices.exciters.parts.rotating import RotatingExciter
 from voltfold.grid_cases.devices.expressions import Number
 from voltfold.grid_cases.devices.model import (
     Gain,

@@ -3,7 +3,7 @@
 from typing import ClassVar, Literal
 
 from voltfold.grid_cases.devices.blocks import held_above
-from voltfold.grid_cases.devices.exciters.dc_commutator import DC_RECORD, DcCommutatorExciter
+from voltfold.grid_cases.devices.exciters.parts.dc_commutator import DC_RECORD, DcCommutatorExciter
 from voltfold.grid_cases.devices.expressions import minimum
 from voltfold.grid_cases.devices.model import Rates, Signals, States
 

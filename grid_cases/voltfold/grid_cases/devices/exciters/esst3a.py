@@ -3,8 +3,8 @@
 from typing import ClassVar, Literal
 
 from voltfold.grid_cases.devices.blocks import limited_lag
-from voltfold.grid_cases.devices.exciters.rectifier import CompoundSource
-from voltfold.grid_cases.devices.exciters.regulator import ErrorLimitedRegulator, LoopGain
+from voltfold.grid_cases.devices.exciters.parts.rectifier import CompoundSource
+from voltfold.grid_cases.devices.exciters.parts.regulator import ErrorLimitedRegulator, LoopGain
 from voltfold.grid_cases.devices.expressions import Number, clip, is_zero, maximum, minimum
 from voltfold.grid_cases.devices.model import Bound, OptionalTimeConstant, Rates, Signals, States
 

@@ -5,8 +5,8 @@ from typing import ClassVar, Literal, Self
 from pydantic import model_validator
 
 from voltfold.grid_cases.devices.blocks import lag, limited_pi
-from voltfold.grid_cases.devices.exciters.rectifier import CompoundSource
-from voltfold.grid_cases.devices.exciters.regulator import Transducer
+from voltfold.grid_cases.devices.exciters.parts.rectifier import CompoundSource
+from voltfold.grid_cases.devices.exciters.parts.regulator import Transducer
 from voltfold.grid_cases.devices.expressions import Number, clip, is_zero
 from voltfold.grid_cases.devices.model import (
     Bound,

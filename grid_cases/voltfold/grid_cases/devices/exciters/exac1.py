@@ -3,9 +3,12 @@
 from typing import ClassVar, Literal
 
 from voltfold.grid_cases.devices.blocks import held_above
-from voltfold.grid_cases.devices.exciters.rectifier import rectified, unrectified
-from voltfold.grid_cases.devices.exciters.regulator import Regulator
-from voltfold.grid_cases.devices.exciters.rotating import SATURATION_POINTS, StandardRotatingExciter
+from voltfold.grid_cases.devices.exciters.parts.rectifier import rectified, unrectified
+from voltfold.grid_cases.devices.exciters.parts.regulator import Regulator
+from voltfold.grid_cases.devices.exciters.parts.rotating import (
+    SATURATION_POINTS,
+    StandardRotatingExciter,
+)
 from voltfold.grid_cases.devices.expressions import Number, minimum
 from voltfold.grid_cases.devices.model import OptionalGain, Rates, Signals, States
 

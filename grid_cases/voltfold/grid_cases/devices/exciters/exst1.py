@@ -3,7 +3,7 @@
 from typing import ClassVar, Literal
 
 from voltfold.grid_cases.devices.blocks import lag, lead_lag, washout
-from voltfold.grid_cases.devices.exciters.regulator import ErrorLimitedRegulator
+from voltfold.grid_cases.devices.exciters.parts.regulator import ErrorLimitedRegulator
 from voltfold.grid_cases.devices.expressions import Number, clip, is_zero
 from voltfold.grid_cases.devices.model import OptionalGain, Rates, Signals, States
 

@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-from voltfold.grid_cases.devices.exciters.dc_commutator import DC_RECORD, DcCommutatorExciter
+from voltfold.grid_cases.devices.exciters.parts.dc_commutator import DC_RECORD, DcCommutatorExciter
 
 
 class Ieeex1(DcCommutatorExciter):

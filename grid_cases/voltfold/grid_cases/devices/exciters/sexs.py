@@ -3,7 +3,7 @@
 from typing import ClassVar, Literal
 
 from voltfold.grid_cases.devices.blocks import lead_lag, limited_lag
-from voltfold.grid_cases.devices.exciters.regulator import LoopGain, Transducer
+from voltfold.grid_cases.devices.exciters.parts.regulator import LoopGain, Transducer
 from voltfold.grid_cases.devices.model import (
     Bound,
     Gain,

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from voltfold.grid_cases.devices.exciters.regulator import GenericRegulator
+from voltfold.grid_cases.devices.exciters.parts.regulator import GenericRegulator
 from voltfold.grid_cases.devices.expressions import clip
 from voltfold.grid_cases.devices.model import Rates, Signals, States, TimeConstant
 

@@ -3,7 +3,10 @@
 from typing import Annotated
 
 from voltfold.grid_cases.devices.blocks import NO_LIMIT
-from voltfold.grid_cases.devices.exciters.rotating import SATURATION_POINTS, StandardRotatingExciter
+from voltfold.grid_cases.devices.exciters.parts.rotating import (
+    SATURATION_POINTS,
+    StandardRotatingExciter,
+)
 from voltfold.grid_cases.devices.expressions import Number, is_zero, maximum, where
 from voltfold.grid_cases.devices.model import OPTIONAL, UNUSED, Bound, OptionalSigned, Signals
 

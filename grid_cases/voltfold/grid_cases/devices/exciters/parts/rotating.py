@@ -5,7 +5,7 @@ from typing import ClassVar, Self
 from pydantic import model_validator
 
 from voltfold.grid_cases.devices.blocks import check_saturation, saturation, saturation_through
-from voltfold.grid_cases.devices.exciters.regulator import Regulator
+from voltfold.grid_cases.devices.exciters.parts.regulator import Regulator
 from voltfold.grid_cases.devices.expressions import Number
 from voltfold.grid_cases.devices.model import (
     OptionalGain,
