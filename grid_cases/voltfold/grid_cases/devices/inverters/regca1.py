@@ -2,7 +2,14 @@
 
 from typing import ClassVar, Literal
 
-from voltfold.grid_cases.devices.blocks import NO_LIMIT, held_within, lag, ramp, rate_limit
+from voltfold.grid_cases.devices.blocks import (
+    LIMIT_APPROACH_S,
+    NO_LIMIT,
+    held_within,
+    lag,
+    ramp,
+    rate_limit,
+)
 from voltfold.grid_cases.devices.expressions import Number, clip, maximum, minimum, where
 from voltfold.grid_cases.devices.inverters.grid_following import GridFollowingInverter
 from voltfold.grid_cases.devices.model import (
@@ -107,11 +114,12 @@ class Regca1(GridFollowingInverter):
     def rates(self, x: States, unit: Signals) -> Rates:
         active = lag(x.active, unit.active_command, self.converter_s)[1]
         active = clip(active, x.active_fall, x.active_rise)
-        if self.low_voltage_logic:
-            limit = self._logic_limit(self._logic_voltage(x)) + x.leeway
-            active = held_within(x.active, active, -NO_LIMIT, limit)
-        reactive = lag(x.reactive, unit.reactive_command, self.converter_s)[1]
         filtering = lag(x.filtered_voltage, unit.voltage.magnitude, self.logic_filter_s)[1]
+        if self.low_voltage_logic:
+            # The state lags its limit, which falls fast in a fault. So it aims ahead by as much.
+            ahead = self._logic_voltage(x) + filtering * LIMIT_APPROACH_S
+            active = held_within(x.active, active, -NO_LIMIT, self._logic_limit(ahead) + x.leeway)
+        reactive = lag(x.reactive, unit.reactive_command, self.converter_s)[1]
         return self.tracking(x, unit) | {
             "active": active,
             "reactive": clip(reactive, x.reactive_fall, x.reactive_rise),

@@ -1,6 +1,7 @@
 """The parts of a grid-following inverter: WECC's generic models, with priors from usual plants."""
 
 from functools import partial
+from itertools import product
 from types import SimpleNamespace
 
 from voltfold.grid_cases.devices.unit import GENERATOR
@@ -43,12 +44,12 @@ LOW_VOLTAGE_LOGIC = Part(
     {
         "logic_zero_pu": Prior(0.45, 0.15, 0, 0.75),
         "logic_break_pu": Prior(0.85, 0.07, 0.76, 0.94),
-        "logic_current_pu": positive(1.2, 1.5, 1e-2, 10),
+        "logic_share": positive(1.8, 0.7, 0.1, 100),  # of its starting current
         "logic_filter_s": lag(0.03),
     },
     lambda c, site: (
         same("logic_zero_pu", "logic_break_pu", "logic_filter_s")(c, site)
-        | {"low_voltage_logic": 1, "logic_current_pu": c.logic_current_pu * site.size}
+        | {"low_voltage_logic": 1, "logic_current_pu": c.logic_share * max(site.current.real, 0.05)}
     ),
 )
 
@@ -159,7 +160,7 @@ LINE_DROP = Part(
     PLANT,
     "repca1",
     "line-drop compensation",
-    {"line_x_pu": Prior(0.1, 0.3, -1, 5)},
+    {"line_x_pu": Prior(0.1, 0.5, -1, 5)},
     lambda c, site: {"line_drop_compensation": 1, "line_x_pu": c.line_x_pu / site.size},
 )
 FREQUENCY_CONTROL = Part(
@@ -188,7 +189,7 @@ FREQUENCY_CONTROL = Part(
 )
 
 # Limits and thresholds, and the values that are tried for each.
-THRESHOLDS = {
+_THRESHOLDS = {
     "full_active_pu": (1.05, 0.9, 0.7, 0.5),
     "recovery_pu_per_s": (300, 10, 3, 1, 0.3),
     "absorbing_room_pu": (3, 0.5, 0.2, 0.1, 0.05, 0.02, 0.005),
@@ -201,11 +202,27 @@ THRESHOLDS = {
     f"{PLANT}.error_limit_pu": (2, 0.1, 0.05),
     f"{PLANT}.headroom_pu": (1, 0.1, 0.03, 0),
 }
+TRIED: list[Values] = [
+    *(
+        {"logic_share": share, "logic_filter_s": lag_s}
+        for share, lag_s in product((1.2, 2, 3, 5), (0.02, 0.05, 0.1))
+    ),
+    *({name: value} for name, values in _THRESHOLDS.items() for value in values),
+    *(
+        {
+            f"{ELECTRICAL}.shorted_limit_pu": shorted,
+            f"{ELECTRICAL}.limit_slope": slope,
+            f"{ELECTRICAL}.current_room_pu": 10,  # which may have stood in for these
+        }
+        for shorted, slope in product((0.01, 0.25, 0.5, 1), (0.5, 1, 1.5, 2, 3))
+    ),
+]
 OUTWARDS = dict.fromkeys(
     (
         "recovery_pu_per_s",
         "absorbing_room_pu",
         f"{ELECTRICAL}.current_room_pu",
+        f"{ELECTRICAL}.shorted_limit_pu",
         f"{PLANT}.error_limit_pu",
         f"{PLANT}.headroom_pu",
     ),
@@ -213,12 +230,13 @@ OUTWARDS = dict.fromkeys(
 )
 # Where fits of a part start.
 STARTS: dict[Part, list[Values]] = {
-    part: [{"hold_s": 0.05}, {"hold_s": 1.5}]
+    part: [{"hold_s": 0.05}, {"hold_s": 1.5, "shorted_limit_pu": 0.2, "current_room_pu": 3}]
     for part in ELECTRICAL_CONTROLS
     if "hold_s" in part.priors
 } | {
     PLANT_CONTROL: [{}, {"gain": 0.1, "integral_per_s": 0.1}],
-    LOW_VOLTAGE_LOGIC: [{}, {"logic_current_pu": 0.3}],
+    LINE_DROP: [{}, {"line_x_pu": 0.6}],
+    LOW_VOLTAGE_LOGIC: [{}, {"logic_share": 3, "logic_filter_s": 0.1}],
 }
 ALL = (
     CONVERTER,

@@ -27,11 +27,8 @@ LIMITS = {
 }
 WIDE_OPEN = {name: values[0] for name, values in LIMITS.items()}
 TRIED_LIMITS: list[Values] = [
-    *(
-        {name: value}
-        for name, values in (LIMITS | following_parts.THRESHOLDS).items()
-        for value in values
-    ),
+    *({name: value} for name, values in LIMITS.items() for value in values),
+    *following_parts.TRIED,
     # These mostly come in pairs.
     *(dict.fromkeys(_RATES, rate) for rate in _RATES_PER_S),
     *({"exciter.output_max_pu": v, "exciter.output_min_pu": -v} for v in (7, 5, 3, 1.5, 1, 0.7)),
