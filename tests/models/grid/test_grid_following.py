@@ -30,6 +30,7 @@ from voltfold.grid_cases.scenarios.events import (
 )
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+from voltfold.models.grid.simulation.quantities import source_outputs, unit_outputs
 from voltfold.models.grid.simulation.reference.engine import TorchEngine
 from voltfold.models.grid.simulation.rollouts import plan_rollouts, roll_out
 
@@ -108,6 +109,14 @@ def test_an_island_of_inverters_alone_is_dead_until_it_is_reconnected():
     assert curves["p_mw"][-1, PV] == pytest.approx(curves["p_mw"][0, PV], rel=0.02)
     blackout = unit_curves(grid, [TripSource(at_s=0.1, bus=bus) for bus in "12"], 1, 0.1)
     assert not blackout["voltages"][1:].any()
+
+
+def test_a_plants_frequency_is_that_of_its_machine():
+    ours = simulated(beside_a_machine(), [fault("17", 0.05)], 0.5, 0.01, unit_outputs=True)
+    offset_hz = source_outputs(ours)["frequency_hz"][0, :, PV] - 60
+    machine_hz, inverter_hz = 60 * unit_outputs(ours)["speed_deviation_pu"][0, :, PV:].T
+    assert offset_hz == pytest.approx(machine_hz, abs=1e-9)
+    assert np.abs(inverter_hz - machine_hz).max() > 0.05
 
 
 def test_its_trip_leaves_the_others_running():

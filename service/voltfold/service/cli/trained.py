@@ -109,6 +109,10 @@ def _grid_report(card: "GridCard") -> str:
             f"Each rollout gets an error estimate, calibrated on {calibration.runs} runs:"
             f" {calibration.mild_error:.2%} for a mild one."
         )
+    if stated := card.validation.stated_errors:
+        worst = sorted(stated, key=stated.__getitem__, reverse=True)[:MOST_SOURCES]
+        errors = ", ".join(f"{unit} {stated[unit]:.2%}" for unit in worst)
+        lines.append(f"The stated units' errors against the recordings, the worst first: {errors}.")
     if fleet := card.fleet:
         lines.append(
             f"With {fleet.ranges}, the parameters' mean relative error is"

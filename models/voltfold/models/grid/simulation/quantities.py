@@ -20,12 +20,15 @@ def polar_voltages(rollouts: Rollouts) -> dict[str, Reals]:
 def source_outputs(rollouts: Rollouts) -> dict[str, Reals]:
     """Power into the grid, and the frequency of the rotor or the inverter (NaN once tripped).
 
-    Several units on a bus count by their ratings, while they are online.
+    Several units on a bus count by their ratings, while they are online. A grid-following
+    inverter only measures a frequency, so it counts only where no other unit is.
     """
     grid, units, values = rollouts.grid, rollouts.units, rollouts.traces.units
     speed_rad_s = values[..., SPEED]
     if not units.is_alone.all():
         shares = units.rating_shares * ~np.isnan(speed_rad_s)
+        formed = units.by_source(shares * ~units.follows_grid) > 0
+        shares *= ~(units.follows_grid & formed[..., units.source])
         with np.errstate(invalid="ignore"):  # 0 / 0 once all have tripped
             speed_rad_s = units.by_source(np.nan_to_num(speed_rad_s) * shares) / units.by_source(
                 shares

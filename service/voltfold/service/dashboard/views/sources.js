@@ -6,7 +6,8 @@ import { NONE, count, rounded } from "../parts/words.js";
 const MOST_SOURCES = 200;
 // As in `governor.droop_pu`. The generator's own parameters have no prefix.
 const partOf = (name) => name.slice(0, Math.max(0, name.lastIndexOf(".")));
-const titleOf = (part) => (part ? `${part[0].toUpperCase()}${part.slice(1)}s` : "Generators");
+const titleOf = (part) =>
+  part ? `${part[0].toUpperCase()}${part.slice(1).replace("_", " ")}s` : "Generators";
 
 export function sourceTables({ source_kinds = {}, source_parameters = {} }, labels) {
   const all = [...new Set([...Object.keys(source_kinds), ...Object.keys(source_parameters)])];
