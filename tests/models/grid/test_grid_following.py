@@ -19,6 +19,8 @@ from stated_machines import (
 from voltfold.grid_cases.analysis.small_signal import linearise_devices
 from voltfold.grid_cases.devices.inverters.regca1 import Regca1
 from voltfold.grid_cases.devices.unit import Plant
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.importers.dynamics import Dynamics, with_dynamics
 from voltfold.grid_cases.network.loads import Loads
 from voltfold.grid_cases.scenarios.events import (
     CloseBranch,
@@ -109,6 +111,11 @@ def test_an_island_of_inverters_alone_is_dead_until_it_is_reconnected():
     assert curves["p_mw"][-1, PV] == pytest.approx(curves["p_mw"][0, PV], rel=0.02)
     blackout = unit_curves(grid, [TripSource(at_s=0.1, bus=bus) for bus in "12"], 1, 0.1)
     assert not blackout["voltages"][1:].any()
+
+
+def test_a_grid_of_such_inverters_alone_is_refused():
+    with pytest.raises(InputError, match="at bus 1, 2, 3 have no machine"):
+        with_dynamics(three_machines(), Dynamics(all=SOLAR))
 
 
 def test_a_plants_frequency_is_that_of_its_machine():

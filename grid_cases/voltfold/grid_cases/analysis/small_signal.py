@@ -13,6 +13,7 @@ from voltfold.grid_cases.analysis.unstable_modes import Mode, UndecidedError, gr
 from voltfold.grid_cases.arrays import Complexes, Indices, Reals, from_parts
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.network import Network
 from voltfold.grid_cases.network.power_balance import generation_jacobian
 from voltfold.grid_cases.wording import some_of
 
@@ -79,6 +80,11 @@ class Linearisation:
         """A growing mode and the sources behind it, in words; None if none grows."""
         if not np.isfinite(np.r_[self.system.own.data, self.system.coupling.data]).all():
             return "a state changes infinitely fast, as behind a time constant of almost 0"
+        if unformed := self._unformed_buses():
+            return (
+                f"the grid-following inverters at bus {some_of(unformed)} have no machine,"
+                " grid-forming inverter or infinite bus to follow"
+            )
         try:
             mode = self._growing_mode(neutral_per_s)
         except UndecidedError as error:
@@ -110,6 +116,15 @@ class Linearisation:
         for _ in range(count):
             yield state
             state = step @ state
+
+    def _unformed_buses(self) -> list[str]:
+        grid, units = self.grid, self.units
+        if not units.follows_grid.any():
+            return []
+        islands = Network.base_case(grid).islands
+        own = islands[grid.source_rows[units.source]]
+        formed = np.isin(own, np.r_[own[~units.follows_grid], islands[grid.slack_rows]])
+        return [grid.sources[k].bus for k in np.unique(units.source[~formed])]
 
     def _growing_mode(self, neutral_per_s: float) -> Mode | None:
         states = self.system.states
