@@ -132,12 +132,16 @@ def test_a_collapse_between_samples_stops_when_it_does_in_the_compiled_engine():
     model = replace(model, grid=replace(model.grid, loads=replace(model.grid.loads, break_pu=0)))
     overload = Scenario(events=(LoadStep(at_s=0.1, bus="14", dp_mw=125),))
     ours, compiled = (
-        model.roll_out([overload], TIME_S, engine=name).outcomes[0]
+        model.fine.roll_out([overload], TIME_S, engine=name).outcomes[0]
         for name in ("torch", "compiled")
     )
     assert ours.status == compiled.status == "no_solution"
     assert 0.21 < ours.stopped_at_s < 0.29
     assert ours.stopped_at_s == pytest.approx(compiled.stopped_at_s, abs=2e-3)
+    # A long step may pass the nose. The next sample then has no solution, and is not returned.
+    coarse = model.roll_out([overload], TIME_S)
+    assert coarse.outcomes[0].status == "no_solution"
+    assert np.isfinite(coarse.voltages[0, :, 0]).tolist() == (ours.stopped_at_s > TIME_S).tolist()
 
 
 @cache

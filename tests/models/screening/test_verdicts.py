@@ -184,12 +184,14 @@ def test_outages_cover_what_is_in_service_and_pairs_are_all_different():
 
 def test_three_windings_trip_as_one():
     windings = tuple(
-        Branch.series(f"trafo3w:0:{side}", bus, "6", 0.1j)
+        Branch.series(f"trafo3w:0:{side}", bus, "trafo3w:0:star", 0.1j)
         for side, bus in zip(("hv", "mv", "lv"), "145", strict=True)
     )
     grid = replace(ring(), branches=windings)
     assert [each.events[0].branch for each in outages(grid, "branches")] == ["trafo3w:0"]
-    faults = cleared_faults(grid, grid.units.source_impedance_pu, FaultSettings())
+    lines = tuple(Branch.series(f"line:{k}", "1", "4", 0.1j) for k in (1, 2, 3))
+    assert len(outages(replace(grid, branches=lines), "branches")) == 3
+    faults = cleared_faults(grid, ring().units.source_impedance_pu, FaultSettings())
     assert [each.events[0].bus for each in faults] == list("145")
 
 

@@ -14,7 +14,8 @@ HERE = Path(__file__).parent
 
 
 def test_no_request_compiles_and_no_question_imports(data_dir):
-    paths = [str(HERE.parent.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+    paths = [str(HERE.parents[1] / folder) for folder in ("", "support")]
+    paths += filter(None, [os.environ.get("PYTHONPATH")])
     ran = subprocess.run(
         [sys.executable, HERE / "every_request.py", data_dir],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)},

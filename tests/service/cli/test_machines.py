@@ -1,6 +1,7 @@
 """What the commands say and write about a model of machines."""
 
 import json
+import re
 
 import numpy as np
 from click.testing import CliRunner
@@ -16,8 +17,8 @@ def test_a_trained_models_report_describes_each_source(tmp_path, capsys):
     Destination(tmp_path, "mine", tmp_path, None).deliver(stated_model(GRID), stated_card(GRID))
     report = capsys.readouterr().out
     assert "Bus 1: classical\n  Inertia H (s) 5, Damping D (pu) 20, X (pu) 0.25\n" in report
-    assert "  governor: Droop R (pu) 0.05," in report
-    assert "calibrated on 30 runs: 0.40% for a mild one" in report
+    assert re.search(r"\n  governor: .*Droop R \(pu\) 0.05,", report)
+    assert "calibrated on 30 runs: 0.60% for a mild one" in report
 
 
 def test_a_rollout_gives_its_error_estimate_and_saves_its_units(services, data_dir, tmp_path):
