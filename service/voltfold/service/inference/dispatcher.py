@@ -3,8 +3,8 @@
 from asyncio import wrap_future
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from voltfold.models.grid.simulation.rollouts import RolloutPlan
 from voltfold.models.grid.surrogate.model import EngineName
 from voltfold.service.inference.batch_policy import POLICIES, BatchPolicy, memory_bytes
-from voltfold.service.inference.batching import Batcher, Member, Task
+from voltfold.service.inference.batching import Task
 from voltfold.service.inference.encoding import Encoder, JsonEncoder, NpzEncoder
 from voltfold.service.inference.memory_budget import Claim
 from voltfold.service.inference.metrics import Metrics, Served
@@ -45,7 +45,8 @@ class _Resolved(NamedTuple):
     policy: BatchPolicy
 
 
-class _Job(NamedTuple):
+@dataclass(eq=False)
+class _Job:
     request: InferenceRequest
     encoder: Encoder[Any]
 
@@ -65,27 +66,25 @@ class _Slice(NamedTuple):
 class Dispatcher:
     def __init__(self, stores: Stores, workers: Workers, metrics: Metrics) -> None:
         self._stores, self._workers, self._metrics = stores, workers, metrics
-        # Resolving reads the disk. Requests that wait for it together share one reading.
-        self._resolver = Batcher(ThreadPoolExecutor(thread_name_prefix="resolve"))
 
     async def roll_out(
         self, target: Target, request: InferenceRequest, claim: Claim, *, as_npz: bool
     ) -> AsyncGenerator[ReplyPart]:
         """Every refusal comes before the first part. A slow reader holds up the later ones."""
-        resolving, count = Task[_Resolved](), len(request.scenarios)
-        self._resolver.add(target, Member(resolving), lambda ms: [self._resolve(target)] * len(ms))
-        predictor, worker, policy = resolved = await wrap_future(resolving)
+        count, cpu = len(request.scenarios), self._workers.cpu
+        job = _Job(request, NpzEncoder(count) if as_npz else JsonEncoder())
+        task = cpu.submit_batched((target, request.batch_key), job, 0, partial(self._begin, target))
+        resolved, done = await wrap_future(task)
+        if done:
+            self._metrics.count_wait(cpu.device, task.waited_s or 0)
 
-        check_size(request, predictor.grid, as_json=not as_npz)
+        predictor, worker, policy = resolved
         slices = policy.slices(request, predictor.grid, worker.slices_at_once)
         at_once = sum(map(len, slices[: worker.slices_at_once + 2]))
         claim.add(memory_bytes(request, predictor.grid, as_npz=as_npz, at_once=at_once))
 
-        job, served = (
-            _Job(request, NpzEncoder(count) if as_npz else JsonEncoder()),
-            Served.of([], []),
-        )
-        async with aclosing(self._run(resolved, job, slices)) as results:
+        served = Served.of([], [])
+        async with aclosing(self._run(resolved, job, slices, done)) as results:
             async for prepared, counts in results:
                 served = served.joined(counts)
                 pieces = job.encoder.add(prepared)
@@ -97,6 +96,17 @@ class Dispatcher:
     async def run(self, work: Callable[[], R]) -> R:
         """Other inference, such as an estimate, in the CPU's queue."""
         return await self._result(self._workers.cpu, self._workers.cpu.submit(work))
+
+    def _begin(self, target: Target, jobs: Sequence[_Job]) -> list[tuple[_Resolved, _Slice | None]]:
+        """Resolves the model for all. The small ones run here: a second thread would slow them."""
+        predictor, worker, policy = resolved = self._resolve(target)
+        small = []
+        for job in jobs:
+            check_size(job.request, predictor.grid, as_json=isinstance(job.encoder, JsonEncoder))
+            if worker is self._workers.cpu and policy.share_of_a_batch(job.request, predictor.grid):
+                small.append(job)
+        done = dict(zip(small, _run_batch(predictor, small) if small else [], strict=True))
+        return [(resolved, done.get(job)) for job in jobs]
 
     def _resolve(self, target: Target) -> _Resolved:
         if target.model is None:
@@ -110,10 +120,13 @@ class Dispatcher:
         return _Resolved(predictor, worker, POLICIES[engine])
 
     async def _run(
-        self, resolved: _Resolved, job: _Job, slices: list[range]
+        self, resolved: _Resolved, job: _Job, slices: list[range], done: _Slice | None
     ) -> AsyncGenerator[_Slice]:
-        """One slice may share a batch with other requests. Of several, a few run ahead."""
+        """Unless it is `done`. Of several slices, a few run ahead of the reader."""
         (predictor, worker, policy), request = resolved, job.request
+        if done:
+            yield done
+            return
         if len(slices) == 1:
             key = id(predictor.engine), *predictor.origin.values(), request.batch_key
             share = policy.share_of_a_batch(request, predictor.grid)
@@ -127,9 +140,9 @@ class Dispatcher:
             running = deque(islice(tasks, worker.slices_at_once + 1))
             try:
                 while running:
-                    done = await wrap_future(running.popleft())
+                    finished = await wrap_future(running.popleft())
                     running.extend(islice(tasks, 1))
-                    yield done
+                    yield finished
             finally:
                 for task in running:
                     task.cancel()
