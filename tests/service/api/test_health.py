@@ -52,7 +52,7 @@ def test_a_full_queue_answers_503_and_then_recovers(client, services, set_limits
 
 
 def test_a_waiting_request_is_dropped_when_its_client_hangs_up(app, services):
-    body = json.dumps({"model": MODEL, "scenarios": [{}]}).encode()
+    body = json.dumps({"model": MODEL, "scenarios": [{"start": "nearest"}]}).encode()
     incoming = iter([{"type": "http.request", "body": body}, {"type": "http.disconnect"}])
     headers = [(b"host", b"localhost"), (b"content-type", b"application/json")]
     scope = {"type": "http", "method": "POST", "path": "/v1/rollouts", "query_string": b""}

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterable, Iterator
 from contextlib import aclosing, nullcontext
+from functools import lru_cache
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -22,10 +23,12 @@ T = TypeVar("T")
 JSON, NPZ = "application/json", "application/x-npz"
 OR_NPZ: dict[int | str, dict[str, Any]] = {200: {"content": {NPZ: {}}}}
 
+_LISTEN_AFTER_S = 0.05  # most requests have ended by then, and listening would slow them
 _CHUNK_BYTES = 2**20  # the server copies a chunk, and keeps it until the client has taken it
 _BUFFERED_BYTES = 2**16  # what it takes without making the next chunk wait
 
 
+@lru_cache(maxsize=16)
 def prefers(accept: str, media_type: str) -> bool:
     """Whether an Accept header names it, and likes it at least as much as JSON."""
     weights = {}
@@ -42,13 +45,20 @@ def prefers_npz(request: Request) -> bool:
 
 async def unless_disconnected(request: Request, work: Awaitable[T]) -> T:
     """Cancels the work if its client leaves, so that retries do not pile up."""
+    listeners = []
+
+    def listen() -> None:
+        listeners.append(asyncio.ensure_future(request.receive()))  # all that can follow the body
+        listeners[0].add_done_callback(lambda _: scope.cancel())
+
     with CancelScope() as scope:
-        disconnect = asyncio.ensure_future(request.receive())  # all that can follow the body
-        disconnect.add_done_callback(lambda _: scope.cancel())
+        timer = asyncio.get_running_loop().call_later(_LISTEN_AFTER_S, listen)
         try:
             return await work
         finally:
-            disconnect.cancel()
+            timer.cancel()
+            for listener in listeners:
+                listener.cancel()
     raise ClientDisconnect
 
 
@@ -61,8 +71,6 @@ def arrays_response(
         size = sum(map(len, first := list(first)))
         if size <= _BUFFERED_BYTES:
             return Response(b"".join(first), 200, headers, media_type)
-        if size <= _CHUNK_BYTES:  # a copy, or a slow client would hold its whole batch's arrays
-            first = [b"".join(first)]
         headers["content-length"] = str(size)
     response = _ClosingStream(_body(first, later), 200, headers, media_type)
     response.source = later

@@ -6,14 +6,14 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice
-from typing import Any, NamedTuple, TypeVar
+from itertools import islice
+from typing import Any, NamedTuple, Self, TypeVar
 
 from voltfold.models.grid.simulation.rollouts import RolloutPlan
 from voltfold.models.grid.surrogate.model import EngineName
 from voltfold.service.inference.batch_policy import POLICIES, BatchPolicy, memory_bytes
 from voltfold.service.inference.batching import Task
-from voltfold.service.inference.encoding import Encoder, JsonEncoder, NpzEncoder
+from voltfold.service.inference.encoding import Encoder, JsonEncoder, NpzEncoder, whole_reply
 from voltfold.service.inference.memory_budget import Claim
 from voltfold.service.inference.metrics import Metrics, Served
 from voltfold.service.inference.npz import Piece
@@ -50,17 +50,16 @@ class _Job:
     request: InferenceRequest
     encoder: Encoder[Any]
 
-    def encoded(self, result: Result) -> "_Slice":
+
+class _Encoded(NamedTuple):
+    content: Any  # the pieces of a whole reply, or a slice as its encoder has prepared it
+    served: Served
+
+    @classmethod
+    def of(cls, result: Result, content: Any) -> Self:
         statuses = [outcome.status for outcome in result.rollouts.outcomes]
         residual_pu = max(0.0, *result.rollouts.traces.max_residual_pu.tolist())
-        return _Slice(self.encoder.prepare(result), Served.of(statuses, result.trust, residual_pu))
-
-
-class _Slice(NamedTuple):
-    """The result of some consecutive scenarios of a request."""
-
-    prepared: Any  # for its encoder
-    served: Served
+        return cls(content, Served.of(statuses, result.trust, residual_pu))
 
 
 class Dispatcher:
@@ -79,25 +78,33 @@ class Dispatcher:
             self._metrics.count_wait(cpu.device, task.waited_s or 0)
 
         predictor, worker, policy = resolved
-        slices = policy.slices(request, predictor.grid, worker.slices_at_once)
+        slices = (
+            [range(count)]
+            if done
+            else policy.slices(request, predictor.grid, worker.slices_at_once)
+        )
         at_once = sum(map(len, slices[: worker.slices_at_once + 2]))
         claim.add(memory_bytes(request, predictor.grid, as_npz=as_npz, at_once=at_once))
 
-        served = Served.of([], [])
-        async with aclosing(self._run(resolved, job, slices, done)) as results:
-            async for prepared, counts in results:
-                served = served.joined(counts)
-                pieces = job.encoder.add(prepared)
-                if served.kinds.total() < count:
-                    yield ReplyPart(pieces, is_last=False)
+        if len(slices) == 1:
+            pieces, served = done or await self._run_whole(resolved, job)
+        else:
+            served = Served.of([], [])
+            async with aclosing(self._run_slices(resolved, job, slices)) as results:
+                async for prepared, counts in results:
+                    served = served.joined(counts)
+                    yield ReplyPart(job.encoder.add(prepared), is_last=False)
+            pieces = job.encoder.finish()
         self._metrics.count_served(predictor.origin, served)
-        yield ReplyPart(chain(pieces, job.encoder.finish()), is_last=True)
+        yield ReplyPart(pieces, is_last=True)
 
     async def run(self, work: Callable[[], R]) -> R:
         """Other inference, such as an estimate, in the CPU's queue."""
         return await self._result(self._workers.cpu, self._workers.cpu.submit(work))
 
-    def _begin(self, target: Target, jobs: Sequence[_Job]) -> list[tuple[_Resolved, _Slice | None]]:
+    def _begin(
+        self, target: Target, jobs: Sequence[_Job]
+    ) -> list[tuple[_Resolved, _Encoded | None]]:
         """Resolves the model for all. The small ones run here: a second thread would slow them."""
         predictor, worker, policy = resolved = self._resolve(target)
         small = []
@@ -119,20 +126,18 @@ class Dispatcher:
         predictor = Predictor.of_model(version, model, engine, worker.device)
         return _Resolved(predictor, worker, POLICIES[engine])
 
-    async def _run(
-        self, resolved: _Resolved, job: _Job, slices: list[range], done: _Slice | None
-    ) -> AsyncGenerator[_Slice]:
-        """Unless it is `done`. Of several slices, a few run ahead of the reader."""
+    async def _run_whole(self, resolved: _Resolved, job: _Job) -> _Encoded:
         (predictor, worker, policy), request = resolved, job.request
-        if done:
-            yield done
-            return
-        if len(slices) == 1:
-            key = id(predictor.engine), *predictor.origin.values(), request.batch_key
-            share = policy.share_of_a_batch(request, predictor.grid)
-            batched = worker.submit_batched(key, job, share, partial(_run_batch, predictor))
-            yield await self._result(worker, batched)
-            return
+        key = id(predictor.engine), *predictor.origin.values(), request.batch_key
+        share = policy.share_of_a_batch(request, predictor.grid)
+        task = worker.submit_batched(key, job, share, partial(_run_batch, predictor))
+        return await self._result(worker, task)
+
+    async def _run_slices(
+        self, resolved: _Resolved, job: _Job, slices: list[range]
+    ) -> AsyncGenerator[_Encoded]:
+        """A few run ahead of the reader."""
+        (predictor, worker, _), request = resolved, job.request
         with worker.place_for_slices():
             planning = worker.submit_preparation(partial(_checked_plan, predictor, request))
             run = partial(_run_slice, predictor, job, await self._result(worker, planning))
@@ -155,14 +160,17 @@ class Dispatcher:
                 self._metrics.count_wait(worker.device, task.waited_s)
 
 
-def _run_batch(predictor: Predictor, jobs: Sequence[_Job]) -> list[_Slice]:
+def _run_batch(predictor: Predictor, jobs: Sequence[_Job]) -> list[_Encoded]:
     scenarios = [s for job in jobs for s in job.request.scenarios_on(predictor.grid)]
     result = predictor.predict(predictor.plan(jobs[0].request, scenarios), jobs[0].request)
-    slices, end = [], 0
+    replies, end = [], 0
     for job in jobs:
         first, end = end, end + len(job.request.scenarios)
-        slices.append(job.encoded(result.part(first, end) if len(jobs) > 1 else result))
-    return slices
+        own = result.part(first, end) if len(jobs) > 1 else result
+        pieces = whole_reply(job.encoder, own)
+        # A copy, or a slow client would hold on to the arrays of all.
+        replies.append(_Encoded.of(own, [b"".join(pieces)] if len(jobs) > 1 else pieces))
+    return replies
 
 
 def _checked_plan(predictor: Predictor, request: InferenceRequest) -> RolloutPlan:
@@ -171,5 +179,6 @@ def _checked_plan(predictor: Predictor, request: InferenceRequest) -> RolloutPla
     return plan
 
 
-def _run_slice(predictor: Predictor, job: _Job, plan: RolloutPlan, scenarios: range) -> _Slice:
-    return job.encoded(predictor.predict(plan.part(scenarios.start, scenarios.stop), job.request))
+def _run_slice(predictor: Predictor, job: _Job, plan: RolloutPlan, scenarios: range) -> _Encoded:
+    result = predictor.predict(plan.part(scenarios.start, scenarios.stop), job.request)
+    return _Encoded.of(result, job.encoder.prepare(result))

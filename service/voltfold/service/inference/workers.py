@@ -119,7 +119,8 @@ class Worker:
         with self._lock:
             if self.load + kept_free >= limits().queued_requests.most:
                 raise _queue_is_full(self.load)
-            self._queue.add(task := Task[Any]())
+            task: Task[Any] = Task()
+            self._queue.add(task)
         task.add_done_callback(self._queue.discard)
         return task
 
