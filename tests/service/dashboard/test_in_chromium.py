@@ -23,6 +23,7 @@ from voltfold.service.api.app import create_app
 from voltfold.service.jobs.records import Job, now
 from voltfold.service.services import Services
 
+EXAMPLES = Path(__file__).parents[3] / "examples"
 MARKUP = '<img src=x onerror="alert(1)">'
 READ, ADMIN = "read-0123456789abcdef", "admin-0123456789abcdef"
 SLOW = {"timeout": 1000 * DEADLINE_S}  # for jobs, and for compiling the engine
@@ -452,3 +453,26 @@ def test_a_grid_on_assumed_devices_is_screened_only_once_they_are_accepted(page)
     expect(page.get_by_text("Limits: none")).to_be_visible(**SLOW)
     expect(rows.first).to_contain_text(re.compile(r"\bsecure"))
     expect(region(page, "Chosen scenario").locator("canvas")).to_have_count(2)
+
+
+def test_a_raw_and_a_dyr_file_go_from_the_upload_to_curves(page):
+    page.goto("/#/data")
+    page.get_by_label("Grid name").fill("areas")
+    for label, ending in (("Grid file", "raw"), ("DYR file", "dyr")):
+        page.get_by_label(label).set_input_files(EXAMPLES / f"two_area.{ending}")
+    press(page, "Upload grid")
+    expect(region(page, "Grid areas")).to_contain_text("GENROU (4)")
+    page.get_by_role("link", name="Try a disturbance on it").click()
+    page.get_by_role("combobox", name="Bus").select_option(label="8 MIDPOINT (load)")
+    press(page, "Fault")
+    expect(page.locator("[data-bus='8']")).to_contain_text("▼0.000")
+    expect(region(page, "Response").locator("canvas")).to_have_count(3)
+
+
+def test_a_card_ranks_the_stated_units_by_their_error(page, services):
+    validation = services.models.card(services.models.resolve("ieee14-droop@1")).validation
+    stated = validation.model_copy(update={"stated_errors": {"1:1": 0.002, "3:1": 0.05}})
+    another_version(services, "checked", validation=stated)
+    page.goto("/#/models?name=checked")
+    rows = page.get_by_role("table", name="Stated units").locator("tbody tr")
+    expect(rows).to_have_text(["3:15%", "1:10.2%"])

@@ -162,6 +162,7 @@ function cardPanel(version, card, origin, labels, hasAlias) {
       ...Object.entries(validation.figures ?? {}).map(([name, value]) => [name, rounded(value)]),
     ]),
     validation.scores && scoreTable(validation.scores),
+    statedTable(validation.stated_errors ?? {}),
     card.grid &&
       bar(
         h("a", { href: link("screening", { model: version }) }, "Screen with it"),
@@ -186,6 +187,16 @@ function scoreTable(scores) {
     ["Wrong status", ([, score]) => String(score.wrong_status), "number"],
   ];
   return table("Validation", columns, Object.entries(scores));
+}
+
+/** How well each unit that the grid states matches the recordings, the worst first. */
+function statedTable(errors) {
+  const columns = [
+    ["Stated unit", ([unit]) => unit],
+    ["Error against the recordings", ([, error]) => percent(error), "number"],
+  ];
+  const rows = Object.entries(errors).toSorted(([, one], [, other]) => other - one);
+  return rows.length > 0 && table("Stated units", columns, rows);
 }
 
 function trainForm(grids, datasets, state) {
