@@ -16,9 +16,9 @@ import click
 import numpy as np
 import torch
 from benchmarks.server import started_server
-from benchmarks.speed import report
-from benchmarks.speed.report import figure, spread
-from benchmarks.speed.setup import DT_S, SEED, T_END_S, TIME_S
+from benchmarks.speed.harness import report
+from benchmarks.speed.harness.report import figure, spread
+from benchmarks.speed.harness.setup import DT_S, SEED, T_END_S, TIME_S
 
 from voltfold.client import Client
 from voltfold.grid_cases.arrays import Complexes

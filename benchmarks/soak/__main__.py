@@ -21,7 +21,7 @@ from benchmarks.soak.load import Load
 from benchmarks.soak.monitor import ResourceMonitor, faults_seen_by
 from benchmarks.soak.questions import SERVED
 from benchmarks.soak.users import Users
-from benchmarks.speed import report
+from benchmarks.speed.harness import report
 
 
 def main() -> None:

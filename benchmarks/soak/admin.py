@@ -8,7 +8,7 @@ import orjson
 from benchmarks.soak.ledger import PROMOTED, TRAINING, Question
 from benchmarks.soak.load import Load
 from benchmarks.soak.questions import FLEET, GRID, PLUGIN_MODEL, RETRAINED, ROLLOUTS, SERVED, SYSTEM
-from benchmarks.speed.client import NPZ, Document, post, trip
+from benchmarks.speed.harness.client import NPZ, Document, post, trip
 
 # Recordings of two sets of inverters, both unlike the shipped model's. Trained on in turn, each new
 # version is better than production on its own runs, and so has to be promoted.

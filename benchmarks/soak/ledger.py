@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import httpx
 import orjson
-from benchmarks.speed.client import JSON, NPZ, Document, arrays_of
+from benchmarks.speed.harness.client import JSON, NPZ, Document, arrays_of
 
 TRAINING, PROMOTED, BURST = "training", "promoted", "burst"
 

@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 import psutil
-from benchmarks.speed import report
+from benchmarks.speed.harness import report
 from prometheus_client.parser import text_string_to_metric_families
 
 FLAT_GROWTH = 0.05

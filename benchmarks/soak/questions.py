@@ -2,7 +2,7 @@
 
 import httpx
 from benchmarks.soak.ledger import Question
-from benchmarks.speed.client import JSON, NPZ, Document, from_starts, trip
+from benchmarks.speed.harness.client import JSON, NPZ, Document, from_starts, trip
 
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.scenarios.sampling import Sampler

@@ -14,8 +14,8 @@ from benchmarks.soak import questions
 from benchmarks.soak.ledger import BURST, Question
 from benchmarks.soak.load import Load
 from benchmarks.soak.questions import ROLLOUTS, SERVED
-from benchmarks.speed.client import NPZ
-from benchmarks.speed.crowd import Exchange, crowd
+from benchmarks.speed.harness.client import NPZ
+from benchmarks.speed.harness.crowd import Exchange, crowd
 
 BURSTS, BURST_CLIENTS, BURST_S = 8, 200, 2.0  # two in each quarter, whose peaks are compared
 LISTINGS = "/v1/models", "/v1/grids", "/v1/jobs", "/v1/datasets", "/v1/systems", "/metrics", "/"

@@ -12,9 +12,9 @@ from importlib import import_module
 from pathlib import Path
 
 import click
-from benchmarks.speed import report
-from benchmarks.speed.report import Verdict
-from benchmarks.speed.setup import Setup
+from benchmarks.speed.harness import report
+from benchmarks.speed.harness.report import Verdict
+from benchmarks.speed.harness.setup import Setup
 
 from voltfold.models.threads import core_count
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from benchmarks.speed.client import Document
+from benchmarks.speed.harness.client import Document
 from scipy.interpolate import CubicSpline
 
 from voltfold.grid_cases.arrays import Complexes, Reals

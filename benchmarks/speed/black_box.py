@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from benchmarks.machine_sets import Events, RecordedSet
 from benchmarks.speed import andes_process
-from benchmarks.speed.cache import Entry, training_code
-from benchmarks.speed.client import trip
+from benchmarks.speed.harness.cache import Entry, training_code
+from benchmarks.speed.harness.client import trip
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 

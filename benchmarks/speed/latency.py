@@ -10,8 +10,8 @@ import httpx
 import numpy as np
 import psutil
 from benchmarks.server import Server, started_server
-from benchmarks.speed import report
-from benchmarks.speed.client import (
+from benchmarks.speed.harness import report
+from benchmarks.speed.harness.client import (
     JSON,
     NPZ,
     Document,
@@ -20,9 +20,9 @@ from benchmarks.speed.client import (
     trip,
     voltages_for,
 )
-from benchmarks.speed.crowd import Exchange, crowd
-from benchmarks.speed.report import Verdict, figure, spread
-from benchmarks.speed.setup import SEED, Setup
+from benchmarks.speed.harness.crowd import Exchange, crowd
+from benchmarks.speed.harness.report import Verdict, figure, spread
+from benchmarks.speed.harness.setup import SEED, Setup
 
 from voltfold.client import Client
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS

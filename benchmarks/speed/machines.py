@@ -9,14 +9,15 @@ import httpx
 import numpy as np
 from benchmarks.machine_sets import Events, RecordedSet
 from benchmarks.server import running_server
-from benchmarks.speed import black_box, report
+from benchmarks.speed import black_box
 from benchmarks.speed.andes_process import installed_version, running_andes
 from benchmarks.speed.black_box import TIME_S
-from benchmarks.speed.cache import COST, Entry
-from benchmarks.speed.client import Document, by_our_client, our_voltages
-from benchmarks.speed.race import Contender
-from benchmarks.speed.report import Verdict, break_even, figure, spread
-from benchmarks.speed.setup import Setup
+from benchmarks.speed.harness import report
+from benchmarks.speed.harness.cache import COST, Entry
+from benchmarks.speed.harness.client import Document, by_our_client, our_voltages
+from benchmarks.speed.harness.race import Contender
+from benchmarks.speed.harness.report import Verdict, break_even, figure, spread
+from benchmarks.speed.harness.setup import Setup
 
 from voltfold.client import Client
 

@@ -5,11 +5,11 @@ from itertools import cycle
 
 import numpy as np
 from benchmarks.server import running_server
-from benchmarks.speed import report
-from benchmarks.speed.client import Document, our_voltages, trip
-from benchmarks.speed.race import Contender, race
-from benchmarks.speed.report import Verdict, spread
-from benchmarks.speed.setup import GRIDS, SEED, TIME_S, Setup
+from benchmarks.speed.harness import report
+from benchmarks.speed.harness.client import Document, our_voltages, trip
+from benchmarks.speed.harness.race import Contender, race
+from benchmarks.speed.harness.report import Verdict, spread
+from benchmarks.speed.harness.setup import GRIDS, SEED, TIME_S, Setup
 
 from voltfold.client import Client
 from voltfold.grid_cases.scenarios.events import TripBranch

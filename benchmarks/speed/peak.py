@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from benchmarks.speed import report
-from benchmarks.speed.report import Verdict, figure, spread
-from benchmarks.speed.setup import GRIDS, SEED, TIME_S, Setup
+from benchmarks.speed.harness import report
+from benchmarks.speed.harness.report import Verdict, figure, spread
+from benchmarks.speed.harness.setup import GRIDS, SEED, TIME_S, Setup
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils

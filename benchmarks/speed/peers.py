@@ -9,12 +9,19 @@ from functools import partial
 import httpx
 import numpy as np
 from benchmarks.server import running_server
-from benchmarks.speed import ida, report, torch_peers
-from benchmarks.speed.client import from_starts, our_voltages, voltages_for
-from benchmarks.speed.plot import Point, draw
-from benchmarks.speed.race import LONGEST_RACE_S, Contender, race, separate_processes, shared_out
-from benchmarks.speed.report import Verdict, break_even, figure, spread
-from benchmarks.speed.setup import DT_S, GRIDS, SEED, T_END_S, TIME_S, Setup
+from benchmarks.speed import ida, torch_peers
+from benchmarks.speed.harness import report
+from benchmarks.speed.harness.client import from_starts, our_voltages, voltages_for
+from benchmarks.speed.harness.plot import Point, draw
+from benchmarks.speed.harness.race import (
+    LONGEST_RACE_S,
+    Contender,
+    race,
+    separate_processes,
+    shared_out,
+)
+from benchmarks.speed.harness.report import Verdict, break_even, figure, spread
+from benchmarks.speed.harness.setup import DT_S, GRIDS, SEED, T_END_S, TIME_S, Setup
 
 from voltfold.client import Client
 from voltfold.grid_cases.arrays import Complexes

@@ -13,9 +13,9 @@ from functools import cache
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from benchmarks.speed import report
-from benchmarks.speed.report import Verdict, figure, spread
-from benchmarks.speed.setup import SEED, Setup
+from benchmarks.speed.harness import report
+from benchmarks.speed.harness.report import Verdict, figure, spread
+from benchmarks.speed.harness.setup import SEED, Setup
 
 from voltfold.grid_cases.importers import from_pandapower
 from voltfold.grid_cases.network.grid import Grid

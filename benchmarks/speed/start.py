@@ -7,10 +7,18 @@ from collections.abc import Iterator
 import httpx
 import orjson
 from benchmarks.server import Server, started_server
-from benchmarks.speed import report, watched_server
-from benchmarks.speed.client import JSON, NPZ, Document, from_starts, post, trip, voltages_in
-from benchmarks.speed.report import Verdict, figure, spread
-from benchmarks.speed.setup import SEED, Setup
+from benchmarks.speed.harness import report, watched_server
+from benchmarks.speed.harness.client import (
+    JSON,
+    NPZ,
+    Document,
+    from_starts,
+    post,
+    trip,
+    voltages_in,
+)
+from benchmarks.speed.harness.report import Verdict, figure, spread
+from benchmarks.speed.harness.setup import SEED, Setup
 
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.scenarios.sampling import Sampler

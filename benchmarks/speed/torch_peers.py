@@ -8,8 +8,8 @@ from pathlib import Path
 
 import safetensors.torch
 import torch
-from benchmarks.speed.cache import Entry, training_code
-from benchmarks.speed.setup import TIME_S, Setup
+from benchmarks.speed.harness.cache import Entry, training_code
+from benchmarks.speed.harness.setup import TIME_S, Setup
 
 from voltfold.grid_cases.arrays import Complexes
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS

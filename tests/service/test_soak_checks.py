@@ -9,7 +9,7 @@ from benchmarks.soak.ledger import Ledger, Question
 from benchmarks.soak.load import Load
 from benchmarks.soak.monitor import ResourceMonitor, faults_seen_by
 from benchmarks.soak.questions import FLEET, RETRAINED, ROLLOUTS
-from benchmarks.speed.client import JSON, NPZ, trip
+from benchmarks.speed.harness.client import JSON, NPZ, trip
 
 BODY = {"model": RETRAINED, "t_end_s": 0.5, "scenarios": [{"events": [trip("7", 0.1)]}]}
 

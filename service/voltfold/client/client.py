@@ -15,7 +15,7 @@ from voltfold.client.jobs import Job
 from voltfold.client.results import Estimate, Rollout, Rollouts, SystemRollouts
 from voltfold.client.scenarios import (
     Matrix,
-    Question,
+    RequestOptions,
     Scenarios,
     fields_of,
     request_of,
@@ -66,29 +66,31 @@ class Client:
 
     # Transients
 
-    def rollout(self, model: str, **question: Unpack[Question]) -> Rollout:
+    def rollout(self, model: str, **options: Unpack[RequestOptions]) -> Rollout:
         """One scenario on a model: `name`, `name@3` or `name@alias`."""
-        return self.rollouts(model, [{}], **question)[0]
+        return self.rollouts(model, [{}], **options)[0]
 
-    def rollouts(self, model: str, scenarios: Scenarios, **question: Unpack[Question]) -> Rollouts:
+    def rollouts(
+        self, model: str, scenarios: Scenarios, **options: Unpack[RequestOptions]
+    ) -> Rollouts:
         """Many scenarios: dicts, or an array of complex voltages as scenario by bus.
 
         A scenario's field that is given as a keyword goes to each that has none of its own.
         """
-        return self._transients("rollouts", scenarios, {"model": model, **question})
+        return self._transients("rollouts", scenarios, {"model": model, **options})
 
-    def simulation(self, grid: str, **question: Unpack[Question]) -> Rollout:
+    def simulation(self, grid: str, **options: Unpack[RequestOptions]) -> Rollout:
         """Like `rollout`, on the grid's physical devices."""
-        return self.simulations(grid, [{}], **question)[0]
+        return self.simulations(grid, [{}], **options)[0]
 
     def simulations(
-        self, grid: str, scenarios: Scenarios, **question: Unpack[Question]
+        self, grid: str, scenarios: Scenarios, **options: Unpack[RequestOptions]
     ) -> Rollouts:
         """Like `rollouts`, on the grid's physical devices."""
-        return self._transients("simulations", scenarios, {"grid": grid, **question})
+        return self._transients("simulations", scenarios, {"grid": grid, **options})
 
-    def _transients(self, route: str, scenarios: Scenarios, question: Document) -> Rollouts:
-        body = request_of(scenarios, question)
+    def _transients(self, route: str, scenarios: Scenarios, options: Document) -> Rollouts:
+        body = request_of(scenarios, options)
         arrays = self._connection.ask_arrays(path_of(route), body)
         return Rollouts.of(arrays)
 

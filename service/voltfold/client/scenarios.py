@@ -37,7 +37,7 @@ class Scenario(TypedDict, total=False):
     start: Literal["keep_sources", "nearest"]
 
 
-class Question(Scenario, total=False):
+class RequestOptions(Scenario, total=False):
     t_end_s: float
     dt_s: float
     outputs: Sequence[Literal["polar", "sources", "units", "branches"]]
@@ -51,9 +51,9 @@ class Question(Scenario, total=False):
 Scenarios = Iterable[Scenario] | Complexes  # an array holds voltages, as scenario by bus
 
 
-def request_of(scenarios: Scenarios, question: Mapping[str, Any]) -> dict[str, Any]:
-    """A scenario's field in `question` goes to each scenario that has none of its own."""
-    fields = fields_of(question)
+def request_of(scenarios: Scenarios, options: Mapping[str, Any]) -> dict[str, Any]:
+    """A scenario's field in `options` goes to each scenario that has none of its own."""
+    fields = fields_of(options)
     shared = {name: fields.pop(name) for name in Scenario.__annotations__ if name in fields}
     listed = _packed(scenarios) if isinstance(scenarios, np.ndarray) else scenarios_of(scenarios)
     return fields | {"scenarios": [shared | own for own in listed] if shared else listed}

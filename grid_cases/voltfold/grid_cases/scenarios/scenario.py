@@ -1,4 +1,4 @@
-"""One "what happens if" question about a grid."""
+"""A disturbance of a grid: where it starts, and what happens."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

@@ -19,7 +19,7 @@ from voltfold.service.inference.metrics import Metrics
 log = logging.getLogger(__name__)
 
 _USABLE_ID = re.compile(r"[A-Za-z0-9._-]{1,64}")
-_HUNG_UP = 499  # as proxies log it; nobody is there to read it
+_DISCONNECTED = 499  # as proxies log it; nobody is there to read it
 REFUSAL_LOGGED_EVERY_S = 1.0  # a line for each 503 would add much to the overload
 _PROBES = ("/healthz", "/readyz", "/metrics")
 # Another site may neither frame our pages nor run a reply as a script.
@@ -52,11 +52,11 @@ class RequestLogging:
         with structlog.contextvars.bound_contextvars(request_id=request_id):
             try:
                 await self._app(scope, receive, stamped)
-                status = status if is_complete else _HUNG_UP
+                status = status if is_complete else _DISCONNECTED
             except ClientDisconnect:
                 if not status:
-                    await Response(status_code=_HUNG_UP)(scope, receive, stamped)
-                status = _HUNG_UP
+                    await Response(status_code=_DISCONNECTED)(scope, receive, stamped)
+                status = _DISCONNECTED
             except StalledError:
                 status = 408  # the reply stays unfinished, so the server drops the connection
             except Exception as error:

@@ -27,7 +27,7 @@ class ClientTimeout:
 
     async def receive(self) -> Message:
         if not self.is_sending:
-            return await self._receive()  # only a hang-up can come, and that may take any time
+            return await self._receive()  # only a disconnect can come, and that may take any time
         try:
             message = await self._in_time(self._receive())
         except TimeoutError:

@@ -1,4 +1,4 @@
-"""Requests that are merged, sliced, refused, stalled and abandoned."""
+"""Requests that are batched, sliced, refused, stalled and abandoned."""
 
 import asyncio
 import json
@@ -98,7 +98,7 @@ async def behind_one(app, services, runs, requests):
     return first, callers
 
 
-def test_merged_requests_get_the_bytes_that_they_get_alone(app, services, runs):
+def test_batched_requests_get_the_bytes_that_they_get_alone(app, services, runs):
     requests = [
         *([scenario] for scenario in VARIED),
         VARIED[:3],
@@ -116,7 +116,7 @@ def test_merged_requests_get_the_bytes_that_they_get_alone(app, services, runs):
     assert services.budget.held_bytes == services.workers.cpu.load == 0
 
 
-def test_fine_requests_do_not_merge_with_ordinary_ones(app, services, runs):
+def test_fine_requests_do_not_batch_with_ordinary_ones(app, services, runs):
     async def main():
         alone = [await Caller(app, [NUDGE], fine=fine).ended() for fine in (False, True)]
         assert alone[0].content != alone[1].content
@@ -157,7 +157,7 @@ def test_a_mistake_or_a_hang_up_is_only_its_own_requests(app, services, runs):
     assert sum(runs.sizes) == 1 + 3
 
 
-def test_nobody_waits_for_a_slow_merged_run(app, services, runs, monkeypatch):
+def test_nobody_waits_for_a_slow_batched_run(app, services, runs, monkeypatch):
     async def main():
         slow, (waiting,) = await behind_one(app, services, runs, [[NUDGE]])
         held, runs.go = runs.go, threading.Event()

@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 import numpy as np
 import psutil
-from benchmarks.speed.setup import Setup
+from benchmarks.speed.harness.setup import Setup
 
 from voltfold.grid_cases.arrays import Complexes
 

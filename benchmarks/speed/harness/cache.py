@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.speed.report import note
+from benchmarks.speed.harness.report import note
 
 import voltfold.models
 

@@ -10,7 +10,7 @@ from itertools import cycle
 import httpx
 import numpy as np
 import orjson
-from benchmarks.speed.client import JSON, Document, post, voltages_in
+from benchmarks.speed.harness.client import JSON, Document, post, voltages_in
 
 
 @dataclass(frozen=True)
