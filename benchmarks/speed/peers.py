@@ -36,9 +36,10 @@ from voltfold.service.registry.store import PRETRAINED
 
 TARGET_RATIO, TARGET_MSE = {"ieee14-droop": 30, "rts96": 60}, 1e-6
 OUR_TOLERANCES = [MODEL_TOLERANCE * factor for factor in (20, 4, 1, 0.2, 0.02)]
-REFERENCE_TOLERANCE = 1e-10
+REFERENCE_TOLERANCE, CHECKED_STARTS = 1e-10, 64
 # Rollouts in a batch of the slower solvers: enough that a larger one would not help them.
 IDA_BATCH = {"ieee14-droop": 256, "rts96": 64}
+DENSE_BATCH = {"ieee14-droop": 512, "rts96": 64}
 TORCH_BATCH = {"ieee14-droop": 32, "rts96": 2}
 OVER_HTTP, IN_PROCESS = "Model, over HTTP", "Model, in process"
 AFTER_A_PAUSE, PLAIN_CLIENT = "Model, over HTTP after a pause", "Model, by httpx and np.load"
@@ -94,7 +95,7 @@ def _entrants(
         Entrant(
             SIMULATOR, SIMULATOR_TOLERANCE, partial(_over_http, client, {"grid": grid}), ours // 4
         ),
-        Entrant(DENSE, torch_peers.DENSE_TOLERANCE, by_dense, torchs),
+        Entrant(DENSE, torch_peers.DENSE_TOLERANCE, by_dense, setup.size(DENSE_BATCH[grid], 2)),
         *(
             Entrant(name, each, on_cores(ida.solve, TIME_S, tolerance=each, sparse=sparse), idas)
             for name, sparse in ((IDA_DENSE, False), (IDA_SPARSE, True))
@@ -111,17 +112,18 @@ def _on_grid(
     model, batches = torch_peers.shipped(grid), [entrant.batch for entrant in entrants]
     starts = Sampler(model.grid, SEED).starts(max(batches))
     tight = partial(ida.solve, grid, TIME_S, tolerance=REFERENCE_TOLERANCE, sparse=True)
-    true = shared_out(cores, tight, starts[: min(batches)])
+    true = shared_out(cores, tight, starts[: setup.size(CHECKED_STARTS, 2)])
     field = {
         (e.name, e.tolerance): Contender(partial(e.solve, starts[: e.batch]), e.name in PRIMED)
         for e in entrants
     }
-    errors = {key: np.abs(each.warm_up()[: len(true)] - true) for key, each in field.items()}
+    firsts = {key: each.warm_up()[: len(true)].copy() for key, each in field.items()}
+    errors = {key: np.abs(first - true[: len(first)]) for key, first in firsts.items()}
     race(field.values(), setup)
 
     ours, yardstick = field[OVER_HTTP, MODEL_TOLERANCE], field[IDA_SPARSE, ida.TOLERANCE]
     report.paragraph(
-        f"`{grid}`. Errors are on the first {len(true)} starts, against IDA at a tolerance of"
+        f"`{grid}`. Errors are on the first {len(true)} starts at most, against IDA at a tolerance of"
         f" {REFERENCE_TOLERANCE:.0e}. Predicting that nothing changes has an MSE of"
         f" {_mse(np.abs(true - true[:, :1])):.1e}. A solver takes no further turn after"
         f" {LONGEST_RACE_S} s."
