@@ -123,7 +123,7 @@ def _on_grid(
 
     ours, yardstick = field[OVER_HTTP, MODEL_TOLERANCE], field[IDA_SPARSE, ida.TOLERANCE]
     report.paragraph(
-        f"`{grid}`. Errors are on the first {len(true)} starts at most, against IDA at a tolerance of"
+        f"`{grid}`. Errors are on up to {len(true)} starts, against IDA at a tolerance of"
         f" {REFERENCE_TOLERANCE:.0e}. Predicting that nothing changes has an MSE of"
         f" {_mse(np.abs(true - true[:, :1])):.1e}. A solver takes no further turn after"
         f" {LONGEST_RACE_S} s."
