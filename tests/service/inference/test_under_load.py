@@ -30,8 +30,9 @@ from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.models.grid.simulation.cpu import ordering
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
-from voltfold.service.inference import batching
+from voltfold.service.inference import batching, dispatcher
 from voltfold.service.inference.batch_policy import POLICIES
+from voltfold.service.inference.encoding import to_npz
 from voltfold.service.limits import limits
 from voltfold.service.registry.store import ModelStore
 
@@ -114,6 +115,21 @@ def test_batched_requests_get_the_bytes_that_they_get_alone(app, services, runs)
     asyncio.run(main())
     assert runs.sizes[:2] == [1, sum(map(len, requests))]  # then the ensemble, for the severe ones
     assert services.budget.held_bytes == services.workers.cpu.load == 0
+
+
+def test_a_batch_that_fails_halfway_is_run_again_with_whole_replies(
+    app, services, runs, monkeypatch
+):
+    async def main():
+        alone = (await Caller(app, [NUDGE]).ended()).content
+        _, callers = await behind_one(app, services, runs, [[NUDGE]] * 2)
+        calls = iter([to_npz, to_npz, None])  # the earlier request, then the batch's two
+        monkeypatch.setattr(dispatcher, "to_npz", lambda result: next(calls, to_npz)(result))
+        runs.go.set()
+        assert [(await caller.ended()).content for caller in callers] == [alone] * 2
+
+    asyncio.run(main())
+    assert runs.sizes == [1, 2, 1, 1]
 
 
 def test_fine_requests_do_not_batch_with_ordinary_ones(app, services, runs):

@@ -13,7 +13,7 @@ from voltfold.models.grid.simulation.rollouts import RolloutPlan
 from voltfold.models.grid.surrogate.model import EngineName
 from voltfold.service.inference.batch_policy import POLICIES, BatchPolicy, memory_bytes
 from voltfold.service.inference.batching import Task
-from voltfold.service.inference.encoding import Encoder, JsonEncoder, NpzEncoder, whole_reply
+from voltfold.service.inference.encoding import Encoder, JsonEncoder, NpzEncoder, to_json, to_npz
 from voltfold.service.inference.memory_budget import Claim
 from voltfold.service.inference.metrics import Metrics, Served
 from voltfold.service.inference.npz import Piece
@@ -48,7 +48,7 @@ class _Resolved(NamedTuple):
 @dataclass(eq=False)
 class _Job:
     request: InferenceRequest
-    encoder: Encoder[Any]
+    as_npz: bool
 
 
 class _Encoded(NamedTuple):
@@ -70,31 +70,28 @@ class Dispatcher:
         self, target: Target, request: InferenceRequest, claim: Claim, *, as_npz: bool
     ) -> AsyncGenerator[ReplyPart]:
         """Every refusal comes before the first part. A slow reader holds up the later ones."""
-        count, cpu = len(request.scenarios), self._workers.cpu
-        job = _Job(request, NpzEncoder(count) if as_npz else JsonEncoder())
+        job, count, cpu = _Job(request, as_npz), len(request.scenarios), self._workers.cpu
         task = cpu.submit_batched((target, request.batch_key), job, 0, partial(self._begin, target))
         resolved, done = await wrap_future(task)
         if done:
             self._metrics.count_wait(cpu.device, task.waited_s or 0)
 
         predictor, worker, policy = resolved
-        slices = (
-            [range(count)]
-            if done
-            else policy.slices(request, predictor.grid, worker.slices_at_once)
-        )
-        at_once = sum(map(len, slices[: worker.slices_at_once + 2]))
-        claim.add(memory_bytes(request, predictor.grid, as_npz=as_npz, at_once=at_once))
+        grid, at_once = predictor.grid, worker.slices_at_once
+        slices = [range(count)] if done else policy.slices(request, grid, at_once)
+        in_memory = sum(map(len, slices[: at_once + 2]))
+        claim.add(memory_bytes(request, grid, as_npz=as_npz, at_once=in_memory))
 
         if len(slices) == 1:
             pieces, served = done or await self._run_whole(resolved, job)
         else:
+            encoder: Encoder[Any] = NpzEncoder(count) if as_npz else JsonEncoder()
             served = Served.of([], [])
-            async with aclosing(self._run_slices(resolved, job, slices)) as results:
+            async with aclosing(self._run_slices(resolved, request, slices, encoder)) as results:
                 async for prepared, counts in results:
                     served = served.joined(counts)
-                    yield ReplyPart(job.encoder.add(prepared), is_last=False)
-            pieces = job.encoder.finish()
+                    yield ReplyPart(encoder.add(prepared), is_last=False)
+            pieces = encoder.finish()
         self._metrics.count_served(predictor.origin, served)
         yield ReplyPart(pieces, is_last=True)
 
@@ -109,7 +106,7 @@ class Dispatcher:
         predictor, worker, policy = resolved = self._resolve(target)
         small = []
         for job in jobs:
-            check_size(job.request, predictor.grid, as_json=isinstance(job.encoder, JsonEncoder))
+            check_size(job.request, predictor.grid, as_json=not job.as_npz)
             if worker is self._workers.cpu and policy.share_of_a_batch(job.request, predictor.grid):
                 small.append(job)
         done = dict(zip(small, _run_batch(predictor, small) if small else [], strict=True))
@@ -134,13 +131,22 @@ class Dispatcher:
         return await self._result(worker, task)
 
     async def _run_slices(
-        self, resolved: _Resolved, job: _Job, slices: list[range]
+        self,
+        resolved: _Resolved,
+        request: InferenceRequest,
+        slices: list[range],
+        encoder: Encoder[Any],
     ) -> AsyncGenerator[_Encoded]:
         """A few run ahead of the reader."""
-        (predictor, worker, _), request = resolved, job.request
+        predictor, worker, _ = resolved
         with worker.place_for_slices():
             planning = worker.submit_preparation(partial(_checked_plan, predictor, request))
-            run = partial(_run_slice, predictor, job, await self._result(worker, planning))
+            plan = await self._result(worker, planning)
+
+            def run(scenarios: range) -> _Encoded:
+                result = predictor.predict(plan.part(scenarios.start, scenarios.stop), request)
+                return _Encoded.of(result, encoder.prepare(result))
+
             tasks = (worker.submit_slice(partial(run, each), len(slices)) for each in slices)
             running = deque(islice(tasks, worker.slices_at_once + 1))
             try:
@@ -167,7 +173,7 @@ def _run_batch(predictor: Predictor, jobs: Sequence[_Job]) -> list[_Encoded]:
     for job in jobs:
         first, end = end, end + len(job.request.scenarios)
         own = result.part(first, end) if len(jobs) > 1 else result
-        pieces = whole_reply(job.encoder, own)
+        pieces = to_npz(own) if job.as_npz else to_json(own)
         # A copy, or a slow client would hold on to the arrays of all.
         replies.append(_Encoded.of(own, [b"".join(pieces)] if len(jobs) > 1 else pieces))
     return replies
@@ -177,8 +183,3 @@ def _checked_plan(predictor: Predictor, request: InferenceRequest) -> RolloutPla
     plan = predictor.plan(request)
     plan.try_networks()  # a later slice could no longer be refused
     return plan
-
-
-def _run_slice(predictor: Predictor, job: _Job, plan: RolloutPlan, scenarios: range) -> _Encoded:
-    result = predictor.predict(plan.part(scenarios.start, scenarios.stop), job.request)
-    return _Encoded.of(result, job.encoder.prepare(result))

@@ -98,14 +98,14 @@ class NpzEncoder:
 
 
 def to_json(result: Result) -> Pieces:
-    return whole_reply(JsonEncoder(), result)
+    return _whole(JsonEncoder(), result)
 
 
 def to_npz(result: Result) -> Pieces:
-    return whole_reply(NpzEncoder(len(result.inside)), result)
+    return _whole(NpzEncoder(len(result.inside)), result)
 
 
-def whole_reply(encoder: Encoder[P], result: Result) -> Pieces:
+def _whole(encoder: Encoder[P], result: Result) -> Pieces:
     return [*encoder.add(encoder.prepare(result)), *encoder.finish()]
 
 
