@@ -21,6 +21,7 @@ from voltfold.service.api.middleware.body_limit import (
     counts_in,
 )
 from voltfold.service.api.problems import not_json
+from voltfold.service.inference.memory_budget import RETURN_FROM_BYTES, return_to_system
 from voltfold.service.validation_errors import explained
 
 _INLINE_BYTES = 2**16  # a longer body would hold up the event loop
@@ -66,6 +67,8 @@ class _Request(Request):
 
 
 def _validated(kind: TypeAdapter[BaseModel], text: bytes) -> BaseModel:
+    if len(text) >= RETURN_FROM_BYTES:
+        return_to_system()  # the chunks that it came in, which the parser cannot use again
     [keys] = counts_in(text, b":")
     if keys * len(text) > _HARMLESS_BYTES:
         check_key_lengths(text)
