@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -30,15 +30,17 @@ def installed_version() -> str | None:
 @dataclass(frozen=True)
 class Andes:
     process: subprocess.Popen[str]
+    case: str = "ieee39/ieee39_full.xlsx"
+    dispatch: Document = field(default_factory=dict)  # changes to the case's own
 
     def matpower_text(self) -> str:
-        return self._ask({})["matpower"]
+        return self.ask({})["matpower"]
 
     def simulate(
         self, events: list[Document], time_s: Reals, step_s: float | None = None
     ) -> tuple[Complexes | None, float]:
         """Voltages as (time, bus), unless it stops early, and the CPU seconds of the steps."""
-        answer = self._ask({"events": events, "t_end_s": time_s[-1], "step_s": step_s})
+        answer = self.ask({"events": events, "t_end_s": time_s[-1], "step_s": step_s})
         if not answer["finished"]:
             return None, answer["cpu_s"]
         polar = np.stack([answer["vm_pu"], answer["va_rad"]], axis=-1)
@@ -46,7 +48,8 @@ class Andes:
         samples = resampled(np.array(answer["time_s"]), polar, jumps_s, time_s)
         return samples[..., 0] * np.exp(1j * samples[..., 1]), answer["cpu_s"]
 
-    def _ask(self, request: Document) -> Document:
+    def ask(self, request: Document) -> Document:
+        request = {"case": self.case, "dispatch": self.dispatch} | request
         print(json.dumps(request), file=self.process.stdin, flush=True)
         if not (line := self.process.stdout.readline()):
             raise RuntimeError("ANDES's process ended; its own message is above.")

@@ -1,13 +1,14 @@
-"""Simulates the detailed IEEE 39 case that ANDES ships, one request for each line of its input.
+"""Simulates a case that ANDES ships, one request for each line of its input.
 
 ANDES is under the GPL, so it is imported here and nowhere else. This script runs in a process of
 its own, and imports nothing of Voltfold. A request and its answer are each one line of JSON:
 
-    {}                                {"matpower": the network at its operating point}
-    {"events", "t_end_s", "step_s"}   {"time_s", "vm_pu", "va_rad", "cpu_s", "finished"}
+    {"case", "dispatch"}                       {"matpower": the network at its operating point}
+    the same, "events", "t_end_s", "step_s"    {"time_s", "vm_pu", "va_rad", "cpu_s", "finished",
+                                                "rotor_spread_degree"}
 
-Events are those of Voltfold's API, and loads are impedances. With a `step_s` of null, ANDES
-takes its default step.
+Events and the dispatch are as in Voltfold's API, and loads are impedances. With a `step_s` of null,
+ANDES takes its default step.
 """
 
 import json
@@ -17,7 +18,7 @@ import sys
 import time
 from typing import Any
 
-CASE = "ieee39/ieee39_full.xlsx"
+Document = dict[str, Any]
 
 
 def refuse_network(event: str, _arguments: tuple[Any, ...]) -> None:
@@ -25,21 +26,33 @@ def refuse_network(event: str, _arguments: tuple[Any, ...]) -> None:
         raise PermissionError("The benchmark gives ANDES no network.")
 
 
-def solved_case(events: list[dict[str, Any]]) -> Any:
+def solved_case(case: str, dispatch: Document, events: list[Document]) -> Any:
     import andes
 
-    system = andes.load(andes.get_case(CASE), setup=False, no_output=True, default_config=True)
+    system = andes.load(andes.get_case(case), setup=False, no_output=True, default_config=True)
     system.runtime.numba = 1  # off by default, and nearly twice as fast
     system.Toggle.u.v = [0] * system.Toggle.n  # the case comes with a disturbance of its own
     for event in events:
         add_event(system, event)
+    redispatch(system, dispatch)
     system.setup()
     if not system.PFlow.run():
         raise RuntimeError("The power flow did not converge.")
     return system
 
 
-def add_event(system: Any, event: dict[str, Any]) -> None:
+def redispatch(system: Any, dispatch: Document) -> None:
+    """Only `load_scale`, and the sources' `p_mw` and `vm_pu`."""
+    for power in (system.PQ.p0, system.PQ.q0):
+        power.v = [pu * dispatch.get("load_scale", 1) for pu in power.v]
+    for bus, change in dispatch.get("sources", {}).items():
+        model = system.PV if int(bus) in system.PV.bus.v else system.Slack
+        k = model.bus.v.index(int(bus))
+        model.p0.v[k] = change.get("p_mw", model.p0.v[k] * system.config.mva) / system.config.mva
+        model.v0.v[k] = change.get("vm_pu", model.v0.v[k])
+
+
+def add_event(system: Any, event: Document) -> None:
     at_s = event["at_s"]
     match event["type"]:
         case "trip_branch":
@@ -52,9 +65,11 @@ def add_event(system: Any, event: dict[str, Any]) -> None:
             raise ValueError(f"There is no translation for the event {other!r}.")
 
 
-def simulate(events: list[dict[str, Any]], t_end_s: float, step_s: float | None) -> dict[str, Any]:
+def simulate(
+    case: str, dispatch: Document, events: list[Document], t_end_s: float, step_s: float | None
+) -> Document:
     """Only the time steps are timed: not the loading, the power flow or the initialisation."""
-    system = solved_case(events)
+    system = solved_case(case, dispatch, events)
     settings = system.TDS.config
     settings.tf, settings.tstep, settings.no_tqdm = t_end_s, step_s or settings.tstep, 1
     system.TDS.init()
@@ -62,18 +77,20 @@ def simulate(events: list[dict[str, Any]], t_end_s: float, step_s: float | None)
     finished = system.TDS.run(no_summary=True)
     cpu_s = time.process_time() - before_s
     series = system.dae.ts
+    rotors_rad = series.x[:, system.GENROU.delta.a]
     return {
         "time_s": series.t.tolist(),
         "vm_pu": series.y[:, system.Bus.v.a].tolist(),
         "va_rad": series.y[:, system.Bus.a.a].tolist(),
+        "rotor_spread_degree": math.degrees((rotors_rad.max(1) - rotors_rad.min(1)).max()),
         "cpu_s": cpu_s,
         "finished": bool(finished),
     }
 
 
-def matpower_text() -> str:
+def matpower_text(case: str, dispatch: Document) -> str:
     """What a user would export for Voltfold. It says nothing about the machines."""
-    system = solved_case([])
+    system = solved_case(case, dispatch, [])
     mva, buses, line = system.config.mva, system.Bus, system.Line
 
     def total(model: Any, name: str, bus: int) -> float:
@@ -106,7 +123,11 @@ def main() -> None:
         os.dup2(2, 1)  # what ANDES prints must not get among the answers
         for line in sys.stdin:
             request = json.loads(line)
-            answer = simulate(**request) if request else {"matpower": matpower_text()}
+            answer = (
+                simulate(**request)
+                if "events" in request
+                else {"matpower": matpower_text(**request)}
+            )
             print(json.dumps(answer), file=answers, flush=True)
 
 

@@ -177,7 +177,7 @@ def test_events_edit_the_table_into_each_network(seed):
         timelines = 2 * list(group)
         layout, events = packed(grid, timelines)
         for timeline, span in zip(timelines, events.span, strict=True):
-            table = events.table.copy()
+            table = events.tables[0].copy()
             for network, event in zip(timeline.networks, range(*span), strict=True):
                 edits = slice(*events.event_edits[event : event + 2])
                 table[events.edit_slot[edits]] = events.edit_value[edits]
@@ -185,7 +185,7 @@ def test_events_edit_the_table_into_each_network(seed):
                 drawn = np.array([loads.power_pu, loads.current_pu, loads.impedance_pu]) * ~off
                 whole = np.r_[
                     network.admittance_values[layout.entry_order],
-                    np.vstack([drawn, off])[:, layout.row].ravel(),
+                    np.vstack([drawn, off, grid.operating_point])[:, layout.row].ravel(),
                     network.online + 1j * network.setpoint_shift_pu,
                 ]
                 assert events.event_time_s[event] == network.start_s

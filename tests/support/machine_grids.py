@@ -18,6 +18,7 @@ from voltfold.grid_cases.network.grid import Source
 from voltfold.grid_cases.network.power_flow import solve_power_flow
 from voltfold.grid_cases.scenarios.events import Fault, TripBranch
 from voltfold.grid_cases.scenarios.scenario import Scenario
+from voltfold.grid_cases.snapshots.steady import steady_state
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.surrogate.weights import weights_of
 
@@ -58,10 +59,15 @@ def machines():
     return replace(grid, slacks=(), sources=tuple(sources))
 
 
+@cache
+def other_dispatch():
+    voltages = solve_power_flow(_with_a_slack(), np.array([0.4, 0.6])).operating_point
+    return steady_state(machines(), voltages, None)
+
+
 def redispatched(*events, **fields):
     """A scenario whose operating point has 20 MW moved from bus 2 to bus 3."""
-    voltages = solve_power_flow(_with_a_slack(), np.array([0.4, 0.6])).operating_point
-    return Scenario(voltages, events=events, steady=True, **fields)
+    return Scenario(events=events, snapshot=other_dispatch(), **fields)
 
 
 def bolted_fault(at_s, clear_s):

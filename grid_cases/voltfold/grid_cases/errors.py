@@ -16,9 +16,9 @@ class InputError(ValueError):
 
     def within(self, parent: str) -> "InputError":
         """The same error, with the field named from one level further out."""
-        return InputError(f"{parent}.{self.field}", self.problem)
+        return type(self)(f"{parent}.{self.field}", self.problem)
 
     def among(self, members: Sequence[int]) -> "InputError":
         """For an error from a batch of only these scenarios: with its number among all."""
         field = re.sub(r"(?<=^scenarios\[)\d+", lambda k: str(members[int(k[0])]), self.field)
-        return InputError(field, self.problem)
+        return type(self)(field, self.problem)

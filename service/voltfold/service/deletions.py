@@ -1,11 +1,13 @@
-"""Deletes grids, datasets, model versions and aliases, unless something else needs them."""
+"""Deletes grids, snapshots, datasets, model versions and aliases, unless something needs them."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Self
 
 from voltfold.grid_cases.stored import NewerFormatError
 from voltfold.grid_cases.wording import some_of
-from voltfold.service.errors import ConflictError
+from voltfold.service.errors import ConflictError, NotFoundError
 from voltfold.service.jobs.records import UsedKind
 from voltfold.service.jobs.schedules import ScheduleStore
 from voltfold.service.jobs.store import JobStore
@@ -17,6 +19,11 @@ class Deletions:
     def __init__(self, stores: Stores, jobs: JobStore, schedules: ScheduleStore) -> None:
         self._stores, self._jobs, self._schedules = stores, jobs, schedules
 
+    @classmethod
+    def at(cls, data_dir: Path) -> Self:
+        jobs = JobStore(data_dir)
+        return cls(Stores.at(data_dir), jobs, ScheduleStore(data_dir, jobs))
+
     def delete_grid(self, name: str) -> None:
         self._stores.grids.check_deletable(name)
         with self._unneeded("grid", name):
@@ -26,7 +33,26 @@ class Deletions:
                 raise ConflictError(
                     "grid", f"{name!r} is the grid of {some_of(users)}; delete those first."
                 )
+            # They go first, or a crash could leave them to the next grid of this name.
+            self._stores.snapshots.delete_all(name)
             self._stores.grids.delete(name)
+
+    def delete_snapshot(self, grid: str, name: str) -> None:
+        name = self._stores.snapshots.resolve(grid, name)
+        with self._unneeded("snapshot", f"{grid}/{name}"):
+            self._stores.snapshots.delete(grid, name)
+
+    def prune_snapshots(self, grid: str, keep: int) -> tuple[list[str], list[str]]:
+        """All but the newest. Returns those that were deleted, and those that are needed."""
+        deleted, needed = list[str](), list[str]()
+        for name in list(self._stores.snapshots.listed(grid)[0])[keep:]:
+            try:
+                with suppress(NotFoundError):  # another request deleted it a moment ago
+                    self.delete_snapshot(grid, name)
+                deleted.append(name)
+            except ConflictError:
+                needed.append(name)
+        return deleted, needed
 
     def delete_dataset(self, name: str) -> None:
         with self._unneeded("dataset", name):

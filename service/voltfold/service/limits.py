@@ -49,7 +49,11 @@ class Limits(NamedTuple):
     events: Limit = Limit(1000, "events", _ONE_RUN)
     horizon_s: Limit = Limit(3600, "s", _ONE_RUN)
     samples: Limit = Limit(4_000_000, "samples", "raise dt_s")
-    own_devices: Limit = Limit(2**20, "sources with parameters or a history", _FEWER)  # 1 kB each
+    own_devices: Limit = Limit(
+        2**20, "units with their own parameters or set points", _FEWER
+    )  # 1 kB each
+    snapshots: Limit = Limit(2000, "different operating points", _FEWER)
+    snapshot_buses: Limit = Limit(2**20, "buses over all operating points", _FEWER)  # 1 kB each
     json_values: Limit = Limit(2**26, "numbers in a JSON reply", _FEWER_VALUES)  # about 1.3 GB
     npz_values: Limit = Limit(2**28, "numbers in an npz reply", _FEWER_VALUES)  # 2 GB
     system_scenarios: Limit = Limit(10_000, "scenarios", "send fewer at a time")

@@ -22,6 +22,7 @@ from voltfold.service.jobs.store import JobStore
 from voltfold.service.registry.store import ModelStore
 from voltfold.service.storage.datasets import DatasetStore
 from voltfold.service.storage.grids import GridStore
+from voltfold.service.storage.snapshots import SnapshotStore
 from voltfold.service.stores import Stores
 
 FIRE_EVERY_S = 2.0
@@ -58,6 +59,10 @@ class Services:
     @property
     def grids(self) -> GridStore:
         return self.stores.grids
+
+    @property
+    def snapshots(self) -> SnapshotStore:
+        return self.stores.snapshots
 
     @property
     def datasets(self) -> DatasetStore:

@@ -153,7 +153,7 @@ def test_machines_and_a_plant_come_out_as_on_the_cpu_and_the_same_in_any_company
 def test_a_correction_acts_as_on_the_cpu_and_not_at_another_dispatch(twin):
     still = redispatched()
     ours = checked(twin, corrected(), [still, redispatched(*bolted_fault(0.01, 0.04))])
-    assert np.abs(ours.voltages[0] - still.voltages).max() < 1e-9
+    assert np.abs(ours.voltages[0] - still.snapshot.operating_point).max() < 1e-9
 
 
 def test_samples_past_the_first_window_and_sources_behind_impedances(twin):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.sparse import coo_array
 
 from gpus import GPU, needs_cuda_extra, needs_gpu
-from machine_grids import bolted_fault, corrected, machines, model_of, redispatched
+from machine_grids import bolted_fault, corrected, machines, model_of, other_dispatch, redispatched
 from small_grids import load_mismatch_pu, matrix_without, ring, shipped, simulated
 from voltfold.grid_cases.devices.machines.classical import ClassicalMachine
 from voltfold.grid_cases.errors import InputError
@@ -24,6 +24,7 @@ from voltfold.grid_cases.scenarios.events import (
 )
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
+from voltfold.grid_cases.snapshots.steady import steady_state
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.cuda.engine import CudaEngine
 from voltfold.models.grid.simulation.reference.engine import TorchEngine
@@ -153,15 +154,15 @@ def test_a_machines_result_is_the_same_to_the_last_bit_in_any_company(picks):
 @pytest.mark.parametrize("where", [("compiled", "cpu"), *OTHERS], ids="-".join)
 def test_another_dispatch_stays_at_rest_also_with_a_correction(where):
     scenario = redispatched()
-    assert np.abs(scenario.voltages - machines().operating_point).max() > 1e-2
+    assert np.abs(other_dispatch().operating_point - machines().operating_point).max() > 1e-2
     for engine in (on_machines(where), corrected().engine(*where)):
         voltages = roll_out(engine, [scenario], sample_times(2, 0.5)).voltages
-        assert np.abs(voltages - scenario.voltages).max() < 1e-9
+        assert np.abs(voltages - other_dispatch().operating_point).max() < 1e-9
 
 
 def test_a_steady_scenario_with_only_a_matrix_rests_at_the_sources_own_voltages():
     grid = machines()
-    outage = Scenario(admittance=coo_array(matrix_without(grid, "4")), steady=True)
+    outage = Scenario(snapshot=steady_state(grid, None, coo_array(matrix_without(grid, "4"))))
     voltages = corrected().roll_out([outage], TIME_S).voltages[0]
     assert np.abs(voltages - voltages[0]).max() < 1e-9
     assert np.abs(voltages - grid.operating_point)[:, grid.source_rows].max() < 1e-9

@@ -38,6 +38,7 @@ TRIANGLE = case(
 RUNS = many_runs([[step(2)]])
 FILES = zipfile.ZipFile(io.BytesIO(RUNS)).infolist()
 BODY = json.dumps({"model": MODEL, "t_end_s": 1, "scenarios": [{}, {}, {}]})
+DISPATCHES = [{"dispatch": {"load_scale": scale}} for scale in (0.9, 1.1)]
 STEP, TUNED = event("load_step", bus="4", dp_mw=1), {"parameters": {"3": {"k_p": 6}}}
 
 
@@ -94,6 +95,8 @@ TRIALS = {
     "horizon_s": (lambda client: send(client, {}), 2),
     "samples": (lambda client: send(client, {}), 21),
     "own_devices": (lambda client: send(client, TUNED, {}, grid=MODEL), 2 * 4),
+    "snapshots": (lambda client: send(client, *DISPATCHES * 2), 2),
+    "snapshot_buses": (lambda client: send(client, *DISPATCHES), 2 * 14),
     "json_values": (lambda client: send(client, {}, {}), 2 * 21 * 28),
     "npz_values": (lambda client: send(client, {}, headers=NPZ), 21 * 28),
     "system_scenarios": (ask_a_system, 2),

@@ -93,7 +93,8 @@ def test_slices_and_merging_change_no_bit(client, services, monkeypatch):
     version = services.models.resolve("mine")
     predictor = Predictor.of_model(version, services.models.load(version))
     request = InferenceRequest(t_end_s=2, scenarios=scenarios, outputs=["units"])
-    merged = predictor.predict(predictor.plan(request), request)
+    plan = predictor.plan(request, request.scenarios_on(predictor.grid, services.snapshots))
+    merged = predictor.predict(plan, request)
     assert b"".join(to_json(merged.part(2, 3))) == send(client, HARD, **options).content
 
 

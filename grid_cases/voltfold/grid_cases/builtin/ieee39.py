@@ -151,7 +151,7 @@ def ieee39() -> Grid:
     )
     impedance_pu = power_pu / np.abs(solved.operating_point) ** 2
     loads = Loads(np.zeros_like(power_pu), np.zeros_like(power_pu), impedance_pu)
-    return replace(solved, sources=sources, slacks=(), loads=loads)
+    return replace(solved, sources=sources, slacks=(), loads=loads, swing_buses=solved.slacks)
 
 
 def _branch(id: str, start: int, end: int, r: float, x: float, b: float, tap: float) -> Branch:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from typing import NamedTuple
 
@@ -19,7 +20,9 @@ from voltfold.grid_cases.devices.equations import (
 from voltfold.grid_cases.devices.unit import Structure, Unit
 
 COMPLEX_STEP = 1e-30
+IDLE_POWER_PU = 0.5  # a unit that is out of service is initialised at this, to keep it finite
 AT_A_LIMIT_PU = 1e-4  # a dispatch at a limit misses it by a file's rounding
+_OF_THE_POINT = "_own_inputs", "_equilibrium"
 _Inputs = tuple[Reals, list[Reals]]  # a group's parameters and operating point, for its programs
 
 
@@ -28,6 +31,25 @@ class Terminals(NamedTuple):
 
     voltage: Complexes
     current: Complexes
+
+
+class Sharing(NamedTuple):
+    """How each source's power at an operating point divides. Each is (unit,)."""
+
+    share: Reals
+    offset_pu: Complexes
+    in_service: Flags
+
+
+class OperatingPoints(NamedTuple):
+    """Each has a first axis over scenarios, or of length 1 if they all share it."""
+
+    voltage: Complexes  # (scenario, unit)
+    current: Complexes  # (scenario, unit)
+    thevenin_emf: Complexes  # (scenario, source)
+
+    def part(self, members: slice | Indices | list[int]) -> "OperatingPoints":
+        return OperatingPoints(*[each[members] for each in self])
 
 
 class Group(NamedTuple):
@@ -40,14 +62,20 @@ class Group(NamedTuple):
     signals: Indices
 
 
-class BeyondLimit(NamedTuple):
-    """A signal at the operating point."""
+class LimitedSignal(NamedTuple):
+    """At the operating point."""
 
     unit: Unit
     role: str
     signal: str
     value: float
-    limit: float
+    low: float
+    high: float
+
+    @property
+    def limit(self) -> float:
+        """The nearer one."""
+        return self.low if self.value - self.low < self.high - self.value else self.high
 
 
 class InitialValues(NamedTuple):
@@ -74,10 +102,16 @@ class UnitSet:
         operating_point: Terminals,
         frequency_hz: float,
         base_mva: float = 100.0,
+        sharing: Sharing | None = None,
     ) -> None:
         """`source` is each unit's, in rising order."""
         self.units, self.source, self.operating_point = tuple(units), source, operating_point
         self.frequency_hz, self.base_mva = frequency_hz, base_mva
+        self.sharing = sharing or Sharing(
+            np.array([unit.power_share for unit in units], dtype=float),
+            np.array([unit.power_offset_mva / base_mva for unit in units], dtype=complex),
+            np.ones(len(units), dtype=bool),
+        )
         self.ratings_pu: Reals = np.array([unit.rating_pu for unit in units], dtype=float)
         self.impedance_pu: Complexes = np.array([unit.impedance_pu for unit in units], complex)
         self.holds_bus: Flags = self.impedance_pu == 0
@@ -91,6 +125,14 @@ class UnitSet:
         self.first_signal = _starts([each.signals for each in self.equations])
         self.first_constant = _starts([len(each.constants.results) for each in self.equations])
         self._place_states()
+
+    def moved(self, operating_point: Terminals, sharing: Sharing) -> "UnitSet":
+        """The same units with the set points of another operating point."""
+        moved = copy(self)
+        for name in ("point", "source_impedance_pu", "equilibrium_outputs", *_OF_THE_POINT):
+            vars(moved).pop(name, None)
+        moved.operating_point, moved.sharing, moved.groups = operating_point, sharing, self.groups
+        return moved
 
     def _place_states(self) -> None:
         kinds = np.array(
@@ -144,9 +186,11 @@ class UnitSet:
 
     @cached_property
     def source_impedance_pu(self) -> Complexes:
-        """(source,) its units' in parallel."""
+        """(source,) its units' in parallel: those in service, unless none is."""
         alone, own = (each[self.first_unit[:-1]] for each in (self.is_alone, self.impedance_pu))
-        return np.where(alone, own, 1 / np.where(alone, 1, self.by_source(self.admittance_pu)))
+        on = self.sharing.in_service
+        counted = self.admittance_pu * (on | (self.by_source(1 * on) == 0)[self.source])
+        return np.where(alone, own, 1 / np.where(alone, 1, self.by_source(counted)))
 
     def thevenin_emf(self, terminals: Terminals | None = None) -> Complexes:
         """(..., source) the voltage behind `source_impedance_pu`. By default, in equilibrium."""
@@ -155,7 +199,7 @@ class UnitSet:
     def initial_values(
         self,
         parameters: Reals | None = None,
-        operating_point: Terminals | None = None,
+        operating_point: OperatingPoints | None = None,
         thevenin_emf: Complexes | None = None,
         states: Mapping[str, Reals] | None = None,
         voltage: Complexes | None = None,
@@ -167,14 +211,14 @@ class UnitSet:
         `voltage` is the terminals' with that emf, and by default the operating point's.
         """
         if parameters is None and operating_point is None:
-            point, inputs, values = self._own_point, self._own_inputs, self._equilibrium
+            point, inputs, values = self.point, self._own_inputs, self._equilibrium
         else:
-            point = operating_point or self._own_point
+            point = operating_point or self.point
             parameters = self.parameters[None] if parameters is None else parameters
             inputs = self._inputs(parameters, point)
             values = self._at_equilibrium(inputs, max(len(parameters), len(point.voltage)))
         if thevenin_emf is not None:
-            terminal = (point.voltage if voltage is None else voltage).T[self.source]
+            terminal = point.voltage.T if voltage is None else voltage.T[self.source]
             emf = self.unit_emf(point, thevenin_emf)
             moved = self._displaced(inputs, emf, terminal, values.equilibrium)
             values = InitialValues(values.constants, values.equilibrium, moved)
@@ -186,18 +230,25 @@ class UnitSet:
         return values
 
     @cached_property
-    def _own_point(self) -> Terminals:
-        return Terminals(*(each[None] for each in self.operating_point))
+    def point(self) -> OperatingPoints:
+        """Its own."""
+        voltage, current = (each[self.source] for each in self.operating_point)
+        current = current * self.sharing.share
+        if self.sharing.offset_pu.any():
+            current = current + np.conj(self.sharing.offset_pu / voltage)
+        idle = np.conj(IDLE_POWER_PU * self.ratings_pu / voltage)
+        current = np.where(self.sharing.in_service, current, idle)
+        return OperatingPoints(voltage[None], current[None], self.thevenin_emf()[None])
 
     @cached_property
     def _own_inputs(self) -> list[_Inputs]:
-        return self._inputs(self.parameters[None], self._own_point)
+        return self._inputs(self.parameters[None], self.point)
 
     @cached_property
     def _equilibrium(self) -> InitialValues:
         return self._at_equilibrium(self._own_inputs, 1)
 
-    def _inputs(self, parameters: Reals, point: Terminals) -> list[_Inputs]:
+    def _inputs(self, parameters: Reals, point: OperatingPoints) -> list[_Inputs]:
         rows = self.point_rows(point)
         return [(parameters.T[g.parameters], [row[g.members] for row in rows]) for g in self.groups]
 
@@ -223,44 +274,34 @@ class UnitSet:
             states.T[group.states] = moved
         return states
 
-    def unit_emf(self, point: Terminals, thevenin_emf: Complexes) -> Complexes:
+    def unit_emf(self, point: OperatingPoints, thevenin_emf: Complexes) -> Complexes:
         """(scenario, source) to (unit, scenario). The units of a bus turn and scale alike."""
         if len(self.units) == thevenin_emf.shape[1]:
             return thevenin_emf.T
         emf = thevenin_emf.T[self.source]
-        in_equilibrium = _behind(self.impedance_pu, self._unit_terminals(point))
-        ratio = (in_equilibrium / self.thevenin_emf(point)[:, self.source]).T
+        in_equilibrium = _behind(self.impedance_pu, Terminals(point.voltage, point.current))
+        ratio = (in_equilibrium / point.thevenin_emf[:, self.source]).T
         ratio[self.is_alone] = 1
         return np.asarray(ratio.real * emf + 1j * (ratio.imag * emf))
 
-    def _unit_terminals(self, point: Terminals) -> Terminals:
-        voltage, current = (each[..., self.source] for each in point)
-        current = current * self._power_shares
-        if self._power_offsets_pu.any():
-            current = current + np.conj(self._power_offsets_pu / voltage)
-        return Terminals(voltage, current)
-
-    @cached_property
-    def _power_offsets_pu(self) -> Complexes:
-        return np.array([unit.power_offset_mva / self.base_mva for unit in self.units], complex)
-
-    @cached_property
-    def _power_shares(self) -> Reals:
-        return np.array([unit.power_share for unit in self.units], dtype=float)
-
-    def beyond_limits(self) -> Iterator[BeyondLimit]:
+    def limited_signals(self) -> Iterator[LimitedSignal]:
+        """Of the units in service."""
         for group, inputs in zip(self.groups, self._own_inputs, strict=True):
             count, equations = len(group.members), group.equations
             figures = equations.limits.stacked((count, 1), *inputs).reshape(-1, 3, count)
-            value, low, high = figures.swapaxes(0, 1)
-            nearest = np.maximum(np.minimum(value, high), low)
-            for k, member in np.argwhere(np.abs(value - nearest) > AT_A_LIMIT_PU):
-                unit, (role, signal) = self.units[group.members[member]], equations.limited[k]
-                yield BeyondLimit(unit, role, signal, value[k, member], nearest[k, member])
+            for names, by_member in zip(equations.limited, figures, strict=True):
+                for unit, own in zip(group.members, by_member.T.tolist(), strict=True):
+                    if self.sharing.in_service[unit]:
+                        yield LimitedSignal(self.units[unit], *names, *own)
 
-    def point_rows(self, point: Terminals) -> list[Reals]:
+    def beyond_limits(self) -> Iterator[LimitedSignal]:
+        for each in self.limited_signals():
+            if max(each.low - each.value, each.value - each.high) > AT_A_LIMIT_PU:
+                yield each
+
+    def point_rows(self, point: OperatingPoints) -> list[Reals]:
         """Each (unit, scenario or 1), as `Equations` take them."""
-        terminals = self._unit_terminals(point)
+        terminals = Terminals(point.voltage, point.current)
         voltage, current, emf = (t.T for t in (*terminals, _behind(self.impedance_pu, terminals)))
         return operating_point_rows(
             voltage, current, emf, self.ratings_pu[:, None], self.frequency_hz
@@ -268,7 +309,7 @@ class UnitSet:
 
     def terminal_rows(self, group: Group) -> Reals:
         """(row, member) at the operating point."""
-        voltage, current = (t[group.members] for t in self._unit_terminals(self.operating_point))
+        voltage, current = (t[0, group.members] for t in self.point[:2])
         rows = np.zeros((TERMINAL_ROWS, len(voltage)))
         rows[:4], rows[ONLINE] = (voltage.real, voltage.imag, current.real, current.imag), 1
         return rows

@@ -80,10 +80,10 @@ def _stated(source: Source, device: Device | None, rating_pu: float | None) -> S
         parts = _with_defaults(device)
         device_assumed = bool(parts)
     rating_assumed = source.rating_assumed and rating_pu is None
-    return Source(
-        source.bus,
-        rating_pu or source.rating_pu,
-        device or source.device,
+    return replace(
+        source,
+        rating_pu=rating_pu or source.rating_pu,
+        device=device or source.device,
         assumed=device_assumed or rating_assumed,
         rating_assumed=rating_assumed,
         only_rating_assumed=rating_assumed and not device_assumed,

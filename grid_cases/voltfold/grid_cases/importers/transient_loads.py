@@ -34,10 +34,7 @@ def with_transient_loads(
     loads, report = replace(solved.loads, break_pu=float(break_pu)), list(solved.report)
     if model is not None:
         vm_pu = np.abs(solved.operating_point)
-        # A DC line's ends follow each other, not their voltages.
-        converters_pu = np.zeros(solved.size, dtype=complex)
-        for line in solved.dc_lines:
-            np.add.at(converters_pu, [solved.bus_rows[bus] for bus in line.buses], line.drawn_pu)
+        converters_pu = solved.converters_pu  # they follow each other, not their voltages
         loads = model.applied(replace(loads, power_pu=loads.power_pu - converters_pu), vm_pu)
         generating = np.flatnonzero(replace(loads, break_pu=0).consumption_pu(vm_pu).real < 0)
         loads = replace(loads, power_pu=loads.power_pu + converters_pu)

@@ -49,7 +49,10 @@ def finish(network: Grid, units: Sequence[Unit]) -> Grid:
         *about("Buses where an external grid is held as an infinite bus", network.slacks),
         *about_assumed(sources),
     )
-    grid = _polished(replace(network, sources=sources, report=report))
+    swings = (
+        ids[row] for row, group in by_row.items() if np.isnan([u.dispatch_mw for u in group]).any()
+    )
+    grid = _polished(replace(network, sources=sources, report=report, swing_buses=tuple(swings)))
     _check_dispatch(grid, [sum(unit.dispatch_mw for unit in group) for group in by_row.values()])
     return grid
 
@@ -107,7 +110,11 @@ def _sources(grid: Grid, by_row: dict[int, list[Unit]]) -> tuple[Source, ...]:
     for row, group in by_row.items():
         mva, estimated = rating_mva(group, float(solved_mva[row]), grid_mva, mean_mva)
         bus, rating_pu = grid.bus_ids[row], mva / grid.base_mva
-        sources.append(Source(bus, rating_pu, Droop(), assumed=True, rating_assumed=estimated))
+        sources.append(
+            Source(
+                bus, rating_pu, Droop(), assumed=True, rating_assumed=estimated, merged=len(group)
+            )
+        )
     return tuple(sources)
 
 

@@ -6,13 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Real
+from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import coo_array, csr_array
 
 from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
 from voltfold.grid_cases.devices.unit import TERMINAL, Device, Plant, Unit, part_name, units_of
-from voltfold.grid_cases.devices.unit_set import Terminals, UnitSet
+from voltfold.grid_cases.devices.unit_set import Sharing, Terminals, UnitSet
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.loads import Loads
 from voltfold.grid_cases.network.pattern import Pattern
@@ -22,6 +23,7 @@ from voltfold.grid_cases.wording import some_of
 STAR = ":star"  # ends the id of the row where a transformer's three windings meet
 NO_RATING_FROM_MVA = 9900.0  # files write 0, 9900, 9999 and more for "no limit"
 _FROM_TO_CIRCUIT = re.compile(r"((?:\d{1,12}-){2,3})(.+)")
+_MOVED: "WeakKeyDictionary[Grid, WeakKeyDictionary[UnitSet, UnitSet]]" = WeakKeyDictionary()
 
 UnitKey = tuple[int, str]  # a source's index, and the id of one of its units
 
@@ -127,6 +129,12 @@ class Source:
     rating_assumed: bool = False  # it is neither the file's nameplate nor stated
     only_rating_assumed: bool = False  # so stating the rating is all that it takes
     assumed_parts: tuple[str, ...] = ()  # by `part_name`; none stands for all of an assumed device
+    merged: int = 0  # how many generators of a file that has no ids for them; 0 if not known
+    units_out: tuple[str, ...] = ()  # ids of those out of service; only a snapshot has any
+
+    @property
+    def in_service(self) -> bool:
+        return not self.units_out or len(self.units_out) < len(self.unit_shares)
 
     @property
     def grid_bus(self) -> str:
@@ -150,6 +158,8 @@ class Source:
 
 @dataclass(frozen=True, eq=False)
 class Grid:
+    """A *snapshot* is one too, with the rows, branches and sources of the grid that it is of."""
+
     name: str
     base_mva: float
     frequency_hz: float
@@ -165,6 +175,9 @@ class Grid:
     frequency_assumed: bool = False  # neither the file nor the user stated it
     dc_lines: tuple[DcLine, ...] = ()
     bus_labels: Mapping[str, BusLabel] = field(default_factory=dict)  # by bus; a bus may have none
+    swing_buses: tuple[str, ...] = ()  # sources that balanced the file's power flow
+    # Of a snapshot from voltages: in place of the matrix of its branches and shunts.
+    given_admittance: coo_array | None = None
 
     @property
     def size(self) -> int:
@@ -273,11 +286,26 @@ class Grid:
     @cached_property
     def pattern(self) -> Pattern:
         """Covers open branches too, so that closing one adds no entry."""
-        return Pattern.covering(self.size, self.branch_rows[:, 0], self.branch_rows[:, 1])
+        own = Pattern.covering(self.size, self.branch_rows[:, 0], self.branch_rows[:, 1])
+        given = self.given_admittance
+        return own if given is None else own.including(given.row.astype(np.int64), given.col)
 
     @cached_property
     def admittance_values(self) -> Complexes:
         """The admittance matrix's entries on `pattern`."""
+        if (given := self.given_admittance) is None:
+            return self._values_of_elements
+        return self.pattern.gather(given.row.astype(np.int64), given.col, given.data)
+
+    @cached_property
+    def branches_explain_matrix(self) -> bool:
+        """Up to rounding and shunts. Otherwise their flows are not known."""
+        between = self.pattern.rows != self.pattern.cols
+        given, own = self.admittance_values[between], self._values_of_elements[between]
+        return bool(np.allclose(given, own, rtol=1e-3, atol=0))
+
+    @cached_property
+    def _values_of_elements(self) -> Complexes:
         rows, cols = self.branch_entries
         diagonal = np.arange(self.size)
         entries = np.array([branch.initial_pu for branch in self.branches], dtype=complex)
@@ -290,6 +318,19 @@ class Grid:
     @cached_property
     def admittance(self) -> csr_array:
         return self.pattern.matrix(self.admittance_values)
+
+    @cached_property
+    def converters_pu(self) -> Complexes:
+        """(bus,) the part of the constant-power load that DC lines draw."""
+        drawn_pu = np.zeros(self.size, dtype=complex)
+        for line in self.dc_lines:
+            np.add.at(drawn_pu, [self.bus_rows[bus] for bus in line.buses], line.drawn_pu)
+        return drawn_pu
+
+    @cached_property
+    def demand_pu(self) -> Complexes:
+        """(bus,) what the other loads draw at the operating point."""
+        return self.loads.consumption_pu(np.abs(self.operating_point)) - self.converters_pu
 
     @cached_property
     def ratings_pu(self) -> Reals:
@@ -317,9 +358,48 @@ class Grid:
     def assemble(self, units: Sequence[Unit]) -> UnitSet:
         """These in place of the sources' devices. They go by source, and each source has one."""
         source = np.array([self.source_at(unit.bus, "bus") for unit in units], dtype=np.int64)
-        voltage = self.operating_point[self.source_rows]
-        terminals = Terminals(voltage, np.conj(self.source_power_pu / voltage))
-        return UnitSet(units, source, terminals, self.frequency_hz, self.base_mva)
+        sharing = self._sharing(units, source) if self.has_units_out else None
+        return UnitSet(units, source, self.terminals, self.frequency_hz, self.base_mva, sharing)
+
+    def with_set_points(self, units: UnitSet) -> UnitSet:
+        """A snapshot gives them to units that were assembled on its grid."""
+        if units.operating_point is self.terminals:
+            return units
+        known = _MOVED.setdefault(self, WeakKeyDictionary())
+        if units not in known:
+            known[units] = units.moved(self.terminals, self._sharing(units.units, units.source))
+        return known[units]
+
+    def _sharing(self, units: Sequence[Unit], source: Indices) -> Sharing:
+        """One of a model's units may stand for several of the grid's."""
+        count, counts = len(units), np.bincount(source)
+        sharing = Sharing(np.ones(count), np.zeros(count, complex), np.ones(count, dtype=bool))
+        for k, index in enumerate(source.tolist()):
+            own = self.sources[index]
+            if counts[index] == 1:
+                sharing.in_service[k] = own.in_service
+                continue
+            ids = units[k].id.split()
+            parts = [u for u in units_of(own.bus, own.rating_pu, own.device) if u.id in ids]
+            sharing.share[k] = sum(part.power_share for part in parts)
+            sharing.offset_pu[k] = sum(part.power_offset_mva for part in parts) / self.base_mva
+            sharing.in_service[k] = not set(ids).issubset(own.units_out)
+        return sharing
+
+    @cached_property
+    def has_units_out(self) -> bool:
+        return any(source.units_out for source in self.sources)
+
+    @cached_property
+    def live_voltages(self) -> Complexes:
+        """The operating point, with 1 pu at a snapshot's dead buses: one can divide by these."""
+        return np.where(self.operating_point == 0, 1, self.operating_point)
+
+    @cached_property
+    def terminals(self) -> Terminals:
+        """At the operating point."""
+        voltage = self.live_voltages[self.source_rows]
+        return Terminals(voltage, np.conj(self.source_power_pu / voltage))
 
     @cached_property
     def units(self) -> UnitSet:

@@ -46,9 +46,11 @@ class _GridFile(Stored):
     frequency_assumed: bool = False
     dc_lines: tuple[DcLine, ...] = ()
     bus_labels: dict[str, BusLabel] = Field(default_factory=dict)
+    swing_buses: tuple[str, ...] = ()
 
 
 def dump_grid(grid: Grid) -> bytes:
+    assert grid.given_admittance is None, "such a snapshot lasts for one request"
     document = _GridFile(
         name=grid.name,
         base_mva=grid.base_mva,
@@ -68,6 +70,7 @@ def dump_grid(grid: Grid) -> bytes:
         frequency_assumed=grid.frequency_assumed,
         dc_lines=grid.dc_lines,
         bus_labels=dict(grid.bus_labels),
+        swing_buses=grid.swing_buses,
     )
     return document.model_dump_json().encode()
 
@@ -92,6 +95,7 @@ def load_grid(content: bytes) -> Grid:
         frequency_assumed=file.frequency_assumed,
         dc_lines=file.dc_lines,
         bus_labels=file.bus_labels,
+        swing_buses=file.swing_buses,
     )
     _check_sizes(grid)
     return _with_reported_guesses(grid) if file.format_version == 1 else grid
@@ -128,6 +132,7 @@ def _check_sizes(grid: Grid) -> None:
     driven = [*(source.bus for source in grid.sources), *grid.slacks]
     ends = [bus for branch in grid.branches for bus in (branch.from_bus, branch.to_bus)]
     ends += [bus for line in grid.dc_lines for bus in line.buses]
+    ends += grid.swing_buses
     require(all(bus in grid.bus_rows for bus in driven + ends), "its grid names a bus it lacks")
     require(
         driven and len({grid.bus_rows[bus] for bus in driven}) == len(driven),

@@ -39,6 +39,8 @@ class Network:
         if grid not in _BASE_CASES:
             base = BaseCase(grid)
             state = SwitchingState(base, grid.pattern, grid.loads, base.forest.whole)
+            if grid.has_units_out or not grid.operating_point.all():
+                state = _without_units_out(grid, state)
             _BASE_CASES.setdefault(grid, cls(0.0, state))
         return _BASE_CASES[grid]
 
@@ -125,6 +127,14 @@ def with_matrix(base: Network, matrix: coo_array) -> Network:
     """`base` under another admittance matrix; `base` itself if the matrix is the grid's own."""
     state = base.state.with_matrix(matrix)
     return base if state is base.state else Network(0.0, state)
+
+
+def _without_units_out(grid: Grid, state: SwitchingState) -> SwitchingState:
+    """A snapshot starts as if they had tripped."""
+    tripped = frozenset(k for k, source in enumerate(grid.sources) if not source.in_service)
+    plants = ((k, source) for k, source in enumerate(grid.sources) if len(source.unit_shares) > 1)
+    units = frozenset((k, id) for k, source in plants for id in source.units_out)
+    return state._replace(tripped=tripped, tripped_units=units).resupplied()
 
 
 def _edited(shared: NDArray[T], edits: Mapping[int, Any]) -> NDArray[T]:

@@ -39,7 +39,10 @@ def solve_power_flow(grid: Grid, dispatch_pu: Reals | None = None) -> Grid:
     """
     scheduled_pu, sources = np.zeros(grid.size, dtype=complex), grid.source_rows
     if dispatch_pu is None:
-        controls = Controls.local(grid.size, np.r_[grid.slack_rows, sources], sources[:0])
+        running = np.array([source.in_service for source in grid.sources], dtype=bool)
+        dead = np.flatnonzero(grid.operating_point == 0)
+        fixed = np.r_[grid.slack_rows, sources[running], dead]
+        controls = Controls.local(grid.size, fixed, sources[:0])
     else:
         scheduled_pu[sources] = dispatch_pu
         controls = Controls.local(grid.size, grid.slack_rows, sources)

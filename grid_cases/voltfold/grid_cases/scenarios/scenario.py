@@ -9,6 +9,7 @@ from scipy.sparse import coo_array
 
 from voltfold.grid_cases.arrays import Complexes, Reals
 from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.events import TIME_DECIMALS, Event
 
 StartRule = Literal["keep_sources", "nearest"]
@@ -33,8 +34,7 @@ class Scenario:
     parameters: Parameters | None = None  # those left out stay the model's, or the history's
     history: Window | None = None  # in place of `voltages`: it ends at t = 0
     refine: bool = True  # whether the history is fitted, starting from the encoder's answer
-    # Whether `voltages`, under `admittance`, are an operating point that gives the set points.
-    steady: bool = False
+    snapshot: Grid | None = None  # gives the network and the set points, in place of the grid
 
     def continuing(self, voltages: Complexes) -> "Scenario":
         """From these voltages at its history's end, on the history's matrix unless it has one."""

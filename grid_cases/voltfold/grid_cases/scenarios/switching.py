@@ -27,10 +27,12 @@ def apply_event(grid: Grid, state: SwitchingState, event: Event) -> SwitchingSta
         return state._replace(load_power_pu={**steps, row: power})
     named = grid.units_at(event.bus, event.unit)
     units = [key for key in named if key[0] not in state.tripped and key not in state.tripped_units]
-    if not units and event.unit is None:
-        raise InputError("bus", f"the source at bus {event.bus!r} has already tripped by then.")
     if not units:
-        raise InputError("unit", f"unit {event.bus}:{event.unit} has already tripped by then.")
+        was_out = all(id in grid.sources[k].units_out for k, id in named)
+        fate = "is out of service in this snapshot" if was_out else "has already tripped by then"
+        if event.unit is None:
+            raise InputError("bus", f"the source at bus {event.bus!r} {fate}.")
+        raise InputError("unit", f"unit {event.bus}:{event.unit} {fate}.")
     if event.type == "trip_source":
         return _without(grid, state, units)
     sizes = [grid.sources[k].rating_pu * grid.sources[k].unit_shares[id] for k, id in units]

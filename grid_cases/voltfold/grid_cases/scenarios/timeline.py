@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import coo_array
 
 from voltfold.grid_cases.arrays import Indices
 from voltfold.grid_cases.errors import InputError
@@ -26,6 +27,7 @@ class Islanding:
 
 @dataclass(eq=False, slots=True)  # not frozen, which would triple the time to make one
 class Timeline:
+    grid: Grid  # or the scenario's snapshot of it
     before_events: Network  # what the starting voltages refer to
     networks: tuple[Network, ...]  # from t = 0, after any event there, up to any islanding
     islanding: Islanding | None
@@ -48,34 +50,45 @@ class Timeline:
 
 
 def build_timelines(grid: Grid, scenarios: Sequence[Scenario], t_end_s: float) -> list[Timeline]:
-    """Scenarios with the same matrix object and equal events share one timeline."""
-    base = Network.base_case(grid)
-    plain = Timeline(base, (base,), None, False)
-    uneventful = {id(None): plain}
-    known: dict[tuple[object, ...], Timeline] = {}
+    """Scenarios with the same snapshot and matrix objects and equal events share one timeline."""
+    plain = _uneventful(grid, None)
+    known: dict[tuple[object, ...], Timeline] = {(None, id(None)): plain}
     timelines = []
     for index, scenario in enumerate(scenarios):
-        matrix, events = scenario.admittance, scenario.events
-        if matrix is None and not events:
+        snapshot, matrix, events = scenario.snapshot, scenario.admittance, scenario.events
+        if snapshot is None and matrix is None and not events:
             timelines.append(plain)
             continue
         try:
-            if matrix is not None and id(matrix) not in uneventful:
-                given = with_matrix(base, matrix)
-                split = _islanding(grid, base.state, given.state, 0.0)
-                uneventful[id(matrix)] = Timeline(given, (given,), split, given is not base)
-            timeline = uneventful[id(matrix)]
+            key: tuple[object, ...] = snapshot, id(matrix)
+            timeline = known[key] = known.get(key) or _uneventful(snapshot or grid, matrix)
             if events:
                 # The fields as plain values: pydantic hashes and compares a record slowly.
-                key: tuple[object, ...] = (id(matrix),)
                 for event in events:
                     key += tuple(event.__dict__.values())
-                timeline = known.get(key) or _with_events(grid, timeline, events, t_end_s)
-                known[key] = timeline
+                timeline = known[key] = known.get(key) or _with_events(timeline, events, t_end_s)
         except InputError as error:
             raise error.within(f"scenarios[{index}]") from None
         timelines.append(timeline)
     return timelines
+
+
+def _uneventful(grid: Grid, matrix: coo_array | None) -> Timeline:
+    base = Network.base_case(grid)
+    given = base if matrix is None else with_matrix(base, matrix)
+    split = _islanding(grid, base.state, given.state, 0.0)
+    return Timeline(grid, given, (given,), split, given is not base)
+
+
+def by_snapshot(timelines: Sequence[Timeline]) -> dict[Grid, Indices]:
+    """The scenarios of each, and of the grid itself."""
+    different, which = distinct(timelines)
+    numbers = {grid: k for k, grid in enumerate(dict.fromkeys(each.grid for each in different))}
+    if len(numbers) == 1:
+        return {different[0].grid: np.arange(len(which))}
+    number = np.array([numbers[each.grid] for each in different], dtype=np.int64)[which]
+    members = np.split(number.argsort(kind="stable"), np.bincount(number).cumsum()[:-1])
+    return dict(zip(numbers, members, strict=False))
 
 
 def distinct(timelines: Sequence[Timeline]) -> tuple[list[Timeline], Indices]:
@@ -87,10 +100,8 @@ def distinct(timelines: Sequence[Timeline]) -> tuple[list[Timeline], Indices]:
     return list(numbers), np.fromiter(map(numbers.__getitem__, timelines), np.int64, count)
 
 
-def _with_events(
-    grid: Grid, uneventful: Timeline, events: Sequence[Event], t_end_s: float
-) -> Timeline:
-    first, islanding = uneventful.before_events, uneventful.islanding
+def _with_events(uneventful: Timeline, events: Sequence[Event], t_end_s: float) -> Timeline:
+    grid, first, islanding = uneventful.grid, uneventful.before_events, uneventful.islanding
     networks, previous, healthy = [first], first.state, first.state
     faults: list[Fault] = []
     changes = _changes(events, t_end_s)
@@ -110,7 +121,7 @@ def _with_events(
                 networks.pop()
             state = with_faults(grid, healthy, faults) if faults else healthy
             networks.append(Network(time_s, state))
-    return Timeline(first, tuple(networks), islanding, uneventful.matrix_changed)
+    return Timeline(grid, first, tuple(networks), islanding, uneventful.matrix_changed)
 
 
 def _changes(events: Sequence[Event], t_end_s: float) -> list[tuple[float, int, bool]]:

@@ -25,6 +25,7 @@ from voltfold.service.api.routes import (
     models,
     rollouts,
     schedules,
+    snapshots,
     studies,
     systems,
 )
@@ -35,6 +36,7 @@ ROUTES = [
     estimates,
     systems,
     grids,
+    snapshots,
     datasets,
     models,
     jobs,

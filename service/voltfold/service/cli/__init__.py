@@ -10,12 +10,13 @@ from voltfold.service.cli.models import models
 from voltfold.service.cli.reproduce import reproduce
 from voltfold.service.cli.rollout import rollout
 from voltfold.service.cli.serve import serve
+from voltfold.service.cli.snapshots import snapshot
 from voltfold.service.cli.study import study
 from voltfold.service.cli.train import train
 from voltfold.service.cli.worker import worker
 
 _LEARNING = [train, train_fleet, augment, reproduce]
-_SERVING = [serve, worker, import_grid, dataset, models]
+_SERVING = [serve, worker, import_grid, snapshot, dataset, models]
 
 
 @click.group(cls=Commands, commands=[*_SERVING, *_LEARNING, rollout, study, estimate])

@@ -57,6 +57,7 @@ data_dir_option = option(
     type=click.Path(file_okay=False, path_type=Path),
     callback=lambda _context, _option, path: path.expanduser().absolute(),
 )
+snapshot_option = option("--snapshot", "A stored snapshot of the grid, or @latest, to start from.")
 device_option = option("--device", "auto, cpu, cuda or cuda:N.", default="auto")
 measurements_option = option(
     "--measurements",

@@ -91,12 +91,9 @@ def import_(name: str, file: Path, data_dir: Path) -> None:
 def delete(version: str, data_dir: Path) -> None:
     """Delete VERSION, such as mine@3, unless an alias, a job or a schedule needs it."""
     from voltfold.service.deletions import Deletions
-    from voltfold.service.jobs.schedules import ScheduleStore
-    from voltfold.service.jobs.store import JobStore
 
-    stores, jobs = _stores(data_dir), JobStore(data_dir)
-    found = stores.models.resolve(version)
-    Deletions(stores, jobs, ScheduleStore(data_dir, jobs)).delete_model(found.name, found.number)
+    found = _stores(data_dir).models.resolve(version)
+    Deletions.at(data_dir).delete_model(found.name, found.number)
     click.echo(f"Deleted {found}.")
 
 

@@ -13,6 +13,7 @@ from voltfold.service.cli.common import (
     data_dir_option,
     option,
     plot_option,
+    snapshot_option,
 )
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 @option(
     "--scenario", "A JSON file with one scenario. By default, a random start.", type=EXISTING_FILE
 )
+@snapshot_option
 @option("--seed", "Of the random start.", default=0, type=click.IntRange(min=0))
 @option("--t-end-s", "The horizon.", default=10.0)
 @option("--dt-s", "The spacing of the output.", default=0.02)
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
 def rollout(
     model: str,
     scenario: Path | None,
+    snapshot: str | None,
     seed: int,
     t_end_s: float,
     dt_s: float,
@@ -50,26 +53,29 @@ def rollout(
     from voltfold.service.cli.plots import check_plot_path, draw_rollout
     from voltfold.service.inference.encoding import to_json, to_npz
     from voltfold.service.inference.predictor import ask_model, ask_simulator, check_size
-    from voltfold.service.registry.store import ModelStore
     from voltfold.service.storage.files import replace_file
+    from voltfold.service.stores import Stores
 
     encode = {".json": to_json, ".npz": to_npz}.get(out.suffix.lower()) if out else None
     if out and not encode:
         raise InputError("out", f"{out.name!r} needs the ending .npz or .json.")
     if plot:
         check_plot_path(plot)
-    models = ModelStore(data_dir)
+    stores = Stores.at(data_dir)
+    models = stores.models
     version = models.resolve(model)
     surrogate = models.load(version)
-    request = _request(surrogate.grid, scenario, seed, t_end_s, dt_s)
-    request = request.model_copy(update={"accept_assumed": accept_assumed})
+    grid = surrogate.grid if snapshot is None else stores.snapshots.get(surrogate.grid, snapshot)
+    request = _request(grid, scenario, seed, t_end_s, dt_s)
+    request = request.model_copy(update={"accept_assumed": accept_assumed, "snapshot": snapshot})
     try:
         check_size(request, surrogate.grid, as_json=encode is to_json)
-        result = ask_model(request, version, surrogate.fine if fine else surrogate)
+        scenarios = request.scenarios_on(surrogate.grid, stores.snapshots)
+        result = ask_model(request, scenarios, version, surrogate.fine if fine else surrogate)
     except InputError as error:  # there is one scenario here, not a list of them
         field = "dt_s" if error.field == "scenarios" else error.field
         raise InputError(field.replace("scenarios[0]", "scenario"), error.problem) from None
-    truth = ask_simulator(request, surrogate.grid, like=result.rollouts)
+    truth = ask_simulator(request, scenarios, like=result.rollouts)
     click.echo(_report(result, truth))
     if result.rollouts.devices.estimated:
         click.echo(
@@ -123,6 +129,8 @@ def _report(result: "Result", truth: "Result") -> str:
     lines += [f"trust: {result.trust[0]}", *(f"  {why}" for why in result.reasons.get(0, []))]
     if math.isfinite(estimate := result.error_estimate[0]):
         lines.append(f"estimated error: up to {estimate:.2%} of that of nothing changes")
+    if ours.start_offset_mw[0] >= 0.05:
+        lines.append(f"start: up to {ours.start_offset_mw[0]:.1f} MW from a source's set point")
     if min(ours.traces.samples[0], true.traces.samples[0]):  # else there is nothing to compare
         lines.append(
             f"voltage MSE {mean_squared(ours.voltages - true.voltages)[0]:.1e} pu^2"

@@ -26,9 +26,16 @@ class BatchPolicy:
         """None if it runs alone: if it is large or slow to prepare, or has parameters,
         which change how a whole batch is run."""
         values = len(request.scenarios) * _work_values(request, grid)
-        if values > self.batched_values or any(
-            s.parameters or s.history or (s.start or request.start) == "nearest"
-            for s in request.scenarios
+        if (
+            values > self.batched_values
+            or request.dispatch
+            or any(
+                s.parameters
+                or s.history
+                or s.dispatch
+                or (s.start or request.start) != "keep_sources"
+                for s in request.scenarios
+            )
         ):
             return None
         return values / self.slice_values

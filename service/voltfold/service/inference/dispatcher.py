@@ -109,7 +109,7 @@ class Dispatcher:
             check_size(job.request, predictor.grid, as_json=not job.as_npz)
             if worker is self._workers.cpu and policy.share_of_a_batch(job.request, predictor.grid):
                 small.append(job)
-        done = dict(zip(small, _run_batch(predictor, small) if small else [], strict=True))
+        done = dict(zip(small, self._run_batch(predictor, small) if small else [], strict=True))
         return [(resolved, done.get(job)) for job in jobs]
 
     def _resolve(self, target: Target) -> _Resolved:
@@ -127,7 +127,7 @@ class Dispatcher:
         (predictor, worker, policy), request = resolved, job.request
         key = id(predictor.engine), *predictor.origin.values(), request.batch_key
         share = policy.share_of_a_batch(request, predictor.grid)
-        task = worker.submit_batched(key, job, share, partial(_run_batch, predictor))
+        task = worker.submit_batched(key, job, share, partial(self._run_batch, predictor))
         return await self._result(worker, task)
 
     async def _run_slices(
@@ -140,7 +140,7 @@ class Dispatcher:
         """A few run ahead of the reader."""
         predictor, worker, _ = resolved
         with worker.place_for_slices():
-            planning = worker.submit_preparation(partial(_checked_plan, predictor, request))
+            planning = worker.submit_preparation(partial(self._checked_plan, predictor, request))
             plan = await self._result(worker, planning)
 
             def run(scenarios: range) -> _Encoded:
@@ -165,21 +165,23 @@ class Dispatcher:
             if task.waited_s is not None:
                 self._metrics.count_wait(worker.device, task.waited_s)
 
+    def _run_batch(self, predictor: Predictor, jobs: Sequence[_Job]) -> list[_Encoded]:
+        scenarios = [
+            s
+            for job in jobs
+            for s in job.request.scenarios_on(predictor.grid, self._stores.snapshots)
+        ]
+        result = predictor.predict(predictor.plan(jobs[0].request, scenarios), jobs[0].request)
+        replies, end = [], 0
+        for job in jobs:
+            first, end = end, end + len(job.request.scenarios)
+            own = result.part(first, end) if len(jobs) > 1 else result
+            pieces = to_npz(own) if job.as_npz else to_json(own)
+            # A copy, or a slow client would hold on to the arrays of all.
+            replies.append(_Encoded.of(own, [b"".join(pieces)] if len(jobs) > 1 else pieces))
+        return replies
 
-def _run_batch(predictor: Predictor, jobs: Sequence[_Job]) -> list[_Encoded]:
-    scenarios = [s for job in jobs for s in job.request.scenarios_on(predictor.grid)]
-    result = predictor.predict(predictor.plan(jobs[0].request, scenarios), jobs[0].request)
-    replies, end = [], 0
-    for job in jobs:
-        first, end = end, end + len(job.request.scenarios)
-        own = result.part(first, end) if len(jobs) > 1 else result
-        pieces = to_npz(own) if job.as_npz else to_json(own)
-        # A copy, or a slow client would hold on to the arrays of all.
-        replies.append(_Encoded.of(own, [b"".join(pieces)] if len(jobs) > 1 else pieces))
-    return replies
-
-
-def _checked_plan(predictor: Predictor, request: InferenceRequest) -> RolloutPlan:
-    plan = predictor.plan(request)
-    plan.try_networks()  # a later slice could no longer be refused
-    return plan
+    def _checked_plan(self, predictor: Predictor, request: InferenceRequest) -> RolloutPlan:
+        plan = predictor.plan(request, request.scenarios_on(predictor.grid, self._stores.snapshots))
+        plan.try_networks()  # a later slice could no longer be refused
+        return plan

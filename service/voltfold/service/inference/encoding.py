@@ -123,6 +123,7 @@ def _entries(result: Result) -> list[dict[str, Any]]:
         entry |= {
             "max_residual_pu": traces.max_residual_pu[k],
             "start_correction_pu": rollouts.start_correction_pu[k],
+            "start_offset_mw": rollouts.start_offset_mw[k],
             "trust": {
                 "level": trust[k],
                 "reasons": result.reasons.get(k, []),
@@ -154,6 +155,7 @@ def _columns(result: Result) -> dict[str, NDArray[Any]]:
         "stopped_at_s": np.array([outcome.stopped_at_s for outcome in outcomes], dtype=float),
         "max_residual_pu": traces.max_residual_pu,
         "start_correction_pu": rollouts.start_correction_pu,
+        "start_offset_mw": rollouts.start_offset_mw,
         "trust": np.array(result.trust),
         "trust_reasons": np.array(reasons),
         "error_estimate": result.error_estimate,

@@ -90,11 +90,10 @@ class Predictor:
     def plan(
         self,
         request: InferenceRequest,
-        scenarios: Sequence[Scenario] | None = None,
+        scenarios: Sequence[Scenario],
         devices: ScenarioUnits | None = None,
     ) -> RolloutPlan:
-        """By default of the request's own scenarios. Only a simulator takes `devices`."""
-        scenarios = request.scenarios_on(self.grid) if scenarios is None else scenarios
+        """Only a simulator takes `devices`."""
         time_s = _times(request.t_end_s, request.dt_s)
         of_units = not request.outputs.isdisjoint(("sources", "units"))
         if self.model:
@@ -136,18 +135,24 @@ def check_size(request: InferenceRequest, grid: Grid, *, as_json: bool) -> None:
     (most.json_values if as_json else most.npz_values).check(values, "scenarios")
     most.samples.check(sample_count(request.t_end_s, request.dt_s), "dt_s")
     devices = len(scenarios) * grid.unit_count
-    if devices > most.own_devices.most and any(s.parameters or s.history for s in scenarios):
+    if devices > most.own_devices.most and request.has_own_devices:
         raise most.own_devices.refusal("scenarios", devices)
 
 
-def ask_model(request: InferenceRequest, version: ModelVersion, model: Surrogate) -> Result:
+def ask_model(
+    request: InferenceRequest,
+    scenarios: Sequence[Scenario],
+    version: ModelVersion,
+    model: Surrogate,
+) -> Result:
     predictor = Predictor.of_model(version, model)
-    return predictor.predict(predictor.plan(request), request)
+    return predictor.predict(predictor.plan(request, scenarios), request)
 
 
-def ask_simulator(request: InferenceRequest, grid: Grid, like: Rollouts) -> Result:
+def ask_simulator(request: InferenceRequest, asked: Sequence[Scenario], like: Rollouts) -> Result:
     """It cannot read a history, but takes the state and the parameters from a model's rollouts."""
-    scenarios, devices, simulator = request.scenarios_on(grid), None, Predictor.of_grid(grid)
+    grid = like.grid
+    scenarios, devices, simulator = list(asked), None, Predictor.of_grid(grid)
     if like.devices.estimated:
         for k, parameters in like.devices.estimated.items():
             scenarios[k] = replace(scenarios[k].continuing(like.start[k]), parameters=parameters)
@@ -172,7 +177,7 @@ def _times(t_end_s: float, dt_s: float) -> Reals:
 
 def _refuse_changed_matrices(plan: RolloutPlan) -> None:
     for index, timeline in enumerate(plan.batch.timelines):
-        if timeline.matrix_changed:
+        if timeline.matrix_changed or not timeline.grid.branches_explain_matrix:
             raise InputError(
                 f"scenarios[{index}].admittance",
                 "a changed matrix does not say which branch changed, so there are no branch"

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Hashable
 from itertools import starmap
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 import numpy as np
 from pydantic import FailFast, Field
@@ -26,8 +26,11 @@ from voltfold.service.inference.array_forms import (
     matrix_on,
     voltages_on,
 )
+from voltfold.service.inference.operating_points import AtSnapshot, Snapshots
 from voltfold.service.limits import AtMost
+from voltfold.service.storage.snapshots import SnapshotStore
 
+Start = Literal[StartRule, "steady"]
 Horizon = Annotated[float, Field(ge=1e-6), AtMost(lambda limits: limits.horizon_s)]
 
 
@@ -57,24 +60,24 @@ class HistoryIn(WindowIn):
     """Fit the decoder to the window, starting from the encoder's result."""
 
 
-class ScenarioIn(Strict):
+class ScenarioIn(AtSnapshot):
     """`{}` stays at the operating point."""
 
     voltages: Voltages | None = None
     """At t = 0, before any event, and before `admittance` unless they meet its load equations.
     Speeds and controls start at rest."""
     admittance: Matrix | None = None
-    """In force from t = 0. Set points stay those of the grid's operating point."""
+    """In force from t = 0. Set points stay those of the operating point."""
     events: Annotated[tuple[Event, ...], FailFast(), AtMost(lambda limits: limits.events)] = ()
-    start: StartRule | None = None
+    start: Start | None = None
     """Overrides the request's."""
     parameters: dict[str, dict[str, float]] | None = None
     """By source bus, such as `{"3": {"tau_p_s": 0.5}}`. The rest stay nominal, or the history's."""
     history: HistoryIn | None = None
     """For a fleet model, in place of `voltages`: the rollout continues this window from its end."""
 
-    def on(self, grid: Grid, start: StartRule, matrices: Matrices | None = None) -> Scenario:
-        field = "voltages"
+    def on(self, snapshots: Snapshots, start: Start, matrices: Matrices) -> Scenario:
+        grid, field = snapshots.of(self), "voltages"
         try:
             given = self.voltages
             voltages = None if given is None else voltages_on(grid, given)
@@ -86,21 +89,34 @@ class ScenarioIn(Strict):
             raise error.within(field) from None
         refine = self.history is None or self.history.refine
         start = self.start or start
-        return Scenario(voltages, matrix, self.events, start, self.parameters, history, refine)
+        if start == "steady":
+            if isinstance(self.voltages, dict) and len(self.voltages) < grid.size:
+                raise InputError(
+                    "voltages",
+                    'with "start": "steady", give those of all buses. To change a few set points,'
+                    " send a dispatch instead.",
+                )
+            grid = snapshots.steady(grid, voltages, matrix)
+            voltages, matrix, start = None, None, "keep_sources"
+        snapshot = None if grid is snapshots.grid else grid
+        return Scenario(
+            voltages, matrix, self.events, start, self.parameters, history, refine, snapshot
+        )
 
 
 Output = Literal["polar", "sources", "units", "branches"]
 
 
-class InferenceRequest(Strict):
+class InferenceRequest(AtSnapshot):
     t_end_s: Annotated[Horizon, Field(validate_default=True)] = 10.0
     dt_s: Annotated[float, Field(ge=1e-6)] = 0.1
     """Spaces the output only; the engine picks its own steps."""
     scenarios: Annotated[
         Many[ScenarioIn], Field(min_length=1), AtMost(lambda limits: limits.scenarios)
     ]
-    start: StartRule = "keep_sources"
-    """For voltages off the constraints: keep the sources' and solve the loads', or move all."""
+    start: Start = "keep_sources"
+    """Voltages are a disturbance, in which the sources' are kept and the loads' solved for, or all
+    move to the `nearest` solution. Or they are a `steady` state, which gives the set points."""
     outputs: Annotated[frozenset[Output], FailFast()] = frozenset()
     """Beside the voltages: their polar form, sources' frequency and power, units' rotor angle,
     speed, field voltage and power, branches' flows."""
@@ -112,15 +128,29 @@ class InferenceRequest(Strict):
         """What requests must have in common to share a batch."""
         return self.t_end_s, self.dt_s, self.outputs, self.accept_assumed
 
-    def scenarios_on(self, grid: Grid) -> list[Scenario]:
+    @property
+    def has_own_devices(self) -> bool:
+        """Whether each scenario gets its own copy of the units' parameters and set points."""
+        if self.snapshot or self.dispatch or self.start == "steady":
+            return True
+        return any(
+            s.snapshot or s.dispatch or s.start == "steady" or s.parameters or s.history
+            for s in self.scenarios
+        )
+
+    def scenarios_on(self, grid: Grid, store: SnapshotStore) -> list[Scenario]:
         scenarios, matrices, start = [], Matrices(), self.start
-        phasors = _plain_phasors(self.scenarios, grid.size)
+        snapshots = Snapshots(grid, store, self)
+        is_plain = snapshots.of_request() is grid and start != "steady"
+        phasors = _plain_phasors(self.scenarios, grid.size) if is_plain else {}
         for index, given in enumerate(self.scenarios):
             try:
                 scenarios.append(
-                    Scenario(phasors[index], None, given.events, given.start or start)
+                    Scenario(
+                        phasors[index], None, given.events, cast(StartRule, given.start or start)
+                    )
                     if index in phasors
-                    else given.on(grid, start, matrices)
+                    else given.on(snapshots, start, matrices)
                 )
             except InputError as error:
                 raise error.within(f"scenarios[{index}]") from None
@@ -139,6 +169,9 @@ def _plain_phasors(scenarios: list[ScenarioIn], buses: int) -> dict[int, Complex
             type(given) is Rectangular
             and len(given.re) == len(given.im) == buses
             and not (scenario.admittance or scenario.history or scenario.parameters)
+            and scenario.snapshot is None
+            and scenario.dispatch is None
+            and scenario.start != "steady"
         ):
             indices.append(index)
             lists += given.re, given.im

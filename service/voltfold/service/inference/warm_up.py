@@ -6,6 +6,7 @@ from itertools import product
 
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.devices.unit_set import UnitSet
+from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.grid_cases.stored import UnreadableError
 from voltfold.models.grid.simulation.cpu.codegen import address_of
 from voltfold.models.grid.simulation.cpu.kernels.records import PROGRAMS
@@ -69,7 +70,7 @@ def _try_model(workers: Workers, models: ModelStore, name: str) -> None:
 
 def _roll_out_once(predictor: Predictor) -> None:
     request = InferenceRequest(t_end_s=0.1, scenarios=[ScenarioIn()])
-    result = predictor.predict(predictor.plan(request), request)
+    result = predictor.predict(predictor.plan(request, [Scenario()]), request)
     to_json(result)
     to_npz(result)
 

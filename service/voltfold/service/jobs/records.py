@@ -16,7 +16,7 @@ Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 UNFINISHED: tuple[Status, ...] = ("queued", "running")
 Document = dict[str, JsonValue]
-UsedKind = Literal["grid", "dataset", "model"]
+UsedKind = Literal["grid", "snapshot", "dataset", "model"]
 
 
 def now() -> datetime:
@@ -28,6 +28,7 @@ class Use(Strict):
 
     kind: UsedKind
     name: str
+    """Of a snapshot, `GRID/NAME`."""
 
     def needs(self, kind: UsedKind, name: str) -> bool:
         """To use `mine@3` is to use `mine`, but not the other way round."""

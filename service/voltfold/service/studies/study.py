@@ -27,6 +27,7 @@ from voltfold.models.grid.screening.screener import Screener
 from voltfold.models.grid.surrogate.card import GridCard
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.service.inference.array_forms import Many, Matrices
+from voltfold.service.inference.operating_points import Snapshots
 from voltfold.service.inference.requests import ScenarioIn
 from voltfold.service.limits import AtMost
 from voltfold.service.stores import Stores
@@ -72,7 +73,7 @@ class StudySettings(Strict):
 @dataclass(frozen=True, eq=False)
 class Study:
     settings: StudySettings
-    grid: Grid
+    snapshots: Snapshots
     # These three are None in a study of the grid's own devices.
     version: str | None = None
     model: Surrogate | None = None
@@ -82,12 +83,22 @@ class Study:
     def of(cls, settings: StudySettings, stores: Stores, version: str | None = None) -> "Study":
         """`version` is the one that the settings' model stood for earlier."""
         if settings.model is None and settings.grid is not None:
-            return cls(settings, stores.grids.get(settings.grid))
+            return cls(settings, Snapshots(stores.grids.get(settings.grid), stores.snapshots))
         if settings.model is None or settings.grid is not None:
             raise InputError("model", "give either a model, or a grid whose devices are stated.")
         found = stores.models.resolve(version or settings.model)
         model = stores.models.load(found)
-        return cls(settings, model.grid, str(found), model, stores.models.card(found))
+        return cls(
+            settings,
+            Snapshots(model.grid, stores.snapshots),
+            str(found),
+            model,
+            stores.models.card(found),
+        )
+
+    @property
+    def grid(self) -> Grid:
+        return self.snapshots.grid
 
     @cached_property
     def screener(self) -> Screener:
@@ -146,7 +157,7 @@ class Study:
 
     def _listed(self, given: NamedScenario, number: int, matrices: Matrices) -> Named:
         try:
-            scenario = given.on(self.grid, "keep_sources", matrices)
+            scenario = given.on(self.snapshots, "keep_sources", matrices)
         except InputError as error:
             raise error.within(f"scenarios[{number}]") from None
         return given.name or f"Scenario {number}", scenario

@@ -53,7 +53,7 @@ def unit_outputs(rollouts: Rollouts) -> dict[str, Reals]:
 
 
 def branch_flows(rollouts: Rollouts) -> dict[str, Reals]:
-    """Power into each branch at both ends. Only for scenarios on the grid's own matrix."""
+    """Power into each branch at both ends. Only for scenarios with no matrix of their own."""
     grid, time_s = rollouts.grid, rollouts.time_s
     power = np.empty((2, *rollouts.voltages.shape[:2], len(grid.branches)), dtype=complex)
     for index, timeline in enumerate(rollouts.timelines):

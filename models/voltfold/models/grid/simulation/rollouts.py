@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from voltfold.grid_cases.arrays import Complexes, Reals
-from voltfold.grid_cases.devices.unit_set import InitialValues, Terminals, UnitSet
+from voltfold.grid_cases.arrays import Complexes, Indices, Reals
+from voltfold.grid_cases.devices.unit_set import InitialValues, OperatingPoints, UnitSet
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.parameters import (
@@ -20,7 +20,7 @@ from voltfold.grid_cases.scenarios.scenario import Parameters, Scenario
 from voltfold.grid_cases.scenarios.timeline import Timeline, build_timelines, distinct
 from voltfold.models.grid.simulation import traces as endings
 from voltfold.models.grid.simulation.engine import Batch, Engine
-from voltfold.models.grid.simulation.starts import Starts, consistent_starts, terminals_under
+from voltfold.models.grid.simulation.starts import Starts, consistent_starts
 from voltfold.models.grid.simulation.traces import Traces
 from voltfold.models.threads import stop_if_abandoned
 
@@ -75,6 +75,7 @@ class Rollouts:
     outcomes: list[Outcome]
     start: Complexes  # (scenario, bus) before any event
     start_correction_pu: Reals
+    start_offset_mw: Reals  # the furthest that a source's power then is from its set point
     traces: Traces  # NaN after a stop
     devices: ScenarioUnits = field(default_factory=ScenarioUnits)
     plan: "RolloutPlan | None" = None  # that they came from; a part of them has none
@@ -92,6 +93,7 @@ class Rollouts:
             self.outcomes[first:end],
             self.start[first:end],
             self.start_correction_pu[first:end],
+            self.start_offset_mw[first:end],
             Traces._make([values[first:end] for values in self.traces]),
             self.devices.part(first, end),
         )
@@ -106,7 +108,7 @@ class RolloutPlan:
     outcomes: list[Outcome]  # as far as they are known beforehand
     starts: Starts
     devices: ScenarioUnits
-    operating_points: Terminals | None = None  # (scenario, source), if any scenario has its own
+    operating_points: OperatingPoints | None = None  # if any scenario has a snapshot
 
     def part(self, first: int, end: int) -> "RolloutPlan":
         return RolloutPlan(
@@ -115,7 +117,7 @@ class RolloutPlan:
             self.outcomes[first:end],
             self.starts.part(first, end),
             self.devices.part(first, end),
-            self.operating_points and Terminals(*(t[first:end] for t in self.operating_points)),
+            self.operating_points and self.operating_points.part(slice(first, end)),
         )
 
     def with_parameters(
@@ -123,7 +125,7 @@ class RolloutPlan:
     ) -> "RolloutPlan":
         """Only these scenarios, which may repeat, each with its row of `parameters`."""
         starts = Starts._make(values[members] for values in self.starts)
-        points = self.operating_points and Terminals(*(t[members] for t in self.operating_points))
+        points = self.operating_points and self.operating_points.part(members)
         devices = ScenarioUnits(parameters)
         batch = replace(
             self.batch.part(members),
@@ -155,7 +157,7 @@ class RolloutPlan:
     def run(self) -> Rollouts:
         grid, batch = self.engine.grid, self.batch
         traces, outcomes = self.engine.run(batch), self.outcomes.copy()
-        starts = self.starts.completed(grid, traces)
+        starts = self.starts.completed(batch.timelines, traces)
         for index in (traces.ending != endings.FINISHED).nonzero()[0]:
             traces.voltages[index, traces.samples[index] :] = complex(np.nan, np.nan)
             traces.units[index, traces.samples[index] :] = np.nan
@@ -175,6 +177,7 @@ class RolloutPlan:
             outcomes,
             starts.voltages,
             starts.correction_pu,
+            starts.offset_mw,
             traces,
             self.devices,
             self,
@@ -194,19 +197,17 @@ def plan_rollouts(
     devices = devices or given_parameters(engine.grid, engine.units, scenarios)
     timelines = build_timelines(engine.grid, scenarios, float(time_s[-1]))
     different, which = distinct(timelines)
+    has_snapshots = any(each.grid is not engine.grid for each in different)
     _check_unit_trips(engine.units, timelines, different)
     known = [_known_stop(engine, timeline) for timeline in different]
     outcomes = [known[number] for number in which.tolist()]
     halt_s = np.array([np.inf if o.stopped_at_s is None else o.stopped_at_s for o in known])[which]
     quiet_start = np.array([each.networks[0] is each.before_events for each in different], bool)
     sampled = quiet_start[which] & (halt_s > 0) & (time_s[0] == 0)
-    if steady := [k for k, scenario in enumerate(scenarios) if scenario.steady]:
-        sampled[steady] = False  # their currents are needed beforehand
-        scenarios = [_with_voltages(engine.grid, scenario) for scenario in scenarios]
     starts = consistent_starts(engine, scenarios, timelines, sampled)
     for index in (~starts.solved & (halt_s > 0)).nonzero()[0]:
         outcomes[index], halt_s[index] = _NO_START, 0.0
-    points = _operating_points(engine, steady, timelines, starts) if steady else None
+    points = _operating_points(engine.units, different, which) if has_snapshots else None
     batch = Batch(
         timelines,
         starts.voltages,
@@ -233,32 +234,26 @@ def _check_unit_trips(
                 for unit in units.units[first:end]
             )
             if units.is_alone[first] or {True, False} in fates:
+                field, verb = "events", "trip"
+                if source in timeline.before_events.state.partly_tripped:
+                    field, verb = "snapshot", "leave out"
                 raise InputError(
-                    f"scenarios[{timelines.index(timeline)}].events",
-                    f"{lumped(units.units[first].bus)}, so it cannot trip one of them. Trip the"
-                    " whole bus, or run the grid's own devices in place of a model.",
+                    f"scenarios[{timelines.index(timeline)}].{field}",
+                    f"{lumped(units.units[first].bus)}, so it cannot {verb} one of them."
+                    f" {verb.capitalize()} the whole bus, or run the grid's own devices in place of"
+                    " a model.",
                 )
 
 
-def _with_voltages(grid: Grid, scenario: Scenario) -> Scenario:
-    """Under another matrix, the grid's operating point is none until its loads are solved for."""
-    if scenario.steady and scenario.voltages is None and scenario.admittance is not None:
-        return replace(scenario, voltages=grid.operating_point)
-    return scenario
-
-
 def _operating_points(
-    engine: Engine, steady: list[int], timelines: Sequence[Timeline], starts: Starts
-) -> Terminals:
-    networks = [timelines[k].before_events for k in steady]
-    own = terminals_under(engine.grid, networks, starts.voltages[steady])
-    points = Terminals(*(np.tile(t, (len(timelines), 1)) for t in engine.units.operating_point))
-    points.voltage[steady], points.current[steady] = own
-    return points
+    units: UnitSet, different: Sequence[Timeline], which: Indices
+) -> OperatingPoints:
+    points = [timeline.grid.with_set_points(units).point for timeline in different]
+    return OperatingPoints(*(np.concatenate(each)[which] for each in zip(*points, strict=True)))
 
 
 def _initial_values(
-    engine: Engine, starts: Starts, points: Terminals | None, devices: ScenarioUnits
+    engine: Engine, starts: Starts, points: OperatingPoints | None, devices: ScenarioUnits
 ) -> InitialValues:
     speeds = None if devices.speed_rad_s is None else {"speed_rad_s": devices.speed_rad_s}
     emf = starts.emf if np.count_nonzero(np.isfinite(starts.emf[:, :1])) else None

@@ -17,7 +17,7 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.network import Network
 from voltfold.grid_cases.scenarios.scenario import Scenario
-from voltfold.grid_cases.scenarios.timeline import Timeline
+from voltfold.grid_cases.scenarios.timeline import Timeline, by_snapshot
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.engine import Batch, Engine
 from voltfold.models.grid.simulation.traces import FINISHED, Traces
@@ -33,6 +33,7 @@ class Starts(NamedTuple):
     voltages: Complexes  # (scenario, bus)
     emf: Complexes  # (scenario, source) the Thevenin emf; NaN to start in equilibrium
     correction_pu: Reals  # (scenario,) the most that any given voltage had to move
+    offset_mw: Reals  # (scenario,) the furthest that a source's power is from its set point
     solved: Flags  # (scenario,)
     # (scenario,) where the voltages are still as given, and only `emf` holds. The engine's first
     # sample is the start, so solving for it beforehand would be the same work twice.
@@ -41,38 +42,62 @@ class Starts(NamedTuple):
     def part(self, first: int, end: int) -> "Starts":
         return Starts._make([values[first:end] for values in self])
 
-    def completed(self, grid: Grid, traces: Traces) -> "Starts":
+    def completed(self, timelines: Sequence[Timeline], traces: Traces) -> "Starts":
         """With none pending, from what the engine made of them."""
         if not self.pending.any():
             return self
         found, failed = self.pending & (traces.samples > 0), self.pending & (traces.samples == 0)
         voltages = np.where(found[:, None], traces.voltages[:, 0], self.voltages)
         correction_pu = np.where(found, np.abs(voltages - self.voltages).max(1), self.correction_pu)
-        voltages[failed], none = grid.operating_point, np.zeros_like(found)
-        return Starts(voltages, self.emf, correction_pu, self.solved & ~failed, none)
+        offset_mw, none = self.offset_mw.copy(), np.zeros_like(found)
+        for grid, members in by_snapshot(timelines).items():
+            voltages[members[failed[members]]], own = grid.operating_point, members[found[members]]
+            networks = [timelines[k].before_events for k in own.tolist()]
+            offset_mw[own] = _offset_mw(grid, terminals_under(grid, networks, voltages[own]))
+        return Starts(voltages, self.emf, correction_pu, offset_mw, self.solved & ~failed, none)
 
 
 def consistent_starts(
     engine: Engine, scenarios: Sequence[Scenario], timelines: Sequence[Timeline], sampled: Flags
 ) -> Starts:
-    """Without voltages, a scenario starts with the sources as they are at the operating point.
+    """Without voltages, a scenario starts with the sources as they are at its operating point.
 
     `sampled` are the scenarios that will have a sample at t = 0, with no event before it.
     """
-    grid, impedance_pu, count = engine.grid, engine.units.source_impedance_pu, len(scenarios)
+    groups = by_snapshot(timelines)
+    if len(groups) == 1:
+        return _of_one_snapshot(engine, scenarios, timelines, sampled)
+    starts = _in_equilibrium(engine.grid, len(scenarios))
+    for members in groups.values():
+        listed = members.tolist()
+        own = [scenarios[k] for k in listed], [timelines[k] for k in listed], sampled[members]
+        try:
+            for whole, part in zip(starts, _of_one_snapshot(engine, *own), strict=True):
+                whole[members] = part
+        except InputError as error:
+            raise error.among(listed) from None
+    return starts
+
+
+def _of_one_snapshot(
+    engine: Engine, scenarios: Sequence[Scenario], timelines: Sequence[Timeline], sampled: Flags
+) -> Starts:
+    grid, impedance_pu, count = timelines[0].grid, engine.units.source_impedance_pu, len(scenarios)
     indices = [index for index, scenario in enumerate(scenarios) if scenario.voltages is not None]
     if not indices:
-        return _in_equilibrium(engine, count)
+        return _in_equilibrium(grid, count)
     members, given = np.array(indices), _checked(grid, scenarios, indices)
     nearest = np.array([scenarios[index].start == "nearest" for index in indices])
     lost_above_pu = _lost_above_pu(grid, scenarios, members, given, nearest)
     own = [(scenarios[index], timelines[index]) for index in indices]
-    either = np.array([t.matrix_changed and not (s.steady or s.history) for s, t in own])
+    either = np.array([t.matrix_changed and not s.history for s, t in own])
     pending = sampled[members] & ~nearest & ~either & np.isinf(lost_above_pu)
     pending &= engine.solves_starts and not np.count_nonzero(impedance_pu)
     if np.count_nonzero(pending) == count:  # as in most large batches
-        return Starts(given, given[:, grid.source_rows], np.zeros(count), pending, pending)
-    starts = _in_equilibrium(engine, count)
+        return Starts(
+            given, given[:, grid.source_rows], np.zeros(count), np.zeros(count), pending, pending
+        )
+    starts = _in_equilibrium(grid, count)
     starts.pending[members] = pending
     starts.voltages[members], starts.emf[members] = given, given[:, grid.source_rows]
     if pending.all():
@@ -81,14 +106,19 @@ def consistent_starts(
         values[~pending] for values in (members, given, nearest, either, lost_above_pu)
     )
     networks = [timelines[index].before_events for index in members.tolist()]
+    units = grid.with_set_points(engine.units)
     try:
-        for k in _before_their_matrices(engine, networks, given, either):
+        for k in _before_their_matrices(engine.grid, grid, units, networks, given, either):
             networks[k] = Network.base_case(grid)
-        voltages, solved = _solved(grid, networks, given, nearest)
+        voltages, solved = _solved(engine.grid, grid, networks, given, nearest)
     except InputError as error:
         raise error.among(members.tolist()) from None
     starts.voltages[members], starts.solved[members] = voltages, solved
-    starts.emf[members] = _emf(grid, engine.units, networks, voltages)
+    terminals = terminals_under(grid, networks, voltages)
+    starts.emf[members], starts.offset_mw[members] = (
+        units.thevenin_emf(terminals),
+        _offset_mw(grid, terminals),
+    )
     starts.correction_pu[members] = np.where(solved, np.abs(voltages - given).max(axis=1), 0)
     lost = starts.correction_pu[members] > lost_above_pu
     if lost.any():
@@ -103,24 +133,24 @@ def consistent_starts(
 
 
 def _before_their_matrices(
-    engine: Engine, networks: list[Network], given: Complexes, either: Flags
+    own: Grid, grid: Grid, units: UnitSet, networks: list[Network], given: Complexes, either: Flags
 ) -> list[int]:
     """Of those that may be `either`, the voltages that do not meet their matrix's load equations.
 
     A change between two sources shows in no load equation. Then they are from before it if that
     leaves the sources' internal voltages much nearer to their equilibrium.
     """
-    grid, chosen = engine.grid, either.nonzero()[0]
+    chosen = either.nonzero()[0]
     if not len(chosen):
         return []
     given, corrections_pu, moves_pu = given[chosen], [], []
     for reading in ([networks[k] for k in chosen], [Network.base_case(grid)] * len(chosen)):
         try:
-            voltages, solved = _solved(grid, reading, given, np.zeros(len(chosen), dtype=bool))
+            voltages, solved = _solved(own, grid, reading, given, np.zeros(len(chosen), dtype=bool))
         except InputError as error:
             raise error.among(chosen.tolist()) from None
         corrections_pu.append(np.where(solved, np.abs(voltages - given).max(axis=1), np.inf))
-        moved = _emf(grid, engine.units, reading, voltages) - engine.units.thevenin_emf()
+        moved = units.thevenin_emf(terminals_under(grid, reading, voltages)) - units.thevenin_emf()
         moves_pu.append(np.linalg.norm(moved, axis=1))
     under_pu, before_pu = (each + SMALLEST_MOVE_PU for each in corrections_pu)
     meets_matrix = under_pu <= np.minimum(ROUNDING_PU, ALIKE_FACTOR * before_pu)
@@ -129,11 +159,12 @@ def _before_their_matrices(
     return list(chosen[~meets_matrix | (meets_both & rests_before)].tolist())
 
 
-def _in_equilibrium(engine: Engine, count: int) -> Starts:
+def _in_equilibrium(grid: Grid, count: int) -> Starts:
     return Starts(
-        voltages=engine.grid.operating_point[None].repeat(count, axis=0),
-        emf=np.full((count, len(engine.grid.sources)), complex(np.nan)),
+        voltages=grid.operating_point[None].repeat(count, axis=0),
+        emf=np.full((count, len(grid.sources)), complex(np.nan)),
         correction_pu=np.zeros(count),
+        offset_mw=np.zeros(count),
         solved=np.ones(count, dtype=bool),
         pending=np.zeros(count, dtype=bool),
     )
@@ -151,7 +182,7 @@ def _checked(grid: Grid, scenarios: Sequence[Scenario], members: list[int]) -> C
     vm_pu = np.abs(given)
     if not (sound := vm_pu < LARGEST_VOLTAGE_PU).all():
         raise refusal(~sound.all(axis=1), "must be finite, and per unit.")
-    if (zero := vm_pu[:, grid.source_rows] < 1e-9).any():
+    if (zero := vm_pu[:, grid.source_rows[Network.base_case(grid).online]] < 1e-9).any():
         raise refusal(zero.any(axis=1), "a source's voltage cannot be 0.")
     return given
 
@@ -180,24 +211,24 @@ def _lost_above_pu(
 
 
 def _solved(
-    grid: Grid, networks: list[Network], given: Complexes, nearest: Flags
+    own: Grid, grid: Grid, networks: list[Network], given: Complexes, nearest: Flags
 ) -> tuple[Complexes, Flags]:
+    """`grid` is the engine's `own`, or a snapshot of that."""
     kept, solved = given[:, grid.source_rows], np.ones(len(given), dtype=bool)
     for k in nearest.nonzero()[0]:
         stop_if_abandoned()
         found = _nearest(grid, networks[k], given[k])
         solved[k] = found is not None
         kept[k] = kept[k] if found is None else found[grid.source_rows]
-    voltages, loads_solved = _solve_loads(grid, networks, kept)
+    voltages, loads_solved = _solve_loads(_holding_engine(own), grid, networks, kept)
     solved &= loads_solved
     voltages[~solved] = grid.operating_point
     return voltages, solved
 
 
-def _emf(grid: Grid, units: UnitSet, networks: list[Network], voltages: Complexes) -> Complexes:
-    if units.holds_bus.all():
-        return voltages[:, grid.source_rows]
-    return units.thevenin_emf(terminals_under(grid, networks, voltages))
+def _offset_mw(grid: Grid, terminals: Terminals) -> Reals:
+    power_pu = (terminals.voltage * terminals.current.conj() - grid.source_power_pu).real
+    return np.asarray(np.abs(power_pu).max(axis=1, initial=0) * grid.base_mva)
 
 
 def terminals_under(grid: Grid, networks: Sequence[Network], voltages: Complexes) -> Terminals:
@@ -205,12 +236,15 @@ def terminals_under(grid: Grid, networks: Sequence[Network], voltages: Complexes
     rows, sharing = grid.source_rows, defaultdict(list)
     for k, network in enumerate(networks):
         sharing[network].append(k)
-    current = np.empty_like(voltages[:, rows])
+    terminal = voltages[:, rows]
+    if grid.has_units_out:  # on a dead bus, as in `Grid.terminals`
+        terminal = np.where(terminal == 0, 1, terminal)
+    current = np.empty_like(terminal)
     for network, members in sharing.items():
         v = voltages[members]
-        to_load = np.conj(network.loads.consumption_pu(np.abs(v))[:, rows] / v[:, rows])
+        to_load = np.conj(network.loads.consumption_pu(np.abs(v))[:, rows] / terminal[members])
         current[members] = (network.admittance @ v.T)[rows].T + to_load
-    return Terminals(voltages[:, rows], current)
+    return Terminals(terminal, current)
 
 
 def _nearest(grid: Grid, network: Network, given: Complexes) -> Complexes | None:
@@ -220,15 +254,14 @@ def _nearest(grid: Grid, network: Network, given: Complexes) -> Complexes | None
 
 
 def _solve_loads(
-    grid: Grid, networks: list[Network], terminals: Complexes
+    engine: Engine, grid: Grid, networks: list[Network], terminals: Complexes
 ) -> tuple[Complexes, Flags]:
     """A rollout of no length, with every source holding its bus at the given voltage."""
-    still = {network: Timeline(network, (network,), None, False) for network in set(networks)}
-    engine = _holding_engine(grid)
+    still = {network: Timeline(grid, network, (network,), None, False) for network in set(networks)}
     batch = Batch(
         timelines=[still[network] for network in networks],
         voltages=np.empty((len(networks), 0), dtype=complex),  # the compiled engine reads none
-        initial=engine.units.initial_values(thevenin_emf=terminals),
+        initial=engine.units.initial_values(thevenin_emf=np.where(terminals == 0, 1, terminals)),
         halt_s=np.full(len(networks), np.inf),
         time_s=np.zeros(1),
     )

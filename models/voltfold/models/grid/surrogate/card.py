@@ -96,6 +96,14 @@ class Calibration(Strict):
         return np.hypot(self.least_error, self.spread_factor * spread)
 
 
+class OperatingRange(Strict):
+    """The lowest and the highest of a source, at the starts of the training runs."""
+
+    p_mw: tuple[float, float]
+    q_mvar: tuple[float, float]
+    vm_pu: tuple[float, float]
+
+
 class Validation(Strict):
     scores: dict[str, Score]
     typical_error: float
@@ -112,6 +120,8 @@ class Validation(Strict):
     stated_errors: Mapping[str, float] = {}
     """On recordings, by stated unit: the RMS error of its bus's current when the recorded voltage
     is played back to it, as a share of how far that current moved. No estimate is below these."""
+    operating_ranges: Mapping[str, OperatingRange] = {}
+    """By source bus, if it learned at other operating points than the grid's own."""
 
 
 class GridCard(Card):

@@ -182,8 +182,12 @@ class Surrogate:
         )
         for index, scenario in enumerate(scenarios):
             try:
-                if scenario.steady:
-                    raise InputError("voltages", "a dense model knows only one operating point.")
+                if scenario.snapshot:
+                    raise InputError(
+                        "snapshot",
+                        "a dense model knows only the operating point that it was trained at; use"
+                        " a bus-local one.",
+                    )
                 if scenario.events:
                     raise InputError("events", way_out)
                 if scenario.admittance is not None:

@@ -1,9 +1,11 @@
 """Whether a rollout can be relied on: its estimated error, and what the model was validated on."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -11,11 +13,14 @@ from voltfold.grid_cases.arrays import Flags, Reals
 from voltfold.grid_cases.devices.learned.neural_droop import MEASURED_SIGNALS
 from voltfold.grid_cases.devices.machine import Machine
 from voltfold.grid_cases.devices.unit_set import UnitSet
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.network import Network
+from voltfold.grid_cases.scenarios.timeline import by_snapshot
 from voltfold.grid_cases.wording import some_of
 from voltfold.models.grid.simulation.rollouts import Rollouts
 from voltfold.models.grid.simulation.traces import HIGHEST, LEFT_RANGE_S, LOWEST
-from voltfold.models.grid.surrogate.card import RECLOSINGS, Calibration, Validation
+from voltfold.models.grid.surrogate.card import RECLOSINGS, Calibration, OperatingRange, Validation
+from voltfold.models.grid.surrogate.dispatches import Departure, departure
 from voltfold.models.grid.surrogate.ensemble import ensemble_spread
 
 LARGEST_ERROR = 0.1  # that an `inside` rollout's estimate may have
@@ -43,6 +48,10 @@ _COLLAPSED = (
 _RECLOSED = (
     f"A branch closes while a unit swings by over {RECLOSING_SWING_DEGREE:.0f} degrees, and the"
     " model was not validated on that. Train it again."
+)
+_UNSEEN_OUTPUT = (
+    "At this dispatch, a learned inverter reaches a power or a voltage that no validation run did,"
+    " where it may have a limit. Add recordings from such a dispatch."
 )
 _SIGNALS = [
     ("active power change", "pu of its rating"),
@@ -82,6 +91,10 @@ class Envelope:
     setpoint_buses: tuple[str, ...] | None = None
     covers_reclosings: bool = True
     contradicted: tuple[str, ...] = ()  # stated units that the recordings do not bear out
+    operating_ranges: Mapping[str, OperatingRange] = field(default_factory=dict)
+    _departures: "WeakKeyDictionary[Grid, Departure]" = field(
+        default_factory=WeakKeyDictionary, init=False
+    )
 
     @classmethod
     def of(cls, limits: Reals, validation: Validation, mild_limits: Reals | None = None) -> Self:
@@ -96,6 +109,7 @@ class Envelope:
             tuple(
                 name for name, error in validation.stated_errors.items() if error > LARGEST_ERROR
             ),
+            validation.operating_ranges,
         )
 
     def assess(self, rollouts: Rollouts, ensemble: Reals, *, always: bool = False) -> Trust:
@@ -118,6 +132,7 @@ class Envelope:
         }
         if self.contradicted:
             unchecked[_contradiction(self.contradicted)] = np.ones_like(inside)
+        added_error, moved = self._at_snapshots(rollouts, ensemble, binding, unchecked)
         inside &= ~np.any(list(unchecked.values()), axis=0)
         if rollouts.devices.trust_reasons:
             inside[list(rollouts.devices.trust_reasons)] = False
@@ -127,14 +142,14 @@ class Envelope:
         if len(ensemble):
             always |= self.calibration.mild_error > LARGEST_ERROR
             mild = held_by(self.mild_limits, rollouts.traces.ranges) & ~left.any(axis=1)
-            mild &= is_gentle(rollouts) & ~reclosed
+            mild &= is_gentle(rollouts) & ~reclosed & ~moved
             chosen = np.flatnonzero(inside & (always | ~mild))
             spread = ensemble_spread(rollouts, ensemble, chosen)
             near_boundary = _turns_over(rollouts, WIDE_SWING_DEGREE)[chosen]
             error[chosen] = np.maximum(
                 self.calibration.bound(spread), near_boundary * WIDE_SWING_FACTOR * spread
             )
-        vouched = inside.copy()
+        error, vouched = np.hypot(error, added_error), inside.copy()
         if len(ensemble):
             inside &= error <= LARGEST_ERROR
         reasons = {
@@ -145,6 +160,32 @@ class Envelope:
             for k in (~inside).nonzero()[0].tolist()
         }
         return Trust(inside, np.where(vouched, error, np.nan), reasons)
+
+    def _at_snapshots(
+        self, rollouts: Rollouts, ensemble: Reals, binding: Flags, unchecked: dict[str, Flags]
+    ) -> tuple[Reals, Flags]:
+        """Each (scenario,): the error that its operating point adds, and whether it has its own.
+
+        Adds its reasons to `unchecked`.
+        """
+        count, units = len(rollouts.outcomes), rollouts.units
+        error, moved = np.zeros(count), np.zeros(count, dtype=bool)
+        for snapshot, members in by_snapshot(rollouts.timelines).items():
+            if snapshot is rollouts.grid:
+                continue
+            if (found := self._departures.get(snapshot)) is None:
+                learned = _learned_units(units, ensemble) if len(ensemble) else None
+                found = departure(rollouts.grid, snapshot, units, learned, self.operating_ranges)
+                self._departures[snapshot] = found
+            error[members], moved[members] = found.error, True
+            flagged = dict.fromkeys(found.reasons, members)
+            if len(ensemble) and not found.reasons:
+                # An inverter's limits are on its output, and not on the change of that.
+                shifted = rollouts.traces.ranges[members][:, binding] + found.shifts[binding, None]
+                flagged[_UNSEEN_OUTPUT] = members[~held_by(self.limits[binding], shifted)]
+            for why, concerned in flagged.items():
+                unchecked.setdefault(why, np.zeros(count, dtype=bool))[concerned] = True
+        return error, moved
 
     def _reasons(self, rollouts: Rollouts, index: int, binding: Flags) -> list[str]:
         """The earliest departure from a range first."""
@@ -169,7 +210,8 @@ class Envelope:
 
     def _unrecorded(self, rollouts: Rollouts, index: int) -> list[str]:
         """What recordings may never have shown, although every signal stays in its range."""
-        grid, timeline, reasons = rollouts.grid, rollouts.timelines[index], []
+        timeline, reasons = rollouts.timelines[index], []
+        grid = timeline.grid
         if self.setpoint_buses is not None:
             # The model passes a set point straight to the rotor. A governor would delay it.
             moved = {
@@ -267,14 +309,16 @@ def _binding_signals(units: UnitSet, ensemble: Reals) -> Flags:
     """
     if not len(ensemble):
         return np.ones(units.signal_count, dtype=bool)
-    is_learned = np.logical_or.reduceat(
-        (ensemble != units.parameters).any(0), units.first_parameter[:-1]
-    )
     inverters = [
         not isinstance(unit.generator, Machine) and (learned or not unit.generator.record)
-        for unit, learned in zip(units.units, is_learned.tolist(), strict=True)
+        for unit, learned in zip(units.units, _learned_units(units, ensemble).tolist(), strict=True)
     ]
     return np.repeat(inverters, np.diff(units.first_signal))
+
+
+def _learned_units(units: UnitSet, ensemble: Reals) -> Flags:
+    """(unit,) those in which the fits differ. The others are stated."""
+    return np.logical_or.reduceat((ensemble != units.parameters).any(0), units.first_parameter[:-1])
 
 
 def _contradiction(units: tuple[str, ...]) -> str:

@@ -65,5 +65,5 @@ def add_variant(name: str, body: Variant, services: ServicesDep) -> GridOut:
 
 @router.delete("/{name}", status_code=204)
 def delete_grid(name: str, services: ServicesDep) -> None:
-    """Not a built-in grid, nor one that a model, a dataset, a job or a schedule uses."""
+    """With its snapshots; unless it is built in, or a model, dataset, job or schedule uses it."""
     services.deletions.delete_grid(name)

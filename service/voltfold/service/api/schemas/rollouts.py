@@ -112,6 +112,9 @@ class RolloutOut(Strict):
     """The largest power mismatch of any load equation, in any returned sample."""
     start_correction_pu: float
     """The most that a given voltage had to move to meet the load equations."""
+    start_offset_mw: float
+    """The furthest that a source's power at the start is from its set point. The sources move back
+    by that much, so send another dispatch as a `snapshot`, or with `"start": "steady"`."""
     trust: TrustReport
     dead_buses: list[str]
     """Cut off from every source at some time, and at 0 pu then."""

@@ -196,11 +196,12 @@ def _about_limits(grid: Grid, units: dict[str, Assembly]) -> list[str]:
     found.sort(key=lambda pair: pair[0].line)
     lines = [
         quotable(
-            f"DYR {record} starts outside its limits: {signal} is {value:.4g} pu at this operating"
-            f" point, {'above' if value > limit else 'below'} the limit of {limit:.4g}. The limit"
-            " is moved there; check the record and the unit's dispatch."
+            f"DYR {record} starts outside its limits: {each.signal} is {each.value:.4g} pu at this"
+            f" operating point, {'above' if each.value > each.limit else 'below'} the limit of"
+            f" {each.limit:.4g}. The limit is moved there; check the record and the unit's"
+            " dispatch."
         )
-        for record, (_, _, signal, value, limit) in found[:MOST_LIMITS_LISTED]
+        for record, each in found[:MOST_LIMITS_LISTED]
     ]
     rest = (f"{at.unit} (line {at.line}, {each.signal})" for at, each in found[len(lines) :])
     return lines + about("Further units that start outside their limits", rest, most=50)

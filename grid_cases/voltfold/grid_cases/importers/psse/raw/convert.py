@@ -91,7 +91,7 @@ def read_raw(
     supplies = [_supply(unit, buses, network) for unit in running]
     supplies += [each for injection in injections for each in _converters(injection, network)]
     v, power_pu, loads = solved(network, supplies, np.array([rows[bus] for bus in swings]), report)
-    grid = replace(network, operating_point=v, loads=loads)
+    grid = replace(network, operating_point=v, loads=loads, swing_buses=tuple(swings))
     grid = _with_injections(grid, injections, -power_pu[len(running) :], report)
     outputs_mva = iter((power_pu * base_mva).tolist())
     return _with_sources(

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from voltfold.grid_cases.arrays import Reals
+from voltfold.grid_cases.arrays import Flags, Reals
 from voltfold.grid_cases.devices.equations import ALIGNING_PASSES, Equations
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.grid import Grid
@@ -37,16 +37,13 @@ def _power_scale(units: UnitSet) -> float:
 
 def pack_grid(grid: Grid, layout: Layout, units: UnitSet) -> Fixed:
     """Without what `for_events` adds."""
-    loads, equilibrium_voltage = grid.loads, grid.operating_point[layout.row]
-    positions = layout.position[grid.source_rows]
+    loads, positions = grid.loads, layout.position[grid.source_rows]
     unit_span = np.zeros((grid.size, 2), dtype=np.int64)
     unit_span[positions] = np.c_[units.first_unit[:-1], units.first_unit[1:]]
     driven = (unit_span[:, 1] > 0) | (layout.entry_held < layout.entry_start[1:])
     return Fixed(
-        equilibrium_voltage=equilibrium_voltage,
-        equilibrium_per_vm=1 / np.maximum(np.abs(equilibrium_voltage), loads.break_pu),
         load_break_pu=float(loads.break_pu),
-        has_current_loads=bool(loads.current_pu.any()),
+        has_current_loads=False,
         has_slack=bool(grid.slacks),
         mismatch_pu=2e-11 * max(1.0, float(np.abs(loads.power_pu + loads.current_pu).max()) / 50),
         rounding_pu=residual_floor_pu(grid),
@@ -67,14 +64,19 @@ def pack_grid(grid: Grid, layout: Layout, units: UnitSet) -> Fixed:
 
 
 def for_events(fixed: Fixed, layout: Layout, events: EventTable, signal_limits: Reals) -> Fixed:
-    used = events.table != 0
+    used: Flags = np.asarray(events.tables.any(axis=0))
     if len(events.edit_slot):
         used[events.edit_slot[events.edit_value != 0]] = True
     first, buses = len(layout.entry_order), len(layout.row)
     parts = used[first : first + 3 * buses].reshape(3, buses)
     # An impedance load is all in the factors, and needs no compensation current.
     loaded = slots((parts[0] | parts[1])[: layout.solved].nonzero()[0])
-    return fixed._replace(signal_limits=signal_limits, has_load=parts.any(axis=0), loaded=loaded)
+    return fixed._replace(
+        signal_limits=signal_limits,
+        has_current_loads=bool(parts[1].any()),
+        has_load=np.asarray(parts.any(axis=0)),
+        loaded=loaded,
+    )
 
 
 def pack_units(units: UnitSet, code_of: Callable[[Equations, int], int]) -> UnitTable:

@@ -101,6 +101,7 @@ def _laid_out(sizes: _Sizes, zeros: Callable[[int], Reals]) -> tuple[Reals, tupl
     table = {
         "admittance": entries,
         **dict.fromkeys(("load_power", "load_current", "load_impedance", "at_zero_volts"), buses),
+        "equilibrium_voltage": buses,
         "unit_state": units,
     }
     complexes = {
@@ -123,7 +124,7 @@ def _laid_out(sizes: _Sizes, zeros: Callable[[int], Reals]) -> tuple[Reals, tupl
         **dict.fromkeys(("signals", "lowest", "highest", "left_range_s"), sizes.signals),
         "slopes": STAGES * states,
         "free": buses,
-        "pivot_size": loaded,
+        **dict.fromkeys(("pivot_size", "equilibrium_per_vm"), loaded),
         "constants": sizes.constants,
         "emf": 2 * units,
         "terminals": TERMINAL_ROWS * units,

@@ -57,7 +57,9 @@ class TorchEngine:
             return Run(dense, self.units, batch, start, equilibrium, tolerance)
         given = initial or [torch.tensor(each, device=self.device) for each in batch.initial]
         constants, equilibrium, start = (each.expand(len(batch.timelines), -1) for each in given)
-        system = LocalSystem(self.grid, self.units, constants, equilibrium)
+        system = LocalSystem(
+            [each.grid for each in batch.timelines], self.units, constants, equilibrium
+        )
         # A spare state, as the stepper needs at least one and a grid may have no units.
         start, equilibrium = (torch.nn.functional.pad(u, (0, 1)) for u in (start, equilibrium))
         return Run(system, self.units, batch, start, equilibrium, tolerance)

@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from voltfold.grid_cases.devices.unit_set import Terminals
 from voltfold.models.grid.simulation.reference.engine import TorchEngine
 from voltfold.models.grid.simulation.reference.units import evaluated, literals_on
 from voltfold.models.grid.simulation.rollouts import RolloutPlan
@@ -28,7 +27,7 @@ def differentiable_voltages(plan: RolloutPlan, parameters: Tensor) -> Tensor:
 def _initial_values(plan: RolloutPlan, parameters: Tensor) -> tuple[Tensor, ...]:
     """As `UnitSet.initial_values`."""
     units, count, device = plan.engine.units, len(plan.outcomes), parameters.device
-    point = plan.operating_points or Terminals(*(each[None] for each in units.operating_point))
+    point = plan.operating_points or units.point
     rows = [torch.tensor(row, device=device) for row in units.point_rows(point)]
     given = units.unit_emf(point, plan.starts.emf)
     emf = torch.tensor(np.where(np.isnan(given), 1, given), device=device)  # NaN spoils gradients

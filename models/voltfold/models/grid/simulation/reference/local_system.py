@@ -1,5 +1,6 @@
 """A bus-local model: the units' states are integrated, and the network is solved for their emfs."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,9 +15,12 @@ from voltfold.models.grid.simulation.traces import LEAST_COHERENCE
 
 
 class LocalSystem:
-    """Of one batch, whose `constants` and `equilibrium` have a row for each member."""
+    """Of one batch. `grids`, `constants` and `equilibrium` have an entry for each member."""
 
-    def __init__(self, grid: Grid, units: UnitSet, constants: Tensor, equilibrium: Tensor) -> None:
+    def __init__(
+        self, grids: list[Grid], units: UnitSet, constants: Tensor, equilibrium: Tensor
+    ) -> None:
+        grid = grids[0]  # snapshots differ in no row or kind of bus
         self.grid, self.device, self.angle_count = grid, constants.device, units.angle_count
         self.units: UnitSet | None = units
         self._units = TorchUnits(units, constants)
@@ -26,7 +30,7 @@ class LocalSystem:
             self._tensor(values)
             for values in (grid.source_rows[units.source], units.holds_bus, units.admittance_pu)
         )
-        self._equilibrium_voltage = self._tensor(grid.operating_point)
+        self._equilibrium_voltage = self._tensor(np.array([each.live_voltages for each in grids]))
         self._is_slack = self._tensor([kind == "slack" for kind in grid.bus_kinds])
         buses = torch.arange(grid.size, device=self.device)
         # A product with this sums over a bus's units, in one order; `index_add` has none on a GPU.
@@ -72,7 +76,7 @@ class LocalSystem:
             held_voltage=(holding * emf) @ self._at_bus
             + self._is_slack * self._equilibrium_voltage,
         )
-        v = equations.solved(self._equilibrium_voltage.expand(len(u), -1))
+        v = equations.solved(self._equilibrium_voltage)
         voltage, outflow = v[:, self._rows], networks.outflow(v)[:, self._rows]
         current = torch.where(self._holds_bus, outflow, (emf - voltage) * self._admittance)
         step = networks.setpoint_shift_pu

@@ -65,15 +65,27 @@ def _load_rows(rows: Reals, array: Reals, first: int) -> None:
             array[j, lane] = rows[case, j]
 
 
+@inlined
+def _load_tables(events: EventTable, net: Solver, first: int) -> None:
+    if len(events.tables) == 1:
+        for slot in range(len(net.table)):
+            put(net.table, slot, events.tables[0, slot])
+        return
+    for lane in own_lanes():
+        own = events.table_of[min(first + lane, len(events.table_of) - 1)]
+        for slot in range(len(net.table)):
+            value = events.tables[own, slot]
+            net.table[slot, 0, lane], net.table[slot, 1, lane] = value.real, value.imag
+
+
 @kernel
 def _begin(
     fixed: Fixed, units: UnitTable, events: EventTable, net: Solver, work: Stepper, first: int
 ) -> None:
     """Lanes past the last scenario are not running, but hold numbers that do no harm."""
-    for slot, value in enumerate(events.table):
-        put(net.table, slot, value)
-    for i, voltage in enumerate(fixed.equilibrium_voltage):
-        put(net.v, i, voltage)
+    _load_tables(events, net, first)
+    for i in range(len(net.v)):
+        put(net.v, i, get(net.equilibrium_voltage, i))
     _load_rows(events.constants, work.constants, first)
     _load_rows(events.equilibrium, work.equilibrium, first)
     _load_rows(events.states, work.state, first)

@@ -49,7 +49,7 @@ def refresh(layout: Layout, fixed: Fixed, net: Solver) -> None:
     """Derives all that follows from the lanes' tables, after one has been edited."""
     for i in range(layout.solved):
         put(net.free, i, 1.0 - get(net.at_zero_volts, i).real)
-        put(net.point, i, fixed.equilibrium_voltage[i])
+        put(net.point, i, get(net.equilibrium_voltage, i))
     for i in fixed.unit_position:
         put(net.source_shunt, i, 0j)
     for unit, i in enumerate(fixed.unit_position):
@@ -74,6 +74,8 @@ def refresh(layout: Layout, fixed: Fixed, net: Solver) -> None:
         gain = get(net.per_pivot, i) * get(net.free, i)
         put(net.power_gain, k, gain * conj(get(net.load_power, i)))
         put(net.current_gain, k, gain * conj(get(net.load_current, i)))
+        vm = sqrt(squared(get(net.equilibrium_voltage, i)))
+        put(net.equilibrium_per_vm, k, 1.0 / larger(fixed.load_break_pu, vm))
         put(net.pivot_size, k, 1.0 / squared(get(net.per_pivot, i)))
 
 

@@ -152,7 +152,7 @@ def solve_by_newton(layout: Layout, fixed: Fixed, net: Solver, lanes: Lanes) -> 
     for i in range(len(net.v)):
         v = get(net.v, i)
         if i < layout.solved:
-            v = where(above(squared(v), 100.0), fixed.equilibrium_voltage[i], v)
+            v = where(above(squared(v), 100.0), get(net.equilibrium_voltage, i), v)
         put(net.point, i, v)
     trying, lost = lanes, but_not(lanes, lanes)
     for _ in range(ROUNDS):
@@ -192,10 +192,7 @@ def _keep_solution(layout: Layout, fixed: Fixed, net: Solver, lanes: Lanes) -> N
 def compensation_at(fixed: Fixed, net: Solver, k: int, v: Lanes) -> Lanes:
     """What load k draws at `v` beyond its admittance in equilibrium, divided by its pivot."""
     lowest = max(fixed.load_break_pu, SMALLEST_VM_PU)
-    now, in_equilibrium = (
-        1.0 / larger(lowest * lowest, squared(v)),
-        fixed.equilibrium_per_vm[fixed.loaded[k]],
-    )
+    now, in_equilibrium = 1.0 / larger(lowest * lowest, squared(v)), get(net.equilibrium_per_vm, k)
     compensation = get(net.power_gain, k) * v * (now - in_equilibrium * in_equilibrium)
     if fixed.has_current_loads:
         compensation += get(net.current_gain, k) * v * (sqrt(now) - in_equilibrium)

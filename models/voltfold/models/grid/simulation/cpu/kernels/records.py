@@ -24,8 +24,6 @@ def program_of(equations: Equations, which: int) -> Program:
 class Fixed(NamedTuple):
     """What all scenarios of a grid share. Buses go by position, as in `Layout`."""
 
-    equilibrium_voltage: Complexes  # (position,)
-    equilibrium_per_vm: Reals  # (position,) 1 / |v|, with |v| held at the load break or above
     load_break_pu: float
     has_current_loads: bool
     has_slack: bool
@@ -58,12 +56,13 @@ class UnitTable(NamedTuple):
 
 
 class EventTable(NamedTuple):
-    """Each scenario is a run of events. An event edits the lane's copy of `table` at its time."""
+    """Each scenario is a run of events. An event edits the lane's copy of its table at its time."""
 
     time_s: Reals
     tolerance: float
     monitors_swing: bool
-    table: Complexes
+    tables: Complexes  # (snapshot, slot) as `Solver.table`
+    table_of: Indices  # (scenario,)
     scenario: Indices  # (scenario,) its index in the outputs
     # These three are (scenario, number), or (1, number) if all scenarios share them.
     constants: Reals  # no numbers if they are the `UnitTable`'s
@@ -85,12 +84,13 @@ class Solver(NamedTuple):
     The fixed point works on rows that are divided by their pivots, so its currents are voltages.
     """
 
-    table: Reals  # the next six are consecutive slices of this
+    table: Reals  # the next seven are consecutive slices of this
     admittance: Reals  # (entry,)
     load_power: Reals  # (position,)
     load_current: Reals
     load_impedance: Reals
     at_zero_volts: Reals  # (position,) in the real part
+    equilibrium_voltage: Reals  # (position,)
     unit_state: Reals  # (unit,) real part: online; imaginary part: the set point's shift
     free: Reals  # (position,) 1 where the bus has a load equation
     unit_gain: Reals  # (unit,) what e adds to its row's right-hand side
@@ -100,6 +100,7 @@ class Solver(NamedTuple):
     upper: Reals  # (term,) of `Layout.backward`
     power_gain: Reals  # (loaded,) this and the next turn |v| and v into the compensation
     current_gain: Reals
+    equilibrium_per_vm: Reals  # (loaded,) 1 / |v|, with |v| held at the load break or above
     pivot_size: Reals  # (loaded,) squared
     emf: Reals  # (unit,) `Stepper.emf`, and not a copy
     drive: Reals  # (solved,) the right-hand side without the loads

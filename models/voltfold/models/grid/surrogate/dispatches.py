@@ -1,0 +1,116 @@
+"""How far a snapshot lies from the operating points that a model learned at, and what follows."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from voltfold.grid_cases.arrays import Flags, Reals
+from voltfold.grid_cases.devices.learned.neural_droop import NeuralDroop
+from voltfold.grid_cases.devices.unit_set import UnitSet
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.wording import some_of
+from voltfold.models.grid.surrogate.card import OperatingRange
+
+# A distance is a change of active or reactive power as a share of the rating. A change of terminal
+# voltage counts this many times, as saturation rises steeply with it.
+VOLTAGE_WEIGHT = 4.0
+SAME_POINT, FURTHEST = 0.02, 0.4
+ERROR_PER_DISTANCE = 0.1  # `python -m benchmarks.snapshots --far` checks that this is enough
+TERMINAL_SIGNALS = 3  # a unit's first: the changes of its active and reactive power and its voltage
+
+
+class Departure(NamedTuple):
+    """Of one snapshot."""
+
+    error: float  # adds to a rollout's estimate, in quadrature
+    shifts: Reals  # (signal,) from the grid's operating point, which the validated ranges refer to
+    reasons: list[str]  # for `outside`
+
+
+def operating_ranges(grids: Sequence[Grid]) -> dict[str, OperatingRange]:
+    """By source bus, over the snapshots in which that source is in service."""
+    base_mva, figures = grids[0].base_mva, np.array([_figures(grid) for grid in grids])
+    running = np.array([[source.in_service for source in grid.sources] for grid in grids])
+    ranges = {}
+    for k, source in enumerate(grids[0].sources):
+        own = figures[running[:, k], k] * [base_mva, base_mva, 1]
+        p_mw, q_mvar, vm_pu = zip(own.min(axis=0).tolist(), own.max(axis=0).tolist(), strict=True)
+        ranges[source.bus] = OperatingRange(p_mw=p_mw, q_mvar=q_mvar, vm_pu=vm_pu)
+    return ranges
+
+
+def departure(
+    grid: Grid,
+    snapshot: Grid,
+    units: UnitSet,
+    learned: Flags | None,
+    seen: Mapping[str, OperatingRange],
+) -> Departure:
+    """`learned` is by unit, and None if the model has no ensemble to say how far it holds."""
+    moved = snapshot.with_set_points(units)
+    counted = moved.sharing.in_service & (True if learned is None else learned)
+    distances = _distances(grid, snapshot, seen)[units.source] * counted
+    is_fixed = [learned is None or isinstance(unit.generator, NeuralDroop) for unit in units.units]
+    reasons = []
+    if len(stuck := np.flatnonzero(is_fixed & (distances > SAME_POINT))):
+        reasons.append(
+            f"The model's law for the source at bus {_buses(units, stuck)} holds only at the"
+            f" dispatch that it was trained at, and cannot move to this one. Train on runs from"
+            " this dispatch, or simulate the grid's own devices."
+        )
+    elif len(far := np.flatnonzero(distances > FURTHEST)):
+        reasons.append(
+            f"The source at bus {_buses(units, far)} is far from every operating point in the"
+            f" training runs: by over {FURTHEST:.0%} of its rating, or"
+            f" {FURTHEST / VOLTAGE_WEIGHT:g} pu in voltage. Add recordings from such a dispatch."
+        )
+    if learned is not None:
+        reasons += _beyond_limits(units, moved, {units.units[k] for k in learned.nonzero()[0]})
+    shifts = np.zeros(units.signal_count)
+    changes = (_unit_figures(moved) - _unit_figures(units)) * moved.sharing.in_service[:, None]
+    shifts[units.first_signal[:-1, None] + np.arange(TERMINAL_SIGNALS)] = changes
+    return Departure(ERROR_PER_DISTANCE * distances.max(initial=0), shifts, reasons)
+
+
+def _figures(grid: Grid) -> Reals:
+    """(source, 3): active and reactive power, and voltage."""
+    power_pu = grid.source_power_pu
+    return np.column_stack([power_pu.real, power_pu.imag, np.abs(grid.terminals.voltage)])
+
+
+def _unit_figures(units: UnitSet) -> Reals:
+    """(unit, 3) the same, with powers on each unit's rating."""
+    voltage, current, _ = (each[0] for each in units.point)
+    power = voltage * current.conj() / units.ratings_pu
+    return np.column_stack([power.real, power.imag, np.abs(voltage)])
+
+
+def _distances(grid: Grid, snapshot: Grid, seen: Mapping[str, OperatingRange]) -> Reals:
+    """(source,)"""
+    ranges = _figures(grid)[..., None].repeat(2, axis=-1)
+    for k, source in enumerate(grid.sources):
+        if own := seen.get(source.bus):
+            ranges[k] = (
+                np.array([own.p_mw, own.q_mvar, own.vm_pu]) / np.c_[[grid.base_mva] * 2 + [1]]
+            )
+    figures = _figures(snapshot)
+    beyond = np.abs(figures - figures.clip(ranges[..., 0], ranges[..., 1]))
+    by_power = beyond[:, :2].max(axis=1) / grid.ratings_pu
+    return np.asarray(np.maximum(by_power, VOLTAGE_WEIGHT * beyond[:, 2]))
+
+
+def _beyond_limits(units: UnitSet, moved: UnitSet, learned: set[object]) -> list[str]:
+    """The limit gives way in every fit alike, so the ensemble would not show it."""
+    known = {each[:3] for each in units.beyond_limits()}
+    return [
+        f"Source at bus {each.unit.bus}: {each.signal} starts at {each.value:.3g} pu, beyond the"
+        f" limit of {each.limit:.3g} that training found or assumed. Add recordings from such a"
+        " dispatch."
+        for each in moved.beyond_limits()
+        if each.unit in learned and each[:3] not in known
+    ][:3]
+
+
+def _buses(units: UnitSet, members: np.ndarray) -> str:
+    return some_of(dict.fromkeys(units.units[k].bus for k in members))
