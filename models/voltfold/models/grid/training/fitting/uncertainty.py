@@ -7,6 +7,7 @@ from scipy.special import ndtr, ndtri
 
 from voltfold.grid_cases.arrays import Indices, Reals
 from voltfold.models.grid.training.fitting import following_parts, machine_parts
+from voltfold.models.grid.training.fitting.kind import Site
 from voltfold.models.grid.training.fitting.least_squares import Problem
 
 OUTWARDS = machine_parts.OUTWARDS | following_parts.OUTWARDS
@@ -18,6 +19,7 @@ SCAN = np.linspace(-3, 4, 15)  # the values of a limit that are tried, from the 
 HARMLESS_COST = 0.3  # in the logarithm of one run's squared error
 # Of a parameter: the most that the members, or so many standard deviations, may come to.
 DETERMINED_SHARE, DEVIATIONS = 0.1, 3
+USUAL_VALVE = 0.1, 0.9  # its limits, as shares of a rating in MVA
 _IMPEDANCE = "x_pu", "x_share", "r_pu", "r_share"  # in the network's equations, which members share
 
 
@@ -66,9 +68,24 @@ def _unreached_limits(problem: Problem, vector: Reals) -> dict[int, Reals]:
             ruled_out = SCAN[costs[1:] > costs[-1] + HARMLESS_COST]
             innermost = max(ruled_out.max(initial=-np.inf), (sign * vectors[1:, place]).min())
             shares = (np.arange(MEMBERS) + 0.5) / MEMBERS
-            quantiles = -ndtri(ndtr(-innermost) * shares)
+            # The whole prior is stretched, so a nearer limit stays possible.
+            prior, stretch = problem.kind.priors[name], _stretch(name, problem.site)
+            offset = (stretch - 1) * prior.typical / prior.spread
+            quantiles = offset - stretch * ndtri(ndtr((offset - innermost) / stretch) * shares)
             found[place] = (sign * quantiles).clip(*(each[place] for each in problem.kind.bounds))
     return found
+
+
+def _stretch(name: str, site: Site) -> float:
+    """Of a limit's prior. A valve that no run drove to its end most likely spans the rating."""
+    span = {
+        "governor.headroom_pu": USUAL_VALVE[1] - site.power,
+        "governor.footroom_pu": site.power - USUAL_VALVE[0],
+    }.get(name)
+    if span is None:
+        return 1.0
+    typical = machine_parts.GOVERNOR.priors[name.partition(".")[2]].typical
+    return max(1.0, span / (typical * site.size))
 
 
 def determined_parameters(problem: Problem, vector: Reals, members: Reals) -> dict[str, float]:
