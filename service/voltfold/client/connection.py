@@ -3,7 +3,7 @@
 import json
 import random
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -71,8 +71,8 @@ class Connection:
     def close(self) -> None:
         self._transport.close()
 
-    def get(self, path: str, **query: str | int | None) -> Document:
-        given = urlencode({name: value for name, value in query.items() if value is not None})
+    def get(self, path: str, **query: Sequence[str] | int | None) -> Document:
+        given = urlencode({name: v for name, v in query.items() if v is not None}, doseq=True)
         return self._retried(_Request("GET", f"{path}?{given}" if given else path), _document)
 
     def poll(self, path: str) -> Document:

@@ -2,12 +2,15 @@
 
 import math
 import time
+from collections.abc import Sequence
 from typing import Literal, Never
 
 from tqdm import tqdm
 
 from voltfold.client.connection import Connection, Document, SetbackError, path_of
 from voltfold.client.errors import VoltfoldError, warn
+
+Verdict = Literal["secure", "insecure", "unsure"]
 
 LONGEST_OUTAGE_S = 600.0
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.05, 1.0
@@ -83,9 +86,7 @@ class Job:
     def _way_back(self) -> str:
         return f"The job goes on: client.job({self.id!r}) finds it, to wait() or to cancel()."
 
-    def rows(
-        self, verdict: Literal["secure", "insecure", "unsure"] | None = None
-    ) -> list[Document]:
+    def rows(self, verdict: Verdict | Sequence[Verdict] | None = None) -> list[Document]:
         """Of a study, once it is done: all rows, the worst first. `pandas.DataFrame` takes them."""
         if (
             self.kind == "study"

@@ -1,6 +1,7 @@
 """The results of a `study` job."""
 
 import threading
+from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Annotated, cast
 
@@ -9,7 +10,7 @@ from fastapi import APIRouter, Header, Path, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import JsonValue
 
-from voltfold.models.grid.screening.verdicts import Verdict
+from voltfold.models.grid.screening.verdicts import VERDICTS, Verdict
 from voltfold.service.api.dependencies import ServicesDep
 from voltfold.service.api.responses import prefers
 from voltfold.service.api.schemas.jobs import Page
@@ -39,28 +40,36 @@ def _results(services: Services, job_id: str) -> Results:
     return Results(services.jobs.folder(job_id))
 
 
+def _rows(results: Results, ranks: list[range], offset: int, limit: int | None) -> Iterator[bytes]:
+    """The offset and the limit count through all of the ranges."""
+    for each in ranks:
+        taken = each[offset:][:limit]
+        yield from results.rows(taken)
+        offset, limit = max(offset - len(each), 0), limit and limit - len(taken)
+
+
 @router.get("/{job_id}/results", response_model=Page, responses={200: {"content": {CSV: {}}}})
 def get_results(
     job_id: str,
     services: ServicesDep,
-    verdict: Verdict | None = None,
+    verdict: Annotated[list[Verdict] | None, Query(description="Repeat it for several.")] = None,
     offset: Annotated[int, Query(ge=0)] = 0,
     limit: Annotated[int | None, Query(ge=1, le=MAX_PAGE_ROWS)] = None,
     accept: Annotated[str, Header(include_in_schema=False)] = "",
 ) -> Response:
     """A page of 1000 rows by default. With `Accept: text/csv`, all rows by default."""
     results, headers = _results(services, job_id), {"Vary": "Accept"}
-    ranks = results.ranks(verdict)
+    ranks = [results.ranks(each) for each in VERDICTS if each in (verdict or VERDICTS)]
     if prefers(accept, CSV):
-        rows = results.rows(ranks[offset:][:limit])
+        rows = _rows(results, ranks, offset, limit)
         first = list(islice(rows, 1))  # while an error can still be told
         headers["Content-Disposition"] = f'attachment; filename="study-{job_id}.csv"'
         return StreamingResponse(as_csv(chain(first, rows)), headers=headers, media_type=CSV)
-    page = ranks[offset:][: limit or PAGE_ROWS]
+    page, total = list(_rows(results, ranks, offset, limit or PAGE_ROWS)), sum(map(len, ranks))
     content = {
-        "rows": [orjson.loads(row) for row in results.rows(page)],
-        "total": len(ranks),
-        "next_offset": offset + len(page) if offset + len(page) < len(ranks) else None,
+        "rows": [orjson.loads(row) for row in page],
+        "total": total,
+        "next_offset": offset + len(page) if offset + len(page) < total else None,
     }
     return Response(orjson.dumps(content), headers=headers, media_type="application/json")
 
