@@ -3,6 +3,7 @@
 import os
 import uuid
 from collections.abc import Iterable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -10,10 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from voltfold.client.connection import Connection, Document, path_of
+from voltfold.client.errors import refusal
 from voltfold.client.grids import Grid
 from voltfold.client.jobs import Job
 from voltfold.client.results import Estimate, Rollout, Rollouts, SystemRollouts
 from voltfold.client.scenarios import (
+    GridOf,
     Matrix,
     RequestOptions,
     Scenarios,
@@ -90,9 +93,25 @@ class Client:
         return self._transients("simulations", scenarios, {"grid": grid, **options})
 
     def _transients(self, route: str, scenarios: Scenarios, options: Document) -> Rollouts:
-        body = request_of(scenarios, options)
+        body = request_of(scenarios, options, self._grid_of(options))
         arrays = self._connection.ask_arrays(path_of(route), body)
         return Rollouts.of(arrays)
+
+    def _grid_of(self, request: Mapping[str, Any]) -> GridOf:
+        """The one that it names, or that of its model's version."""
+
+        @cache
+        def grid() -> Grid:
+            if "model" not in request:
+                return self.grid(request["grid"])
+            name, _, which = request["model"].partition("@")
+            model = self.model(name)
+            version = str(model["aliases"].get(which or "production", which))
+            if version not in model["cards"]:
+                raise refusal("model", f"{request['model']!r} names no version of {name!r}.")
+            return self.grid(model["cards"][version]["grid"])
+
+        return grid
 
     def estimate(
         self,
@@ -154,6 +173,45 @@ class Client:
 
     def delete_grid(self, name: str) -> None:
         self._connection.change("DELETE", path_of("grids", name))
+
+    # Snapshots
+
+    def snapshots(self, grid: str) -> list[Document]:
+        """Each one's `name`, `created`, `load_mw` and `generation_mw`, the newest first."""
+        return list(self._connection.get(path_of("grids", grid, "snapshots"))["snapshots"])
+
+    def snapshot(self, grid: str, name: str) -> Grid:
+        """The grid at that operating point. Its report says what differs."""
+        return Grid.of(self._connection.get(path_of("grids", grid, "snapshots", name)))
+
+    def add_snapshot(
+        self,
+        grid: str,
+        name: str,
+        case: FileName | Mapping[str, Any] | None = None,
+        *,
+        dispatch: Mapping[str, Any] | None = None,
+        snapshot: str | None = None,
+    ) -> Grid:
+        """From a pandapower net or a case file's path, as for `add_grid`.
+
+        Or from a `dispatch`, which changes a stored `snapshot`, or else the grid.
+        """
+        path = path_of("grids", grid, "snapshots")
+        if (case is None) == (dispatch is None) or (case is not None and snapshot):
+            raise refusal("case", "give either a case, or a dispatch and perhaps its snapshot.")
+        if case is not None:
+            return Grid.of(self._connection.upload(path, {"file": grid_file(case)}, name=name))
+        body = {"name": name, "dispatch": dispatch, "snapshot": snapshot}
+        return Grid.of(self._connection.change("POST", path, body))
+
+    def delete_snapshot(self, grid: str, name: str) -> None:
+        self._connection.change("DELETE", path_of("grids", grid, "snapshots", name))
+
+    def prune_snapshots(self, grid: str, *, keep: int) -> list[str]:
+        """Deletes all but the newest and those that jobs need, and gives their names."""
+        path = f"{path_of('grids', grid, 'snapshots')}?keep={keep:d}"
+        return list(self._connection.change("DELETE", path)["deleted"])
 
     # Recordings
 
@@ -244,7 +302,7 @@ class Client:
     def _translated(self, job: Mapping[str, Any]) -> Document:
         body = dict(job)
         if body.get("scenarios") is not None:
-            body["scenarios"] = scenarios_of(body["scenarios"])
+            body["scenarios"] = scenarios_of(body["scenarios"], self._grid_of(body))
         return body
 
     def _handle(self, job: Document) -> Job:

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from voltfold.client.nets import admittance_of
 from voltfold.client.scenarios import Complexes
 
 Indices = NDArray[np.int64]
@@ -54,6 +55,10 @@ class Grid:
         matrix = np.zeros((len(self.bus_ids),) * 2, np.complex128)
         np.add.at(matrix, places, values)
         return matrix
+
+    def admittance_of(self, net: Any) -> Any:
+        """That of a changed pandapower net, as a SciPy sparse matrix in this grid's rows."""
+        return admittance_of(net, self.bus_rows, self.base_mva)
 
     def __repr__(self) -> str:
         return (

@@ -3,13 +3,17 @@
 import cmath
 import math
 from binascii import b2a_base64
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, Protocol, TypedDict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from voltfold.client.errors import refusal
+from voltfold.client.nets import is_net
+
+if TYPE_CHECKING:
+    from voltfold.client.grids import Grid
 
 Complexes = NDArray[np.complex128]
 
@@ -27,14 +31,18 @@ class Scenario(TypedDict, total=False):
     voltages: ArrayLike | Mapping[Any, Any]
     """Complex, one for each bus; or a few by id, each complex or `{"vm_pu":, "va_degree":}`."""
     admittance: Matrix
-    """Complex and per unit, dense or sparse."""
+    """Complex and per unit, dense or sparse; or a pandapower net, whose matrix is taken."""
     events: Sequence[Mapping[str, Any]]
     """Such as `{"type": "trip_branch", "at_s": 1.0, "branch": "7"}`."""
     parameters: Mapping[Any, Mapping[str, float]]
     """By source bus."""
     history: Mapping[str, Any]
     """A window to continue: `time_s`, and complex `voltages` as time by bus."""
-    start: Literal["keep_sources", "nearest"]
+    start: Literal["keep_sources", "nearest", "steady"]
+    snapshot: str
+    """The name of a stored one, or "@latest"."""
+    dispatch: Mapping[str, Any]
+    """Changes to the operating point, such as `{"load_scale": 1.05}`."""
 
 
 class RequestOptions(Scenario, total=False):
@@ -49,21 +57,31 @@ class RequestOptions(Scenario, total=False):
 
 
 Scenarios = Iterable[Scenario] | Complexes  # an array holds voltages, as scenario by bus
+GridOf = Callable[[], "Grid"]  # asks the server, which only a pandapower net needs
+_OF_A_REQUEST = "snapshot", "dispatch"  # the server combines these with a scenario's own
 
 
-def request_of(scenarios: Scenarios, options: Mapping[str, Any]) -> dict[str, Any]:
+def request_of(
+    scenarios: Scenarios, options: Mapping[str, Any], grid: GridOf | None = None
+) -> dict[str, Any]:
     """A scenario's field in `options` goes to each scenario that has none of its own."""
-    fields = fields_of(options)
-    shared = {name: fields.pop(name) for name in Scenario.__annotations__ if name in fields}
-    listed = _packed(scenarios) if isinstance(scenarios, np.ndarray) else scenarios_of(scenarios)
+    fields = fields_of(options, grid)
+    names = (name for name in Scenario.__annotations__ if name not in _OF_A_REQUEST)
+    shared = {name: fields.pop(name) for name in names if name in fields}
+    listed = (
+        _packed(scenarios) if isinstance(scenarios, np.ndarray) else scenarios_of(scenarios, grid)
+    )
     return fields | {"scenarios": [shared | own for own in listed] if shared else listed}
 
 
-def scenarios_of(scenarios: Scenarios) -> list[dict[str, Any]]:
+def scenarios_of(scenarios: Scenarios, grid: GridOf | None = None) -> list[dict[str, Any]]:
     if isinstance(scenarios, Mapping):
         raise refusal("scenarios", "must be a list; put a single one in brackets.")
     listed = _starts(scenarios) if isinstance(scenarios, np.ndarray) else scenarios
-    return [fields_of(each if isinstance(each, Mapping) else {"voltages": each}) for each in listed]
+    return [
+        fields_of(each if isinstance(each, Mapping) else {"voltages": each}, grid)
+        for each in listed
+    ]
 
 
 def _packed(voltages: Complexes) -> list[dict[str, Any]]:
@@ -80,15 +98,19 @@ def _starts(voltages: Complexes) -> Complexes:
     return _complexes(voltages, "scenarios")
 
 
-def fields_of(given: Mapping[str, Any]) -> dict[str, Any]:
+def fields_of(given: Mapping[str, Any], grid: GridOf | None = None) -> dict[str, Any]:
     """Of a scenario or a window. What is in the API's own form already stays as it is."""
     fields = {name: value for name, value in given.items() if value is not None}
     if "voltages" in fields:
         fields["voltages"] = _voltages(fields["voltages"])
+    if not isinstance(fields.get("snapshot", ""), str):
+        raise refusal("snapshot", "must be a name; store a net or a file with add_snapshot first.")
+    if grid and is_net(fields.get("admittance")):
+        fields["admittance"] = grid().admittance_of(fields["admittance"])
     if not isinstance(fields.get("admittance", {}), Mapping):
         fields["admittance"] = _matrix(fields["admittance"])
     if isinstance(fields.get("history"), Mapping):
-        fields["history"] = fields_of(fields["history"])
+        fields["history"] = fields_of(fields["history"], grid)
     if isinstance(fields.get("parameters"), Mapping):
         fields["parameters"] = {str(bus): own for bus, own in fields["parameters"].items()}
     return fields

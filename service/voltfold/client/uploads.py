@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from voltfold.client.errors import VoltfoldError, refusal
+from voltfold.client.nets import is_net
 from voltfold.client.wire import to_json
 
 FileName = str | os.PathLike[str]
@@ -30,10 +31,9 @@ def content_of(file: FileName, field: str = "file") -> bytes:
 def grid_file(case: object) -> bytes:
     if isinstance(case, str | os.PathLike):
         return content_of(case)
-    pandapower = sys.modules.get("pandapower")  # whoever has a net has imported it
-    if pandapower is None or not isinstance(case, pandapower.pandapowerNet):
+    if not is_net(case):
         raise refusal("case", "must be a pandapower net, or the path of a .raw, .m or .json file.")
-    return str(pandapower.to_json(case)).encode()
+    return str(sys.modules["pandapower"].to_json(case)).encode()
 
 
 def load_model_text(load_model: object) -> str | None:
