@@ -99,6 +99,7 @@ class Services:
         if self.workers.faults:
             return
         self.ready.set()
+        self.reconciler.stand_by()
         log.info("Ready, on %s.", ", ".join(worker.device for worker in self.workers.all))
 
 

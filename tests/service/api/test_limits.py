@@ -20,7 +20,7 @@ from service.studies.study_calls import STUDY, submit
 from voltfold.grid_cases.errors import InputError
 from voltfold.service.api.middleware.body_limit import BodySize
 from voltfold.service.cli import main
-from voltfold.service.jobs.runner import _without_secrets
+from voltfold.service.jobs.processes import _without_secrets
 from voltfold.service.limits import Limits
 
 PAGE = (Path(__file__).parents[3] / "docs/api.md").read_text()

@@ -142,7 +142,7 @@ class Deployment:
             for parent in self.processes.values():
                 with suppress(psutil.Error):
                     for child in psutil.Process(parent.pid).children():
-                        if job_id in child.cmdline():
+                        if job_id in str([child.cmdline(), child.open_files()]):
                             return child
             return None
 

@@ -118,6 +118,25 @@ def test_cancel_stops_a_queued_job_and_a_running_one(deployment):
     assert (versions(deployment, "cancelled"), deployment.checkpoints(running)) == ([], [])
 
 
+def test_a_study_does_not_wait_behind_training_and_the_next_one_finds_its_process_ready(deployment):
+    training, waiting = (deployment.submit(ENDLESS, model="slow") for _ in range(2))
+    trainer = deployment.under_way(training)
+    study, processes = {"kind": "study", "model": "ieee14-droop", "t_end_s": 1}, []
+    for _ in range(2):
+        job = deployment.ended(deployment.submit(study))
+        assert (job["status"], job["attempts"]) == ("succeeded", 1), job
+        processes += [each for each in trainer.parent().children() if each != trainer]
+    assert [deployment.job(j)["status"] for j in (training, waiting)] == ["running", "queued"]
+    assert processes == [processes[0]] * 2
+    assert processes[0].nice() <= trainer.nice()
+
+    endless = deployment.submit(study, monte_carlo={"count": 1_000_000})
+    wait_for(lambda: deployment.job(endless)["stage"], "the study to start")
+    deployment.http.post(f"/v1/jobs/{endless}/cancel")
+    wait_for(lambda: is_gone(processes[0]), "the cancelled study's process to end")
+    assert deployment.ended(deployment.submit(study))["attempts"] == 1
+
+
 def test_cancel_holds_for_a_job_whose_worker_is_dead(deployment):
     job_id = deployment.submit(ENDLESS, model="orphan")
     process = deployment.process_of(job_id)

@@ -14,7 +14,7 @@ from voltfold.service.cli.common import data_dir_option, device_option
 @device_option
 @click.option("--check", is_flag=True, help="Exit with 0 if a worker on this host is healthy.")
 def worker(data_dir: Path, device: str, check: bool) -> None:
-    """Run jobs from the Redis server at VOLTFOLD_REDIS_URL, one at a time."""
+    """Run jobs from the Redis server at VOLTFOLD_REDIS_URL: a study and one other at a time."""
     from redis import RedisError
 
     from voltfold.service.jobs.queues.redis_worker import is_healthy, work

@@ -1,24 +1,30 @@
-"""The process that runs one attempt at one job: `python -m` this, DATA_DIR ID ATTEMPT DEVICE.
+"""The process that runs attempts at jobs: `python -m` this, DATA_DIR DEVICE ID ATTEMPT.
 
-With `assist` after that, it helps an attempt that runs elsewhere.
+With `assist` after that, it helps an attempt that runs elsewhere. With no job, it loads the engine
+and then takes the same words from each line of its input.
 """
 
+import gc
 import os
 import signal
 import sys
 import threading
+import time
 import traceback
 from contextlib import suppress
 from pathlib import Path
+from queue import SimpleQueue
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.stored import (
     NewerFormatError,
     UnreadableError,
 )
-from voltfold.service.jobs.store import JobStore
+from voltfold.service.jobs.store import LOG, JobStore
+from voltfold.service.storage.files import open_private
 
-NICENESS = 10
+STUDY_NICENESS, NICENESS = 5, 15
+LONG_STUDY_S = 60.0  # after one of these the process ends, which frees all that it has cached
 
 
 def run_attempt(
@@ -63,19 +69,58 @@ def _in_words(error: Exception) -> str:
             return f"{type(error).__name__}: {str(error)[:1000]} (the job's log has the details)"
 
 
-def _die_with_parent() -> None:
-    """The parent holds the other end of standard input, and never writes to it."""
-    os.read(0, 1)
+def _run_task(data_dir: Path, device: str, job_id: str, number: str, *role: str) -> None:
+    _print_to(JobStore(data_dir).folder(job_id) / LOG)
+    run_attempt(data_dir, job_id, int(number), device, "assist" in role)
+    _print_to(Path(os.devnull))  # on NFS, an open file cannot be deleted
+
+
+def _print_to(path: Path) -> None:
+    with open_private(path, "ab") as file:
+        for output in (sys.stdout, sys.stderr):
+            output.flush()
+            os.dup2(file.fileno(), output.fileno())
+
+
+def _load_engine(data_dir: Path, device: str) -> None:
+    """What fails here fails again in a study, whose log then says why."""
+    with suppress(Exception):
+        from voltfold.grid_cases.scenarios.scenario import Scenario
+        from voltfold.service.accelerators import training_device
+        from voltfold.service.jobs.kinds.study import StudyJob
+        from voltfold.service.stores import Stores
+        from voltfold.service.studies.study import Study
+
+        training_device(device)
+        brief = StudyJob(kind="study", model="ieee39-machines", t_end_s=0.1)
+        Study.of(brief, Stores.at(data_dir)).screener.screen([Scenario()])
+    gc.freeze()  # or each collection would walk all of torch's and Numba's objects
+
+
+def _listen_to_parent(tasks: "SimpleQueue[list[str]]") -> None:
+    """It holds the other end of standard input, so this process dies with it."""
+    while line := os.read(0, 1024):  # one task at a time, and each is short
+        tasks.put(line.decode().split())
     os.killpg(0, signal.SIGKILL)
 
 
-def _give_way_to_rollouts() -> None:
-    os.nice(max(0, NICENESS - os.nice(0)))
+def _main(data_dir: Path, device: str, task: list[str]) -> None:
+    # First: on Linux a priority is per thread, and new threads inherit it.
+    os.nice(max(0, (NICENESS if task else STUDY_NICENESS) - os.nice(0)))
+    answers, tasks = os.dup(sys.stdout.fileno()), SimpleQueue[list[str]]()
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    threading.Thread(target=_listen_to_parent, args=(tasks,), daemon=True).start()
+    if task:
+        _run_task(data_dir, device, *task)
+        return
+    _load_engine(data_dir, device)
+    while True:
+        task, began = tasks.get(), time.monotonic()
+        _run_task(data_dir, device, *task)
+        if time.monotonic() - began > LONG_STUDY_S:
+            return
+        os.write(answers, b".")
 
 
 if __name__ == "__main__":
-    _give_way_to_rollouts()  # first: on Linux a priority is per thread, and new threads inherit it
-    threading.Thread(target=_die_with_parent, daemon=True).start()
-    run_attempt(
-        Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]), sys.argv[4], "assist" in sys.argv[5:]
-    )
+    _main(Path(sys.argv[1]), sys.argv[2], sys.argv[3:])

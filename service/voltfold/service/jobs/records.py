@@ -58,6 +58,11 @@ class Job(Stored):
     def finished(self) -> bool:
         return self.status not in UNFINISHED
 
+    @property
+    def is_study(self) -> bool:
+        """Someone waits for those, so they have their own place in each queue."""
+        return self.request.get("kind") == "study"
+
     def is_run_by(self, attempt: int) -> bool:
         return self.status == "running" and self.attempt == attempt
 

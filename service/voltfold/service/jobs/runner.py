@@ -1,33 +1,33 @@
 """Takes a queued job, runs it in a child process, and watches over that. Both queues use it."""
 
 import logging
-import os
 import signal
-import subprocess
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from voltfold.service import limits
 from voltfold.service.errors import NotFoundError
 from voltfold.service.jobs.leases import holding, lease_path
+from voltfold.service.jobs.processes import JobProcess
 from voltfold.service.jobs.records import Job, now
 from voltfold.service.jobs.store import LOG, JobStore
 from voltfold.service.storage.files import open_private
 
-MEASUREMENTS_VARIABLE = "VOLTFOLD_MEASUREMENTS"
-CHILD = "voltfold.service.jobs.child"
 WATCH_EVERY_S, REST_AFTER_ERROR_S = 0.25, 10.0
 
 log = logging.getLogger(__name__)
 
 
 class Runner:
+    """One thread may run a study on it while another runs a job of another kind."""
+
     def __init__(self, jobs: JobStore, device: str) -> None:
         self._jobs, self._device = jobs, device
         self.stopping = threading.Event()
         """Once set, the running job goes back to the queue and no other starts."""
+        self._standing_by = threading.Lock()  # guards the next three
+        self._idle: JobProcess | None = None  # waits for a study
+        self._stands_by = self._is_studying = False
 
     def run(self, job_id: str, *, assist: bool = False) -> None:
         """Does nothing if the job is not queued, so it is safe to hear of a job twice."""
@@ -74,48 +74,63 @@ class Runner:
             self._jobs.help_flag(job_id, job.attempt).unlink(missing_ok=True)
 
     def _supervise(self, job: Job, renew: Callable[[], None], *role: str) -> int:
-        """The child's exit status."""
-        arguments = [str(self._jobs.data_dir), job.id, str(job.attempt), self._device, *role]
-        with (
-            open_private(self._jobs.folder(job.id) / LOG, "ab") as output,
-            subprocess.Popen(
-                [sys.executable, "-P", "-m", CHILD, *arguments],
-                stdin=subprocess.PIPE,  # closes when this process dies, which ends the child
-                stdout=output,
-                stderr=output,
-                env=_without_secrets(),
-                process_group=0,  # Ctrl-C is for the parent
-            ) as child,
-        ):
-            try:
-                while (
-                    child.poll() is None
-                    and self._jobs.record(job.id).is_run_by(job.attempt)
-                    and not self.stopping.wait(WATCH_EVERY_S)
-                ):
-                    renew()
-            finally:
-                if child.poll() is None:
-                    self._kill(child.pid, job.id)
-        return child.returncode
+        """The child's exit status; 0 if it stays for the next study."""
+        child, is_done = self._child_for(job, [job.id, str(job.attempt), *role]), False
+        try:
+            while not (is_done := child.is_done(WATCH_EVERY_S)):
+                if self.stopping.is_set() or not self._jobs.record(job.id).is_run_by(job.attempt):
+                    is_done = child.is_done(WATCH_EVERY_S)  # it may have ended the job itself
+                    break
+                renew()
+        finally:
+            stays = is_done and child.is_alive
+            if not stays:
+                with ExitStack() as stack:
+                    # Nothing is lost by force, as every write is whole or not at all. But if
+                    # possible it is not killed in the middle of one.
+                    with suppress(Exception):
+                        stack.enter_context(self._jobs.locked(job.id, wait_s=2))
+                    status = child.close()
+            if job.is_study:
+                self._study_ended(child if stays else None)
+        return 0 if stays else status
 
-    def _kill(self, group: int, job_id: str) -> None:
-        """Nothing is lost by force, as every write is whole or not at all."""
-        with ExitStack() as stack:
-            with suppress(Exception):  # if possible, not in the middle of one
-                stack.enter_context(self._jobs.locked(job_id, wait_s=2))
-            with suppress(ProcessLookupError):
-                os.killpg(group, signal.SIGKILL)
+    def _child_for(self, job: Job, task: list[str]) -> JobProcess:
+        if not job.is_study:
+            with open_private(self._jobs.folder(job.id) / LOG, "ab") as output:
+                return JobProcess(self._jobs.data_dir, self._device, task, output)
+        with self._standing_by:
+            child, self._idle, self._is_studying = self._ready_process(), None, True
+        child.give(task)
+        return child
 
+    def stand_by(self) -> None:
+        """Starts the process for studies now, and again whenever it has had to end.
 
-def _without_secrets() -> dict[str, str]:
-    """A job needs neither Redis nor an API key, and users read its output."""
-    needed = limits.PREFIX, MEASUREMENTS_VARIABLE
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if name.startswith(needed) or not name.startswith("VOLTFOLD_")
-    }
+        Loading the engine would take longer than most studies do.
+        """
+        with self._standing_by:
+            self._stands_by = True
+            if not (self._is_studying or self.stopping.is_set()):
+                self._idle = self._ready_process()
+
+    def close(self) -> None:
+        """Once it is `stopping`, and no job runs."""
+        with self._standing_by:
+            if self._idle:
+                self._idle.close()
+
+    def _ready_process(self) -> JobProcess:
+        if self._idle and not self._idle.is_alive:
+            self._idle.close()
+            self._idle = None
+        return self._idle or JobProcess(self._jobs.data_dir, self._device, [])
+
+    def _study_ended(self, child: JobProcess | None) -> None:
+        with self._standing_by:
+            self._idle, self._is_studying = child, False
+        if self._stands_by:
+            self.stand_by()
 
 
 def _ending(status: int) -> str:

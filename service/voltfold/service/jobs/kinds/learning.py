@@ -13,8 +13,8 @@ from voltfold.models.model_file import Model, ModelCard
 from voltfold.models.systems.plugin import Work
 from voltfold.models.systems.registry import package_of
 from voltfold.service.jobs.attempt import Attempt
+from voltfold.service.jobs.processes import MEASUREMENTS_VARIABLE
 from voltfold.service.jobs.records import Document
-from voltfold.service.jobs.runner import MEASUREMENTS_VARIABLE
 from voltfold.service.registry.promotion import Candidate, publish
 from voltfold.service.registry.store import ModelStore
 from voltfold.service.validation_errors import M, as_input_error

@@ -19,40 +19,53 @@ class Queue(Protocol):
 
     def start(self) -> None: ...
 
+    def stand_by(self) -> None:
+        """Gets ready for studies. The server calls this once its own engine is compiled."""
+
     def stop(self) -> None: ...
 
 
 class EmbeddedQueue:
-    """Runs one job at a time, from a thread of the server."""
+    """Runs one study and one other job at a time, each from a thread of the server."""
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
-        self._waiting: list[str] = []
+        self._waiting: dict[bool, list[str]] = {True: [], False: []}  # by `Job.is_study`
         self._changed = threading.Condition()
-        self._thread = threading.Thread(target=self._work, name="jobs", daemon=True)
+        self._threads = [
+            threading.Thread(target=self._work, args=(own,), name="jobs", daemon=True)
+            for own in self._waiting.values()
+        ]
 
     def offer(self, queued: Sequence[Job]) -> None:
         with self._changed:
-            self._waiting = [job.id for job in queued]
-            self._changed.notify()
+            for is_study, own in self._waiting.items():
+                own[:] = [job.id for job in queued if job.is_study == is_study]
+            self._changed.notify_all()
 
     def offer_help(self, running: Sequence[Job]) -> None:
         """There is no other worker."""
 
     def start(self) -> None:
-        self._thread.start()
+        for thread in self._threads:
+            thread.start()
+
+    def stand_by(self) -> None:
+        self._runner.stand_by()
 
     def stop(self) -> None:
         self._runner.stopping.set()
         self.offer([])
-        if self._thread.is_alive():
-            self._thread.join()
+        for thread in self._threads:
+            if thread.is_alive():
+                thread.join()
+        self._runner.close()
 
-    def _work(self) -> None:
+    def _work(self, waiting: list[str]) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._waiting or self._runner.stopping.is_set())
+                self._changed.wait_for(lambda: waiting or self._runner.stopping.is_set())
                 if self._runner.stopping.is_set():
                     return
-                job_id = self._waiting.pop(0)
+                job_id = waiting.pop(0)
             self._runner.run(job_id)

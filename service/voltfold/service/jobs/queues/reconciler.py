@@ -23,6 +23,9 @@ class Reconciler:
         self._queue.start()
         self._sweeps.start()
 
+    def stand_by(self) -> None:
+        self._queue.stand_by()
+
     def wake(self) -> None:
         """Never waits for the queue: a job is safe once it is on disk."""
         self._sweeps.wake()

@@ -11,7 +11,7 @@ from rq.serializers import JSONSerializer
 from voltfold.grid_cases.errors import InputError
 from voltfold.service.jobs.records import Job
 
-QUEUE = "voltfold"
+QUEUES = {False: "voltfold", True: "voltfold-studies"}  # by `Job.is_study`
 TIMEOUT_S = 5
 ASSIST = "_assist_"  # before an id, which cannot start like this: a call to help with that job
 
@@ -33,29 +33,34 @@ def connect(url: str) -> Redis:
         ) from None
 
 
-def rq_queue(connection: Redis) -> rq.Queue:
-    return rq.Queue(QUEUE, connection=connection, serializer=JSONSerializer)
+def rq_queue(connection: Redis, of_studies: bool = False) -> rq.Queue:
+    return rq.Queue(QUEUES[of_studies], connection=connection, serializer=JSONSerializer)
 
 
 class RedisQueue:
     def __init__(self, url: str) -> None:
-        self._queue = rq_queue(connect(url))
+        self._connection = connect(url)
+        self._queues = {of_studies: rq_queue(self._connection, of_studies) for of_studies in QUEUES}
 
     def offer(self, queued: Sequence[Job]) -> None:
         """Adds those that Redis lacks, be they new, cut off, or lost with Redis's memory."""
-        present = set(self._queue.get_job_ids()) if queued else set()
+        present = {id for queue in self._queues.values() if queued for id in queue.get_job_ids()}
         for job in queued:
             if job.id not in present:
                 # Our workers read only the id; the function is there because RQ wants one.
-                self._queue.enqueue("voltfold.job", job_id=job.id, at_front=job.attempt > 0)
+                queue = self._queues[job.is_study]
+                queue.enqueue("voltfold.job", job_id=job.id, at_front=job.attempt > 0)
 
     def offer_help(self, running: Sequence[Job]) -> None:
         """One call at a time, and behind all jobs. Each worker that answers makes room for one."""
-        if running and not self._queue.count:
-            self._queue.enqueue("voltfold.job", job_id=ASSIST + running[0].id)
+        if running and not (queue := self._queues[running[0].is_study]).count:
+            queue.enqueue("voltfold.job", job_id=ASSIST + running[0].id)
 
     def start(self) -> None:
         """The workers are processes of their own."""
 
+    def stand_by(self) -> None:
+        """Each worker does so as it starts."""
+
     def stop(self) -> None:
-        self._queue.connection.close()
+        self._connection.close()

@@ -3,6 +3,7 @@
 import logging
 import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from rq.worker_registration import clean_worker_registry
 
 from voltfold.service.jobs.periodic import Periodic
 from voltfold.service.jobs.queues.reconciler import Reconciler
-from voltfold.service.jobs.queues.redis import ASSIST, RedisQueue, connect, rq_queue
+from voltfold.service.jobs.queues.redis import ASSIST, QUEUES, RedisQueue, connect, rq_queue
 from voltfold.service.jobs.records import now
 from voltfold.service.jobs.runner import Runner
 from voltfold.service.jobs.store import JobStore
@@ -36,8 +37,8 @@ class _IdWorker(BaseWorker):
 
     max_connection_wait_time = 2.0
 
-    def __init__(self, connection: Redis, runner: Runner) -> None:
-        queue = rq_queue(connection)
+    def __init__(self, connection: Redis, runner: Runner, of_studies: bool) -> None:
+        queue = rq_queue(connection, of_studies)
         # RQ waits for a message for 15 s less than `worker_ttl`, so a stop is seen within 1 s.
         super().__init__(queue, connection=connection, serializer=JSONSerializer, worker_ttl=16)
         self._runner = runner
@@ -73,14 +74,25 @@ class _IdWorker(BaseWorker):
 def work(data_dir: Path, redis_url: str, device: str) -> None:
     """Until SIGTERM or SIGINT. Waits for Redis whenever it is away."""
     jobs, connection = JobStore(data_dir), connect(redis_url)
-    runner, worker = Runner(jobs, device), None
+    runner, workers = Runner(jobs, device), dict[bool, _IdWorker]()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: runner.stopping.set())
 
     def beat() -> None:
         connection.set(_health_key(), 1, ex=HEALTHY_S)
-        if listening := worker:  # so that `rq info` keeps showing it during a long job
-            BaseWorker.heartbeat(listening)
+        for worker in workers.copy().values():  # so that `rq info` shows it during a long job
+            BaseWorker.heartbeat(worker)
+
+    def take_jobs(of_studies: bool) -> None:
+        try:
+            while not runner.stopping.is_set():
+                with suppress(RedisError):  # the heartbeat logs it
+                    workers[of_studies] = _IdWorker(connect(redis_url), runner, of_studies)
+                    workers[of_studies].work(logging_level="WARNING")
+                workers.pop(of_studies, None)
+                runner.stopping.wait(RECONNECT_S)
+        finally:
+            runner.stopping.set()  # half a worker would still pass for a healthy one
 
     # Workers recover each other's jobs, so that this goes on while no server is up.
     reconciler = Reconciler(jobs, RedisQueue(redis_url))
@@ -88,12 +100,10 @@ def work(data_dir: Path, redis_url: str, device: str) -> None:
     reconciler.start()
     heart.start()
     log.info("Taking jobs for %s, on device %s.", data_dir, device)
-    while not runner.stopping.is_set():
-        with suppress(RedisError):  # the heartbeat logs it
-            worker = _IdWorker(connect(redis_url), runner)
-            worker.work(logging_level="WARNING")
-        worker = None
-        runner.stopping.wait(RECONNECT_S)
+    runner.stand_by()
+    with ThreadPoolExecutor(len(QUEUES), thread_name_prefix="jobs") as threads:
+        list(threads.map(take_jobs, QUEUES))
+    runner.close()
     heart.stop()
     reconciler.stop()
 
