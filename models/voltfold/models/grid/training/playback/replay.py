@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from copy import copy
 from functools import lru_cache
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -44,6 +44,9 @@ class Variants(NamedTuple):
     equations: Equations
     parameters: Reals  # (parameter, variant)
     impedance_pu: Complexes  # (variant,) on the unit's rating
+    state_offsets: Reals | None = None  # (state, variant) added to each run's start
+    # (2, variant) added to the set points of active power, on the grid's base, and of voltage
+    setpoint_offsets: Reals | None = None
 
     @classmethod
     def of(cls, unit: Unit) -> Self:
@@ -53,7 +56,8 @@ class Variants(NamedTuple):
     def in_lanes(self, count: int) -> Self:
         """The last one fills up the rest."""
         lanes = np.minimum(np.arange(count), len(self.impedance_pu) - 1)
-        return type(self)(self.equations, self.parameters[:, lanes], self.impedance_pu[lanes])
+        arrays: list[Any] = [None if each is None else each[..., lanes] for each in self[1:]]
+        return type(self)(self.equations, *arrays)
 
 
 class Playback:
@@ -121,16 +125,27 @@ class Playback:
 
     def squares(self, variants: Variants) -> Reals:
         """(run, variant) the sum of the squared residuals; huge where a run blew up."""
-        return self._play(variants, rows=0)[0]
+        return self._play([variants, *self._others], rows=0)[0]
 
     def residuals(self, variants: Variants) -> tuple[Reals, Reals]:
         """`squares`, and the (row, variant) residuals, which may be NaN."""
-        return self._play(variants, rows=int(self.first_rows[-1]))
+        return self._play([variants, *self._others], rows=int(self.first_rows[-1]))[:2]
 
-    def _play(self, variants: Variants, rows: int) -> tuple[Reals, Reals]:
-        count = len(variants.impedance_pu)
+    def traced(self, variants: Sequence[Variants]) -> tuple[Reals, Reals]:
+        """With variants of the other units too: the residuals, and all units' states at the end of
+        the last run, as (state, variant)."""
+        _, residuals, state = self._play(variants, rows=int(self.first_rows[-1]))
+        vectors = -(-residuals.shape[1] // WIDTH)
+        ends = vectors * np.cumsum([len(each.equations.states) for each in variants])
+        by_unit = (own.reshape(vectors, -1, WIDTH) for own in np.split(state, ends[:-1]))
+        return residuals, np.vstack([np.hstack(list(own)) for own in by_unit])[
+            :, : residuals.shape[1]
+        ]
+
+    def _play(self, variants: Sequence[Variants], rows: int) -> tuple[Reals, Reals, Reals]:
+        count = len(variants[0].impedance_pu)
         vectors = -(-count // WIDTH)
-        units = [each.in_lanes(vectors * WIDTH) for each in (variants, *self._others)]
+        units = [each.in_lanes(vectors * WIDTH) for each in variants]
         equations = tuple(each.equations for each in units)
         impedance_pu = np.array([each.impedance_pu for each in units]) / self._ratings_pu[:, None]
         total_pu, shares, circulating_pu = _in_parallel(impedance_pu)
@@ -163,7 +178,7 @@ class Playback:
         play(table, drive, work, self._spans, squares, residuals)
         squares = squares.reshape(-1, vectors * WIDTH)[:, :count]
         residuals = residuals.reshape(rows, vectors * WIDTH)[:, :count]
-        return np.nan_to_num(squares, nan=1e50, posinf=1e50), residuals
+        return np.nan_to_num(squares, nan=1e50, posinf=1e50), residuals, work.state
 
     def _initial_values(
         self, units: list[Variants], impedance_pu: Complexes, total_pu: Complexes, shares: Complexes
@@ -180,21 +195,36 @@ class Playback:
             terminal = np.where(in_equilibrium, voltage, data.voltage[first, 0])
             given = ratio, np.broadcast_to(terminal, ratio.shape)
         constants, starts = [], []
-        for k, (equations, parameters, _) in enumerate(units):
+        for k, (equations, parameters, _, state_offsets, setpoint_offsets) in enumerate(units):
             rows = len(parameters), OPERATING_POINT_ROWS
             figures = np.array(self._currents[k]), emfs[k], np.array(self._ratings_pu[k])
             point = operating_point_rows(voltage, *figures, self._frequency_hz)
             inputs = _by_vector(np.vstack([parameters, *np.broadcast_arrays(*point)]))
-            constants.append(vectorised(equations.constants, rows)(inputs).reshape(-1, WIDTH))
+            held = inputs
+            if setpoint_offsets is not None:
+                point = self._moved_point(k, impedance_pu[k], *setpoint_offsets)
+                held = _by_vector(np.vstack([parameters, *np.broadcast_arrays(*point)]))
+            constants.append(vectorised(equations.constants, rows)(held).reshape(-1, WIDTH))
+            offsets = 0.0 if state_offsets is None else _by_vector(state_offsets).reshape(-1, WIDTH)
             if given is None:
-                starts.append(vectorised(equations.equilibrium, rows)(inputs).reshape(1, -1, WIDTH))
+                states = vectorised(equations.equilibrium, rows)(inputs)
+                starts.append(states.reshape(1, -1, WIDTH) + offsets)
                 continue
             emf, terminal = emfs[k] * given[0], given[1]
             more = _by_vector(np.stack([emf.real, emf.imag, terminal.real, terminal.imag], axis=1))
             inputs = np.concatenate([np.broadcast_to(inputs, (len(emf), *inputs.shape)), more], 2)
             states = vectorised(equations.displaced, (*rows, 4))(inputs)
-            starts.append(states.reshape(len(emf), -1, WIDTH))
+            starts.append(states.reshape(len(emf), -1, WIDTH) + offsets)
         return np.concatenate(constants), np.concatenate(starts, axis=1)
+
+    def _moved_point(
+        self, unit: int, impedance_pu: Complexes, power_pu: Reals, voltage_pu: Reals
+    ) -> list[Reals]:
+        own = self._data.equilibrium_voltage
+        voltage = own * (1 + voltage_pu / abs(own))
+        current = np.conj((own * np.conj(self._currents[unit]) + power_pu) / voltage)
+        emf, rating_pu = voltage + impedance_pu * current, np.array(self._ratings_pu[unit])
+        return operating_point_rows(voltage, current, emf, rating_pu, self._frequency_hz)
 
 
 def _in_parallel(impedance_pu: Complexes) -> tuple[Complexes, Complexes, Complexes]:

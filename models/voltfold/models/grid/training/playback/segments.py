@@ -45,18 +45,30 @@ def segments_of(grid: Grid, run: Run, degree: int) -> list[Segment]:
             break
         time_s, v = run.time_s[samples], run.voltages[samples]
         end_s = parts[k + 1][0].start_s if k + 1 < len(parts) else time_s[-1]
-        knots_s = _knots(np.unique(np.r_[network.start_s, time_s, end_s]))
-        if len(knots_s) < 2:
+        if end_s <= network.start_s:
             break
         power = generation_pu(network.admittance, network.loads, v)[:, rows]
         terminal = np.where(network.at_zero_volts[rows], 0, v[:, rows])
         current = np.divide(power, terminal, out=np.zeros_like(power), where=terminal != 0).conj()
-        spline = make_interp_spline(
-            time_s, np.stack([terminal.T, current.T]), k=min(degree, len(samples) - 1), axis=2
-        )
-        points = spline(np.c_[knots_s[:-1], (knots_s[:-1] + knots_s[1:]) / 2, knots_s[1:]])
-        segments.append(Segment(network, knots_s, np.isin(knots_s[:-1], time_s), *points))
+        segments.append(interpolated(network, time_s, end_s, terminal, current, degree))
     return segments
+
+
+def interpolated(
+    network: Network,
+    time_s: Reals,
+    end_s: float,
+    voltage: Complexes,
+    current: Complexes,
+    degree: int,
+) -> Segment:
+    """From the network's start, through its samples of the terminals, each (sample, source)."""
+    knots_s = _knots(np.unique(np.r_[network.start_s, time_s, end_s]))
+    spline = make_interp_spline(
+        time_s, np.stack([voltage.T, current.T]), k=min(degree, len(time_s) - 1), axis=2
+    )
+    points = spline(np.c_[knots_s[:-1], (knots_s[:-1] + knots_s[1:]) / 2, knots_s[1:]])
+    return Segment(network, knots_s, np.isin(knots_s[:-1], time_s), *points)
 
 
 def _knots(times_s: Reals) -> Reals:
