@@ -86,6 +86,7 @@ def _stated(source: Source, device: Device | None, rating_pu: float | None) -> S
         device=device or source.device,
         assumed=device_assumed or rating_assumed,
         rating_assumed=rating_assumed,
+        nameplate_pu=source.nameplate_pu if rating_assumed and device is None else None,
         only_rating_assumed=rating_assumed and not device_assumed,
         assumed_parts=parts,
     )

@@ -110,11 +110,12 @@ def _sources(grid: Grid, by_row: dict[int, list[Unit]]) -> tuple[Source, ...]:
     for row, group in by_row.items():
         mva, estimated = rating_mva(group, float(solved_mva[row]), grid_mva, mean_mva)
         bus, rating_pu = grid.bus_ids[row], mva / grid.base_mva
-        sources.append(
-            Source(
-                bus, rating_pu, Droop(), assumed=True, rating_assumed=estimated, merged=len(group)
-            )
+        source = Source(
+            bus, rating_pu, Droop(), assumed=True, rating_assumed=estimated, merged=len(group)
         )
+        nameplate_pu = sum(unit.nameplate_mva for unit in group) / grid.base_mva
+        is_overruled = estimated and 0 < nameplate_pu < np.inf
+        sources.append(replace(source, nameplate_pu=nameplate_pu) if is_overruled else source)
     return tuple(sources)
 
 

@@ -127,6 +127,7 @@ class Source:
     device: Device
     assumed: bool = False  # its device, a parameter of it, or its rating is a guess
     rating_assumed: bool = False  # it is neither the file's nameplate nor stated
+    nameplate_pu: float | None = None  # the file's, while an assumed device has another rating
     only_rating_assumed: bool = False  # so stating the rating is all that it takes
     assumed_parts: tuple[str, ...] = ()  # by `part_name`; none stands for all of an assumed device
     merged: int = 0  # how many generators of a file that has no ids for them; 0 if not known

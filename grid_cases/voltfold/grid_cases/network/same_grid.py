@@ -17,7 +17,8 @@ def same_grid(one: Grid, other: Grid) -> bool:
 
 def _bare(grid: Grid) -> Grid:
     sources = (
-        replace(s, rating_assumed=False, only_rating_assumed=False, merged=0) for s in grid.sources
+        replace(s, rating_assumed=False, only_rating_assumed=False, merged=0, nameplate_pu=None)
+        for s in grid.sources
     )
     branches = (replace(branch, name=None, ratings_mva=()) for branch in grid.branches)
     unlabelled = replace(grid, name="", bus_labels={}, swing_buses=(), branches=tuple(branches))

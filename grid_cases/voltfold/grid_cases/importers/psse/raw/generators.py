@@ -176,7 +176,10 @@ def assumed_sources(grid: Grid, groups: Mapping[str, list[RawGenerator]]) -> tup
         devices = list(map(_assumed_droop, units, ratings_mva))
         estimated = ratings_mva != [unit.mbase_mva for unit in units]
         source = source_of(units, devices, grid.base_mva, ratings_mva)
-        sources.append(replace(source, assumed=True, rating_assumed=estimated))
+        nameplate_pu = sum(unit.mbase_mva for unit in units) / grid.base_mva if estimated else None
+        sources.append(
+            replace(source, assumed=True, rating_assumed=estimated, nameplate_pu=nameplate_pu)
+        )
     return tuple(sources)
 
 
