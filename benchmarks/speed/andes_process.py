@@ -41,12 +41,7 @@ class Andes:
     ) -> tuple[Complexes | None, float]:
         """Voltages as (time, bus), unless it stops early, and the CPU seconds of the steps."""
         answer = self.ask({"events": events, "t_end_s": time_s[-1], "step_s": step_s})
-        if not answer["finished"]:
-            return None, answer["cpu_s"]
-        polar = np.stack([answer["vm_pu"], answer["va_rad"]], axis=-1)
-        jumps_s = [event[key] for event in events for key in ("at_s", "clear_s") if key in event]
-        samples = resampled(np.array(answer["time_s"]), polar, jumps_s, time_s)
-        return samples[..., 0] * np.exp(1j * samples[..., 1]), answer["cpu_s"]
+        return sampled(answer, events, time_s), answer["cpu_s"]
 
     def ask(self, request: Document) -> Document:
         request = {"case": self.case, "dispatch": self.dispatch} | request
@@ -74,6 +69,16 @@ def running_andes(cache: Path) -> Iterator[Andes]:
             text=True,
         ) as process:
             yield Andes(process)
+
+
+def sampled(answer: Document, events: list[Document], time_s: Reals) -> Complexes | None:
+    """An answer's voltages as (time, bus), unless it stopped early."""
+    if not answer["finished"]:
+        return None
+    polar = np.stack([answer["vm_pu"], answer["va_rad"]], axis=-1)
+    jumps_s = [event[key] for event in events for key in ("at_s", "clear_s") if key in event]
+    samples = resampled(np.array(answer["time_s"]), polar, jumps_s, time_s)
+    return samples[..., 0] * np.exp(1j * samples[..., 1])
 
 
 def resampled(steps_s: Reals, values: Reals, jumps_s: list[float], time_s: Reals) -> Reals:

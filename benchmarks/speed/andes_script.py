@@ -8,7 +8,8 @@ its own, and imports nothing of Voltfold. A request and its answer are each one 
                                                 "rotor_spread_degree"}
 
 Events and the dispatch are as in Voltfold's API, and loads are impedances. With a `step_s` of null,
-ANDES takes its default step.
+ANDES takes its default step. A `scale`, such as {"30": {"inertia_s": 0.5}}, multiplies a unit's
+parameters, and the answer's `parameters` are those that ran, on each unit's rating.
 """
 
 import json
@@ -26,7 +27,9 @@ def refuse_network(event: str, _arguments: tuple[Any, ...]) -> None:
         raise PermissionError("The benchmark gives ANDES no network.")
 
 
-def solved_case(case: str, dispatch: Document, events: list[Document]) -> Any:
+def solved_case(
+    case: str, dispatch: Document, events: list[Document], scale: Document | None = None
+) -> Any:
     import andes
 
     system = andes.load(andes.get_case(case), setup=False, no_output=True, default_config=True)
@@ -35,6 +38,7 @@ def solved_case(case: str, dispatch: Document, events: list[Document]) -> Any:
     for event in events:
         add_event(system, event)
     redispatch(system, dispatch)
+    system.ran_with = rescale(system, scale) if scale else {}
     system.setup()
     if not system.PFlow.run():
         raise RuntimeError("The power flow did not converge.")
@@ -52,6 +56,23 @@ def redispatch(system: Any, dispatch: Document) -> None:
         model.v0.v[k] = change.get("vm_pu", model.v0.v[k])
 
 
+def rescale(system: Any, scale: Document) -> Document:
+    """For round rotors with TGOV1N governors and IEEEX1 exciters, as in the IEEE 39 case."""
+    machines, governors, exciters, found = system.GENROU, system.TGOV1N, system.IEEEX1, {}
+    for bus, multiples in scale.items():
+        k = machines.bus.v.index(int(bus))
+        places = {
+            "inertia_s": (machines.M.v, k),
+            "droop_pu": (governors.R.v, governors.syn.v.index(machines.idx.v[k])),
+            "avr_gain": (exciters.KA.v, exciters.syn.v.index(machines.idx.v[k])),
+        }
+        for name, (values, place) in places.items():
+            values[place] *= multiples.get(name, 1)
+        found[bus] = {name: float(values[place]) for name, (values, place) in places.items()}
+        found[bus]["inertia_s"] /= 2  # M is 2H
+    return found
+
+
 def add_event(system: Any, event: Document) -> None:
     at_s = event["at_s"]
     match event["type"]:
@@ -66,10 +87,15 @@ def add_event(system: Any, event: Document) -> None:
 
 
 def simulate(
-    case: str, dispatch: Document, events: list[Document], t_end_s: float, step_s: float | None
+    case: str,
+    dispatch: Document,
+    events: list[Document],
+    t_end_s: float,
+    step_s: float | None,
+    scale: Document | None = None,
 ) -> Document:
     """Only the time steps are timed: not the loading, the power flow or the initialisation."""
-    system = solved_case(case, dispatch, events)
+    system = solved_case(case, dispatch, events, scale)
     settings = system.TDS.config
     settings.tf, settings.tstep, settings.no_tqdm = t_end_s, step_s or settings.tstep, 1
     system.TDS.init()
@@ -85,6 +111,7 @@ def simulate(
         "rotor_spread_degree": math.degrees((rotors_rad.max(1) - rotors_rad.min(1)).max()),
         "cpu_s": cpu_s,
         "finished": bool(finished),
+        "parameters": system.ran_with,
     }
 
 

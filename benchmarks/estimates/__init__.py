@@ -1,0 +1,1 @@
+"""Parameter estimates: their errors, their intervals and their speed."""
