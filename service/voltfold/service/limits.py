@@ -61,6 +61,7 @@ class Limits(NamedTuple):
 
     study_scenarios: Limit = Limit(1_000_000, "scenarios", "draw fewer with monte_carlo")  # 1.4 GB
     listed_scenarios: Limit = Limit(10_000, "scenarios", "split the study, or use monte_carlo")
+    verdict_scenarios: Limit = Limit(32, "scenarios", "send fewer at a time, or run a study")
     study_horizon_s: Limit = Limit(120, "s", "use /v1/rollouts for longer runs")
     queued_jobs: Limit = Limit(1000, "unfinished jobs", "wait, or cancel some")
     schedules: Limit = Limit(1000, "schedules", "delete some first")

@@ -101,7 +101,8 @@ def test_every_route_is_closed_unless_it_is_known_to_be_harmless(connect):
                 for_readers.add(pattern)
     assert unlocked == {"/healthz", "/readyz"}
     systems = {"/v1/systems/{name}/rollouts", "/v1/systems/{name}/estimates"}
-    assert for_readers == {"/v1/rollouts", "/v1/simulations", "/v1/estimates", *systems}
+    grids = {"/v1/rollouts", "/v1/simulations", "/v1/verdicts", "/v1/estimates"}
+    assert for_readers == grids | systems
 
 
 def test_only_the_admin_key_gets_a_models_weights(connect):

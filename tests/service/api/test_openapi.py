@@ -102,6 +102,7 @@ def sound_bodies(client):
     return {
         "/v1/rollouts": [{"model": MODEL, "scenarios": [NUDGE]}],
         "/v1/simulations": [{"grid": MODEL, "scenarios": [NUDGE]}],
+        "/v1/verdicts": [{"model": MODEL, "t_end_s": 1, "scenarios": [NUDGE]}],
         "/v1/estimates": [{"model": "ieee14-fleet"} | window],
         "/v1/systems/{name}/rollouts": [example | {"t_end_s": 0.2} for example in examples],
         "/v1/systems/{name}/estimates": [{"model": "circuit@1"} | history],

@@ -28,11 +28,13 @@ from voltfold.service.api.routes import (
     snapshots,
     studies,
     systems,
+    verdicts,
 )
 from voltfold.service.services import Services
 
 ROUTES = [
     rollouts,
+    verdicts,
     estimates,
     systems,
     grids,
