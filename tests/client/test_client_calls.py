@@ -200,12 +200,21 @@ def test_models_are_exported_imported_and_aliased(client, tmp_path):
         assert client.import_model("copy", tmp_path / "model.zip")["version"] == version
         client.set_alias("copy", version)
     assert client.rollout("copy").origin == "copy@2"
+    with pytest.raises(VoltfoldError, match="Nothing was changed"):
+        client.roll_back("copy", from_version=1)
     assert client.roll_back("copy")["aliases"] == {"production": 1}
     client.delete_model("copy", 2)
     assert client.model("copy")["versions"] == [1]
     client.delete_alias("copy", "production")
-    client.delete_model("copy")
+    client.set_alias("copy", 1, "staging")
+    client.delete_model("copy", with_aliases=True)
     assert "copy" not in [model["name"] for model in client.models()]
+
+
+def test_verdicts_come_in_the_order_of_their_scenarios(client):
+    collapse = {"type": "load_step", "at_s": 0, "bus": "14", "dp_mw": 5000}
+    rows = client.verdicts(None, [{}, {"events": [collapse]}], grid=MODEL, t_end_s=2)
+    assert [row["verdict"] for row in rows] == ["secure", "insecure"]
 
 
 def test_a_schedule_is_paused_resumed_and_deleted(client):

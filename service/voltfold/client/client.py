@@ -113,6 +113,13 @@ class Client:
 
         return grid
 
+    def verdicts(self, model: str | None, scenarios: Scenarios, **settings: Any) -> list[Document]:
+        """A study's row for each of a few scenarios, without a job. `settings` are a study's."""
+        body = self._translated(
+            {**({"model": model} if model else {}), "scenarios": scenarios, **settings}
+        )
+        return list(self._connection.ask(path_of("verdicts"), body)["rows"])
+
     def estimate(
         self,
         model: str,
@@ -325,9 +332,12 @@ class Client:
     def delete_alias(self, name: str, alias: str) -> None:
         self._connection.change("DELETE", path_of("models", name, "aliases", alias))
 
-    def roll_back(self, name: str) -> Document:
-        """Returns `production` to the version that had it before."""
-        return self._connection.change("POST", path_of("models", name, "rollback"))
+    def roll_back(
+        self, name: str, *, from_version: int | None = None, to_version: int | None = None
+    ) -> Document:
+        """Returns `production` to the version that had it before, if the given ones still hold."""
+        body = {"from_version": from_version, "to_version": to_version}
+        return self._connection.change("POST", path_of("models", name, "rollback"), body)
 
     def export_model(self, name: str, version: int, file: FileName) -> None:
         archive = self._connection.download(path_of("models", name, "versions", version, "archive"))
@@ -338,10 +348,13 @@ class Client:
         path = path_of("models", name, "versions")
         return self._connection.upload(path, {"file": content_of(file)})
 
-    def delete_model(self, name: str, version: int | None = None) -> None:
-        """One version, or all."""
+    def delete_model(
+        self, name: str, version: int | None = None, *, with_aliases: bool = False
+    ) -> None:
+        """One version, or all. With all, `with_aliases` also takes the model out of production."""
         which = () if version is None else ("versions", version)
-        self._connection.change("DELETE", path_of("models", name, *which))
+        query = "?with_aliases=true" if with_aliases else ""
+        self._connection.change("DELETE", path_of("models", name, *which) + query)
 
     # Systems other than grids
 

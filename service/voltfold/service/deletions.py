@@ -63,6 +63,11 @@ class Deletions:
         with self._unneeded("model", name if number is None else f"{name}@{number}"):
             self._stores.models.delete(name, number)
 
+    def delete_model_and_aliases(self, name: str) -> None:
+        """All versions, even the one in production."""
+        with self._unneeded("model", name):
+            self._stores.models.delete(name, with_aliases=True)
+
     def remove_alias(self, name: str, alias: str) -> None:
         # Production is what the bare name stands for.
         with self._unneeded("model", name if alias == PRODUCTION else f"{name}@{alias}"):

@@ -79,6 +79,36 @@ def test_each_rollback_goes_one_production_version_further_back(client, add, mod
     assert (replies[2]["status"], models.aliases("mine")) == (409, {PRODUCTION: 1})
 
 
+def test_a_rollback_that_expects_other_versions_changes_nothing(client, add, models):
+    def roll_back(**expected):
+        return client.post("/v1/models/mine/rollback", json=expected)
+
+    for _ in range(4):
+        add(alias=PRODUCTION)
+    assert client.get("/v1/models/mine").json()["rollback_version"] == 3
+    assert roll_back(from_version=4, to_version=3).json()["aliases"] == {PRODUCTION: 3}
+    again = roll_back(from_version=4).json()
+    assert (again["status"], again["field"]) == (409, "from_version")
+    models.delete("mine", 2)
+    assert "leads to mine@1" in roll_back(from_version=3, to_version=2).json()["detail"]
+    assert models.aliases("mine") == {PRODUCTION: 3}
+    assert roll_back().json()["aliases"] == {PRODUCTION: 1}
+    assert client.get("/v1/models/mine").json()["rollback_version"] is None
+
+
+def test_a_model_in_production_goes_only_with_its_aliases_and_if_unneeded(client, add, models):
+    add(alias=PRODUCTION), add(alias="staging")
+    assert client.delete("/v1/models/mine").status_code == 409
+    job = {"kind": "study", "model": "mine@staging"}
+    schedule = client.post("/v1/schedules", json={"cron": "0 2 * * *", "job": job}).json()["id"]
+    for name in ("mine", "ieee14"):
+        assert client.delete(f"/v1/models/{name}?with_aliases=true").status_code == 409
+        assert models.aliases(name)[PRODUCTION] == 1
+    client.delete(f"/v1/schedules/{schedule}")
+    assert client.delete("/v1/models/mine?with_aliases=true").status_code == 204
+    assert (add().number, models.versions("mine"), models.aliases("mine")) == (3, [3], {})
+
+
 def test_a_built_in_model_can_be_succeeded_and_returned_to_but_not_deleted(client, models):
     shipped = ModelVersion("ieee14", 1)
     version = models.add("ieee14", models.load(shipped), models.card(shipped))
@@ -207,7 +237,10 @@ def test_the_command_line_manages_models(data_dir, tmp_path, models):
         assert f"Saved mine@{number}" in run("import", "mine", file)
         run("promote", f"mine@{number}")
     assert "in use" in run("delete", "mine@2", exit_code=1)
-    assert "mine@1 is now production" in run("rollback", "mine")
+    assert "Nothing was changed" in run("rollback", "mine", "--from-version", "1", exit_code=1)
+    assert "mine@1 is now production" in run("rollback", "mine", "--to-version", "1")
     run("delete", "mine@2")
     [line] = [line for line in run("list").splitlines() if line.startswith("mine")]
     assert (line.split()[0], line.split()[-1]) == ("mine@1", PRODUCTION)
+    run("delete", "mine", "--all")
+    assert "mine" not in run("list")

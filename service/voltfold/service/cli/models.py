@@ -49,10 +49,13 @@ def promote(version: str, alias: str, data_dir: Path) -> None:
 
 @models.command()
 @click.argument("name")
+@click.option("--from-version", type=int, help="Only if this one is still in production.")
+@click.option("--to-version", type=int, help="Only if this is the one that takes over.")
 @data_dir_option
-def rollback(name: str, data_dir: Path) -> None:
+def rollback(name: str, from_version: int | None, to_version: int | None, data_dir: Path) -> None:
     """Return production to the version that had it before."""
-    click.echo(f"{_stores(data_dir).models.roll_back(name)} is now production.")
+    version = _stores(data_dir).models.roll_back(name, from_version, to_version)
+    click.echo(f"{version} is now production.")
 
 
 @models.command()
@@ -87,11 +90,18 @@ def import_(name: str, file: Path, data_dir: Path) -> None:
 
 @models.command()
 @click.argument("version")
+@click.option(
+    "--all", "whole", is_flag=True, help="Of a bare name: all versions, even that in production."
+)
 @data_dir_option
-def delete(version: str, data_dir: Path) -> None:
+def delete(version: str, whole: bool, data_dir: Path) -> None:
     """Delete VERSION, such as mine@3, unless an alias, a job or a schedule needs it."""
     from voltfold.service.deletions import Deletions
 
+    if whole:
+        Deletions.at(data_dir).delete_model_and_aliases(version)
+        click.echo(f"Deleted all versions of {version}.")
+        return
     found = _stores(data_dir).models.resolve(version)
     Deletions.at(data_dir).delete_model(found.name, found.number)
     click.echo(f"Deleted {found}.")

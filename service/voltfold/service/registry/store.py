@@ -86,6 +86,13 @@ class ModelState(Stored):
     highest_deleted: int = 0
     """A number is never given out twice."""
 
+    def way_back(self, is_sound: Callable[[int], bool]) -> tuple[int, ...]:
+        """The earlier production versions, up to the last that can take over from the present."""
+        earlier, present = self.earlier_production, self.aliases.get(PRODUCTION)
+        while earlier and (earlier[-1] == present or not is_sound(earlier[-1])):
+            earlier = earlier[:-1]
+        return earlier
+
 
 class ModelStore:
     def __init__(self, data_dir: Path) -> None:
@@ -277,43 +284,64 @@ class ModelStore:
                 raise NotFoundError(
                     "alias", f"{name!r} has no alias {alias[:80]!r}; see GET /v1/models/{name}."
                 )
-            aliases = {other: n for other, n in state.aliases.items() if other != alias}
-            with if_there_is_room():
-                self._save(name, state, aliases=aliases)
-                return
-            make_empty_file(self._home(name) / f"{_REMOVED}{alias}")
+            self._without_aliases(name, state, [alias])
 
-    def roll_back(self, name: str) -> ModelVersion:
-        """Returns production to the last version before this one that can still be served."""
+    def rollback_version(self, name: str) -> int | None:
+        """What a rollback would return to, as far as the files' checksums tell."""
+        sound = set(self.versions(name)) - set(self.unreadable(name))
+        way_back = self.state(name).way_back(sound.__contains__)
+        return way_back[-1] if way_back else None
+
+    def roll_back(
+        self, name: str, from_version: int | None = None, to_version: int | None = None
+    ) -> ModelVersion:
+        """Returns production to the last version before this one that can still be served.
+
+        The two versions are what the caller expects. If either is wrong, nothing changes.
+        """
         with self._changing(name) as state:
-            earlier, present = list(state.earlier_production), state.aliases.get(PRODUCTION)
-            while earlier:
-                version = ModelVersion(name, earlier.pop())
-                if version.number != present and self._sound(version):
-                    self._serve(version, state, tuple(earlier), rejected=present)
-                    return version
-        raise ConflictError(
-            "model",
-            f"{name!r} has no earlier production version to return to; pick a version with"
-            f" PUT /v1/models/{name}/aliases/{PRODUCTION}.",
-        )
+            present = state.aliases.get(PRODUCTION)
+            way_back = state.way_back(lambda number: self._sound(ModelVersion(name, number)))
+            if from_version not in (None, present):
+                serving = f"{name}@{present} is" if present else "no version is"
+                raise ConflictError(
+                    "from_version",
+                    f"{serving} in production now, not {name}@{from_version}. Nothing was changed.",
+                )
+            if not way_back:
+                raise ConflictError(
+                    "model",
+                    f"{name!r} has no earlier production version to return to; pick a version"
+                    f" with PUT /v1/models/{name}/aliases/{PRODUCTION}.",
+                )
+            version = ModelVersion(name, way_back[-1])
+            if to_version not in (None, version.number):
+                raise ConflictError(
+                    "to_version",
+                    f"a rollback now leads to {version}, not to {name}@{to_version}. Nothing was"
+                    " changed.",
+                )
+            self._serve(version, state, way_back[:-1], rejected=present)
+            return version
 
-    def delete(self, name: str, number: int | None = None) -> None:
+    def delete(self, name: str, number: int | None = None, *, with_aliases: bool = False) -> None:
         """One version, or all. If any of them has to stay, none goes."""
         with self._changing(name, to_free=True) as state:
             numbers = self.versions(name) if number is None else [number]
             doomed = [self.resolve(f"{name}@{n}") for n in numbers]
             if name in self._pretrained and 1 in numbers:
                 raise ConflictError("model", f"{name}@1 is built in and cannot be deleted.")
-            for alias, target in state.aliases.items():
-                if target in numbers:
-                    raise ConflictError(
-                        "model",
-                        f"{name}@{target} is in use as {alias!r}; move that alias, or remove it"
-                        f" with DELETE /v1/models/{name}/aliases/{alias}.",
-                    )
+            in_use = [alias for alias, target in state.aliases.items() if target in numbers]
+            if in_use and not with_aliases:
+                raise ConflictError(
+                    "model",
+                    f"{name}@{state.aliases[in_use[0]]} is in use as {in_use[0]!r}; move that"
+                    f" alias, or remove it with DELETE /v1/models/{name}/aliases/{in_use[0]}.",
+                )
             for version in doomed:
                 self._refuse_newer(version)
+            if in_use:
+                state = self._without_aliases(name, state, in_use)
             for version in doomed:
                 mark = rename(self._folder(version), f"{_DELETED}{version.number}")
                 for file in list(mark.iterdir()) if mark.is_dir() and not mark.is_symlink() else ():
@@ -327,6 +355,14 @@ class ModelStore:
         with locked(self._home(name), to_free=to_free):
             self.existing_versions(name)
             yield self.state(name)
+
+    def _without_aliases(self, name: str, state: ModelState, removed: list[str]) -> ModelState:
+        aliases = {alias: n for alias, n in state.aliases.items() if alias not in removed}
+        with if_there_is_room():
+            return self._save(name, state, aliases=aliases)
+        for alias in removed:
+            make_empty_file(self._home(name) / f"{_REMOVED}{alias}")
+        return self.state(name)
 
     def _serve(
         self,

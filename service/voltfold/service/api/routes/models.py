@@ -16,6 +16,7 @@ from voltfold.service.api.schemas.models import (
     ModelList,
     ModelOut,
     ModelUpload,
+    Rollback,
 )
 from voltfold.service.api.uploads import MULTIPART
 from voltfold.service.errors import NotFoundError
@@ -64,6 +65,7 @@ def get_model(name: str, services: ServicesDep) -> ModelOut:
     names = {key for card in of_grids for own in card.source_parameters.values() for key in own}
     return ModelOut(
         **dict(_entry(models, name)),
+        rollback_version=models.rollback_version(name),
         cards=cards,
         origins=origins,
         parameter_labels={key: label_of(key) for key in sorted(names)},
@@ -86,9 +88,9 @@ def remove_alias(name: str, alias: str, services: ServicesDep) -> None:
 
 
 @router.post("/{name}/rollback")
-def roll_back(name: str, services: ServicesDep) -> ModelEntry:
+def roll_back(name: str, services: ServicesDep, body: Rollback | None = None) -> ModelEntry:
     """Returns `production` to the version that had it before. Each call goes one further back."""
-    services.models.roll_back(name)
+    services.models.roll_back(name, **dict(body or Rollback()))
     return _entry(services.models, name)
 
 
@@ -121,6 +123,9 @@ def delete_version(name: str, version: Number, services: ServicesDep) -> None:
 
 
 @router.delete("/{name}", status_code=204)
-def delete_model(name: str, services: ServicesDep) -> None:
-    """Every version. Remove the aliases first."""
-    services.deletions.delete_model(name)
+def delete_model(name: str, services: ServicesDep, with_aliases: bool = False) -> None:
+    """Every version. If the model has aliases, such as `production`, this needs `with_aliases`."""
+    if with_aliases:
+        services.deletions.delete_model_and_aliases(name)
+    else:
+        services.deletions.delete_model(name)

@@ -10,6 +10,7 @@ from voltfold.service.api.uploads import File
 from voltfold.service.registry.store import Origin
 
 MAX_VERSION = 10**9
+Version = Annotated[int, Field(ge=1, le=MAX_VERSION, strict=True)]
 
 
 class ModelEntry(Strict):
@@ -27,6 +28,8 @@ class ModelList(Strict):
 
 
 class ModelOut(ModelEntry):
+    rollback_version: int | None
+    """The one that a rollback would return `production` to."""
     cards: dict[int, ModelCard]
     """By version, like `origins`."""
     origins: dict[int, Origin]
@@ -37,7 +40,16 @@ class ModelOut(ModelEntry):
 
 
 class AliasTarget(Strict):
-    version: Annotated[int, Field(ge=1, le=MAX_VERSION, strict=True)]
+    version: Version
+
+
+class Rollback(Strict):
+    """What the caller expects. If it no longer holds, the reply is a 409 and nothing changes."""
+
+    from_version: Version | None = None
+    """The one in production."""
+    to_version: Version | None = None
+    """The one that takes over."""
 
 
 class ModelUpload(Strict):
