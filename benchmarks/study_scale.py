@@ -18,7 +18,8 @@ import psutil
 from tests.service.jobs.deployment import Deployment, wait_for
 
 from voltfold.service.stores import Stores
-from voltfold.service.studies.study import Study, StudySettings
+from voltfold.service.studies.settings import StudySettings
+from voltfold.service.studies.study import Study
 
 SIZES = 10_000, 100_000
 MOST_S, MOST_GB, MOST_GROWTH = 90, 1.5, 1.15
@@ -67,7 +68,7 @@ def measure(deployment: Deployment, count: int) -> tuple[float, Meter]:
 def baseline(data_dir: Path) -> None:
     given = StudySettings(**settings(1024))
     study = Study.of(given, Stores.at(data_dir))
-    scenarios = [scenario for _, scenario in study.scenarios(range(study.size))]
+    scenarios = [each.scenario for each in study.scenarios(range(study.size))]
     for name, run in (("model", study.screener.screen), ("simulator", study.screener.simulate)):
         run(scenarios[:8])
         began = time.process_time()

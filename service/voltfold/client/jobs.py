@@ -104,6 +104,23 @@ class Job:
         """Of a study: the one with a row's `scenario` number. A rollout of it gives the curves."""
         return self._connection.get(path_of("jobs", self.id, "scenarios", number))
 
+    def redispatches(self, number: int, **settings: float) -> list[Document]:
+        """Of a study: those that help this scenario most. It takes `count` and `max_mw`.
+
+        Each has the `snapshot` and the `dispatch` for a rollout or a study after it.
+        """
+        path = path_of("jobs", self.id, "scenarios", number, "redispatches")
+        job = Job(self._connection, self._connection.change("POST", path, settings)["id"], "study")
+        result = job.wait(progress=False)
+        if not result["redispatches"]:
+            warn(result["notes"][-1])
+        return list(result["redispatches"])
+
+    def changes(self, since: "Job | str | None" = None) -> Document:
+        """Of a study: how its verdicts differ from an earlier one's, by default the last such."""
+        earlier = since.id if isinstance(since, Job) else since
+        return self._connection.get(path_of("jobs", self.id, "changes"), since=earlier)
+
 
 def _doing(job: Document) -> str:
     doing = str(job["stage"] or job["status"])

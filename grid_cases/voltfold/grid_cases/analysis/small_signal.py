@@ -160,7 +160,9 @@ class Linearisation:
 
 
 def linearise(grid: Grid, units: UnitSet) -> Linearisation:
-    size, v, rows = grid.size, grid.operating_point, grid.source_rows
+    """`grid` may be a snapshot. The states of a unit that is out of service stand still."""
+    size, v, rows = grid.size, grid.live_voltages, grid.source_rows
+    units, base = grid.with_set_points(units), Network.base_case(grid)
     everywhere = np.arange(size)
     jacobian = generation_jacobian(grid.admittance, grid.loads, v, everywhere, everywhere)
     power = jacobian[:size] + 1j * jacobian[size:]
@@ -171,17 +173,21 @@ def linearise(grid: Grid, units: UnitSet) -> Linearisation:
     ).conj()
     # A source's equation is v + z i = e, which also holds for z = 0.
     behind = voltage[rows] + current * units.source_impedance_pu[:, None]
-    equations = sparse.vstack([behind, power[grid.load_rows], voltage[grid.slack_rows]])
+    unsupplied = power * ~base.dead[:, None] + voltage * base.dead[:, None]
+    unsupplied, online = unsupplied.tocsr(), base.online[:, None]
+    at_sources = behind * online + unsupplied[rows] * ~online
+    equations = sparse.vstack([at_sources, unsupplied[grid.load_rows], voltage[grid.slack_rows]])
 
     # A unit has its admittance's share of the bus's current, and what circulates between units.
     count, source = len(units.units), units.source
     shares = np.where(units.is_alone, 1, units.source_impedance_pu[source] * units.admittance_pu)
+    shares = shares * units.sharing.in_service
     mixing = sparse.csr_array((shares, (source, np.arange(count))), shape=(len(rows), count))
     own, by_terminal, emf = _unit_jacobians(units)
     thevenin = mixing @ emf
     circulating = (emf - thevenin[source]) * (units.admittance_pu * ~units.is_alone)[:, None]
     by_voltage, by_current = by_terminal[:, : 2 * count], by_terminal[:, 2 * count :]
-    placing = sparse.eye_array(size, len(rows), format="csr")
+    placing = sparse.diags_array(1.0 * base.online, shape=(size, len(rows)), format="csr")
     system = SparseSystem(
         own=own + by_current @ _real_form(circulating),
         coupling=by_voltage @ _real_form(voltage[rows][source])
@@ -205,7 +211,8 @@ def _unit_jacobians(units: UnitSet) -> tuple[sparse.csr_array, sparse.csr_array,
         sparse.csr_array((2 * count, states)),
     )
     for group in units.groups:
-        of_rates, of_emf = units.jacobians(group)
+        running = units.sharing.in_service[group.members, None, None]
+        of_rates, of_emf = (running * each for each in units.jacobians(group))
         own, parts = group.states.T, group.members[:, None] + count * np.arange(4)
         rates += _placed(of_rates, own, np.c_[own, states + parts], rates.shape)
         emf += _placed(of_emf[..., :-4], parts[:, :2], own, emf.shape)

@@ -61,7 +61,7 @@ class Sampler:
         """(count, bus) to first order, from the emfs' relative changes (count, source)."""
         changes = self._linear.voltages_for((self.grid.units.thevenin_emf() * shares).T)
         equilibrium = self.grid.operating_point
-        return np.ascontiguousarray(equilibrium * np.exp(changes.T / equilibrium))
+        return np.ascontiguousarray(equilibrium * np.exp(changes.T / self.grid.live_voltages))
 
     def fault(
         self, at_s: float, size: float = 1.0, near_source: int | None = None, row: int | None = None

@@ -78,6 +78,12 @@ def units_named(grid: Grid, name: str, field: str) -> list[UnitKey]:
         raise InputError(field, error.problem) from None
 
 
+def swing_sources(grid: Grid) -> list[int]:
+    """Those that make up the difference and the losses, unless they are given `p_mw`."""
+    islands = connected(grid.size, grid.branch_rows[grid.in_service])
+    return list(_Schedule.of(grid, Dispatch()).swings(islands).tolist())
+
+
 def redispatched(grid: Grid, dispatch: Dispatch) -> Grid:
     """`grid` may be a snapshot itself."""
     if grid.given_admittance is not None:

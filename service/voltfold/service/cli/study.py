@@ -1,14 +1,27 @@
 """voltfold study."""
 
 import json
+from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from tqdm import tqdm
 
-from voltfold.service.cli.common import EXISTING_FILE, NEW_FILE, data_dir_option, given, option
+from voltfold.models.progress import NO_PROGRESS
+from voltfold.service.cli.common import (
+    EXISTING_FILE,
+    NEW_FILE,
+    data_dir_option,
+    given,
+    option,
+    progress_bar,
+)
+
+if TYPE_CHECKING:
+    from voltfold.service.stores import Stores
+    from voltfold.service.studies.results import Results
 
 SHOWN_ROWS = 10
 
@@ -16,6 +29,7 @@ SHOWN_ROWS = 10
 @click.command()
 @option("--grid", "Simulate this grid's stated devices, which needs no training.")
 @option("--model", "In place of a grid: name, name@3 or name@alias.")
+@option("--snapshot", "A stored snapshot, or @latest. Repeat it to run at each.", multiple=True)
 @option("--contingencies", "By default n-1.", type=click.Choice(["n-1", "n-2", "faults"]))
 @option("--t-end-s", "The length of each run. By default 10.", type=float)
 @option(
@@ -24,38 +38,100 @@ SHOWN_ROWS = 10
     flag_value=True,
     default=None,
 )
+@option("--transfer-from", "Find the transfer limit as these buses, such as 1,2, raise output.")
+@option("--transfer-to", "The buses that lower theirs.")
+@option("--transfer-max-mw", "The largest shift to try.", type=float)
+@option("--redispatch", "Find the redispatches that help the scenario of this number.", type=int)
+@option("--since", "Show what has changed since this earlier table.", type=EXISTING_FILE)
 @option(
     "--settings", "A JSON file with a study's other fields, such as limits.", type=EXISTING_FILE
 )
 @option("--out", "Save the whole ranked table as CSV.", type=NEW_FILE)
 @data_dir_option
-def study(settings: Path | None, out: Path | None, data_dir: Path, **chosen: Any) -> None:
+def study(
+    settings: Path | None,
+    redispatch: int | None,
+    since: Path | None,
+    out: Path | None,
+    data_dir: Path,
+    **chosen: Any,
+) -> None:
     """Screen contingencies without a server, and show the worst."""
     from voltfold.service.storage.files import replace_file
     from voltfold.service.stores import Stores
-    from voltfold.service.studies.checks import check_study
-    from voltfold.service.studies.results import Results, rank
-    from voltfold.service.studies.rows import as_csv
-    from voltfold.service.studies.shards import ShardPlan, shard_content, shard_path
-    from voltfold.service.studies.study import Study, StudySettings
-    from voltfold.service.validation_errors import parsed
+    from voltfold.service.studies.row_scenarios import row_study
+    from voltfold.service.studies.rows import as_csv, from_csv
 
-    fields = parsed(StudySettings, settings.read_bytes() if settings else "{}", "settings")
-    request = json.dumps(fields.model_dump(mode="json", exclude_unset=True) | given(chosen))
-    check_study(study := Study.of(parsed(StudySettings, request, "settings"), Stores.at(data_dir)))
+    request, stores = _request(settings, chosen), Stores.at(data_dir)
+    earlier = from_csv(since.read_bytes(), "since") if since else None
     with TemporaryDirectory() as temporary:
-        results, plan = Results(Path(temporary)), ShardPlan.of(study)
-        for shard in tqdm(plan.shards, f"{plan.scenarios:,} scenarios", unit="shard"):
-            replace_file(
-                shard_path(results.folder, shard), shard_content(study, plan.numbers(shard))
-            )
-        rank(results.folder, study, plan)
+        results = _run(request, stores, Path(temporary) / "all")
         summary = results.summary()
         click.echo(", ".join(f"{count} {verdict}" for verdict, count in summary.verdicts.items()))
         for note in summary.notes:
             click.echo(note)
         for row in map(json.loads, results.rows(results.ranks()[:SHOWN_ROWS])):
-            click.echo(f"{row['verdict']:9}{row['name']}. {''.join(row['reasons'][:1])}")
+            at = f" at {row['snapshot']}" if len(summary.snapshots) > 1 else ""
+            words = f"{row['name']}{at}. {''.join(row['reasons'][:1])}"
+            click.echo(f"{row['verdict']:9}{row['scenario']:<6}{words}")
+        if earlier is not None:
+            _show_changes(results, earlier)
         if out:
             replace_file(out, "".join(as_csv(results.rows(results.ranks()))).encode())
             click.echo(f"Wrote {out}.")
+        if redispatch is not None:
+            alone = row_study(request, summary, redispatch, stores) | {"redispatch": {}}
+            summary = _run(alone, stores, Path(temporary) / "one").summary()
+            if not summary.redispatches:
+                click.echo(summary.notes[-1])
+        for each in summary.redispatches or ():
+            click.echo(each.in_words())
+
+
+def _request(settings: Path | None, chosen: dict[str, Any]) -> dict[str, Any]:
+    """The options replace the fields of the file."""
+    from voltfold.service.studies.settings import StudySettings
+    from voltfold.service.validation_errors import parsed
+
+    fields = parsed(StudySettings, settings.read_bytes() if settings else "{}", "settings")
+    request = fields.model_dump(mode="json", exclude_unset=True)
+    if names := chosen.pop("snapshot"):
+        request = {k: v for k, v in request.items() if k not in ("snapshot", "snapshots")}
+        request |= {"snapshots": list(names)} if len(names) > 1 else {"snapshot": names[0]}
+    transfer = given({name: chosen.pop(f"transfer_{name}") for name in ("from", "to", "max_mw")})
+    for group in transfer.keys() - {"max_mw"}:
+        transfer[group] = [bus.strip() for bus in transfer[group].split(",")]
+    if transfer:
+        request["transfer"] = (request.get("transfer") or {}) | transfer
+    return request | given(chosen)
+
+
+def _run(request: dict[str, Any], stores: "Stores", folder: Path) -> "Results":
+    from voltfold.service.storage.files import replace_file
+    from voltfold.service.studies.checks import check_study
+    from voltfold.service.studies.results import Results, rank
+    from voltfold.service.studies.searches import search
+    from voltfold.service.studies.settings import StudySettings
+    from voltfold.service.studies.shards import ShardPlan, shard_content, shard_path
+    from voltfold.service.studies.study import Study
+    from voltfold.service.validation_errors import parsed
+
+    check_study(study := Study.of(parsed(StudySettings, json.dumps(request), "settings"), stores))
+    results, plan = Results(folder), ShardPlan.of(study)
+    for shard in tqdm(plan.shards, f"{plan.scenarios:,} scenarios", unit="shard"):
+        replace_file(shard_path(results.folder, shard), shard_content(study, plan.numbers(shard)))
+    is_asked = study.settings.transfer or study.settings.redispatch
+    with progress_bar([]) if is_asked else nullcontext(NO_PROGRESS) as progress:
+        found = search(study, progress)
+    rank(results.folder, study, plan, found)
+    return results
+
+
+def _show_changes(results: "Results", earlier: list[dict[str, Any]]) -> None:
+    from voltfold.service.studies.changes import compared
+
+    found = compared(map(json.loads, results.rows(results.ranks())), earlier, None)
+    click.echo("Since then: " + ", ".join(f"{n} {kind}" for kind, n in found.counts.items()))
+    for each in found.changes[:SHOWN_ROWS]:
+        verdicts = " to ".join(side.verdict for side in (each.before, each.now) if side)
+        click.echo(f"{each.change:9}{each.name}: {verdicts}")

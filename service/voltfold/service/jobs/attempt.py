@@ -18,7 +18,7 @@ from voltfold.grid_cases.stored import (
 from voltfold.models.checkpoints import Checkpoints
 from voltfold.models.progress import Progress
 from voltfold.service.jobs.checkpoint_files import dump_checkpoint, load_checkpoint
-from voltfold.service.jobs.records import Document, Job, JobProgress, Loss
+from voltfold.service.jobs.records import Document, Job, JobProgress, Loss, Use
 from voltfold.service.jobs.store import CHECKPOINTS, JobStore
 from voltfold.service.storage.files import checked_name, names_in, replace_file
 
@@ -54,6 +54,12 @@ class Attempt:
     def commit(self) -> None:
         """Fences the short rest of the job, so that a cancel stops all of its effects or none."""
         self._held.enter_context(self.fenced())
+
+    def keep(self, uses: tuple[Use, ...]) -> None:
+        """From now on, these cannot be deleted either while the job is unfinished."""
+        with self._jobs.uses_locked(), self.fenced() as job:
+            if new := [use for use in uses if use not in job.uses]:
+                self._jobs.save(job, uses=(*job.uses, *new))
 
     def checkpoints(self, *inputs: str) -> Checkpoints:
         """Those made from the same `inputs`. Others are dropped, so that no data is ever mixed."""

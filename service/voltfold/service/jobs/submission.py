@@ -28,7 +28,7 @@ def submit(jobs: JobStore, stores: Stores, spec: JobSpec, key: str | None = None
             if job is None:
                 _refuse_if_full(jobs)
                 return jobs.create(
-                    Job(id=job_id, request=spec.as_given(), uses=spec.uses(), created=now())
+                    Job(id=job_id, request=spec.as_given(), uses=spec.needs(stores), created=now())
                 )
     if jobs.get(job.id).request != spec.as_given():
         raise ConflictError(
@@ -41,7 +41,7 @@ def submit(jobs: JobStore, stores: Stores, spec: JobSpec, key: str | None = None
 @contextmanager
 def checked(spec: JobSpec, jobs: JobStore, stores: Stores) -> Iterator[None]:
     """While inside, the job can work, and nothing that it needs is deleted."""
-    present = [use for use in spec.uses() if _is_present(use, stores)]
+    present = [use for use in spec.needs(stores) if _is_present(use, stores)]
     spec.check(stores)  # it may take minutes, so it holds up no other submission or delete
     with jobs.uses_locked():
         if not all(_is_present(use, stores) for use in present):
@@ -50,6 +50,9 @@ def checked(spec: JobSpec, jobs: JobStore, stores: Stores) -> Iterator[None]:
 
 
 def _is_present(use: Use, stores: Stores) -> bool:
+    if use.kind == "snapshot":
+        grid, _, name = use.name.partition("/")
+        return name in stores.snapshots.names(grid)
     if use.kind != "model":
         return use.name in (stores.grids if use.kind == "grid" else stores.datasets).names()
     try:

@@ -1,5 +1,7 @@
 """Refuses a study that cannot work, before it is queued."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -13,33 +15,52 @@ from voltfold.models.grid.screening.monte_carlo import BLOCK
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.rollouts import roll_out
 from voltfold.service.limits import limits
+from voltfold.service.studies.searches import check_searches
 from voltfold.service.studies.study import Study
 
 
 def check_study(study: Study) -> None:
     _check_fields(study)
+    _check_snapshots(study)
     _check_size(study)
-    listed, t_end_s = bool(study.settings.scenarios), study.screener.t_end_s
-    scenarios = [each for _, each in study.scenarios(range(study.size if listed else 1))]
-    if (
-        study.model
-        and study.model.architecture == "dense"
-        and any(each.events for each in scenarios)
-    ):
+    for snapshot in study.snapshot_names:
+        with _naming(study, snapshot):
+            _check_scenarios(study, snapshot)
+
+
+@contextmanager
+def _naming(study: Study, snapshot: str | None) -> Iterator[None]:
+    """Errors name what the user wrote, and which of several snapshots they are about."""
+    settings = study.settings
+    try:
+        yield
+    except InputError as error:
+        field, problem = error.field, error.problem
+        if field.startswith("scenarios[") and not settings.scenarios:
+            field = field.partition(".")[2]
+            if settings.monte_carlo and field != "snapshot":
+                field, problem = "monte_carlo", f"{field}: {problem}"
+        if settings.snapshots:
+            field = "snapshots" if field == "snapshot" else field
+            if snapshot and repr(snapshot) not in problem:
+                problem = f"at snapshot {snapshot[:80]!r}, {problem}"
+        raise type(error)(field, problem) from None
+
+
+def _check_scenarios(study: Study, snapshot: str | None) -> None:
+    settings = study.settings
+    named = study.scenarios_at(snapshot, range(len(settings.scenarios) or 1))
+    scenarios = [each.scenario for each in named]
+    is_dense = study.model and study.model.architecture == "dense"
+    if is_dense and (settings.transfer or any(each.events or each.snapshot for each in scenarios)):
         raise InputError(
             "model",
-            f"{study.version} is a dense model, which knows no events. Use a bus-local one, or"
-            " study perturbed starts with monte_carlo.",
+            f"{study.version} is a dense model, which knows no events and no other dispatch. Use a"
+            " bus-local one, or study perturbed starts with monte_carlo.",
         )
-    try:
-        build_timelines(study.grid, scenarios, t_end_s)
-        _check_starts(study, scenarios)
-    except InputError as error:
-        if listed or study.settings.monte_carlo is None:
-            raise
-        raise InputError(
-            "monte_carlo", f"{error.field.split('.', 1)[1]}: {error.problem}"
-        ) from None
+    build_timelines(study.grid, scenarios, study.screener.t_end_s)
+    _check_starts(study, scenarios)
+    check_searches(study, scenarios)
 
 
 def _check_fields(study: Study) -> None:
@@ -56,7 +77,7 @@ def _check_fields(study: Study) -> None:
         raise InputError("scenarios", "only a fleet model can continue a history; name one.")
     if settings.fault != FaultSettings() and not faults:
         raise InputError("fault", 'applies only with "contingencies": "faults".')
-    if settings.elements != "all" and (faults or not study.takes_contingencies):
+    if settings.elements != "all" and (faults or not settings.takes_contingencies):
         raise InputError("elements", "applies only to n-1 and n-2; leave it out.")
     if faults and settings.fault.duration_s >= study.screener.t_end_s:
         field = "fault.duration_s" if "fault" in given else "t_end_s"
@@ -75,13 +96,38 @@ def _check_fields(study: Study) -> None:
         )
 
 
+def _check_snapshots(study: Study) -> None:
+    settings = study.settings
+    if "snapshots" in settings.model_fields_set and not settings.snapshots:
+        raise InputError("snapshots", "is empty; name some, or leave it out.")
+    if settings.snapshots and (
+        settings.snapshot or any(each.snapshot for each in settings.scenarios)
+    ):
+        raise InputError("snapshots", "cannot go with snapshot, on the study or on a scenario.")
+    if settings.start and not settings.scenarios:
+        raise InputError("start", "applies only to the voltages of listed scenarios.")
+    for number, each in enumerate(settings.scenarios):
+        is_whole = not isinstance(each.voltages, dict) or len(each.voltages) >= study.grid.size
+        if each.voltages is not None and is_whole and not (each.start or settings.start):
+            raise InputError(
+                f"scenarios[{number}].start",
+                "is needed beside voltages for all buses, which can mean two things. If they are"
+                ' another dispatch, give "start": "steady", and the set points follow from them.'
+                ' If they are a disturbance, give "start": "keep_sources", and the units move back'
+                " to their set points.",
+            )
+
+
 def _check_size(study: Study) -> None:
-    if study.takes_contingencies and not study.contingencies:
-        raise InputError("contingencies", "this grid has too few such elements; pick others.")
-    field = "contingencies" if study.takes_contingencies else "scenarios"
-    limits().study_scenarios.check(
-        study.size, "monte_carlo.count" if study.settings.monte_carlo else field
-    )
+    settings, size = study.settings, 0
+    field = "contingencies" if settings.takes_contingencies else "scenarios"
+    for snapshot in study.snapshot_names:
+        with _naming(study, snapshot):
+            study.operating_point(snapshot)
+            if settings.takes_contingencies and not study.contingencies_at(snapshot):
+                raise InputError(field, "this grid has too few such elements; pick others.")
+        size += study.count_at(snapshot)
+        limits().study_scenarios.check(size, "monte_carlo.count" if settings.monte_carlo else field)
 
 
 def _check_starts(study: Study, scenarios: list[Scenario]) -> None:
@@ -89,7 +135,12 @@ def _check_starts(study: Study, scenarios: list[Scenario]) -> None:
     own = [
         number
         for number, each in enumerate(scenarios)
-        if not each.history and (each.parameters or each.voltages is not None)
+        if not each.history
+        and (
+            each.parameters
+            or each.voltages is not None
+            or (each.snapshot or study.grid).has_units_out
+        )
     ]
     if not own:
         return

@@ -14,6 +14,7 @@ from voltfold.grid_cases.stored import opening, reading, require
 from voltfold.models.grid.screening.verdicts import VERDICTS, Verdict
 from voltfold.service.storage.files import replace_file
 from voltfold.service.studies.rows import migrated
+from voltfold.service.studies.searches import Found
 from voltfold.service.studies.shards import ShardPlan, read_shard, shard_path
 from voltfold.service.studies.study import Study
 from voltfold.service.studies.summary import Summary, Tally
@@ -24,7 +25,7 @@ _PLACE = np.dtype([("shard", "<u4"), ("start", "<u8"), ("length", "<u4"), ("crc3
 _ROWS_AT_ONCE = 2000
 
 
-def rank(folder: Path, study: Study, plan: ShardPlan) -> None:
+def rank(folder: Path, study: Study, plan: ShardPlan, found: Found) -> None:
     """Adds the ranking and the summary to a folder that has all its shards."""
     keys, places = np.empty((3, plan.scenarios)), np.empty(plan.scenarios, _PLACE)
     tally = Tally(study)
@@ -40,7 +41,7 @@ def rank(folder: Path, study: Study, plan: ShardPlan) -> None:
         tally.add(index, content)
     # The sort is stable, so ties stay in the scenarios' order.
     replace_file(folder / RANKING, places[np.lexsort(keys)].tobytes())
-    replace_file(folder / SUMMARY, tally.summary().dump())
+    replace_file(folder / SUMMARY, tally.summary(found).dump())
 
 
 class Results:

@@ -7,16 +7,20 @@ from itertools import islice
 from typing import Any, Literal
 
 import orjson
+from pydantic import TypeAdapter
 
+from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenarios.events import Event
-from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.grid_cases.strict import Strict
+from voltfold.grid_cases.text import decoded
 from voltfold.models.grid.screening.clearing import Clearing
 from voltfold.models.grid.screening.criteria import KINDS
-from voltfold.models.grid.screening.verdicts import Finding, Verdict
+from voltfold.models.grid.screening.verdicts import VERDICTS, Finding, Verdict
 from voltfold.models.grid.simulation.rollouts import Status
+from voltfold.service.studies.study import Named
 
 _ROWS_AT_ONCE = 500
+_EVENTS = TypeAdapter(list[Event])
 _SIMULATORS_SHARE_IN_1 = 5e-6
 # A spreadsheet would take a cell that starts with one of these for a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
@@ -28,6 +32,8 @@ class Row(Strict):
     scenario: int
     """Its number, from 0."""
     name: str
+    snapshot: str | None
+    """The stored one that it starts from, before any `dispatch`."""
     verdict: Verdict
     severity: float | None
     """The most that is used of the room between rest and a limit. Null: beyond measure."""
@@ -82,20 +88,21 @@ _PLACES = {name: (f"{kind.stem}_bus", f"{kind.stem}_at_s") for name, kind in KIN
 
 def row_json(
     number: int,
-    name: str,
-    scenario: Scenario,
+    named: Named,
     finding: Finding,
     limited: Iterable[str],
     clearing: Clearing | None,
 ) -> bytes:
     """A `Row`, written without pydantic for speed. orjson writes NaN and infinity as null."""
+    name, snapshot, scenario = named
     row: dict[str, Any] = {
         "scenario": number,
         "name": name,
+        "snapshot": snapshot,
         "verdict": finding.verdict,
         "severity": finding.severity,
         "broken": finding.broken,
-        "reasons": finding.breaches + finding.unsure_reasons,
+        "reasons": finding.reasons,
         "status": finding.status,
         "trust": "inside" if finding.inside else "outside",
         "judged_by": "simulator" if finding.simulated else "model",
@@ -114,7 +121,7 @@ def row_json(
 
 def migrated(stored: bytes, models_share: float) -> bytes:
     """From format 1, in which all that the model judged had the summary's `error_share`."""
-    row = orjson.loads(stored)
+    row = dict.fromkeys(Row.model_fields) | orjson.loads(stored)
     row["error_share"] = models_share if row["judged_by"] == "model" else _SIMULATORS_SHARE_IN_1
     return orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE)
 
@@ -128,6 +135,25 @@ def as_csv(rows: Iterable[bytes]) -> Iterator[str]:
         writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerows([_cell(column, row[column]) for column in columns] for row in some)
         yield text.getvalue()
+
+
+def from_csv(content: bytes, field: str) -> list[dict[str, Any]]:
+    """What a comparison needs of a table that `as_csv` wrote."""
+    try:
+        return [
+            {
+                "scenario": int(line["scenario"]),
+                "name": line["name"],
+                "snapshot": line.get("snapshot") or None,
+                "verdict": VERDICTS[VERDICTS.index(line["verdict"])],
+                "severity": float(line["severity"]) if line["severity"] else None,
+                "reasons": [line["reasons"]],
+                "events": _EVENTS.dump_python(_EVENTS.validate_json(line["events"])),
+            }
+            for line in csv.DictReader(io.StringIO(decoded(content)))
+        ]
+    except (KeyError, TypeError, ValueError, csv.Error):
+        raise InputError(field, "must be a study's table, as --out saved it.") from None
 
 
 def _cell(column: str, value: Any) -> Any:

@@ -7,7 +7,7 @@ all, and always with the same content, so it does no harm if two processes make 
 import fcntl
 import math
 import shutil
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version as release_of
@@ -24,7 +24,7 @@ from voltfold.grid_cases.stored import (
 )
 from voltfold.models.grid.screening.clearing import critical_clearing
 from voltfold.models.grid.screening.monte_carlo import BLOCK
-from voltfold.models.grid.screening.verdicts import VERDICTS
+from voltfold.models.grid.screening.verdicts import VERDICTS, Verdict
 from voltfold.service.jobs.attempt import Attempt
 from voltfold.service.jobs.store import CHECKPOINTS
 from voltfold.service.storage.files import open_private, replace_file
@@ -37,10 +37,14 @@ SHARD_SIZES, CLEARING_COST = (32, 4096), 16
 
 
 class ShardPlan(Stored):
-    """Fixed by the first attempt, so that a promotion meanwhile does not mix two models."""
+    """Fixed by the first attempt, so that a promotion meanwhile does not mix two models.
+
+    Nor does a new snapshot mix two operating points.
+    """
 
     format_version: int = 2  # the rows of 1 have no error_share
     model: str | None
+    latest_snapshot: str | None = None
     release: str
     scenarios: int
     shard_size: int
@@ -54,6 +58,7 @@ class ShardPlan(Stored):
         size = min(max(2 ** math.floor(math.log2(BUS_SECONDS / cost)), least), most)
         return cls(
             model=study.version,
+            latest_snapshot=study.latest_snapshot,
             release=release_of("voltfold"),
             scenarios=study.size,
             shard_size=int(size),
@@ -75,6 +80,7 @@ class ShardIndex(Stored):
     severities: list[float | None]
     lost_loads_mw: list[float]
     broken: dict[str, int]  # rows, by cause
+    by_snapshot: dict[str, dict[Verdict, int]] = {}  # noqa: RUF012 (pydantic copies defaults)
     simulated: int
     outside: int
     rows_digest: str
@@ -156,7 +162,8 @@ class Shards:
 
 
 def shard_content(study: Study, numbers: range) -> bytes:
-    names, scenarios = zip(*study.scenarios(numbers), strict=True)
+    named = study.scenarios(numbers)
+    scenarios = [each.scenario for each in named]
     screener, wants_clearing = study.screener, study.settings.critical_clearing
     try:
         findings = screener.screen(scenarios)
@@ -165,15 +172,20 @@ def shard_content(study: Study, numbers: range) -> bytes:
     clearings = critical_clearing(screener, scenarios) if wants_clearing else [None] * len(numbers)
     limited = list(screener.limits.given)
     rows = [
-        row_json(number, names[k], scenarios[k], findings[k], limited, clearings[k])
+        row_json(number, named[k], findings[k], limited, clearings[k])
         for k, number in enumerate(numbers)
     ]
+    by_snapshot: dict[str, Counter[Verdict]] = defaultdict(Counter)
+    for each, finding in zip(named, findings, strict=True):
+        if each.snapshot:
+            by_snapshot[each.snapshot][finding.verdict] += 1
     index = ShardIndex(
         lengths=[len(row) for row in rows],
         verdicts=[VERDICTS.index(finding.verdict) for finding in findings],
         severities=[f.severity if math.isfinite(f.severity) else None for f in findings],
         lost_loads_mw=[finding.lost_load_mw for finding in findings],
         broken=Counter(cause for finding in findings for cause in finding.broken),
+        by_snapshot=dict(by_snapshot),
         simulated=sum(finding.simulated for finding in findings),
         outside=sum(not finding.inside for finding in findings),
         rows_digest=digest(b"".join(rows)),

@@ -1,104 +1,95 @@
-"""A study as users ask for it, and the numbered scenarios that this stands for."""
+"""The numbered scenarios that a study's settings stand for, and what judges them."""
 
 import math
+import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated, Literal
+from itertools import accumulate, pairwise
+from typing import NamedTuple, Protocol
 
 import numpy as np
-from pydantic import Field
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.scenario import Scenario
-from voltfold.grid_cases.strict import Strict
-from voltfold.models.grid.screening.contingencies import (
-    Contingency,
-    Elements,
-    FaultSettings,
-    Pairs,
-    cleared_faults,
-    outages,
-)
-from voltfold.models.grid.screening.criteria import Limits, Measures
-from voltfold.models.grid.screening.monte_carlo import BLOCK, MonteCarlo, draw_block
+from voltfold.models.grid.screening.contingencies import Contingency, Pairs, cleared_faults, outages
+from voltfold.models.grid.screening.criteria import Limits
+from voltfold.models.grid.screening.monte_carlo import BLOCK, draw_block
 from voltfold.models.grid.screening.screener import Screener
 from voltfold.models.grid.surrogate.card import GridCard
 from voltfold.models.grid.surrogate.model import Surrogate
-from voltfold.service.inference.array_forms import Many, Matrices
-from voltfold.service.inference.operating_points import Snapshots
-from voltfold.service.inference.requests import ScenarioIn
-from voltfold.service.limits import AtMost
+from voltfold.service.inference.array_forms import Matrices
+from voltfold.service.inference.operating_points import AtSnapshot, Snapshots
+from voltfold.service.storage.snapshots import LATEST
 from voltfold.service.stores import Stores
+from voltfold.service.studies.settings import NamedScenario, StudySettings
 
 USUAL_HORIZON_S = 10.0
-Horizon = Annotated[float, Field(ge=0.01), AtMost(lambda limits: limits.study_horizon_s)]
-Named = tuple[str, Scenario]
 
 
-class NamedScenario(ScenarioIn):
-    name: Annotated[str, Field(max_length=200)] | None = None
+class Named(NamedTuple):
+    name: str
+    snapshot: str | None  # the stored one that it starts from, before any dispatch
+    scenario: Scenario
 
 
-class StudySettings(Strict):
-    model: str | None = None
-    """`name`, `name@3` or `name@alias`, as it stands when the job first starts."""
-    grid: str | None = None
-    """In place of a model: simulate this grid's stated devices, which needs no training."""
-    contingencies: Literal["n-1", "n-2", "faults"] | None = None
-    """`faults` are on each branch, cleared by its trip. With no other scenarios, `n-1`."""
-    elements: Elements = "all"
-    """What `n-1` and `n-2` take out."""
-    fault: FaultSettings = FaultSettings()
-    scenarios: Annotated[Many[NamedScenario], AtMost(lambda limits: limits.listed_scenarios)] = []  # noqa: RUF012
-    """A list of your own, as in a rollout request."""
-    monte_carlo: MonteCarlo | None = None
-    """Random scenarios. With `contingencies`, each also meets one of those."""
-    t_end_s: Horizon | None = None
-    """By default 10, or as long as the model was validated after a disturbance, if shorter."""
-    limits: Limits | None = None
-    """Each replaces its default and leaves the others. `null` switches one off."""
-    default_limits: bool = True
-    """They are 0.8 to 1.2 pu, recovery within 2 s, 1 Hz either way, and 2 Hz/s."""
-    measures: Measures = Measures()
-    critical_clearing: bool = False
-    """Also find how long each fault may last. This takes about 15 times as long."""
-    simulate_unsure: bool = False
-    """Let the simulator judge, in its smallest steps, what is unsure or outside."""
-    accept_assumed: bool = False
-    """Judge as if assumed devices had been stated. Otherwise no verdict is better than unsure."""
+class Pins(Protocol):
+    """What a model's name and `@latest` stood for when the study first started."""
+
+    @property
+    def model(self) -> str | None: ...
+    @property
+    def latest_snapshot(self) -> str | None: ...
 
 
 @dataclass(frozen=True, eq=False)
 class Study:
+    """Its scenarios are numbered through one of its `snapshot_names` after the other."""
+
     settings: StudySettings
     snapshots: Snapshots
+    latest_snapshot: str | None = None
     # These three are None in a study of the grid's own devices.
     version: str | None = None
     model: Surrogate | None = None
     card: GridCard | None = None
+    _contingencies: dict[object, Sequence[Contingency]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, settings: StudySettings, stores: Stores, version: str | None = None) -> "Study":
-        """`version` is the one that the settings' model stood for earlier."""
-        if settings.model is None and settings.grid is not None:
-            return cls(settings, Snapshots(stores.grids.get(settings.grid), stores.snapshots))
-        if settings.model is None or settings.grid is not None:
+    def of(cls, settings: StudySettings, stores: Stores, pins: Pins | None = None) -> "Study":
+        if (settings.model is None) == (settings.grid is None):
             raise InputError("model", "give either a model, or a grid whose devices are stated.")
-        found = stores.models.resolve(version or settings.model)
-        model = stores.models.load(found)
-        return cls(
-            settings,
-            Snapshots(model.grid, stores.snapshots),
-            str(found),
-            model,
-            stores.models.card(found),
-        )
+        version = model = card = None
+        if settings.model is not None:
+            found = stores.models.resolve((pins and pins.model) or settings.model)
+            version, model, card = str(found), stores.models.load(found), stores.models.card(found)
+        grid = model.grid if model else stores.grids.get(settings.grid or "")
+        latest = pins.latest_snapshot if pins else None
+        if latest is None and LATEST in settings.named_snapshots:
+            latest = stores.snapshots.resolve(grid.name, LATEST)
+        snapshots = Snapshots(grid, stores.snapshots, AtSnapshot(dispatch=settings.dispatch))
+        return cls(settings, snapshots, latest, version, model, card)
 
     @property
     def grid(self) -> Grid:
         return self.snapshots.grid
+
+    def pinned(self, snapshot: str) -> str:
+        return self.latest_snapshot or snapshot if snapshot == LATEST else snapshot
+
+    @cached_property
+    def snapshot_names(self) -> list[str | None]:
+        """None is the grid's own operating point."""
+        names: Sequence[str | None] = self.settings.snapshots or [self.settings.snapshot]
+        return list(dict.fromkeys(name and self.pinned(name) for name in names))
+
+    def stored(self, snapshot: str | None) -> Grid:
+        return self.grid if snapshot is None else self.snapshots.store.get(self.grid, snapshot)
+
+    def operating_point(self, snapshot: str | None) -> Grid:
+        """After the study's dispatch."""
+        return self.snapshots.of(AtSnapshot(snapshot=snapshot))
 
     @cached_property
     def screener(self) -> Screener:
@@ -130,7 +121,8 @@ class Study:
             return math.inf
         validation, listed = self.card.validation, self.settings.scenarios
         first_s = min((event.at_s for each in listed for event in each.events), default=0)
-        if any(each.voltages or each.admittance or each.history for each in listed):
+        disturbed = (each for each in listed if (each.start or self.settings.start) != "steady")
+        if any(each.voltages or each.admittance or each.history for each in disturbed):
             first_s = 0
         shown_s = first_s + (validation.disturbed_s or math.inf)
         # Rounded down, so that a run of this length is never outside by rounding.
@@ -138,43 +130,73 @@ class Study:
 
     @property
     def size(self) -> int:
+        return self.ranges[-1].stop
+
+    @cached_property
+    def ranges(self) -> list[range]:
+        """The numbers at each of `snapshot_names`."""
+        ends = accumulate(map(self.count_at, self.snapshot_names), initial=0)
+        return [range(*each) for each in pairwise(ends)]
+
+    def count_at(self, snapshot: str | None) -> int:
         if self.settings.monte_carlo:
             return self.settings.monte_carlo.count
-        return len(self.settings.scenarios or self.contingencies)
+        return len(self.settings.scenarios or self.contingencies_at(snapshot))
 
     def scenarios(self, numbers: range) -> list[Named]:
         """The same for a number wherever, and in whatever company, it is asked for."""
-        if settings := self.settings.monte_carlo:
-            blocks = range(numbers.start // BLOCK, (numbers.stop - 1) // BLOCK + 1)
-            grid, among = self.grid, self.contingencies
-            drawn = [each for block in blocks for each in draw_block(grid, settings, among, block)]
-            return drawn[numbers.start % BLOCK :][: len(numbers)]
+        found = []
+        for snapshot, own in zip(self.snapshot_names, self.ranges, strict=True):
+            first, end = max(numbers.start, own.start), min(numbers.stop, own.stop)
+            if first < end:
+                found += self.scenarios_at(snapshot, range(first - own.start, end - own.start))
+        return found
+
+    def scenarios_at(self, snapshot: str | None, numbers: range) -> list[Named]:
+        """Numbered from 0 at each snapshot."""
         if listed := self.settings.scenarios:
             matrices = Matrices()
-            return [self._listed(listed[number], number, matrices) for number in numbers]
-        chosen = (self.contingencies[number] for number in numbers)
-        return [(name, Scenario(events=events)) for name, events in chosen]
+            return [self._listed(listed[number], number, snapshot, matrices) for number in numbers]
+        grid, among = self.operating_point(snapshot), self.contingencies_at(snapshot)
+        moved = None if grid is self.grid else grid
+        if not (settings := self.settings.monte_carlo):
+            chosen = (among[number] for number in numbers)
+            return [Named(n, snapshot, Scenario(events=e, snapshot=moved)) for n, e in chosen]
+        # Probabilities over several snapshots need each one's draws to be independent.
+        series = [zlib.crc32(str(snapshot).encode())] if self.settings.snapshots else []
+        blocks = range(numbers.start // BLOCK, (numbers.stop - 1) // BLOCK + 1)
+        drawn = [each for k in blocks for each in draw_block(grid, settings, among, k, *series)]
+        return [
+            Named(name, snapshot, replace(scenario, snapshot=moved))
+            for name, scenario in drawn[numbers.start % BLOCK :][: len(numbers)]
+        ]
 
-    def _listed(self, given: NamedScenario, number: int, matrices: Matrices) -> Named:
+    def _listed(
+        self, given: NamedScenario, number: int, snapshot: str | None, matrices: Matrices
+    ) -> Named:
+        snapshot = snapshot if given.snapshot is None else self.pinned(given.snapshot)
+        at_snapshot = given.model_copy(update={"snapshot": snapshot})
         try:
-            scenario = given.on(self.snapshots, "keep_sources", matrices)
+            scenario = at_snapshot.on(
+                self.snapshots, self.settings.start or "keep_sources", matrices
+            )
         except InputError as error:
             raise error.within(f"scenarios[{number}]") from None
-        return given.name or f"Scenario {number}", scenario
+        return Named(given.name or f"Scenario {number}", snapshot, scenario)
 
-    @property
-    def takes_contingencies(self) -> bool:
-        settings = self.settings
-        return bool(settings.contingencies) or not (settings.scenarios or settings.monte_carlo)
-
-    @cached_property
-    def contingencies(self) -> Sequence[Contingency]:
-        settings, grid = self.settings, self.grid
-        if not self.takes_contingencies:
+    def contingencies_at(self, snapshot: str | None) -> Sequence[Contingency]:
+        """Of what is in service there."""
+        if not self.settings.takes_contingencies:
             return []
+        grid = self.operating_point(snapshot)
+        key = grid.in_service.tobytes(), *(source.units_out for source in grid.sources)
+        if key not in self._contingencies:
+            self._contingencies[key] = self._contingencies_of(grid)
+        return self._contingencies[key]
+
+    def _contingencies_of(self, grid: Grid) -> Sequence[Contingency]:
+        settings, units = self.settings, (self.model or self.grid).units
         if settings.contingencies == "faults":
-            return cleared_faults(
-                grid, (self.model or grid).units.source_impedance_pu, settings.fault
-            )
-        singles = outages(grid, settings.elements, (self.model or grid).units)
+            return cleared_faults(grid, units.source_impedance_pu, settings.fault)
+        singles = outages(grid, settings.elements, units)
         return Pairs(singles) if settings.contingencies == "n-2" else singles

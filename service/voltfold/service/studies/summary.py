@@ -4,14 +4,23 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 import orjson
+from pydantic import AwareDatetime
 
 from voltfold.grid_cases.stored import Stored
+from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.screening.criteria import Measures
 from voltfold.models.grid.screening.monte_carlo import Probability
-from voltfold.models.grid.screening.verdicts import VERDICTS, Verdict
+from voltfold.models.grid.screening.verdicts import BY_SWITCHING, VERDICTS, Verdict
 from voltfold.models.grid.surrogate.trust import ASSUMED
+from voltfold.service.studies.searches import Found, RedispatchOut, TransferOut
 from voltfold.service.studies.shards import ShardIndex
 from voltfold.service.studies.study import Study
+
+
+class SnapshotVerdicts(Strict):
+    name: str
+    created: AwareDatetime
+    verdicts: dict[Verdict, int]
 
 
 class Summary(Stored):
@@ -19,6 +28,10 @@ class Summary(Stored):
     model: str | None
     """The version that answered. Null if the grid's own devices were simulated."""
     grid: str
+    snapshots: tuple[SnapshotVerdicts, ...] = ()
+    """The stored ones that its rows start from, in the order of the scenarios."""
+    latest_snapshot: str | None = None
+    """The one that `@latest` stood for."""
     scenarios: int
     verdicts: dict[Verdict, int]
     broken: dict[str, int]
@@ -36,6 +49,12 @@ class Summary(Stored):
     error_share: float
     """That of a mild scenario. Each row has its own."""
     notes: list[str]
+    transfer_limit_mw: float | None = None
+    """On request, like `limiting_scenario`. `transfer` has the details."""
+    limiting_scenario: int | None = None
+    transfer: TransferOut | None = None
+    redispatches: list[RedispatchOut] | None = None
+    """On request. The best first."""
 
 
 @dataclass
@@ -43,6 +62,7 @@ class Tally:
     study: Study
     verdicts: Counter[Verdict] = field(default_factory=Counter)
     broken: Counter[str] = field(default_factory=Counter)
+    by_snapshot: dict[str, Counter[Verdict]] = field(default_factory=dict)
     outside: int = 0
     simulated: int = 0
     # What each insecure draw breaks, if it is also unsure of something: it may then break more.
@@ -52,6 +72,8 @@ class Tally:
         verdicts = [VERDICTS[place] for place in index.verdicts]
         self.verdicts.update(verdicts)
         self.broken.update(index.broken)
+        for snapshot, counts in index.by_snapshot.items():
+            self.by_snapshot.setdefault(snapshot, Counter()).update(counts)
         self.outside += index.outside
         self.simulated += index.simulated
         if self.study.settings.monte_carlo:
@@ -60,13 +82,22 @@ class Tally:
                 if len(row["reasons"]) > len(row["broken"]):  # one for each cause comes first
                     self.also_unsure[frozenset(row["broken"])] += 1
 
-    def summary(self) -> Summary:
+    def summary(self, found: Found) -> Summary:
         study, screener = self.study, self.study.screener
         drawn = study.settings.monte_carlo is not None
         causes = sorted({*screener.limits.given, *self.broken})
         return Summary(
             model=study.version,
             grid=study.card.grid if study.card else study.grid.name,
+            snapshots=tuple(
+                SnapshotVerdicts(
+                    name=name,
+                    created=study.snapshots.store.summary(study.grid.name, name).created,
+                    verdicts={verdict: counts[verdict] for verdict in VERDICTS},
+                )
+                for name, counts in self.by_snapshot.items()
+            ),
+            latest_snapshot=study.latest_snapshot,
             scenarios=self.verdicts.total(),
             verdicts={verdict: self.verdicts[verdict] for verdict in VERDICTS},
             broken=dict(sorted(self.broken.items())),
@@ -78,7 +109,11 @@ class Tally:
             limits=screener.limits.given,
             measures=screener.measures,
             error_share=screener.mild_error_share,
-            notes=_notes(study),
+            notes=_notes(study) + _search_notes(found, self),
+            transfer_limit_mw=found.transfer and found.transfer.secure_mw,
+            limiting_scenario=found.transfer and found.transfer.scenario,
+            transfer=found.transfer,
+            redispatches=found.redispatches,
         )
 
     def _chance_of(self, cause: str) -> Probability:
@@ -90,6 +125,17 @@ class Tally:
     def _chance(self, certain: int, also_unsure: int) -> Probability:
         possible = certain + also_unsure + self.verdicts["unsure"]
         return Probability.of(certain, possible, self.verdicts.total())
+
+
+def _search_notes(found: Found, tally: Tally) -> list[str]:
+    notes = [found.transfer.in_words()] if found.transfer else []
+    if found.redispatches != []:
+        return notes
+    if tally.verdicts["secure"]:
+        return [*notes, "The scenario is secure, and needs no redispatch."]
+    if BY_SWITCHING.intersection(tally.broken):
+        return [*notes, "No redispatch helps where the grid splits or load is cut off."]
+    return [*notes, "No redispatch between two sources was found to help."]
 
 
 def _notes(study: Study) -> list[str]:

@@ -22,13 +22,18 @@ class Batch(NamedTuple):
 def batches(
     scenarios: Mapping[int, Scenario], buses: int, t_end_s: float, spacing_s: float, window_s: float
 ) -> list[Batch]:
-    """Those whose events come at the same times go together. `scenarios` is by number."""
+    """Those whose events come at the same times go together. `scenarios` is by number.
+
+    Within a batch, those of one snapshot stand side by side.
+    """
+    snapshots = {s: k for k, s in enumerate(dict.fromkeys(s.snapshot for s in scenarios.values()))}
     groups: dict[tuple[float, ...], list[int]] = defaultdict(list)
     for number, scenario in scenarios.items():
         groups[change_times(scenario, t_end_s)].append(number)
     found = []
     for changes_s, numbers in groups.items():
         samples = Samples.between(changes_s, t_end_s, spacing_s, window_s)
+        numbers.sort(key=lambda number: snapshots[scenarios[number].snapshot])
         size = _batch_size(len(samples.time_s) * buses)
         for first in range(0, len(numbers), size):
             some = numbers[first : first + size]

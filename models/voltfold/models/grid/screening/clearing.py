@@ -1,20 +1,22 @@
 """The critical clearing time: how long a scenario's fault may last before it is insecure."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from voltfold.grid_cases.scenarios.events import TIME_DECIMALS, Event, Fault
 from voltfold.grid_cases.scenarios.scenario import Scenario
+from voltfold.models.grid.screening.boundary import (
+    Tried,
+    first_insecure,
+    last_secure,
+    next_try,
+)
 from voltfold.models.grid.screening.screener import Screener
-from voltfold.models.grid.screening.verdicts import Verdict
 
 TICK_S = 0.005  # the resolution; scenarios that try the same duration then share a batch
-# Scanned upwards before the bisection, as a longer fault may clear at a kinder point of the swing.
 COARSE_TICKS = (1, 8, 16, 24, 32, 40, 48, 64, 80, 96, 128, 160, 200)
 LONGER = 1.03  # than an unsure duration: what every fit must stand for it to count as secure
-
-Tried = dict[int, Verdict]  # by duration in ticks
 
 
 class Clearing(NamedTuple):
@@ -37,18 +39,16 @@ def critical_clearing(screener: Screener, scenarios: Sequence[Scenario]) -> list
     def trial(k: int, ticks: float) -> Scenario:
         return _lasting(scenarios[k], spans[k], ticks * TICK_S, screener.t_end_s)
 
-    while wanted := {k: ticks for k in spans if (ticks := _next_try(tried[k], coarse[k]))}:
-        findings = dict(
-            zip(wanted, screener.screen([trial(k, wanted[k]) for k in wanted]), strict=True)
-        )
-        # Close to the limit, fits soon swing out of phase. That makes the error estimate large, but
-        # leaves the peaks alike, so here the fits are asked directly.
-        unsure = [
-            k for k, each in findings.items() if each.verdict == "unsure" and each.has_estimate
-        ]
-        agreed = screener.secure_in_every_fit({k: trial(k, LONGER * wanted[k]) for k in unsure})
-        for k, finding in findings.items():
-            tried[k][wanted[k]] = "secure" if k in agreed else finding.verdict
+    while wanted := {k: ticks for k in spans if (ticks := next_try(tried[k], coarse[k]))}:
+        findings = screener.screen([trial(k, ticks) for k, ticks in wanted.items()])
+        longer = {}
+        for k, finding in zip(wanted, findings, strict=True):
+            tried[k][wanted[k]] = finding.verdict
+            if finding.verdict == "unsure" and finding.has_estimate:
+                longer[k] = trial(k, LONGER * wanted[k])
+        for k, finding in screener.agreed_by_every_fit(longer).items():
+            if finding.verdict == "secure":
+                tried[k][wanted[k]] = "secure"
     return [_bounds(tried[k]) if tried.get(k) else None for k in range(len(scenarios))]
 
 
@@ -77,30 +77,6 @@ def _lasting(
     return replace(scenario, events=tuple(map(moved, scenario.events)))
 
 
-def _not_secure(verdict: Verdict) -> bool:
-    return verdict != "secure"
-
-
-def _insecure(verdict: Verdict) -> bool:
-    return verdict == "insecure"
-
-
-def _edge(tried: Tried, is_past: Callable[[Verdict], bool]) -> tuple[int, int | None]:
-    """The first duration that is past an edge, and before it the one that was tried last."""
-    past = min((ticks for ticks, verdict in tried.items() if is_past(verdict)), default=None)
-    return max((t for t in tried if past is None or t < past), default=0), past
-
-
-def _next_try(tried: Tried, coarse: list[int]) -> int | None:
-    if "insecure" not in tried.values() and (untried := [t for t in coarse if t not in tried]):
-        return untried[0]
-    for is_past in (_not_secure, _insecure):
-        before, past = _edge(tried, is_past)
-        if past is not None and past - before > 1:
-            return (before + past) // 2
-    return None
-
-
 def _bounds(tried: Tried) -> Clearing:
-    secure, insecure = _edge(tried, _not_secure)[0], _edge(tried, _insecure)[1]
+    secure, insecure = last_secure(tried)[0], first_insecure(tried)[1]
     return Clearing(round(secure * TICK_S, 3), insecure and round(insecure * TICK_S, 3))

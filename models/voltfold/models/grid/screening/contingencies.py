@@ -10,6 +10,7 @@ from pydantic import Field
 from voltfold.grid_cases.arrays import Complexes
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.grid import Branch, Grid
+from voltfold.grid_cases.network.network import Network
 from voltfold.grid_cases.scenarios.events import Event, Fault, Impedance, TripBranch, TripSource
 from voltfold.grid_cases.scenarios.switching import BOLTED_BELOW_PU
 from voltfold.grid_cases.strict import Strict
@@ -41,13 +42,19 @@ def outages(
             for name, parts in _switchable(grid).items()
         ]
     if elements != "branches":
-        all_units = (units or grid.units).units
-        counts = Counter(unit.bus for unit in all_units)
-        for unit in all_units:
-            is_alone = counts[unit.bus] == 1
-            name = f"source at bus {unit.bus}" if is_alone else f"unit {unit.name}"
-            trip = TripSource(at_s=0, bus=unit.bus, unit=None if is_alone else unit.id)
-            found.append(Contingency(f"Trip {name}", (trip,)))
+        units = grid.with_set_points(units) if units else grid.units
+        ids: Sequence[str | None]
+        counts = Counter(unit.bus for unit in units.units)
+        for unit, source in zip(units.units, units.source.tolist(), strict=True):
+            own = grid.sources[source]
+            if counts[unit.bus] == 1:
+                name, ids = f"source at bus {unit.bus}", [None] * own.in_service
+            else:  # one of a model's units may stand for several of the grid's
+                name = f"unit {unit.name}"
+                ids = [id for id in unit.id.split() if id not in own.units_out]
+            if ids:
+                trips = (TripSource(at_s=0, bus=unit.bus, unit=id) for id in ids)
+                found.append(Contingency(f"Trip {name}", tuple(trips)))
     return found
 
 
@@ -82,7 +89,8 @@ def cleared_faults(
     An ideal source cannot be shorted, so a bolted fault leaves such an end out. If that leaves no
     end, the fault is in the middle of the branch.
     """
-    held = {*grid.slack_rows.tolist(), *grid.source_rows[source_impedance_pu == 0].tolist()}
+    ideal = (source_impedance_pu == 0) & Network.base_case(grid).online
+    held = {*grid.slack_rows.tolist(), *grid.source_rows[ideal].tolist()}
     bolted = abs(complex(settings.r_pu, settings.x_pu)) < BOLTED_BELOW_PU
     clear_s, found = settings.duration_s, []
     for name, parts in _switchable(grid).items():
@@ -111,8 +119,10 @@ def _halfway(name: str, parts: list[Branch], clear_s: float) -> tuple[Event, ...
 def _switchable(grid: Grid) -> dict[str, list[Branch]]:
     """A three-winding transformer trips as one."""
     groups: dict[str, list[Branch]] = {}
-    for branch in (branch for branch in grid.branches if branch.in_service):
-        groups.setdefault(branch.element, []).append(branch)
+    dead = {bus for bus, row in grid.bus_rows.items() if grid.operating_point[row] == 0}
+    for branch in grid.branches:
+        if branch.in_service and branch.from_bus not in dead:
+            groups.setdefault(branch.element, []).append(branch)
     return groups
 
 

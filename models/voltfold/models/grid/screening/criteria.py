@@ -9,6 +9,8 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.strict import Strict
 
+POSSIBLE_SLIP_DEGREE, POLE_SLIP_DEGREE = 180.0, 360.0
+
 Voltage = Annotated[float, Field(gt=0, le=3)]
 Positive = Annotated[float, Field(gt=0, le=1e6)]
 

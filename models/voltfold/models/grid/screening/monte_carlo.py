@@ -9,10 +9,11 @@ from pydantic import Field, model_validator
 from scipy.sparse.linalg import splu
 from scipy.special import betaincinv
 
-from voltfold.grid_cases.analysis.manifold import random_forces
+from voltfold.grid_cases.analysis.manifold import Manifold, random_forces
 from voltfold.grid_cases.arrays import Complexes
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.network import Network
 from voltfold.grid_cases.network.power_balance import generation_jacobian
 from voltfold.grid_cases.scenarios.events import Event, LoadStep
 from voltfold.grid_cases.scenarios.parameters import allowed_values
@@ -75,10 +76,13 @@ class Probability(Strict):
 
 
 def draw_block(
-    grid: Grid, settings: MonteCarlo, contingencies: Sequence[Contingency], block: int
+    grid: Grid, settings: MonteCarlo, contingencies: Sequence[Contingency], block: int, *series: int
 ) -> list[tuple[str, Scenario]]:
-    """`BLOCK` named scenarios. If there are contingencies, each also meets one of them."""
-    sampler = Sampler(grid, (_STREAM, settings.seed, block))
+    """`BLOCK` named scenarios. If there are contingencies, each also meets one of them.
+
+    Draws of another `series` are independent of these.
+    """
+    sampler = Sampler(grid, (_STREAM, settings.seed, block, *series))
     other = settings.load_step_mw or settings.parameters or contingencies
     size = float(not other) if settings.perturbation is None else settings.perturbation
     starts = list(_starts(sampler, size)) if size and grid.sources else [None] * BLOCK
@@ -98,12 +102,13 @@ def _starts(sampler: Sampler, size: float) -> Complexes:
     grid = sampler.grid
     if grid.units.source_impedance_pu.any():
         return sampler.starts(BLOCK, size)
-    equilibrium, movable = grid.operating_point, np.setdiff1d(np.arange(grid.size), grid.slack_rows)
+    equilibrium, manifold = grid.operating_point, Manifold.of(grid, Network.base_case(grid))
+    movable, constrained = manifold.movable, manifold.constrained
     wishes = FORCING_S * size * random_forces(grid, BLOCK, sampler.rng)[:, movable].T
     moves = np.vstack([wishes.real, wishes.imag])
-    if len(grid.load_rows):
+    if len(constrained):
         jacobian = generation_jacobian(
-            grid.admittance, grid.loads, equilibrium, grid.load_rows, movable
+            grid.admittance, grid.loads, grid.live_voltages, constrained, movable
         )
         moves -= jacobian.T @ splu((jacobian @ jacobian.T).tocsc()).solve(jacobian @ moves)
     starts = np.tile(equilibrium, (BLOCK, 1))
@@ -115,7 +120,7 @@ def _load_steps(sampler: Sampler, most_mw: float) -> list[tuple[Event, ...]]:
     if not most_mw:
         return [()] * BLOCK
     grid = sampler.grid
-    loads = grid.loads.consumption_pu(np.abs(grid.operating_point))
+    loads = grid.loads.consumption_pu(np.abs(grid.operating_point)) * (grid.operating_point != 0)
     if not (loads.real > 0).any():
         raise InputError("monte_carlo.load_step_mw", "this grid has no load to step; leave it out.")
     rows = sampler.rng.choice(np.flatnonzero(loads.real > 0), BLOCK)

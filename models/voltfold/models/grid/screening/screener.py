@@ -1,13 +1,17 @@
 """Rolls scenarios out in bounded batches, and keeps only what was found."""
 
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
+from voltfold.grid_cases.arrays import Reals
+from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.scenario import Scenario
@@ -20,7 +24,8 @@ from voltfold.models.grid.screening.metrics.margins import (
     least_error_share,
     mild_error_share,
 )
-from voltfold.models.grid.screening.metrics.measuring import Measured, measure
+from voltfold.models.grid.screening.metrics.measuring import measure
+from voltfold.models.grid.screening.metrics.samples import Samples
 from voltfold.models.grid.screening.verdicts import (
     Finding,
     Reading,
@@ -37,20 +42,21 @@ from voltfold.models.grid.simulation.engine import FINE_TOLERANCE, TRUTH_TOLERAN
 from voltfold.models.grid.simulation.rollouts import Rollouts, roll_out
 from voltfold.models.grid.simulation.traces import HALTED
 from voltfold.models.grid.surrogate.model import Surrogate
-from voltfold.models.grid.surrogate.trust import ASSUMED, Trust
+from voltfold.models.grid.surrogate.trust import ASSUMED
 from voltfold.models.threads import core_count
 
 # A scenario goes on to the next spacing while its samples do not resolve its curves.
 SPACINGS_S = (0.05, 0.02, 0.005)
+SNAPSHOTS_KEPT = 64
 
 
 class _Solver(NamedTuple):
     """The model, one of its fits, or the simulator."""
 
     roll_out: Callable[..., Rollouts]
-    supplies: Supplies
+    supplies_at: Callable[[Grid], Supplies]
     tolerance: float
-    error_share: float | None = None  # by default, from each scenario's estimate
+    error_share_at: Callable[[Grid], float] | None = None  # or else from each scenario's estimate
     is_simulator: bool = False
 
 
@@ -85,11 +91,15 @@ class Screener:
         findings = self._findings(self._solver, dict(enumerate(scenarios)))
         if self.model and len(self.model.ensemble):
             # All mild scenarios share one margin. Where that leaves one unsure, each gets its own.
+            # At a snapshot none is mild, so each has its own already.
             mild = self.mild_error_share
             unsure = {
                 number: scenarios[number]
                 for number, finding in findings.items()
-                if finding.verdict == "unsure" and finding.inside and finding.error_share == mild
+                if finding.verdict == "unsure"
+                and finding.inside
+                and finding.error_share == mild
+                and scenarios[number].snapshot is None
             }
             findings |= self._findings(self._solver, unsure, sharpen=True)
         again = {
@@ -108,14 +118,24 @@ class Screener:
     def simulate(self, scenarios: Sequence[Scenario]) -> list[Finding]:
         return list(self._findings(self._simulator, dict(enumerate(scenarios))).values())
 
-    def secure_in_every_fit(self, scenarios: dict[int, Scenario]) -> list[int]:
-        """The numbers of those that the model and each member of its ensemble find secure."""
-        for solver in self._fits:
-            findings = self._findings(solver, scenarios)
-            scenarios = {
-                k: each for k, each in scenarios.items() if findings[k].verdict == "secure"
+    def agreed_by_every_fit(
+        self, scenarios: dict[int, Scenario], *, with_margin: bool = True
+    ) -> dict[int, Finding]:
+        """Those that the model and each member of its ensemble find secure, or all find insecure.
+
+        Close to the stability limit, fits soon swing out of phase. That makes the error estimate
+        large, but leaves the peaks alike, so there the fits are asked directly.
+        """
+        agreed: dict[int, Finding] = {}
+        for fit in self._fits:
+            solver = fit if with_margin else fit._replace(error_share_at=lambda _: 0.0)
+            agreed = {
+                k: agreed.get(k, finding)
+                for k, finding in self._findings(solver, scenarios).items()
+                if finding.verdict == agreed.get(k, finding).verdict != "unsure"
             }
-        return list(scenarios) if self._fits else []
+            scenarios = {k: scenarios[k] for k in agreed}
+        return agreed
 
     def _findings(
         self, solver: _Solver, scenarios: dict[int, Scenario], *, sharpen: bool = False
@@ -149,71 +169,82 @@ class Screener:
             rollouts = solver.roll_out(scenarios, samples.time_s, unit_outputs=True)
         except InputError as error:
             raise error.among(numbers) from None
-        supplies = solver.supplies
-        curves = Curves.of(rollouts, scenarios, samples, supplies)
-        if solver.error_share is None:
+        trust = None
+        if solver.error_share_at is None:
             assert self.model is not None
             trust = self.model.fine.trust(rollouts, always_run_ensemble=sharpen)
             shares = error_shares(self.model, trust.error)
         else:
-            trust, shares = None, np.full(len(numbers), solver.error_share)
-        measured = measure(curves, supplies, self.measures, shares, solver.tolerance)
-        findings = self._judged(rollouts, measured, solver, trust)
-        for k, finding in enumerate(findings):
-            finding.error_share = float(shares[k])
-            finding.has_estimate = trust is not None and not np.isnan(trust.error[k])
-        for finding, scenario in zip(findings, scenarios, strict=True):
-            judge_length(finding, scenario, samples.changes_s[-1], self.t_end_s)
-        # Finer samples would not change the verdict on a pole slip, and could hardly follow it.
-        rough = measured.rough & np.isfinite([finding.severity for finding in findings])
-        return list(zip(numbers, findings, rough.tolist(), strict=True))
+            shares = np.array([solver.error_share_at(each.grid) for each in rollouts.timelines])
+        results, end = [], 0
+        for _, same in groupby(timeline.grid for timeline in rollouts.timelines):
+            first, end = end, end + len(list(same))
+            plan = rollouts.plan and rollouts.plan.part(first, end)
+            own = replace(rollouts.part(first, end), plan=plan)
+            results += self._judged(solver, own, scenarios[first:end], samples, shares[first:end])
+        for k, (finding, _) in enumerate(results):
+            if trust:
+                finding.inside = k not in trust.reasons
+                finding.has_estimate = not np.isnan(trust.error[k])
+                finding.unsure_reasons += trust.reasons.get(k, [])
+            judge_length(finding, scenarios[k], samples.changes_s[-1], self.t_end_s)
+        return [(number, *result) for number, result in zip(numbers, results, strict=True)]
 
     def _judged(
-        self, rollouts: Rollouts, measured: Measured, solver: _Solver, trust: Trust | None
-    ) -> list[Finding]:
-        limits, outside = self.limits.given, trust.reasons if trust else {}
+        self,
+        solver: _Solver,
+        rollouts: Rollouts,
+        scenarios: list[Scenario],
+        samples: Samples,
+        shares: Reals,
+    ) -> list[tuple[Finding, bool]]:
+        """Of rollouts from one operating point."""
+        supplies, limits = solver.supplies_at(rollouts.timelines[0].grid), self.limits.given
+        curves = Curves.of(rollouts, scenarios, samples, supplies)
+        measured = measure(curves, supplies, self.measures, shares, solver.tolerance)
+        headrooms, results = headrooms_of(self.limits, supplies), []
         columns = [
             map(Reading, f.value.tolist(), f.low.tolist(), f.high.tolist(), f.bus, f.at_s.tolist())
             for f in measured.metrics.values()
         ]
-        swings_degree = measured.swing_degree.tolist()
-        ran = (rollouts.traces.ending != HALTED).tolist()
-        findings = []
         for k, readings in enumerate(zip(*columns, strict=True)):
-            outcome, by_name = rollouts.outcomes[k], zip(measured.metrics, readings, strict=True)
-            finding = Finding(dict(by_name), outcome.status, k not in outside, solver.is_simulator)
-            judge_switching(finding, rollouts.grid, rollouts.timelines[k])
-            judge_joining(finding, solver.supplies, rollouts.timelines[k])
-            judge_ending(finding, outcome, swings_degree[k], ran=ran[k])
+            outcome, timeline = rollouts.outcomes[k], rollouts.timelines[k]
+            finding = Finding(
+                dict(zip(measured.metrics, readings, strict=True)),
+                outcome.status,
+                inside=True,
+                simulated=solver.is_simulator,
+                error_share=shares.item(k),
+                swing_degree=measured.swing_degree.item(k),
+                lasts_s=measured.out_of_step_s.item(k),
+            )
+            judge_switching(finding, timeline)
+            judge_joining(finding, supplies, timeline)
+            judge_ending(finding, outcome, ran=rollouts.traces.ending.item(k) != HALTED)
             if outcome.status != "islanded":
-                judge_spread(finding, solver.supplies)
+                judge_spread(finding, supplies)
                 for name, limit in limits.items():
-                    judge_limit(finding, name, limit, self._headrooms[name])
-            finding.unsure_reasons += outside.get(k, [])
-            findings.append(finding)
-        return findings
-
-    @cached_property
-    def _headrooms(self) -> dict[str, float]:
-        return headrooms_of(self.limits, self._solver.supplies)
+                    judge_limit(finding, name, limit, headrooms[name])
+            # Finer samples would not change the verdict on a pole slip, and could hardly follow it.
+            results.append((finding, measured.rough.item(k) and math.isfinite(finding.severity)))
+        return results
 
     @cached_property
     def _solver(self) -> _Solver:
         if self.model is None:
             return _simulator(self.grid, FINE_TOLERANCE)
         model = self.model.fine
-        supplies = Supplies.of(model.grid, model.units)
-        return _Solver(
-            model.roll_out, supplies.among([s.supplies for s in self._fits]), FINE_TOLERANCE
-        )
+        supplies_at = _supplies(model.units, [fit.units for fit in model.fits[1:]])
+        return _Solver(model.roll_out, supplies_at, FINE_TOLERANCE)
 
     @cached_property
     def _fits(self) -> list[_Solver]:
         if self.model is None:
             return []
-        model, share = self.model.fine, least_error_share(self.model)
+        model = self.model.fine
+        share_at = partial(least_error_share, model)
         return [
-            _Solver(fit.roll_out, Supplies.of(fit.grid, fit.units), FINE_TOLERANCE, share)
+            _Solver(fit.roll_out, _supplies(fit.units), FINE_TOLERANCE, share_at)
             for fit in model.fits
         ]
 
@@ -222,8 +253,12 @@ class Screener:
         return _simulator(self.grid, TRUTH_TOLERANCE)
 
 
+def _supplies(units: UnitSet, other_fits: Sequence[UnitSet] = ()) -> Callable[[Grid], Supplies]:
+    return lru_cache(SNAPSHOTS_KEPT)(partial(Supplies.of, units=units, other_fits=other_fits))
+
+
 def _simulator(grid: Grid, tolerance: float) -> _Solver:
     engine, share = CompiledEngine.simulator(grid, tolerance), integration_error_share(tolerance)
     return _Solver(
-        partial(roll_out, engine), Supplies.of(grid, engine.units), tolerance, share, True
+        partial(roll_out, engine), _supplies(engine.units), tolerance, lambda _: share, True
     )

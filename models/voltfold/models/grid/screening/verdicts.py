@@ -6,12 +6,16 @@ from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
-from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.events import Fault
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.grid_cases.scenarios.timeline import Timeline
 from voltfold.grid_cases.wording import some_of
-from voltfold.models.grid.screening.criteria import KINDS, Limits
+from voltfold.models.grid.screening.criteria import (
+    KINDS,
+    POLE_SLIP_DEGREE,
+    POSSIBLE_SLIP_DEGREE,
+    Limits,
+)
 from voltfold.models.grid.screening.metrics.curves import Supplies
 from voltfold.models.grid.simulation.rollouts import Outcome, Status
 
@@ -19,7 +23,7 @@ Verdict = Literal["insecure", "unsure", "secure"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)  # the worst first
 # What is insecure whatever the limits.
 ISLANDED, LOST_LOAD, POLE_SLIP, COLLAPSE = "islanded", "lost_load", "pole_slip", "collapse"
-POSSIBLE_SLIP_DEGREE, POLE_SLIP_DEGREE = 180.0, 360.0
+BY_SWITCHING = frozenset({ISLANDED, LOST_LOAD})  # whatever the dynamics and the dispatch
 LATEST_EVENT_SHARE = 0.9  # of the run
 
 
@@ -47,16 +51,28 @@ class Finding:
     unsure_reasons: list[str] = field(default_factory=list)
     # The share that is used up of the headroom from equilibrium to a limit; it may be infinite.
     severity: float = 0.0
+    swing_degree: float = 0.0  # the most that two connected supplies turned apart
+    lasts_s: float = math.inf  # until that came to half a turn, or the run failed
 
     @property
     def verdict(self) -> Verdict:
         return "insecure" if self.broken else "unsure" if self.unsure_reasons else "secure"
 
     @property
+    def rank(self) -> tuple[int, float, float]:
+        """The worst is the lowest."""
+        return VERDICTS.index(self.verdict), -self.severity, self.lasts_s
+
+    @property
+    def reasons(self) -> list[str]:
+        return self.breaches + self.unsure_reasons
+
+    @property
     def needs_simulator(self) -> bool:
         """What follows from the switching alone is certain; what a model says outside is not."""
-        certain = ISLANDED in self.broken or LOST_LOAD in self.broken
-        return not certain and (self.verdict == "unsure" or not self.inside)
+        return BY_SWITCHING.isdisjoint(self.broken) and (
+            self.verdict == "unsure" or not self.inside
+        )
 
     def fail(self, cause: str, words: str) -> None:
         self.broken.append(cause)
@@ -64,13 +80,14 @@ class Finding:
         self.severity = math.inf
 
 
-def judge_switching(finding: Finding, grid: Grid, timeline: Timeline) -> None:
+def judge_switching(finding: Finding, timeline: Timeline) -> None:
+    grid = timeline.grid
     if timeline.islanding is not None:
         finding.fail(ISLANDED, timeline.islanding.detail)
     for network in timeline.networks:
         if network.dead.any():
             drawn_pu = network.loads.consumption_pu(np.abs(grid.operating_point)).real
-            rows = np.flatnonzero(network.dead & (drawn_pu > 0))
+            rows = np.flatnonzero(network.dead & (drawn_pu > 0) & (grid.operating_point != 0))
             if (lost_mw := float(drawn_pu[rows].sum() * grid.base_mva)) > finding.lost_load_mw:
                 finding.lost_load_mw, buses = lost_mw, some_of([grid.bus_ids[row] for row in rows])
     if finding.lost_load_mw:
@@ -101,16 +118,17 @@ def judge_length(
         finding.unsure_reasons.append("A fault is still on when the run ends; raise t_end_s.")
 
 
-def judge_ending(finding: Finding, outcome: Outcome, swing_degree: float, *, ran: bool) -> None:
+def judge_ending(finding: Finding, outcome: Outcome, *, ran: bool) -> None:
     """`ran` is false if the scenario itself is impossible, which says nothing about the grid."""
     if outcome.status not in ("ok", "islanded"):
+        finding.lasts_s = min(finding.lasts_s, outcome.stopped_at_s or 0)
         words = f"The run stopped at {outcome.stopped_at_s:.3g} s. {outcome.detail}"
         if finding.simulated and ran:
             finding.fail(COLLAPSE, words)
         else:
             finding.unsure_reasons.append(words)
             finding.severity = math.inf
-    if swing_degree > POLE_SLIP_DEGREE:
+    if (swing_degree := finding.swing_degree) > POLE_SLIP_DEGREE:
         finding.fail(POLE_SLIP, "Synchronism is lost: sources turn apart by more than a full turn.")
     elif swing_degree > POSSIBLE_SLIP_DEGREE:
         finding.unsure_reasons.append(
@@ -130,7 +148,8 @@ def judge_spread(finding: Finding, supplies: Supplies) -> None:
 
 def headrooms_of(limits: Limits, supplies: Supplies) -> dict[str, float]:
     """Between equilibrium and each limit, but never so little that one limit swamps the ranking."""
-    vm_pu, hz = np.abs(supplies.grid.operating_point), supplies.grid.frequency_hz
+    voltages, hz = supplies.grid.operating_point, supplies.grid.frequency_hz
+    vm_pu = np.abs(voltages[voltages != 0])
     equilibrium_and_least = {
         "vm_min_pu": (vm_pu.min(), 0.01),
         "vm_max_pu": (vm_pu.max(), 0.01),

@@ -161,6 +161,13 @@ class Envelope:
         }
         return Trust(inside, np.where(vouched, error, np.nan), reasons)
 
+    def departure(self, grid: Grid, snapshot: Grid, units: UnitSet, ensemble: Reals) -> Departure:
+        if (found := self._departures.get(snapshot)) is None:
+            learned = _learned_units(units, ensemble) if len(ensemble) else None
+            found = departure(grid, snapshot, units, learned, self.operating_ranges)
+            self._departures[snapshot] = found
+        return found
+
     def _at_snapshots(
         self, rollouts: Rollouts, ensemble: Reals, binding: Flags, unchecked: dict[str, Flags]
     ) -> tuple[Reals, Flags]:
@@ -173,10 +180,7 @@ class Envelope:
         for snapshot, members in by_snapshot(rollouts.timelines).items():
             if snapshot is rollouts.grid:
                 continue
-            if (found := self._departures.get(snapshot)) is None:
-                learned = _learned_units(units, ensemble) if len(ensemble) else None
-                found = departure(rollouts.grid, snapshot, units, learned, self.operating_ranges)
-                self._departures[snapshot] = found
+            found = self.departure(rollouts.grid, snapshot, units, ensemble)
             error[members], moved[members] = found.error, True
             flagged = dict.fromkeys(found.reasons, members)
             if len(ensemble) and not found.reasons:

@@ -30,7 +30,8 @@ def add_schedule(body: ScheduleIn, services: ServicesDep) -> Response:
             stack.enter_context(checked(job, services.jobs, services.stores))
         except InputError as error:
             raise type(error)(f"job.{error.field}", error.problem) from None
-        added = services.schedules.add(body.cron, body.timezone, job.as_given(), job.uses(), now())
+        uses = job.needs(services.stores)
+        added = services.schedules.add(body.cron, body.timezone, job.as_given(), uses, now())
     return _out(services, added, 201)
 
 

@@ -3,26 +3,34 @@
 import threading
 from collections.abc import Iterator
 from itertools import chain, islice
-from typing import Annotated, cast
+from typing import Annotated
 
 import orjson
 from fastapi import APIRouter, Header, Path, Query, Response
 from fastapi.responses import StreamingResponse
-from pydantic import JsonValue
 
+from voltfold.grid_cases.errors import InputError
+from voltfold.models.grid.screening.redispatch import RedispatchSettings
 from voltfold.models.grid.screening.verdicts import VERDICTS, Verdict
 from voltfold.service.api.dependencies import ServicesDep
 from voltfold.service.api.responses import prefers
-from voltfold.service.api.schemas.jobs import Page
+from voltfold.service.api.routes.jobs import submit_job
+from voltfold.service.api.schemas.jobs import JobOut, Page
 from voltfold.service.errors import ConflictError, NotFoundError
-from voltfold.service.inference.array_forms import Rectangular
 from voltfold.service.inference.requests import ScenarioIn
 from voltfold.service.jobs.kinds.study import StudyJob
 from voltfold.service.limits import ACCEPTED
 from voltfold.service.services import Services
+from voltfold.service.studies.changes import (
+    MOST_ROWS,
+    Changes,
+    compared,
+    other_differences,
+    previous_study,
+)
 from voltfold.service.studies.results import Results
+from voltfold.service.studies.row_scenarios import row_scenario, row_study
 from voltfold.service.studies.rows import as_csv
-from voltfold.service.studies.study import Study
 
 router = APIRouter(prefix="/v1/jobs", tags=["studies"])
 CSV = "text/csv"
@@ -80,26 +88,48 @@ def get_scenario(
 ) -> ScenarioIn:
     """A row's scenario, as `/v1/rollouts` takes it. A study keeps no curves: this gives them."""
     summary = _results(services, job_id).summary()
-    if number >= summary.scenarios:
-        raise NotFoundError("number", f"this study's scenarios are 0 to {summary.scenarios - 1}.")
     with _ONE_WHOLE_REQUEST:
-        request = services.jobs.get(job_id).request
-        if isinstance(request.get("scenarios"), list):
-            request["scenarios"] = cast(list[JsonValue], request["scenarios"])[number : number + 1]
-    settings = StudyJob.model_validate(request, context=ACCEPTED)
-    if settings.scenarios:
-        [listed] = settings.scenarios
-        return ScenarioIn.model_construct(
-            **{name: getattr(listed, name) for name in ScenarioIn.model_fields}
-        )
-    [(_, scenario)] = Study.of(settings, services.stores, summary.model).scenarios(
-        range(number, number + 1)
+        found = row_scenario(services.jobs.get(job_id).request, summary, number, services.stores)
+    return ScenarioIn.model_construct(
+        **{name: getattr(found, name) for name in ScenarioIn.model_fields}
     )
-    start = scenario.voltages
-    voltages = (
-        None if start is None else Rectangular(re=start.real.tolist(), im=start.imag.tolist())
-    )
-    return ScenarioIn.model_validate(
-        {"voltages": voltages, "events": scenario.events, "parameters": scenario.parameters},
-        context=ACCEPTED,
-    )
+
+
+@router.post("/{job_id}/scenarios/{number}/redispatches", status_code=202, response_model=JobOut)
+def find_redispatches(
+    job_id: str,
+    number: Annotated[int, Path(ge=0)],
+    services: ServicesDep,
+    body: RedispatchSettings | None = None,
+) -> Response:
+    """Submits a study of this row alone. Its `result.redispatches` are those that help most."""
+    summary = _results(services, job_id).summary()
+    with _ONE_WHOLE_REQUEST:
+        fields = row_study(services.jobs.get(job_id).request, summary, number, services.stores)
+    fields |= {"kind": "study", "redispatch": body or RedispatchSettings()}
+    return submit_job(StudyJob.model_validate(fields, context=ACCEPTED), services)
+
+
+@router.get("/{job_id}/changes")
+def get_changes(job_id: str, services: ServicesDep, since: str | None = None) -> Changes:
+    """The verdicts that differ from those of the study `since`.
+
+    By default that is the last one before it of the same model or grid and contingencies.
+    """
+    ours = _results(services, job_id)
+    if since is None:
+        previous = previous_study(services.jobs, services.jobs.record(job_id))
+        if previous is None:
+            return compared([], [], None)
+        since = previous.id
+    try:
+        theirs = _results(services, since)
+    except InputError as error:
+        raise type(error)("since", error.problem) from None
+    if (grid := theirs.summary().grid) != ours.summary().grid:
+        raise InputError("since", f"that study is of another grid, {grid!r}.")
+    MOST_ROWS.check(max(len(ours.ranks()), len(theirs.ranks())), "id")
+    tables = (map(orjson.loads, each.rows(each.ranks())) for each in (ours, theirs))
+    with _ONE_WHOLE_REQUEST:
+        changes = compared(next(tables), next(tables), since)
+    return changes.model_copy(update={"notes": other_differences(ours.summary(), theirs.summary())})

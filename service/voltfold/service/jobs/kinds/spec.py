@@ -17,6 +17,10 @@ class JobSpec(Strict):
     def uses(self) -> tuple[Use, ...]:
         """What must not be deleted while the job is unfinished or scheduled."""
 
+    def needs(self, stores: Stores) -> tuple[Use, ...]:
+        """Its `uses`, and those that only the stores can name, such as a model's snapshots."""
+        return self.uses()
+
     @abstractmethod
     def check(self, stores: Stores) -> None:
         """Raises `InputError` if the job cannot work. Runs while the client waits."""

@@ -1,17 +1,24 @@
 """The `study` job: many scenarios on one model or grid, each with a verdict."""
 
+from contextlib import suppress
 from typing import Literal
 
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.stored import UnreadableError
 from voltfold.service.jobs.attempt import Attempt
 from voltfold.service.jobs.kinds.spec import JobSpec
 from voltfold.service.jobs.records import Document, Use
+from voltfold.service.storage.snapshots import LATEST
 from voltfold.service.stores import Stores
 from voltfold.service.studies.checks import check_study
 from voltfold.service.studies.results import Results, rank
+from voltfold.service.studies.searches import search
+from voltfold.service.studies.settings import StudySettings
 from voltfold.service.studies.shards import ShardPlan, Shards
-from voltfold.service.studies.study import Study, StudySettings
+from voltfold.service.studies.study import Study
 
-SCREENING_SHARE = 0.99
+# Of the progress bar. A search takes far longer than the table before it.
+SCREENING_SHARE, SEARCHED_SHARE = 0.99, 0.05
 
 
 class StudyJob(StudySettings, JobSpec):
@@ -22,6 +29,14 @@ class StudyJob(StudySettings, JobSpec):
             return (Use(kind="grid", name=self.grid or ""),)
         return (Use(kind="model", name=self.model),)
 
+    def needs(self, stores: Stores) -> tuple[Use, ...]:
+        """`@latest` needs no particular one until the job starts."""
+        if names := [name for name in self.named_snapshots if name != LATEST]:
+            with suppress(InputError, UnreadableError):  # `check` says what is wrong
+                grid = self.grid or stores.models.card(stores.models.resolve(self.model or "")).grid
+                return (*self.uses(), *_snapshot_uses(grid, names))
+        return self.uses()
+
     def check(self, stores: Stores) -> None:
         check_study(Study.of(self, stores))
 
@@ -30,27 +45,35 @@ class StudyJob(StudySettings, JobSpec):
         if not results.folder.exists():  # or an earlier attempt got that far
             shards = Shards(attempt)
             plan = shards.plan()
-            study = Study.of(self, stores, plan.model if plan else None)
+            study = Study.of(self, stores, plan)
+            if names := [study.pinned(name) for name in self.named_snapshots]:
+                attempt.keep(_snapshot_uses(study.grid.name, names))
             if plan is None:
-                check_study(study)  # the alias may have moved since the job was submitted
+                check_study(study)  # an alias may have moved since the job was submitted
                 plan = shards.start_over(ShardPlan.of(study))
-            _screen(study, plan, shards, attempt)
+            share = SEARCHED_SHARE if self.transfer or self.redispatch else SCREENING_SHARE
+            _screen(study, plan, shards, attempt, share)
+            found = search(study, attempt.progress.part(share, SCREENING_SHARE))
             attempt.commit()
-            rank(shards.folder, study, plan)
+            rank(shards.folder, study, plan, found)
             shards.folder.rename(results.folder)
         return results.summary().model_dump(mode="json", exclude={"format_version"})
 
     def assist(self, stores: Stores, attempt: Attempt) -> None:
         shards = Shards(attempt)
         if plan := shards.plan():
-            for _ in shards.make_unclaimed(Study.of(self, stores, plan.model), plan):
+            for _ in shards.make_unclaimed(Study.of(self, stores, plan), plan):
                 pass
 
 
-def _screen(study: Study, plan: ShardPlan, shards: Shards, attempt: Attempt) -> None:
+def _snapshot_uses(grid: str, names: list[str]) -> tuple[Use, ...]:
+    return tuple(Use(kind="snapshot", name=f"{grid}/{name}") for name in names)
+
+
+def _screen(study: Study, plan: ShardPlan, shards: Shards, attempt: Attempt, share: float) -> None:
     def report() -> None:
         done = 1 - len(shards.missing(plan)) / len(plan.shards)
-        attempt.progress.report(SCREENING_SHARE * done, f"screening {plan.scenarios:,} scenarios")
+        attempt.progress.report(share * done, f"screening {plan.scenarios:,} scenarios")
 
     shards.drop_damaged(plan)
     if kept := len(plan.shards) - len(shards.missing(plan)):

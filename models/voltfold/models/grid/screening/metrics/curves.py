@@ -1,7 +1,7 @@
 """A batch of rollouts as the curves that metrics are read from, each (scenario, element, time)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -22,47 +22,42 @@ from voltfold.models.grid.simulation.rollouts import Rollouts
 
 @dataclass(frozen=True, eq=False)
 class Supplies:
-    """The units, then the slacks: all that has an angle of its own."""
+    """At one operating point, the units and then the slacks: all that has an angle of its own."""
 
-    grid: Grid
-    units: UnitSet
+    grid: Grid  # or a snapshot of it
+    units: UnitSet  # with its set points
     buses: tuple[str, ...]
     rows: Indices
     equilibrium_degree: Reals  # of a machine's rotor, and of an inverter's emf
-    islands: list[Indices]  # those that are connected at the operating point
-    equilibrium_shifts_degree: tuple[Reals, ...] = ()  # by which other fits differ
+    islands: list[Indices]  # those that are in service, and connected at the operating point
+    # By which other fits differ. No voltage shows a rotor's initial angle: that follows from Xq,
+    # which fits leave open.
+    equilibrium_shifts_degree: tuple[Reals, ...] = ()
 
     @classmethod
-    def of(cls, grid: Grid, units: UnitSet) -> Self:
-        rows, equilibrium = (
-            np.r_[grid.source_rows[units.source], grid.slack_rows],
-            grid.operating_point,
-        )
+    def of(cls, grid: Grid, units: UnitSet, other_fits: Sequence[UnitSet] = ()) -> Self:
+        units, equilibrium = grid.with_set_points(units), grid.live_voltages
+        rows = np.r_[grid.source_rows[units.source], grid.slack_rows]
+        running = np.r_[units.sharing.in_service, np.ones(len(grid.slacks), dtype=bool)]
         labels = Network.base_case(grid).islands[rows]
-        islands = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+        islands = [np.flatnonzero(running & (labels == k)) for k in np.unique(labels[running])]
         # Summed along branches, as a large grid may span more than a half turn.
         angles, links = np.zeros(grid.size), abs(grid.admittance) > 0
         for members in islands:
             order, parents = breadth_first_order(links, rows[members[0]], directed=False)
-            for row in order[1:]:
-                angles[row] = angles[parents[row]] + np.angle(
-                    equilibrium[row] / equilibrium[parents[row]]
-                )
-        rotor_rad, emf = (
-            units.equilibrium_outputs[:, ROTOR_ANGLE],
-            units.thevenin_emf()[units.source],
-        )
-        own = np.r_[
-            np.where(np.isnan(rotor_rad), emf, np.exp(1j * rotor_rad)), equilibrium[grid.slack_rows]
-        ]
-        buses = (*(unit.bus for unit in units.units), *grid.slacks)
-        equilibrium_degree = np.degrees(angles[rows] + np.angle(own / equilibrium[rows]))
-        return cls(grid, units, buses, rows, equilibrium_degree, islands)
+            turns = np.angle(equilibrium[order[1:]] / equilibrium[parents[order[1:]]])
+            for row, turn in zip(order[1:].tolist(), turns.tolist(), strict=True):
+                angles[row] = angles[parents[row]] + turn
 
-    def among(self, fits: Sequence[Self]) -> Self:
-        """No voltage shows a rotor's initial angle. That follows from Xq, which fits leave open."""
-        shifts = tuple(fit.equilibrium_degree - self.equilibrium_degree for fit in fits[1:])
-        return replace(self, equilibrium_shifts_degree=shifts)
+        def degree(own: UnitSet) -> Reals:
+            rotor_rad, emf = own.equilibrium_outputs[:, ROTOR_ANGLE], own.thevenin_emf()[own.source]
+            inner = np.where(np.isnan(rotor_rad), emf, np.exp(1j * rotor_rad))
+            ahead = np.angle(np.r_[inner, equilibrium[grid.slack_rows]] / equilibrium[rows])
+            return np.asarray(np.degrees(angles[rows] + ahead))
+
+        buses, ours = (*(unit.bus for unit in units.units), *grid.slacks), degree(units)
+        shifts = tuple(degree(grid.with_set_points(fit)) - ours for fit in other_fits)
+        return cls(grid, units, buses, rows, ours, islands, shifts)
 
     @property
     def unit_buses(self) -> tuple[str, ...]:
@@ -78,14 +73,14 @@ class Supplies:
 
     def start_turn_degree(self, rollouts: Rollouts) -> Reals:
         """(scenario, unit) how far from equilibrium each one starts. A rotor turns with its emf."""
-        assert rollouts.plan is not None, "only a part of some rollouts has none"
+        assert rollouts.plan is not None, "the screener gives each part its plan"
         turn = rollouts.plan.starts.emf / self.units.thevenin_emf()
         return np.nan_to_num(np.angle(turn, deg=True))[:, self.units.source]
 
 
 @dataclass(frozen=True, eq=False)
 class Curves:
-    """NaN after a stop, and for a unit that has tripped, or that only follows the grid's angle."""
+    """NaN after a stop, and for a unit that is out, or that only follows the grid's angle."""
 
     samples: Samples
     vm_pu: Reals  # by bus; NaN too where the bus is dead, or where a fault excuses it
@@ -106,7 +101,7 @@ class Curves:
             _blank_dead_buses(vm_pu[index], timeline.networks, time_s)
         speed = rollouts.traces.units[..., SPEED].transpose(0, 2, 1)
         offset_hz = np.divide(speed, 2 * np.pi, order="C")
-        offset_hz[:, supplies.units.follows_grid] = np.nan
+        offset_hz[:, supplies.units.follows_grid | ~supplies.units.sharing.in_service] = np.nan
         was_moving = np.array([scenario.history is not None for scenario in scenarios])
         turn = 360 * samples.integrated(offset_hz) + supplies.start_turn_degree(rollouts)[..., None]
         slacks = np.zeros((len(scenarios), len(supplies.grid.slacks), len(samples.time_s)))

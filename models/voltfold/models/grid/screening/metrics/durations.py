@@ -33,7 +33,7 @@ def recovery(curves: Curves, grid: Grid, measures: Measures, error_pu: Reals) ->
 
     An event that finds a voltage still outside does not restart the clock.
     """
-    equilibrium, (low, high) = np.abs(grid.operating_point)[:, None], measures.recovery_band_pu
+    equilibrium, (low, high) = np.abs(grid.live_voltages)[:, None], measures.recovery_band_pu
     lows, highs = (
         np.minimum(low, equilibrium - PAST_EQUILIBRIUM_PU),
         np.maximum(high, equilibrium + PAST_EQUILIBRIUM_PU),

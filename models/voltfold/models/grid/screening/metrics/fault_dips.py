@@ -57,9 +57,9 @@ class FaultDips:
             if round(fault.at_s, TIME_DECIMALS) <= network.start_s
             and network.start_s < round(fault.clear_s, TIME_DECIMALS)
         ]
-        switched = (
-            state.branch_pu or state.tripped or state.tripped_units or timeline.matrix_changed
-        )
+        base = Network.base_case(grid).state
+        tripped = (state.tripped, state.tripped_units) != (base.tripped, base.tripped_units)
+        switched = state.branch_pu or tripped or timeline.matrix_changed
         solve = self._solver(network, active) if switched else self._base_case_solver
         dips_pu = np.zeros(grid.size)
         for row, impedance_pu in active:
@@ -74,7 +74,7 @@ class FaultDips:
     def _solver(self, network: Network, faults: Sequence[tuple[int, complex]]) -> _Solve:
         """Without these faults. Loads are admittances, and sources are shorted behind theirs."""
         grid, units = self.grid, self.units
-        vm_pu = np.abs(grid.operating_point)
+        vm_pu = np.abs(grid.live_voltages)
         shunts_pu = np.conj(grid.loads.consumption_pu(vm_pu)) / vm_pu**2 + LEAKAGE_PU
         shunts_pu[grid.source_rows] += units.by_source(
             network.of_units(units)[0] / (units.impedance_pu + LEAKAGE_PU)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from voltfold.grid_cases.arrays import Reals
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.models.grid.simulation.engine import FINE_TOLERANCE
 from voltfold.models.grid.surrogate.model import Surrogate
 
@@ -24,10 +25,13 @@ def mild_error_share(model: Surrogate) -> float:
     return float(error_shares(model, np.array(np.nan)))
 
 
-def least_error_share(model: Surrogate) -> float:
-    """For what all fits of an ensemble have in common."""
+def least_error_share(model: Surrogate, snapshot: Grid) -> float:
+    """For what all fits of an ensemble have in common, such as the dispatch they learned at."""
     assert model.envelope is not None, "stored models are validated"
-    return float(error_shares(model, np.array(model.envelope.calibration.least_error)))
+    least = float(error_shares(model, np.array(model.envelope.calibration.least_error)))
+    # The allowance for a distance covers a peak as it is; `benchmarks.transfer` shows that.
+    moved = model.envelope.departure(model.grid, snapshot, model.units, model.ensemble).error
+    return float(np.hypot(least, moved))
 
 
 def integration_error_share(tolerance: float) -> float:

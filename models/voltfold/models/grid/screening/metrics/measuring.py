@@ -6,7 +6,7 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Flags, Reals
 from voltfold.grid_cases.scenarios.events import TIME_DECIMALS
-from voltfold.models.grid.screening.criteria import Measures
+from voltfold.models.grid.screening.criteria import POSSIBLE_SLIP_DEGREE, Measures
 from voltfold.models.grid.screening.metrics.curves import Curves, Supplies
 from voltfold.models.grid.screening.metrics.damping import damping
 from voltfold.models.grid.screening.metrics.durations import recovery, settling
@@ -33,6 +33,7 @@ INTEGRATION_SHARE = 3e-3
 class Measured(NamedTuple):
     metrics: dict[str, Metric]  # by the names in `KINDS`
     swing_degree: Reals  # (scenario,) the most that two connected supplies turned apart
+    out_of_step_s: Reals  # (scenario,) when that first came to half a turn; else infinite
     rough: Flags  # (scenario,) its samples are too far apart
 
 
@@ -45,8 +46,9 @@ def measure(
     """
     grid, samples = supplies.grid, curves.samples
     sources = supplies.unit_buses
-    swing_degree = np.nan_to_num(largest(_spreads(curves.turn_degree, supplies), axis=(1, 2)))
-    equilibrium = np.abs(grid.operating_point)
+    swings_degree = np.nan_to_num(largest(_spreads(curves.turn_degree, supplies), axis=1))
+    swing_degree = swings_degree.max(axis=1)
+    equilibrium = np.abs(grid.live_voltages)
     rise, fall = (
         largest(curves.vm_pu, axis=2) - equilibrium,
         equilibrium - np.fmin.reduce(curves.vm_pu, axis=2),
@@ -76,7 +78,16 @@ def measure(
         "damping_percent": damping(curves, sources, error_hz),
         "settling_s": settling(curves, supplies, measures, error_pu, error_hz),
     }
-    return Measured(metrics, swing_degree, dip.rough | swell.rough | nadir.rough | crest.rough)
+    rough = dip.rough | swell.rough | nadir.rough | crest.rough
+    return Measured(metrics, swing_degree, _out_of_step_s(swings_degree, samples.time_s), rough)
+
+
+def _out_of_step_s(swings_degree: Reals, time_s: Reals) -> Reals:
+    found = np.full(len(swings_degree), np.inf)
+    for k in np.flatnonzero((swings_degree > POSSIBLE_SLIP_DEGREE).any(axis=1)):
+        furthest = np.maximum.accumulate(swings_degree[k])
+        found[k] = np.interp(POSSIBLE_SLIP_DEGREE, furthest, time_s)
+    return found
 
 
 def _rocof(curves: Curves, window_s: float) -> Peak:
