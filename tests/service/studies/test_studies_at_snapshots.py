@@ -108,10 +108,11 @@ def test_latest_is_pinned_at_the_first_start_and_kept_from_pruning(client, servi
     store(client, "early", load_scale=0.9)
     job_id = submit(client, **STUDY, snapshot="@latest").json()["id"]
     store(client, "noon", load_scale=1.0)
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(shards, "shard_content", lambda *_: 1 / 0)
-        spec, attempt = next_attempt(services, job_id)
+    spec, attempt = next_attempt(services, job_id)
+    monkeypatch.setattr(shards, "shard_content", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
         spec.run(services.stores, attempt)
+    monkeypatch.undo()
     store(client, "evening", load_scale=1.1)
     store(client, "night", load_scale=0.5)
     job = STUDY | {"kind": "study", "scenarios": [{"snapshot": "evening"}]}
@@ -171,7 +172,7 @@ def test_the_transfer_limit_comes_with_its_scenario_and_a_dispatch_that_is_secur
 
 
 def test_a_redispatch_for_a_row_gives_the_verdict_that_it_promises(client, services):
-    path = run(client, **STUDY, dispatch=STRESSED, scenarios=[{}, FAULT])
+    path = run(client, **STUDY, scenarios=[{}, FAULT | {"dispatch": STRESSED}])
     reply = client.post(f"{path}/scenarios/1/redispatches", json={"count": 2})
     finish(services, reply.json()["id"])
     found = result_of(client, reply.headers["location"])["redispatches"]

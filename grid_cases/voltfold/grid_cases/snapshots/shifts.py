@@ -47,7 +47,7 @@ class Shift:
     @classmethod
     def between(cls, grid: Grid, raised: Sequence[UnitKey], lowered: Sequence[UnitKey]) -> Self:
         """Each group shares it by rating."""
-        shares = {}
+        shares: dict[UnitKey, float] = {}
         for sign, group in ((1, raised), (-1, lowered)):
             whole_mva = sum(rating_mva(grid, unit) for unit in group)
             shares |= {unit: sign * rating_mva(grid, unit) / whole_mva for unit in group}

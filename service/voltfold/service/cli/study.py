@@ -80,7 +80,8 @@ def study(
             replace_file(out, "".join(as_csv(results.rows(results.ranks()))).encode())
             click.echo(f"Wrote {out}.")
         if redispatch is not None:
-            alone = row_study(request, summary, redispatch, stores) | {"redispatch": {}}
+            alone = row_study(request, summary, redispatch, stores)
+            alone["redispatch"] = {}
             summary = _run(alone, stores, Path(temporary) / "one").summary()
             if not summary.redispatches:
                 click.echo(summary.notes[-1])

@@ -19,7 +19,7 @@ def row_scenario(
     request: dict[str, Any], summary: Summary, number: int, stores: Stores
 ) -> NamedScenario:
     """It names its own operating point, so that it needs nothing else of the study's `request`."""
-    if number >= summary.scenarios:
+    if number not in range(summary.scenarios):
         raise NotFoundError("number", f"this study's scenarios are 0 to {summary.scenarios - 1}.")
     # Only what this row needs is read, as other snapshots may be gone and a list may be long.
     fields = {name: request[name] for name in request.keys() & StudySettings.model_fields.keys()}

@@ -110,8 +110,8 @@ class Tally:
             measures=screener.measures,
             error_share=screener.mild_error_share,
             notes=_notes(study) + _search_notes(found, self),
-            transfer_limit_mw=found.transfer and found.transfer.secure_mw,
-            limiting_scenario=found.transfer and found.transfer.scenario,
+            transfer_limit_mw=found.transfer.secure_mw if found.transfer else None,
+            limiting_scenario=found.transfer.scenario if found.transfer else None,
             transfer=found.transfer,
             redispatches=found.redispatches,
         )

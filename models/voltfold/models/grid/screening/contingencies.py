@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple, overload
 
+import numpy as np
 from pydantic import Field
 
 from voltfold.grid_cases.arrays import Complexes
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.grid import Branch, Grid
-from voltfold.grid_cases.network.network import Network
 from voltfold.grid_cases.scenarios.events import Event, Fault, Impedance, TripBranch, TripSource
 from voltfold.grid_cases.scenarios.switching import BOLTED_BELOW_PU
 from voltfold.grid_cases.strict import Strict
@@ -89,7 +89,7 @@ def cleared_faults(
     An ideal source cannot be shorted, so a bolted fault leaves such an end out. If that leaves no
     end, the fault is in the middle of the branch.
     """
-    ideal = (source_impedance_pu == 0) & Network.base_case(grid).online
+    ideal = (source_impedance_pu == 0) & np.array([s.in_service for s in grid.sources], dtype=bool)
     held = {*grid.slack_rows.tolist(), *grid.source_rows[ideal].tolist()}
     bolted = abs(complex(settings.r_pu, settings.x_pu)) < BOLTED_BELOW_PU
     clear_s, found = settings.duration_s, []

@@ -64,7 +64,7 @@ def best_redispatches(
         findings = screener.screen([replace(scenario, snapshot=each[-1]) for each in possible])
         return [Redispatch(*each, f) for each, f in zip(possible, findings, strict=True)]
 
-    up_mw, down_mw = _rooms_mw(grid).clip(max=settings.max_mw)
+    up_mw, down_mw = _rooms_mw(grid).clip(max=settings.max_mw or np.inf)
     per_mw = _sensitivities(screener, scenario, before, up_mw, down_mw)
     steps_mw = {pair: mw / SIZES for pair, mw in _pairs(grid, per_mw, up_mw, down_mw, settings)}
     coarse = tried(
@@ -125,7 +125,11 @@ def _sensitivities(
         k: found
         for k, step_mw in enumerate(steps_mw.tolist())
         if step_mw and k not in swings
-        if (found := _shifted(grid, *((None, k) if lowers[k] else (k, None)), abs(step_mw)))
+        if (
+            found := _shifted(
+                grid, None if lowers[k] else k, k if lowers[k] else None, abs(step_mw)
+            )
+        )
     }
     findings = screener.screen([replace(scenario, snapshot=each) for each in probes.values()])
     per_mw = np.full(len(grid.sources), np.nan)
