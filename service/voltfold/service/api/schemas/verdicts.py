@@ -9,11 +9,11 @@ from voltfold.models.grid.screening.criteria import Measures
 from voltfold.service.inference.array_forms import Many
 from voltfold.service.limits import AtMost
 from voltfold.service.studies.rows import Row
-from voltfold.service.studies.study import NamedScenario, StudySettings
+from voltfold.service.studies.settings import NamedScenario, StudySettings
 
 # The others make scenarios or search among them, which takes a job's time and the admin key.
 _OF_A_STUDY = {
-    *("model", "grid", "snapshot", "dispatch", "t_end_s"),
+    *("model", "grid", "snapshot", "dispatch", "start", "t_end_s"),
     *("limits", "default_limits", "measures", "accept_assumed"),
 }
 _FIELDS: dict[str, Any] = {
