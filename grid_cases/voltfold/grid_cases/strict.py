@@ -1,6 +1,6 @@
 """The base of every record that a user writes."""
 
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler
 from pydantic_core import CoreSchema, PydanticKnownError, core_schema
@@ -54,6 +54,7 @@ class Strict(BaseModel):
     ) -> CoreSchema:
         # pydantic's own strict mode would also refuse a list for a tuple and a number for an id.
         schema = handler(source)
-        if not any(hasattr(field.annotation, "seek") for field in cls.model_fields.values()):
+        types = [field.annotation for field in cls.model_fields.values()]
+        if not any(hasattr(each, "seek") for own in types for each in (own, *get_args(own))):
             _demand_numbers(handler.resolve_ref_schema(schema), cls)
         return schema

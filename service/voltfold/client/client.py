@@ -26,11 +26,12 @@ from voltfold.client.scenarios import (
 )
 from voltfold.client.uploads import (
     FileName,
+    RecordingOptions,
     Recordings,
     content_of,
     grid_file,
     load_model_text,
-    recordings_file,
+    recording_parts,
 )
 from voltfold.client.wire import to_json
 
@@ -231,32 +232,24 @@ class Client:
     def add_dataset(
         self,
         name: str,
-        recordings: Recordings,
+        recordings: Recordings | None = None,
         *,
         grid: str,
-        events: object = None,
-        tolerance_pu: float | None = None,
+        **options: Unpack[RecordingOptions],
     ) -> Document:
-        """From a folder, a zip, an npz, or a dict of `voltages`, `time_s` and `bus_ids`.
-
-        `events` has a list for each run, in order or by name. It stands in for events.json.
-        """
-        files = _recording_files(recordings, events)
-        return self._connection.upload(
-            path_of("datasets"), files, name=name, grid=grid, tolerance_pu=tolerance_pu
-        )
+        """From a folder, a zip, one run's file, an npz, or a dict of an npz's arrays."""
+        files, fields = recording_parts(recordings, options)
+        return self._connection.upload(path_of("datasets"), files, name=name, grid=grid, **fields)
 
     def add_runs(
         self,
         dataset: str,
-        recordings: Recordings,
-        *,
-        events: object = None,
-        tolerance_pu: float | None = None,
+        recordings: Recordings | None = None,
+        **options: Unpack[RecordingOptions],
     ) -> Document:
         """Like `add_dataset`, to one that is there."""
-        path, files = path_of("datasets", dataset, "runs"), _recording_files(recordings, events)
-        return self._connection.upload(path, files, tolerance_pu=tolerance_pu)
+        files, fields = recording_parts(recordings, options)
+        return self._connection.upload(path_of("datasets", dataset, "runs"), files, **fields)
 
     def delete_dataset(self, name: str) -> None:
         self._connection.change("DELETE", path_of("datasets", name))
@@ -385,9 +378,3 @@ class Client:
 
     def _list(self, kind: str, **query: str | int | None) -> list[Document]:
         return list(self._connection.get(path_of(kind), **query)[kind])
-
-
-def _recording_files(recordings: Recordings, events: object) -> dict[str, bytes]:
-    """The events go as a file too, since a form's field has a low limit."""
-    files = {"file": recordings_file(recordings)}
-    return files if events is None else files | {"events": to_json(events)}

@@ -6,7 +6,7 @@ import sys
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +18,7 @@ from voltfold.client.wire import to_json
 FileName = str | os.PathLike[str]
 Recordings = FileName | Mapping[str, ArrayLike]
 
-_RECORDING_SUFFIXES = ".csv", ".tsv", ".txt", ".dat", ".npz", ".npy"
+_RECORDING_SUFFIXES = ".csv", ".tsv", ".txt", ".dat", ".cfg", ".cff", ".npz", ".npy"
 
 
 def content_of(file: FileName, field: str = "file") -> bytes:
@@ -45,6 +45,24 @@ def load_model_text(load_model: object) -> str | None:
         raise refusal("load_model", "must be a word, or shares that are from 0 to 1.") from None
 
 
+class RecordingOptions(TypedDict, total=False):
+    events: object  # for each run, in order or by name; it stands in for events.json
+    columns: Mapping[str, str | None] | None  # signals, by the titles that are not understood
+    tolerance_pu: float | None
+    leave_out_failed: bool
+    held: str | None  # in place of the recordings: the id that a refusal gave them
+
+
+def recording_parts(
+    recordings: Recordings | None, options: RecordingOptions
+) -> tuple[dict[str, bytes], dict[str, object]]:
+    """A form's files and fields. JSON goes as a file, since a field has a low limit."""
+    fields: dict[str, object] = dict(options)
+    documents = {name: fields.pop(name, None) for name in ("events", "columns")}
+    files = {name: to_json(each) for name, each in documents.items() if each is not None}
+    return files | ({} if recordings is None else {"file": recordings_file(recordings)}), fields
+
+
 def recordings_file(recordings: Recordings) -> bytes:
     file = io.BytesIO()
     if isinstance(recordings, Mapping):
@@ -66,4 +84,4 @@ def _is_read(name: Path) -> bool:
     """Whatever else lies in the folder stays on this machine."""
     is_hidden = any(part.startswith(".") for part in name.parts)
     is_run = name.suffix.lower() in _RECORDING_SUFFIXES
-    return not is_hidden and (is_run or name.name.lower() == "events.json")
+    return not is_hidden and (is_run or name.name.lower() in ("events.json", "columns.json"))

@@ -22,6 +22,7 @@ from voltfold.service.jobs.store import JobStore
 from voltfold.service.registry.store import ModelStore
 from voltfold.service.storage.datasets import DatasetStore
 from voltfold.service.storage.grids import GridStore
+from voltfold.service.storage.held_uploads import HeldUploads
 from voltfold.service.storage.snapshots import SnapshotStore
 from voltfold.service.stores import Stores
 
@@ -44,6 +45,7 @@ class Services:
     warming_up: threading.Event = field(default_factory=threading.Event)
     warm_up_failed: threading.Event = field(default_factory=threading.Event)
     budget: MemoryBudget = field(default_factory=MemoryBudget)
+    held_uploads: HeldUploads = field(default_factory=HeldUploads)
 
     @classmethod
     def at(cls, data_dir: Path, device: str = "auto", redis_url: str | None = None) -> Self:
@@ -86,6 +88,7 @@ class Services:
         self.scheduler.stop()
         self.reconciler.stop()
         self.workers.close()
+        self.held_uploads.close()
 
     def warm_up(self) -> None:
         try:

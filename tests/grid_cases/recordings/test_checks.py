@@ -214,7 +214,7 @@ def test_another_load_break_is_named():
         (lambda v: np.abs(v) * np.exp(1j * np.radians(np.angle(v))), "are in radians, but"),
         (lambda v: v[:, [0, 1, 2, 4, 3, 5]], "columns are mislabelled"),
         (lambda v: v * np.exp(-1j * np.angle(v[:, :1])), "angles are relative to that bus"),
-        (lambda v: v * np.exp(0.1j * TIME_S[:, None]), "the frequency is off nominal"),
+        (lambda v: v * np.exp(10j * TIME_S[:, None]), "check the grid's frequency_hz"),
         (lambda v: v * (1 + 0.01 * (TIME_S == 0.8))[:, None], "at 0.8 s (row 42)"),
         (lambda v: noisy(v, 0.05), "too much to check"),
     ],
@@ -233,11 +233,11 @@ def test_a_moving_infinite_bus_is_refused():
     assert "bus 1 is an infinite bus in the grid, but moves" in refused(EVENTS, EVENTS, grid)
 
 
-def test_a_stated_tolerance_lets_a_calibration_error_through():
-    rows = table(simulated() * [1, 1, 1, 1.001, 1, 1])
+def test_a_phase_error_within_a_stated_tolerance_is_taken_out():
+    rows = table(simulated() * [1, 1, 1, np.exp(0.001j), 1, 1])
     assert "raise tolerance_pu" in refusal(one_run(rows))
     run, report = read(rows, tolerance_pu=2e-3)
-    assert len(run.time_s) == 61
+    np.testing.assert_allclose(run.voltages, simulated(), atol=1e-6)
     assert "Errors of up to 0.002 pu" in report
     assert refusal(one_run(rows), tolerance_pu=float("nan")).startswith("tolerance_pu")
 

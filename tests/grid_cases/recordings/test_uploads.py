@@ -111,7 +111,7 @@ def listing(events):
         (lambda: npz(**arrays(time_s=None)), "time_s: is not in the npz"),
         (lambda: npz(**arrays(time_s=TIME_S[1:])), "time_s: is (60,); it must be (61,)"),
         (lambda: npz(**arrays(voltages=np.ones((1, 61, 6)))), "must hold complex numbers"),
-        (lambda: npz(**arrays(bus_ids=list("123457"))), "bus 6 of grid 'ring' is missing"),
+        (lambda: npz(**arrays(bus_ids=list("127456"))), "bus 3 of grid 'ring' is missing"),
         (lambda: npz(**arrays(bus_ids=np.array(BUS_IDS, object))), "never loaded"),
         (lambda: npz(**arrays(names=["\ud800"])), "names: is damaged"),
         (lambda: npz(**arrays(events=np.array([2**30], "u4").view("U1"))), "events: is damaged"),

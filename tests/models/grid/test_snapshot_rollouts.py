@@ -122,7 +122,9 @@ def test_the_estimate_grows_with_the_distance_from_the_dispatches_that_were_lear
     assert trust.error[0] < trust.error[1] < trust.error[2]
     assert "bus 38 is far from every operating point" in trust.reasons[3][0]
 
-    ranges = operating_ranges([model.grid, at(model.grid, **beyond)])
+    ranges = operating_ranges(
+        [model.grid, at(model.grid, **beyond)], np.ones((2, len(model.grid.sources)), bool)
+    )
     wider = replace(model, envelope=replace(model.envelope, operating_ranges=ranges))
     assert trust_at(wider, far).error[0] < trust.error[2]
 

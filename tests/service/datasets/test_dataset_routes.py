@@ -54,7 +54,7 @@ def test_an_upload_is_stored_described_extended_and_deleted(client, services):
     ("listed", "fields", "status", "message"),
     [
         ([[trip(1)], []], {}, 422, "run_1.csv: the load equations do not hold from 0.22 s"),
-        (None, {"grid": "ieee14"}, 422, "bus 7, 8, 9, 10, 11, 12 and 2 more of grid 'ieee14'"),
+        (None, {"grid": "ieee14"}, 422, "bus 8 of grid 'ieee14' is missing"),
         (None, {"grid": "nowhere"}, 404, "there is no grid 'nowhere'"),
         (None, {"name": "../runs"}, 422, "is not a name"),
         (None, {"tolerance_pu": "1"}, 422, "tolerance_pu: must be above 0"),

@@ -95,7 +95,7 @@ def test_a_replaced_grid_is_noticed(store, grid, data_dir):
 
 def from_a_later_release(folder):
     path = folder / "upload.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 3}))
 
 
 @pytest.mark.parametrize(

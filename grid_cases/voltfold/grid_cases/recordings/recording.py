@@ -11,7 +11,6 @@ from voltfold.grid_cases.arrays import Complexes, Indices, Reals
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.events import Event
-from voltfold.grid_cases.wording import some_of
 
 # The error of a voltage, beyond noise and rounding, that a simulator's own solver may leave.
 DEFAULT_TOLERANCE_PU = 5e-5
@@ -23,29 +22,31 @@ T = TypeVar("T", np.float64, np.complex128)
 class Recording:
     name: str
     clock_s: Reals  # (frame,) the file's own clock, in the file's order; NaN where blank
-    voltages: Complexes  # (frame, bus) in the grid's row order; NaN where blank
+    voltages: Complexes  # (frame, bus) in the grid's row order; NaN where blank or not recorded
     rows: Indices  # (frame,) where the file has each frame, counted from 1
-    events: tuple[Event, ...]
+    events: tuple[Event, ...] = ()
     rounding_pu: float = 0.0  # the last decimal place of the voltages
     from_voltfold: bool = False  # then its angles have no offset, and no frame is on the wrong side
     notes: tuple[str, ...] = ()
+    powers_pu: Complexes | None = None  # (frame, source) out of its terminal; NaN as in `voltages`
+    snapshot: str | None = None  # as the upload names the one at which it starts
+    contents: str = ""  # a sentence on what the file holds, for a refusal
 
 
-def bus_of_each_row(grid: Grid, recorded: Collection[str], name: str, wanted: str) -> list[str]:
-    """Of buses that switches join, any one will do."""
-    found = {grid.bus_rows[bus]: bus for bus in sorted(recorded) if bus in grid.bus_rows}
-    if missing := [bus for row, bus in enumerate(grid.bus_ids) if row not in found]:
-        unknown = [bus[:20] for bus in recorded if bus not in grid.bus_rows]
-        hint = (
-            f" It has bus {some_of(unknown)}, which the grid lacks: is it the right grid, with the"
-            " same numbering?"
-        )
+def recorded_rows(grid: Grid, buses: Collection[str]) -> dict[int, str]:
+    """The grid's rows among them. Of buses that switches join, any one will do."""
+    return {grid.bus_rows[bus]: bus for bus in sorted(buses) if bus in grid.bus_rows}
+
+
+def base_kv(grid: Grid, bus: str, field: str) -> float:
+    """Line to line."""
+    if not (label := grid.bus_labels.get(bus)) or not label.base_kv:
         raise InputError(
-            name,
-            f"bus {some_of(missing)} of grid {grid.name!r} is missing. Every bus needs {wanted}."
-            + hint * bool(unknown),
+            field,
+            f"bus {bus} is given in kV or amperes, but the file of grid {grid.name!r} states no"
+            " base voltage for it. Give it in per unit, or import a file that has one.",
         )
-    return [found[row] for row in range(grid.size)]
+    return label.base_kv
 
 
 def blanked(values: NDArray[T]) -> NDArray[T]:

@@ -20,6 +20,8 @@ def dataset() -> None:
 @option("--name", "The dataset, new or to add to. By default, the folder's or the file's name.")
 @option("--grid", "The grid that was recorded. A new dataset needs it.")
 @option("--events", "A JSON file to use in place of the runs' own events.", type=EXISTING_FILE)
+@option("--columns", "A JSON file that maps column titles to signals.", type=EXISTING_FILE)
+@option("--leave-out-failed", "Store the runs that pass, and report the others.", is_flag=True)
 @option("--tolerance-pu", "The voltage error to accept beyond noise. [default: 5e-5]", type=float)
 @data_dir_option
 def add(
@@ -27,14 +29,17 @@ def add(
     name: str | None,
     grid: str | None,
     events: Path | None,
+    columns: Path | None,
+    leave_out_failed: bool,
     tolerance_pu: float | None,
     data_dir: Path,
 ) -> None:
-    """Check a folder or zip of CSV files with events.json, or an npz, and store its runs."""
-    from voltfold.grid_cases.recordings.reading import read_upload
+    """Check and store runs: a folder or zip of CSV or COMTRADE files, one such file, or an npz."""
+    from voltfold.grid_cases.recordings.reading import FailedRunsError, read_upload
     from voltfold.grid_cases.recordings.recording import DEFAULT_TOLERANCE_PU
     from voltfold.service.storage.datasets import DatasetStore
     from voltfold.service.storage.grids import GridStore
+    from voltfold.service.storage.snapshots import SnapshotStore
 
     datasets = DatasetStore(data_dir)
     name = name or (path.resolve().name if path.is_dir() else path.stem)
@@ -49,13 +54,20 @@ def add(
         if grid is None:
             raise InputError("--grid", f"is required, since there is no dataset {name!r} yet.")
         recorded, store = GridStore(data_dir).get(grid), datasets.create
-    upload = read_upload(
-        path,
-        recorded,
-        events=events.read_bytes() if events else None,
-        tolerance_pu=DEFAULT_TOLERANCE_PU if tolerance_pu is None else tolerance_pu,
-        limits=limits().archives,
-    )
+    try:
+        upload = read_upload(
+            path,
+            recorded,
+            events=events.read_bytes() if events else None,
+            columns=columns.read_bytes() if columns else None,
+            snapshots=SnapshotStore(data_dir).of(recorded),
+            tolerance_pu=DEFAULT_TOLERANCE_PU if tolerance_pu is None else tolerance_pu,
+            leave_out_failed=leave_out_failed,
+            limits=limits().archives,
+        )
+    except FailedRunsError as error:
+        way_out = "To store the runs that pass, add --leave-out-failed."
+        raise InputError(error.field, f"{error.problem} {way_out}") from None
     contents = store(name, recorded, upload)
     added = contents.uploads[-1]
     click.echo(

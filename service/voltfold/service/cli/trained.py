@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from voltfold.grid_cases.wording import some_of
 from voltfold.service.cli.common import F, data_dir_option, option, plot_option
 
 if TYPE_CHECKING:
@@ -118,6 +119,9 @@ def _grid_report(card: "GridCard") -> str:
             f"With {fleet.ranges}, the parameters' mean relative error is"
             f" {fleet.parameter_error:.2%}, and {fleet.refined_parameter_error:.2%} refined."
         )
+    if card.unrecorded_sources:
+        buses = some_of(card.unrecorded_sources)
+        lines.append(f"No run shows the source at bus {buses}, which stays as the grid has it.")
     if card.dynamics_assumed:
         lines.append("This grid's dynamics are assumed, so the model is only as right as they are.")
     return "\n".join(lines)

@@ -1,15 +1,17 @@
 """Checked recordings. A dataset only grows: each upload is a folder that never changes.
 
 datasets/NAME/ holds dataset.json, a copy of the grid and the first upload; later ones are in 2/,
-3/ and so on.
+3/ and so on. An upload has its own copy of each snapshot that its runs start at, since snapshots
+are pruned and their names reused.
 """
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -56,6 +58,10 @@ class RunEntry(Strict):
     noise_pu: float
     events: tuple[Event, ...]
     """Their times count from the run's first frame."""
+    snapshot: str | None = None
+    """The one at which it starts, by the name that this had when the run was added."""
+    terminals: tuple[str, ...] = ()
+    """The buses of the sources whose power it measured."""
 
 
 class _Header(Stored):
@@ -65,10 +71,15 @@ class _Header(Stored):
 
 
 class UploadRecord(Stored):
+    format_version: int = 2  # 1 had no snapshots and no terminals
     added_at: datetime
     runs: tuple[RunEntry, ...]
     report: tuple[str, ...]
     arrays_digest: str
+
+    @property
+    def snapshot_files(self) -> dict[str, str]:
+        return _snapshot_files([run.snapshot for run in self.runs])
 
 
 @dataclass(frozen=True)
@@ -150,7 +161,7 @@ class DatasetStore:
         files = {
             HEADER: _Header(grid=grid.name, uploads=1).dump(),
             GRID: with_checksum(dump_grid(grid)),
-            **_files(upload.runs, upload.report),
+            **_files(grid, upload.runs, upload.report),
         }
         with locked(self._root):
             self.check_free(name)
@@ -167,7 +178,7 @@ class DatasetStore:
             runs, notes = without_repeats(renamed, earlier)
             check_source_jumps(grid, runs, earlier)
             report = list(dict.fromkeys([*upload.report, *notes]))
-            create_folder(self._root / name / str(number), _files(runs, report))
+            create_folder(self._root / name / str(number), _files(grid, runs, report))
             header = _Header(grid=self.grid_of(name), uploads=number)
             with suppress(OSError):  # the runs are in, whether or not they are counted
                 replace_file(self._root / name / HEADER, header.dump())
@@ -234,9 +245,18 @@ def _renamed(runs: Sequence[CheckedRun], taken: set[str], number: int) -> list[C
     return result
 
 
-def _files(runs: Sequence[CheckedRun], report: Sequence[str]) -> dict[str, bytes]:
+def _snapshot_files(names: Sequence[str | None]) -> dict[str, str]:
+    distinct = dict.fromkeys(filter(None, names))
+    return {name: f"snapshot-{number}.json" for number, name in enumerate(distinct, 1)}
+
+
+def _files(grid: Grid, runs: Sequence[CheckedRun], report: Sequence[str]) -> dict[str, bytes]:
     buffer = io.BytesIO()
-    np.savez(buffer, *(array for each in runs for array in (each.run.time_s, each.run.voltages)))
+    signals: dict[str, Any] = {}
+    for index, run in enumerate(each.run for each in runs):
+        signals |= {f"arr_{2 * index}": run.time_s, f"arr_{2 * index + 1}": run.voltages}
+        signals |= {} if run.powers_pu is None else {f"powers_{index}": run.powers_pu}
+    np.savez(buffer, **signals)
     arrays = buffer.getvalue()
     record = UploadRecord(
         added_at=datetime.now(UTC),
@@ -247,24 +267,43 @@ def _files(runs: Sequence[CheckedRun], report: Sequence[str]) -> dict[str, bytes
                 duration_s=float(each.run.time_s[-1]),
                 noise_pu=each.noise_pu,
                 events=each.run.events,
+                snapshot=each.snapshot,
+                terminals=_terminals(grid, each.run),
             )
             for each in runs
         ),
         report=tuple(report),
         arrays_digest=digest(arrays),
     )
-    return {RECORD: record.dump(), ARRAYS: arrays}
+    snapshots = {each.snapshot: each.run.snapshot for each in runs}
+    copies = {
+        file: with_checksum(dump_grid(snapshots[name] or grid))
+        for name, file in record.snapshot_files.items()
+    }
+    return {RECORD: record.dump(), ARRAYS: arrays, **copies}
 
 
-def _read_upload(folder: Path, upload: str) -> tuple[UploadRecord, bytes]:
+def _terminals(grid: Grid, run: Run) -> tuple[str, ...]:
+    if run.powers_pu is None:
+        return ()
+    return tuple(grid.sources[k].bus for k in np.flatnonzero(np.isfinite(run.powers_pu[0])))
+
+
+def _read_upload(folder: Path, upload: str) -> tuple[UploadRecord, bytes, dict[str, Grid]]:
     record, content = UploadRecord.load(folder, upload + RECORD), read_file(folder, upload + ARRAYS)
     if digest(content) != record.arrays_digest:
         raise UnreadableError(f"its {upload}{ARRAYS} is damaged")
-    return record, content
+    files = record.snapshot_files.items()
+    return record, content, {name: load_grid(read_file(folder, upload + f)) for name, f in files}
 
 
-def _runs_of(record: UploadRecord, content: bytes) -> Iterator[CheckedRun]:
+def _runs_of(
+    record: UploadRecord, content: bytes, snapshots: Mapping[str, Grid]
+) -> Iterator[CheckedRun]:
     with np.load(io.BytesIO(content)) as arrays:
         for index, entry in enumerate(record.runs):
             time_s, voltages = arrays[f"arr_{2 * index}"], arrays[f"arr_{2 * index + 1}"]
-            yield CheckedRun(Run(entry.name, time_s, voltages, entry.events), entry.noise_pu)
+            snapshot = snapshots[entry.snapshot] if entry.snapshot else None
+            powers_pu = arrays[f"powers_{index}"] if entry.terminals else None
+            run = Run(entry.name, time_s, voltages, entry.events, snapshot, powers_pu)
+            yield CheckedRun(run, entry.noise_pu, snapshot=entry.snapshot)

@@ -1,5 +1,6 @@
 """Each grid's stored snapshots. Like a grid, a stored snapshot never changes."""
 
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -91,6 +92,10 @@ class SnapshotStore:
         with reading(f"Snapshot {name!r} of grid {grid.name!r}"), opening(OPERATING_POINT):
             return _load(grid, path, path.stat().st_mtime_ns, field)
 
+    def of(self, grid: Grid) -> Mapping[str, Grid]:
+        """All of this grid's, by name. Each is read when it is first asked for."""
+        return _ByName(self, grid)
+
     def check_free(self, grid: str, name: str) -> None:
         if checked_name(name, "name") in self.names(grid):
             raise _taken(grid, name)
@@ -123,6 +128,22 @@ class SnapshotStore:
             self.check_deletable(grid, name)
         with suppress(FileNotFoundError):
             remove_folder(self._root / grid)
+
+
+class _ByName(Mapping[str, Grid]):
+    def __init__(self, store: SnapshotStore, grid: Grid) -> None:
+        self._store, self._grid = store, grid
+        self._read: dict[str, Grid | None] = dict.fromkeys(store.names(grid.name))
+
+    def __getitem__(self, name: str) -> Grid:
+        snapshot = self._read[name] = self._read[name] or self._store.get(self._grid, name)
+        return snapshot
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._read)
+
+    def __len__(self) -> int:
+        return len(self._read)
 
 
 def _summary(folder: Path) -> SnapshotSummary:

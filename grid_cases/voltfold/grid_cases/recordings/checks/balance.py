@@ -12,11 +12,16 @@ import numpy as np
 from scipy.sparse import eye_array
 from scipy.sparse.linalg import SuperLU, splu
 
-from voltfold.grid_cases.arrays import Complexes, Indices, Reals
+from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals, or_zero
 from voltfold.grid_cases.network.grid import Grid
-from voltfold.grid_cases.network.loads import SMALLEST_VM_PU
 from voltfold.grid_cases.network.network import Network
 from voltfold.grid_cases.network.power_balance import generation_pu
+from voltfold.grid_cases.recordings.completion import (
+    LEAK_PU,
+    can_complete,
+    completed,
+    load_admittance_pu,
+)
 
 # Noise passes this many standard deviations less than once in 1e7 values, even if it is all in one
 # part of the voltage.
@@ -24,7 +29,6 @@ DEVIATIONS = 8.0
 NOISE_PROBES = 128
 PROBE_PU = 1e-7
 MAX_NOISE_GAIN = 10.0  # constant power at 0 pu would otherwise excuse anything
-LEAK_PU = 1e-12  # to ground, or a lossless network in resonance would have no inverse
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class Allowance:
 
 @dataclass(frozen=True, eq=False)
 class Equations:
-    """Those of one network. Voltages are (frame, bus) throughout."""
+    """Those of one network. Voltages are (frame, bus), with NaN at buses that were not recorded."""
 
     grid: Grid
     network: Network
@@ -63,10 +67,15 @@ class Equations:
         unsupplied = np.union1d(self.grid.load_rows, self.grid.source_rows[~self.network.online])
         return np.asarray(unsupplied[~self.network.at_zero_volts[unsupplied]])
 
+    def can_check(self, v: Complexes) -> bool:
+        """Whether these frames have more voltages than it takes to tell all others."""
+        spare = np.isfinite(v[:, self.rows]).any() or (np.abs(v[:, self._at_zero]) > 0).any()
+        return bool(spare) and can_complete(self.grid, self.network, v)
+
     def errors_pu(self, v: Complexes) -> Complexes:
         """(frame, bus), scaled so that noise on the voltages shows at its own size."""
-        if not len(v):
-            return v
+        if not self.can_check(v):
+            return np.zeros_like(v)
         # Noise reaches a bus from the sources and through the loads too; a trial measures that.
         rng = np.random.default_rng(0)
         at = v[np.linspace(0, len(v) - 1, NOISE_PROBES).astype(int)]
@@ -80,19 +89,26 @@ class Equations:
 
     def unexplained_load_pu(self, v: Complexes) -> Complexes:
         """(frame, bus) consumption that the voltages show and the network lacks."""
-        power = np.zeros_like(v)
+        power, v = np.zeros_like(v), self._completed(v)
         balance = generation_pu(self.network.admittance, self.network.loads, v)
         power[:, self.rows] = -balance[:, self.rows]
         return power
 
     def _distance_pu(self, v: Complexes) -> Complexes:
-        distance = np.where(self.network.at_zero_volts, v, 0)
+        v = self._completed(v)
+        distance = np.where(self._at_zero, v, 0)
         if len(self.rows):
-            live, vm = v - distance, np.maximum(np.abs(v), SMALLEST_VM_PU)
-            drawn = np.conj(self.network.loads.consumption_pu(vm)) / vm**2 * v
+            live, drawn = v - distance, load_admittance_pu(self.network.loads, v) * v
             current = self.network.admittance @ live.T + drawn.T
             distance[:, self.rows] = self._factors.solve(current[self.rows]).T
         return distance
+
+    def _completed(self, v: Complexes) -> Complexes:
+        return or_zero(completed(self.grid, self.network, v))
+
+    @cached_property
+    def _at_zero(self) -> Flags:
+        return self.network.at_zero_volts
 
     @cached_property
     def _factors(self) -> SuperLU:
@@ -102,7 +118,12 @@ class Equations:
 
 def common_turn(grid: Grid, v: Complexes) -> Complexes:
     """(frame,) the unit number by which all voltages together have turned from the grid's own."""
-    return np.asarray(np.exp(1j * np.angle(v @ np.conj(grid.operating_point))))
+    return np.asarray(np.exp(1j * np.angle(or_zero(v) @ np.conj(grid.operating_point))))
+
+
+def from_equilibrium_pu(grid: Grid, v: Complexes) -> Complexes:
+    """(..., bus) once that turn is taken out; 0 at a bus that was not recorded."""
+    return or_zero(v / common_turn(grid, v)[..., None] - grid.operating_point)
 
 
 def roughness_pu(series: Complexes, order: int) -> Reals:

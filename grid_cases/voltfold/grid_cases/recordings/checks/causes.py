@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from voltfold.grid_cases.arrays import or_zero
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.load_model import EXAMPLE, read_load_model
@@ -37,7 +38,7 @@ def check_load_equations(frames: Frames, allowance: Allowance) -> None:
 def worst_mismatch(frames: Frames, equations: Equations, bad: slice) -> tuple[int, str]:
     """The row that is most to blame, and in words by how much."""
     grid, network, v = frames.grid, equations.network, frames.voltages[bad]
-    stray_pu = np.abs(v).mean(axis=0) * network.at_zero_volts
+    stray_pu = np.abs(or_zero(v)).mean(axis=0) * network.at_zero_volts
     if stray_pu.max() > 0.5 * np.abs(equations.errors_pu(v)).mean(axis=0).max():
         row = int(stray_pu.argmax())
         state = "shorted" if network.shorted[row] else "dead"

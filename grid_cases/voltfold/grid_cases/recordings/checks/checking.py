@@ -6,12 +6,18 @@ from itertools import pairwise
 
 import numpy as np
 
-from voltfold.grid_cases.arrays import Complexes, Reals
+from voltfold.grid_cases.arrays import Complexes, Reals, or_zero
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
-from voltfold.grid_cases.recordings.checks import event_edges, motion
-from voltfold.grid_cases.recordings.checks.balance import Allowance, common_turn, roughness_pu
+from voltfold.grid_cases.recordings.checks import event_edges, motion, start, terminals
+from voltfold.grid_cases.recordings.checks.alignment import aligned
+from voltfold.grid_cases.recordings.checks.balance import (
+    Allowance,
+    common_turn,
+    roughness_pu,
+)
 from voltfold.grid_cases.recordings.checks.causes import check_load_equations
+from voltfold.grid_cases.recordings.checks.clock import check_clock
 from voltfold.grid_cases.recordings.checks.frames import (
     MIN_FRAMES,
     SAME_TIME_S,
@@ -24,8 +30,10 @@ from voltfold.grid_cases.recordings.checks.frames import (
     shifted,
     too_few,
 )
+from voltfold.grid_cases.recordings.completion import with_all_buses
 from voltfold.grid_cases.recordings.recording import Recording
 from voltfold.grid_cases.recordings.runs import Run
+from voltfold.grid_cases.wording import some_of
 
 MAX_NOISE_PU = 0.02
 MAX_ROUNDING_PU = 5e-3
@@ -40,12 +48,18 @@ class CheckedRun:
     run: Run
     noise_pu: float
     notes: tuple[str, ...] = ()  # what was dropped or assumed
+    snapshot: str | None = None  # the name that the run's snapshot had
+    power_errors: terminals.PowerErrors | None = None
 
 
 def check_recording(recording: Recording, grid: Grid, tolerance_pu: float) -> CheckedRun:
-    """Where the clock does not start at 0, the voltages decide how the events' times are meant."""
+    """`grid` is the recording's snapshot, if it names one.
+
+    Where the clock does not start at 0, the voltages decide how the events' times are meant.
+    """
     notes = list(recording.notes)
     recording = in_order(recording, notes)
+    check_clock(recording)
     if recording.rounding_pu > MAX_ROUNDING_PU:
         raise InputError(
             recording.name,
@@ -102,6 +116,7 @@ def _checked(
     recording: Recording, time_s: Reals, grid: Grid, tolerance_pu: float, notes: list[str]
 ) -> CheckedRun:
     every = lay_out(recording, time_s, grid, notes)
+    _check_enough(every, recording.contents)
     event_edges.check_clock_resolution(every)
     frames = every.keeping(event_edges.last_at_each_time(every))
     if len(frames.time_s) < MIN_FRAMES:
@@ -109,7 +124,13 @@ def _checked(
     if len(frames.time_s) < len(every.time_s):
         notes.append("Of rows with the same time, the last is kept.")
     noise_pu, allowance = _noise(frames, recording.rounding_pu, tolerance_pu)
-    frames, pre_event = _start(every, frames, recording.from_voltfold, allowance, notes)
+    where = f"snapshot {recording.snapshot!r}" if recording.snapshot else f"grid {grid.name!r}"
+    frames, pre_event = _pre_event(every, frames, recording.from_voltfold, allowance, notes)
+    if frames.terminals.any():
+        frames = terminals.with_usable_terminals(frames, allowance, where, notes)
+    frames, allowance, at_start = aligned(frames, pre_event, allowance, notes)
+    if start.pre_event_count(frames):
+        start.check_start(frames, at_start, where)
     if noise_pu > MAX_NOISE_PU:
         raise InputError(
             frames.name,
@@ -117,32 +138,99 @@ def _checked(
             f" learn from; the limit is {MAX_NOISE_PU:g} pu.",
         )
     event_edges.check_shared_times(every, allowance)
-    if (
-        not recording.from_voltfold
-        and (wrong := event_edges.on_wrong_side(frames, allowance)).any()
-    ):
-        notes.append(
-            "Rows at an event that show its other side, or a blend of both, are dropped:"
-            f" {listed_rows(frames.rows[wrong])}."
-        )
-        frames = frames.keeping(~wrong)
-    check_load_equations(frames, allowance)
+    power_errors = None
+    if frames.terminals.any():
+        frames, power_errors = terminals.calibrated(frames)
+    if not recording.from_voltfold:
+        frames = _clear_of_events(frames, allowance, notes)
+    _check_network(frames, allowance, notes)
     motion.check_reference(frames, allowance, notes)
-    if len(pre_event):
-        frames = motion.in_grid_frame(frames, pre_event, allowance, notes)
-    motion.check_pre_event(frames, allowance)
+    start.check_pre_event(frames, at_start)
     motion.check_slacks(frames, allowance)
     motion.check_jumps(frames, allowance)
-    return CheckedRun(_from_zero(frames), noise_pu, (*notes, *_shortcomings(frames, allowance)))
+    run = _from_zero(_completed(frames, notes))
+    return CheckedRun(
+        replace(run, snapshot=grid) if recording.snapshot else run,
+        noise_pu,
+        (*notes, *_shortcomings(frames, allowance)),
+        recording.snapshot,
+        power_errors,
+    )
+
+
+def _check_enough(frames: Frames, contents: str) -> None:
+    if not frames.has_all_sources and not frames.terminals.any():
+        grid, running = frames.grid, frames.equations[0].network.online
+        missing = [grid.bus_ids[r] for r in grid.source_rows[running] if not frames.recorded[r]]
+        raise InputError(
+            frames.name,
+            f"bus {some_of(missing)} of grid {grid.name!r} is missing. A run needs the magnitude"
+            " and the angle at every source's bus, or at some together with their p_mw and q_mvar."
+            f" {contents}",
+        )
+
+
+def _clear_of_events(frames: Frames, allowance: Allowance, notes: list[str]) -> Frames:
+    by_powers = frames.has_all_sources and not frames.rests_on_network
+    wrong = (terminals if by_powers else event_edges).on_wrong_side(frames, allowance)
+    if not wrong.any():
+        return frames
+    notes.append(
+        "Rows at an event that show its other side, or a blend of both, are dropped:"
+        f" {listed_rows(frames.rows[wrong])}."
+    )
+    return frames.keeping(~wrong)
+
+
+def _check_network(frames: Frames, allowance: Allowance, notes: list[str]) -> None:
+    """A run is refused only for what training would take from the network."""
+    if frames.rests_on_network:
+        check_load_equations(frames, allowance)
+    if not frames.has_all_sources:
+        buses = (s.bus for s, has in zip(frames.grid.sources, frames.terminals, strict=True) if has)
+        notes.append(
+            f"Only the source at bus {some_of(buses)} can be learned from it, and its events cannot"
+            " be checked against the network."
+        )
+    elif frames.terminals.any() and not terminals.fit_the_network(frames, allowance):
+        notes.append(
+            "The terminals' powers are not those that the network gives at these voltages. A unit"
+            " is learned from its terminal all the same, but rollouts use the network: check the"
+            " events and the grid's load_model."
+        )
+
+
+def _completed(frames: Frames, notes: list[str]) -> Frames:
+    """With every bus's voltage, if training needs those."""
+    if not frames.rests_on_network or np.isfinite(frames.voltages).all():
+        return frames
+    voltages = with_all_buses(frames.grid, frames.time_s, frames.voltages, frames.events)
+    if len(unsolved := np.flatnonzero(np.isnan(voltages).any(axis=1))):
+        raise InputError(
+            frames.name,
+            f"at {frames.when(unsolved[0])} no voltages at the buses that were not recorded meet"
+            " the load equations. Check the events, and the grid's load_model and load_break_pu.",
+        )
+    if count := int(np.sum(~frames.recorded)):
+        unchecked = not frames.equations[0].can_check(frames.voltages)
+        notes.append(
+            f"The voltages at {count} of {frames.grid.size} buses are computed from the others."
+            + " None is left over to check the events and the grid's load_model by." * unchecked
+        )
+    return replace(frames, voltages=voltages)
 
 
 def _shortcomings(frames: Frames, allowance: Allowance) -> Iterator[str]:
     """What makes a sound run less useful than it looks."""
-    if allowance.violation(frames.voltages - frames.grid.operating_point) is None:
+    if allowance.violation(or_zero(frames.voltages - frames.grid.operating_point)) is None:
         yield "Nothing moves beyond the noise, so there is nothing to learn."
     steps_s = np.diff(frames.time_s)
     if steps_s.max() > max(LONG_GAP_S, 5 * np.median(steps_s)):
-        yield f"No frame for {steps_s.max():.3g} s after {frames.when(int(steps_s.argmax()))}."
+        others = int(np.sum(steps_s > max(LONG_GAP_S, 5 * np.median(steps_s)))) - 1
+        yield (
+            f"No frame for {steps_s.max():.3g} s after {frames.when(int(steps_s.argmax()))}."
+            + f" It has {others} more such gaps." * bool(others)
+        )
     for (from_s, to_s), segment in zip(
         pairwise(frames.changes_s), frames.segments[1:-1], strict=True
     ):
@@ -156,32 +244,34 @@ def _shortcomings(frames: Frames, allowance: Allowance) -> Iterator[str]:
 
 def _noise(frames: Frames, rounding_pu: float, tolerance_pu: float) -> tuple[float, Allowance]:
     """The voltages' typical noise, and what the checks allow for."""
-    grid = frames.grid
-    unturned = frames.voltages / common_turn(grid, frames.voltages)[:, None]
-    if len(grid.load_rows):  # the equations take out the swings, however coarse the sampling
-        each_pu = roughness_pu(frames.errors_pu[:, grid.load_rows], 2)
+    grid, throughout = frames.grid, np.isfinite(frames.voltages).all(axis=0)
+    v = frames.filled[:, throughout if throughout.any() else frames.recorded]
+    if len(rows := grid.load_rows[frames.recorded[grid.load_rows]]) and frames.has_all_sources:
+        # The equations take out the swings, however coarse the sampling.
+        each_pu = roughness_pu(frames.errors_pu[:, rows], 2)
     else:
-        each_pu = roughness_pu(unturned, 4)
+        parts = 2 * v.shape[1]  # the common turn takes the noise of one with it
+        unturned = v / common_turn(grid, frames.voltages)[:, None]
+        each_pu = roughness_pu(unturned, 4) * np.sqrt(parts / (parts - 1))
     each_pu = np.minimum(each_pu, 4 * np.median(each_pu))
-    if (count := min(motion.pre_event_count(frames), 8)) >= 5:
+    if (count := min(start.pre_event_count(frames), 8)) >= 5:
         # Real noise is there before the first event too; an error that comes with it is not noise.
-        pre_event_pu = np.sqrt(np.mean(np.abs(np.diff(frames.voltages[:count], axis=0)) ** 2) / 4)
+        pre_event_pu = np.sqrt(np.mean(np.abs(np.diff(v[:count], axis=0)) ** 2) / 4)
         each_pu = np.minimum(each_pu, 4 * pre_event_pu + rounding_pu + tolerance_pu / 10)
     typical_pu = max(float(np.sqrt(np.mean(each_pu**2))), rounding_pu / 12**0.5)
     return typical_pu, Allowance(float(each_pu.max()), tolerance_pu + rounding_pu)
 
 
-def _start(
+def _pre_event(
     every: Frames, frames: Frames, from_voltfold: bool, allowance: Allowance, notes: list[str]
 ) -> tuple[Frames, Complexes]:
-    """`frames`, with a checked start, and the voltages before any event."""
+    """`frames`, with its first row before any event if it can be, and the voltages before one."""
     grid, start_s = frames.grid, frames.time_s[0]
-    if count := motion.pre_event_count(frames):
-        motion.check_start(frames, allowance)
+    if count := start.pre_event_count(frames):
         return frames, frames.voltages[:count]
     if frames.changes_s[0] == start_s and from_voltfold:
         return frames, frames.voltages[:0]
-    if frames.changes_s[0] < start_s or not motion.in_equilibrium(
+    if frames.changes_s[0] < start_s or not start.in_equilibrium(
         grid, every.voltages[0], allowance
     ):
         raise InputError(
@@ -210,4 +300,6 @@ def _from_zero(frames: Frames) -> Run:
     happened = [event for event in frames.events if event.at_s <= frames.time_s[-1]]
     # Python's rounding for both, so that a frame at an event's time stays at it.
     time_s = np.array([round(time - start_s, decimals) for time in frames.time_s.tolist()])
-    return Run(frames.name, time_s, frames.voltages, shifted(happened, -start_s, decimals))
+    events = shifted(happened, -start_s, decimals)
+    powers_pu = frames.powers_pu if frames.terminals.any() else None
+    return Run(frames.name, time_s, frames.voltages, events, powers_pu=powers_pu)

@@ -11,11 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse.linalg import norm
 
-from voltfold.grid_cases.arrays import Flags, Indices, Reals
+from voltfold.grid_cases.arrays import Flags, Indices, Reals, or_zero
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.network import Network
-from voltfold.grid_cases.network.power_balance import generation_pu
 from voltfold.grid_cases.recordings.checks.checking import CheckedRun
 from voltfold.grid_cases.recordings.checks.frames import (
     change_times_s,
@@ -80,7 +79,7 @@ class _Drift:
 
 
 def check_drift(grid: Grid, runs: Sequence[CheckedRun]) -> None:
-    drifts = [drift for run in runs for drift in _drifts(grid, run)]
+    drifts = [drift for run in runs for drift in _drifts(run.run.snapshot or grid, run)]
     if not drifts:
         return
     swings_rad = np.zeros((2, len(grid.sources)))
@@ -109,7 +108,7 @@ def check_drift(grid: Grid, runs: Sequence[CheckedRun]) -> None:
 
 
 def _response(grid: Grid, run: Run) -> _Response | None:
-    """None if no segment is long enough, or the frames do not show all that led to it."""
+    """None if no segment is long enough, or the run does not show all that led to it."""
     changes_s = change_times_s(run.events)
     edges_s = np.minimum(np.r_[0, changes_s, np.inf], run.time_s[-1])
     networks = [each.network for each in equations_of(run.name, grid, run.events)]
@@ -127,9 +126,11 @@ def _response(grid: Grid, run: Run) -> _Response | None:
             return None
         if len(at_s):
             spans_s.append(np.diff(np.r_[from_s, (at_s[1:] + at_s[:-1]) / 2, to_s]) * bool(k))
-            power_pu = generation_pu(network.admittance, network.loads, run.voltages[segment])
+            power_pu = run.source_powers_pu(grid, network, segment).real
+            if np.isnan(power_pu[:, network.online]).any():
+                return None
             set_pu = grid.source_power_pu.real + network.setpoint_shift_pu
-            accelerating_pu.append((power_pu[:, grid.source_rows].real - set_pu) / grid.ratings_pu)
+            accelerating_pu.append(or_zero(power_pu - set_pu) / grid.ratings_pu)
     span_s, (start_s, end_s) = np.concatenate(spans_s), edges_s[last : last + 2].tolist()
     return _Response(
         networks[last],
@@ -146,8 +147,8 @@ def _drifts(grid: Grid, checked: CheckedRun) -> Iterator[_Drift]:
         return
     rows, accelerating_pu = grid.source_rows, response.accelerating_pu
     own = np.flatnonzero(response.time_s >= response.start_s)
-    time_s, v = response.time_s[own], checked.run.voltages[own][:, rows]
-    angles_rad = np.unwrap(np.angle(v / grid.operating_point[rows]), axis=0)
+    time_s, v = response.time_s[own], or_zero(checked.run.voltages[own][:, rows])
+    angles_rad = np.unwrap(np.angle(v / grid.live_voltages[rows]), axis=0)
 
     late_s = np.linspace((response.start_s + response.end_s) / 2, response.end_s, 16)
     gains, late = response.sluggish_rad(grid, late_s).mean(axis=0), time_s >= late_s[0]

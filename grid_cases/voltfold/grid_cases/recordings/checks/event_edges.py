@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voltfold.grid_cases.arrays import Flags, Indices
+from voltfold.grid_cases.arrays import Flags, Indices, Reals
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.recordings.checks.balance import Allowance
 from voltfold.grid_cases.recordings.checks.frames import Frames, change_times_s
@@ -21,7 +21,7 @@ def last_at_each_time(frames: Frames) -> Flags:
 def check_shared_times(frames: Frames, allowance: Allowance) -> None:
     """Rows that differ can share a time only at an event."""
     shared = ~last_at_each_time(frames) & ~near_event(frames)
-    gaps_pu = np.abs(np.diff(frames.voltages, axis=0)).max(axis=1)
+    gaps_pu = np.abs(np.diff(frames.filled, axis=0)).max(axis=1)
     clashes = np.flatnonzero(shared[:-1] & (gaps_pu > 2 * allowance.limit_pu()))
     if len(clashes):
         at = clashes[0]
@@ -54,7 +54,9 @@ def on_wrong_side(frames: Frames, allowance: Allowance) -> Flags:
     v, time_s = frames.voltages, frames.time_s
     fits = np.abs(frames.errors_pu).max(axis=1) <= allowance.limit_pu()
     wrong = ~fits & near_event(frames)
-    jumps_s = change_times_s([e for e in frames.events if not isinstance(e, SetpointStep)])
+    if not frames.equations[0].can_check(v):
+        wrong |= like_the_other_side(frames)
+    jumps_s = _jumps_s(frames)
     for index, change_s in enumerate(frames.changes_s):
         before, after = frames.segments[index : index + 2]
         old, new = frames.equations[index : index + 2]
@@ -62,7 +64,7 @@ def on_wrong_side(frames: Frames, allowance: Allowance) -> Flags:
         if 0 < at < after.stop - 1 and time_s[at] == change_s and change_s in jumps_s:
             # An event at a source's bus leaves the load equations as they were. Then the frame
             # belongs with the neighbour that it resembles more.
-            steps_pu = np.linalg.norm(np.diff(v[at - 1 : at + 2], axis=0), axis=1)
+            steps_pu = np.linalg.norm(np.diff(frames.filled[at - 1 : at + 2], axis=0), axis=1)
             wrong[at] |= steps_pu[0] < steps_pu[1] and old.hold(v[at : at + 1], allowance)
         every = np.arange(len(v))
         for inward, other in (every[before][::-1], new), (every[after], old):
@@ -79,9 +81,24 @@ def on_wrong_side(frames: Frames, allowance: Allowance) -> Flags:
     return np.asarray(wrong)
 
 
+def like_the_other_side(frames: Frames) -> Flags:
+    """Of the frames at an event, those that are nearer to the first clear one beyond it."""
+    v, time_s, wrong = frames.filled, frames.time_s, np.zeros(len(frames.time_s), dtype=bool)
+    for change_s in _jumps_s(frames):
+        first, end = np.searchsorted(time_s, [change_s - AT_EVENT_S, change_s + AT_EVENT_S])
+        if first > 0 and end < len(v):
+            before, after = (np.linalg.norm(v[first:end] - v[k], axis=1) for k in (first - 1, end))
+            wrong[first:end] |= (after < before) != (time_s[first:end] >= change_s)
+    return wrong
+
+
+def _jumps_s(frames: Frames) -> Reals:
+    return change_times_s([e for e in frames.events if not isinstance(e, SetpointStep)])
+
+
 def _part_way(frames: Frames, four: Indices, allowance: Allowance) -> bool:
     """Whether the second frame has made up to half of the jump to the first, across an event."""
-    across, own, calm = np.diff(frames.voltages[four], axis=0)
+    across, own, calm = np.diff(frames.filled[four], axis=0)
     _, own_s, calm_s = np.abs(np.diff(frames.time_s[four]))
     jump_pu, own_pu, calm_pu = np.linalg.norm([across, own, calm], axis=1)
     return bool(

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
+from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals, or_zero
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.recordings.checks.balance import Equations
@@ -30,7 +30,8 @@ class Frames:
     name: str
     grid: Grid
     time_s: Reals  # (frame,) on the clock of the events
-    voltages: Complexes  # (frame, bus)
+    voltages: Complexes  # (frame, bus) NaN at buses that were not recorded
+    powers_pu: Complexes  # (frame, source) the same
     rows: Indices  # (frame,) in the file
     events: tuple[Event, ...]
     equations: tuple[Equations, ...]  # before any event, then after each of `changes_s`
@@ -50,9 +51,43 @@ class Frames:
         each = zip(self.equations, self.segments, strict=True)
         return np.concatenate([eq.errors_pu(self.voltages[segment]) for eq, segment in each])
 
+    @cached_property
+    def filled(self) -> Complexes:
+        """The voltages, with 0 for NaN: a bus that was not recorded shows no change."""
+        return or_zero(self.voltages)
+
+    @cached_property
+    def recorded(self) -> Flags:
+        """(bus,)"""
+        return np.asarray(np.isfinite(self.voltages).any(axis=0))
+
+    @cached_property
+    def terminals(self) -> Flags:
+        """(source,) those whose power was measured."""
+        return np.asarray(np.isfinite(self.powers_pu).any(axis=0))
+
+    @cached_property
+    def has_all_sources(self) -> bool:
+        """The voltage of each that runs, so that all other voltages follow."""
+        return bool(self.recorded[self.grid.source_rows[self._running]].all())
+
+    @cached_property
+    def rests_on_network(self) -> bool:
+        """Whether some source's power is to be read off the network, its loads and the events."""
+        has_all_terminals = self.terminals.any() and self.terminals[self._running].all()
+        return self.has_all_sources and not has_all_terminals
+
+    @property
+    def _running(self) -> Flags:
+        return self.equations[0].network.online
+
     def keeping(self, kept: Flags) -> Self:
         return replace(
-            self, time_s=self.time_s[kept], voltages=self.voltages[kept], rows=self.rows[kept]
+            self,
+            time_s=self.time_s[kept],
+            voltages=self.voltages[kept],
+            powers_pu=self.powers_pu[kept],
+            rows=self.rows[kept],
         )
 
     def when(self, index: int) -> str:
@@ -92,7 +127,8 @@ def clock_decimals(clock_s: Reals) -> int:
 def in_order(recording: Recording, notes: list[str]) -> Recording:
     """Without rows that lack a time or repeat another, and with a clock that never runs back."""
     timed = np.flatnonzero(np.isfinite(recording.clock_s))
-    content = np.c_[recording.clock_s, recording.voltages][timed]
+    recorded = np.isfinite(recording.voltages).any(axis=0)
+    content = np.c_[recording.clock_s, recording.voltages[:, recorded]][timed]
     kept = timed[
         sorted({row.tobytes(): i for i, row in reversed(list(enumerate(content)))}.values())
     ]
@@ -121,7 +157,14 @@ def in_order(recording: Recording, notes: list[str]) -> Recording:
             f" {MAX_SPAN_S:g} s, in steps below {MAX_USUAL_STEP_S:g} s. If the times are in"
             " milliseconds, name the column time_ms.",
         )
-    return replace(recording, clock_s=clock_s, voltages=recording.voltages[kept], rows=rows)
+    powers_pu = None if recording.powers_pu is None else recording.powers_pu[kept]
+    return replace(
+        recording,
+        clock_s=clock_s,
+        voltages=recording.voltages[kept],
+        powers_pu=powers_pu,
+        rows=rows,
+    )
 
 
 def lay_out(recording: Recording, time_s: Reals, grid: Grid, notes: list[str]) -> Frames:
@@ -140,15 +183,27 @@ def lay_out(recording: Recording, time_s: Reals, grid: Grid, notes: list[str]) -
         grid,
         time_s,
         recording.voltages.copy(),
+        np.full((len(time_s), len(grid.sources)), np.nan, dtype=complex)
+        if recording.powers_pu is None
+        else recording.powers_pu.copy(),
         recording.rows,
         events,
         equations_of(name, grid, events),
     )
-    # A bus that is dead or shorted is at 0 pu, whether or not the file says so.
+    if not frames.recorded.any() and np.isfinite(time_s).any():
+        raise InputError(name, f"has no voltage of grid {grid.name!r}. {recording.contents}")
+    # A bus that is dead or shorted is at 0 pu, and a source that is off gives no power, whether or
+    # not the file says so. The recorder at such a source may have stopped with it.
+    needed = np.tile(frames.recorded, (len(time_s), 1))
+    terminals = frames.terminals & frames.recorded[grid.source_rows]
+    frames.powers_pu[:, ~terminals] = np.nan
     for equations, segment in zip(frames.equations, frames.segments, strict=True):
-        v = frames.voltages[segment]
-        v[np.isnan(v) & equations.network.at_zero_volts] = 0
-    return _complete(frames.keeping(time_s < end_s), notes)
+        v, network = frames.voltages[segment], equations.network
+        v[np.isnan(v) & network.at_zero_volts & frames.recorded] = 0
+        frames.powers_pu[segment, terminals & ~network.online] = 0
+        stopped = grid.source_rows[~network.online]
+        needed[segment, stopped] = np.isfinite(v[:, stopped]).any(axis=0)
+    return _complete(frames.keeping(time_s < end_s), needed[time_s < end_s], notes)
 
 
 def equations_of(name: str, grid: Grid, events: tuple[Event, ...]) -> tuple[Equations, ...]:
@@ -171,17 +226,24 @@ def _timeline(name: str, grid: Grid, events: tuple[Event, ...]) -> Timeline:
         raise InputError(f"{FILE}[{name!r}]{place}", error.problem) from None
 
 
-def _complete(frames: Frames, notes: list[str]) -> Frames:
+def _complete(frames: Frames, needed: Flags, notes: list[str]) -> Frames:
+    """`needed` is (frame, bus)."""
     blank = np.isnan(frames.voltages)
-    blank[(frames.voltages == 0).all(axis=1)] = True  # how a recorder marks a lost frame
-    lost, wholly_lost = np.asarray(blank.any(axis=1)), blank.all(axis=1)
+    blank[:, frames.grid.source_rows] |= np.isnan(frames.powers_pu) & frames.terminals
+    # All zeros are how a recorder marks a lost frame, unless a fault shorts all that it sees.
+    expected = np.ones_like(needed)
+    for equations, segment in zip(frames.equations, frames.segments, strict=True):
+        expected[segment] = ~equations.network.at_zero_volts
+    blank[(frames.filled == 0).all(axis=1) & (needed & expected).any(axis=1)] = True
+    wholly_lost, blank = blank.all(axis=1), blank & needed
+    lost = np.asarray(blank.any(axis=1))
     if np.sum(lost & ~wholly_lost) > np.sum(~lost):
         gaps = blank.sum(axis=0)
         buses = [frames.grid.bus_ids[row] for row in np.flatnonzero(gaps == gaps.max())]
         raise InputError(
             frames.name,
             f"bus {some_of(buses)} has no value in {gaps.max()} of {len(lost)} rows, and most rows"
-            " are incomplete. A frame is of use only with every bus's voltage.",
+            " are incomplete. A frame is of use only with every signal that the file has.",
         )
     if lost.any():
         notes.append(f"Rows with missing values are dropped: {listed_rows(frames.rows[lost])}.")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from voltfold.grid_cases.arrays import or_zero
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.recordings.checks.balance import DEVIATIONS
 from voltfold.grid_cases.recordings.checks.checking import CheckedRun
@@ -24,10 +25,11 @@ def without_repeats(
     by_voltages: dict[str, Run] = {}
     kept, notes = [], []
     for index, checked in enumerate([*earlier, *new]):
-        run, key = checked.run, events_key(checked.run)
+        run, key = checked.run, events_key(checked.run) + checked.run.start_key
         twin = by_voltages.setdefault(digest(run.voltages.tobytes()), run)
         if index >= len(earlier):
-            if events_key(twin) != key and np.ptp(np.abs(run.voltages), axis=0).max() > SAME_PU:
+            moved_pu = np.ptp(np.abs(or_zero(run.voltages)), axis=0).max()
+            if events_key(twin) != events_key(run) and moved_pu > SAME_PU:
                 raise InputError(
                     run.name,
                     f"has the voltages of {twin.name} but other events; one is mislabelled.",
@@ -52,14 +54,20 @@ def events_key(run: Run) -> str:
     return "".join(sorted(event.model_dump_json() for event in events))
 
 
+def _signals(run: Run) -> set[int]:
+    """The rows whose voltage it has. Other recorders' files of one event are no copies."""
+    return set(np.flatnonzero(run.known_buses).tolist())
+
+
 def _compare(new: CheckedRun, old: CheckedRun) -> tuple[bool, str]:
     """Whether `new` is a copy of `old`, which has the same events, and what to tell the user."""
     ours, theirs = ((c.run.time_s - first_event_s(c.run)).round(5) for c in (new, old))
     _, here, there = np.intersect1d(ours, theirs, return_indices=True)
-    gap_pu = np.abs(new.run.voltages[here] - old.run.voltages[there]).max(initial=0)
+    gap_pu = or_zero(np.abs(new.run.voltages[here] - old.run.voltages[there])).max(initial=0)
     noise_pu = float(np.hypot(new.noise_pu, old.noise_pu))
     # Independent noise would differ by more than `noise_pu` somewhere.
-    if gap_pu <= SAME_PU + noise_pu and np.isin(ours[ours >= 0], theirs).all():
+    is_within = np.isin(ours[ours >= 0], theirs).all() and _signals(new.run) <= _signals(old.run)
+    if gap_pu <= SAME_PU + noise_pu and is_within:
         return True, f"{new.run.name} is left out: it is a copy of {old.run.name}."
     start = f"{new.run.name} has the same events as {old.run.name}"
     if gap_pu > 1e-3 + DEVIATIONS * noise_pu:

@@ -8,6 +8,7 @@ import numpy as np
 
 from voltfold.grid_cases.network.power_balance import generation_pu
 from voltfold.grid_cases.recordings.checks.frames import Frames
+from voltfold.grid_cases.recordings.completion import completed
 
 SMALLEST_DIP_PU = 0.1  # that sets off its ride-through logic
 TRIPPED_SHARE = 0.05  # of its starting current
@@ -27,12 +28,16 @@ def is_riding_through(frames: Frames, row: int, at: int) -> bool:
     if row not in frames.grid.source_rows:
         return False
     voltage = frames.voltages[:, row]
-    current = np.full_like(voltage, np.nan)
+    current, measured = np.full_like(voltage, np.nan), frames.grid.source_rows == row
     for equations, segment in zip(frames.equations, frames.segments, strict=True):
         network = equations.network
         if not network.at_zero_volts[row]:
-            power = generation_pu(network.admittance, network.loads, frames.voltages[segment])
-            current[segment] = np.conj(power[:, row] / voltage[segment])
+            v = completed(frames.grid, network, frames.voltages[segment])
+            power = generation_pu(network.admittance, network.loads, v)[:, row]
+            if frames.terminals[measured].any():
+                power = frames.powers_pu[segment, measured][:, 0]
+            with np.errstate(invalid="ignore"):
+                current[segment] = np.conj(power / voltage[segment])
     if abs(current[at + 1]) <= TRIPPED_SHARE * abs(current[0]):
         return False
     firsts = np.array([s.start for s in frames.segments if 0 < s.start <= at], dtype=np.int64)

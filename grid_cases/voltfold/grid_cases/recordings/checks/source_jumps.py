@@ -49,7 +49,9 @@ class _Crossing:
 def check_source_jumps(
     grid: Grid, new: Sequence[CheckedRun], earlier: Sequence[CheckedRun] = ()
 ) -> None:
-    crossings = [each for run in (*earlier, *new) for each in _crossings(grid, run)]
+    # A measured current is the unit's own, whatever the events say.
+    runs = [each for each in (*earlier, *new) if each.run.powers_pu is None]
+    crossings = [each for run in runs for each in _crossings(run.run.snapshot or grid, run)]
     if len(crossings) < MIN_EVENTS or not grid.sources:
         return
     voltage = np.array([each.voltage_pu for each in crossings])

@@ -13,7 +13,10 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.limit import ArchiveLimits
 from voltfold.grid_cases.text import decoded, storable
 
-WHAT_IS_READ = "Runs are read from a zip or folder of CSV files with events.json, or an npz."
+WHAT_IS_READ = (
+    "Runs are read from a zip or folder of CSV or COMTRADE files with events.json, from one such"
+    " file with `events` beside it, or from an npz."
+)
 ENCRYPTED, UTF8_NAME = 0x1, 0x800  # an entry's flags
 
 
@@ -28,13 +31,18 @@ class Entry:
         return self.path.suffix.lower()
 
 
-def entries_of(source: Path | bytes, limits: ArchiveLimits) -> list[Entry]:
-    """By name, without the hidden files that operating systems and editors leave behind."""
+def entries_of(source: Path | bytes, limits: ArchiveLimits, lone: str | None = None) -> list[Entry]:
+    """By name, without the hidden files that operating systems and editors leave behind.
+
+    `lone` is the name for a file that is no zip, if such a one is to be taken.
+    """
     if isinstance(source, Path) and source.is_dir():
         return _bounded(_in_folder(source), limits)
     if isinstance(source, Path):
         limits.unpacked_bytes.check(source.stat().st_size, "file")
         source = source.read_bytes()
+    if lone is not None and (content := source) and not content.startswith(b"PK"):
+        return [Entry(PurePosixPath(lone), len(content), lambda: content)]
     # Opening a zip lists all its entries, each of which has this mark; litter may double them.
     if source.count(b"PK\x01\x02") > 4 * limits.files.most:
         raise limits.files.refusal("file")

@@ -3,8 +3,13 @@
 import re
 from math import nan
 
-# What programs write for "no value". `float` itself reads NaN and infinity.
-_BLANK = re.compile(r"|-+|[–—?]|n/?a|null|none|missing|#[a-z/0]+[!?]?|-?1\.#[a-z]+0*", re.I)  # noqa: RUF001
+# What programs write for "no value" is a word in the user's language, or one of these.
+_BLANK = re.compile(r"\D*|#[a-z/0]+[!?]?|-?1\.#[a-z]+0*", re.I)
+# A time of day at a cell's end, as Finnish Windows or a recorder separates its parts.
+_OTHER_SEPARATORS = re.compile(
+    r"(?<![\d.:])(\d{1,2})[.:](\d\d)[.:](\d\d)(?:(?:[.,]|:(?=\d{3}))(\d+))?"
+    r"(?=[^\d+-]*(?:[+-][\d:]+)?$)"
+)
 _TIME_OF_DAY = re.compile(
     r"(?:(?<![\d:])(?:(?P<h>\d{1,2}):)?(?P<m>\d{1,2}):(?P<s>\d{2})"
     r"|(?<=\d{8}T)(?P<H>\d{2})(?P<M>\d{2})(?P<S>\d{2}))"
@@ -25,13 +30,17 @@ def number(cell: str) -> float:
         raise
 
 
+def is_timestamp(cell: str) -> bool:
+    return ":" in cell or "T" in cell or bool(_OTHER_SEPARATORS.search(cell[:100]))
+
+
 def time_of_day(cell: str) -> tuple[float, int]:
     """The seconds in a timestamp, and after how many they start again from 0.
 
     The date is not read. A run is far shorter than a day, so the time of day orders its frames,
     and whether 01/02 is in January or February never has to be guessed.
     """
-    found = _TIME_OF_DAY.search(cell[:100])
+    found = _TIME_OF_DAY.search(_OTHER_SEPARATORS.sub(_with_colons, cell[:100]))
     if not found:
         raise ValueError(cell)
     hours, minutes, seconds = (found[key] or found[key.upper()] for key in "hms")
@@ -46,3 +55,7 @@ def time_of_day(cell: str) -> tuple[float, int]:
         zone_s = HOUR_S * int(found["zone_h"]) + 60 * int(found["zone_m"] or 0)
         whole_s -= zone_s if found["sign"] == "+" else -zone_s
     return whole_s + float(f"0.{found['fraction'] or 0}"), HOUR_S if hours is None else DAY_S
+
+
+def _with_colons(found: re.Match[str]) -> str:
+    return f"{found[1]}:{found[2]}:{found[3]}.{found[4] or 0}"

@@ -2,82 +2,118 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 
 import numpy as np
 
-from voltfold.grid_cases.arrays import Complexes, Reals
+from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.network.grid import Grid
-from voltfold.grid_cases.recordings.files.cells import number, time_of_day
-from voltfold.grid_cases.recordings.files.header import (
-    LAYOUT,
-    Column,
-    Layout,
-    is_header,
-    read_layout,
-)
-from voltfold.grid_cases.recordings.recording import Recording, blanked, last_place
-from voltfold.grid_cases.scenarios.events import Event
+from voltfold.grid_cases.recordings.files.cells import is_timestamp, number, time_of_day
+from voltfold.grid_cases.recordings.files.columns import TICK_S, Column, ColumnNames
+from voltfold.grid_cases.recordings.files.header import LAYOUT, about_header, is_header, read_layout
+from voltfold.grid_cases.recordings.files.tool_names import is_powerfactory_time
+from voltfold.grid_cases.recordings.recording import Recording, blanked
 from voltfold.grid_cases.text import decoded
-from voltfold.grid_cases.wording import some_of
 
 SEPARATORS = ",;\t| "
 MAX_TITLE_ROWS = 100
 MAX_ROWS = 2_000_000
+# The years 1970 and 2100 in .NET's ticks. As nanoseconds since 1970, all of that would be in 1990.
+TICKS_AT_1970, TICKS_AT_2100 = 621_355_968_000_000_000, 662_380_416_000_000_000
+
+_WORD = re.compile(r"[^\W\d_eE]")  # a letter that no number has
 
 Row = tuple[int, list[str]]  # its number, from 1, and its cells
 
 
 @dataclass(frozen=True)
 class Table:
+    header: list[str]  # its last row
     titles: list[str]
     rows: Iterator[Row]  # those below the header
+    signals: int  # how many different ones it names
 
 
-def find_table(name: str, content: bytes) -> Table | None:
-    """The separator is the one under which a header shows; what is above that is a title."""
+def find_table(name: str, content: bytes, names: ColumnNames) -> Table | None:
+    """The separator is the one under which a header shows best; what is above that is a title."""
     utf8 = decoded(content).encode()  # a StringIO would take four bytes a character
+    tables = []
     for separator in SEPARATORS:
         rows = _rows(name, utf8, separator)
-        try:
-            for _, cells in islice(rows, MAX_TITLE_ROWS + 1):
-                if is_header(cells):
-                    # NumPy's savetxt starts the header with "# ", which names no column.
-                    return Table(cells[separator == " " and cells[0] == "#" :], rows)
-        except InputError:
-            continue  # under the wrong separator a wide row is one enormous cell
-    return None
+        for cells, titles in _first_rows(rows, separator):
+            if is_header(columns := names.columns(titles)):
+                signals = {(column.bus, column.quantity) for column in columns}
+                tables.append(Table(cells, titles, rows, len(signals)))
+                break
+    return max(tables, key=lambda table: table.signals, default=None)
 
 
-def read_csv(name: str, content: bytes, events: tuple[Event, ...], grid: Grid) -> Recording:
-    table = find_table(name, content)
+def read_csv(name: str, content: bytes, names: ColumnNames) -> Recording:
+    table = find_table(name, content, names)
     if table is None:
-        found = f"has no header in its first {MAX_TITLE_ROWS} rows" if content else "is empty"
-        raise InputError(name, f"{found}. It must be text with the columns {LAYOUT}.")
+        raise _no_header(name, content)
+    titles = table.titles
     filled = (row for row in table.rows if any(cell.strip() for cell in row[1]))
     first = list(islice(filled, 1))
     has_units = first and not any(letter.isdigit() for cell in first[0][1] for letter in cell)
-    layout = read_layout(name, table.titles, first[0][1] if has_units else (), grid)
+    columns = names.columns(titles, first[0][1] if has_units else ())
+    layout = read_layout(name, titles, columns, names.grid)
+    # pandas writes its index under no name.
+    time, signals = layout.time or Column(0, "", "time", None, frozenset()), layout.signals
     rows: list[int] = []
     times, values = [], []
     for row, cells in chain([] if has_units else first, filled):
-        if _is_frame(name, row, cells, table.titles):
-            if len(rows) * len(table.titles) > 2 * len(content):  # filling them in has no bound
+        if _is_frame(name, row, cells, table.header):
+            if len(rows) * len(titles) > 2 * len(content):  # filling them in has no bound
                 raise InputError(name, "has far fewer cells in its rows than in its header.")
-            cells += [""] * (len(table.titles) - len(cells))
+            cells += [""] * (len(titles) - len(cells))
             rows.append(row)
-            times.append(cells[layout.time.index].strip())
-            values.append(_numbers(name, row, cells, layout.voltages))
+            times.append(cells[time.index].strip())
+            values.append(_numbers(name, row, cells, signals))
     if not rows:
         raise InputError(name, "has a header but no rows of numbers.")
-    voltages, rounding_pu = _voltages(name, np.array(values), layout)
-    notes = [f"Column {some_of(layout.unused)} is not used."] if layout.unused else []
-    clock_s = _clock_s(name, rows, times, layout.time)
-    return Recording(
-        name, clock_s, voltages, np.array(rows), events, rounding_pu, notes=tuple(notes)
+    if not layout.time and (titles[0].strip() or times[:2] in (["0", "1"], ["1", "2"])):
+        raise InputError(
+            name, f"has no time column. It needs {LAYOUT}. {about_header(titles, layout.unused)}"
+        )
+    return layout.recording(_clock_s(name, rows, times, time), np.array(values), np.array(rows))
+
+
+def _first_rows(rows: Iterator[Row], separator: str) -> Iterator[tuple[list[str], list[str]]]:
+    """Each as it stands, and as titles. PowerFactory has the objects' names in the row above."""
+    above: list[str] = []
+    with suppress(InputError):  # under the wrong separator a wide row is one enormous cell
+        for _, whole in islice(rows, MAX_TITLE_ROWS + 1):
+            # NumPy's savetxt starts the header with "# ", which names no column.
+            cells = titles = whole[separator == " " and whole[:1] == ["#"] :]
+            pairs = list(zip_longest(above, cells, fillvalue=""))
+            if cells and is_powerfactory_time(cells[0]) and all(a for a, b in pairs[1:] if b):
+                titles = [cells[0], *(f"{a.strip()}: {b.strip()}" * bool(b) for a, b in pairs[1:])]
+            yield cells, titles
+            above = cells if any(cells) else above
+
+
+def _no_header(name: str, content: bytes) -> InputError:
+    """Quotes the row that looks most like one: that with the most words, above rows of numbers."""
+    utf8, headers = decoded(content).encode(), []
+    for separator in SEPARATORS:
+        rows = [titles for _, titles in _first_rows(_rows(name, utf8, separator), separator)]
+        words = [sum(bool(_WORD.search(cell)) for cell in row) for row in rows]
+        headers += [
+            (count, k, rows[k])
+            for k, count in enumerate(words[:-1])
+            if count > 1 and 0 < len(rows[-1]) <= len(rows[k]) + 1 and count > words[-1]
+        ]
+    if not headers or b"\0" in utf8:  # then it is no text
+        found = f"has no header in its first {MAX_TITLE_ROWS} rows" if content else "is empty"
+        return InputError(name, f"{found}. It must be text with the columns {LAYOUT}.")
+    titles = max(headers)[2]
+    return InputError(
+        name, f"has no columns of voltages. It needs {LAYOUT}. {about_header(titles, titles)}"
     )
 
 
@@ -128,33 +164,8 @@ def _bad_cell(name: str, row: int, column: Column, cell: str, wanted: str) -> In
     )
 
 
-def _voltages(name: str, values: Reals, layout: Layout) -> tuple[Complexes, float]:
-    """`values` is (frame, 2 bus), in the order of `layout.voltages`. Also gives the rounding."""
-    kinds = [(column.quantity, _voltage_factor(name, column)) for column in layout.voltages]
-    values = blanked(values)
-    rounding_pu = max(
-        kind[1] * last_place(values[:, [each == kind for each in kinds]]) for kind in set(kinds)
-    )
-    scaled = values * [factor for _, factor in kinds]
-    first, second = scaled[:, 0::2], scaled[:, 1::2]
-    polar = np.array([column.quantity == "magnitude" for column in layout.voltages[0::2]])
-    second = np.where(polar & (first == 0), 0, second)  # 0 pu has no angle
-    return np.where(polar, first * np.exp(1j * second), first + 1j * second), rounding_pu
-
-
-def _voltage_factor(name: str, column: Column) -> float:
-    factor = column.factor(name)
-    if factor is None and column.quantity == "angle":
-        raise InputError(
-            name,
-            f"column {column.title!r} does not say whether it is in degrees or radians; name it"
-            f" va_degree_{column.bus} or va_radian_{column.bus}.",
-        )
-    return factor or 1.0  # other than per unit would not match the operating point
-
-
 def _clock_s(name: str, rows: Sequence[int], cells: Sequence[str], column: Column) -> Reals:
-    stamped = 2 * sum(":" in cell or "T" in cell for cell in cells) > sum(map(bool, cells))
+    stamped = 2 * sum(map(is_timestamp, cells)) > sum(map(bool, cells))
     clock, period_s = np.empty(len(cells)), 0
     for index, cell in enumerate(cells):
         try:
@@ -173,7 +184,13 @@ def _clock_s(name: str, rows: Sequence[int], cells: Sequence[str], column: Colum
         unwrapped = np.unwrap(clock[known], period=period_s)
         clock[known] = (unwrapped - unwrapped.min()).round(9)
         return clock
-    return clock * (column.factor(name) or _epoch_factor(np.abs(clock[known]).min()))
+    factor, earliest = column.factor(name), np.abs(clock[known]).min()
+    if factor in (None, TICK_S) and TICKS_AT_1970 <= earliest < TICKS_AT_2100:
+        # From the text, since a float does not hold so many digits.
+        whole = (int(c) if c.isdecimal() else each for c, each in zip(cells, clock, strict=True))
+        since_1970 = np.array([each - TICKS_AT_1970 for each in whole], dtype=object)
+        return np.asarray(np.where(known, since_1970, np.nan).astype(float) * TICK_S)
+    return clock * (factor or _epoch_factor(earliest))
 
 
 def _epoch_factor(value: float) -> float:

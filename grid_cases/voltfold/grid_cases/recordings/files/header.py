@@ -1,162 +1,210 @@
-"""What the column names of a recording mean."""
+"""Which of a file's columns are used, and the voltages and powers that their numbers make."""
 
-import re
-import unicodedata
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import pi
+from math import sqrt
 
+import numpy as np
+
+from voltfold.grid_cases.arrays import Complexes, Indices, Reals
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
-from voltfold.grid_cases.recordings.recording import bus_of_each_row
+from voltfold.grid_cases.recordings.files.columns import EXAMPLE, FACTORS, Column
+from voltfold.grid_cases.recordings.recording import (
+    Recording,
+    base_kv,
+    blanked,
+    last_place,
+    recorded_rows,
+)
+from voltfold.grid_cases.wording import some_of
 
 LAYOUT = "time_s, then vm_pu_<bus> and va_degree_<bus> for each bus"
+_VOLTAGE_PAIRS = ("magnitude", "angle"), ("real", "imaginary")
+_TERMINAL_PAIRS = ("active", "reactive"), ("current", "current angle")
+_OF_VOLTAGE = {quantity for pair in _VOLTAGE_PAIRS for quantity in pair}
+LINE_TO_NEUTRAL_PU = 0.5, 0.66  # no grid runs there, and 1 pu over the root of 3 does
 
-
-def _spellings(**words: str) -> dict[str, str]:
-    return {word: meaning for meaning, listed in words.items() for word in listed.split()}
-
-
-_QUANTITIES = _spellings(
-    time="time t timestamp datetime stamp",
-    date="date",
-    magnitude="vm um vmag mag magnitude",
-    angle="va vang ang angle theta θ phi φ phase",
-    real="re real vr vre",
-    imaginary="im imag imaginary vi vim",
-)
-_VOLTAGE = {"v", "u", "volt", "voltage"}  # on its own, a magnitude
-_FILLERS = {"bus", "node", "in", "of", "at", "part", "utc", "epoch", "unix", "elapsed"}
-_UNITS = _spellings(
-    s="s sec secs second seconds",
-    ms="ms msec millisecond milliseconds",
-    us="us μs microsecond microseconds",
-    ns="ns nanosecond nanoseconds",
-    min="min minute minutes",
-    pu="pu",
-    percent="% percent",
-    kV="kv",
-    degree="° deg degs degree degrees",
-    radian="rad rads radian radians",
-)
-_PER_UNIT = {"pu": 1.0, "percent": 0.01}
-# By quantity, then unit: the factor to seconds, per unit or radians.
-_FACTORS = {
-    "time": {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0},
-    "magnitude": _PER_UNIT,
-    "real": _PER_UNIT,
-    "imaginary": _PER_UNIT,
-    "angle": {"degree": pi / 180, "radian": 1.0},
-}
-_PAIRS = ("magnitude", "angle"), ("real", "imaginary")
-
-
-@dataclass(frozen=True)
-class Column:
-    index: int
-    title: str
-    quantity: str
-    bus: str | None
-    units: frozenset[str]
-
-    def factor(self, name: str) -> float | None:
-        """To seconds, per unit or radians; None if the header states no unit."""
-        known = _FACTORS["time" if self.bus is None else self.quantity]
-        if not self.units:
-            return None
-        if len(self.units) > 1 or not self.units <= known.keys():
-            raise InputError(
-                name,
-                f"column {self.title!r} is given in {' and '.join(sorted(self.units))}; it must be"
-                f" in one of {', '.join(known)}.",
-            )
-        return known[min(self.units)]
+Pair = tuple[Column, Column]
 
 
 @dataclass(frozen=True)
 class Layout:
-    time: Column
-    voltages: list[Column]  # two for each row of the grid: polar or rectangular
-    unused: list[str]
+    name: str  # of the file
+    grid: Grid
+    titles: Sequence[str]
+    time: Column | None
+    voltages: dict[int, Pair]  # by row of the grid: polar or rectangular
+    terminals: dict[int, list[Pair]]  # by source, for each of its units or for all together
+
+    @property
+    def signals(self) -> list[Column]:
+        pairs = [*self.voltages.values(), *(p for own in self.terminals.values() for p in own)]
+        return [column for pair in pairs for column in pair]
+
+    @property
+    def unused(self) -> list[str]:
+        taken = {column.index for column in (self.time, *self.signals) if column}
+        return [t.strip()[:60] for k, t in enumerate(self.titles) if k not in taken and t.strip()]
+
+    def recording(
+        self, clock_s: Reals, values: Reals, rows: Indices, steps: Reals | None = None
+    ) -> Recording:
+        """`values` is (frame, signal). `steps` is each signal's resolution, if the file says."""
+        signals, values, notes = self.signals, blanked(values), list[str]()
+        factors = np.array([self._factor(column) for column in signals])
+        for k, column in enumerate(signals):
+            if column.quantity == "magnitude" and self._is_line_to_neutral(column, values[:, k]):
+                factors[k] *= sqrt(3)
+                notes = ["Magnitudes that are line to neutral are converted."]
+        count = 2 * len(self.voltages)
+        kinds = [(column.quantity, column.units) for column in signals[:count]]
+        if steps is None:
+            places = {
+                k: last_place(values[:, :count][:, [k == o for o in kinds]]) for k in {*kinds}
+            }
+            steps = np.array([places[kind] for kind in kinds])
+        scaled = dict(zip(signals, (values * factors).T, strict=True))
+        voltages = np.full((len(values), self.grid.size), np.nan, dtype=complex)
+        for row, pair in self.voltages.items():
+            voltages[:, row] = _phasor(self.name, pair, scaled)
+        powers_pu = np.full((len(values), len(self.grid.sources)), np.nan, dtype=complex)
+        for source, pairs in self.terminals.items():
+            voltage = voltages[:, self.grid.source_rows[source]]
+            parts = ((_phasor(self.name, pair, scaled), pair[0].quantity) for pair in pairs)
+            powers_pu[:, source] = sum(
+                voltage * p.conj() if q == "current" else p for p, q in parts
+            )
+        notes += [f"Column {some_of(self.unused)} is not used."] * bool(self.unused)
+        return Recording(
+            self.name,
+            clock_s,
+            voltages,
+            rows,
+            rounding_pu=float((steps[:count] * factors[:count]).max()),
+            notes=tuple(notes),
+            powers_pu=powers_pu if self.terminals else None,
+            contents=about_header(self.titles, self.unused),
+        )
+
+    def _factor(self, column: Column) -> float:
+        """To per unit or radians."""
+        factor = column.factor(self.name)
+        if factor is None and column.quantity == "angle":
+            raise InputError(
+                self.name,
+                f"column {column.title!r} does not say whether it is in degrees or radians; name it"
+                f" va_degree_{column.bus} or va_radian_{column.bus}.",
+            )
+        if factor is None:
+            return 1.0  # other than per unit would not match the operating point
+        if column.units & {"MW", "kW", "Mvar", "kvar"}:
+            return factor / self.grid.base_mva
+        if column.units.isdisjoint({"kV", "V", "kA", "A"}):
+            return factor
+        kv = base_kv(self.grid, str(column.bus), self.name)
+        return factor / (self.grid.base_mva / sqrt(3) / kv if column.quantity == "current" else kv)
+
+    def _is_line_to_neutral(self, column: Column, values: Reals) -> bool:
+        known = values[np.isfinite(values)]
+        if column.units.isdisjoint({"kV", "V"}) or not len(known):
+            return False
+        low, high = LINE_TO_NEUTRAL_PU
+        return bool(low < max(known[0], np.median(known)) * self._factor(column) < high)
 
 
-def is_header(cells: Sequence[str]) -> bool:
-    """Names a time, or voltages and no numbers; a title that mentions a time does neither."""
-    found = _columns(cells, ())
-    return sum(column.bus is not None for column in found) >= 2 or (
-        len(found) >= 2 and any(c.bus is None for c in found) and any(c.bus for c in found)
+def is_header(columns: Sequence[Column]) -> bool:
+    """Names voltages, or one and a time; a title that mentions a time does neither."""
+    voltages = sum(column.quantity in _OF_VOLTAGE for column in columns)
+    return voltages >= 2 or (voltages == 1 and any(column.bus is None for column in columns))
+
+
+def about_header(titles: Sequence[str], unknown: Sequence[str]) -> str:
+    """For a refusal."""
+    quoted = [repr(title.strip()[:60]) for title in titles]
+    about = f"Its header is {some_of(quoted, 8)}."
+    if not unknown:
+        return about
+    which = "these" if len(unknown) == len(titles) else some_of(map(repr, unknown), 4)
+    return (
+        f"{about} No use was found for {which}: say what they hold with a map in `columns`, like"
+        f" {EXAMPLE}."
     )
 
 
-def read_layout(name: str, titles: Sequence[str], units: Sequence[str], grid: Grid) -> Layout:
-    """`units` is the row below the header, if that holds units."""
-    columns = _columns(titles, units)
-    by_meaning: dict[tuple[str | None, str], Column] = {}
+def read_layout(name: str, titles: Sequence[str], columns: Sequence[Column], grid: Grid) -> Layout:
+    by_meaning: dict[tuple[str | None, str], list[Column]] = defaultdict(list)
     for column in columns:
-        other = by_meaning.setdefault((column.bus, column.quantity), column)
-        if other is not column and column.bus is not None:
-            raise InputError(
-                name,
-                f"columns {other.index + 1} ({other.title!r}) and {column.index + 1}"
-                f" ({column.title!r}) both give the {column.quantity} at bus {column.bus};"
-                " keep one.",
-            )
+        by_meaning[column.bus, column.quantity].append(column)
     pairs = {
-        bus: (by_meaning[bus, first], by_meaning[bus, second])
-        for first, second in reversed(_PAIRS)
-        for bus, quantity in by_meaning
+        bus: (_one_of(name, found), _one_of(name, by_meaning[bus, second]))
+        for first, second in reversed(_VOLTAGE_PAIRS)
+        for (bus, quantity), found in by_meaning.items()
         if bus is not None and quantity == first and (bus, second) in by_meaning
     }
-    buses = bus_of_each_row(
-        grid, pairs, name, "both a vm_pu_<bus> and a va_degree_<bus> (or va_radian_<bus>) column"
-    )
-    time, used = _time_column(name, columns), [column for bus in buses for column in pairs[bus]]
-    taken = {column.index for column in (time, *used)}
-    unused = [t.strip()[:40] for index, t in enumerate(titles) if index not in taken and t.strip()]
-    return Layout(time, used, unused)
-
-
-def _time_column(name: str, columns: Sequence[Column]) -> Column:
-    """Seconds go before a timestamp beside them, and a time of day before its date."""
+    voltages = {row: pairs[bus] for row, bus in recorded_rows(grid, pairs).items()}
+    terminals = {
+        source: found
+        for source, row in enumerate(grid.source_rows.tolist())
+        if row in voltages and (found := _terminal(grid, source, voltages[row][0].bus, by_meaning))
+    }
+    # Seconds go before a timestamp beside them, and a time of day before its date.
     times = [column for column in columns if column.bus is None]
-    if not times:
-        raise InputError(name, f"has no time column. The header must name {LAYOUT}.")
-    return min(times, key=lambda column: (not column.units, column.quantity == "date"))
+    time = min(times, key=lambda c: (not c.units, c.quantity == "date"), default=None)
+    layout = Layout(name, grid, titles, time, voltages, terminals)
+    if not voltages:
+        raise InputError(
+            name,
+            f"has the magnitude and the angle at no bus of grid {grid.name!r}. It needs {LAYOUT}."
+            f" {about_header(titles, layout.unused)}",
+        )
+    return layout
 
 
-def _columns(titles: Sequence[str], units: Sequence[str]) -> list[Column]:
-    found = []
-    for index, title in enumerate(titles):
-        words = _words(title)
-        below = _words(units[index]) if index < len(units) else []
-        stated = frozenset(_UNITS[word] for word in words + below if word in _UNITS)
-        if meaning := _meaning(words):
-            found.append(Column(index, title.strip()[:80], *meaning, stated))
-    return found
+def _one_of(name: str, columns: Sequence[Column]) -> Column:
+    """Of those that give the same. A grid may have no base for kilovolts, so per unit is first."""
+    first, *others = columns
+    for other in others:
+        in_two_units = first.units and other.units and first.units != other.units
+        if not (in_two_units or (first.from_tool and other.from_tool)):
+            raise InputError(
+                name,
+                f"columns {first.index + 1} ({first.title!r}) and {other.index + 1}"
+                f" ({other.title!r}) both give the {other.quantity} at bus {other.bus}; keep one.",
+            )
+    return min(columns, key=lambda column: "pu" not in column.units)
 
 
-def _words(title: str) -> list[str]:
-    text = unicodedata.normalize("NFKC", title[:200])
-    text = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", text).casefold()  # busAngle
-    text = re.sub(r"(?<![a-z])(p\.\s?u|per[ _-]unit)(?![a-z])", " pu ", text)
-    return re.findall(r"[0-9]+|[^\W\d_]+|[%°]", text)
+def _terminal(
+    grid: Grid,
+    source: int,
+    bus: str | None,
+    by_meaning: Mapping[tuple[str | None, str], list[Column]],
+) -> list[Pair]:
+    """One pair for the whole source, or one for each of its units. Anything else tells nothing."""
+    units = grid.sources[source].merged or len(grid.sources[source].unit_shares)
+    for quantities in _TERMINAL_PAIRS:
+        stated = (
+            [c for c in by_meaning.get((bus, each), ()) if c.units & FACTORS[each].keys()]
+            for each in quantities
+        )
+        firsts, seconds = (sorted(own, key=lambda c: c.unit_id or "") for own in stated)
+        ids = [column.unit_id for column in firsts]
+        is_whole = ids == [None] or (len(ids) == len(set(ids) - {None}) == units)
+        if is_whole and ids == [column.unit_id for column in seconds]:
+            return list(zip(firsts, seconds, strict=True))
+    return []
 
 
-def _meaning(words: Sequence[str]) -> tuple[str, str | None] | None:
-    """The quantity and its bus. One unknown word, as in rotor_angle_3, makes it something else."""
-    buses = [str(int(word)) for word in words if word.isdecimal()]
-    names = {w for w in words if not (w.isdecimal() or w in _UNITS or w in _FILLERS)}
-    if not names <= _QUANTITIES.keys() | _VOLTAGE:
-        return None
-    quantities = {_QUANTITIES[word] for word in names - _VOLTAGE}
-    if not buses:
-        bare_unit = not names and any(word in ("seconds", "milliseconds") for word in words)
-        if bare_unit or (quantities and quantities <= {"time", "date"} and not names & _VOLTAGE):
-            return "date" if quantities == {"date"} else "time", None
-        return None
-    if names and not quantities:
-        angular = any(_UNITS.get(word) in _FACTORS["angle"] for word in words)
-        quantities = {"angle" if angular else "magnitude"}
-    if len(buses) > 1 or len(quantities) > 1 or not quantities - {"time", "date"}:
-        return None
-    return quantities.pop(), buses[0]
+def _phasor(name: str, pair: Pair, scaled: Mapping[Column, Reals]) -> Complexes:
+    first, second = (scaled[column] for column in pair)
+    if pair[0].quantity not in ("magnitude", "current"):
+        return np.asarray(first + 1j * second)
+    if np.mean(first < -0.1) > 0.2:
+        raise InputError(
+            name,
+            f"column {pair[0].title!r} swings below 0, so it holds a waveform and no magnitude."
+            " Export positive-sequence phasors.",
+        )
+    return np.asarray(first * np.exp(1j * np.where(first == 0, 0, second)))  # 0 has no angle

@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from voltfold.grid_cases.arrays import Complexes
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.quiet import quiet
 from voltfold.grid_cases.recordings.files.archive import Entry
 from voltfold.grid_cases.recordings.files.events_file import EventsByRun, read_events
-from voltfold.grid_cases.recordings.recording import Recording, blanked, bus_of_each_row
+from voltfold.grid_cases.recordings.recording import Recording, base_kv, blanked, recorded_rows
 from voltfold.grid_cases.wording import some_of
 
 MAX_RUNS = 20_000
+POWERS = "p_mw", "q_mvar"
 LAYOUT = "voltages (complex; run, time, bus), time_s (time, or run by time) and bus_ids"
 
 
@@ -24,37 +26,68 @@ def read_npz(
 ) -> Iterator[Recording]:
     """`events` stands in for the file's own. Adds to `notes` what it leaves out."""
     arrays = {entry.path.stem: entry for entry in entries}
-    voltages = _array(arrays, "voltages", "c")
-    voltages = voltages[None] if voltages.ndim == 2 else voltages
+    key = "voltages_kv" if "voltages_kv" in arrays and "voltages" not in arrays else "voltages"
+    voltages = _array(arrays, key, "c")
+    shape, voltages = voltages.shape, voltages[None] if voltages.ndim == 2 else voltages
     if voltages.ndim != 3 or not voltages.size or len(voltages) > MAX_RUNS:
         raise InputError(
-            "voltages",
+            key,
             f"is {voltages.shape}; it must be (run, time, bus), of 1 to {MAX_RUNS:,} runs.",
         )
     runs, frames, buses = voltages.shape
     time_s = _array(arrays, "time_s", "fiu", (frames,), (runs, frames))
     bus_ids = _labels(arrays, "bus_ids", buses)
-    chosen = bus_of_each_row(grid, bus_ids, "bus_ids", "an entry")
+    chosen = recorded_rows(grid, bus_ids)
     position = {bus: index for index, bus in enumerate(bus_ids)}
-    columns = [position[bus] for bus in chosen]
+    rows, columns = list(chosen), [position[bus] for bus in chosen.values()]
+    bases = np.array([base_kv(grid, b, key) if key != "voltages" else 1 for b in chosen.values()])
+    powers = [_array(arrays, k, "fiu", shape) for k in POWERS] if arrays.keys() >= {*POWERS} else []
+
+    def by_row(values: NDArray[Any]) -> Complexes:
+        filled = np.full((frames, grid.size), np.nan, dtype=complex)
+        filled[:, rows] = blanked(values[:, columns].astype(complex))
+        return filled
+
     names = _labels(arrays, "names", runs) if "names" in arrays else list(map(str, range(runs)))
     events = _events(arrays, events, names)
+    starts = _starts(arrays, events, names)
     status = _array(arrays, "status", "U", (runs,)) if "status" in arrays else np.full(runs, "ok")
     if stopped := [name for name, each in zip(names, status, strict=True) if each != "ok"]:
         notes.append(f"Run {some_of(stopped)} is left out: its status is not ok.")
     for index in np.flatnonzero(status == "ok"):
         with np.errstate(all="ignore"):  # what double precision cannot hold is no value either
             clock_s = blanked(np.broadcast_to(time_s, (runs, frames))[index].astype(float))
-            values = blanked(voltages[index][:, columns].astype(complex))
-        padding = np.isnan(clock_s) & np.isnan(values).all(axis=1)  # of a shorter run
+            values = by_row(voltages[index])
+            values[:, rows] /= bases
+            parts = [by_row(each.reshape(voltages.shape)[index]) for each in powers]
+        kept = ~(np.isnan(clock_s) & np.isnan(values).all(axis=1))  # a shorter run is padded
+        mva = (parts[0] + 1j * parts[1])[kept][:, grid.source_rows] if parts else None
         yield Recording(
             names[index] if "names" in arrays else f"run {index}",
-            clock_s[~padding],
-            values[~padding],
-            1 + np.flatnonzero(~padding),
-            events[names[index]],
+            clock_s[kept],
+            values[kept],
+            1 + np.flatnonzero(kept),
+            events[names[index]].events,
             from_voltfold="max_residual_pu" in arrays,
+            powers_pu=None if mva is None else mva / grid.base_mva,
+            snapshot=starts[index],
+            contents=f"Its bus_ids are {some_of(bus[:20] for bus in bus_ids)}.",
         )
+
+
+def _starts(arrays: dict[str, Entry], events: EventsByRun, names: list[str]) -> list[str | None]:
+    """Each run's snapshot. An empty name stands for the grid's own operating point."""
+    listed = [events[name].snapshot for name in names]
+    if "snapshots" not in arrays:
+        return listed
+    given = _array(arrays, "snapshots", "U", (len(names),), ())
+    own = [each[:200] for each in np.broadcast_to(given, len(names)).tolist()]
+    for name, one, other in zip(names, own, listed, strict=True):
+        if one and other and one != other:
+            raise InputError(
+                "snapshots", f"has {one!r} for run {name}, and the events have {other!r}; keep one."
+            )
+    return [one or other for one, other in zip(own, listed, strict=True)]
 
 
 def _events(arrays: dict[str, Entry], given: EventsByRun | None, names: list[str]) -> EventsByRun:

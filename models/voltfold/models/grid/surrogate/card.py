@@ -97,7 +97,7 @@ class Calibration(Strict):
 
 
 class OperatingRange(Strict):
-    """The lowest and the highest of a source, at the starts of the training runs."""
+    """The lowest and the highest at a terminal."""
 
     p_mw: tuple[float, float]
     q_mvar: tuple[float, float]
@@ -121,7 +121,9 @@ class Validation(Strict):
     """On recordings, by stated unit: the RMS error of its bus's current when the recorded voltage
     is played back to it, as a share of how far that current moved. No estimate is below these."""
     operating_ranges: Mapping[str, OperatingRange] = {}
-    """By source bus, if it learned at other operating points than the grid's own."""
+    """By source bus, at the starts of the training runs, if some were at snapshots."""
+    output_ranges: Mapping[str, OperatingRange] = {}
+    """Then also by inverter: what it reached in the runs that it was validated on."""
 
 
 class GridCard(Card):
@@ -134,6 +136,8 @@ class GridCard(Card):
     settings: TrainingSettings
     dataset: str | None = None
     """The recordings that it learned from. None: runs of the grid's physical simulator."""
+    unrecorded_sources: tuple[str, ...] = ()
+    """The buses of those that no recording shows. They keep the grid's stated or assumed models."""
     hidden_states: int
     """The most that a source has beside its voltage's two."""
     hidden_units: int

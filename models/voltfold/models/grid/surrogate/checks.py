@@ -15,6 +15,7 @@ from voltfold.grid_cases.stored import UnreadableError, require
 from voltfold.models.grid.simulation.reference.dense_system import MAX_BUSES, DenseNetwork
 from voltfold.models.grid.surrogate.card import GridCard
 from voltfold.models.grid.surrogate.model import Surrogate
+from voltfold.models.grid.surrogate.weights import UNRECORDED
 
 EQUILIBRIUM_PU = 1e-5
 # Far above what training makes. Each weight becomes code, and each fit one more rollout.
@@ -39,8 +40,10 @@ def check_sizes(model: Surrogate) -> None:
 def check_imported(model: Surrogate, card: GridCard) -> None:
     """What else is asked of a model that was trained elsewhere."""
     grid = model.grid
+    unrecorded = model.weights[UNRECORDED].tolist() if UNRECORDED in model.weights else []
+    kept = [s for k, s in enumerate(grid.sources) if k in unrecorded or not card.dataset]
     require(
-        card.dynamics_assumed or not grid.dynamics_assumed or card.dataset,
+        card.dynamics_assumed or not any(source.assumed for source in kept),
         "its card does not say that its grid's dynamics are assumed",
     )
     if len(model.ensemble):
@@ -89,7 +92,7 @@ def _check_units(model: Surrogate) -> None:
     learned = tuple(models_in("learned").values())
     require(all(isinstance(unit.correction, learned) for unit in corrected), misfit)
     # A number that no unit took belongs to a source that is named twice, or is not there.
-    taken = len(units.units) + fits * len(units.parameters)
+    taken = len(units.units) + fits * len(units.parameters) + len(model.weights.get(UNRECORDED, ()))
     require(sum(t.numel() for t in tensors) == taken, misfit)
 
 

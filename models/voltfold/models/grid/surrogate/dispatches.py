@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voltfold.grid_cases.arrays import Flags, Reals
+from voltfold.grid_cases.arrays import Flags, Indices, Reals
 from voltfold.grid_cases.devices.learned.neural_droop import NeuralDroop
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.grid import Grid
@@ -24,20 +24,38 @@ class Departure(NamedTuple):
     """Of one snapshot."""
 
     error: float  # adds to a rollout's estimate, in quadrature
-    shifts: Reals  # (signal,) from the grid's operating point, which the validated ranges refer to
+    limits: Reals  # (signal, 2) the changes from its start that lead to validated outputs
     reasons: list[str]  # for `outside`
 
 
-def operating_ranges(grids: Sequence[Grid]) -> dict[str, OperatingRange]:
-    """By source bus, over the snapshots in which that source is in service."""
+def operating_ranges(grids: Sequence[Grid], shown: Flags) -> dict[str, OperatingRange]:
+    """By source bus, over the snapshots at which runs show it. `shown` is (grid, source)."""
     base_mva, figures = grids[0].base_mva, np.array([_figures(grid) for grid in grids])
-    running = np.array([[source.in_service for source in grid.sources] for grid in grids])
-    ranges = {}
-    for k, source in enumerate(grids[0].sources):
-        own = figures[running[:, k], k] * [base_mva, base_mva, 1]
-        p_mw, q_mvar, vm_pu = zip(own.min(axis=0).tolist(), own.max(axis=0).tolist(), strict=True)
-        ranges[source.bus] = OperatingRange(p_mw=p_mw, q_mvar=q_mvar, vm_pu=vm_pu)
-    return ranges
+    return {
+        source.bus: _range_of(figures[shown[:, k], k] * [base_mva, base_mva, 1])
+        for k, source in enumerate(grids[0].sources)
+        if shown[:, k].any()
+    }
+
+
+def output_ranges(
+    units: UnitSet, limits: Reals, chosen: Flags, base_mva: float
+) -> dict[str, OperatingRange]:
+    """By unit. `limits` (signal, 2) are changes from the grid's own operating point."""
+    outputs = _unit_figures(units)[..., None] + limits[_terminal_signals(units)]
+    return {
+        units.units[k].name: _range_of(outputs[k].T * _unit_bases(units, k, base_mva))
+        for k in np.flatnonzero(chosen).tolist()
+    }
+
+
+def signal_shifts(snapshot: Grid, units: UnitSet) -> Reals:
+    """(signal,) from the grid's operating point to the snapshot's."""
+    moved, shifts = snapshot.with_set_points(units), np.zeros(units.signal_count)
+    if moved is not units:
+        changes = (_unit_figures(moved) - _unit_figures(units)) * moved.sharing.in_service[:, None]
+        shifts[_terminal_signals(units)] = changes
+    return shifts
 
 
 def departure(
@@ -46,8 +64,13 @@ def departure(
     units: UnitSet,
     learned: Flags | None,
     seen: Mapping[str, OperatingRange],
+    limits: Reals,
+    outputs: Mapping[str, OperatingRange],
 ) -> Departure:
-    """`learned` is by unit, and None if the model has no ensemble to say how far it holds."""
+    """`learned` is by unit, and None if the model has no ensemble to say how far it holds.
+
+    `limits` are the validated ranges, which `outputs` replace for the units that it has.
+    """
     moved = snapshot.with_set_points(units)
     counted = moved.sharing.in_service & (True if learned is None else learned)
     distances = _distances(grid, snapshot, seen)[units.source] * counted
@@ -67,10 +90,28 @@ def departure(
         )
     if learned is not None:
         reasons += _beyond_limits(units, moved, {units.units[k] for k in learned.nonzero()[0]})
-    shifts = np.zeros(units.signal_count)
-    changes = (_unit_figures(moved) - _unit_figures(units)) * moved.sharing.in_service[:, None]
-    shifts[units.first_signal[:-1, None] + np.arange(TERMINAL_SIGNALS)] = changes
-    return Departure(ERROR_PER_DISTANCE * distances.max(initial=0), shifts, reasons)
+    limits, figures = limits.copy(), _unit_figures(units)
+    for k, unit in enumerate(units.units):
+        if own := outputs.get(unit.name):
+            reached = np.array([own.p_mw, own.q_mvar, own.vm_pu]).T
+            changes = reached / _unit_bases(units, k, grid.base_mva) - figures[k]
+            limits[_terminal_signals(units)[k]] = changes.T
+    limits -= signal_shifts(snapshot, units)[:, None]
+    return Departure(ERROR_PER_DISTANCE * distances.max(initial=0), limits, reasons)
+
+
+def _range_of(figures: Reals) -> OperatingRange:
+    """From (..., 3) in MW, Mvar and per unit."""
+    p_mw, q_mvar, vm_pu = zip(figures.min(0).tolist(), figures.max(0).tolist(), strict=True)
+    return OperatingRange(p_mw=p_mw, q_mvar=q_mvar, vm_pu=vm_pu)
+
+
+def _terminal_signals(units: UnitSet) -> Indices:
+    return units.first_signal[:-1, None] + np.arange(TERMINAL_SIGNALS)
+
+
+def _unit_bases(units: UnitSet, unit: int, base_mva: float) -> Reals:
+    return np.array([units.ratings_pu[unit] * base_mva] * 2 + [1])
 
 
 def _figures(grid: Grid) -> Reals:

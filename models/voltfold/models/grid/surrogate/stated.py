@@ -38,6 +38,11 @@ def black_box(source: Source) -> Division:
     return Division((Unit(source.bus, source.rating_pu, first.generator),), 0, frozenset())
 
 
+def as_stated(source: Source) -> Division:
+    """Of a source that no recording shows: nothing of it is fitted or checked."""
+    return Division(tuple(units_of(source.bus, source.rating_pu, source.device)), 0, frozenset())
+
+
 def divided(source: Source) -> Division:
     """If several units have parts to learn, those become one black box."""
     units = units_of(source.bus, source.rating_pu, source.device)

@@ -92,6 +92,7 @@ class Envelope:
     covers_reclosings: bool = True
     contradicted: tuple[str, ...] = ()  # stated units that the recordings do not bear out
     operating_ranges: Mapping[str, OperatingRange] = field(default_factory=dict)
+    output_ranges: Mapping[str, OperatingRange] = field(default_factory=dict)
     _departures: "WeakKeyDictionary[Grid, Departure]" = field(
         default_factory=WeakKeyDictionary, init=False
     )
@@ -110,6 +111,7 @@ class Envelope:
                 name for name, error in validation.stated_errors.items() if error > LARGEST_ERROR
             ),
             validation.operating_ranges,
+            validation.output_ranges,
         )
 
     def assess(self, rollouts: Rollouts, ensemble: Reals, *, always: bool = False) -> Trust:
@@ -164,7 +166,8 @@ class Envelope:
     def departure(self, grid: Grid, snapshot: Grid, units: UnitSet, ensemble: Reals) -> Departure:
         if (found := self._departures.get(snapshot)) is None:
             learned = _learned_units(units, ensemble) if len(ensemble) else None
-            found = departure(grid, snapshot, units, learned, self.operating_ranges)
+            seen = self.operating_ranges, self.limits, self.output_ranges
+            found = departure(grid, snapshot, units, learned, *seen)
             self._departures[snapshot] = found
         return found
 
@@ -178,15 +181,16 @@ class Envelope:
         count, units = len(rollouts.outcomes), rollouts.units
         error, moved = np.zeros(count), np.zeros(count, dtype=bool)
         for snapshot, members in by_snapshot(rollouts.timelines).items():
-            if snapshot is rollouts.grid:
+            # A model that learned at snapshots may never have seen the grid's own dispatch.
+            if snapshot is rollouts.grid and not self.operating_ranges:
                 continue
             found = self.departure(rollouts.grid, snapshot, units, ensemble)
-            error[members], moved[members] = found.error, True
+            error[members], moved[members] = found.error, snapshot is not rollouts.grid
             flagged = dict.fromkeys(found.reasons, members)
             if len(ensemble) and not found.reasons:
                 # An inverter's limits are on its output, and not on the change of that.
-                shifted = rollouts.traces.ranges[members][:, binding] + found.shifts[binding, None]
-                flagged[_UNSEEN_OUTPUT] = members[~held_by(self.limits[binding], shifted)]
+                ranges = rollouts.traces.ranges[members][:, binding]
+                flagged[_UNSEEN_OUTPUT] = members[~held_by(found.limits[binding], ranges)]
             for why, concerned in flagged.items():
                 unchecked.setdefault(why, np.zeros(count, dtype=bool))[concerned] = True
         return error, moved
@@ -313,11 +317,18 @@ def _binding_signals(units: UnitSet, ensemble: Reals) -> Flags:
     """
     if not len(ensemble):
         return np.ones(units.signal_count, dtype=bool)
-    inverters = [
-        not isinstance(unit.generator, Machine) and (learned or not unit.generator.record)
-        for unit, learned in zip(units.units, _learned_units(units, ensemble).tolist(), strict=True)
-    ]
-    return np.repeat(inverters, np.diff(units.first_signal))
+    return np.repeat(learned_inverters(units, ensemble), np.diff(units.first_signal))
+
+
+def learned_inverters(units: UnitSet, ensemble: Reals) -> Flags:
+    """(unit,) those that are no machines, unless a standard model states them."""
+    each = zip(units.units, _learned_units(units, ensemble).tolist(), strict=True)
+    return np.array(
+        [
+            not isinstance(u.generator, Machine) and (own or not u.generator.record)
+            for u, own in each
+        ]
+    )
 
 
 def _learned_units(units: UnitSet, ensemble: Reals) -> Flags:

@@ -3,10 +3,11 @@
 Units with the same structure are stored together: `units/3/sources` lists the units of group 3,
 and `units/3/exciter/dc_exciter/avr_gain` is (fit, unit). Fit 0 is the model, and the others are its
 ensemble. A model has one unit for each source, or else the units that `stated` divides it into.
+`unrecorded/sources` lists the sources that keep all the grid's own units.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -26,9 +27,10 @@ from voltfold.grid_cases.devices.unit import (
 )
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.grid import Grid
-from voltfold.models.grid.surrogate.stated import black_box, divided
+from voltfold.models.grid.surrogate.stated import as_stated, black_box, divided
 
 Weights = dict[str, Tensor]
+UNRECORDED = "unrecorded/sources"
 _GENERATOR = "generator"  # its role has no name
 
 
@@ -37,7 +39,9 @@ class LearnedUnits(NamedTuple):
     ensemble: Reals  # (member, parameter): other fits, each to a part of the runs
 
 
-def weights_of(units: UnitSet, ensemble: Reals | None = None) -> Weights:
+def weights_of(
+    units: UnitSet, ensemble: Reals | None = None, unrecorded: Sequence[int] = ()
+) -> Weights:
     fits, weights = np.vstack([units.parameters, *([] if ensemble is None else ensemble)]), {}
     for number, group in enumerate(units.groups):
         weights[f"units/{number}/sources"] = torch.tensor(group.members)
@@ -47,7 +51,7 @@ def weights_of(units: UnitSet, ensemble: Reals | None = None) -> Weights:
                 places = group.parameters[group.equations.parameters[qualified(role, name)]].T
                 values = fits[:, places].reshape(len(fits), len(places), *shape)
                 weights[f"{prefix}/{name}"] = torch.tensor(values)
-    return weights
+    return weights | ({UNRECORDED: torch.tensor(unrecorded)} if unrecorded else {})
 
 
 def fit_of(weights: Weights, fit: int) -> Weights:
@@ -58,11 +62,17 @@ def fit_of(weights: Weights, fit: int) -> Weights:
 def learned_units(grid: Grid, weights: Mapping[str, Tensor]) -> LearnedUnits:
     """Raises ValueError, KeyError or IndexError if they do not fit the grid or each other."""
     groups: dict[str, dict[tuple[str, ...], Reals]] = defaultdict(dict)
+    weights = dict(weights)
+    unrecorded = weights.pop(UNRECORDED, torch.zeros(0)).tolist()
     for key, tensor in weights.items():
         _, number, *path = key.split("/")
         groups[number][tuple(path)] = tensor.numpy()
     found: dict[int, tuple[Unit, dict[str, Reals]]] = {}
-    places = [unit for source in grid.sources for unit in divided(source).units]
+    places = [
+        unit
+        for k, source in enumerate(grid.sources)
+        for unit in (as_stated if k in unrecorded else divided)(source).units
+    ]
     if len(places) != sum(len(arrays["sources",]) for arrays in groups.values()):
         places = [black_box(source).unit for source in grid.sources]
     for arrays in groups.values():

@@ -106,11 +106,6 @@ def mean_squared(difference: Complexes) -> Reals:
     )
 
 
-def errors_of(ours: Rollouts, true: Complexes, true_start: Complexes) -> Errors:
-    counted = outside_faults(ours.timelines, ours.time_s)
-    return errors_between(ours.voltages, true, true_start, counted)
-
-
 def _finished(rollouts: Rollouts) -> Flags:
     return np.array([outcome.status == "ok" for outcome in rollouts.outcomes])
 
@@ -122,15 +117,19 @@ def compare_voltages(
     true_start: Complexes,
     true_ok: Flags,
     spreads: int = 0,
+    buses: Flags | slice = slice(None),
 ) -> Comparison:
+    """At these `buses`, of scenarios that all have one operating point."""
     our_ok, spread = _finished(ours), np.full(len(true), np.nan)
     if len(model.ensemble):
         chosen = np.flatnonzero(our_ok[: max(spreads, 0)])
         spread[chosen] = ensemble_spread(ours, model.ensemble, chosen)
+    voltages, true, true_start = (each[..., buses] for each in (ours.voltages, true, true_start))
+    counted = outside_faults(ours.timelines, ours.time_s)
     return Comparison(
-        mse=mean_squared(ours.voltages - true),
+        mse=mean_squared(voltages - true),
         nothing_changes_mse=mean_squared(true - true_start[:, None]),
-        operating_point_mse=mean_squared(true - model.grid.operating_point),
+        operating_point_mse=mean_squared(true - ours.timelines[0].grid.operating_point[buses]),
         finished=our_ok & true_ok,
         wrong_status=our_ok != true_ok,
         inside=model.trust(ours).inside if model.envelope else np.zeros_like(our_ok),
@@ -138,6 +137,6 @@ def compare_voltages(
         ranges=ours.traces.ranges[:, :, [LOWEST, HIGHEST]],
         gentle=is_gentle(ours),
         slipped=slips_poles(ours),
-        error_table=np.column_stack(errors_of(ours, true, true_start)),
+        error_table=np.column_stack(errors_between(voltages, true, true_start, counted)),
         spread=spread,
     )

@@ -22,7 +22,7 @@ from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.models.checkpoints import NO_CHECKPOINTS, Checkpoints
-from voltfold.models.grid.surrogate.stated import Division, black_box, divided
+from voltfold.models.grid.surrogate.stated import Division, as_stated, black_box, divided
 from voltfold.models.grid.surrogate.weights import Weights, learned_units, weights_of
 from voltfold.models.grid.training.fitting import (
     following_parts,
@@ -66,6 +66,9 @@ class Learned(NamedTuple):
     kinds: dict[str, str]  # by source bus, like the next
     parameters: dict[str, dict[str, float]]  # those that the runs determine
     stated_errors: dict[str, float]  # by unit, as in `Validation`
+    unrecorded: tuple[
+        int, ...
+    ] = ()  # sources that no recording shows; they stay as the grid has them
 
 
 class _Result(NamedTuple):
@@ -134,31 +137,44 @@ class _Trainer:
     def learn(self, progress: Progress) -> Learned:
         choosing, finishing = progress.shared(65, 35)
         first = self._stage("chosen", "choosing each source's kind", choosing, self._chosen)
-        donors = _donors(first)
+        donors = _donors(list(first.values()))
         results = self._stage(
             "finished",
             "fitting to all runs",
             finishing,
             lambda k: self._finished(k, first[k], donors),
         )
-        sources = range(len(results))
-        units = self.grid.assemble([unit for k in sources for unit in self._units(k, results[k])])
+        sources = range(len(self.data))
+        units = self.grid.assemble([u for k in sources for u in self._units(k, results.get(k))])
         buses = [source.bus for source in self.grid.sources]
-        parameters = on_all_cores(lambda k: self._determined(k, results[k]), sources)
+        parameters = on_all_cores(
+            lambda k: self._determined(k, results[k]) if k in results else {}, sources
+        )
         return Learned(
-            weights_of(units, self._ensemble(units, results)),
-            {buses[k]: self._words(k, results[k]) for k in sources},
+            weights_of(units, self._ensemble(units, results), self._unrecorded),
+            {buses[k]: self._words(k, results.get(k)) for k in sources},
             dict(zip(buses, parameters, strict=True)),
             {
                 unit.name: float(f"{result.error:.3g}")
-                for division, result in zip(self._divisions, results, strict=True)
-                for unit in division.stated_units
+                for k, result in results.items()
+                for unit in self._divisions[k].stated_units
             },
+            self._unrecorded,
         )
 
     @cached_property
+    def _unrecorded(self) -> tuple[int, ...]:
+        """A simulator's own units are never copied, and something must be left to learn."""
+        unseen = tuple(k for k, data in enumerate(self.data) if not data.is_recorded)
+        return () if self.noise_pu is None or len(unseen) == len(self.data) else unseen
+
+    @cached_property
     def _divisions(self) -> list[Division]:
-        return list(map(black_box if self.noise_pu is None else divided, self.grid.sources))
+        divide = black_box if self.noise_pu is None else divided
+        return [
+            as_stated(source) if k in self._unrecorded else divide(source)
+            for k, source in enumerate(self.grid.sources)
+        ]
 
     @cached_property
     def _fixed(self) -> list[Kind]:
@@ -171,13 +187,19 @@ class _Trainer:
     def _parts(self, k: int) -> list[Part]:
         return [*_PARTS, *self._fixed[k].parts]
 
-    def _units(self, k: int, result: _Result) -> list[Unit]:
+    def _units(self, k: int, result: _Result | None) -> list[Unit]:
+        if result is None:
+            return list(self._divisions[k].units)
         division, own = self._divisions[k], result.fit.kind.unit(result.fit.vector, result.site)
         own = replace(division.unit, generator=own.generator, correction=own.correction)
         return [own if unit is division.unit else unit for unit in division.units]
 
-    def _words(self, k: int, result: _Result) -> str:
+    def _words(self, k: int, result: _Result | None) -> str:
         division = self._divisions[k]
+        if result is None:
+            words = "; ".join(stated_search.fixed_kind(unit).words for unit in division.units)
+            origin = "assumed" if self.grid.sources[k].assumed else "stated"
+            return f"not recorded, so as {origin}: {words}"
         if not division.others:
             return result.fit.kind.words
         kinds = (
@@ -188,15 +210,15 @@ class _Trainer:
             f"{u.id}: {kind.words}" for u, kind in zip(division.units, kinds, strict=True)
         )
 
-    def _ensemble(self, units: UnitSet, results: Sequence[_Result]) -> Reals:
+    def _ensemble(self, units: UnitSet, results: Mapping[int, _Result]) -> Reals:
         """(member, parameter). A stated machine's inertia varies by the unit's mismatch, or the
         members would agree where a swing magnifies that, as near a loss of synchronism."""
         ensemble, rng = (
             np.tile(units.parameters, (len(ANCHORS), 1)),
             np.random.default_rng(self.seed),
         )
-        for k, (division, result) in enumerate(zip(self._divisions, results, strict=True)):
-            own = units.first_unit[k] + division.fitted
+        for k, result in results.items():
+            own = units.first_unit[k] + self._divisions[k].fitted
             variants = result.fit.kind.variants(result.members, result.site)
             ensemble[:, slice(*units.first_parameter[own : own + 2])] = variants.parameters.T
             for unit in range(*units.first_unit[k : k + 2]):
@@ -208,8 +230,9 @@ class _Trainer:
 
     def _stage(
         self, key: str, words: str, progress: Progress, work: Callable[[int], _Result]
-    ) -> list[_Result]:
-        """For each source, unless a checkpoint has its result."""
+    ) -> dict[int, _Result]:
+        """For each source that the runs show, unless a checkpoint has its result."""
+        sources = [k for k in range(len(self.data)) if k not in self._unrecorded]
         errors: list[float] = []
         reporting = threading.Lock()
 
@@ -222,11 +245,11 @@ class _Trainer:
                         f"{self.halves}-{key}-{k}", result.tensors(self._parts(k))
                     )
                 errors.append(result.error)
-                progress.report(len(errors) / len(self.data), words, float(np.median(errors)) ** 2)
+                progress.report(len(errors) / len(sources), words, float(np.median(errors)) ** 2)
             return result
 
         progress.report(0, words)
-        return on_all_cores(of_source, range(len(self.data)))
+        return dict(zip(sources, on_all_cores(of_source, sources), strict=True))
 
     def _restored(self, k: int, saved: Mapping[str, Tensor]) -> _Result:
         parts, numbers, vector, squares, members = (saved[name].numpy() for name in _SAVED)

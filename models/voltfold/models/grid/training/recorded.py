@@ -5,16 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from voltfold.grid_cases.arrays import Indices
+from voltfold.grid_cases.arrays import Flags, Indices
 from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.network import Network
 from voltfold.grid_cases.recordings.checks.repeats import first_event_s
 from voltfold.grid_cases.recordings.runs import Dataset, Run
 from voltfold.grid_cases.scenarios.events import SetpointStep
 from voltfold.grid_cases.scenarios.scenario import Scenario
-from voltfold.models.grid.surrogate.card import BAD_ERROR, Score, Validation
+from voltfold.models.grid.surrogate.card import BAD_ERROR, OperatingRange, Score, Validation
+from voltfold.models.grid.surrogate.dispatches import operating_ranges, output_ranges, signal_shifts
 from voltfold.models.grid.surrogate.errors import Errors
 from voltfold.models.grid.surrogate.model import Surrogate
-from voltfold.models.grid.surrogate.trust import Envelope
+from voltfold.models.grid.surrogate.trust import Envelope, learned_inverters
 from voltfold.models.grid.training.calibration import calibrated, within_the_others
 from voltfold.models.grid.training.comparison import Comparison, compare_voltages
 from voltfold.models.grid.training.envelope import MARGIN, envelope_limits
@@ -49,20 +51,31 @@ def replay(
         in_equilibrium = starts_in_equilibrium(model.grid, run, noise_pu)
         events = tuple(event for event in run.events if event.at_s <= run.time_s[-1])
         scenario = Scenario(
-            None if in_equilibrium else run.voltages[0], events=events, start="nearest"
+            None if in_equilibrium else run.voltages[0],
+            events=events,
+            start="nearest",
+            snapshot=run.snapshot,
         )
         ours, true = model.fine.roll_out([scenario], run.time_s), run.voltages[None]
-        start = model.grid.operating_point[None] if in_equilibrium else true[:, 0]
+        start = (run.snapshot or model.grid).operating_point[None] if in_equilibrium else true[:, 0]
         finished = np.array([ours.outcomes[0].status != "islanded"])
-        result = compare_voltages(model, ours, true, start, finished, spreads=1)
+        buses = _compared_buses(run)
+        result = compare_voltages(model, ours, true, start, finished, 1, buses)
         if folds is not None and ours.plan:
             member = ours.plan.with_parameters(
                 [0], model.ensemble[folds[[index]]], run.time_s
             ).run()
-            unseen = compare_voltages(replace(model, envelope=None), member, true, start, finished)
+            unseen = compare_voltages(
+                replace(model, envelope=None), member, true, start, finished, 0, buses
+            )
             result = result._replace(mse=unseen.mse, error_table=unseen.error_table)
         comparisons.append(result)
     return Comparison.joined(comparisons)
+
+
+def _compared_buses(run: Run) -> Flags:
+    """Those that it has throughout, or else at its start: a recorder may stop with its unit."""
+    return run.known_buses if run.known_buses.any() else np.isfinite(run.voltages[0])
 
 
 def pooled(result: Comparison) -> Errors:
@@ -94,8 +107,35 @@ def validate_on_runs(
         calibration=calibration.at_least(max(stated_errors.values(), default=0.0)),
         stated_errors=stated_errors,
     )
+    if any(run.snapshot for run in runs):
+        update = {
+            "operating_ranges": _start_ranges(model.grid, split.fitting),
+            "output_ranges": _output_ranges(model, runs, seen),
+        }
+        validation = validation.model_copy(update=update)
     envelope = Envelope.of(envelope_limits(seen, BAD_ERROR), validation)
     return replace(model, envelope=envelope), validation
+
+
+def _start_ranges(grid: Grid, runs: Sequence[Run]) -> dict[str, OperatingRange]:
+    """Of each source, over the runs that show it."""
+    shown: dict[Grid, Flags] = {}
+    for run in runs:
+        start = run.snapshot or grid
+        network = Network.base_case(start)
+        own = np.isfinite(run.source_powers_pu(grid, network, slice(1))[0]) & network.whole
+        shown[start] = shown.get(start, own) | own
+    return operating_ranges(list(shown), np.array(list(shown.values())))
+
+
+def _output_ranges(
+    model: Surrogate, runs: Sequence[Run], seen: Comparison
+) -> dict[str, OperatingRange]:
+    """A run's ranges are changes from its own start, but an inverter's limits are absolute."""
+    shifts = np.array([signal_shifts(run.snapshot or model.grid, model.units) for run in runs])
+    limits = envelope_limits(seen._replace(ranges=seen.ranges + shifts[..., None]), BAD_ERROR)
+    inverters = learned_inverters(model.units, model.ensemble)
+    return output_ranges(model.units, limits, inverters, model.grid.base_mva)
 
 
 def _score(result: Comparison) -> Score:

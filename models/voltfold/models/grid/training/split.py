@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voltfold.grid_cases.arrays import Indices
+from voltfold.grid_cases.arrays import Indices, or_zero
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.recordings.checks.repeats import events_key
 from voltfold.grid_cases.recordings.runs import Dataset, Run
@@ -32,7 +32,7 @@ def split_runs(dataset: Dataset) -> Split:
     enough groups by branch, and regroups all runs: the first group held out is the one it added.
     """
     still_pu = STILL_PU + STILL_NOISES * dataset.noise_pu
-    runs = [run for run in dataset.runs if np.abs(run.voltages - run.voltages[0]).max() > still_pu]
+    runs = [run for run in dataset.runs if _largest_move_pu(run) > still_pu]
     keys = [events_key(run) or run.name for run in runs]
     if len(set(keys)) < FEWEST_GROUPS:
         raise InputError(
@@ -50,6 +50,10 @@ def split_runs(dataset: Dataset) -> Split:
     }
     folds = np.unique(list(fitting.values()), return_inverse=True)[1] % MEMBERS
     return Split(list(fitting), folds, [run for run in runs if run not in fitting])
+
+
+def _largest_move_pu(run: Run) -> float:
+    return float(np.abs(or_zero(run.voltages - run.voltages[0])).max())
 
 
 def _switched(run: Run) -> str:

@@ -108,10 +108,13 @@ def train(
             unvalidated, dataset, validating, learned.stated_errors
         )
     progress.report(1, "done")
+    unrecorded = [grid.sources[k] for k in learned.unrecorded]
     return model, GridCard(
         grid=grid.name,
         grid_digest=grid_digest(grid),
-        dynamics_assumed=grid.dynamics_assumed and dataset is None,
+        dynamics_assumed=any(
+            source.assumed for source in (unrecorded if dataset else grid.sources)
+        ),
         settings=settings,
         dataset=dataset.name if dataset else None,
         data_digest=data_digest,
@@ -119,6 +122,7 @@ def train(
         hidden_units=settings.width
         if settings.architecture == "dense"
         else max(map(_neurons, model.units.units), default=0),
+        unrecorded_sources=tuple(source.bus for source in unrecorded),
         source_kinds=learned.kinds,
         source_parameters=learned.parameters,
         validation=validation,

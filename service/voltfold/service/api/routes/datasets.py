@@ -32,10 +32,12 @@ def get_dataset(name: str, services: ServicesDep) -> DatasetOut:
 
 @router.post("", status_code=201)
 def upload_dataset(form: Annotated[DatasetUpload, MULTIPART], services: ServicesDep) -> DatasetOut:
-    """Checks each run against the grid. If one is refused, nothing is stored."""
+    """Checks each run against the grid. By default, nothing is stored if one is refused."""
     services.datasets.check_free(form.name)
     grid = services.grids.get(form.grid)
-    return DatasetOut.of(services.datasets.create(form.name, grid, form.checked_against(grid)))
+    return DatasetOut.of(
+        services.datasets.create(form.name, grid, form.checked_against(grid, services))
+    )
 
 
 @router.post("/{name}/runs", status_code=201)
@@ -44,7 +46,7 @@ def add_runs(
 ) -> DatasetOut:
     """Adds to the runs so far, and replaces none. The next training uses them all."""
     grid = services.datasets.checked_grid(name)
-    return DatasetOut.of(services.datasets.append(name, grid, form.checked_against(grid)))
+    return DatasetOut.of(services.datasets.append(name, grid, form.checked_against(grid, services)))
 
 
 @router.delete("/{name}", status_code=204)

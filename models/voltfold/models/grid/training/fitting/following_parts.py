@@ -18,7 +18,7 @@ def _converter(c: SimpleNamespace, site: Site) -> Values:
         "no_active_pu": c.full_active_pu - c.fading_pu,
         "recovery_pu_per_s": c.recovery_pu_per_s * site.size,
         "overvoltage_gain": c.overvoltage_gain * site.size,
-        "reactive_min_pu": site.current.imag - c.absorbing_room_pu * site.size,
+        "reactive_min_pu": site.current.imag - site.reactive_span - c.absorbing_room_pu * site.size,
     }
 
 

@@ -59,12 +59,15 @@ class Site(NamedTuple):
     bus: str
     rating_pu: float
     size: float  # how large it really is. Coordinates are on this base.
-    power: float  # at the operating point
+    power: float  # the highest at which the grid or a run starts
     impedance: complex  # as the events show it; 0 if it holds its bus
     swings: tuple[float, ...] = (1, 1, 1, 1)  # how far p, q, |v| and the speed in rad/s move
-    current: complex = 0.5  # at the operating point: active, and reactive into the grid
+    current: complex = 0.5  # the largest at such a start: active, and reactive into the grid
     others: tuple[Unit, ...] = ()  # stated units on its bus
     substeps: int = 1  # of the longest step of its playback
+    # How far the lowest start's power and reactive current lie below those two.
+    power_span: float = 0.0
+    reactive_span: float = 0.0
 
     @property
     def base_pu(self) -> float:

@@ -173,7 +173,7 @@ GOVERNOR = Part(
             "opening_pu_per_s": c.opening_pu_per_s * site.size,
             "closing_pu_per_s": c.closing_pu_per_s * site.size,
             "valve_max_pu": site.power + c.headroom_pu * site.size,
-            "valve_min_pu": site.power - c.footroom_pu * site.size,
+            "valve_min_pu": site.power - site.power_span - c.footroom_pu * site.size,
         }
     ),
 )

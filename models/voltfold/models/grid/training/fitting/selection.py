@@ -26,25 +26,24 @@ def site_of(division: Division, data: SourceData) -> Site:
     """With a first guess of its size."""
     unit, others = division.unit, division.others
     rating_pu, readable = unit.rating_pu, data.readable
-    if not (readable & (data.weight_s > 0)).any():
+    if not data.is_recorded:
         raise InputError(
             "runs",
             f"none shows the source at bus {unit.bus} at work; add some that do.",
         )
     voltage, current = data.voltage[readable], data.current[readable]
-    equilibrium_pu = data.equilibrium_voltage * np.conj(data.equilibrium_current) / rating_pu
-    power = voltage[:, 0] * current[:, 0].conj() / rating_pu - equilibrium_pu
+    rest_voltage, rest_current = data.at_rest()[:, readable]
+    power = (voltage[:, 0] * current[:, 0].conj() - rest_voltage * rest_current.conj()) / rating_pu
     speed_rad_s = np.angle(voltage[:, 2] / voltage[:, 0]) / data.step_s[readable]
     signals = (
         power.real,
         power.imag,
-        np.abs(voltage[:, 0]) - abs(data.equilibrium_voltage),
+        np.abs(voltage[:, 0]) - np.abs(rest_voltage),
         speed_rad_s,
     )
     swings = tuple(max(float(np.quantile(np.abs(each), 0.98)), 1e-3) for each in signals)
     impedance = data.impedance_pu * rating_pu
     if others:
-        equilibrium_pu = data.equilibrium_voltage * np.conj(data.current_of(unit)) / rating_pu
         left = 1 / (impedance or 0.2j) - sum(1 / each.impedance_pu for each in others) / rating_pu
         impedance = 1j / max(-left.imag, 1.0)
     size = float(np.clip(USUAL_REACTANCE_PU / abs(impedance), 0.3, 3)) if impedance else 1.0
@@ -52,9 +51,23 @@ def site_of(division: Division, data: SourceData) -> Site:
         division.stated_roles and unit.generator.follows_grid
     ):
         impedance, size = unit.generator.impedance_pu, size_of(unit)
-    own_current = equilibrium_pu / abs(data.equilibrium_voltage)
+    # A limit lies beyond every point at which the unit has been at rest.
+    voltages = np.array([start.voltage for start in data.starts])
+    own = [data.current_of(unit, start) if others else start.current for start in data.starts]
+    powers = voltages * np.conj(own) / rating_pu
+    currents = powers / np.abs(voltages)
+    largest = complex(currents[np.abs(currents).argmax()])
     site = Site(
-        unit.bus, rating_pu, size, equilibrium_pu.real, impedance, swings, own_current, others
+        unit.bus,
+        rating_pu,
+        size,
+        float(powers.real.max()),
+        impedance,
+        swings,
+        largest,
+        others,
+        power_span=float(np.ptp(powers.real)),
+        reactive_span=float(largest.imag - currents.imag.min()),
     )
     if division.stated_roles and unit.generator.follows_grid:
         return site._replace(substeps=FOLLOWING_SUBSTEPS)

@@ -80,7 +80,7 @@ def _stretch(name: str, site: Site) -> float:
     """Of a limit's prior. A valve that no run drove to its end most likely spans the rating."""
     span = {
         "governor.headroom_pu": USUAL_VALVE[1] - site.power,
-        "governor.footroom_pu": site.power - USUAL_VALVE[0],
+        "governor.footroom_pu": site.power - site.power_span - USUAL_VALVE[0],
     }.get(name)
     if span is None:
         return 1.0

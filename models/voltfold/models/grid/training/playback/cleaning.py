@@ -9,6 +9,7 @@ from voltfold.grid_cases.analysis.manifold import Manifold
 from voltfold.grid_cases.arrays import Complexes, Indices, Reals
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.network import Network
+from voltfold.grid_cases.recordings.checks.alignment import MAX_UNREST_PU
 from voltfold.grid_cases.recordings.checks.frames import shifted
 from voltfold.grid_cases.recordings.checks.repeats import first_event_s
 from voltfold.grid_cases.recordings.runs import Run
@@ -28,7 +29,7 @@ def clean_runs(
     """Each with whether it starts in equilibrium."""
     return [
         (
-            _cleaned(grid, run) if noise_pu > ROUNDING_PU else run,
+            _cleaned(run.snapshot or grid, run) if noise_pu > ROUNDING_PU else run,
             starts_in_equilibrium(grid, run, noise_pu),
         )
         for run in progress.through(_trimmed(runs), "reading the runs")
@@ -45,25 +46,32 @@ def _trimmed(runs: Sequence[Run]) -> list[Run]:
         kept = slice(first, np.searchsorted(run.time_s, event_s + longest_s) + 1)
         time_s = (run.time_s[kept] - run.time_s[first]).round(TIME_DECIMALS)
         events = shifted(run.events, -float(run.time_s[first]), TIME_DECIMALS)
-        result.append(Run(run.name, time_s, run.voltages[kept], events))
+        result.append(replace(run.keeping(kept), time_s=time_s, events=events))
     return result
 
 
 def _cleaned(grid: Grid, run: Run) -> Run:
     """Noise off the constraints would come back many times larger in the sources' currents."""
-    times, voltages = [], []
+    kept, voltages = [], []
+    # Measured powers need no load equations, which may then be wrong.
+    running = Network.base_case(grid).online
+    is_measured = run.powers_pu is not None and np.isfinite(run.powers_pu[:, running]).all()
     for network, samples in samples_by_network(grid, run):
         if not len(samples):
             continue
-        samples = samples[_spaced(run.time_s[samples])]
-        target = np.where(network.at_zero_volts, 0, run.voltages[samples])
-        target[:, grid.slack_rows] = grid.operating_point[grid.slack_rows]
-        manifold, v = _manifold_along(grid, network, target), target.ravel()
-        for _ in range(2):
-            v = v + manifold.closest_move(v, target.ravel() - v, manifold.residual(v))
-        times.append(run.time_s[samples])
-        voltages.append(v.reshape(target.shape))
-    return replace(run, time_s=np.concatenate(times), voltages=np.concatenate(voltages))
+        kept.append(samples[_spaced(run.time_s[samples])])
+        v = run.voltages[kept[-1]]
+        voltages.append(v if is_measured or np.isnan(v).any() else _projected(grid, network, v))
+    return replace(run.keeping(np.concatenate(kept)), voltages=np.concatenate(voltages))
+
+
+def _projected(grid: Grid, network: Network, voltages: Complexes) -> Complexes:
+    target = np.where(network.at_zero_volts, 0, voltages)
+    target[:, grid.slack_rows] = grid.operating_point[grid.slack_rows]
+    manifold, v = _manifold_along(grid, network, target), target.ravel()
+    for _ in range(2):
+        v = v + manifold.closest_move(v, target.ravel() - v, manifold.residual(v))
+    return v.reshape(target.shape)
 
 
 def _manifold_along(grid: Grid, network: Network, voltages: Complexes) -> Manifold:
@@ -75,9 +83,14 @@ def _manifold_along(grid: Grid, network: Network, voltages: Complexes) -> Manifo
 
 
 def starts_in_equilibrium(grid: Grid, run: Run, noise_pu: float) -> bool:
-    """If an event hides the first state, it is taken to be the operating point."""
-    offset_pu = np.abs(run.voltages[0] - grid.operating_point).max()
-    return bool(offset_pu < 1e-4 + 6 * noise_pu or any(event.at_s == 0 for event in run.events))
+    """If an event hides the first state, it is taken to be the operating point.
+
+    So is a start in a small swing before an event, whose speeds no one frame tells.
+    """
+    if run.powers_pu is not None or any(event.at_s == 0 for event in run.events):
+        return True
+    offset_pu = np.abs(run.voltages[0] - (run.snapshot or grid).operating_point).max()
+    return bool(offset_pu < (MAX_UNREST_PU if run.events else 0) + 1e-4 + 8 * noise_pu)
 
 
 def _spaced(time_s: Reals) -> Indices:

@@ -77,8 +77,10 @@ class Playback:
         self._data, self._frequency_hz = data, frequency_hz
         self._others = [Variants.of(unit) for unit in others]
         self._ratings_pu = np.array([rating_pu, *(unit.rating_pu for unit in others)])
-        currents = [data.current_of(unit) for unit in others]
-        self._currents = np.array([data.equilibrium_current - sum(currents), *currents])
+        currents = [[data.current_of(unit, start) for unit in others] for start in data.starts]
+        each = zip(data.starts, currents, strict=True)
+        self._currents = np.array([[start.current - sum(own), *own] for start, own in each])
+        self._at_rest = data.at_rest()
         tie_pu = data.readable * (TIE_PU / base_pu)
         # A unit with no impedance of its own is only ever unreadable once it has tripped.
         tie_pu = np.maximum(tie_pu, 1e-6 / base_pu)
@@ -115,8 +117,11 @@ class Playback:
         self.runs, firsts, ends = (each[ends > firsts] for each in (runs, firsts, ends))
         self.first_rows: Indices = CHANNELS * np.cumsum([0, *(ends - firsts)])
         self._spans = np.c_[data.run_steps[self.runs], checked[ends - 1] + 1, self.first_rows[:-1]]
-        turn = np.exp(1j * np.angle(data.voltage[checked, 0] / data.equilibrium_voltage))
-        moved = np.abs(data.current[checked, 0] - data.equilibrium_current * turn) ** 2
+        starts = data.run_starts[self.runs]
+        self._by_start = {k: np.flatnonzero(starts == k) for k in np.unique(starts).tolist() or [0]}
+        voltage, current = self._at_rest[:, checked]
+        turn = np.exp(1j * np.angle(data.voltage[checked, 0] / voltage))
+        moved = np.abs(data.current[checked, 0] - current * turn) ** 2
         total = np.cumsum(np.r_[0, moved * data.weight_s[checked]])
         # (run,) the integral of the squared change of the current, in the frame of the voltage
         self.movement: Reals = total[ends] - total[firsts]
@@ -149,7 +154,11 @@ class Playback:
         equations = tuple(each.equations for each in units)
         impedance_pu = np.array([each.impedance_pu for each in units]) / self._ratings_pu[:, None]
         total_pu, shares, circulating_pu = _in_parallel(impedance_pu)
-        constants, starts = self._initial_values(units, impedance_pu, total_pu, shares)
+        initial = [
+            self._initial_values(start, units, impedance_pu, total_pu, shares)
+            for start in self._by_start
+        ]
+        constants, starts = initial[0]
         states = starts.shape[1]
         work = Lanes(
             constants=constants,
@@ -175,20 +184,29 @@ class Playback:
         follows_grid = any(each.aligning.results for each in equations)
         drive = self._drive._replace(aligning_passes=ALIGNING_PASSES * follows_grid)
         table = _unit_table(equations, vectors, follows_grid)
-        play(table, drive, work, self._spans, squares, residuals)
+        for runs, (constants, starts) in zip(self._by_start.values(), initial, strict=True):
+            own, lanes = squares[runs], work._replace(constants=constants, starts=starts)
+            play(table, drive, lanes, self._spans[runs], own, residuals)
+            squares[runs] = own
         squares = squares.reshape(-1, vectors * WIDTH)[:, :count]
         residuals = residuals.reshape(rows, vectors * WIDTH)[:, :count]
         return np.nan_to_num(squares, nan=1e50, posinf=1e50), residuals, work.state
 
     def _initial_values(
-        self, units: list[Variants], impedance_pu: Complexes, total_pu: Complexes, shares: Complexes
+        self,
+        start: int,
+        units: list[Variants],
+        impedance_pu: Complexes,
+        total_pu: Complexes,
+        shares: Complexes,
     ) -> tuple[Reals, Reals]:
-        """The constants, and the states for each run or for all, as in `Lanes`."""
-        data, first = self._data, self._spans[:, :1]
-        voltage, in_equilibrium = np.array(data.equilibrium_voltage), data.starts_in_equilibrium
-        emfs = voltage + impedance_pu * self._currents[:, None]
+        """At one operating point: the constants, and the states for each of its runs or for all,
+        as in `Lanes`."""
+        data, runs, currents = self._data, self._by_start[start], self._currents[start]
+        voltage, in_equilibrium = np.array(data.starts[start].voltage), data.starts_in_equilibrium
+        emfs, first = voltage + impedance_pu * currents[:, None], self._spans[runs, :1]
         given = None
-        if not (in_equilibrium := in_equilibrium[self.runs, None]).all():
+        if not (in_equilibrium := in_equilibrium[self.runs[runs], None]).all():
             # The units of a source all turn and scale alike.
             emf = data.voltage[first, 0] + total_pu * data.current[first, 0]
             ratio = np.where(in_equilibrium, 1, emf / (shares * emfs).sum(axis=0))
@@ -197,12 +215,12 @@ class Playback:
         constants, starts = [], []
         for k, (equations, parameters, _, state_offsets, setpoint_offsets) in enumerate(units):
             rows = len(parameters), OPERATING_POINT_ROWS
-            figures = np.array(self._currents[k]), emfs[k], np.array(self._ratings_pu[k])
+            figures = np.array(currents[k]), emfs[k], np.array(self._ratings_pu[k])
             point = operating_point_rows(voltage, *figures, self._frequency_hz)
             inputs = _by_vector(np.vstack([parameters, *np.broadcast_arrays(*point)]))
             held = inputs
             if setpoint_offsets is not None:
-                point = self._moved_point(k, impedance_pu[k], *setpoint_offsets)
+                point = self._moved_point(start, k, impedance_pu[k], *setpoint_offsets)
                 held = _by_vector(np.vstack([parameters, *np.broadcast_arrays(*point)]))
             constants.append(vectorised(equations.constants, rows)(held).reshape(-1, WIDTH))
             offsets = 0.0 if state_offsets is None else _by_vector(state_offsets).reshape(-1, WIDTH)
@@ -218,11 +236,11 @@ class Playback:
         return np.concatenate(constants), np.concatenate(starts, axis=1)
 
     def _moved_point(
-        self, unit: int, impedance_pu: Complexes, power_pu: Reals, voltage_pu: Reals
+        self, start: int, unit: int, impedance_pu: Complexes, power_pu: Reals, voltage_pu: Reals
     ) -> list[Reals]:
-        own = self._data.equilibrium_voltage
-        voltage = own * (1 + voltage_pu / abs(own))
-        current = np.conj((own * np.conj(self._currents[unit]) + power_pu) / voltage)
+        own = self._data.starts[start].voltage
+        voltage = np.asarray(own * (1 + voltage_pu / abs(own)))
+        current = np.conj((own * np.conj(self._currents[start, unit]) + power_pu) / voltage)
         emf, rating_pu = voltage + impedance_pu * current, np.array(self._ratings_pu[unit])
         return operating_point_rows(voltage, current, emf, rating_pu, self._frequency_hz)
 

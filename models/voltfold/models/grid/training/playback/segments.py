@@ -1,14 +1,13 @@
-"""Cuts a run at its events, and reads the sources' currents off the voltages and the network."""
+"""Cuts a run at its events, and gives the sources' currents: as measured, or by the network."""
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy.interpolate import make_interp_spline
 
-from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
+from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals, or_zero
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.network import Network
-from voltfold.grid_cases.network.power_balance import generation_pu
 from voltfold.grid_cases.recordings.runs import Run
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.grid_cases.scenarios.timeline import build_timelines
@@ -25,13 +24,14 @@ class Segment(NamedTuple):
     sampled: Flags  # (step,) it starts on a sample
     voltage: Complexes  # (source, step, 3) at the terminal: at each step's start, middle and end
     current: Complexes  # the same, into the grid. At a shorted bus it is unknown, and 0.
+    recorded: Flags | bool = True  # (source,) the run tells those two; if not, they are 0
 
 
 def samples_by_network(grid: Grid, run: Run) -> list[tuple[Network, Indices]]:
     """Up to any islanding."""
     end_s = float(run.time_s[-1])
     events = tuple(event for event in run.events if event.at_s <= end_s)
-    timeline = build_timelines(grid, [Scenario(events=events)], end_s)[0]
+    timeline = build_timelines(run.snapshot or grid, [Scenario(events=events)], end_s)[0]
     last_s = timeline.islanding.at_s if timeline.islanding else np.inf
     edges = np.searchsorted(run.time_s, [*(n.start_s for n in timeline.networks), last_s])
     return [(n, np.arange(edges[k], edges[k + 1])) for k, n in enumerate(timeline.networks)]
@@ -47,10 +47,12 @@ def segments_of(grid: Grid, run: Run, degree: int) -> list[Segment]:
         end_s = parts[k + 1][0].start_s if k + 1 < len(parts) else time_s[-1]
         if end_s <= network.start_s:
             break
-        power = generation_pu(network.admittance, network.loads, v)[:, rows]
-        terminal = np.where(network.at_zero_volts[rows], 0, v[:, rows])
+        power = run.source_powers_pu(grid, network, samples)
+        recorded = np.asarray(np.isfinite(power + v[:, rows]).all(axis=0))
+        power, terminal = or_zero(power), or_zero(v[:, rows]) * ~network.at_zero_volts[rows]
         current = np.divide(power, terminal, out=np.zeros_like(power), where=terminal != 0).conj()
-        segments.append(interpolated(network, time_s, end_s, terminal, current, degree))
+        segment = interpolated(network, time_s, end_s, terminal, current, degree)
+        segments.append(segment._replace(recorded=recorded))
     return segments
 
 
