@@ -47,7 +47,7 @@ def _outage_matrices(grid: Grid, count: int) -> list[coo_array]:
     """All that island no source."""
     trips = [TripBranch(at_s=0, branch=branch.id) for branch in grid.branches]
     timelines = build_timelines(grid, [Scenario(events=e) for e in combinations(trips, count)], 1)
-    return [t.networks[0].admittance.tocoo() for t in timelines if t.islanding is None]
+    return [t.networks[0].admittance.tocoo() for t in timelines if t.first_split is None]
 
 
 @click.command(help=__doc__.partition("\n")[0])

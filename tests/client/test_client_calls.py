@@ -15,7 +15,7 @@ from scipy import sparse
 
 from grid_cases.importers.samples import case
 from service.api import calls
-from service.api.calls import MODEL, NUDGE, admittance, event, load_mismatch_pu
+from service.api.calls import MODEL, NUDGE, admittance, event, islanding, load_mismatch_pu
 from service.jobs.deployment import QUICK
 from voltfold.client import Client, VoltfoldError, VoltfoldWarning, connection, jobs, transport
 
@@ -96,7 +96,7 @@ def test_a_matrix_of_a_smaller_grid_is_refused_wherever_it_goes(client):
 
 
 def test_stopped_and_outside_rollouts_warn_at_the_callers_line(client):
-    island = {"events": [event("trip_branch", branch="14")]}
+    island = {"events": islanding()}
     wild = {"voltages": {"3": {"va_degree": -80}}}
     with pytest.warns(VoltfoldWarning, match=r"2 of 3 .*\(1 stopped, 1 outside") as caught:
         runs = client.rollouts(MODEL, [{}, island, wild])

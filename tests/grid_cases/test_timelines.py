@@ -144,8 +144,8 @@ def test_networks_islands_and_dead_buses_are_those_of_the_full_matrix(seed):
                 grid, scenario, time_s
             )
             if (apart := plain_cut_off(supply, was, now)) is not None:
-                assert timeline.islanding.at_s == max(time_s, 0)
-                assert f"bus {some_of(apart)} is cut off" in timeline.islanding.detail
+                assert timeline.first_split.at_s == max(time_s, 0)
+                assert f"bus {some_of(apart)} is cut off" in timeline.first_split.detail
                 break
             network, was = networks[time_s] if time_s >= 0 else timeline.before_events, now
             np.testing.assert_allclose(network.admittance.toarray(), matrix, atol=1e-12)
@@ -157,7 +157,7 @@ def test_networks_islands_and_dead_buses_are_those_of_the_full_matrix(seed):
             assert ((network.islands[:, None] == network.islands) == (now[:, None] == now)).all()
             ever_dead |= network.dead & (network in timeline.networks)
         else:
-            assert timeline.islanding is None
+            assert timeline.islanding is timeline.first_split is None
             assert timeline.dead_rows.tolist() == np.flatnonzero(ever_dead).tolist()
 
 

@@ -11,6 +11,7 @@ from voltfold.grid_cases.devices.inverters.droop import Droop
 from voltfold.grid_cases.devices.machines.classical import ClassicalMachine
 from voltfold.grid_cases.network.grid import Branch, Source
 from voltfold.grid_cases.network.power_flow import solve_power_flow
+from voltfold.grid_cases.scenarios.events import TripBranch
 from voltfold.grid_cases.scenarios.scenario import sample_times
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.rollouts import roll_out
@@ -27,6 +28,11 @@ def shipped(name):
 def simulated(grid, scenarios, t_end_s=2.0, dt_s=0.1, **options):
     time_s = sample_times(t_end_s, dt_s)
     return roll_out(CompiledEngine.simulator(grid), scenarios, time_s, **options)
+
+
+def islanding(at_s):
+    """On the IEEE 14 grids, it leaves the source at bus 8 with the load at bus 9."""
+    return tuple(TripBranch(at_s=at_s, branch=branch) for branch in ("8", "9", "16", "17"))
 
 
 @cache

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from machine_grids import model_of
-from small_grids import ring, shipped, simulated
+from small_grids import islanding, ring, shipped, simulated
 from voltfold.grid_cases.builtin.series_grid import series_grid
 from voltfold.grid_cases.devices.machines.classical import ClassicalMachine
 from voltfold.grid_cases.network.power_flow import solve_power_flow
@@ -75,7 +75,7 @@ def around_a_windows_edge():
     events = [
         (Fault(at_s=EDGE_S - 0.1, clear_s=EDGE_S, bus="4", x_pu=0.3),),
         (TripBranch(at_s=EDGE_S, branch="7"), TripBranch(at_s=10, branch="3")),
-        (TripBranch(at_s=EDGE_S - 0.05, branch="14"),),
+        islanding(EDGE_S - 0.05),
         (LoadStep(at_s=EDGE_S + 0.01, bus="7", dp_mw=20),),
         (LoadStep(at_s=5.55, bus="9", dp_mw=900),),
         tuple(LoadStep(at_s=0.07 * k, bus="5", dp_mw=(-1) ** k) for k in range(60)),

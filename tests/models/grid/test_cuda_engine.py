@@ -14,7 +14,7 @@ from scipy.sparse import coo_array
 from cuda_simulator import Simulated
 from gpus import GPU, needs_cuda_extra, needs_gpu
 from machine_grids import bolted_fault, corrected, machines, redispatched
-from small_grids import ring, shipped
+from small_grids import islanding, ring, shipped
 from stated_machines import with_solar
 from voltfold.grid_cases.scenarios.events import (
     Fault,
@@ -115,7 +115,7 @@ def test_a_load_near_the_nose_is_solved_and_each_stop_is_reported(twin):
     scenarios = [
         happening(LoadStep(at_s=0.06, bus="9", dp_mw=315)),
         happening(LoadStep(at_s=0.04, bus="9", dp_mw=900)),
-        happening(TripBranch(at_s=0.02, branch="14")),
+        happening(*islanding(0.02)),
     ]
     outcomes = checked(twin, model, scenarios).outcomes
     assert [outcome.status for outcome in outcomes] == ["ok", "no_solution", "islanded"]

@@ -11,7 +11,7 @@ from scipy.sparse import coo_array
 
 from gpus import GPU, needs_cuda_extra, needs_gpu
 from machine_grids import bolted_fault, corrected, machines, model_of, other_dispatch, redispatched
-from small_grids import load_mismatch_pu, matrix_without, ring, shipped, simulated
+from small_grids import islanding, load_mismatch_pu, matrix_without, ring, shipped, simulated
 from voltfold.grid_cases.devices.machines.classical import ClassicalMachine
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenarios.events import (
@@ -78,7 +78,7 @@ def mixed_batch():
         Scenario(admittance=coo_array(linked)),
         happening(Fault(at_s=0.25, clear_s=0.35, bus="4"), TripBranch(at_s=0.35, branch="7")),
         happening(TripSource(at_s=0.33, bus="3"), SetpointStep(at_s=0.5, bus="1", dp_mw=-30)),
-        happening(TripBranch(at_s=0.2, branch="14")),
+        happening(*islanding(0.2)),
         happening(TripBranch(at_s=0.1, branch="17"), TripBranch(at_s=0.4, branch="20")),
         happening(Fault(at_s=0.5, clear_s=0.6, bus="1")),
         happening(LoadStep(at_s=0.15, bus="9", dp_mw=900)),

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from small_grids import PRETRAINED, ring, shipped, simulated
+from small_grids import PRETRAINED, islanding, ring, shipped, simulated
 from stated_machines import HARD_FAULT, stated_model, three_machines
 from voltfold.grid_cases.builtin.series_grid import series_grid
 from voltfold.grid_cases.devices.inverters.droop import Droop
@@ -55,8 +55,9 @@ def one(scenario, **options):
 def test_no_insecure_outage_is_called_secure_wherever_the_limit_lies():
     grid = shipped("ieee14-droop").grid
     scenarios = [Scenario(events=each.events) for each in outages(grid)]
-    lowest = np.abs(simulated(grid, scenarios, 4.0, 0.001).voltages).min(axis=(1, 2))
-    for index in np.flatnonzero(np.isfinite(lowest)):
+    vm_pu = np.abs(simulated(grid, scenarios, 4.0, 0.001).voltages)
+    lowest = vm_pu.min(axis=(1, 2), where=vm_pu > 0, initial=2)
+    for index in range(len(scenarios)):
         just_broken = one(scenarios[index], vm_min_pu=float(lowest[index]) + 1e-7)
         assert just_broken.verdict == "unsure"
     verdicts = np.array([f.verdict for f in screener(vm_min_pu=0.92).screen(scenarios)])
@@ -75,7 +76,7 @@ def test_the_simulator_settles_a_close_call():
 
 
 def test_islanding_and_lost_load_are_insecure_with_no_limits_at_all():
-    split, dark = screener().screen([trips("14"), trips("17", "20")])
+    split, dark = screener().screen([Scenario(events=islanding(0)), trips("17", "20")])
     assert (split.verdict, split.broken) == ("insecure", ["islanded"])
     assert (dark.broken, dark.lost_load_mw) == (["lost_load"], pytest.approx(14.9))
     assert dark.readings["vm_min_pu"].value > 0.9  # of the buses that live
@@ -123,7 +124,7 @@ def test_islands_that_are_joined_are_never_called_secure():
 def test_a_finding_does_not_depend_on_its_company():
     drawing = MonteCarlo(count=1, perturbation=1, load_step_mw=20)
     scenarios = [each for _, each in draw_block(shipped("ieee14-droop").grid, drawing, [], 0)][:20]
-    together = screener(vm_min_pu=0.9).screen([trips("14"), *scenarios])[1:]
+    together = screener(vm_min_pu=0.9).screen([Scenario(events=islanding(0)), *scenarios])[1:]
     assert repr(together[7]) == repr(one(scenarios[7], vm_min_pu=0.9))
 
 
@@ -201,7 +202,7 @@ def test_every_branch_gets_a_fault_that_can_be_run():
     tripped = {e.branch for each in faults for e in each.events if isinstance(e, TripBranch)}
     assert tripped == {branch.id for branch in grid.branches}
     outcomes = simulated(grid, [Scenario(events=each.events) for each in faults], 0.2).outcomes
-    assert {outcome.status for outcome in outcomes} == {"ok", "islanded"}
+    assert {outcome.status for outcome in outcomes} == {"ok"}
 
 
 @settings(max_examples=50, derandomize=True, deadline=None, database=None)

@@ -7,6 +7,7 @@ import struct
 import numpy as np
 import pytest
 
+import small_grids
 from voltfold.grid_cases.builtin.ieee14 import LINES, LOADS_PU
 
 MODEL = "ieee14-droop"
@@ -53,6 +54,10 @@ def refusal(reply, status=422):
 
 def event(kind, at_s=0.5, **fields):
     return {"type": kind, "at_s": at_s, **fields}
+
+
+def islanding(at_s=0.5):
+    return [each.model_dump() for each in small_grids.islanding(at_s)]
 
 
 def with_events(*events):

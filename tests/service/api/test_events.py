@@ -16,6 +16,7 @@ from service.api.calls import (
     complex_of,
     event,
     injection_pu,
+    islanding,
     load_mismatch_pu,
     one,
     parts,
@@ -98,8 +99,8 @@ def test_buses_without_supply_are_dead_and_the_rollout_goes_on(client):
 @pytest.mark.parametrize(
     ("scenario", "status", "stopped_at_s", "words"),
     [
-        (with_events(event("trip_branch", 0.55, branch="14")), "islanded", 0.55, "bus 8"),
-        ({"admittance": parts(admittance(14))}, "islanded", 0, "bus 8"),
+        (with_events(*islanding(0.55)), "islanded", 0.55, "bus 8"),
+        ({"admittance": parts(admittance(8, 9, 16, 17))}, "islanded", 0, "bus 8"),
         (with_events(event("fault", 0.55, bus="1", clear_s=0.6)), "no_solution", 0.55, "ideal"),
     ],
 )

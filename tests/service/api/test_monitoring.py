@@ -8,7 +8,7 @@ import pytest
 import structlog
 from prometheus_client.parser import text_string_to_metric_families
 
-from service.api.calls import MODEL, NUDGE, event, send, with_events
+from service.api.calls import MODEL, NUDGE, event, islanding, send, with_events
 from voltfold.grid_cases.errors import InputError
 from voltfold.service.api.middleware import request_logging
 from voltfold.service.logs import configure_logging, hide_in_logs
@@ -44,7 +44,7 @@ def logged(capsys):
 
 def test_metrics_count_what_was_served(client, services):
     absurd = with_events(event("setpoint_step", bus="6", dp_mw=50_000))
-    cut = with_events(event("trip_branch", branch="14"))
+    cut = with_events(*islanding())
     rollouts = send(client, {}, NUDGE, cut, absurd).json()["rollouts"]
     send(client, {}, grid=MODEL)
     send(client)

@@ -17,6 +17,7 @@ from service.api.calls import (
     as_npz,
     complex_of,
     event,
+    islanding,
     load_mismatch_pu,
     one,
     packed,
@@ -34,7 +35,7 @@ REST = GRID.operating_point
 ALL_OUTPUTS = ["polar", "sources", "branches"]
 MIXED = [
     NUDGE,
-    with_events(event("trip_branch", branch="14")),
+    with_events(*islanding()),
     with_events(event("fault", bus="4", clear_s=0.6)),
     with_events(event("trip_branch", branch="17"), event("trip_branch", branch="20")),
 ]

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from matplotlib.image import imread
 
 from grid_cases.importers.samples import case
-from service.api.calls import as_json, event, with_events
+from service.api.calls import as_json, event, islanding, with_events
 from voltfold.service.cli import main
 
 
@@ -81,7 +81,7 @@ def test_the_saved_rollout_is_what_the_api_sends(voltfold, client):
 
 @pytest.mark.parametrize("at_s", [0, 0.5])
 def test_a_rollout_that_stops_says_why_and_is_still_drawn(voltfold, at_s):
-    Path("cut.json").write_text(json.dumps(with_events(event("trip_branch", at_s, branch="14"))))
+    Path("cut.json").write_text(json.dumps(with_events(*islanding(at_s))))
     output = voltfold("rollout --scenario cut.json --plot cut.svg")
     assert f"islanded at {at_s:g} s. The supply at bus 8" in output
     assert "nan" not in output

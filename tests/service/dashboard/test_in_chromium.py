@@ -116,7 +116,7 @@ def test_screening_from_the_form_to_a_rows_curves_and_the_csv(page):
     press(page, "Run study")
     rows = page.get_by_role("table", name="Ranked scenarios").locator("tbody tr")
     expect(rows).to_have_count(24, **SLOW)
-    expect(rows.first).to_contain_text("islanded")
+    expect(rows.first).to_contain_text("insecure")
 
     rows.first.get_by_role("button").focus()
     page.keyboard.press("ArrowDown")

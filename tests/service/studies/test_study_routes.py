@@ -25,13 +25,15 @@ def test_an_n_minus_1_study_ranks_every_outage_as_the_simulator_would(client):
     assert [row["verdict"] for row in rows] == [
         verdict for verdict, count in result["verdicts"].items() for _ in range(count)
     ]
-    assert (rows[0]["broken"], rows[0]["vm_min_pu"]) == (["islanded"], None)
 
-    scenarios = [{"events": row["events"]} for row in rows[1:]]
+    scenarios = [{"events": row["events"]} for row in rows]
     truth = np.abs(as_npz(client, *scenarios, grid="ieee14-droop", dt_s=0.002)["voltages"])
-    ours, lowest = [row["vm_min_pu"] for row in rows[1:]], truth.min(axis=(1, 2))
+    ours, lowest = (
+        [row["vm_min_pu"] for row in rows],
+        truth.min(axis=(1, 2), where=truth > 0, initial=1),
+    )
     assert ours == sorted(ours) == pytest.approx(lowest, abs=5e-4)
-    assert [row["verdict"] == "secure" for row in rows[1:]] == (lowest > 0.92).tolist()
+    assert [row["verdict"] == "secure" for row in rows] == (lowest > 0.92).tolist()
 
 
 def test_each_row_has_its_own_margin_and_the_summary_that_of_a_mild_one(client, services):

@@ -21,6 +21,7 @@ from voltfold.grid_cases.text import LONGEST_WORD, storable
 from voltfold.grid_cases.wording import some_of
 
 STAR = ":star"  # ends the id of the row where a transformer's three windings meet
+INTERNAL = STAR, TERMINAL, ":internal"  # the last is the source within a Ward equivalent
 NO_RATING_FROM_MVA = 9900.0  # files write 0, 9900, 9999 and more for "no limit"
 _FROM_TO_CIRCUIT = re.compile(r"((?:\d{1,12}-){2,3})(.+)")
 _MOVED: "WeakKeyDictionary[Grid, WeakKeyDictionary[UnitSet, UnitSet]]" = WeakKeyDictionary()
@@ -177,6 +178,9 @@ class Grid:
     dc_lines: tuple[DcLine, ...] = ()
     bus_labels: Mapping[str, BusLabel] = field(default_factory=dict)  # by bus; a bus may have none
     swing_buses: tuple[str, ...] = ()  # sources that balanced the file's power flow
+    # Of a MATPOWER case, whose change tables go by row: the bus in each row of `bus` and of `gen`.
+    # It is "" for a row of `gen` that is no generator in service.
+    table_rows: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # Of a snapshot from voltages: in place of the matrix of its branches and shunts.
     given_admittance: coo_array | None = None
 
@@ -262,6 +266,17 @@ class Grid:
     def load_rows(self) -> Indices:
         """Rows with neither a source nor a slack, those that draw nothing included."""
         return np.setdiff1d(np.arange(self.size), np.r_[self.source_rows, self.slack_rows])
+
+    @cached_property
+    def is_internal(self) -> Flags:
+        """(bus,) a point inside one of the file's elements, and none of its buses."""
+        return np.array([bus.endswith(INTERNAL) for bus in self.bus_ids], dtype=bool)
+
+    @cached_property
+    def base_kv(self) -> Reals:
+        """(bus,) NaN where the file states none."""
+        labels = (self.bus_labels.get(bus, BusLabel()) for bus in self.bus_ids)
+        return np.array([label.base_kv for label in labels], dtype=float)
 
     @cached_property
     def bus_kinds(self) -> list[str]:

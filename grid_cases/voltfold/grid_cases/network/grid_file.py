@@ -47,6 +47,7 @@ class _GridFile(Stored):
     dc_lines: tuple[DcLine, ...] = ()
     bus_labels: dict[str, BusLabel] = Field(default_factory=dict)
     swing_buses: tuple[str, ...] = ()
+    table_rows: dict[str, tuple[str, ...]] = Field(default_factory=dict)
 
 
 def dump_grid(grid: Grid) -> bytes:
@@ -71,6 +72,7 @@ def dump_grid(grid: Grid) -> bytes:
         dc_lines=grid.dc_lines,
         bus_labels=dict(grid.bus_labels),
         swing_buses=grid.swing_buses,
+        table_rows=dict(grid.table_rows),
     )
     return document.model_dump_json().encode()
 
@@ -96,6 +98,7 @@ def load_grid(content: bytes) -> Grid:
         dc_lines=file.dc_lines,
         bus_labels=file.bus_labels,
         swing_buses=file.swing_buses,
+        table_rows=file.table_rows,
     )
     _check_sizes(grid)
     return _with_reported_guesses(grid) if file.format_version == 1 else grid

@@ -22,7 +22,9 @@ def _bare(grid: Grid) -> Grid:
     )
     branches = (replace(branch, name=None, ratings_mva=()) for branch in grid.branches)
     unlabelled = replace(grid, name="", bus_labels={}, swing_buses=(), branches=tuple(branches))
-    return replace(unlabelled, report=(), frequency_assumed=False, sources=tuple(sources))
+    return replace(
+        unlabelled, report=(), table_rows={}, frequency_assumed=False, sources=tuple(sources)
+    )
 
 
 def _close(one: object, other: object) -> bool:

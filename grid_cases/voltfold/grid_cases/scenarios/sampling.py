@@ -110,7 +110,7 @@ class Sampler:
                 (TripBranch if b.in_service else CloseBranch)(at_s=at_s, branch=b.id)
                 for b in picked
             )
-            if build_timelines(grid, [Scenario(events=events)], at_s)[0].islanding is None:
+            if build_timelines(grid, [Scenario(events=events)], at_s)[0].first_split is None:
                 return events
         return ()
 

@@ -1,5 +1,7 @@
 """Applies events to a switching state, one at a time, and refuses those that make no sense."""
 
+from collections.abc import Sequence
+
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.base_case import TwoPort
 from voltfold.grid_cases.network.grid import Grid, UnitKey
@@ -38,6 +40,14 @@ def apply_event(grid: Grid, state: SwitchingState, event: Event) -> SwitchingSta
     sizes = [grid.sources[k].rating_pu * grid.sources[k].unit_shares[id] for k, id in units]
     steps_pu = (event.dp_mw / grid.base_mva * (size / sum(sizes)) for size in sizes)
     return _shifted(grid, state, dict(zip(units, steps_pu, strict=True)))
+
+
+def without_sources(grid: Grid, state: SwitchingState, sources: Sequence[int]) -> SwitchingState:
+    """Some may have tripped already."""
+    units = [
+        (k, id) for k in sources if k not in state.tripped for id in grid.sources[k].unit_shares
+    ]
+    return _without(grid, state, units) if units else state
 
 
 def _without(grid: Grid, state: SwitchingState, units: list[UnitKey]) -> SwitchingState:

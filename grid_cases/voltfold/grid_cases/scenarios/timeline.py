@@ -10,10 +10,11 @@ from voltfold.grid_cases.arrays import Indices
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.network import Network, with_matrix
+from voltfold.grid_cases.network.plants import plants_cut_off
 from voltfold.grid_cases.network.switching_state import SwitchingState
 from voltfold.grid_cases.scenarios.events import TIME_DECIMALS, Event, Fault
 from voltfold.grid_cases.scenarios.scenario import Scenario
-from voltfold.grid_cases.scenarios.switching import apply_event, with_faults
+from voltfold.grid_cases.scenarios.switching import apply_event, with_faults, without_sources
 from voltfold.grid_cases.wording import some_of
 
 _NO_ROWS: Indices = np.zeros(0, dtype=np.int64)
@@ -30,8 +31,12 @@ class Timeline:
     grid: Grid  # or the scenario's snapshot of it
     before_events: Network  # what the starting voltages refer to
     networks: tuple[Network, ...]  # from t = 0, after any event there, up to any islanding
-    islanding: Islanding | None
+    islanding: Islanding | None  # it ends the run
     matrix_changed: bool
+    # A plant that is cut off by itself trips, and the run goes on. Another simulator may leave it
+    # running, so a recording holds only until the first split of either kind.
+    cut_off_sources: tuple[int, ...] = ()
+    first_split: Islanding | None = None
 
     @property
     def first_change_s(self) -> float:
@@ -76,8 +81,10 @@ def build_timelines(grid: Grid, scenarios: Sequence[Scenario], t_end_s: float) -
 def _uneventful(grid: Grid, matrix: coo_array | None) -> Timeline:
     base = Network.base_case(grid)
     given = base if matrix is None else with_matrix(base, matrix)
-    split = _islanding(grid, base.state, given.state, 0.0)
-    return Timeline(grid, given, (given,), split, given is not base)
+    timeline = Timeline(grid, given, (given,), None, given is not base)
+    if (state := _changed(timeline, base.state, given.state, 0.0)) is not given.state:
+        timeline.networks = (Network(0.0, state),)
+    return timeline
 
 
 def by_snapshot(timelines: Sequence[Timeline]) -> dict[Grid, Indices]:
@@ -101,8 +108,9 @@ def distinct(timelines: Sequence[Timeline]) -> tuple[list[Timeline], Indices]:
 
 
 def _with_events(uneventful: Timeline, events: Sequence[Event], t_end_s: float) -> Timeline:
-    grid, first, islanding = uneventful.grid, uneventful.before_events, uneventful.islanding
-    networks, previous, healthy = [first], first.state, first.state
+    timeline, grid = _copied(uneventful), uneventful.grid
+    networks, healthy = [*uneventful.networks], uneventful.before_events.state
+    previous = networks[0].state
     faults: list[Fault] = []
     changes = _changes(events, t_end_s)
     for following, (time_s, index, clears) in enumerate(changes, 1):
@@ -115,13 +123,40 @@ def _with_events(uneventful: Timeline, events: Sequence[Event], t_end_s: float) 
             (faults.remove if clears else faults.append)(event)
         if following < len(changes) and changes[following][0] == time_s:
             continue
-        islanding, previous = islanding or _islanding(grid, previous, healthy, time_s), healthy
-        if islanding is None:  # later events are still checked, but never happen
+        previous = _changed(timeline, previous, healthy, time_s)
+        if timeline.islanding is None:  # later events are still checked, but never happen
             if time_s == 0:
                 networks.pop()
-            state = with_faults(grid, healthy, faults) if faults else healthy
+            state = with_faults(grid, previous, faults) if faults else previous
             networks.append(Network(time_s, state))
-    return Timeline(grid, first, tuple(networks), islanding, uneventful.matrix_changed)
+    timeline.networks = tuple(networks)
+    return timeline
+
+
+def _copied(own: Timeline) -> Timeline:
+    """`dataclasses.replace` takes five times as long."""
+    splits = own.cut_off_sources, own.first_split
+    return Timeline(
+        own.grid, own.before_events, own.networks, own.islanding, own.matrix_changed, *splits
+    )
+
+
+def _changed(
+    timeline: Timeline, before: SwitchingState, switched: SwitchingState, time_s: float
+) -> SwitchingState:
+    """`switched` without the plants that are cut off by now. Notes any split in `timeline`."""
+    grid, lost = timeline.grid, timeline.cut_off_sources
+    state = without_sources(grid, switched, lost) if lost else switched
+    if timeline.islanding or not (split := _islanding(grid, before, state, time_s)):
+        return state
+    timeline.first_split = timeline.first_split or split
+    plants = plants_cut_off(grid, before, state)
+    remaining = without_sources(grid, state, plants)
+    if _islanding(grid, before, remaining, time_s):
+        timeline.islanding = split
+        return state
+    timeline.cut_off_sources += tuple(plants)
+    return remaining
 
 
 def _changes(events: Sequence[Event], t_end_s: float) -> list[tuple[float, int, bool]]:

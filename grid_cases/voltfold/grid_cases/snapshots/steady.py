@@ -49,6 +49,8 @@ def steady_state(grid: Grid, voltages: Complexes | None, matrix: coo_array | Non
         loads = Loads(power, current, impedance, own.break_pu)
         return at_rest(replace(snapshot, loads=loads), "admittance")
     snapshot = _without_idle_sources(grid, snapshot)
+    if matrix is None and grid.given_admittance is None:
+        snapshot = _with_implied_shunts(snapshot)
     return at_rest(with_demand(grid, snapshot, _implied_demand_pu(grid, snapshot)), "voltages")
 
 
@@ -66,6 +68,17 @@ def _without_idle_sources(grid: Grid, snapshot: Grid) -> Grid:
         for source, is_out in zip(grid.sources, stopped | (v[rows] == 0), strict=True)
     )
     return replace(snapshot, sources=tuple(sources))
+
+
+def _with_implied_shunts(snapshot: Grid) -> Grid:
+    """Some cases state their loads as shunts. Such a load may change by as much as it draws."""
+    v, rows = snapshot.live_voltages, snapshot.load_rows
+    more_pu = (-(snapshot.admittance @ v) / v)[rows]
+    own_pu = snapshot.shunts_pu[rows].real
+    is_load = (np.abs(snapshot.demand_pu[rows]) <= NO_LOAD_PU) & (np.abs(more_pu) < own_pu)
+    shunts_pu = snapshot.shunts_pu.copy()
+    shunts_pu[rows] += more_pu * (is_load & (snapshot.converters_pu[rows] == 0))
+    return replace(snapshot, shunts_pu=shunts_pu) if is_load.any() else snapshot
 
 
 def _with_matrix(grid: Grid, matrix: coo_array) -> Grid:

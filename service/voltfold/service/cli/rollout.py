@@ -124,8 +124,9 @@ def _report(result: "Result", truth: "Result") -> str:
     ours, true, lines = result.rollouts, truth.rollouts, []
     for label, rollouts in ((result.origin["model"], ours), ("simulator", true)):
         outcome = rollouts.outcomes[0]
-        stop = f" at {outcome.stopped_at_s:g} s. {outcome.detail}" if outcome.detail else ""
-        lines.append(f"{label}: {outcome.status}{stop}")
+        stop = "" if outcome.stopped_at_s is None else f" at {outcome.stopped_at_s:g} s"
+        detail = f". {outcome.detail}" if outcome.detail else ""
+        lines.append(f"{label}: {outcome.status}{stop}{detail}")
     lines += [f"trust: {result.trust[0]}", *(f"  {why}" for why in result.reasons.get(0, []))]
     if math.isfinite(estimate := result.error_estimate[0]):
         lines.append(f"estimated error: up to {estimate:.2%} of that of nothing changes")

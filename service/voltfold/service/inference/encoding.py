@@ -120,6 +120,8 @@ def _entries(result: Result) -> list[dict[str, Any]]:
         entry: dict[str, Any] = {"status": outcome.status}
         if outcome.status != "ok":
             entry |= {"detail": outcome.detail, "stopped_at_s": outcome.stopped_at_s}
+        elif outcome.detail:
+            entry["detail"] = outcome.detail
         entry |= {
             "max_residual_pu": traces.max_residual_pu[k],
             "start_correction_pu": rollouts.start_correction_pu[k],

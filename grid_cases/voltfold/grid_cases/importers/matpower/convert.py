@@ -74,6 +74,10 @@ def grid_from_case(case: Case, name: str, frequency_hz: float | None) -> Grid:
         report=tuple(report),
         frequency_assumed=frequency_hz is None,
         bus_labels={ids[k].item(): _label(case, k) for k in np.flatnonzero(live[first]).tolist()},
+        table_rows={
+            "bus": tuple(ids.tolist()),
+            "gen": tuple(np.where(online, ids[case.gen_buses], "").tolist()),
+        },
     )
     unit_rows = rows[case.gen_buses[online]]
     scheduled_pu = np.zeros_like(demand_pu)

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
+from voltfold.grid_cases.network.plants import idle_auxiliaries
 from voltfold.grid_cases.scenarios.events import Fault
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.grid_cases.scenarios.timeline import Timeline
@@ -87,7 +88,10 @@ def judge_switching(finding: Finding, timeline: Timeline) -> None:
     for network in timeline.networks:
         if network.dead.any():
             drawn_pu = network.loads.consumption_pu(np.abs(grid.operating_point)).real
-            rows = np.flatnonzero(network.dead & (drawn_pu > 0) & (grid.operating_point != 0))
+            lost = (
+                network.dead & (grid.operating_point != 0) & ~idle_auxiliaries(grid, network.dead)
+            )
+            rows = np.flatnonzero(lost & (drawn_pu > 0))
             if (lost_mw := float(drawn_pu[rows].sum() * grid.base_mva)) > finding.lost_load_mw:
                 finding.lost_load_mw, buses = lost_mw, some_of([grid.bus_ids[row] for row in rows])
     if finding.lost_load_mw:

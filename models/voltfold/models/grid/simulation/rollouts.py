@@ -18,6 +18,7 @@ from voltfold.grid_cases.scenarios.parameters import (
 )
 from voltfold.grid_cases.scenarios.scenario import Parameters, Scenario
 from voltfold.grid_cases.scenarios.timeline import Timeline, build_timelines, distinct
+from voltfold.grid_cases.wording import some_of
 from voltfold.models.grid.simulation import traces as endings
 from voltfold.models.grid.simulation.engine import Batch, Engine
 from voltfold.models.grid.simulation.starts import Starts, consistent_starts
@@ -198,7 +199,7 @@ def plan_rollouts(
     timelines = build_timelines(engine.grid, scenarios, float(time_s[-1]))
     different, which = distinct(timelines)
     has_snapshots = any(each.grid is not engine.grid for each in different)
-    _check_unit_trips(engine.units, timelines, different)
+    check_unit_trips(engine.units, timelines, different)
     known = [_known_stop(engine, timeline) for timeline in different]
     outcomes = [known[number] for number in which.tolist()]
     halt_s = np.array([np.inf if o.stopped_at_s is None else o.stopped_at_s for o in known])[which]
@@ -222,7 +223,7 @@ def plan_rollouts(
     return RolloutPlan(engine, batch, outcomes, starts, devices, points)
 
 
-def _check_unit_trips(
+def check_unit_trips(
     units: UnitSet, timelines: Sequence[Timeline], different: Sequence[Timeline]
 ) -> None:
     for timeline in (each for each in different if each.networks[-1].state.tripped_units):
@@ -312,4 +313,9 @@ def _known_stop(engine: Engine, timeline: Timeline) -> Outcome:
                 " there would draw an infinite current; give the fault an impedance."
             )
             return Outcome("no_solution", detail, network.start_s)
-    return OK if islanding is None else Outcome("islanded", islanding.detail, islanding.at_s)
+    if islanding:
+        return Outcome("islanded", islanding.detail, islanding.at_s)
+    if timeline.cut_off_sources:
+        buses = some_of(grid.sources[k].bus for k in timeline.cut_off_sources)
+        return Outcome("ok", f"The plant at bus {buses} is cut off from the grid, and trips.")
+    return OK

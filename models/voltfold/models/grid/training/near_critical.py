@@ -102,7 +102,7 @@ def _reclosings(sampler: Sampler, count: int) -> list[Sweep]:
         if len(sweeps) >= count:
             break
         trip = TripBranch(at_s=0, branch=grid.branches[index].id)
-        if build_timelines(grid, [Scenario(events=(trip,))], 0)[0].islanding is None:
+        if build_timelines(grid, [Scenario(events=(trip,))], 0)[0].first_split is None:
             fault = sampler.fault(0, row=int(sampler.rng.choice(grid.branch_rows[index])))
             clearing = trip.model_copy(update={"at_s": fault.clear_s})
             sweeps += partial(reclosed, (), trip), partial(reclosed, (fault,), clearing)
