@@ -11,10 +11,13 @@ export function current() {
 }
 
 /** Shows that view afresh, even if the address is the same. */
-export function go(view, state) {
-  if (link(view, state) === location.hash) dispatchEvent(new Event("hashchange"));
-  else location.hash = link(view, state);
+export function go(address) {
+  if (address === location.hash) dispatchEvent(new Event("hashchange"));
+  else location.hash = address;
 }
+
+/** A value as JSON, or nothing if it is empty. */
+export const written = (value) => JSON.stringify(value ?? {}).replace(/^(\{\}|\[\])$/, "");
 
 /** Notes a change that the view has already made. */
 export function remember(changes) {

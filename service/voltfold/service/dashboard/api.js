@@ -1,5 +1,7 @@
 // The one way to the server. The key is kept for this tab only, and never put into a link.
 
+import { plain } from "./parts/messages.js";
+
 const KEY = "voltfold-key";
 
 export class ApiError extends Error {
@@ -18,7 +20,8 @@ export const path = (pieces, ...values) => String.raw(pieces, ...values.map(enco
 
 export async function send(method, url, { body, accept, signal } = {}) {
   const headers = { Accept: accept ?? "application/json" };
-  if (hasKey()) headers.Authorization = `Bearer ${sessionStorage.getItem(KEY)}`;
+  const [key, oneScenario] = [sessionStorage.getItem(KEY), body?.scenarios?.length === 1];
+  if (key !== null) headers.Authorization = `Bearer ${key}`;
   if (body !== undefined && !(body instanceof FormData)) {
     headers["Content-Type"] = "application/json";
     body = JSON.stringify(body);
@@ -32,8 +35,11 @@ export async function send(method, url, { body, accept, signal } = {}) {
   }
   if (reply.ok) return reply;
   const problem = await reply.json().catch(() => ({}));
-  if (reply.status === 401) dispatchEvent(new Event("key-refused"));
-  throw new ApiError(reply.status, problem.detail ?? `The server answered ${reply.status}.`);
+  // A view sends several requests at once, and only the first refusal is about the present key.
+  if (reply.status === 401 && key === sessionStorage.getItem(KEY))
+    dispatchEvent(new Event("key-refused"));
+  const detail = problem.detail ?? `The server answered ${reply.status}.`;
+  throw new ApiError(reply.status, plain(detail, { oneScenario }));
 }
 
 export const get = async (url, signal) => (await send("GET", url, { signal })).json();
@@ -41,14 +47,6 @@ export const post = async (url, body, signal) => (await send("POST", url, { body
 
 /** The API's own description says so, and can be read without one. */
 export const needsKey = async () => "security" in (await get("openapi.json"));
-
-/** Calls `step` until it gives true or the view is left. A hidden tab waits. */
-export async function poll(signal, every_ms, step) {
-  while (document.hidden || !(await step())) {
-    await new Promise((resolve) => setTimeout(resolve, every_ms));
-    signal.throwIfAborted();
-  }
-}
 
 /** Gives signals, each of which ends the one before it, so that a late reply never wins. */
 export function latest(signal) {

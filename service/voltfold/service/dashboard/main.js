@@ -84,5 +84,4 @@ function askAgain(refused) {
 keyButton.onclick = () => askAgain(false);
 addEventListener("key-refused", () => askAgain(hasKey()));
 addEventListener("hashchange", show);
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", show); // charts are canvases
 show();

@@ -1,8 +1,12 @@
 // The models of grids, and the grids whose own devices can be simulated in their place.
 
 import { get, path } from "../api.js";
+import { h, notice } from "./dom.js";
+import { namesOf } from "./names.js";
+import { percent } from "./words.js";
 
 const FIRST_CHOICES = ["ieee39-machines", "ieee14-droop"];
+const MOST_ERROR = 0.25; // above which training never promotes a version
 
 /** Of these models' names, a good one to start with. */
 export const firstOf = (names) => FIRST_CHOICES.find((name) => names.includes(name)) ?? names[0];
@@ -12,6 +16,41 @@ export async function allModels(signal) {
   const found = await Promise.all(models.map(({ name }) => get(path`v1/models/${name}`, signal)));
   return { models: found, unreadable };
 }
+
+/** The models, and what a new version can learn from. */
+export async function trainingChoices(signal) {
+  const [{ models, unreadable }, { grids }, { datasets }] = await Promise.all([
+    allModels(signal),
+    get("v1/grids", signal),
+    get("v1/datasets", signal),
+  ]);
+  return { models, unreadable, grids, datasets };
+}
+
+/** Of the production version, or else the newest. */
+export const servingCard = (model) =>
+  model?.cards[model.aliases.production ?? model.versions.at(-1)];
+
+export const isUnfit = (typical_error) => !((typical_error ?? Infinity) <= MOST_ERROR);
+
+/** A typical error, marked if it is too large. */
+export const errorFigure = (error) =>
+  isUnfit(error) ? h("strong", { class: "bad" }, `! ${percent(error)}`) : percent(error);
+
+export const errorWarning = ({ isGrid, validation: { typical_error } }) =>
+  !isGrid &&
+  isUnfit(typical_error) &&
+  notice(
+    "bad",
+    h("strong", {}, "This version is too inaccurate to use. "),
+    `Its typical error is ${percent(typical_error)}, where predicting that nothing changes gives 100%. Training promotes a version only at ${percent(MOST_ERROR)} or less.`,
+  );
+
+/** The fields by which a request names a model, or else a grid. */
+export const subjectOf = (version, card) => ({
+  model: card.isGrid ? undefined : version,
+  grid: card.isGrid ? card.grid : undefined,
+});
 
 /** Stands for a grid's own devices wherever a model's reference goes. No name has a colon. */
 export const gridReference = (name) => `grid:${name}`;
@@ -63,6 +102,10 @@ export function usualEnd({ validation }) {
   const shown_s = Math.floor(100 * (validation.disturbed_s ?? Infinity) - 1e-6) / 100;
   return Math.min(10, validation.horizon_s, shown_s);
 }
+
+/** Of that grid's elements. Without the grid, there are still their ids. */
+export const namesIn = async (grid, signal) =>
+  namesOf(grid && (await get(path`v1/grids/${grid}`, signal).catch(() => ({}))));
 
 export async function cardOf(version, signal) {
   const grid = version.split(":")[1];

@@ -3,11 +3,13 @@
 import { fill, h } from "./dom.js";
 
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
+const DARK = matchMedia("(prefers-color-scheme: dark)");
 const LEAST_RANGE = 0.01; // so that a curve at rest does not show its rounding
 const FAR_LIMIT = 2; // times the range of the curves
 const STYLES = {
   trace: { width: 1 },
   accent: { width: 2.25 },
+  worst: { width: 1.75 },
   second: { width: 1.75, dash: [6, 5] },
 };
 
@@ -56,11 +58,11 @@ export function chart({
 
   const axis = (label, more) => ({
     label,
-    stroke: colour("quiet"),
+    stroke: () => colour("quiet"),
     font: "12px system-ui",
     labelFont: "12px system-ui",
     labelSize: 18,
-    grid: { stroke: colour("line"), width: 0.5 },
+    grid: { stroke: () => colour("line"), width: 0.5 },
     ticks: { show: false },
     ...more,
   });
@@ -100,7 +102,7 @@ export function chart({
     series: [
       {},
       ...lines.map(({ style }) => ({
-        stroke: colour(style),
+        stroke: () => colour(style),
         points: { show: x.length < 3 },
         ...STYLES[style],
       })),
@@ -111,10 +113,13 @@ export function chart({
       setCursor: [(u) => showKeys(u.cursor.idx ?? marked)],
     },
   };
+  const repaint = () => plot?.redraw(false);
+  DARK.addEventListener("change", repaint);
   const watcher = new ResizeObserver(() => {
     const width = holder.clientWidth;
     if (!holder.isConnected) {
       watcher.disconnect();
+      DARK.removeEventListener("change", repaint);
       plot?.destroy();
     } else if (plot && width !== plot.width) plot.setSize({ width, height });
     else if (!plot && width)
@@ -126,7 +131,7 @@ export function chart({
   node.mark = (index) => {
     marked = index;
     showKeys(index);
-    plot?.redraw(false);
+    repaint();
   };
   return node;
 }
@@ -161,7 +166,13 @@ function overlay(plot, limits, marked) {
   )) {
     const y = plot.valToPos(value, "y", true);
     line(bbox.left, y, right, y);
-    ctx.fillText(label, right - 4 * scale, y + (value < (min + max) / 2 ? 13 : -1) * scale); // away from the curves
+    const place = [right - 4 * scale, y + (value < (min + max) / 2 ? 13 : -1) * scale]; // away from the curves
+    ctx.save();
+    ctx.setLineDash([]);
+    Object.assign(ctx, { strokeStyle: colour("panel"), lineWidth: 3 * scale, lineJoin: "round" });
+    ctx.strokeText(label, ...place);
+    ctx.restore();
+    ctx.fillText(label, ...place);
   }
   const named = (isFar, arrow) =>
     limits

@@ -19,6 +19,8 @@ const SHAPES = {
   load: (r) => `M${-0.75 * r} ${-0.75 * r}h${1.5 * r}v${1.5 * r}h${-1.5 * r}Z`,
 };
 const PADDING_PX = 46;
+const LABELLED_HOP_PX = 36; // the least length of a branch at which buses are labelled
+const LETTER_PX = { width: 7, height: 12 };
 
 function tint(vm) {
   if (vm == null) return "transparent";
@@ -31,34 +33,49 @@ function tint(vm) {
   return `rgb(${below.map((part, c) => part + ((above[c] - part) * (held - from)) / (to - from)).join(" ")})`;
 }
 
+/** Gives a function that takes the space for a label, unless an earlier one has part of it. */
+function freeSpace() {
+  const taken = new Map(); // by line of text
+  return ([x, y], label) => {
+    const [line, end] = [Math.round(y / LETTER_PX.height), x + label.length * LETTER_PX.width];
+    const near = [line - 1, line, line + 1].flatMap((each) => taken.get(each) ?? []);
+    if (
+      near.some(
+        (other) => Math.abs(other.y - y) < LETTER_PX.height && other.x < end && x < other.end,
+      )
+    )
+      return false;
+    taken.set(line, [...(taken.get(line) ?? []), { x, y, end }]);
+    return true;
+  };
+}
+
 export class Diagram {
   #view = { zoom: 1, x: 0, y: 0 };
   #shown = { vm: () => null, open: new Set(), switched: new Set(), faulted: new Set() };
   #hop_px = 0;
+  #wanted; // to be revealed once the diagram has a size
 
-  constructor(grid, { onBus, onBranch }) {
+  constructor(grid, names, { onBus, onBranch }) {
     const links = grid.branches.map(({ from_bus, to_bus }) => [
       grid.bus_rows[from_bus],
       grid.bus_rows[to_bus],
     ]);
     const parallels = new Map();
+    this.rows = grid.bus_rows;
     this.points = layOut(grid.bus_ids.length, links);
     this.branches = grid.branches.map((branch, k) => {
       const ends = links[k].toSorted((a, b) => a - b);
       const lane = parallels.get(String(ends)) ?? 0;
       parallels.set(String(ends), lane + 1);
-      const paths = ["reach", "wire"].map((name) => svg("path", { class: name }));
-      const title = svg(
-        "title",
-        {},
-        `Branch ${branch.id}: bus ${branch.from_bus} to ${branch.to_bus}`,
-      );
+      const paths = ["reach", "halo", "wire"].map((name) => svg("path", { class: name }));
+      const title = svg("title", {}, `Branch ${names.branch(branch.id)}`);
       const node = svg(
         "g",
         {
           class: "branch",
           "data-branch": branch.id,
-          onclick: () => this.dragged || onBranch(branch),
+          onclick: () => this.dragged || onBranch(branch.id),
         },
         title,
         paths,
@@ -77,7 +94,7 @@ export class Diagram {
         { class: "bus", "data-bus": id, onclick: () => this.dragged || onBus(id) },
         Object.values(parts),
       );
-      return { id, kind: grid.bus_kinds[row], ...parts, node };
+      return { id, name: names.bus(id), kind: grid.bus_kinds[row], ...parts, node };
     });
     const label = `Diagram of ${grid.name}. The Bus and Branch lists do the same by keyboard.`;
     this.node = svg(
@@ -86,7 +103,10 @@ export class Diagram {
       [...this.branches, ...this.buses].map(({ node }) => node),
     );
     this.#listen();
-    new ResizeObserver(() => this.#place()).observe(this.node);
+    new ResizeObserver(() => {
+      this.#place();
+      if (this.#wanted) this.reveal(this.#wanted);
+    }).observe(this.node);
   }
 
   /** The legend, and the buttons that zoom. */
@@ -116,39 +136,65 @@ export class Diagram {
         SCALE.map(swatch),
         keys.map((key) => h("span", {}, key)),
       ),
-      button("+", () => this.#zoom(1.5), { "aria-label": "Zoom in" }),
-      button("−", () => this.#zoom(1 / 1.5), { "aria-label": "Zoom out" }),
+      button("+", () => this.#zoom(1.5), { class: "repeats", "aria-label": "Zoom in" }),
+      button("−", () => this.#zoom(1 / 1.5), { class: "repeats", "aria-label": "Zoom out" }),
       button("Fit", fit),
     );
   }
 
-  /** `vm(bus)` gives a voltage. The others are sets of ids, but for the one bus that is `chosen`. */
+  /** `vm(bus)` gives a voltage. `bus` and `branch` are the chosen ones; the others are sets of ids. */
   show(shown) {
     this.#shown = shown;
     for (const { id, node } of this.branches) {
       node.classList.toggle("open", shown.open.has(id));
       node.classList.toggle("switched", shown.switched.has(id));
+      node.classList.toggle("chosen", id === shown.branch);
     }
-    for (const { id, kind, node, shape, text, title } of this.buses) {
+    const ends = this.branches.find(({ id }) => id === shown.branch)?.ends ?? [];
+    const isAlarm = (vm) => vm != null && (vm < LOW_PU || vm > HIGH_PU);
+    const urgency = ({ id }) =>
+      id === shown.bus ? 3 : ends.includes(this.rows[id]) ? 2 : +isAlarm(shown.vm(id));
+    const fits = freeSpace();
+    for (const { id, name, kind, node, shape, text, title } of this.buses.toSorted(
+      (a, b) => urgency(b) - urgency(a),
+    )) {
       const vm = shown.vm(id);
-      const sign = vm == null ? "" : vm < LOW_PU ? "▼" : vm > HIGH_PU ? "▲" : "";
+      const sign = !isAlarm(vm) ? "" : vm < LOW_PU ? "▼" : "▲";
       const reading = vm == null ? "" : `${sign}${vm.toFixed(3)}`;
-      const room = id === shown.chosen ? Infinity : this.#hop_px;
+      const room = id === shown.bus ? Infinity : this.#hop_px;
+      const place = this.places?.[this.rows[id]] ?? [0, 0];
+      const labels = [
+        [130, [name, reading].filter(Boolean).join(" · ")],
+        [75, [id, reading].filter(Boolean).join(" · ")],
+        [ends.includes(this.rows[id]) ? -1 : LABELLED_HOP_PX, `${id}${sign}`],
+      ];
       shape.setAttribute("fill", tint(vm));
-      text.textContent = room > 75 ? `${id} · ${reading}` : room > 36 ? `${id}${sign}` : sign;
-      title.textContent = `Bus ${id} (${kind}) ${reading && `${reading} pu`}`;
+      text.textContent =
+        labels.find(([least_px, label]) => room > least_px && fits(place, label))?.[1] ?? sign;
+      title.textContent = `Bus ${name} (${kind}) ${reading && `${reading} pu`}`;
       node.classList.toggle("alarm", sign !== "");
-      node.classList.toggle("chosen", id === shown.chosen);
-      if (id === shown.chosen && node.nextSibling) this.node.append(node); // its label on top
+      node.classList.toggle("chosen", id === shown.bus);
+      if (id === shown.bus && node.nextSibling) this.node.append(node); // its label on top
       node.classList.toggle("faulted", shown.faulted.has(id));
     }
   }
 
-  /** Brings a bus into view, if it is not. */
-  reveal(id) {
-    const [x, y] = this.places[this.buses.findIndex((bus) => bus.id === id)];
+  /** Brings a bus, or else a branch, into view. In a crowd, it zooms in until labels show. */
+  reveal(chosen) {
     const { clientWidth: width, clientHeight: height } = this.node;
-    if (x < 0 || x > width || y < 0 || y > height) this.#pan(width / 2 - x, height / 2 - y);
+    this.#wanted = width ? undefined : chosen;
+    const rows = chosen.bus
+      ? [this.rows[chosen.bus]]
+      : this.branches.find(({ id }) => id === chosen.branch)?.ends;
+    if (!width || !rows) return;
+    const isCrowded = this.#hop_px < LABELLED_HOP_PX;
+    if (isCrowded) this.#zoom((1.5 * LABELLED_HOP_PX) / this.#hop_px);
+    const places = rows.map((row) => this.places[row]);
+    const isInside = ([x, y]) => Math.min(x, y, width - x, height - y) > PADDING_PX / 3;
+    const middle = (axis) => (places[0][axis] + places.at(-1)[axis]) / 2;
+    if (isCrowded || !places.every(isInside))
+      this.#pan(width / 2 - middle(0), height / 2 - middle(1));
+    this.node.scrollIntoView({ block: "nearest" });
   }
 
   #place() {

@@ -43,6 +43,18 @@ export const panel = (title, ...children) =>
 export const notice = (tone, ...children) =>
   h("div", { class: `notice ${tone}`, role: tone === "bad" ? "alert" : "status" }, children);
 
+/** A notice above every view. It stays until it is dismissed or removed. */
+export function announce(tone, ...children) {
+  const dismiss = h(
+    "button",
+    { type: "button", class: "plain", onclick: () => node.remove() },
+    "Dismiss",
+  );
+  const node = notice(tone, bar(h("div", { class: "grow" }, children), dismiss));
+  document.querySelector("#messages").append(node);
+  return node;
+}
+
 const TONES = {
   insecure: ["bad", "✕"],
   unsure: ["warn", "?"],
@@ -70,18 +82,21 @@ export const facts = (pairs) =>
     pairs.map(([term, value]) => (value || value === 0) && [h("dt", {}, term), h("dd", {}, value)]),
   );
 
-/** A column is `[title, cell(item), class?]`. With `onPick`, the first button in a row picks it. */
-export function table(name, columns, items, onPick) {
+/**
+ * A column is `[title, cell(item), class?]`. With `onPick`, the first button in a row picks it.
+ * `isCurrent(item)` marks a row, and `kind` has classes such as `tall` and `dense`.
+ */
+export function table(name, columns, items, { onPick, isCurrent, kind = "" } = {}) {
   const head = h(
     "tr",
     {},
-    columns.map(([title, , kind]) => h("th", { scope: "col", class: kind }, title)),
+    columns.map(([title, , own]) => h("th", { scope: "col", class: own }, title)),
   );
   const rows = items.map((item) => {
     const line = h(
       "tr",
-      {},
-      columns.map(([, cell, kind]) => h("td", { class: kind }, cell(item))),
+      { "aria-current": isCurrent?.(item) && "true" },
+      columns.map(([, cell, own]) => h("td", { class: own }, cell(item))),
     );
     if (onPick) {
       line.className = "pickable";
@@ -99,7 +114,7 @@ export function table(name, columns, items, onPick) {
   });
   return h(
     "div",
-    { class: "scroll" },
+    { class: `scroll ${kind}` },
     h("table", { "aria-label": name }, h("thead", {}, head), h("tbody", {}, rows)),
   );
 }
@@ -124,12 +139,4 @@ export async function load(node, signal, make) {
   }
   if (signal.aborted) return;
   fill(node, content).ariaBusy = null;
-}
-
-/** Refills `node` and keeps the keyboard where it was, for content that changes by itself. */
-export function refresh(node, ...children) {
-  const stops = () => [...node.querySelectorAll("a, button")];
-  const place = stops().indexOf(document.activeElement);
-  fill(node, children);
-  stops()[place]?.focus({ preventScroll: true });
 }

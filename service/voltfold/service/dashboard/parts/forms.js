@@ -1,6 +1,20 @@
 // Inputs, and buttons whose work can fail.
 
-import { fill, h, notice, row, stack } from "./dom.js";
+import { go } from "../address.js";
+import { announce, fill, h, list, notice, row, stack } from "./dom.js";
+
+// A double click or a held key acts once: its second half would meet the page that the first made.
+for (const type of ["click", "keydown"])
+  addEventListener(
+    type,
+    (event) => {
+      const isAgain = type === "click" ? event.detail > 1 : event.repeat && event.key === "Enter";
+      if (!isAgain || !event.target.closest("button:not(.repeats), .branch")) return;
+      event.preventDefault();
+      event.stopPropagation();
+    },
+    true,
+  );
 
 export const field = (label, input) => h("label", {}, h("span", {}, label), input);
 export const check = (label, input) => h("label", { class: "check" }, input, label);
@@ -17,6 +31,16 @@ export const nameInput = () =>
     pattern: "[A-Za-z0-9][A-Za-z0-9._\\-]{0,63}",
     title: "Up to 64 letters, digits, '.', '_' and '-'",
   });
+
+export const fileInput = (accept) => h("input", { type: "file", required: true, accept });
+
+/** Of the inputs that are filled in, by name. */
+export function formData(inputs) {
+  const body = new FormData();
+  for (const [name, input] of Object.entries(inputs))
+    if (input.value) body.append(name, input.files?.[0] ?? input.value);
+  return body;
+}
 
 /** An option is its value, or `[value, words]`. */
 export function select(options, chosen) {
@@ -36,7 +60,10 @@ export function jsonIn(input, name) {
   }
 }
 
-/** Runs `work` once at a time, and shows in `outcome` what it gives or why it failed. */
+/**
+ * Runs `work` once at a time. It may give a node to show in `outcome`, or an address to go to.
+ * If the user has gone elsewhere meanwhile, they stay there and are told how it ended.
+ */
 async function attempt(control, outcome, work) {
   if (control.ariaDisabled) return;
   control.ariaDisabled = "true"; // not `disabled`, which would drop the keyboard's focus
@@ -44,8 +71,14 @@ async function attempt(control, outcome, work) {
   try {
     const result = await work();
     fill(outcome, result instanceof Node && result);
+    if (typeof result !== "string") return;
+    if (outcome.isConnected) go(result);
+    else announce("good", `“${control.textContent}” succeeded. `, h("a", { href: result }, "Show"));
   } catch (error) {
-    fill(outcome, error.name !== "AbortError" && notice("bad", error.message));
+    const why = [error.message, list(error.details ?? [])];
+    if (error.name === "AbortError" || error.status === 401) fill(outcome);
+    else if (outcome.isConnected) fill(outcome, notice("bad", why));
+    else announce("bad", h("strong", {}, `“${control.textContent}” failed. `), why);
   } finally {
     clearTimeout(slow);
     control.ariaDisabled = null;
@@ -57,14 +90,15 @@ export function action(label, outcome, work, more = {}) {
   return control;
 }
 
-/** `fields` share a row with the button; `below` comes under them. */
-export function form(label, work, fields, ...below) {
-  const [submit, outcome] = [h("button", { class: "primary" }, label), stack()];
+/** `title` is the button's label, or `{label, primary?, above?}`. `fields` share the button's row. */
+export function form(title, work, fields, ...below) {
+  const { label = title, primary = true, above } = title;
+  const [submit, outcome] = [h("button", { class: primary && "primary" }, label), stack()];
   const onsubmit = (event) => {
     event.preventDefault();
     attempt(submit, outcome, work);
   };
-  const node = h("form", { onsubmit }, row(fields, submit), below, outcome);
+  const node = h("form", { onsubmit }, above, row(fields, submit), below, outcome);
   // A browser cannot point at a wrong value that is folded away.
   node.addEventListener(
     "invalid",

@@ -4,10 +4,12 @@ import { post } from "../api.js";
 import { hasMachines, hasSimulator } from "./catalog.js";
 import { chart } from "./chart.js";
 import { h, list, notice, quiet } from "./dom.js";
+import { plain } from "./messages.js";
 import { NONE, percent, rounded, tiny } from "./words.js";
 
 const MOST_LINES = 40;
 const DEEP_PU = 0.6;
+const LEAST_OFFSET_MW = 0.5;
 const STOPS = {
   islanded: "The grid splits",
   no_solution: "The network equations have no solution",
@@ -26,7 +28,7 @@ export async function rollOut({ version, card, scenario, t_end_s, buses, accept_
   if (card.isGrid) return { model: await ask("v1/simulations", { grid: card.grid }) };
   const comparable = hasSimulator(card) && !scenario.history;
   return {
-    model: await ask("v1/rollouts", { model: version }),
+    model: await ask("v1/rollouts", { model: version, fine: true }),
     simulated: comparable ? () => ask("v1/simulations", { grid: card.grid }) : null,
   };
 }
@@ -41,6 +43,7 @@ function curvesOf({ time_s, bus_ids, source_buses, unit_ids = [], rollouts: [rol
     hz: new Map(
       source_buses.map((bus, k) => [bus, rollout.sources.frequency_hz.map((all) => all[k])]),
     ),
+    start_mw: new Map(source_buses.map((bus, k) => [bus, rollout.sources.p_mw[0][k]])),
     degree: rotorAngles(unit_ids, rollout.units?.rotor_angle_degree),
   };
 }
@@ -57,37 +60,69 @@ function rotorAngles(ids, series = []) {
   return new Map(machines.map((k) => [ids[k], relative.map((all) => all[k])]));
 }
 
-/** Those that reach lowest and highest come first, so that what is left out lies between them. */
-function outermost(curves) {
-  const spans = [...curves].map(([bus, values]) => {
+/**
+ * Each curve that is the lowest or the highest at some time, so that those left out lie between,
+ * and then more. Those that move most come first.
+ */
+function outermost(curves, samples) {
+  const [all, shown] = [[...curves], new Set()];
+  for (let t = 0; t < samples; t++) {
+    // A dead bus is at 0, and must not hide the lowest live one.
+    const live = all.filter(([, values]) => values[t]);
+    for (const sign of live.length ? [-1, 1] : []) {
+      const [id] = live.reduce((one, other) =>
+        sign * other[1][t] > sign * one[1][t] ? other : one,
+      );
+      shown.add(id);
+    }
+  }
+  const move = (values) => {
     const known = values.filter((value) => value != null);
-    return { bus, low: Math.min(...known), high: Math.max(...known) };
-  });
-  const lows = spans.toSorted((a, b) => a.low - b.low);
-  const highs = spans.toSorted((a, b) => b.high - a.high);
-  return [...new Set(lows.flatMap((low, k) => [low.bus, highs[k].bus]))].slice(0, MOST_LINES);
+    return known.length && Math.max(...known) - Math.min(...known);
+  };
+  const moves = new Map(all.map(([id, values]) => [id, move(values)]));
+  const ids = [...curves.keys()].sort((a, b) => moves.get(b) - moves.get(a));
+  for (const id of ids) if (shown.size < MOST_LINES) shown.add(id);
+  return ids.filter((id) => shown.has(id));
 }
 
-/** The charts. `focus` names the bus, source and unit to stress; by default those that dip most. */
-export function traceCharts({ model, truth, events, limits = {}, band = [], focus = {}, height }) {
+/**
+ * The charts. `focus` names the bus, source and unit that the user chose, and `worst` those that
+ * decide the verdict. `truth` may also be the error that kept the simulator's curves away.
+ */
+export function traceCharts({
+  model,
+  truth,
+  events,
+  names,
+  limits = {},
+  band = [],
+  focus = {},
+  worst = {},
+}) {
   const spans = events
     .filter((event) => event.type === "fault")
     .map((fault) => [fault.at_s, fault.clear_s]);
-  const one = (key, title, yLabel, unit, noun, names) => {
-    const shown = outermost(model[key]);
-    const bus = model[key].has(focus[key]) ? focus[key] : shown[0];
-    const others = shown.filter((other) => other !== bus);
+  const one = (key, title, yLabel, unit, noun, limited) => {
+    const shown = outermost(model[key], model.time_s.length);
+    const [bus, ...stressed] = new Set([focus[key], worst[key]].filter((id) => model[key].has(id)));
+    const main = bus ?? shown[0];
+    const others = shown.filter((other) => other !== main && !stressed.includes(other));
+    const named = (id) =>
+      `${noun} ${key === "degree" ? names.unit(id) : names.bus(id)}${id === worst[key] ? " (worst)" : ""}`;
     const label = shown.length < model[key].size ? `${others.length} outermost others` : "Others";
     const lines = others.map((other, k) => ({
       values: model[key].get(other),
       style: "trace",
       label: !k && label,
     }));
-    lines.push({ values: model[key].get(bus), style: "accent", label: `${noun} ${bus}` });
+    for (const id of stressed)
+      lines.push({ values: model[key].get(id), style: "worst", label: named(id) });
+    lines.push({ values: model[key].get(main), style: "accent", label: named(main) });
     // A model has one unit for a whole plant, so the simulator's may be others.
-    if (truth?.[key].size === model[key].size && truth[key].has(bus))
-      lines.push({ values: truth[key].get(bus), style: "second", label: "Simulator" });
-    const levels = names
+    if (truth?.[key]?.size === model[key].size && truth[key].has(main))
+      lines.push({ values: truth[key].get(main), style: "second", label: "Simulator" });
+    const levels = limited
       .filter((name) => name in limits)
       .map((name) => ({ value: limits[name], label: `limit ${limits[name]} ${unit}` }));
     const clear = (value) => levels.every((level) => Math.abs(level.value - value) > 0.03);
@@ -109,7 +144,6 @@ export function traceCharts({ model, truth, events, limits = {}, band = [], focu
       lines,
       limits: levels,
       spans,
-      height,
       scaleTo: key === "degree" ? undefined : scaleTo,
     });
   };
@@ -126,52 +160,65 @@ export function traceCharts({ model, truth, events, limits = {}, band = [], focu
   ].filter(Boolean);
 }
 
-/** What must be read before the curves. `truth` may also be the error that kept it away. */
-export function trustWords(model, truth, card, alreadySaid = []) {
+/** What must be read before the curves, apart from the reasons that a verdict has already given. */
+export function trustWarnings(model, truth, card, names, alreadySaid = []) {
   const stop = (run) => `${STOPS[run.status]} at ${rounded(run.stopped_at_s)} s.`;
   const lead = (words) => h("strong", {}, words, " ");
   const unsaid = model.trust.reasons.filter((reason) => !alreadySaid.includes(reason));
   const failed = truth instanceof Error;
   return [
-    model.status !== "ok" && notice("bad", lead(stop(model)), model.detail),
+    model.status !== "ok" &&
+      notice("bad", lead(stop(model)), !alreadySaid.includes(model.detail) && plain(model.detail)),
     model.dead_buses.length > 0 &&
-      notice("bad", lead("Cut off from every source:"), `bus ${model.dead_buses.join(", ")}.`),
+      notice(
+        "bad",
+        lead("Cut off from every source:"),
+        `bus ${model.dead_buses.map(names.bus).join(", ")}.`,
+      ),
     model.trust.level === "outside" &&
       notice(
         "warn",
         lead("Do not rely on these curves."),
         !card.dynamics_assumed && "The model is outside what it was validated on.",
-        list(unsaid),
+        list(unsaid.map((reason) => plain(reason))),
+      ),
+    model.start_offset_mw >= LEAST_OFFSET_MW &&
+      notice(
+        "",
+        lead(`The start is up to ${rounded(model.start_offset_mw)} MW from the set points.`),
+        "The sources move back by that much. To start from another dispatch, use a snapshot.",
       ),
     failed && notice("warn", lead("No simulator curve."), truth.message),
-    truth?.status &&
+    truth?.vm &&
       truth.status !== model.status &&
       notice(
         "warn",
         lead("The simulator disagrees."),
         truth.status === "ok" ? "It runs to the end." : stop(truth),
       ),
-    model.stopped_at_s !== 0 &&
-      quiet(
-        model.trust.level === "inside" &&
-          lead(
-            card.isGrid
-              ? "Simulated from the grid's own devices."
-              : "Inside what the model was validated on.",
-          ),
-        model.trust.error_estimate != null &&
-          `Estimated error: up to ${percent(model.trust.error_estimate)} of the disturbance's effect. `,
-        `Network residual ${tiny(model.max_residual_pu)} pu. `,
-        truth?.vm && `Largest difference from the simulator ${largestGap(model.vm, truth.vm)} pu. `,
-        model.load_break_at_s != null &&
-          `From ${rounded(model.load_break_at_s)} s, a sagging load acts as an impedance. `,
-        !hasSimulator(card) &&
-          `It learned from the recordings “${card.dataset}”, so there is no simulator to compare with. `,
-        hasSimulator(card) &&
-          card.dynamics_assumed &&
-          "The sources' dynamics are assumed defaults.",
-      ),
   ];
+}
+
+/** How accurate the curves are, which says nothing of whether the grid is secure. */
+export function trustNotes(model, truth, card) {
+  return (
+    model.stopped_at_s !== 0 &&
+    quiet(
+      model.trust.level === "inside" &&
+        (card.isGrid
+          ? "Simulated from the grid's own devices. "
+          : "The run is inside what the model was validated on. "),
+      model.trust.error_estimate != null &&
+        `Estimated error: up to ${percent(model.trust.error_estimate)} of the disturbance's effect. `,
+      `Network residual ${tiny(model.max_residual_pu)} pu. `,
+      truth?.vm && `Largest difference from the simulator ${largestGap(model.vm, truth.vm)} pu. `,
+      model.load_break_at_s != null &&
+        `From ${rounded(model.load_break_at_s)} s, a sagging load acts as an impedance. `,
+      !hasSimulator(card) &&
+        `It learned from the recordings “${card.dataset}”, so there is no simulator to compare with. `,
+      hasSimulator(card) && card.dynamics_assumed && "The sources' dynamics are assumed defaults.",
+    )
+  );
 }
 
 function largestGap(ours, theirs) {

@@ -1,5 +1,7 @@
 // Numbers, times and events as people read them.
 
+import { namesOf } from "./names.js";
+
 export const NONE = "–";
 export const fixed = (value, digits) => (value == null ? NONE : value.toFixed(digits));
 export const count = (value) => value.toLocaleString("en");
@@ -19,8 +21,20 @@ export function duration(seconds) {
 }
 
 export const age = (iso) => duration(Math.max(0, Date.now() - Date.parse(iso)) / 1000);
-export const moment = (iso) =>
-  iso ? `${new Date(iso).toISOString().slice(0, 16).replace("T", " ")} UTC` : NONE;
+
+const LOCAL = new Intl.DateTimeFormat("en-GB", {
+  year: "numeric",
+  ...Object.fromEntries(["month", "day", "hour", "minute"].map((part) => [part, "2-digit"])),
+  timeZoneName: "short",
+});
+
+/** In the browser's time zone. */
+export function moment(iso) {
+  if (!iso) return NONE;
+  const parts = LOCAL.formatToParts(new Date(iso)).map(({ type, value }) => [type, value]);
+  const { year, month, day, hour, minute, timeZoneName } = Object.fromEntries(parts);
+  return `${year}-${month}-${day} ${hour}:${minute} ${timeZoneName}`;
+}
 
 /** By name in a study's rows and limits. `sign` is 1 where higher is worse. */
 export const FIGURES = {
@@ -99,24 +113,25 @@ export const FIGURES = {
 };
 
 export const limitWords = (name, value) =>
-  `${FIGURES[name].sign > 0 ? "≤" : "≥"} ${value} ${FIGURES[name].unit}`;
+  name in FIGURES
+    ? `${FIGURES[name].sign > 0 ? "≤" : "≥"} ${value} ${FIGURES[name].unit}`
+    : JSON.stringify(value);
 
-export function eventWords(event) {
+export function eventWords(event, names = namesOf()) {
+  const [bus, unit] = [() => names.bus(event.bus), () => names.unit(`${event.bus}:${event.unit}`)];
   const signed = (value) => `${value < 0 ? "−" : "+"}${Math.abs(value ?? 0)}`;
   const what = {
-    trip_branch: () => `Trip branch ${event.branch}`,
-    close_branch: () => `Close branch ${event.branch}`,
-    trip_source: () =>
-      event.unit ? `Trip unit ${event.bus}:${event.unit}` : `Trip the source at bus ${event.bus}`,
+    trip_branch: () => `Trip branch ${names.branch(event.branch)}`,
+    close_branch: () => `Close branch ${names.branch(event.branch)}`,
+    trip_source: () => (event.unit ? `Trip unit ${unit()}` : `Trip the source at bus ${bus()}`),
     load_step: () =>
-      `Load ${signed(event.dp_mw)} MW, ${signed(event.dq_mvar)} Mvar at bus ${event.bus}`,
+      `Load ${signed(event.dp_mw)} MW, ${signed(event.dq_mvar)} Mvar at bus ${bus()}`,
     setpoint_step: () =>
-      `Set point ${signed(event.dp_mw)} MW at ` +
-      (event.unit ? `unit ${event.bus}:${event.unit}` : `bus ${event.bus}`),
+      `Set point ${signed(event.dp_mw)} MW at ` + (event.unit ? `unit ${unit()}` : `bus ${bus()}`),
     fault: () => {
       const through = Math.hypot(event.r_pu ?? 0, event.x_pu ?? 0);
       const kind = through ? `Fault through ${rounded(through)} pu` : "Bolted fault";
-      return `${kind} at bus ${event.bus} for ${rounded(1000 * (event.clear_s - event.at_s))} ms`;
+      return `${kind} at bus ${bus()} for ${rounded(1000 * (event.clear_s - event.at_s))} ms`;
     },
   }[event.type];
   return `${event.at_s} s: ${what?.() ?? event.type}`;
@@ -132,7 +147,8 @@ export function jobWords({
   monte_carlo,
   scenarios,
 }) {
-  if (kind === "train") return `Train ${model} on ${dataset ?? grid ?? system}`;
+  if (kind === "train")
+    return `Train ${model} on ${dataset ? `the recordings ${dataset}` : grid ? `simulated runs of ${grid}` : system}`;
   if (kind !== "study") return `${kind[0].toUpperCase()}${kind.slice(1)} ${model ?? ""}`;
   const sets = { "n-2": "N-2", faults: "Fault" };
   const set = monte_carlo ? "Monte Carlo" : scenarios ? "Own-list" : (sets[contingencies] ?? "N-1");

@@ -1,12 +1,26 @@
-// Grids and recordings: what is stored, uploads, and what an import merged, dropped or assumed.
+// Grids, snapshots and recordings: what is stored, uploads, and what an import merged, dropped or assumed.
 
-import { go, link } from "../address.js";
+import { link } from "../address.js";
 import { get, path, post } from "../api.js";
-import { gridReference } from "../parts/catalog.js";
+import { allModels, gridReference, namesIn } from "../parts/catalog.js";
 import { deleteButton, unreadables } from "../parts/deleting.js";
-import { empty, facts, h, list, load, notice, panel, quiet, stack, table } from "../parts/dom.js";
-import { field, form, nameInput, number, select } from "../parts/forms.js";
+import {
+  bar,
+  empty,
+  facts,
+  h,
+  list,
+  load,
+  notice,
+  panel,
+  quiet,
+  stack,
+  table,
+} from "../parts/dom.js";
+import { field, fileInput, form, formData, nameInput, number, select } from "../parts/forms.js";
+import { plain } from "../parts/messages.js";
 import { count, eventWords, fixed, tiny } from "../parts/words.js";
+import { snapshotReport, snapshotUrl, snapshotsPanel } from "./snapshots.js";
 
 const MOST_RUNS = 200;
 const RUNS_HINT = "A zip of CSV files, one for each run, with their events.json; or an npz.";
@@ -29,8 +43,15 @@ export async function dataView(state, signal) {
     );
   const report = stack();
   load(report, signal, async () => {
-    if (state.dataset) return datasetReport(await get(datasetUrl(state.dataset), signal));
-    if (state.grid) return gridReport(await get(gridUrl(state.grid), signal));
+    if (state.dataset) {
+      const dataset = await get(datasetUrl(state.dataset), signal);
+      return datasetReport(dataset, await namesIn(dataset.grid, signal));
+    }
+    if (state.grid)
+      return Promise.all([
+        gridOrSnapshot(state, signal),
+        snapshotsPanel(state.grid, state.snapshot, signal),
+      ]);
     return panel(
       "Import report",
       empty("Choose or upload a grid or recordings to see what was read."),
@@ -59,12 +80,20 @@ export async function dataView(state, signal) {
   );
 }
 
+async function gridOrSnapshot({ grid, snapshot }, signal) {
+  const [whole, { models }] = await Promise.all([
+    get(snapshot ? snapshotUrl(grid, snapshot) : gridUrl(grid), signal),
+    allModels(signal),
+  ]);
+  const own = models.filter(({ cards }) => Object.values(cards).some((card) => card.grid === grid));
+  const serving = own.find(({ cards, aliases }) => cards[aliases.production]?.grid === grid);
+  return snapshot ? snapshotReport(whole, serving?.name) : gridReport(whole, own);
+}
+
 function uploadForm(label, route, kind, inputs, hint) {
   const upload = async () => {
-    const body = new FormData();
-    for (const [name, [, input]] of Object.entries(inputs))
-      if (input.value) body.append(name, input.files?.[0] ?? input.value);
-    go("data", { [kind]: (await post(route, body)).name });
+    const named = Object.entries(inputs).map(([name, [, input]]) => [name, input]);
+    return link("data", { [kind]: (await post(route, formData(Object.fromEntries(named)))).name });
   };
   return form(
     label,
@@ -74,12 +103,12 @@ function uploadForm(label, route, kind, inputs, hint) {
   );
 }
 
-const fileInput = (accept) => h("input", { type: "file", required: true, accept });
+const toleranceInput = () => ["Tolerance (pu)", number(undefined, { min: 0, placeholder: "auto" })];
 
 function gridForm() {
   const inputs = {
     name: ["Grid name", nameInput()],
-    frequency_hz: ["Frequency (Hz)", number(undefined, { min: 1, placeholder: "from the file" })],
+    frequency_hz: ["Frequency (Hz)", number(undefined, { min: 1, placeholder: "file's" })],
     load_model: ["Load model", select(LOAD_MODELS, "")],
     load_break_pu: ["Load break (pu)", number(undefined, { min: 0, placeholder: 0.7 })],
     file: ["Grid file", fileInput(".raw,.m,.json")],
@@ -104,6 +133,7 @@ function datasetForm(grids, chosen) {
         chosen,
       ),
     ],
+    tolerance_pu: toleranceInput(),
     file: ["Recordings file", fileInput(".zip,.npz")],
   };
   return uploadForm("Upload recordings", "v1/datasets", "dataset", inputs, RUNS_HINT);
@@ -111,7 +141,7 @@ function datasetForm(grids, chosen) {
 
 const reportList = (lines) => [
   h("h3", {}, "Import report"),
-  list(lines) || quiet("Nothing was merged, dropped or assumed."),
+  list(lines.map((line) => plain(line))) || quiet("Nothing was merged, dropped or assumed."),
 ];
 
 const unitWords = (units) =>
@@ -119,7 +149,7 @@ const unitWords = (units) =>
     .map(([type, each]) => `${count(each.length)} ${type.replaceAll("_", " ")}`)
     .join(", ");
 
-function gridReport(grid) {
+function gridReport(grid, models) {
   const load_mw = grid.loads.reduce((sum, each) => sum + each.p_mw, 0);
   return panel(
     `Grid ${grid.name}`,
@@ -140,25 +170,32 @@ function gridReport(grid) {
       ["Units", unitWords(grid.units)],
       ["Load", `${fixed(load_mw, 1)} MW`],
       ["Base", `${grid.base_mva} MVA at ${grid.frequency_hz} Hz`],
+      [
+        "Models",
+        models.length > 0 &&
+          bar(models.map(({ name }) => h("a", { href: link("models", { name }) }, name))),
+      ],
     ]),
-    reportList(grid.report),
-    h("a", { href: link("screening", { grid: grid.name }) }, "Screen this grid"),
-    h(
-      "a",
-      { href: link("what-if", { model: gridReference(grid.name) }) },
-      "Try a disturbance on it",
+    bar(
+      h("a", { href: link("screening", { grid: grid.name }) }, "Screen this grid"),
+      h(
+        "a",
+        { href: link("what-if", { model: gridReference(grid.name) }) },
+        "Try a disturbance on it",
+      ),
+      h("a", { href: link("models", { grid: grid.name }) }, "Train a model of this grid"),
     ),
-    h("a", { href: link("models", { grid: grid.name }) }, "Train a model of this grid"),
-    deleteButton("Delete grid", `the grid ${grid.name}`, gridUrl(grid.name)),
+    reportList(grid.report),
+    deleteButton("Delete grid", `the grid ${grid.name}, with its snapshots`, gridUrl(grid.name)),
   );
 }
 
-function datasetReport({ name, grid, runs, noise_pu, report }) {
+function datasetReport({ name, grid, runs, noise_pu, report }, names) {
   const columns = [
     ["Run", (run) => run.name],
     ["Frames", (run) => count(run.frames), "number"],
     ["Length (s)", (run) => fixed(run.duration_s, 2), "number"],
-    ["Events", (run) => run.events.map(eventWords).join("; ")],
+    ["Events", (run) => run.events.map((event) => eventWords(event, names)).join("; ")],
   ];
   return panel(
     `Recordings ${name}`,
@@ -175,7 +212,7 @@ function datasetReport({ name, grid, runs, noise_pu, report }) {
       "Add runs",
       `${datasetUrl(name)}/runs`,
       "dataset",
-      { file: ["More runs", fileInput(".zip,.npz")] },
+      { tolerance_pu: toleranceInput(), file: ["More runs", fileInput(".zip,.npz")] },
       RUNS_HINT,
     ),
     deleteButton("Delete recordings", `the recordings ${name}`, datasetUrl(name)),

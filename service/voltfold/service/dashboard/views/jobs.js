@@ -1,7 +1,8 @@
 // All jobs, and one of them as it runs.
 
 import { link } from "../address.js";
-import { get, path, poll, post, send } from "../api.js";
+import { get, path, post, send } from "../api.js";
+import { errorFigure } from "../parts/catalog.js";
 import { chart } from "../parts/chart.js";
 import { deleteButton, unreadables } from "../parts/deleting.js";
 import {
@@ -16,12 +17,13 @@ import {
   notice,
   panel,
   quiet,
-  refresh,
   stack,
   table,
 } from "../parts/dom.js";
 import { action } from "../parts/forms.js";
-import { age, count, duration, jobWords, moment, percent } from "../parts/words.js";
+import { plain } from "../parts/messages.js";
+import { poll, refresh } from "../parts/polling.js";
+import { age, count, duration, jobWords, moment } from "../parts/words.js";
 
 const PAGE = 25;
 
@@ -49,7 +51,7 @@ export async function jobsView(state, signal) {
   let shown;
   const listed = async () => {
     const page = await get(`v1/jobs?limit=${PAGE}&offset=${offset}`, signal);
-    refresh(all, jobTable(page, offset, state.id));
+    await refresh(all, jobTable(page, offset, state.id));
     // Only on a change, or a refusal to delete one would be gone before it is read.
     if (shown !== (shown = JSON.stringify(page.unreadable)))
       fill(damaged, unreadables(page.unreadable, jobUrl));
@@ -77,10 +79,7 @@ function jobTable({ jobs, total }, offset, chosen) {
     ["Progress", (job) => (isUnfinished(job) ? meter(job) : `${Math.floor(100 * job.progress)}%`)],
     ["Age", (job) => age(job.created), "number"],
   ];
-  const node = table("Jobs", columns, jobs);
-  node
-    .querySelector("tbody")
-    .children[jobs.findIndex((job) => job.id === chosen)]?.setAttribute("aria-current", "true");
+  const node = table("Jobs", columns, jobs, { isCurrent: ({ id }) => id === chosen });
   const turn = (words, to) =>
     h("a", { href: link("jobs", { id: chosen, offset: to || null }) }, words);
   return [
@@ -99,7 +98,7 @@ async function follow(id, node, signal) {
   const [cancel, logBox] = [h("div", {}, cancelButton(job, outcome)), more("Log", log)];
   const readLog = async () =>
     logBox.open &&
-    fill(
+    refresh(
       log,
       (await (await send("GET", path`v1/jobs/${id}/log`, { signal })).text()) || "Nothing yet.",
     );
@@ -119,7 +118,7 @@ async function follow(id, node, signal) {
   let drawn;
   await poll(signal, 1000, async () => {
     job = await get(`${jobUrl(id)}?brief=true`, signal);
-    refresh(status, jobFacts(job));
+    await refresh(status, jobFacts(job));
     cancel.hidden = !isUnfinished(job);
     remove.hidden = isUnfinished(job);
     if (drawn !== (drawn = JSON.stringify(job.losses.at(-1)))) fill(losses, lossChart(job.losses));
@@ -132,22 +131,21 @@ async function follow(id, node, signal) {
 
 function jobFacts(job) {
   const { result } = job;
-  const model =
-    result?.model &&
-    h("a", { href: link("models", { name: result.model.split("@")[0] }) }, result.model);
+  const [name, version] = result?.model?.split("@") ?? [];
+  const model = name && h("a", { href: link("models", { name, version }) }, result.model);
   return [
     isUnfinished(job) && progressOf(job),
-    job.error && notice("bad", job.error),
+    job.error && notice("bad", plain(job.error)),
     result?.reason &&
       notice(
         result.promoted ? "good" : "warn",
         h("strong", {}, result.promoted ? "Promoted. " : "Not promoted. "),
-        result.reason,
+        plain(result.reason),
       ),
     facts([
       ["Status", badge(job.status)],
       ["Model", model],
-      ["Typical error", result?.typical_error != null && percent(result.typical_error)],
+      ["Typical error", result?.typical_error != null && errorFigure(result.typical_error)],
       [
         "Results",
         job.kind === "study" &&
@@ -162,7 +160,10 @@ function jobFacts(job) {
           duration((Date.parse(job.ended) - Date.parse(job.started)) / 1000),
       ],
       ["Attempts", job.attempts > 1 && job.attempts],
-      ["Schedule", job.schedule],
+      [
+        "Schedule",
+        job.schedule && h("a", { href: link("schedules", { id: job.schedule }) }, job.schedule),
+      ],
       ["Id", job.id],
     ]),
   ];

@@ -1,10 +1,19 @@
 // The registry: each model's versions, their cards, and which one serves.
 
-import { go, link } from "../address.js";
-import { get, path, post, send } from "../api.js";
-import { allModels, firstOf } from "../parts/catalog.js";
+import { link } from "../address.js";
+import { path, post, send } from "../api.js";
+import {
+  errorFigure,
+  errorWarning,
+  firstOf,
+  isUnfit,
+  namesIn,
+  servingCard,
+  trainingChoices,
+} from "../parts/catalog.js";
 import { deleteButton, unreadables } from "../parts/deleting.js";
 import {
+  announce,
   badge,
   bar,
   empty,
@@ -14,36 +23,46 @@ import {
   notice,
   panel,
   quiet,
-  row,
   stack,
   table,
 } from "../parts/dom.js";
-import { action, field, form, nameInput, number, numberIn, select } from "../parts/forms.js";
+import { action, field, form } from "../parts/forms.js";
 import { NONE, age, count, duration, moment, percent, rounded, tiny } from "../parts/words.js";
 import { sourceTables } from "./sources.js";
+import { trainFields } from "./train_form.js";
+
+const CONFLICT = 409;
+const gridOrSystem = (card) => card?.grid ?? card?.system ?? NONE;
 
 export async function modelsView(state, signal) {
-  const [{ models, unreadable }, { grids }, { datasets }] = await Promise.all([
-    allModels(signal),
-    get("v1/grids", signal),
-    get("v1/datasets", signal),
-  ]);
+  const choices = await trainingChoices(signal);
+  const { models, unreadable } = choices;
   const wanted = state.name || firstOf(models.map(({ name }) => name));
   const chosen = models.find((model) => model.name === wanted);
-  const serving = (model) => model.cards[model.aliases.production ?? model.versions.at(-1)];
+  const shown = Number(state.version) || (chosen?.aliases.production ?? chosen?.versions.at(-1));
   const columns = [
     ["Model", ({ name }) => h("a", { href: link("models", { name }) }, name)],
-    ["Of", (model) => serving(model)?.grid ?? serving(model)?.system ?? NONE],
+    ["Of", (model) => gridOrSystem(servingCard(model))],
     [
       "Production",
       (model) => (model.aliases.production ? `version ${model.aliases.production}` : "none"),
     ],
-    ["Age", (model) => (serving(model) ? age(serving(model).created) : NONE), "number"],
+    [
+      "Error",
+      (model) =>
+        servingCard(model) ? errorFigure(servingCard(model).validation.typical_error) : NONE,
+      "number",
+    ],
   ];
-  const listed = table("Models", columns, models);
-  listed
-    .querySelector("tbody")
-    .children[models.indexOf(chosen)]?.setAttribute("aria-current", "true");
+  const { grid, dataset } = state;
+  const names = await namesIn(chosen?.cards[shown]?.grid, signal);
+  const { fields, below, request } = trainFields(choices, {
+    grid,
+    dataset,
+    name: chosen?.name,
+    card: chosen?.cards[shown],
+  });
+  const train = async () => link("jobs", { id: (await post("v1/jobs", await request())).id });
   return h(
     "div",
     { class: "split aside" },
@@ -51,12 +70,14 @@ export async function modelsView(state, signal) {
       panel(
         "Models",
         unreadables(unreadable, versionUrl),
-        models.length ? listed : empty("No model yet."),
+        models.length
+          ? table("Models", columns, models, { isCurrent: (model) => model === chosen })
+          : empty("No model yet."),
       ),
-      panel("Train", trainForm(grids, datasets, state)),
+      panel("Train", form("Train", train, fields, below)),
     ),
     chosen
-      ? versions(chosen, state)
+      ? stack(versionsPanel(chosen, shown), cardPanel(chosen, shown, names))
       : panel("Model", empty(`There is no model ${state.name ?? ""}.`)),
   );
 }
@@ -67,27 +88,48 @@ function versionUrl(version) {
   return number && path`v1/models/${name}/versions/${number}`;
 }
 
-function versions({ name, aliases, cards, origins, parameter_labels }, state) {
-  const [outcome, numbers] = [stack(), Object.keys(cards).map(Number).reverse()];
-  const shown = numbers.includes(Number(state.version))
-    ? Number(state.version)
-    : (aliases.production ?? numbers[0]);
-  const confirmed = (question, change) => async () => {
-    if (!confirm(question)) return;
-    await change();
-    go("models", { name });
-  };
+/** What a user must know before version `to` takes over from the one in production. */
+function takeoverWords({ aliases, cards }, to) {
+  const [present, next] = [cards[aliases.production], cards[to]];
+  if (!next) return "";
+  const isOther =
+    present && (present.grid !== next.grid || present.grid_digest !== next.grid_digest);
+  const error = next.validation.typical_error;
+  return [
+    isOther &&
+      `\n\nIt is a model of ANOTHER GRID, ${gridOrSystem(next)}, and version ${aliases.production} is of ${gridOrSystem(present)}. Requests and schedules that use this name will be answered for that other grid.`,
+    isUnfit(error) && `\n\nIts typical error is ${percent(error)}, which is too large to rely on.`,
+  ]
+    .filter(Boolean)
+    .join("");
+}
+
+function versionsPanel(model, shown) {
+  const { name, aliases, cards, rollback_version: before } = model;
+  const [outcome, here] = [stack(), link("models", { name })];
   const promote = (version) => {
-    const change = () =>
-      send("PUT", path`v1/models/${name}/aliases/production`, { body: { version } });
     const question = `Serve version ${version} of ${name} to everyone? Its quality is not checked again.`;
-    return action("Promote", outcome, confirmed(question, change), {
-      "aria-label": `Promote version ${version}`,
-    });
+    const change = async () => {
+      if (!confirm(question + takeoverWords(model, version))) return;
+      await send("PUT", path`v1/models/${name}/aliases/production`, { body: { version } });
+      return here;
+    };
+    return action("Promote", outcome, change, { "aria-label": `Promote version ${version}` });
   };
-  const rollBack = confirmed(`Return ${name} to the version that served before?`, () =>
-    post(path`v1/models/${name}/rollback`),
-  );
+  const rollBack = async () => {
+    const question = `Return ${name} from version ${aliases.production} to version ${before}?`;
+    if (!confirm(question + takeoverWords(model, before))) return;
+    try {
+      await post(path`v1/models/${name}/rollback`, {
+        from_version: aliases.production,
+        to_version: before,
+      });
+    } catch (error) {
+      if (error.status !== CONFLICT) throw error;
+      announce("bad", error.message); // above the view, which is stale and is shown afresh
+    }
+    return here;
+  };
   const columns = [
     [
       "Version",
@@ -100,7 +142,8 @@ function versions({ name, aliases, cards, origins, parameter_labels }, state) {
           .filter((alias) => aliases[alias] === version)
           .map((alias) => [badge(alias), " "]),
     ],
-    ["Typical error", (version) => percent(cards[version].validation.typical_error), "number"],
+    ["Of", (version) => gridOrSystem(cards[version])],
+    ["Typical error", (version) => errorFigure(cards[version].validation.typical_error), "number"],
     ["Age", (version) => age(cards[version].created), "number"],
     [
       h("span", { class: "unseen" }, "Action"),
@@ -108,38 +151,50 @@ function versions({ name, aliases, cards, origins, parameter_labels }, state) {
       "number",
     ],
   ];
-  const listed = table("Versions", columns, numbers);
-  listed
-    .querySelector("tbody")
-    .children[numbers.indexOf(shown)]?.setAttribute("aria-current", "true");
-  return stack(
-    panel(
-      `Versions of ${name}`,
-      listed,
-      numbers.length > 1 && h("div", {}, action("Roll back", outcome, rollBack)),
-      outcome,
-    ),
-    cards[shown] &&
-      cardPanel(
-        `${name}@${shown}`,
-        cards[shown],
-        origins[shown],
-        parameter_labels,
-        Object.values(aliases).includes(shown),
-      ),
+  const numbers = Object.keys(cards).map(Number).reverse();
+  return panel(
+    `Versions of ${name}`,
+    table("Versions", columns, numbers, { isCurrent: (version) => version === shown }),
+    before &&
+      aliases.production &&
+      h("div", {}, action(`Roll back to version ${before}`, outcome, rollBack)),
+    outcome,
+    deleteForm(model),
   );
 }
 
-function cardPanel(version, card, origin, labels, hasAlias) {
+/** The name must be typed, as this also takes a model out of production. */
+function deleteForm({ name, aliases, versions }) {
+  const typed = h("input", { required: true, autocomplete: "off" });
+  const remove = async () => {
+    if (typed.value.trim() !== name) throw new Error(`Type ${name} to delete it.`);
+    await send("DELETE", path`v1/models/${name}?with_aliases=true`);
+    return link("models");
+  };
+  return more(
+    "Delete this model",
+    quiet(
+      `This deletes ${versions.length > 1 ? `all ${versions.length} versions` : "the only version"} for good.`,
+      aliases.production &&
+        ` Version ${aliases.production} is in production, so requests for ${name} will fail.`,
+    ),
+    form({ label: "Delete model", primary: false }, remove, field("Type its name", typed)),
+  );
+}
+
+function cardPanel({ name, aliases, cards, origins, parameter_labels: labels }, number, names) {
+  const [version, card, origin] = [`${name}@${number}`, cards[number], origins[number]];
+  if (!card) return panel(`Card of ${version}`, empty(`There is no ${version} that can be read.`));
   const { validation } = card;
   const source = card.dataset
     ? `the recordings “${card.dataset}”`
     : card.grid && "runs of the grid's simulator";
   const ranges = Object.entries(card.fleet?.ranges ?? card.ranges ?? {}).map(
-    ([name, [low, high]]) => `${name} ${low} to ${high}`,
+    ([key, [low, high]]) => `${labels[key] ?? key} ${low} to ${high}`,
   );
   return panel(
     `Card of ${version}`,
+    errorWarning(card),
     card.dynamics_assumed &&
       !card.dataset &&
       notice(
@@ -157,20 +212,26 @@ function cardPanel(version, card, origin, labels, hasAlias) {
       ["Trained", `${moment(card.created)}, in ${duration(card.training_s)}`],
       ["Validated up to", `${validation.horizon_s} s`],
       ["Validated for", ranges.join(", ")],
-      ["Typical error", `${percent(validation.typical_error)} of that of “nothing changes”`],
+      ["Typical error", [errorFigure(validation.typical_error), " of that of “nothing changes”"]],
       ["Error estimate", validation.calibration && calibrationWords(validation.calibration)],
-      ...Object.entries(validation.figures ?? {}).map(([name, value]) => [name, rounded(value)]),
+      ...Object.entries(validation.figures ?? {}).map(([key, value]) => [key, rounded(value)]),
     ]),
     validation.scores && scoreTable(validation.scores),
-    statedTable(validation.stated_errors ?? {}),
+    statedTable(validation.stated_errors ?? {}, names),
     card.grid &&
       bar(
         h("a", { href: link("screening", { model: version }) }, "Screen with it"),
         h("a", { href: link("what-if", { model: version }) }, "Ask what-if"),
       ),
-    sourceTables(card, labels),
+    sourceTables(card, labels, names),
     more("The whole card", h("pre", { tabindex: 0 }, JSON.stringify(card, null, 2))),
-    !hasAlias && deleteButton("Delete version", version, versionUrl(version)),
+    !Object.values(aliases).includes(number) &&
+      deleteButton(
+        "Delete version",
+        version,
+        versionUrl(version),
+        link("models", { name: Object.keys(cards).length > 1 ? name : null }),
+      ),
   );
 }
 
@@ -190,66 +251,11 @@ function scoreTable(scores) {
 }
 
 /** How well each unit that the grid states matches the recordings, the worst first. */
-function statedTable(errors) {
+function statedTable(errors, names) {
   const columns = [
-    ["Stated unit", ([unit]) => unit],
+    ["Stated unit", ([unit]) => names.unit(unit)],
     ["Error against the recordings", ([, error]) => percent(error), "number"],
   ];
   const rows = Object.entries(errors).toSorted(([, one], [, other]) => other - one);
   return rows.length > 0 && table("Stated units", columns, rows);
-}
-
-function trainForm(grids, datasets, state) {
-  const [model, grid] = [
-    nameInput(),
-    select(
-      grids.map(({ name }) => name),
-      state.grid,
-    ),
-  ];
-  const dataset = select(
-    [["", "Simulated runs"], ...datasets.map(({ name }) => name)],
-    state.dataset,
-  );
-  const architecture = select(["bus-local", "dense"]);
-  const whole = (placeholder) => number(undefined, { step: 1, min: 0, placeholder });
-  const numbers = {
-    horizon_s: number(undefined, { placeholder: 10 }),
-    runs: whole("auto"),
-    epochs: whole(150),
-    width: whole(512),
-  };
-  const settings = more(
-    "Settings",
-    row(
-      field("Architecture", architecture),
-      field("Horizon (s)", numbers.horizon_s),
-      field("Runs", numbers.runs),
-      field("Epochs (dense)", numbers.epochs),
-      field("Width (dense)", numbers.width),
-    ),
-  );
-  // Recordings bring their grid, and take no settings.
-  const gridField = field("Grid", grid);
-  dataset.onchange = () => (settings.hidden = gridField.hidden = dataset.value !== "");
-  dataset.onchange();
-  const train = async () => {
-    const given = Object.entries(numbers).map(([name, input]) => [name, numberIn(input)]);
-    const rest = dataset.value
-      ? { dataset: dataset.value, grid: (await get(path`v1/datasets/${dataset.value}`)).grid }
-      : { grid: grid.value, architecture: architecture.value, ...Object.fromEntries(given) };
-    go("jobs", {
-      id: (await post("v1/jobs", { kind: "train", model: model.value, ...rest })).id,
-    });
-  };
-  const hint = quiet(
-    "A name that exists gets a new version, which serves only if it is good enough.",
-  );
-  return form(
-    "Train",
-    train,
-    [field("Model name", model), field("Learn from", dataset), gridField],
-    settings,
-    hint,
-  );
 }

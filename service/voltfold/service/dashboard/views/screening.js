@@ -1,12 +1,15 @@
 // Runs a study, follows it, and shows what it found.
 
 import { link } from "../address.js";
-import { get, path, poll } from "../api.js";
+import { get, path, post } from "../api.js";
 import { gridModels } from "../parts/catalog.js";
 import { empty, fill, h, load, notice, panel, stack, table } from "../parts/dom.js";
+import { form } from "../parts/forms.js";
+import { plain } from "../parts/messages.js";
+import { poll } from "../parts/polling.js";
 import { age, count, jobWords } from "../parts/words.js";
 import { cancelButton, isUnfinished, progressOf } from "./jobs.js";
-import { studyForm } from "./study_form.js";
+import { studyFields } from "./study_form.js";
 import { studyResults } from "./study_results.js";
 
 export async function screeningView(state, signal) {
@@ -15,13 +18,19 @@ export async function screeningView(state, signal) {
     state.job && get(path`v1/jobs/${state.job}`, signal),
   ]);
   if (job && job.kind !== "study") throw new Error(`Job ${job.id} is not a study.`);
+  const {
+    fields,
+    below: settings,
+    request,
+  } = studyFields(choices, job?.request ?? { model: state.model, grid: state.grid });
+  const run = async () => link("screening", { job: (await post("v1/jobs", request())).id });
   const below = stack();
   load(below, signal, () => (job ? follow(job, below, state, signal) : earlier(signal)));
   return [
     h(
       "section",
       { class: "panel", "aria-label": "New study" },
-      studyForm(choices, job?.request ?? state),
+      form("Run study", run, fields, settings),
     ),
     below,
   ];
@@ -43,7 +52,7 @@ async function follow(job, node, state, signal) {
   if (job.status === "succeeded") return studyResults(job, state, signal);
   return notice(
     job.error ? "bad" : "warn",
-    job.error ? `The study failed. ${job.error}` : "The study was cancelled.",
+    job.error ? `The study failed. ${plain(job.error)}` : "The study was cancelled.",
   );
 }
 

@@ -9,16 +9,17 @@ const partOf = (name) => name.slice(0, Math.max(0, name.lastIndexOf(".")));
 const titleOf = (part) =>
   part ? `${part[0].toUpperCase()}${part.slice(1).replace("_", " ")}s` : "Generators";
 
-export function sourceTables({ source_kinds = {}, source_parameters = {} }, labels) {
+export function sourceTables(
+  { source_kinds = {}, source_parameters = {} },
+  labels,
+  { bus: busName },
+) {
   const all = [...new Set([...Object.keys(source_kinds), ...Object.keys(source_parameters)])];
   const buses = all.slice(0, MOST_SOURCES);
   const value = (bus, name) => source_parameters[bus]?.[name];
   const names = [...new Set(buses.flatMap((bus) => Object.keys(source_parameters[bus] ?? {})))];
   const titled = (title, columns, rows) =>
-    rows.length > 0 && [
-      h("h3", {}, title),
-      table(title, [["Bus", (bus) => bus], ...columns], rows),
-    ];
+    rows.length > 0 && [h("h3", {}, title), table(title, [["Bus", busName], ...columns], rows)];
   const ofPart = (part) => {
     const own = names.filter((name) => partOf(name) === part);
     const columns = own.map((name) => [

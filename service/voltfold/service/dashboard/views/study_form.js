@@ -1,7 +1,5 @@
 // The request for a study.
 
-import { go } from "../address.js";
-import { post } from "../api.js";
 import {
   cardOf,
   hasMachines,
@@ -9,11 +7,23 @@ import {
   optionsOf,
   pick,
   referenceOf,
+  subjectOf,
   usualEnd,
+  errorWarning,
 } from "../parts/catalog.js";
-import { h, more, quiet, row } from "../parts/dom.js";
-import { check, checkbox, field, form, jsonIn, number, numberIn, select } from "../parts/forms.js";
-import { FIGURES } from "../parts/words.js";
+import { bar, fill, h, notice, stack } from "../parts/dom.js";
+import {
+  button,
+  check,
+  checkbox,
+  field,
+  jsonIn,
+  number,
+  numberIn,
+  select,
+} from "../parts/forms.js";
+import { limitFields } from "../parts/limits.js";
+import { fieldWords } from "../parts/messages.js";
 
 const SETS = [
   ["n-1", "N-1 outages"],
@@ -26,8 +36,33 @@ const EXAMPLE = [
   { name: "Branch 1 trips", events: [{ type: "trip_branch", at_s: 0, branch: "1" }] },
 ];
 
-/** Filled in from an earlier request, whose settings that the form does not show are kept. */
-export function studyForm(choices, last) {
+const isObject = (value) => value?.constructor === Object;
+
+/** The part of `whole` for which `shown` has no key, at any depth. */
+function unshown(whole, shown) {
+  const rest = Object.entries(whole).map(([key, value]) => {
+    if (!(key in shown)) return [key, value];
+    return [key, isObject(value) && isObject(shown[key]) ? unshown(value, shown[key]) : undefined];
+  });
+  const isSet = (value) => value != null && !(isObject(value) && !Object.keys(value).length);
+  return Object.fromEntries(rest.filter(([, value]) => isSet(value)));
+}
+
+function merged(one, other) {
+  const both = Object.keys(one).filter((key) => isObject(one[key]) && isObject(other[key]));
+  return {
+    ...one,
+    ...other,
+    ...Object.fromEntries(both.map((key) => [key, merged(one[key], other[key])])),
+  };
+}
+
+/**
+ * Gives the `fields` for a row, what goes `below` them, and the `request()`.
+ * They start from `last`: an earlier request, or just a `model` or a `grid`. Its settings that have
+ * no field here are listed, and apply until they are dropped or the grid or the scenarios change.
+ */
+export function studyFields(choices, last) {
   const lastSet = last.monte_carlo
     ? "monte_carlo"
     : last.scenarios
@@ -38,8 +73,11 @@ export function studyForm(choices, last) {
     select(SETS, lastSet),
   ];
   const end = number(last.t_end_s, { min: 0.01, max: 120 });
-  const [simulate, clearing] = [checkbox(last.simulate_unsure), checkbox(last.critical_clearing)];
-  const [defaults, accept] = [checkbox(last.default_limits ?? true), checkbox(last.accept_assumed)];
+  const [simulate, clearing, accept] = [
+    last.simulate_unsure,
+    last.critical_clearing,
+    last.accept_assumed,
+  ].map((on) => checkbox(on));
   const lasting = number(1000 * (last.fault?.duration_s ?? 0.1), { min: 1, required: true });
   const drawing = last.monte_carlo ?? { count: 1000, perturbation: 1 };
   const draws = {
@@ -53,38 +91,37 @@ export function studyForm(choices, last) {
     { rows: 4, spellcheck: "false" },
     JSON.stringify(last.scenarios ?? EXAMPLE),
   );
-  const limits = Object.fromEntries(
-    Object.entries(FIGURES).map(([name, { short, unit, sign }]) => [
-      name,
-      [`${short} ${sign > 0 ? "≤" : "≥"} (${unit})`, number(last.limits?.[name])],
-    ]),
-  );
-  const fieldsOf = (inputs) => Object.values(inputs).map(([label, input]) => field(label, input));
-  const valuesOf = (inputs) =>
-    Object.fromEntries(Object.entries(inputs).map(([name, [, input]]) => [name, numberIn(input)]));
+  const limits = limitFields(last);
 
-  const [ownField, clearingField] = [
-    field("Scenarios, as in a rollout request (JSON)", own),
-    check("Find critical clearing times", clearing),
-  ];
+  const ownField = field("Scenarios, as in a rollout request (JSON)", own);
+  const clearingField = check("Find critical clearing times", clearing);
   const simulateField = check("Simulate the unsure", simulate);
   const acceptField = check("Accept assumed dynamics", accept);
+  // Fields that only some sets of scenarios have.
   const only = [
     [["faults"], field("Fault (ms)", lasting)],
-    ...fieldsOf(draws).map((node) => [["monte_carlo"], node]),
+    ...Object.values(draws).map(([label, input]) => [["monte_carlo"], field(label, input)]),
     [["faults", "scenarios"], clearingField],
   ];
-
+  const [warning, keptList] = [stack(), stack()];
+  const chosen = () => choices.get(model.value);
   let setIsChosen = Boolean(lastSet || last.kind);
+  let [grid, kept] = [chosen().card.grid, {}];
 
   function adapt() {
-    const { card } = choices.get(model.value);
+    const { card } = chosen();
+    if (card.grid !== grid) {
+      [grid, kept] = [card.grid, {}];
+      limits.reset({ keepTyped: true });
+    }
     if (!setIsChosen) set.value = hasMachines(card) ? "faults" : "n-1";
     for (const [sets, node] of [...only, [["scenarios"], ownField]])
       node.hidden = node.control.disabled = !sets.includes(set.value);
     end.placeholder = usualEnd(card);
     simulateField.hidden = card.isGrid || !hasSimulator(card);
     acceptField.hidden = !card.dynamics_assumed;
+    fill(warning, errorWarning(card));
+    listKept();
     if (card.isGrid && card.dynamics_assumed === undefined)
       cardOf(model.value).then(
         (whole) => Object.assign(card, whole) && adapt(),
@@ -92,33 +129,36 @@ export function studyForm(choices, last) {
       );
   }
 
-  function request() {
-    const kept = set.value === lastSet ? last : {};
-    const given = valuesOf(limits);
-    for (const [name, value] of Object.entries(last.limits ?? {}))
-      if (value === null) given[name] ??= null; // switched off, which the form cannot show
+  function listKept() {
+    const words = ([name, value], parent = "") =>
+      isObject(value)
+        ? Object.entries(value).flatMap((entry) => words(entry, `${parent}${name}.`))
+        : [
+            `${fieldWords(parent + name)}: ${JSON.stringify(value).replaceAll('"', "").slice(0, 60)}`,
+          ];
+    const all = Object.entries(kept).flatMap((entry) => words(entry));
+    const drop = button("Drop these", () => {
+      kept = {};
+      listKept();
+    });
+    const text = h("span", { class: "grow" }, `Also kept from this study. ${all.join("; ")}.`);
+    fill(keptList, all.length > 0 && notice("", bar(text, drop)));
+  }
+
+  /** What the fields say. A key that is here, even if undefined, is never kept from `last`. */
+  function shown() {
+    const drawn = Object.entries(draws).map(([name, [, input]]) => [name, numberIn(input)]);
     const scenarios = {
-      faults: () => ({
-        contingencies: "faults",
-        fault: { ...kept.fault, duration_s: numberIn(lasting) / 1000 },
-      }),
-      monte_carlo: () => ({
-        contingencies: kept.contingencies,
-        fault: kept.fault,
-        monte_carlo: { ...kept.monte_carlo, ...valuesOf(draws) },
-      }),
+      faults: () => ({ contingencies: "faults", fault: { duration_s: numberIn(lasting) / 1000 } }),
+      monte_carlo: () => ({ monte_carlo: Object.fromEntries(drawn) }),
       scenarios: () => ({ scenarios: jsonIn(own, "The list") }),
     }[set.value]?.() ?? { contingencies: set.value };
-    const { card } = choices.get(model.value);
     return {
       kind: "study",
-      ...(card.isGrid ? { grid: card.grid } : { model: model.value }),
+      ...subjectOf(model.value, chosen().card),
       ...scenarios,
-      elements: kept.elements,
-      measures: last.measures,
       t_end_s: numberIn(end),
-      limits: Object.values(given).some((value) => value !== undefined) ? given : undefined,
-      default_limits: defaults.checked,
+      ...limits.criteria(),
       accept_assumed: accept.checked && !acceptField.hidden,
       critical_clearing: clearing.checked && !clearingField.hidden,
       simulate_unsure: simulate.checked && !simulateField.hidden,
@@ -127,14 +167,14 @@ export function studyForm(choices, last) {
 
   model.onchange = adapt;
   set.onchange = () => {
-    setIsChosen = true;
+    [setIsChosen, kept] = [true, {}];
     adapt();
   };
   adapt();
-  return form(
-    "Run study",
-    async () => go("screening", { job: (await post("v1/jobs", request())).id }),
-    [
+  if (last.kind) kept = unshown(last, shown());
+  listKept();
+  return {
+    fields: [
       field("Model", model),
       field("Scenarios", set),
       field("Run for (s)", end),
@@ -142,13 +182,7 @@ export function studyForm(choices, last) {
       simulateField,
       acceptField,
     ],
-    ownField,
-    more(
-      "Limits",
-      row(fieldsOf(limits), check("Default limits", defaults)),
-      quiet(
-        "The defaults are 0.8 to 1.2 pu, recovery within 2 s, 1 Hz either way, and 2 Hz/s. A limit that you give replaces its default, and leaves the others. Islanding, lost load and a pole slip are always insecure.",
-      ),
-    ),
-  );
+    below: [warning, ownField, keptList, limits.node],
+    request: () => merged(kept, shown()),
+  };
 }

@@ -2,7 +2,6 @@
 
 import { link, remember } from "../address.js";
 import { get, latest, path, send } from "../api.js";
-import { cardOf, referenceOf } from "../parts/catalog.js";
 import {
   badge,
   bar,
@@ -10,17 +9,17 @@ import {
   fill,
   h,
   handle,
-  list,
   load,
   notice,
-  panel,
   quiet,
   stack,
   table,
 } from "../parts/dom.js";
 import { action, button } from "../parts/forms.js";
-import { rollOut, traceCharts, trustWords } from "../parts/traces.js";
-import { FIGURES, NONE, count, fixed, jobWords, limitWords, percent } from "../parts/words.js";
+import { fieldWords, plain } from "../parts/messages.js";
+import { reading } from "../parts/verdict.js";
+import { FIGURES, NONE, count, eventWords, jobWords, limitWords, percent } from "../parts/words.js";
+import { clearingWords, rowDetail, studySubject } from "./study_row.js";
 
 const PAGE = 50;
 const ALWAYS_SHOWN = ["vm_min_pu", "frequency_min_hz", "angle_spread_degree"];
@@ -30,37 +29,53 @@ const CAUSES = {
   pole_slip: "pole slip",
   collapse: "collapse",
 };
+const CLEARING =
+  "Clearing is the critical clearing time. The fault is secure up to the first figure and insecure from the second; ≥ means that no duration tried was insecure, and < that none was secure.";
+// The verdicts that each filter shows, by its name in the address.
+const FILTERS = new Map([
+  ["", ["insecure", "unsure", "secure"]],
+  ["not secure", ["insecure", "unsure"]],
+  ...["insecure", "unsure", "secure"].map((verdict) => [verdict, [verdict]]),
+]);
 
-export function studyResults(job, state, signal) {
+const queryOf = (filter) => (filter ? FILTERS.get(filter) : []).map((each) => ["verdict", each]);
+
+export async function studyResults(job, state, signal) {
   const { result } = job;
+  const subject = await studySubject(job, signal).catch((error) => error);
   const [rows, detail, outcome] = [stack(), stack(), stack()];
   const [nextPage, nextRow] = [latest(signal), latest(signal)];
-  const tallies = [["", result.scenarios], ...Object.entries(result.verdicts)];
-  const filters = tallies.map(([verdict, total]) =>
-    button([verdict ? badge(verdict) : "All", " ", count(total)], () => showPage(verdict, 0), {
-      value: verdict,
-    }),
-  );
+  const filters = [...FILTERS].map(([value, verdicts]) => {
+    const total = verdicts.reduce((sum, verdict) => sum + result.verdicts[verdict], 0);
+    const name = verdicts.length === 1 ? badge(value) : value ? "Not secure" : "All";
+    return button([name, " ", count(total)], () => showPage(value, 0), { value });
+  });
+  let filtered;
 
   function showRow(row) {
     const rowSignal = nextRow();
     remember({ row: row.scenario });
-    fill(detail, rowDetail(job, row, rowSignal));
+    fill(detail, rowDetail(job, subject, row, rowSignal));
   }
 
   function showPage(verdict, offset, wanted) {
     const pageSignal = nextPage();
+    filtered = verdict;
     remember({ verdict, offset: offset || null });
     for (const filter of filters) filter.ariaPressed = String(filter.value === verdict);
     load(rows, pageSignal, async () => {
-      const query = new URLSearchParams({ offset, limit: PAGE, ...(verdict && { verdict }) });
+      const query = new URLSearchParams([["offset", offset], ["limit", PAGE], ...queryOf(verdict)]);
       const page = await get(`${path`v1/jobs/${job.id}/results`}?${query}`, pageSignal);
       if (!page.rows.length) {
         fill(detail);
-        return empty(offset ? "There are no rows this far down." : `No scenario is ${verdict}.`);
+        const none =
+          verdict === "not secure" ? "Every scenario is secure." : `No scenario is ${verdict}.`;
+        return empty(offset ? "There are no rows this far down." : none);
       }
-      const ranked = table("Ranked scenarios", columns(job), page.rows, showRow);
-      ranked.classList.add("tall");
+      const ranked = table("Ranked scenarios", columns(job, subject.names), page.rows, {
+        onPick: showRow,
+        kind: "tall dense",
+      });
       const first =
         page.rows.find((row) => String(row.scenario) === wanted) ??
         page.rows.find((row) => row.vm_min_pu != null);
@@ -82,18 +97,29 @@ export function studyResults(job, state, signal) {
             disabled: page.next_offset == null,
           }),
         ),
+        job.request.critical_clearing && quiet(CLEARING),
       ];
     });
   }
 
-  showPage(state.verdict ?? "", Number(state.offset) || 0, state.row);
+  showPage(FILTERS.has(state.verdict) ? state.verdict : "", Number(state.offset) || 0, state.row);
   const title = jobWords({ ...job.request, model: result.model });
-  const tools = bar(
-    filters,
-    h("span", { class: "grow" }),
-    action("Download CSV", outcome, () => download(job)),
+  const tools = [action("Download CSV", outcome, () => download(job, filtered))];
+  const heading = bar(h("h2", { class: "grow" }, title), tools);
+  return h(
+    "div",
+    { class: "split" },
+    h(
+      "section",
+      { class: "panel", "aria-label": title },
+      heading,
+      outcome,
+      summary(result),
+      bar(filters),
+      rows,
+    ),
+    detail,
   );
-  return h("div", { class: "split" }, panel(title, tools, outcome, summary(result), rows), detail);
 }
 
 function summary({
@@ -106,7 +132,7 @@ function summary({
   notes,
 }) {
   const applied = Object.entries(limits).map(
-    ([name, value]) => `${FIGURES[name].short} ${limitWords(name, value)}`,
+    ([name, value]) => `${fieldWords(name)} ${limitWords(name, value)}`,
   );
   return [
     chance &&
@@ -119,7 +145,7 @@ function summary({
         ),
         `This 95% interval allows for the unsure draws; ${percent(chance.estimate)} were found insecure.`,
       ),
-    notes.map((note) => notice("warn", note)),
+    notes.map((note) => notice("warn", plain(note))),
     quiet(
       `Over ${t_end_s} s. Limits: ${applied.join(", ") || "none"}. Margin of a mild scenario: ${percent(error_share)} of each move.`,
       model && simulated > 0 && ` The simulator judged ${count(simulated)}.`,
@@ -127,25 +153,22 @@ function summary({
   ];
 }
 
-/** A figure, marked if it breaks its limit or may do so. */
-function reading(row, name, limit) {
-  const { digits, sign } = FIGURES[name];
-  const [low, high] = row.ranges[name] ?? [];
-  const text =
-    row[name] == null && low != null && high == null
-      ? `> ${fixed(low, digits)}`
-      : fixed(row[name], digits);
-  if (row.broken.includes(name)) return h("strong", { class: "bad" }, `! ${text}`);
-  const close =
-    text !== NONE &&
-    limit != null &&
-    sign * ((sign > 0 ? (high ?? Infinity) : (low ?? -Infinity)) - limit) > 0;
-  return close ? h("strong", { class: "warn" }, `? ${text}`) : text;
+/** What a draw consists of, apart from the contingency in its name. */
+function drawWords({ events, parameters }, { contingencies, monte_carlo: drawn }, names) {
+  const steps = events.filter((event) => event.type === "load_step");
+  const isRandom = drawn.perturbation ?? !(steps.length || parameters || contingencies);
+  return [
+    isRandom && "Random start",
+    ...steps.map((step) => eventWords(step, names)),
+    parameters && "Random parameters",
+  ]
+    .filter(Boolean)
+    .join("; ");
 }
 
-function columns({ request, result: { limits } }) {
+function columns({ request, result: { limits } }, names) {
   const limited = Object.keys(limits);
-  const names = Object.keys(FIGURES).filter(
+  const figures = Object.keys(FIGURES).filter(
     (name) => limited.includes(name) || (limited.length < 4 && ALWAYS_SHOWN.includes(name)),
   );
   const title = (words, unit) => [words, h("br"), `(${unit})`];
@@ -154,6 +177,7 @@ function columns({ request, result: { limits } }) {
     row.trust === "outside" && "outside",
     !request.grid && row.judged_by === "simulator" && "simulated",
   ];
+  const clearing = (row) => (row.critical_clearing_s == null ? NONE : clearingWords(row));
   return [
     ["Verdict", (row) => badge(row.verdict)],
     [
@@ -163,87 +187,27 @@ function columns({ request, result: { limits } }) {
         flags(row)
           .filter(Boolean)
           .map((flag) => [" ", badge(flag)]),
+        request.monte_carlo && quiet(drawWords(row, request, names)),
       ],
       "wide",
     ],
-    ...names.map((name) => [
+    ...(request.critical_clearing ? [[title("Clearing", "ms"), clearing, "number"]] : []),
+    ...figures.map((name) => [
       title(FIGURES[name].short, FIGURES[name].unit),
       (row) => reading(row, name, limits[name]),
       "number",
     ]),
-    ...(request.critical_clearing ? [[title("Clearing", "ms"), clearingWords, "number"]] : []),
   ];
-}
-
-function clearingWords({ critical_clearing_s: secure_s, insecure_clearing_s: insecure_s }) {
-  if (secure_s == null) return NONE;
-  const ms = (seconds) => Math.round(1000 * seconds);
-  return insecure_s == null ? `≥ ${ms(secure_s)}` : `${ms(secure_s)} to ${ms(insecure_s)}`;
-}
-
-function rowDetail({ id, request, result }, row, signal) {
-  const [curves, opener] = [stack(), h("span")];
-  const [version, { t_end_s, limits }] = [referenceOf(result), result];
-  load(curves, signal, async () => {
-    const [card, scenario] = await Promise.all([
-      cardOf(version, signal),
-      get(path`v1/jobs/${id}/scenarios/${row.scenario}`, signal),
-    ]);
-    const { bus_ids } = await get(path`v1/grids/${card.grid}`, signal);
-    const { accept_assumed } = request;
-    const { model, simulated } = await rollOut(
-      { version, card, scenario, t_end_s, buses: bus_ids.length, accept_assumed },
-      signal,
-    );
-    const truth = await simulated?.().catch((error) => error);
-    if (!(scenario.voltages || scenario.admittance || scenario.parameters || scenario.history)) {
-      const state = {
-        model: version,
-        events: JSON.stringify(row.events),
-        t_end_s,
-        t: row.vm_min_at_s,
-        bus: row.vm_min_bus,
-      };
-      fill(opener, h("a", { href: link("what-if", state) }, "Open in What-if"));
-    }
-    const past = (name) =>
-      name in limits ? FIGURES[name].sign * (row[name] - limits[name]) : -Infinity;
-    const worst = (low, high) => row[`${FIGURES[past(high) > past(low) ? high : low].stem}_bus`];
-    const focus = {
-      vm: worst("vm_min_pu", "vm_max_pu"),
-      hz: worst("frequency_min_hz", "frequency_max_hz"),
-    };
-    const band = "recovery_s" in limits ? result.measures.recovery_band_pu : [];
-    return [
-      trustWords(model, truth, card, row.reasons),
-      traceCharts({ model, truth: truth?.vm && truth, events: row.events, limits, band, focus }),
-    ];
-  });
-  const place = (name) => {
-    const [bus, at_s] = ["bus", "at_s"].map((part) => row[`${FIGURES[name].stem}_${part}`]);
-    return bus == null ? "" : `bus ${bus} at ${fixed(at_s, 2)} s`;
-  };
-  const figures = [
-    ["Figure", (name) => `${FIGURES[name].words} (${FIGURES[name].unit})`],
-    ["Value", (name) => reading(row, name, limits[name]), "number"],
-    ["Limit", (name) => (name in limits ? limitWords(name, limits[name]) : ""), "number"],
-    ["Where and when", place],
-  ];
-  return h(
-    "section",
-    { class: "panel", "aria-label": "Chosen scenario" },
-    bar(badge(row.verdict), h("h2", { class: "grow" }, row.name), opener),
-    list(row.reasons),
-    curves,
-    row.vm_min_pu != null && table("Figures", figures, Object.keys(FIGURES)),
-    quiet(`This scenario's margin is ${percent(row.error_share)} of each move.`),
-  );
 }
 
 /** Not a plain link, which could carry neither the key nor the Accept header. */
-async function download({ id }) {
-  const reply = await send("GET", path`v1/jobs/${id}/results`, { accept: "text/csv" });
+async function download({ id }, filter) {
+  const url = `${path`v1/jobs/${id}/results`}?${new URLSearchParams(queryOf(filter))}`;
+  const reply = await send("GET", url, { accept: "text/csv" });
   const href = URL.createObjectURL(await reply.blob());
-  h("a", { href, download: `study-${id}.csv` }).click();
+  h("a", {
+    href,
+    download: `${["study", id, ...filter.split(" ")].filter(Boolean).join("-")}.csv`,
+  }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

@@ -1,14 +1,28 @@
 // One scenario at a time: click the grid, and see what follows.
 
-import { go, link, remember } from "../address.js";
-import { get, latest, path } from "../api.js";
-import { gridCard, gridModels, optionsOf, pick, usualEnd } from "../parts/catalog.js";
+import { current, go, link, remember, written } from "../address.js";
+import { get, latest, path, post } from "../api.js";
+import {
+  errorWarning,
+  gridCard,
+  gridModels,
+  optionsOf,
+  pick,
+  subjectOf,
+  usualEnd,
+} from "../parts/catalog.js";
 import { Diagram } from "../parts/diagram.js";
 import { bar, empty, fill, h, load, notice, panel, row, stack } from "../parts/dom.js";
 import { action, button, check, checkbox, field, number, select } from "../parts/forms.js";
-import { rollOut, traceCharts, trustWords } from "../parts/traces.js";
+import { limitFields } from "../parts/limits.js";
+import { namesOf } from "../parts/names.js";
+import { rollOut, traceCharts, trustNotes, trustWarnings } from "../parts/traces.js";
+import { figureTable, marksOf, verdictWords } from "../parts/verdict.js";
 import { eventWords } from "../parts/words.js";
+import { balanceWords, changesOf, switchedBy } from "./dispatch.js";
+import { dispatchEditor } from "./dispatch_editor.js";
 import { disturbances, switchingAt } from "./disturbances.js";
+import { snapshotSelect, snapshotUrl, storeForm } from "./snapshots.js";
 
 export async function whatIfView(state, signal) {
   const choices = await gridModels(signal);
@@ -18,19 +32,31 @@ export async function whatIfView(state, signal) {
     return notice("warn", why, h("a", { href: link("models") }, "See the models"));
   }
   const { version, card: listed } = choices.get(chosen);
-  const grid = await get(path`v1/grids/${listed.grid}`, signal);
-  const card = listed.isGrid ? gridCard(grid) : listed;
-  const models = select(optionsOf(choices), chosen);
+  const { grid: name } = listed;
+  const grid = await get(
+    state.snapshot ? snapshotUrl(name, state.snapshot) : path`v1/grids/${name}`,
+    signal,
+  );
+  const snapshot = state.snapshot ? grid.name : undefined; // by its name, if it is `@latest`
+  const card = listed.isGrid ? gridCard({ ...grid, name }) : listed;
+  const [models, snapshots] = [
+    select(optionsOf(choices), chosen),
+    await snapshotSelect(name, snapshot, signal),
+  ];
   // Every change notes its horizon, so an address without one has not been worked on.
-  const untouched = !state.events && !state.t_end_s;
+  const untouched = !state.events && !state.t_end_s && !snapshot;
   const opening =
     untouched && version.startsWith("ieee39-machines@") ? clearedFault(grid, "16", "17") : {};
-  const page = new WhatIf(grid, version, card, { ...opening, ...state }, signal);
+  const page = new WhatIf(grid, version, card, { ...opening, ...state, snapshot }, signal);
   models.onchange = () => {
-    const sameGrid = choices.get(models.value).card.grid === card.grid;
-    go("what-if", { model: models.value, events: sameGrid ? JSON.stringify(page.events) : null });
+    const { card: other } = choices.get(models.value);
+    const kept = other.grid === name ? current().state : {};
+    // Another model may vouch for another length of run.
+    const t_end_s = Number(kept.t_end_s) === usualEnd(card) ? usualEnd(other) : kept.t_end_s;
+    go(link("what-if", { ...kept, t_end_s, model: models.value }));
   };
-  return page.build(field("Model", models));
+  snapshots.onchange = () => go(link("what-if", { ...current().state, snapshot: snapshots.value }));
+  return page.build([field("Model", models), field("Snapshot", snapshots)]);
 }
 
 /** The address's state for a fault at one end of a line, which then trips. */
@@ -47,37 +73,46 @@ function clearedFault(grid, bus, other) {
   return { events: JSON.stringify(events), t: at_s };
 }
 
-function eventsIn(text = "[]") {
+/** The parts of an address that are JSON. */
+function parsed({ events = "[]", dispatch = "{}", criteria = "{}" }) {
   try {
-    const events = JSON.parse(text);
-    if (events.every((event) => typeof event.type === "string")) return events;
+    const parts = [events, dispatch, criteria].map((text) => JSON.parse(text));
+    const isObject = (part) => part?.constructor === Object;
+    if (parts[0].every((event) => typeof event.type === "string") && parts.slice(1).every(isObject))
+      return parts;
   } catch {
     // Said below, whatever is wrong with it.
   }
   throw new Error(
-    "This link's events cannot be read; it may have been cut short. Open What-if to start afresh.",
+    "This link cannot be read; it may have been cut short. Open What-if to start afresh.",
   );
 }
+
+const removable = (words, remove) =>
+  bar(
+    h("span", { class: "grow" }, words),
+    button("Remove", remove, { class: "plain", "aria-label": `Remove ${words}` }),
+  );
 
 class WhatIf {
   charts = [];
 
+  /** `grid` is at the snapshot, if there is one. */
   constructor(grid, version, card, state, signal) {
-    Object.assign(this, {
-      grid,
-      version,
-      card,
-      events: eventsIn(state.events),
-      next: latest(signal),
-    });
-    this.bus = grid.bus_ids.includes(state.bus) ? state.bus : undefined;
+    const [events, dispatch, criteria] = parsed(state);
+    const names = namesOf(grid);
+    Object.assign(this, { grid, names, version, card, events, dispatch, next: latest(signal) });
+    this.snapshot = state.snapshot;
+    this.bus = grid.bus_ids.find((id) => id === state.bus);
+    this.branch = grid.branches.find(({ id }) => id === state.branch)?.id;
     this.time_s = Number(state.t) || 0;
     this.end = number(Number(state.t_end_s) || usualEnd(card), {
       min: 0.1,
       max: 120,
       required: true,
     });
-    this.accept = checkbox();
+    this.accept = checkbox(Boolean(state.accept));
+    this.limits = limitFields(criteria, () => this.change());
     this.slider = h("input", {
       type: "range",
       class: "grow",
@@ -85,19 +120,65 @@ class WhatIf {
       max: 0,
       "aria-label": "Time",
     });
-    [this.clock, this.eventList, this.answer] = [h("output", { class: "clock" }), stack(), stack()];
-    this.editor = disturbances(grid, card, {
-      events: () => this.events,
-      onEvents: (events, at_s) => this.change(events, at_s),
-      onBus: (bus) => this.choose(bus),
-    });
-    this.diagram = new Diagram(grid, {
-      onBus: (bus) => this.choose(bus),
-      onBranch: this.editor.toggle,
+    this.clock = h("output", { class: "clock" });
+    [this.eventList, this.changeList, this.balance, this.answer] = [
+      stack(),
+      stack(),
+      stack(),
+      stack(),
+    ];
+    this.changePanel = panel(
+      "Changes to the operating point",
+      this.changeList,
+      this.balance,
+      storeForm(
+        card.grid,
+        () => ({ snapshot: this.snapshot, dispatch: this.dispatch }),
+        (snapshot) => link("what-if", { ...this.state, snapshot, dispatch: null }),
+      ),
+    );
+    this.editors = {
+      Disturb: disturbances(this),
+      "Edit the operating point": dispatchEditor(this),
+    };
+    this.buses = select([
+      ["", "Choose…"],
+      ...grid.bus_ids.map((id, k) => [id, `${names.bus(id)} (${grid.bus_kinds[k]})`]),
+    ]);
+    this.branches = select([
+      ["", "Choose…"],
+      ...grid.branches.map(({ id }) => [id, names.branch(id)]),
+    ]);
+    this.diagram = new Diagram(grid, names, {
+      onBus: (bus) => this.choose({ bus }),
+      onBranch: (branch) => {
+        this.choose({ branch });
+        this.editor.toggle(branch);
+      },
     });
   }
 
-  build(modelField) {
+  get state() {
+    return {
+      model: this.version,
+      snapshot: this.snapshot,
+      dispatch: written(this.dispatch),
+      events: written(this.events),
+      criteria: written(this.limits.criteria()),
+      accept: this.accept.checked ? "yes" : null,
+      t_end_s: Number(this.end.value),
+      t: this.time_s,
+      bus: this.bus,
+      branch: this.branch,
+    };
+  }
+
+  /** As they are before the first event. */
+  get branchesAtStart() {
+    return switchedBy(this.dispatch, this.grid.branches);
+  }
+
+  build(subjectFields) {
     const copied = stack();
     const copy = async () => {
       // Browsers give the clipboard to secure pages only.
@@ -110,12 +191,21 @@ class WhatIf {
         done ? "The link is copied. It holds no key." : `Copy this link: ${location.href}`,
       );
     };
-    this.end.onchange = () => this.end.reportValidity() && this.change(this.events);
-    this.accept.onchange = () => this.change(this.events);
+    this.end.onchange = () => this.end.reportValidity() && this.change();
+    this.accept.onchange = () => this.change();
     this.slider.oninput = () => this.showTime(this.model.time_s[this.slider.value]);
-    this.slider.onchange = () => remember({ t: this.time_s });
-    this.editor.show(this.bus);
-    this.change(this.events);
+    this.slider.onchange = () => remember(this.state);
+    for (const [kind, list] of [
+      ["bus", this.buses],
+      ["branch", this.branches],
+    ])
+      list.onchange = () => {
+        this.choose({ [kind]: list.value || undefined });
+        this.diagram.reveal({ [kind]: list.value });
+      };
+    const editing = this.editingPanel();
+    this.change();
+    this.diagram.reveal({ bus: this.bus, branch: this.branch });
     return h(
       "div",
       { class: "split" },
@@ -124,9 +214,8 @@ class WhatIf {
           "section",
           { class: "panel", "aria-label": "Grid" },
           row(
-            modelField,
+            subjectFields,
             field("Run for (s)", this.end),
-            this.card.dynamics_assumed && check("Accept assumed dynamics", this.accept),
             h("span", { class: "grow" }),
             action("Copy link", copied, copy),
           ),
@@ -135,79 +224,141 @@ class WhatIf {
           bar(h("span", { class: "quiet" }, "Time"), this.slider, this.clock),
           this.diagram.controls(),
         ),
-        h("section", { class: "panel", "aria-label": "Disturb" }, this.editor.node),
+        editing,
+        h("section", { class: "panel", "aria-label": "Limits" }, this.limits.node),
       ),
-      stack(panel("Events", this.eventList), panel("Response", this.answer)),
+      stack(
+        this.changePanel,
+        panel("Events", this.eventList),
+        panel(
+          "Response",
+          errorWarning(this.card),
+          this.card.dynamics_assumed && check("Accept assumed dynamics", this.accept),
+          this.answer,
+        ),
+      ),
     );
   }
 
-  choose(bus) {
-    this.bus = bus;
-    remember({ bus });
-    this.editor.show(bus);
-    if (bus) this.diagram.reveal(bus);
-    if (this.model) fill(this.answer, this.response());
+  /** The chosen bus and branch, and what a click does to them. */
+  editingPanel() {
+    const modes = Object.keys(this.editors).map((mode) => button(mode, () => use(mode)));
+    const [shared, own] = [h("div", { class: "row" }), stack()];
+    const lists = [field("Bus", this.buses), field("Branch", this.branches)];
+    const use = (mode) => {
+      this.editor = this.editors[mode];
+      for (const each of modes) each.ariaPressed = String(each.textContent === mode);
+      fill(shared, lists, this.editor.forBranch);
+      fill(own, this.editor.forBus);
+      for (const [name, { general }] of Object.entries(this.editors))
+        general.hidden = name !== mode;
+      this.showChosen();
+    };
+    use("Disturb");
+    return h(
+      "section",
+      { class: "panel", "aria-label": "Edit" },
+      row(
+        modes,
+        Object.values(this.editors).map(({ general }) => general),
+      ),
+      shared,
+      own,
+    );
+  }
+
+  showChosen() {
+    [this.buses.value, this.branches.value] = [this.bus ?? "", this.branch ?? ""];
+    this.editor.show();
+  }
+
+  /** A `bus`, a `branch`, or both. */
+  choose(chosen) {
+    Object.assign(this, chosen);
+    remember(this.state);
+    this.showChosen();
+    if (this.model && "bus" in chosen) fill(this.answer, this.response());
     this.showTime(this.time_s);
   }
 
-  change(events, at_s = this.time_s) {
-    const [signal, t_end_s] = [this.next(), Number(this.end.value)];
+  /** Of `events`, `dispatch` and `time_s`. It then asks again, also after a change to a field. */
+  change(changes) {
+    const signal = this.next();
     // Nothing of the last answer may stay on the diagram, as if it were this one's.
-    Object.assign(this, { events, model: null, truth: null });
-    remember({
-      model: this.version,
-      events: events.length ? JSON.stringify(events) : null,
-      t_end_s,
-      t: at_s,
-    });
-    this.listEvents();
-    this.showTime(at_s);
-    load(this.answer, signal, async () => {
-      const { version, card, grid } = this;
-      const [buses, accept_assumed] = [grid.bus_ids.length, this.accept.checked];
-      const { model, simulated } = await rollOut(
-        { version, card, scenario: { events }, t_end_s, buses, accept_assumed },
-        signal,
-      );
-      signal.throwIfAborted();
-      this.model = model;
-      simulated?.()
-        .catch((error) => error)
-        .then((truth) => {
-          if (signal.aborted) return;
-          this.truth = truth;
-          fill(this.answer, this.response());
-        });
-      return this.response();
-    });
+    Object.assign(this, changes, { model: null, truth: null });
+    remember(this.state);
+    this.list();
+    this.editor.show();
+    this.showTime(this.time_s);
+    load(this.answer, signal, () => this.ask(signal));
   }
 
-  listEvents() {
-    const without = (event) => this.change(this.events.filter((other) => other !== event));
+  async ask(signal) {
+    const { version, card, grid, events, snapshot } = this;
+    const dispatch = written(this.dispatch) ? this.dispatch : undefined;
+    const scenario = { events, snapshot, dispatch };
+    const asked = { t_end_s: Number(this.end.value), accept_assumed: this.accept.checked };
+    const judging = { ...subjectOf(version, card), ...asked, ...this.limits.criteria() };
+    const [{ model, simulated }, judged] = await Promise.all([
+      rollOut({ version, card, scenario, buses: grid.bus_ids.length, ...asked }, signal),
+      post("v1/verdicts", { ...judging, scenarios: [scenario] }, signal).catch((error) => error),
+    ]);
+    signal.throwIfAborted();
+    Object.assign(this, { model, judged });
+    // The first sample comes after any event at that time.
+    if (events.every((event) => event.at_s > 0))
+      fill(this.balance, balanceWords(this.dispatch, grid, model.start_mw, this.names));
+    simulated?.()
+      .catch((error) => error)
+      .then((truth) => {
+        if (signal.aborted) return;
+        this.truth = truth;
+        fill(this.answer, this.response());
+      });
+    return this.response();
+  }
+
+  list() {
+    const { events, names } = this;
     const line = (event) =>
-      bar(
-        h("span", { class: "grow" }, eventWords(event)),
-        button("Remove", () => without(event), {
-          class: "plain",
-          "aria-label": `Remove ${eventWords(event)}`,
-        }),
-      );
+      removable(eventWords(event, names), () => {
+        this.editors.Disturb.followOn(events.filter((other) => other !== event));
+        this.change({ events: events.filter((other) => other !== event) });
+      });
     const none = empty("None yet. Click a line to trip it, or a bus to fault it or step its load.");
-    fill(this.eventList, this.events.length ? this.events.map(line) : none);
+    fill(this.eventList, events.length ? events.map(line) : none);
+    const changes = changesOf(this.dispatch, names);
+    fill(
+      this.changeList,
+      changes.map(([words, dispatch]) => removable(words, () => this.change({ dispatch }))),
+    );
+    fill(this.balance);
+    this.changePanel.hidden = !changes.length;
   }
 
   response() {
-    const { model, truth, events, bus } = this;
+    const { model, truth, judged, events, bus, card, names } = this;
+    const verdict = judged.rows?.[0];
     const unit = [...model.degree.keys()].find((id) => id.startsWith(`${bus}:`));
     this.charts = traceCharts({
       model,
-      truth: truth?.vm && truth,
+      truth,
       events,
+      names,
       focus: { vm: bus, hz: bus, degree: unit },
-      height: 230,
+      ...(verdict && marksOf(verdict, judged)),
     });
     this.showTime(this.time_s);
-    return [trustWords(model, truth, this.card), this.charts];
+    const again = button("Try again", () => this.change(), { class: "plain" });
+    return [
+      verdict
+        ? verdictWords(verdict, judged.t_end_s)
+        : notice("warn", h("strong", {}, "No verdict. "), judged.message, " ", again),
+      trustWarnings(model, truth, card, names, verdict?.reasons),
+      this.charts,
+      verdict && figureTable(verdict, judged.limits, names),
+      trustNotes(model, truth, card),
+    ];
   }
 
   showTime(time_s) {
@@ -217,11 +368,11 @@ class WhatIf {
     Object.assign(this.slider, { max: times.length - 1, value: index, disabled: !this.model });
     this.slider.ariaValueText = this.clock.textContent = `${this.time_s.toFixed(3)} s`;
     for (const chart of this.charts) chart.mark(index);
-    const vm = (bus) => this.model?.vm.get(bus)?.[index];
     this.diagram.show({
-      vm,
-      chosen: this.bus,
-      ...switchingAt(this.grid, this.events, this.time_s),
+      vm: (bus) => this.model?.vm.get(bus)?.[index],
+      bus: this.bus,
+      branch: this.branch,
+      ...switchingAt({ ...this.grid, branches: this.branchesAtStart }, this.events, this.time_s),
     });
   }
 }
