@@ -83,6 +83,8 @@ def add_grid(page, name, text, **fields):
     assert page.request.post("/v1/grids", multipart={"name": name, "file": file, **fields}).ok
 
 
-def refuse(page, path, detail="The server is busy."):
+def refuse(page, path):
     """From now on, the server seems to answer that route with a 503."""
-    page.route(f"**{path}", lambda route: route.fulfill(status=503, json={"detail": detail}))
+    page.expected.append(503)
+    problem = {"detail": "The server is busy."}
+    page.route(f"**{path}", lambda route: route.fulfill(status=503, json=problem))

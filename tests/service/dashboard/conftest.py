@@ -45,13 +45,14 @@ def address(served):
 
 @pytest.fixture
 def page(browser, address):
-    """A test takes the errors that it expects out of `page.errors`. Every question gets a yes."""
+    """A test takes the errors that it expects out of `page.errors`, or lists those of which any
+    number may come in `page.expected`. Every question gets a yes."""
     context = browser.new_context(
         base_url=address, viewport={"width": 1280, "height": 800}, timezone_id="Asia/Kolkata"
     )
     context.set_default_timeout(60_000)
     opened = context.new_page()
-    opened.errors, opened.requests, opened.questions = [], [], []
+    opened.errors, opened.expected, opened.requests, opened.questions = [], [], [], []
     opened.on("console", lambda said: said.type == "error" and opened.errors.append(said.text))
     opened.on("pageerror", lambda error: opened.errors.append(str(error)))
     opened.on("request", lambda request: opened.requests.append(request.url))
@@ -64,7 +65,8 @@ def page(browser, address):
             context.request.post(f"/v1/{kind}/{each['id']}/cancel")
             context.request.delete(f"/v1/{kind}/{each['id']}")
     context.close()
-    assert (opened.errors, images) == ([], 0)
+    errors = [e for e in opened.errors if not any(str(status) in e for status in opened.expected)]
+    assert (errors, images) == ([], 0)
     ours = re.compile(r"(blob:)?http://127\.0\.0\.1:")
     assert [url for url in opened.requests if not ours.match(url)] == []
 

@@ -42,6 +42,7 @@ def test_uploads_show_their_report_or_why_they_were_refused(page, served):
     press(page, "Upload recordings")
     expect(page.get_by_role("table", name="Runs")).to_contain_text("<b onclick=x>")
     attach(page, "More runs", "runs.zip", recorded.zipped(files))
+    page.get_by_label("Leave out failed runs").last.check()
     press(page, "Add runs")
     expect(region(page, "Recordings runs")).to_contain_text("it is a copy")
 

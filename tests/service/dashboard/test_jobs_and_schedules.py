@@ -51,11 +51,11 @@ def test_a_jobs_link_opens_the_version_that_it_made(page, served):
 
 def test_polling_outlasts_an_outage_and_leaves_a_click_alone(page, served):
     add_job(served, "first")
-    page.route("**/v1/jobs?*", lambda route: route.abort(), times=1)
+    page.route("**/v1/jobs?*", lambda route: route.abort())
     page.goto("/#/jobs")
     expect(messages := page.get_by_label("Messages")).to_contain_text("Trying again")
-    page.errors.pop()
-    page.get_by_role("link", name="Train first").hover()
+    page.expected.append("ERR_FAILED")
+    page.unroute("**/v1/jobs?*")
     expect(messages).to_be_empty()
     page.get_by_role("link", name="Train first").hover()
     page.mouse.down()

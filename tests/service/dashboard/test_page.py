@@ -36,8 +36,7 @@ def test_a_server_with_keys_asks_for_one_and_keeps_it_out_of_links(page, served)
         page.get_by_role("link", name="Screening").click()
         press(page, "Run study")
         expect(page.get_by_role("alert")).to_contain_text("needs the admin key")
-        assert "403" in page.errors.pop()
-        page.errors[:] = [error for error in page.errors if "401" not in error]
+        page.expected += 401, 403
         assert not [address for address in [page.url, *page.requests] if READ in address]
         page.goto("about:blank")
 
@@ -46,7 +45,7 @@ def test_a_server_that_is_away_can_be_tried_again(page):
     page.route("**/v1/schedules", lambda route: route.abort())
     page.goto("/#/schedules")
     expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
-    page.errors.pop()
+    page.expected.append("ERR_FAILED")
     page.unroute("**/v1/schedules")
     press(page, "Try again")
     expect(region(page, "New schedule")).to_be_visible()
@@ -88,7 +87,7 @@ def test_no_message_of_the_server_reaches_the_page_with_a_route_or_a_forms_field
     messages = [
         message
         for file in files
-        if not {"cli", "client"} & set(file.parts)
+        if not {"cli", "client"} & set(file.parts) and foreign.search(file.read_text())
         for message in messages_in(file)
         if foreign.search(message) and message.endswith(".") and message.count(" ") > 3
     ]

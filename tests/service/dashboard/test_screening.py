@@ -74,8 +74,7 @@ def test_the_last_studys_settings_are_in_sight_and_stay_with_its_grid(page):
     def submitted():
         with page.expect_request("**/v1/jobs") as sent:
             press(page, "Run study")
-        expect(page.get_by_role("alert")).to_be_visible()
-        page.errors.pop()
+        expect(page.get_by_role("button", name="Run study")).to_be_enabled()
         return sent.value.post_data_json
 
     limits = {"frequency_min_hz": 49.5, "rocof_hz_per_s": None}
@@ -100,6 +99,24 @@ def test_a_row_that_the_simulator_judged_shows_the_simulators_curves(page):
     expect(verdict(page)).to_contain_text("Secure")
     expect(chosen).not_to_contain_text("Do not rely")
     assert not [url for url in page.requests if "rollouts" in url]
+
+
+def test_a_row_at_another_operating_point_keeps_it_in_its_curves_and_in_what_if(page):
+    trip = {"events": [{"type": "trip_branch", "at_s": 0.2, "branch": "7"}]}
+    open_study(
+        page,
+        grid="ieee14-droop",
+        model=None,
+        dispatch={"load_scale": 1.1},
+        scenarios=[trip],
+        t_end_s=1,
+    )
+    expect(region(page, "Chosen scenario")).to_contain_text("All loads are at 110%")
+    figures = page.get_by_role("table", name="Figures")
+    of_the_study = figures.inner_text()
+    page.get_by_role("link", name="Open in What-if").click()
+    expect(region(page, "Changes to the operating point")).to_contain_text("All loads are at 110%")
+    expect(figures).to_have_text(of_the_study, use_inner_text=True)
 
 
 def test_a_monte_carlo_row_says_what_happened(page):

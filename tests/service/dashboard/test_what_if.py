@@ -144,8 +144,7 @@ def test_a_fault_is_cleared_by_a_trip_and_the_line_then_recloses(page):
     page.get_by_label("Next event").fill("11")
     press(page, "Step load")
     expect(page.get_by_role("alert")).to_contain_text(re.compile("^Event 3, time: .*“Run for”"))
-    page.wait_for_load_state("networkidle")
-    page.errors[:] = [error for error in page.errors if "422" not in error]
+    page.expected.append(422)
 
 
 def test_a_bus_or_a_branch_from_its_list_is_marked_and_brought_into_view(page):
@@ -167,4 +166,3 @@ def test_a_busy_server_leaves_the_curves_that_it_did_give(page):
     expect(response).to_contain_text("No simulator curve. The server is busy.")
     expect(response).to_contain_text("No verdict. The server is busy.")
     expect(response.locator("canvas")).to_have_count(2)
-    assert ["503" in page.errors.pop() for _ in range(2)] == [True, True]

@@ -32,13 +32,15 @@ export const nameInput = () =>
     title: "Up to 64 letters, digits, '.', '_' and '-'",
   });
 
-export const fileInput = (accept) => h("input", { type: "file", required: true, accept });
+export const fileInput = (accept, required = true) =>
+  h("input", { type: "file", required, accept });
 
 /** Of the inputs that are filled in, by name. */
 export function formData(inputs) {
   const body = new FormData();
   for (const [name, input] of Object.entries(inputs))
-    if (input.value) body.append(name, input.files?.[0] ?? input.value);
+    if (input.type === "checkbox" ? input.checked : input.value)
+      body.append(name, input.files?.[0] ?? input.value);
   return body;
 }
 

@@ -35,6 +35,7 @@ const FIELDS = {
   load_model: "Load model",
   load_break_pu: "Load break",
   tolerance_pu: "Tolerance",
+  columns: "Column map",
   dyr: "DYR file",
   dataset: "Recordings",
   horizon_s: "Horizon",
@@ -52,6 +53,7 @@ const PHRASES = [
   [`move that alias, or remove it with ${ROUTE}`, "promote another, or delete the whole model"],
   [`[;,] [^.;,]*${ROUTE}[^.;]*`, ""], // any other advice to call a route
   ["; see (its )?(bus_rows|bus_kinds|branches)", ""],
+  ["repeat the request with leave_out_failed=true[^.]*", "tick “Leave out failed runs”"],
   ["raise t_end_s", "lengthen “Run for”"],
   ["set accept_assumed", "tick “Accept assumed dynamics”"],
   ["in the grid's dynamics", "in a DYR file"],

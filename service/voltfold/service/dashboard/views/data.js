@@ -17,13 +17,24 @@ import {
   stack,
   table,
 } from "../parts/dom.js";
-import { field, fileInput, form, formData, nameInput, number, select } from "../parts/forms.js";
+import {
+  check,
+  checkbox,
+  field,
+  fileInput,
+  form,
+  formData,
+  nameInput,
+  number,
+  select,
+} from "../parts/forms.js";
 import { plain } from "../parts/messages.js";
 import { count, eventWords, fixed, tiny } from "../parts/words.js";
 import { snapshotReport, snapshotUrl, snapshotsPanel } from "./snapshots.js";
 
 const MOST_RUNS = 200;
-const RUNS_HINT = "A zip of CSV files, one for each run, with their events.json; or an npz.";
+const RUNS_HINT =
+  "A zip of CSV or COMTRADE files, one for each run, with their events.json; or an npz.";
 const LOAD_MODELS = [["", "as in the file"], "impedance", "current", "power"];
 
 const gridUrl = (name) => path`v1/grids/${name}`;
@@ -98,12 +109,19 @@ function uploadForm(label, route, kind, inputs, hint) {
   return form(
     label,
     upload,
-    Object.values(inputs).map(([words, input]) => field(words, input)),
+    Object.values(inputs).map(([words, input]) =>
+      (input.type === "checkbox" ? check : field)(words, input),
+    ),
     quiet(hint),
   );
 }
 
-const toleranceInput = () => ["Tolerance (pu)", number(undefined, { min: 0, placeholder: "auto" })];
+const runsInputs = (fileLabel) => ({
+  tolerance_pu: ["Tolerance (pu)", number(undefined, { min: 0, placeholder: "auto" })],
+  leave_out_failed: ["Leave out failed runs", checkbox()],
+  columns: ["Column map (JSON, optional)", fileInput(".json", false)],
+  file: [fileLabel, fileInput()],
+});
 
 function gridForm() {
   const inputs = {
@@ -112,7 +130,7 @@ function gridForm() {
     load_model: ["Load model", select(LOAD_MODELS, "")],
     load_break_pu: ["Load break (pu)", number(undefined, { min: 0, placeholder: 0.7 })],
     file: ["Grid file", fileInput(".raw,.m,.json")],
-    dyr: ["DYR file", h("input", { type: "file", accept: ".dyr" })],
+    dyr: ["DYR file", fileInput(".dyr", false)],
   };
   return uploadForm(
     "Upload grid",
@@ -133,8 +151,7 @@ function datasetForm(grids, chosen) {
         chosen,
       ),
     ],
-    tolerance_pu: toleranceInput(),
-    file: ["Recordings file", fileInput(".zip,.npz")],
+    ...runsInputs("Recordings file"),
   };
   return uploadForm("Upload recordings", "v1/datasets", "dataset", inputs, RUNS_HINT);
 }
@@ -212,7 +229,7 @@ function datasetReport({ name, grid, runs, noise_pu, report }, names) {
       "Add runs",
       `${datasetUrl(name)}/runs`,
       "dataset",
-      { tolerance_pu: toleranceInput(), file: ["More runs", fileInput(".zip,.npz")] },
+      runsInputs("More runs"),
       RUNS_HINT,
     ),
     deleteButton("Delete recordings", `the recordings ${name}`, datasetUrl(name)),

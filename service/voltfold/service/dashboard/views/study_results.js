@@ -43,6 +43,7 @@ const queryOf = (filter) => (filter ? FILTERS.get(filter) : []).map((each) => ["
 export async function studyResults(job, state, signal) {
   const { result } = job;
   const subject = await studySubject(job, signal).catch((error) => error);
+  signal.throwIfAborted();
   const [rows, detail, outcome] = [stack(), stack(), stack()];
   const [nextPage, nextRow] = [latest(signal), latest(signal)];
   const filters = [...FILTERS].map(([value, verdicts]) => {

@@ -63,7 +63,7 @@ export function rowDetail(job, subject, row, signal) {
   );
 }
 
-function storyOf({ events, parameters }, { voltages, snapshot, dispatch }, { grid }, names) {
+function storyOf({ events, parameters }, { voltages, snapshot, dispatch, start }, { grid }, names) {
   const drawn = Object.entries(parameters ?? {}).map(([bus, values]) => {
     const each = Object.entries(values).map(([name, value]) => `${name} ${rounded(value)}`);
     return `The source at bus ${names.bus(bus)} has ${each.join(", ")}`;
@@ -71,7 +71,13 @@ function storyOf({ events, parameters }, { voltages, snapshot, dispatch }, { gri
   return [
     snapshot && `At the snapshot ${snapshot}`,
     ...changesOf(dispatch ?? {}, names).map(([words]) => words),
-    voltages && startWords(voltages, !snapshot && !dispatch && grid.operating_point, grid, names),
+    voltages &&
+      startWords(
+        voltages,
+        !snapshot && !dispatch && start !== "steady" && grid.operating_point,
+        grid,
+        names,
+      ),
     ...events.map((event) => eventWords(event, names)),
     ...drawn.slice(0, 10),
     drawn.length > 10 && `${count(drawn.length - 10)} more sources have their own parameters`,
