@@ -117,7 +117,7 @@ def read_upload(
     if not len(grid.load_rows):
         report.append("Every bus has a source, so there are no load equations to check.")
     report += [f"{each.field} is left out: {each.problem}" for each in failures]
-    pooled = terminals.pooled([each.run for each in runs], [each.power_errors for each in runs])
+    pooled = terminals.pooled([each.run for each in runs], [each.start_errors for each in runs])
     runs = [replace(each, run=run) for each, run in zip(runs, pooled, strict=True)]
     return Upload(tuple(runs), tuple(map(quotable, (*report, *_grouped_notes(runs), *repeats))))
 

@@ -41,6 +41,7 @@ class Aligned(NamedTuple):
     frames: Frames
     allowance: Allowance  # with the uncertainty of the corrections
     at_start: Allowance  # the same, with the swing that the run starts in
+    logarithms: Complexes  # (bus,) of the gains that were taken out
 
 
 def aligned(
@@ -48,7 +49,7 @@ def aligned(
 ) -> Aligned:
     """`pre_event` is (frame, bus), before any event. There may be none."""
     if not len(pre_event):
-        return Aligned(frames, allowance, allowance)
+        return Aligned(frames, allowance, allowance, np.zeros(frames.grid.size, dtype=complex))
     if pre_event_count(frames):
         frames = _at_own_frequency(frames, allowance, notes)
         pre_event = frames.voltages[: pre_event_count(frames)]
@@ -76,8 +77,14 @@ def aligned(
         phase_rad = MAX_PHASE_ERROR_AT_TERMINALS_RAD
     elif not frames.equations[0].hold(pre_event, allowance):
         phase_rad = 0  # a wrong impedance or load would pass for an instrument's error
-    frames, allowance = _calibrated(frames, pre_event, allowance, phase_rad, unrest_pu, notes)
-    return Aligned(frames, allowance, replace(allowance, bias_pu=allowance.bias_pu + unrest_pu))
+    logarithms, added_pu = _gains(frames, pre_event, allowance, phase_rad, unrest_pu, notes)
+    bias_pu = allowance.bias_pu + added_pu
+    return Aligned(
+        replace(frames, voltages=frames.voltages * np.exp(-logarithms)),
+        replace(allowance, bias_pu=bias_pu),
+        replace(allowance, bias_pu=bias_pu + unrest_pu),
+        logarithms,
+    )
 
 
 def unrest_of(time_s: Reals, pre_event: Complexes, allowance: Allowance) -> Reals:
@@ -104,7 +111,9 @@ def _at_own_frequency(frames: Frames, allowance: Allowance, notes: list[str]) ->
     offset_hz = frequency_offset_hz(time_s[steady], frames.voltages[steady], allowance.noise_pu)
     if not 0 < abs(offset_hz) <= MAX_OFFSET_HZ:
         return frames
-    notes.append(f"A frequency offset of {1e3 * offset_hz:+.2g} mHz is removed.")
+    notes.append(
+        f"A frequency offset of about {float(f'{1e3 * offset_hz:.1g}'):+g} mHz is removed."
+    )
     if first:
         notes.append(f"Only the last {STEADY_S:g} s before the first event is kept.")
     frames = frames.keeping(np.arange(len(time_s)) >= first)
@@ -112,35 +121,34 @@ def _at_own_frequency(frames: Frames, allowance: Allowance, notes: list[str]) ->
     return replace(frames, voltages=voltages)
 
 
-def _calibrated(
+def _gains(
     frames: Frames,
     pre_event: Complexes,
     allowance: Allowance,
     phase_rad: float,
     unrest_pu: float,
     notes: list[str],
-) -> tuple[Frames, Allowance]:
-    """Each channel is scaled so that it starts at the operating point, if any is clearly off."""
+) -> tuple[Complexes, float]:
+    """The logarithm of each channel's gain against the operating point, and the error that taking
+    those out may leave. They are 0 unless one is clear, or `terminals.pooled` is to average them.
+    """
     grid, mean = frames.grid, pre_event.mean(axis=0)
     is_read = np.isfinite(mean) & (mean != 0) & (grid.operating_point != 0)
     logarithms = np.log(np.where(is_read, mean, 1) / np.where(is_read, grid.operating_point, 1))
     ratio, phase = np.abs(logarithms.real).max(), np.abs(logarithms.imag).max()
     doubt_pu = allowance.limit_pu(len(pre_event)) + unrest_pu
     if ratio > MAX_RATIO_ERROR + doubt_pu or phase > phase_rad + doubt_pu:
-        return frames, allowance
+        return 0 * logarithms, 0.0
     strict = replace(allowance, bias_pu=min(allowance.bias_pu, DEFAULT_TOLERANCE_PU))
     clear_pu = strict.limit_pu(len(pre_event)) + unrest_pu
-    has_ratio, has_phase = bool(ratio > clear_pu), bool(phase > clear_pu)
-    if not (has_ratio or has_phase):
-        return frames, allowance
-    logarithms = logarithms.real + 1j * logarithms.imag * has_phase
-    notes.append(
-        "The voltages are scaled to start at the operating point, which takes out ratio errors of"
-        f" up to {np.abs(logarithms).max():.1%}."
-    )
+    if max(ratio, phase) > clear_pu:
+        notes.append(
+            "The voltages are scaled to start at the operating point, which takes out ratio errors"
+            f" of up to {max(np.abs(logarithms).max(), 1e-3):.1%}."
+        )
+    elif frames.rests_on_network:
+        return 0 * logarithms, 0.0
+    if frames.rests_on_network and phase <= clear_pu:
+        logarithms, phase = logarithms.real.astype(complex), 0
     # A turn may be a slightly different dispatch's, which no scaling mends exactly.
-    added_pu = strict.limit_pu(4 * len(pre_event)) + unrest_pu + phase * has_phase
-    return (
-        replace(frames, voltages=frames.voltages * np.exp(-logarithms)),
-        replace(allowance, bias_pu=allowance.bias_pu + added_pu),
-    )
+    return logarithms, float(strict.limit_pu(4 * len(pre_event)) + unrest_pu + phase)

@@ -49,7 +49,7 @@ class CheckedRun:
     noise_pu: float
     notes: tuple[str, ...] = ()  # what was dropped or assumed
     snapshot: str | None = None  # the name that the run's snapshot had
-    power_errors: terminals.PowerErrors | None = None
+    start_errors: terminals.StartErrors | None = None
 
 
 def check_recording(recording: Recording, grid: Grid, tolerance_pu: float) -> CheckedRun:
@@ -128,7 +128,8 @@ def _checked(
     frames, pre_event = _pre_event(every, frames, recording.from_voltfold, allowance, notes)
     if frames.terminals.any():
         frames = terminals.with_usable_terminals(frames, allowance, where, notes)
-    frames, allowance, at_start = aligned(frames, pre_event, allowance, notes)
+    alignment = aligned(frames, pre_event, allowance, notes)
+    frames, allowance, at_start, _ = alignment
     if start.pre_event_count(frames):
         start.check_start(frames, at_start, where)
     if noise_pu > MAX_NOISE_PU:
@@ -138,9 +139,9 @@ def _checked(
             f" learn from; the limit is {MAX_NOISE_PU:g} pu.",
         )
     event_edges.check_shared_times(every, allowance)
-    power_errors = None
+    start_errors = None
     if frames.terminals.any():
-        frames, power_errors = terminals.calibrated(frames)
+        frames, start_errors = terminals.calibrated(alignment)
     if not recording.from_voltfold:
         frames = _clear_of_events(frames, allowance, notes)
     _check_network(frames, allowance, notes)
@@ -154,7 +155,7 @@ def _checked(
         noise_pu,
         (*notes, *_shortcomings(frames, allowance)),
         recording.snapshot,
-        power_errors,
+        start_errors,
     )
 
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse.linalg import norm
 
-from voltfold.grid_cases.arrays import Complexes, Flags, Reals, or_zero
+from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals, or_zero
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.network import Network
 from voltfold.grid_cases.network.power_balance import generation_pu
-from voltfold.grid_cases.recordings.checks.alignment import unrest_of
+from voltfold.grid_cases.recordings.checks.alignment import Aligned, unrest_of
 from voltfold.grid_cases.recordings.checks.balance import DEVIATIONS, Allowance, roughness_pu
 from voltfold.grid_cases.recordings.checks.event_edges import BESIDE_EVENT_S, like_the_other_side
 from voltfold.grid_cases.recordings.checks.frames import Frames
@@ -29,11 +29,12 @@ BLEND_SHARE = 0.03  # of the other side of an event, in a frame that is dropped
 UNEXPLAINED_SHARE = 0.05  # of the powers' movement
 
 
-class PowerErrors(NamedTuple):
-    """Each (source,): what was taken off the terminals' powers at the start, and how surely."""
+class StartErrors(NamedTuple):
+    """What was taken out at a run's start, and how surely: of each source's power, and then of the
+    logarithm of each bus's voltage."""
 
-    offset_pu: Complexes
-    deviation_pu: Reals
+    offsets: Complexes
+    deviations: Reals
 
 
 def with_usable_terminals(
@@ -64,8 +65,9 @@ def with_usable_terminals(
     return replace(frames, powers_pu=powers_pu)
 
 
-def calibrated(frames: Frames) -> tuple[Frames, PowerErrors]:
+def calibrated(alignment: Aligned) -> tuple[Frames, StartErrors]:
     """With powers that start at the operating point: in a playback, an error there adds up."""
+    frames, allowance, at_start, logarithms = alignment
     count, noise_pu = max(pre_event_count(frames), 1), _noise_pu(frames)
     pre_event = frames.powers_pu[:count]
     mean = pre_event.mean(axis=0)
@@ -75,15 +77,19 @@ def calibrated(frames: Frames) -> tuple[Frames, PowerErrors]:
         growth = (frames.powers_pu * mean.conj() + small) / (np.abs(mean) ** 2 + small)
     still = Allowance(float(noise_pu.max()), 1e-9)
     unrest_pu = unrest_of(frames.time_s[:count], or_zero(pre_event), still)
-    errors = PowerErrors(offset_pu, noise_pu / np.sqrt(count) + unrest_pu / AGREEING_DEVIATIONS)
+    deviations = np.r_[noise_pu, np.full(len(logarithms), allowance.noise_pu)] / np.sqrt(count)
+    swings = np.r_[unrest_pu, np.full(len(logarithms), at_start.bias_pu - allowance.bias_pu)]
+    # Voltages that were completed from these must not be scaled again.
+    offsets = np.r_[offset_pu, logarithms * (np.nan if frames.rests_on_network else 1)]
+    errors = StartErrors(offsets, deviations + swings / AGREEING_DEVIATIONS)
     return replace(frames, powers_pu=frames.powers_pu - offset_pu * growth), errors
 
 
-def pooled(runs: Sequence[Run], errors: Sequence[PowerErrors | None]) -> Iterator[Run]:
+def pooled(runs: Sequence[Run], errors: Sequence[StartErrors | None]) -> Iterator[Run]:
     """A few frames tell an instrument's error poorly. Where runs agree on it, their mean counts."""
-    alike: dict[tuple[str, bytes], list[PowerErrors]] = defaultdict(list)
+    alike: dict[tuple[str, bytes], list[StartErrors]] = defaultdict(list)
     keys = [
-        own and (run.start_key, np.isnan(own.offset_pu).tobytes())
+        own and (run.start_key, run.known_buses.tobytes() + np.isnan(own.offsets).tobytes())
         for run, own in zip(runs, errors, strict=True)
     ]
     for key, own in zip(keys, errors, strict=True):
@@ -97,7 +103,11 @@ def pooled(runs: Sequence[Run], errors: Sequence[PowerErrors | None]) -> Iterato
         means[key] = np.where((np.abs(offsets - mean) <= allowed).all(axis=0), mean, np.nan)
     for run, key, own in zip(runs, keys, errors, strict=True):
         if key and own and run.powers_pu is not None:
-            run = replace(run, powers_pu=run.powers_pu + or_zero(own.offset_pu - means[key]))
+            power_pu, logarithms = np.split(
+                or_zero(own.offsets - means[key]), [len(run.powers_pu.T)]
+            )
+            voltages = run.voltages * np.exp(logarithms)
+            run = replace(run, voltages=voltages, powers_pu=run.powers_pu + power_pu)
         yield run
 
 
@@ -147,7 +157,7 @@ def _mismatch_noise_pu(frames: Frames, allowance: Allowance) -> float:
     return float(np.linalg.norm(each_pu[frames.terminals]))
 
 
-def _mismatch_pu(frames: Frames, network: Network, chosen: np.ndarray) -> Reals:
+def _mismatch_pu(frames: Frames, network: Network, chosen: Indices) -> Reals:
     """(chosen,) between the measured powers and those that the running sources' voltages imply."""
     grid, running = frames.grid, frames.grid.source_rows[network.online]
     v = np.full((len(chosen), grid.size), np.nan, dtype=complex)
