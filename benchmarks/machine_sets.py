@@ -64,9 +64,20 @@ class RecordedSet(NamedTuple):
         real, imag = np.random.default_rng(0).standard_normal((2, *self.voltages.shape))
         return self._replace(voltages=self.voltages + noise_pu * (real + 1j * imag))
 
-    def save(self, file: Any) -> None:
+    def save(self, file: Any, **more: Any) -> None:
         arrays = {"time_s": self.time_s, "bus_ids": self.bus_ids, "voltages": self.voltages}
-        np.savez(file, **arrays, events=json.dumps(self.events))
+        np.savez(file, **arrays, events=json.dumps(self.events), **more)
+
+    @property
+    def snapshots(self) -> np.ndarray:
+        """(run,) the name of each one's case file, in a set of several dispatches."""
+        return np.load(self.folder / "runs.npz")["snapshots"][self.numbers]
+
+    def by_dispatch(self) -> tuple["RecordedSet", "RecordedSet"]:
+        """The runs of the first half of its snapshots, and the others."""
+        known = sorted(set(self.snapshots))
+        is_first = np.isin(self.snapshots, known[: len(known) // 2])
+        return self._only(is_first), self._only(~is_first)
 
     def errors(self, ours: np.ndarray) -> np.ndarray:
         """(2, run) the swing and the drift error, over the frames after a run's last event.

@@ -1,10 +1,11 @@
 """Learns black boxes through the API, with defaults, and scores them on trips that they never saw.
 
-    .venv/bin/python -m benchmarks.recordings FOLDER... [--noise-pu 1e-4]
+    .venv/bin/python -m benchmarks.recordings FOLDER... [--noise-pu 1e-4] [--help for more]
 
-A FOLDER holds grid.m and runs as `machine_sets` reads them. Noise goes on the upload only: errors
-are against the clean runs. Verdicts are checked where the folder has each run's largest angle
-between rotors, and clearing times where it has a bracket of one.
+A FOLDER holds grid.m and runs as `machine_sets` reads them. The instruments' errors go on the
+upload only: a model's errors are against the clean runs, at all buses. Verdicts are checked where
+the folder has each run's largest angle between rotors, and clearing times where it has a bracket of
+one.
 """
 
 import io
@@ -18,6 +19,7 @@ import click
 import httpx
 import numpy as np
 import psutil
+from benchmarks.instruments import Instruments
 from benchmarks.machine_sets import RecordedSet, pooled_errors
 from benchmarks.server import started_server
 
@@ -49,20 +51,36 @@ def finished(client: httpx.Client, job: dict[str, Any], pid: int | None = None) 
     return job | {"peak_bytes": peak_bytes}
 
 
-def accuracy(client: httpx.Client, pid: int, seen: RecordedSet, test: RecordedSet) -> str:
-    name, upload = seen.folder.name, io.BytesIO()
+def packed(runs: RecordedSet, **more: Any) -> bytes:
+    runs.save(file := io.BytesIO(), **more)
+    return file.getvalue()
+
+
+def add_set(client: httpx.Client, seen: RecordedSet, upload: bytes) -> None:
+    name = seen.folder.name
     form, file = {"name": name, **seen.grid_options}, (seen.folder / "grid.m").read_bytes()
     checked(client.post("/v1/grids", data=form, files={"file": file}))
-    seen.save(upload)
-    file = "runs.npz", upload.getvalue()
-    checked(client.post("/v1/datasets", data={"name": name, "grid": name}, files={"file": file}))
+    checked(client.post("/v1/datasets", data={"name": name, "grid": name}, files={"file": upload}))
+
+
+def trained(client: httpx.Client, pid: int, name: str) -> tuple[str, str]:
+    """The new version, and its first cells of a row."""
+    count = len(checked(client.get(f"/v1/datasets/{name}")).json()["runs"])
     started, job = time.perf_counter(), {"kind": "train", "model": name, "grid": name}
     job = finished(
         client, checked(client.post("/v1/jobs", json=job | {"dataset": name})).json(), pid
     )
     seconds = time.perf_counter() - started
-    request = {"model": name, "t_end_s": test.time_s[-1], "dt_s": test.time_s[1]}
+    return job["result"]["model"], f"{count} | {seconds:.0f} | {job['peak_bytes'] / 1e9:.1f}"
+
+
+def accuracy(
+    client: httpx.Client, model: tuple[str, str], test: RecordedSet, *, at_snapshots: bool = False
+) -> str:
+    request = {"model": model[0], "t_end_s": test.time_s[-1], "dt_s": test.time_s[1]}
     request["scenarios"] = [{"events": events} for events in test.events]
+    for k, name in enumerate(test.snapshots if at_snapshots else ()):
+        request["scenarios"][k]["snapshot"] = name
     reply = client.post("/v1/rollouts", json=request, headers={"Accept": "application/x-npz"})
     arrays = np.load(io.BytesIO(checked(reply).content))
     errors, inside = test.errors(arrays["voltages"]), arrays["trust"] == "inside"
@@ -70,10 +88,25 @@ def accuracy(client: httpx.Client, pid: int, seen: RecordedSet, test: RecordedSe
     pooled = ", ".join(f"{each:.2%}" for each in pooled_errors(arrays["voltages"], test.voltages))
     worst, covered = errors.max(axis=0)[inside], errors.max(axis=0) <= arrays["error_estimate"]
     return (
-        f"`{name}` | {len(seen.events)} | {seconds:.0f} | {job['peak_bytes'] / 1e9:.1f} | {swing} |"
+        f"`{test.folder.name}` | {model[1]} | {swing} |"
         f" {drift} | {pooled} | {inside.sum()} of {len(inside)} | {worst.max(initial=0):.1%} |"
         f" {covered[inside].sum()} of {inside.sum()}"
     )
+
+
+def with_dispatches(
+    client: httpx.Client, pid: int, before: tuple[str, str], test: RecordedSet, folder: Path
+) -> list[str]:
+    """Adds the runs of half of the folder's snapshots, and scores both versions on the others."""
+    name, (added, unseen) = test.folder.name, RecordedSet.read(folder).by_dispatch()
+    for each in sorted({*added.snapshots, *unseen.snapshots}):
+        files = {"file": (folder / each).with_suffix(".m").read_bytes()}
+        checked(client.post(f"/v1/grids/{name}/snapshots", data={"name": each}, files=files))
+    files = {"file": packed(added, snapshots=added.snapshots)}
+    checked(client.post(f"/v1/datasets/{name}/runs", files=files))
+    after = trained(client, pid, name)
+    rows = [accuracy(client, model, unseen, at_snapshots=True) for model in (before, after)]
+    return [accuracy(client, after, test), *rows]
 
 
 def study(client: httpx.Client, runs: RecordedSet, events: list[Any], **fields: Any) -> list[Any]:
@@ -141,15 +174,38 @@ def clearing_times(client: httpx.Client, runs: RecordedSet) -> list[str]:
 
 @click.command(help=__doc__.partition("\n")[0])
 @click.argument("folders", nargs=-1, type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--noise-pu", default=0.0, help="Added to each part of each voltage.")
-def main(folders: tuple[Path, ...], noise_pu: float) -> None:
-    tables: list[list[str]] = [[], [], []]
+@click.option("--noise-pu", default=0.0, help="Added to each part of each voltage and current.")
+@click.option(
+    "--measure",
+    type=click.Choice(["buses", "sources", "terminals"]),
+    default="buses",
+    help="Every bus's voltage; those of the sources, in kV; or those with the units' powers.",
+)
+@click.option("--frames-per-s", type=float, help="This and the next two need fewer than all buses.")
+@click.option("--offset-hz", default=0.0, help="Of the frequency, from the nominal one.")
+@click.option("--ratio-error", default=0.0, help="Its standard deviation over the channels.")
+@click.option("--seed", default=0, help="Of those instruments' errors.")
+@click.option(
+    "--dispatches",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A set of the same grid at snapshots, half of which are then learned too.",
+)
+def main(folders: tuple[Path, ...], measure: str, dispatches: Path | None, **errors: Any) -> None:
+    instruments, tables = Instruments(measure == "terminals", **errors), [list[str](), [], []]
+    if measure == "buses" and instruments != Instruments(noise_pu=instruments.noise_pu):
+        raise click.UsageError("With --measure buses, only --noise-pu applies.")
     with started_server() as server:
+        client = server.client
         for folder in folders:
             seen, test = RecordedSet.read(folder).split()
-            tables[0].append(accuracy(server.client, server.pid, seen.with_noise(noise_pu), test))
-            tables[1] += verdicts(server.client, test)
-            tables[2] += clearing_times(server.client, test)
+            noisy = seen.with_noise(instruments.noise_pu)
+            add_set(client, seen, packed(noisy) if measure == "buses" else instruments.zipped(seen))
+            model = trained(client, server.pid, folder.name)
+            tables[0].append(accuracy(client, model, test))
+            tables[1] += verdicts(client, test)
+            tables[2] += clearing_times(client, test)
+            if dispatches:
+                tables[0] += with_dispatches(client, server.pid, model, test, dispatches)
     click.echo("Swing and drift errors: the median and the 90th percentile over runs.")
     for head, rows in zip(HEADS, tables, strict=True):
         rule = "|---" * (head.count("|") + 1) + "|"

@@ -185,7 +185,11 @@ def test_a_pandapower_net_becomes_a_grid_and_arrays_its_recordings(client):
     client.add_dataset(
         "steps", axes | {"voltages": runs.voltages[:2]}, grid="nine", events=events[:2]
     )
-    client.add_runs("steps", axes | {"voltages": runs.voltages[2:]}, events=events[2:])
+    last = axes | {"voltages": runs.voltages[1:]}
+    with pytest.raises(VoltfoldError, match="held=") as refused:
+        client.add_runs("steps", last, events=[[], events[2]])
+    held = str(refused.value).partition("held=")[2].split()[0]
+    client.add_runs("steps", held=held, events=[[], events[2]], leave_out_failed=True)
     assert len(client.dataset("steps")["runs"]) == 3
 
     client.delete_dataset("steps")

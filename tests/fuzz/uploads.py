@@ -27,10 +27,12 @@ CELLS = (
     *("", ",", ";", "\t", '"', "\r", "\n", "\0", "# ", "sep=;\n", "NaN", "#N/A", "inf", "²", "٣"),
     *("12:00:00.02", "2024-03-01T23:59:60+01:00", "59:59.9", "1:00:00 PM", "T", "1,5", "1_0"),
     *("time_ms", "date", "va_radian_1", "re_1", "im_1", "vm_kv_2", "vm_percent_3", "[deg]"),
+    *("p_mw_1", "q_mvar_1", "VOLT 2 [B]", "a Bus 3", "Time in s", "1.02.03.004", "6" + "3" * 17),
 )
 WORDS = (
     *("trip_branch", "close_branch", "load_step", "fault", "trip_source", "setpoint_step"),
     *("at_s", "clear_s", "bus", "branch", "x_pu", "dp_mw", "scenarios", "events", "a.csv"),
+    "snapshot",
     *"01234567",
 )
 NAMES = ("a.csv", "B.TXT", "x/a.csv", "events.json", "x.npz", "names.npy", "status.npy", "", ".")
@@ -54,7 +56,7 @@ def check(content):
     "".join(upload.report).encode()
     for checked in upload.runs:
         run = checked.run
-        assert np.isfinite(run.voltages).all()
+        assert np.isfinite(run.voltages).all() or run.powers_pu is not None
         assert run.time_s[0] == 0
         assert (np.diff(run.time_s) > 0).all()
         entry = RunEntry(

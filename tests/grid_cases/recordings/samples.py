@@ -65,6 +65,27 @@ def table(v=None, time_s=TIME_S):
     return [list(TITLES), *([f"{number:.8f}" for number in row] for row in numbers)]
 
 
+def powers_mva(v, events=EVENTS, time_s=TIME_S):
+    """(frame, source), by the example's own equations."""
+    each = zip(v, (simulator.network(events, time) for time in time_s), strict=True)
+    return 100 * np.array([at * np.conj(y @ at) + loads for at, (y, loads) in each])[:, :3]
+
+
+def columns(time_s=TIME_S, buses=(1, 2, 3), **signals):
+    """A table of (frame, bus) arrays, each under its name and the bus."""
+    titles = ["time_s", *(f"{name}_{bus}" for name in signals for bus in buses)]
+    chosen = [values[:, np.subtract(buses, 1)] for values in signals.values()]
+    return [titles, *([f"{x:.10f}" for x in row] for row in np.column_stack([time_s, *chosen]))]
+
+
+def polar(v):
+    return {"vm_pu": np.abs(v), "va_degree": np.angle(v, deg=True)}
+
+
+def terminals(v, mva, **where):
+    return columns(**where, **polar(v), p_mw=mva.real, q_mvar=mva.imag)
+
+
 def text(rows, separator=","):
     return "".join(separator.join(row) + "\n" for row in rows)
 

@@ -1,5 +1,6 @@
 """voltfold dataset, and the example in docs/recordings.md."""
 
+import json
 import subprocess
 import sys
 
@@ -7,7 +8,15 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from grid_cases.recordings.samples import EXAMPLE, many_runs, simulator, trip
+from grid_cases.recordings.samples import (
+    EVENTS,
+    EXAMPLE,
+    many_runs,
+    simulator,
+    table,
+    text,
+    trip,
+)
 from voltfold.service.cli import main
 from voltfold.service.storage.datasets import DatasetStore
 
@@ -67,3 +76,26 @@ def test_a_refusal_is_one_line_and_stores_nothing(voltfold, tmp_path, data_dir):
     (line,) = result.output.splitlines()
     assert (result.exit_code, DatasetStore(data_dir).names()) == (1, [])
     assert line.startswith("Error: run_0.csv: the load equations do not hold")
+
+
+@pytest.mark.usefixtures("grid")
+def test_failed_runs_are_left_out_on_request(voltfold, tmp_path):
+    path = tmp_path / "runs.zip"
+    path.write_bytes(many_runs([[trip(1)], [trip(2)]], [[trip(1)], []]))
+    assert "add --leave-out-failed" in voltfold("dataset", "add", path, "--grid", "ring").output
+    added = voltfold("dataset", "add", path, "--grid", "ring", "--leave-out-failed").output
+    assert "Added 1 runs" in added
+    assert "run_1.csv is left out: the load equations do not hold" in added
+
+
+@pytest.mark.usefixtures("grid")
+def test_one_file_is_added_with_its_events_and_a_map(voltfold, tmp_path):
+    files = {
+        "run.csv": text(table()).replace("vm_pu_1", "North"),
+        "events": json.dumps(EVENTS),
+        "columns": '{"North": "vm_pu_1"}',
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_text(content)
+    words = "--grid", "ring", "--events", tmp_path / "events", "--columns", tmp_path / "columns"
+    assert "Added 1 runs" in voltfold("dataset", "add", tmp_path / "run.csv", *words).output

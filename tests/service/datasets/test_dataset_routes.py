@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 
 import numpy as np
 import pytest
@@ -12,8 +13,11 @@ from grid_cases.recordings.samples import (
     many_runs,
     noisy,
     one_run,
+    powers_mva,
     simulated,
     table,
+    terminals,
+    text,
     trip,
 )
 
@@ -91,3 +95,48 @@ def test_a_simulations_reply_is_a_dataset_given_its_request(client, services):
     for name in "runs", "again":
         stored = [run.voltages for run in services.datasets.load(name).runs]
         np.testing.assert_array_equal(stored, np.load(io.BytesIO(reply.content))["voltages"][:3])
+
+
+def test_a_refused_upload_need_not_be_sent_again_to_leave_its_failed_run_out(client):
+    refused = upload(client, many_runs([[trip(1)], [trip(2)]], [[trip(1)], []]))
+    held = re.search(r"held=(\w+)", refused.json()["detail"])[1]
+    form = {"name": "runs", "grid": "ring", "held": held}
+    assert client.post("/v1/datasets", data=form).status_code == 422
+    assert client.post("/v1/datasets", data=form | {"held": "0"}).status_code == 404
+    stored = client.post("/v1/datasets", data=form | {"leave_out_failed": "true"}).json()
+    assert [run["name"] for run in stored["runs"]] == ["run_0.csv"]
+    assert stored["report"][0].startswith("run_1.csv is left out: the load equations")
+    assert client.post("/v1/datasets/runs/runs", data={"events": "[]"}).json()["field"] == "file"
+
+
+def test_a_terminal_in_one_mapped_file_is_stored_with_its_powers(client, services):
+    mva = powers_mva(simulated())
+    content = text(terminals(simulated(), mva, buses=[2])).replace("p_mw_2", "Output")
+    fields = {"events": json.dumps(EVENTS), "columns": '{"Output": "p_mw_2"}'}
+    assert upload(client, content, **fields).json()["runs"][0]["terminals"] == ["2"]
+    (run,) = services.datasets.load("runs").runs
+    np.testing.assert_allclose(100 * run.powers_pu[:, 1], mva[:, 1], atol=1e-4)
+
+
+def test_a_dataset_keeps_its_own_copy_of_a_snapshot(client, services):
+    def store_noon(load_scale):
+        body = {"name": "noon", "dispatch": {"load_scale": load_scale}}
+        assert client.post("/v1/grids/ring/snapshots", json=body).status_code == 201
+        request = {"grid": "ring", "snapshot": "noon", "t_end_s": 1, "dt_s": 0.02}
+        request |= {"scenarios": [{"events": [trip(1)]}], "accept_assumed": True}
+        reply = client.post(
+            "/v1/simulations", json=request, headers={"Accept": "application/x-npz"}
+        )
+        return {"file": reply.content, "events": json.dumps(request)}
+
+    first = store_noon(1.1)
+    created = client.post("/v1/datasets", data={"name": "runs", "grid": "ring"}, files=first)
+    assert created.json()["runs"][0]["snapshot"] == "noon"
+    client.delete("/v1/grids/ring/snapshots/noon")
+    second = store_noon(0.8)
+    stale = client.post("/v1/datasets/runs/runs", files=first).json()["detail"]
+    assert "does not start at the operating point of snapshot 'noon'" in stale
+    assert client.post("/v1/datasets/runs/runs", files=second).status_code == 201
+    client.delete("/v1/grids/ring/snapshots/noon")
+    loads_pu = [run.snapshot.demand_pu.real.sum() for run in services.datasets.load("runs").runs]
+    assert loads_pu == pytest.approx([1.1 * 1.95, 0.8 * 1.95])

@@ -9,7 +9,9 @@ LOWEST_VM_PU = 0.3  # of a bus whose angle counts
 SMALLEST_OFFSET_HZ = 2e-5  # a simulator's start drifts by less
 DEVIATIONS = 5.0
 OVER_SWING = 3.0  # how far an offset stands out from the buses' speeds against each other
-MOST_BEND = 0.05  # of the turn: more is a change of frequency, and so an event
+# Of the turn: more is a change of frequency, after an event. A small turn may well be the end of
+# an earlier transient, and so must be straighter.
+MOST_BEND, MOST_BEND_OF_SMALL_TURN, SMALL_TURN_RAD = 0.05, 0.005, 0.008
 
 
 def frequency_offset_hz(time_s: Reals, voltages: Complexes, noise_pu: float = 0.0) -> float:
@@ -28,7 +30,9 @@ def frequency_offset_hz(time_s: Reals, voltages: Complexes, noise_pu: float = 0.
     swing = np.sqrt(max(speeds.var() - 2 * scatter**2, 0))
     doubt = max(DEVIATIONS * scatter / np.sqrt(len(speeds)), OVER_SWING * swing)
     bend = np.abs(angles.mean(axis=1) - speed * centred_s).max()
-    is_steady = bend <= MOST_BEND * abs(speed) * np.ptp(time_s) + DEVIATIONS * noise_pu
+    turn = abs(speed) * np.ptp(time_s)
+    share = MOST_BEND if turn > SMALL_TURN_RAD else MOST_BEND_OF_SMALL_TURN
+    is_steady = bend <= share * turn + DEVIATIONS * noise_pu
     is_offset = is_steady and abs(speed) > max(doubt, 2 * np.pi * SMALLEST_OFFSET_HZ)
     return speed / (2 * np.pi) if is_offset else 0.0
 

@@ -13,7 +13,6 @@ from voltfold.grid_cases.arrays import Complexes, Reals, or_zero
 from voltfold.grid_cases.recordings.checks.balance import (
     Allowance,
     common_turn,
-    from_equilibrium_pu,
 )
 from voltfold.grid_cases.recordings.checks.frames import MIN_FRAMES, Frames
 from voltfold.grid_cases.recordings.checks.start import pre_event_count
@@ -57,7 +56,7 @@ def aligned(
     later = frames.voltages[len(pre_event) :]
     size_pu = np.abs(or_zero(later - pre_event[0])).max(initial=0)
     unrest_pu = min(
-        unrest_of(first_s, from_equilibrium_pu(grid, pre_event), allowance).max(),
+        unrest_of(first_s, or_zero(pre_event), allowance).max(),
         MAX_UNREST_PU,
         UNREST_SHARE * size_pu,
     )

@@ -129,7 +129,7 @@ class ColumnNames:
             title = whole.strip()[:LONGEST_TITLE]
             if (signal := self.mapped.get(_key(title))) is not None:
                 column = _column(index, title, signal, [], self.grid)
-            elif _NUMBER.fullmatch(title):
+            elif _NUMBER.fullmatch(title) or ";" in title:  # as under the wrong separator
                 continue
             elif (signal := signal_of(title, self.grid)) is not None:
                 column = _column(index, title, signal, [], self.grid)

@@ -104,14 +104,14 @@ def _no_header(name: str, content: bytes) -> InputError:
         rows = [titles for _, titles in _first_rows(_rows(name, utf8, separator), separator)]
         words = [sum(bool(_WORD.search(cell)) for cell in row) for row in rows]
         headers += [
-            (count, k, rows[k])
+            (len(rows[-1]) == len(rows[k]), count, k, rows[k])
             for k, count in enumerate(words[:-1])
             if count > 1 and 0 < len(rows[-1]) <= len(rows[k]) + 1 and count > words[-1]
         ]
     if not headers or b"\0" in utf8:  # then it is no text
         found = f"has no header in its first {MAX_TITLE_ROWS} rows" if content else "is empty"
         return InputError(name, f"{found}. It must be text with the columns {LAYOUT}.")
-    titles = max(headers)[2]
+    titles = max(headers)[-1]
     return InputError(
         name, f"has no columns of voltages. It needs {LAYOUT}. {about_header(titles, titles)}"
     )
