@@ -83,18 +83,19 @@ def test_a_simulations_reply_is_a_dataset_given_its_request(client, services):
         [trip(3, at_s=0.0)],
         [{"type": "fault", "at_s": 0.1, "clear_s": 0.2, "bus": "14"}],
         [{"type": "trip_source", "at_s": 0.1, "bus": "3"}],
-        [trip(14, at_s=0.1)],  # cuts off the source at bus 8
+        [trip(14, at_s=0.1)],  # cuts off the source at bus 8, which then trips
+        [trip(branch, at_s=0.1) for branch in (8, 9, 16, 17)],  # splits the grid
     ]
     scenarios = [{"events": each} for each in events]
     body = {"grid": "ieee14-droop", "t_end_s": 0.4, "dt_s": 0.02, "scenarios": scenarios}
     reply = client.post("/v1/simulations", json=body, headers={"Accept": "application/x-npz"})
     as_text = upload(client, reply.content, grid="ieee14-droop", events=json.dumps(body))
-    assert as_text.json()["report"] == ["Run 3 is left out: its status is not ok."]
+    assert as_text.json()["report"] == ["Run 4 is left out: its status is not ok."]
     files = {"file": reply.content, "events": ("request.json", json.dumps(body))}
     client.post("/v1/datasets", data={"name": "again", "grid": "ieee14-droop"}, files=files)
     for name in "runs", "again":
         stored = [run.voltages for run in services.datasets.load(name).runs]
-        np.testing.assert_array_equal(stored, np.load(io.BytesIO(reply.content))["voltages"][:3])
+        np.testing.assert_array_equal(stored, np.load(io.BytesIO(reply.content))["voltages"][:4])
 
 
 def test_a_refused_upload_need_not_be_sent_again_to_leave_its_failed_run_out(client):

@@ -173,7 +173,8 @@ def lay_out(recording: Recording, time_s: Reals, grid: Grid, notes: list[str]) -
     for change_s in change_times_s(events):
         time_s[np.abs(time_s - change_s) <= SAME_TIME_S] = change_s
     end_s = np.inf
-    if islanding := _timeline(name, grid, events).first_split:
+    timeline = _timeline(name, grid, events)
+    if islanding := timeline.islanding if recording.from_voltfold else timeline.first_split:
         end_s = islanding.at_s
         notes.append(
             f"Cut at {end_s:g} s, since a model does not follow islands. {islanding.detail}"
