@@ -22,7 +22,7 @@ from voltfold.models.systems.model import SystemModel
 from voltfold.models.systems.registry import load_plugin
 
 MANIFEST, WEIGHTS, GRID = "manifest.json", "weights.safetensors", "grid.json"
-_LIMITS, _MILD_LIMITS = "signal_limits", "mild_limits"
+_LIMITS, _MILD_LIMITS, _FIT_RECORD = "signal_limits", "mild_limits", "fit_record"
 
 ModelCard = Annotated[GridCard | SystemCard, Field(discriminator="kind")]
 Model = Surrogate | SystemModel
@@ -54,6 +54,8 @@ def model_files(model: Model, card: ModelCard) -> dict[str, bytes]:
             raise ValueError("Only a validated model can be saved.")
         limits = {_LIMITS: model.envelope.limits, _MILD_LIMITS: model.envelope.mild_limits}
         tensors = tensors | {name: torch.tensor(values) for name, values in limits.items()}
+        if model.fit_record:  # not on the card, which those who may not have the weights can read
+            tensors[_FIT_RECORD] = torch.frombuffer(bytearray(model.fit_record), dtype=torch.uint8)
         files[GRID] = dump_grid(model.grid)
         changes["grid_digest"] = digest(files[GRID])
     files[WEIGHTS] = packed(tensors)
@@ -114,6 +116,7 @@ def _kind_of(manifest: bytes) -> str:
 def _surrogate(card: GridCard, tensors: dict[str, Tensor], grid_file: bytes) -> Surrogate:
     grid, limits = load_grid(grid_file), tensors.pop(_LIMITS)
     mild_limits = tensors.pop(_MILD_LIMITS, limits)  # format 1 has none
+    record = tensors.pop(_FIT_RECORD, torch.zeros(0)).numpy().tobytes()
     require(mild_limits.shape == limits.shape, "its two sets of signal limits differ in size")
     envelope = Envelope.of(limits.numpy(), card.validation, mild_limits.numpy())
     if card.format_version == 1 and card.settings.architecture == "bus-local" and not card.fleet:
@@ -122,7 +125,9 @@ def _surrogate(card: GridCard, tensors: dict[str, Tensor], grid_file: bytes) -> 
         except (ValueError, KeyError, IndexError):
             raise UnreadableError("its weights do not fit its sources") from None
     architecture, assumed = card.settings.architecture, card.dynamics_assumed
-    model = Surrogate(grid, architecture, tensors, envelope, dynamics_assumed=assumed)
+    model = Surrogate(
+        grid, architecture, tensors, envelope, dynamics_assumed=assumed, fit_record=record
+    )
     check_fleet(model, card)
     check_sizes(model)
     return model

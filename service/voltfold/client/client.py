@@ -251,13 +251,31 @@ class Client:
         files, fields = recording_parts(recordings, options)
         return self._connection.upload(path_of("datasets", dataset, "runs"), files, **fields)
 
+    def compare(
+        self,
+        model: str,
+        recordings: Recordings,
+        *,
+        buses: Iterable[str | int] = (),
+        measures: Mapping[str, Any] | None = None,
+        **options: Unpack[RecordingOptions],
+    ) -> Document:
+        """A model's errors, metrics and curves beside reference runs, which are not stored."""
+        files, fields = recording_parts(recordings, options)
+        files |= {} if measures is None else {"measures": to_json(measures)}
+        fields |= {"model": model, "buses": ",".join(map(str, buses))}
+        return self._connection.upload(path_of("comparisons"), files, **fields)
+
     def delete_dataset(self, name: str) -> None:
         self._connection.change("DELETE", path_of("datasets", name))
 
     # Jobs and schedules
 
     def train(self, model: str, **settings: Any) -> Job:
-        """Starts training on a `grid`, perhaps from a `dataset`, or on a plugin `system`."""
+        """Starts training on a `grid`, perhaps from a `dataset`, or on a plugin `system`.
+
+        With `start_from`, it begins with that version's fit, grid, dataset and settings.
+        """
         return self._submit({"kind": "train", "model": model, **settings})
 
     def augment(self, model: str, **settings: Any) -> Job:

@@ -1,14 +1,17 @@
 """Handles on the server's jobs."""
 
+import json
 import math
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal, Never
 
 from tqdm import tqdm
 
 from voltfold.client.connection import Connection, Document, SetbackError, path_of
 from voltfold.client.errors import VoltfoldError, warn
+from voltfold.client.uploads import FileName
 
 Verdict = Literal["secure", "insecure", "unsure"]
 
@@ -115,6 +118,18 @@ class Job:
         if not result["redispatches"]:
             warn(result["notes"][-1])
         return list(result["redispatches"])
+
+    def next_runs(self, file: FileName | None = None, *, count: int | None = None) -> Document:
+        """Of a study: the runs of your simulator that would settle most of its unsure verdicts.
+
+        Their `events` are also saved as `file`, which a dataset takes back as its events.json.
+        """
+        found = self._connection.get(path_of("jobs", self.id, "next-runs"), count=count)
+        if not found["runs"]:
+            warn(" ".join(found["notes"]))
+        elif file is not None:
+            Path(file).expanduser().write_text(json.dumps(found["events"], indent=2))
+        return found
 
     def changes(self, since: "Job | str | None" = None) -> Document:
         """Of a study: how its verdicts differ from an earlier one's, by default the last such."""

@@ -52,6 +52,7 @@ FILES = {
         branches=[branch(1, 2), branch(2, 3), branch(1, 3)],
     ).encode(),
     "datasets": many_runs([[step(2)]]),
+    "comparisons": many_runs([[step(2)]]),
     "models": (STORED / "exported.zip").read_bytes(),
 }
 
@@ -157,7 +158,7 @@ def make_realistic(request, sound, rng):
         in_path["name"] = stored(kind)
     if kind == "datasets":
         names["grid"] = ["ring"]
-    if request.operation.definition.raw["tags"] == ["studies"]:
+    if request.operation.definition.raw["tags"] in (["studies"], ["reference runs"]):
         names["job_id"] = STUDIES
     if kind in FILES:
         names["file"] = [FILES[kind]]

@@ -23,6 +23,7 @@ from voltfold.service.api.routes import (
     health,
     jobs,
     models,
+    reference_runs,
     rollouts,
     schedules,
     snapshots,
@@ -44,6 +45,7 @@ ROUTES = [
     jobs,
     schedules,
     studies,
+    reference_runs,
     health,
     dashboard,
 ]

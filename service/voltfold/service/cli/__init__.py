@@ -3,6 +3,7 @@
 import click
 
 from voltfold.service.cli.common import Commands
+from voltfold.service.cli.compare import compare
 from voltfold.service.cli.datasets import dataset
 from voltfold.service.cli.fleet import augment, estimate, train_fleet
 from voltfold.service.cli.import_grid import import_grid
@@ -19,7 +20,7 @@ _LEARNING = [train, train_fleet, augment, reproduce]
 _SERVING = [serve, worker, import_grid, snapshot, dataset, models]
 
 
-@click.group(cls=Commands, commands=[*_SERVING, *_LEARNING, rollout, study, estimate])
+@click.group(cls=Commands, commands=[*_SERVING, *_LEARNING, rollout, study, compare, estimate])
 @click.version_option(package_name="voltfold")
 def main() -> None:
     """Fast power-grid transients. Each option can also be set as VOLTFOLD_<NAME>."""

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.errors import InputError
 from voltfold.service.inference.predictor import Result
+from voltfold.service.studies.comparisons import Compared
 
 MOST_CURVES = 6
 SMALLEST_ERROR_PU = 1e-7
@@ -57,6 +58,28 @@ def draw_rollout(result: Result, truth: Result, path: Path) -> None:
         f"{result.origin['model']} (lines) on the simulator (bands): {outcome.status},"
         f" {trust} its validated range"
     )
+    _save(figure, path)
+
+
+def draw_comparison(found: Compared, path: Path) -> None:
+    runs = sorted(found.runs, key=lambda run: -run.swing_error)[:MOST_CURVES]
+    figure = Figure(figsize=(11, 1 + 2.2 * len(runs)), layout="constrained")
+    for run, pair in zip(runs, figure.subplots(len(runs), 2, squeeze=False), strict=True):
+        curves = run.curves
+        labels = {"vm_pu": "Voltage (pu)", "va_degree": "Swing (degrees)"}
+        for axes, (name, label) in zip(pair, labels.items(), strict=True):
+            ours, true = (
+                np.array(getattr(each, name), dtype=float)
+                for each in (curves.model, curves.reference)
+            )
+            for k, bus in enumerate(curves.buses):
+                axes.plot(curves.time_s, true[k], f"C{k}", linewidth=4, alpha=0.25)
+                axes.plot(curves.time_s, ours[k], f"C{k}", linewidth=1, label=f"bus {bus}")
+            axes.set(xlabel="Time (s)", ylabel=label)
+        title = f"{run.name}: swing error {run.swing_error:.2%}, {run.trust}"
+        pair[0].set_title(title, loc="left", parse_math=False)
+        pair[1].legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    figure.suptitle(f"{found.model} (lines) on the reference runs (bands)")
     _save(figure, path)
 
 

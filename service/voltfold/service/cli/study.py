@@ -47,12 +47,16 @@ SHOWN_ROWS = 10
     "--settings", "A JSON file with a study's other fields, such as limits.", type=EXISTING_FILE
 )
 @option("--out", "Save the whole ranked table as CSV.", type=NEW_FILE)
+@option("--next-runs", "Save the runs that would settle most as an events.json.", type=NEW_FILE)
+@option("--next-runs-count", "How many. By default 6.", type=click.IntRange(1, 50))
 @data_dir_option
 def study(
     settings: Path | None,
     redispatch: int | None,
     since: Path | None,
     out: Path | None,
+    next_runs: Path | None,
+    next_runs_count: int | None,
     data_dir: Path,
     **chosen: Any,
 ) -> None:
@@ -79,6 +83,8 @@ def study(
         if out:
             replace_file(out, "".join(as_csv(results.rows(results.ranks()))).encode())
             click.echo(f"Wrote {out}.")
+        if next_runs:
+            _save_next_runs(request, results, stores, next_runs_count, next_runs)
         if redispatch is not None:
             alone = row_study(request, summary, redispatch, stores)
             alone["redispatch"] = {}
@@ -126,6 +132,23 @@ def _run(request: dict[str, Any], stores: "Stores", folder: Path) -> "Results":
         found = search(study, progress)
     rank(results.folder, study, plan, found)
     return results
+
+
+def _save_next_runs(
+    request: dict[str, Any], results: "Results", stores: "Stores", count: int | None, file: Path
+) -> None:
+    from voltfold.service.storage.files import replace_file
+    from voltfold.service.studies.next_runs import USUAL_RUNS, next_runs
+
+    found = next_runs(request, results, stores, count or USUAL_RUNS)
+    for note in found.notes:
+        click.echo(note)
+    for name, run in found.events.items():
+        at = f" at {run.snapshot}" if run.snapshot else ""
+        click.echo(f"{name}: {run.name}{at}, for {run.t_end_s:g} s at {run.frames_per_s} frames/s")
+    if found.runs:
+        replace_file(file, found.events_file())
+        click.echo(f"Wrote {file}.")
 
 
 def _show_changes(results: "Results", earlier: list[dict[str, Any]]) -> None:

@@ -21,11 +21,12 @@ from voltfold.service.cli.trained import Destination, destination_options
 @option("--grid", "A built-in or imported grid.")
 @option("--system", "In place of a grid: a plugin system, such as fput.")
 @option("--dataset", "Recordings of that grid to learn from. By default, its simulator's runs.")
-@option("--model", "The model's name. By default, the grid's or the system's.")
+@option("--start-from", "A model, such as mine@3, whose fit, grid, dataset and settings to take.")
+@option("--model", "The model's name. By default, the start's, the grid's or the system's.")
 @option("--architecture", "dense is the paper's.", type=click.Choice(["bus-local", "dense"]))
 @option("--seed", "Of the training runs and the first weights.", type=int)
 @option("--runs", "Simulated training runs. By default, by the number of sources.", type=int)
-@option("--events/--no-events", "Train on faults and steps as well as on starts.", default=True)
+@option("--events/--no-events", "Train on faults and steps as well as on starts.", default=None)
 @option("--horizon-s", "Validate up to this time. By default 10.", type=float)
 @option("--epochs", "Of a dense model or a system's.", type=int)
 @option("--width", "Of a dense model or a constrained system's.", type=int)
@@ -47,11 +48,11 @@ def train(
     **chosen: Any,
 ) -> None:
     """Learn a grid's sources from simulated or recorded bus voltages, or a plugin system."""
-    if (grid is None) == (system is None):
-        raise click.UsageError("Give either --grid or --system.")
-    if assignments and grid:
+    start = (chosen["start_from"] or "").partition("@")[0]
+    if bool(grid or start) == bool(system):
+        raise click.UsageError("Give either --grid or --start-from, or --system.")
+    if assignments and not system:
         raise click.UsageError("--set goes with --system.")
-    from voltfold.models.grid.training import train as training
     from voltfold.models.systems.plugin import Work
     from voltfold.service.accelerators import training_device
     from voltfold.service.jobs.kinds.train import SystemTrainJob, TrainJob
@@ -59,17 +60,15 @@ def train(
     from voltfold.service.validation_errors import parsed
 
     chosen, device, stores = given(chosen), training_device(device), Stores.at(data_dir)
-    request = {"kind": "train", "model": model or grid or system}
+    request = {"kind": "train", "model": model or start or grid or system}
     if system is None:
-        job = parsed(TrainJob, json.dumps(request | {"grid": grid} | chosen), "settings")
-        network, dataset = job.checked_inputs(stores)
+        job = parsed(TrainJob, json.dumps(request | given({"grid": grid}) | chosen), "settings")
+        inputs = job.checked_inputs(stores)
         destination = Destination(data_dir, job.model, out, plot)
         with progress_bar(destination.losses) as progress:
-            made = training.train(network, job.settings, progress, dataset=dataset, device=device)
-        destination.deliver(*made, dataset=dataset)
+            made = inputs.train(Work(progress, device=device))
+        destination.deliver(*made, dataset=inputs.dataset)
         return
-    if chosen["events"]:  # the default of a flag that only grids have
-        del chosen["events"]
     destination = Destination(data_dir, model or system, out, plot)
     fields = chosen | dict(map(_assigned, assignments)) | request | {"system": system}
     plugin, settings = SystemTrainJob.model_validate(fields).checked_inputs(stores, measurements)

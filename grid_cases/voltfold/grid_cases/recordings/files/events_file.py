@@ -14,6 +14,7 @@ FILE = "events.json"
 EXAMPLE = '{"run_01.csv": [{"type": "trip_branch", "at_s": 0.2, "branch": "7"}]}'
 MAX_EVENTS = 1000  # per run
 NOT_EVENTS = "voltages", "admittance", "parameters", "history", "dispatch"
+FOR_THE_SIMULATOR = "name", "t_end_s", "frames_per_s"  # a study's export has these too
 _EVENTS = TypeAdapter(tuple[Event, ...])
 
 
@@ -72,7 +73,7 @@ def _of_scenario(index: int, scenario: Any, request: dict[str, Any]) -> Any:
 def _listed(field: str, run: Any) -> Listed:
     if not isinstance(run, dict) or "events" not in run:
         return Listed(_checked(field, run))
-    for key in run.keys() - Listed._fields:
+    for key in run.keys() - {*Listed._fields, *FOR_THE_SIMULATOR}:
         raise InputError(f"{field}.{key}", "is not a known field; a run has events and a snapshot.")
     if not isinstance(snapshot := run.get("snapshot"), str | None):
         raise InputError(f"{field}.snapshot", "must be the name of a stored snapshot.")

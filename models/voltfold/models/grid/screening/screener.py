@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from voltfold.grid_cases.arrays import Reals
+from voltfold.grid_cases.arrays import Complexes, Reals
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
@@ -117,6 +117,18 @@ class Screener:
 
     def simulate(self, scenarios: Sequence[Scenario]) -> list[Finding]:
         return list(self._findings(self._simulator, dict(enumerate(scenarios))).values())
+
+    def with_voltages(
+        self, scenario: Scenario, voltages_of: Callable[[Rollouts], Complexes]
+    ) -> Finding:
+        """As if its rollout had these voltages. What is read off the units stays the subject's."""
+
+        def replaced(*arguments: Any, **options: Any) -> Rollouts:
+            ours = self._solver.roll_out(*arguments, **options)
+            return replace(ours, traces=ours.traces._replace(voltages=voltages_of(ours)))
+
+        solver = self._solver._replace(roll_out=replaced, error_share_at=lambda _: 0.0)
+        return self._findings(solver, {0: scenario})[0]
 
     def agreed_by_every_fit(
         self, scenarios: dict[int, Scenario], *, with_margin: bool = True

@@ -136,6 +136,8 @@ class GridCard(Card):
     settings: TrainingSettings
     dataset: str | None = None
     """The recordings that it learned from. None: runs of the grid's physical simulator."""
+    started_from: str | None = None
+    """The version whose kinds of unit and fitted values training began with."""
     unrecorded_sources: tuple[str, ...] = ()
     """The buses of those that no recording shows. They keep the grid's stated or assumed models."""
     hidden_states: int

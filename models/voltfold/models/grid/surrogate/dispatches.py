@@ -73,7 +73,7 @@ def departure(
     """
     moved = snapshot.with_set_points(units)
     counted = moved.sharing.in_service & (True if learned is None else learned)
-    distances = _distances(grid, snapshot, seen)[units.source] * counted
+    distances = np.abs(excesses(grid, snapshot, seen)).max(axis=1)[units.source] * counted
     is_fixed = [learned is None or isinstance(unit.generator, NeuralDroop) for unit in units.units]
     reasons = []
     if len(stuck := np.flatnonzero(is_fixed & (distances > SAME_POINT))):
@@ -127,8 +127,8 @@ def _unit_figures(units: UnitSet) -> Reals:
     return np.column_stack([power.real, power.imag, np.abs(voltage)])
 
 
-def _distances(grid: Grid, snapshot: Grid, seen: Mapping[str, OperatingRange]) -> Reals:
-    """(source,)"""
+def excesses(grid: Grid, snapshot: Grid, seen: Mapping[str, OperatingRange]) -> Reals:
+    """(source, 3) the distances of its powers and its voltage; negative below what was `seen`."""
     ranges = _figures(grid)[..., None].repeat(2, axis=-1)
     for k, source in enumerate(grid.sources):
         if own := seen.get(source.bus):
@@ -136,9 +136,10 @@ def _distances(grid: Grid, snapshot: Grid, seen: Mapping[str, OperatingRange]) -
                 np.array([own.p_mw, own.q_mvar, own.vm_pu]) / np.c_[[grid.base_mva] * 2 + [1]]
             )
     figures = _figures(snapshot)
-    beyond = np.abs(figures - figures.clip(ranges[..., 0], ranges[..., 1]))
-    by_power = beyond[:, :2].max(axis=1) / grid.ratings_pu
-    return np.asarray(np.maximum(by_power, VOLTAGE_WEIGHT * beyond[:, 2]))
+    beyond = figures - figures.clip(ranges[..., 0], ranges[..., 1])
+    return np.column_stack(
+        [beyond[:, :2] / grid.ratings_pu[:, None], VOLTAGE_WEIGHT * beyond[:, 2]]
+    )
 
 
 def _beyond_limits(units: UnitSet, moved: UnitSet, learned: set[object]) -> list[str]:

@@ -71,6 +71,11 @@ def outside_faults(timelines: Sequence[Timeline], time_s: Reals) -> Flags:
     return counted | ~counted.any(axis=1, keepdims=True)
 
 
-def _unturned(v: Complexes, start: Complexes) -> Complexes:
+def common_turn(v: Complexes, start: Complexes) -> Reals:
+    """(..., 1) in radians."""
     per_start = np.divide(1, start, out=np.zeros_like(start), where=start != 0)
-    return np.asarray(v * np.exp(-1j * np.angle((v * per_start).sum(axis=-1, keepdims=True))))
+    return np.asarray(np.angle((v * per_start).sum(axis=-1, keepdims=True)))
+
+
+def _unturned(v: Complexes, start: Complexes) -> Complexes:
+    return np.asarray(v * np.exp(-1j * common_turn(v, start)))

@@ -51,6 +51,7 @@ class Surrogate:
     envelope: Envelope | None = None  # until it has been validated
     tolerance: float = MODEL_TOLERANCE
     dynamics_assumed: bool = False  # as on its card
+    fit_record: bytes = b""  # how training came by each unit, for a later one to start from
     _engines: dict[tuple[str, str], Engine] = field(default_factory=dict, init=False)
 
     @cached_property

@@ -37,6 +37,7 @@ from voltfold.models.grid.training.fitting.search import Search
 from voltfold.models.grid.training.fitting.selection import (
     Halves,
     first_pass,
+    improve,
     resolved,
     second_pass,
     site_of,
@@ -46,6 +47,7 @@ from voltfold.models.grid.training.fitting.uncertainty import (
     determined_parameters,
     with_ensemble,
 )
+from voltfold.models.grid.training.fitting.warm_start import KeptFit, dump_fits, read_fits
 from voltfold.models.grid.training.playback.data import SourceData
 from voltfold.models.progress import OpenEnded, Progress
 from voltfold.models.threads import on_all_cores
@@ -69,6 +71,7 @@ class Learned(NamedTuple):
     unrecorded: tuple[
         int, ...
     ] = ()  # sources that no recording shows; they stay as the grid has them
+    fit_record: bytes = b""  # as in `Surrogate`
 
 
 class _Result(NamedTuple):
@@ -103,17 +106,20 @@ def learn(
     progress: Progress,
     checkpoints: Checkpoints = NO_CHECKPOINTS,
     halves: Halves = "both",
+    start: bytes = b"",
 ) -> Learned:
     """A model with a growing mode is never kept: a few seconds of data hardly show a slow one.
 
     Should what was learned beside the experts cause one, the experts are tried alone.
+    `start` is an earlier model's `fit_record`, which only the first attempt starts from.
     """
     attempts = [halves, "expert"] if halves == "both" else [halves]
     steps = OpenEnded(progress, 0.9)
     for attempt in cast(list[Halves], attempts):
         part = steps.progress if attempt == halves else steps.remainder()
+        earlier = read_fits(start) if attempt == halves else {}
         with threadpool_limits(1):  # the sources are already spread over the cores
-            learned = _Trainer(grid, *data, seed, checkpoints, attempt).learn(part)
+            learned = _Trainer(grid, *data, seed, checkpoints, attempt, earlier).learn(part)
         units = learned_units(grid, learned.weights).units
         if not (instability := linearise(grid, units).instability(HARMLESS_GROWTH_PER_S)):
             return learned
@@ -133,6 +139,7 @@ class _Trainer:
     seed: int
     checkpoints: Checkpoints
     halves: Halves
+    earlier: Mapping[str, KeptFit]  # by source bus
 
     def learn(self, progress: Progress) -> Learned:
         choosing, finishing = progress.shared(65, 35)
@@ -160,6 +167,7 @@ class _Trainer:
                 for unit in self._divisions[k].stated_units
             },
             self._unrecorded,
+            dump_fits({buses[k]: self._kept(k, result) for k, result in results.items()}),
         )
 
     @cached_property
@@ -255,16 +263,43 @@ class _Trainer:
         parts, numbers, vector, squares, members = (saved[name].numpy() for name in _SAVED)
         size, substeps, error = numbers.tolist()
         kind = Kind(tuple(self._parts(k)[place] for place in parts))
-        site = site_of(self._divisions[k], self.data[k])
-        site = site._replace(size=size, substeps=int(substeps))
+        site = self._site(k)._replace(size=size, substeps=int(substeps))
         return _Result(site, Fit(kind, vector, squares), error, members)
 
     def _search(self, k: int, site: Site) -> Search:
         return Search(self.data[k], site, self.grid.frequency_hz)
 
+    def _earlier(self, k: int) -> KeptFit | None:
+        return self.earlier.get(self.grid.sources[k].bus)
+
+    def _site(self, k: int) -> Site:
+        site, earlier = site_of(self._divisions[k], self.data[k]), self._earlier(k)
+        return site._replace(swings=earlier.swings) if earlier else site
+
+    def _kept(self, k: int, result: _Result) -> KeptFit:
+        search = self._search(k, result.site)
+        return KeptFit.of(result.fit, result.site, search.error(result.fit, quantile=1))
+
+    def _resumed(self, k: int) -> Search | None:
+        """From the earlier fit. None if there is none, or if the runs call for another kind."""
+        if (earlier := self._earlier(k)) is None:
+            return None
+        site = self._site(k)._replace(size=earlier.size, substeps=earlier.substeps)
+        if (fit := earlier.refitted(self._search(k, site), self._parts(k))) is None:
+            return None
+        search = self._search(k, site)
+        search.adopt(fit)
+        if not earlier.still_holds(search):
+            if self._divisions[k].stated_roles or not machine_search.is_detailed(fit):
+                return None
+            improve(search)
+        return search
+
     def _chosen(self, k: int) -> _Result:
+        if search := self._resumed(k):
+            return _Result(search.site, search.best, search.error(), np.zeros(0))
         data, division, frequency_hz = self.data[k], self._divisions[k], self.grid.frequency_hz
-        site = site_of(division, data)
+        site = self._site(k)
         if division.stated_units:
             site = resolved(data, site, frequency_hz, self._fixed[k])
         if division.stated_roles:
@@ -277,8 +312,9 @@ class _Trainer:
     def _finished(self, k: int, chosen: _Result, donors: Sequence[tuple[Fit, float]]) -> _Result:
         search, rng = self._search(k, chosen.site), np.random.default_rng((self.seed, k))
         search.adopt(chosen.fit)
-        division = self._divisions[k]
-        if not division.stated_roles and following_parts.CONVERTER not in chosen.fit.kind.parts:
+        division, earlier = self._divisions[k], self._earlier(k)
+        is_settled = division.stated_roles or (earlier and earlier.suffices(search))
+        if not is_settled and following_parts.CONVERTER not in chosen.fit.kind.parts:
             second_pass(search, donors, self.halves, rng)
         search.hold_nothing_out()
         machine_search.settle_limits(search)

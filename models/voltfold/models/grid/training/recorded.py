@@ -12,6 +12,7 @@ from voltfold.grid_cases.recordings.checks.repeats import first_event_s
 from voltfold.grid_cases.recordings.runs import Dataset, Run
 from voltfold.grid_cases.scenarios.events import SetpointStep
 from voltfold.grid_cases.scenarios.scenario import Scenario
+from voltfold.models.grid.simulation.rollouts import Rollouts
 from voltfold.models.grid.surrogate.card import BAD_ERROR, OperatingRange, Score, Validation
 from voltfold.models.grid.surrogate.dispatches import operating_ranges, output_ranges, signal_shifts
 from voltfold.models.grid.surrogate.errors import Errors
@@ -48,32 +49,39 @@ def replay(
     ensemble that did not see it."""
     comparisons = []
     for index, run in enumerate(progress.through(runs, "validating")):
-        in_equilibrium = starts_in_equilibrium(model.grid, run, noise_pu)
-        events = tuple(event for event in run.events if event.at_s <= run.time_s[-1])
-        scenario = Scenario(
-            None if in_equilibrium else run.voltages[0],
-            events=events,
-            start="nearest",
-            snapshot=run.snapshot,
-        )
-        ours, true = model.fine.roll_out([scenario], run.time_s), run.voltages[None]
-        start = (run.snapshot or model.grid).operating_point[None] if in_equilibrium else true[:, 0]
-        finished = np.array([ours.outcomes[0].status != "islanded"])
-        buses = _compared_buses(run)
-        result = compare_voltages(model, ours, true, start, finished, 1, buses)
+        scenario = scenario_of(model.grid, run, noise_pu)
+        ours = model.fine.roll_out([scenario], run.time_s)
+        result = against_run(model, ours, run, scenario, spreads=1)
         if folds is not None and ours.plan:
             member = ours.plan.with_parameters(
                 [0], model.ensemble[folds[[index]]], run.time_s
             ).run()
-            unseen = compare_voltages(
-                replace(model, envelope=None), member, true, start, finished, 0, buses
-            )
+            unseen = against_run(replace(model, envelope=None), member, run, scenario)
             result = result._replace(mse=unseen.mse, error_table=unseen.error_table)
         comparisons.append(result)
     return Comparison.joined(comparisons)
 
 
-def _compared_buses(run: Run) -> Flags:
+def scenario_of(grid: Grid, run: Run, noise_pu: float) -> Scenario:
+    return Scenario(
+        None if starts_in_equilibrium(grid, run, noise_pu) else run.voltages[0],
+        events=tuple(event for event in run.events if event.at_s <= run.time_s[-1]),
+        start="nearest",
+        snapshot=run.snapshot,
+    )
+
+
+def against_run(
+    model: Surrogate, ours: Rollouts, run: Run, scenario: Scenario, spreads: int = 0
+) -> Comparison:
+    """`ours` is the rollout of the run's `scenario`, at its frames."""
+    at_rest = (run.snapshot or model.grid).operating_point
+    start = at_rest if scenario.voltages is None else scenario.voltages
+    finished, true = np.array([ours.outcomes[0].status != "islanded"]), run.voltages[None]
+    return compare_voltages(model, ours, true, start[None], finished, spreads, compared_buses(run))
+
+
+def compared_buses(run: Run) -> Flags:
     """Those that it has throughout, or else at its start: a recorder may stop with its unit."""
     return run.known_buses if run.known_buses.any() else np.isfinite(run.voltages[0])
 

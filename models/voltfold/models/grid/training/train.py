@@ -84,8 +84,12 @@ def train(
     device: str = "cpu",
     checkpoints: Checkpoints = NO_CHECKPOINTS,
     halves: Halves = "both",
+    start: Surrogate | None = None,
 ) -> tuple[Surrogate, GridCard]:
-    """From `dataset` or, without one, from runs of the grid's physical simulator."""
+    """From `dataset` or, without one, from runs of the grid's physical simulator.
+
+    Each source begins with its kind and values in `start`, an earlier model of this grid.
+    """
     started = time.monotonic()
     check_trainable(grid, settings, dataset)
     fitting = OpenEnded(progress, FITTING_SHARE)
@@ -94,10 +98,10 @@ def train(
         learned = Learned(weights, {}, {source.bus: {} for source in grid.sources}, {})
     else:
         learned, data_digest = train_local(
-            grid, settings, fitting.progress, dataset, checkpoints, halves
+            grid, settings, fitting.progress, dataset, checkpoints, halves, start
         )
     unvalidated, validating = (
-        Surrogate(grid, settings.architecture, learned.weights),
+        Surrogate(grid, settings.architecture, learned.weights, fit_record=learned.fit_record),
         fitting.remainder(),
     )
     validating.report(0, "validating")
@@ -138,6 +142,7 @@ def train_local(
     dataset: Dataset | None = None,
     checkpoints: Checkpoints = NO_CHECKPOINTS,
     halves: Halves = "both",
+    start: Surrogate | None = None,
 ) -> tuple[Learned, str]:
     """Also a digest of the data."""
     if not grid.sources:  # only infinite buses: the network is all there is, and it is exact
@@ -147,7 +152,8 @@ def train_local(
         data, data_digest = simulated_data(grid, settings, reading)
     else:
         data, data_digest = recorded_data(grid, dataset, reading), runs_digest(dataset.runs)
-    return learn(grid, data, settings.seed, learning, checkpoints, halves), data_digest
+    record = start.fit_record if start else b""
+    return learn(grid, data, settings.seed, learning, checkpoints, halves, record), data_digest
 
 
 def held_out_error(model: Surrogate, horizon_s: float, dataset: Dataset | None = None) -> float:

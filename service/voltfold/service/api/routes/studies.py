@@ -38,7 +38,7 @@ PAGE_ROWS, MAX_PAGE_ROWS = 1000, 10_000
 _ONE_WHOLE_REQUEST = threading.Lock()  # in memory at a time, as each may take a gigabyte
 
 
-def _results(services: Services, job_id: str) -> Results:
+def finished_study(services: Services, job_id: str) -> Results:
     job = services.jobs.record(job_id)
     if job.request["kind"] != "study":
         raise NotFoundError("id", f"job {job_id} is not a study; its result is in the job itself.")
@@ -66,7 +66,7 @@ def get_results(
     accept: Annotated[str, Header(include_in_schema=False)] = "",
 ) -> Response:
     """A page of 1000 rows by default. With `Accept: text/csv`, all rows by default."""
-    results, headers = _results(services, job_id), {"Vary": "Accept"}
+    results, headers = finished_study(services, job_id), {"Vary": "Accept"}
     ranks = [results.ranks(each) for each in VERDICTS if each in (verdict or VERDICTS)]
     if prefers(accept, CSV):
         rows = _rows(results, ranks, offset, limit)
@@ -87,7 +87,7 @@ def get_scenario(
     job_id: str, number: Annotated[int, Path(ge=0)], services: ServicesDep
 ) -> ScenarioIn:
     """A row's scenario, as `/v1/rollouts` takes it. A study keeps no curves: this gives them."""
-    summary = _results(services, job_id).summary()
+    summary = finished_study(services, job_id).summary()
     with _ONE_WHOLE_REQUEST:
         found = row_scenario(services.jobs.get(job_id).request, summary, number, services.stores)
     return ScenarioIn.model_construct(
@@ -103,7 +103,7 @@ def find_redispatches(
     body: RedispatchSettings | None = None,
 ) -> Response:
     """Submits a study of this row alone. Its `result.redispatches` are those that help most."""
-    summary = _results(services, job_id).summary()
+    summary = finished_study(services, job_id).summary()
     with _ONE_WHOLE_REQUEST:
         fields = row_study(services.jobs.get(job_id).request, summary, number, services.stores)
     fields |= {"kind": "study", "redispatch": body or RedispatchSettings()}
@@ -116,14 +116,14 @@ def get_changes(job_id: str, services: ServicesDep, since: str | None = None) ->
 
     By default that is the last one before it of the same model or grid and contingencies.
     """
-    ours = _results(services, job_id)
+    ours = finished_study(services, job_id)
     if since is None:
         previous = previous_study(services.jobs, services.jobs.record(job_id))
         if previous is None:
             return compared([], [], None)
         since = previous.id
     try:
-        theirs = _results(services, since)
+        theirs = finished_study(services, since)
     except InputError as error:
         raise type(error)("since", error.problem) from None
     if (grid := theirs.summary().grid) != ours.summary().grid:

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from voltfold.grid_cases.devices.unit import GENERATOR
+from voltfold.grid_cases.devices.unit import CORRECTION, GENERATOR
 from voltfold.grid_cases.errors import InputError
 from voltfold.models.grid.surrogate.stated import Division
 from voltfold.models.grid.training.fitting import completion, inverter_search, machine_search
@@ -100,7 +100,7 @@ def first_pass(data: SourceData, site: Site, frequency_hz: float, halves: Halves
         machine_search.try_governor(search, classical)
     if classical and search.error() > GOOD:
         machine_search.try_detailed(search, classical)
-        _improve(search)
+        improve(search)
     if classical and site.impedance and search.error() > POOR:
         return _as_following(data, search, frequency_hz) or search
     return search
@@ -128,13 +128,14 @@ def second_pass(
     for donor, error in donors:
         is_behind = search.error() > max(GOOD, 2 * error) or _is_stuck(search)
         if is_behind and machine_search.borrow(search, donor):
-            _improve(search)
+            improve(search)
     for attempt in range(RESTARTS):
         if _is_stuck(search) and machine_search.restart(search, attempt, rng):
-            _improve(search)
+            improve(search)
     if is_machine := machine_search.is_machine(search.best):
         machine_search.prune(search)
-    if is_machine and halves == "both" and search.worst_error() > 2 * GOOD:
+    is_plain = is_machine and CORRECTION not in search.best.kind.roles  # a warm start may have one
+    if is_plain and halves == "both" and search.worst_error() > 2 * GOOD:
         machine_search.try_correction(search, search.best, rng)
         if machine_search.is_detailed(search.best) and search.error() > POOR:
             machine_search.try_corrected_classical(search, rng)
@@ -146,7 +147,7 @@ def _is_stuck(search: Search) -> bool:
     return machine_search.is_detailed(search.best) and search.worst_error() > POOR
 
 
-def _improve(search: Search) -> None:
+def improve(search: Search) -> None:
     for _ in range(ROUNDS):
         is_open = machine_search.is_detailed(search.best) and search.worst_error() > 2 * GOOD
         if not (is_open and machine_search.improve(search)):
