@@ -89,7 +89,7 @@ def other_metrics_in_range(findings: list[Finding], simulated: list[Finding]) ->
     held = [
         ours.readings[name].low <= true.readings[name].value <= ours.readings[name].high
         for ours, true in zip(findings, simulated, strict=True)
-        for name in KINDS.keys() - NAMES
+        for name in true.readings.keys() - NAMES
         if ours.inside and np.isfinite([true.readings[name].value, ours.readings[name].low]).all()
     ]
     return f"{sum(held)} of {len(held)}"

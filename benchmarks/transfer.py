@@ -100,21 +100,30 @@ def our_limit(model: Surrogate, case: Case) -> TransferLimit:
     return transfer_limit(screener, [Scenario(events=each) for each in listed], transfer)
 
 
-def learned(runs: RecordedSet) -> Surrogate:
+def learned(runs: RecordedSet, data_dir: Path | None) -> Surrogate:
+    if data_dir:
+        models = Stores.at(data_dir).models
+        return models.load(models.resolve("kundur"))
     grid = import_grid("kundur", (runs.folder / "grid.m").read_bytes(), **runs.grid_options)
     with TemporaryDirectory() as folder:
         runs.save(file := Path(folder) / "runs.npz")
         return train(grid, TrainingSettings(), NO_PROGRESS, dataset=read_dataset(file, grid))[0]
 
 
+data_dir_option = click.option(
+    "--data-dir", type=Path, help="Takes its model `kundur`, and trains none."
+)
+cache_option = click.option("--cache", default=".bench_cache", type=Path, help="For ANDES's files.")
+
+
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(exists=True, path_type=Path))
 @click.option("--design", is_flag=True, help="Runs the cases that the search was developed on.")
-@click.option("--data-dir", type=Path, help="Takes the model `kundur` from here, and trains none.")
-@click.option("--cache", default=".bench_cache", type=Path, help="Keeps ANDES's limits.")
+@data_dir_option
+@cache_option
 def main(folder: Path, design: bool, data_dir: Path | None, cache: Path) -> None:
-    runs, models = RecordedSet.read(folder), data_dir and Stores.at(data_dir).models
-    model, misses = models.load(models.resolve("kundur")) if models else learned(runs), 0
+    runs = RecordedSet.read(folder)
+    model, misses = learned(runs, data_dir), 0
     with running_andes(cache) as process:
         andes = replace(process, case=ANDES_CASE)
         again = andes.simulate(runs.events[0], runs.time_s, STEP_S)[0]

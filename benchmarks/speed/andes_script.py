@@ -4,6 +4,7 @@ ANDES is under the GPL, so it is imported here and nowhere else. This script run
 its own, and imports nothing of Voltfold. A request and its answer are each one line of JSON:
 
     {"case", "dispatch"}                       {"matpower": the network at its operating point}
+    the same, "eigenvalues": true              {"re", "im"}
     the same, "events", "t_end_s", "step_s"    {"time_s", "vm_pu", "va_rad", "cpu_s", "finished",
                                                 "rotor_spread_degree"}
 
@@ -46,7 +47,9 @@ def solved_case(
 
 
 def redispatch(system: Any, dispatch: Document) -> None:
-    """Only `load_scale`, and the sources' `p_mw` and `vm_pu`."""
+    """Only `load_scale`, `branches_out`, and the sources' `p_mw` and `vm_pu`."""
+    for branch in dispatch.get("branches_out", ()):
+        system.Line.u.v[int(branch) - 1] = 0
     for power in (system.PQ.p0, system.PQ.q0):
         power.v = [pu * dispatch.get("load_scale", 1) for pu in power.v]
     for bus, change in dispatch.get("sources", {}).items():
@@ -115,6 +118,12 @@ def simulate(
     }
 
 
+def eigenvalues(case: str, dispatch: Document) -> Document:
+    system = solved_case(case, dispatch, [])
+    system.EIG.run()
+    return {"re": system.EIG.mu.real.tolist(), "im": system.EIG.mu.imag.tolist()}
+
+
 def matpower_text(case: str, dispatch: Document) -> str:
     """What a user would export for Voltfold. It says nothing about the machines."""
     system = solved_case(case, dispatch, [])
@@ -150,11 +159,12 @@ def main() -> None:
         os.dup2(2, 1)  # what ANDES prints must not get among the answers
         for line in sys.stdin:
             request = json.loads(line)
-            answer = (
-                simulate(**request)
-                if "events" in request
-                else {"matpower": matpower_text(**request)}
-            )
+            if request.pop("eigenvalues", False):
+                answer = eigenvalues(**request)
+            elif "events" in request:
+                answer = simulate(**request)
+            else:
+                answer = {"matpower": matpower_text(**request)}
             print(json.dumps(answer), file=answers, flush=True)
 
 

@@ -286,8 +286,16 @@ class Client:
         """Starts screening `contingencies` (by default n-1), `scenarios` or `monte_carlo` draws.
 
         With `grid` in place of a model, it simulates that grid's stated devices.
+        `contingency_list` is the path of a CSV file, a PSS/E .con file or a MATPOWER change table.
         """
-        return self._submit({"kind": "study", **({"model": model} if model else {}), **settings})
+        settings |= {"model": model} if model else {}
+        if not isinstance(settings.get("contingency_list"), str | os.PathLike):
+            return self._submit({"kind": "study", **settings})
+        files = {
+            "contingency_list": content_of(settings.pop("contingency_list"), "contingency_list")
+        }
+        files["settings"] = to_json(self._translated(settings))
+        return self._handle(self._connection.upload(path_of("studies"), files))
 
     def job(self, job_id: str) -> Job:
         return self._handle(self._connection.get(path_of("jobs", job_id)))

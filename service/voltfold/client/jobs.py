@@ -60,6 +60,8 @@ class Job:
         result: Document = job["result"]
         if result.get("promoted") is False:
             warn(f"{result['model']} is stored but was not promoted: {result['reason']}")
+        if result.get("not_simulated"):
+            warn(result["notes"][0])
         return result
 
     def _ended(self, deadline_s: float, bar: "tqdm[Never]") -> Document:

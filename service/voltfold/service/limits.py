@@ -59,7 +59,7 @@ class Limits(NamedTuple):
     system_scenarios: Limit = Limit(10_000, "scenarios", "send fewer at a time")
     system_samples: Limit = Limit(100_001, "samples", "space them further apart")
 
-    study_scenarios: Limit = Limit(1_000_000, "scenarios", "draw fewer with monte_carlo")  # 1.4 GB
+    study_scenarios: Limit = Limit(1_000_000, "scenarios", "draw fewer with monte_carlo")  # 2 GB
     listed_scenarios: Limit = Limit(10_000, "scenarios", "split the study, or use monte_carlo")
     verdict_scenarios: Limit = Limit(32, "scenarios", "send fewer at a time, or run a study")
     study_horizon_s: Limit = Limit(120, "s", "use /v1/rollouts for longer runs")

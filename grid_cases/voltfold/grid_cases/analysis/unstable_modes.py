@@ -70,7 +70,7 @@ def _any_beyond(system: SparseSystem, neutral_per_s: float) -> Mode | None:
         exact = errors < EXACT * np.maximum(np.abs(values), 1)
         if (found := exact & (values.real > 0)).any():
             worst = np.where(found, values.real, 0).argmax()
-            return _mode(system, neutral_per_s + values[worst], x)
+            return mode_at(system, neutral_per_s + values[worst], x)
         largest = np.abs(np.linalg.lstsq(vectors, parts[:steps])[0]).argmax()
         # A little aside, so that the pole is never an eigenvalue itself.
         distance = 1.01 * np.hypot(values[largest].real, errors[largest]) + EXACT
@@ -96,7 +96,7 @@ def _arnoldi(solve: Callable[[Complexes], Complexes], x: Complexes) -> tuple[Com
     return basis, hessenberg
 
 
-def _mode(system: SparseSystem, value: complex, x: Complexes) -> Mode:
+def mode_at(system: SparseSystem, value: complex, x: Complexes) -> Mode:
     """Its vectors, by inverse iteration."""
     solve, left, right = system.resolvent(value + EXACT * max(abs(value), 1)), x, x
     for _ in range(3):

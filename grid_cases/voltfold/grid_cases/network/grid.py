@@ -238,9 +238,26 @@ class Grid:
 
     def branches_named(self, name: str, field: str) -> list[int]:
         """One branch, or all windings of a transformer."""
-        if not (found := self._branch_index.get(in_any_order(name))):
+        if not (found := self.find_branches(name)):
             raise InputError(field, f"grid {self.name!r} has no branch {name!r}; see its branches.")
         return found
+
+    @cached_property
+    def elements_between(self) -> dict[frozenset[str], dict[str, list[Branch]]]:
+        """By the buses that they join, and then by id: each branch, or transformer's windings."""
+        elements, found = (
+            defaultdict(list),
+            defaultdict[frozenset[str], dict[str, list[Branch]]](dict),
+        )
+        for branch in self.branches:
+            elements[branch.element].append(branch)
+        for id, parts in elements.items():
+            ends = (bus for branch in parts for bus in (branch.from_bus, branch.to_bus))
+            found[frozenset(bus for bus in ends if not bus.endswith(STAR))][id] = parts
+        return dict(found)
+
+    def find_branches(self, name: str) -> list[int]:
+        return self._branch_index.get(in_any_order(name), [])
 
     @cached_property
     def _branch_index(self) -> dict[str, list[int]]:

@@ -20,6 +20,7 @@ from voltfold.service.cli.common import (
 )
 
 if TYPE_CHECKING:
+    from voltfold.grid_cases.network.grid import Grid
     from voltfold.service.stores import Stores
     from voltfold.service.studies.results import Results
 
@@ -31,6 +32,8 @@ SHOWN_ROWS = 10
 @option("--model", "In place of a grid: name, name@3 or name@alias.")
 @option("--snapshot", "A stored snapshot, or @latest. Repeat it to run at each.", multiple=True)
 @option("--contingencies", "By default n-1.", type=click.Choice(["n-1", "n-2", "faults"]))
+@option("--contingency-list", "Your own: CSV, PSS/E .con or MATPOWER's.", type=EXISTING_FILE)
+@option("--modes", "Show so many of the least damped modes.", type=int)
 @option("--t-end-s", "The length of each run. By default 10.", type=float)
 @option(
     "--accept-assumed",
@@ -61,6 +64,7 @@ def study(
     **chosen: Any,
 ) -> None:
     """Screen contingencies without a server, and show the worst."""
+    from voltfold.grid_cases.network.names import with_names
     from voltfold.service.storage.files import replace_file
     from voltfold.service.stores import Stores
     from voltfold.service.studies.row_scenarios import row_study
@@ -69,15 +73,22 @@ def study(
     request, stores = _request(settings, chosen), Stores.at(data_dir)
     earlier = from_csv(since.read_bytes(), "since") if since else None
     with TemporaryDirectory() as temporary:
-        results = _run(request, stores, Path(temporary) / "all")
+        results, grid = _run(request, stores, Path(temporary) / "all")
         summary = results.summary()
         click.echo(", ".join(f"{count} {verdict}" for verdict, count in summary.verdicts.items()))
         for note in summary.notes:
             click.echo(note)
+        for omission in summary.not_simulated:
+            click.echo(f"left out {omission.in_words()}")
         for row in map(json.loads, results.rows(results.ranks()[:SHOWN_ROWS])):
             at = f" at {row['snapshot']}" if len(summary.snapshots) > 1 else ""
             words = f"{row['name']}{at}. {''.join(row['reasons'][:1])}"
             click.echo(f"{row['verdict']:9}{row['scenario']:<6}{words}")
+        for own in summary.modes or ():
+            at = f" at {own.snapshot}" if own.snapshot else ""
+            click.echo(" ".join([f"The least damped modes{at}:", *own.reasons]))
+            for mode in own.modes:
+                click.echo(f"  {with_names(grid, mode.in_words())}")
         if earlier is not None:
             _show_changes(results, earlier)
         if out:
@@ -88,16 +99,16 @@ def study(
         if redispatch is not None:
             alone = row_study(request, summary, redispatch, stores)
             alone["redispatch"] = {}
-            summary = _run(alone, stores, Path(temporary) / "one").summary()
+            summary = _run(alone, stores, Path(temporary) / "one")[0].summary()
             if not summary.redispatches:
                 click.echo(summary.notes[-1])
         for each in summary.redispatches or ():
-            click.echo(each.in_words())
+            click.echo(with_names(grid, each.in_words()))
 
 
 def _request(settings: Path | None, chosen: dict[str, Any]) -> dict[str, Any]:
     """The options replace the fields of the file."""
-    from voltfold.service.studies.settings import StudySettings
+    from voltfold.service.studies.settings import StudySettings, contingency_file
     from voltfold.service.validation_errors import parsed
 
     fields = parsed(StudySettings, settings.read_bytes() if settings else "{}", "settings")
@@ -105,6 +116,10 @@ def _request(settings: Path | None, chosen: dict[str, Any]) -> dict[str, Any]:
     if names := chosen.pop("snapshot"):
         request = {k: v for k, v in request.items() if k not in ("snapshot", "snapshots")}
         request |= {"snapshots": list(names)} if len(names) > 1 else {"snapshot": names[0]}
+    if file := chosen.pop("contingency_list"):
+        request["contingency_list"] = contingency_file(file.read_bytes()).model_dump()
+    if (count := chosen.pop("modes")) is not None:
+        request["modes"] = (request.get("modes") or {}) | {"count": count}
     transfer = given({name: chosen.pop(f"transfer_{name}") for name in ("from", "to", "max_mw")})
     for group in transfer.keys() - {"max_mw"}:
         transfer[group] = [bus.strip() for bus in transfer[group].split(",")]
@@ -113,7 +128,7 @@ def _request(settings: Path | None, chosen: dict[str, Any]) -> dict[str, Any]:
     return request | given(chosen)
 
 
-def _run(request: dict[str, Any], stores: "Stores", folder: Path) -> "Results":
+def _run(request: dict[str, Any], stores: "Stores", folder: Path) -> tuple["Results", "Grid"]:
     from voltfold.service.storage.files import replace_file
     from voltfold.service.studies.checks import check_study
     from voltfold.service.studies.results import Results, rank
@@ -131,7 +146,7 @@ def _run(request: dict[str, Any], stores: "Stores", folder: Path) -> "Results":
     with progress_bar([]) if is_asked else nullcontext(NO_PROGRESS) as progress:
         found = search(study, progress)
     rank(results.folder, study, plan, found)
-    return results
+    return results, study.grid
 
 
 def _save_next_runs(

@@ -21,6 +21,7 @@ JOBS_AT_ONCE = 200
 Kind = Literal["worse", "new", "better", "gone"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 _OF_THE_LIST = "contingencies", "elements", "fault", "monte_carlo"
+_OF_THE_VERDICT = "limits", "recovery_envelope", "voltage_levels", "measures"
 
 
 class Side(Strict):
@@ -119,7 +120,7 @@ def other_differences(now: Summary, before: Summary) -> list[str]:
     if now.model != before.model:
         was, own = (each.model or "the grid's own devices" for each in (before, now))
         notes.append(f"The earlier study ran on {was}, and this one on {own}.")
-    if (now.limits, now.measures) != (before.limits, before.measures):
+    if any(getattr(now, name) != getattr(before, name) for name in _OF_THE_VERDICT):
         notes.append("The studies' limits or measures differ.")
     if now.t_end_s != before.t_end_s:
         notes.append(
@@ -130,33 +131,32 @@ def other_differences(now: Summary, before: Summary) -> list[str]:
 
 def previous_study(jobs: JobStore, job: Job) -> Job | None:
     """The last that succeeded before it, of its model's name or grid, with its contingencies."""
-    wanted, offset = _what_it_studies(job.request), 0
+    wanted, offset = _standard_part(job.request), 0
     while (page := jobs.page(JOBS_AT_ONCE, offset, "succeeded")).total > offset:
         for other in page.jobs:
             is_earlier = other.created < job.created and other.request.get("kind") == "study"
-            if is_earlier and _what_it_studies(other.request) == wanted:
-                return other
+            if is_earlier and _standard_part(other.request) == wanted:
+                ours, theirs = (_own_part(jobs.get(each.id).request) for each in (job, other))
+                if ours == theirs:
+                    return other
         offset += JOBS_AT_ONCE
     return None
 
 
-def _what_it_studies(request: Document) -> object:
-    """From a brief request, which has only the length of a long list."""
-    try:
-        own = StudySettings.model_validate({k: request[k] for k in _OF_THE_LIST if k in request})
-    except ValidationError:
-        return [request.get(name) for name in _OF_THE_LIST]
-    listed = request.get("scenarios")
-    if isinstance(listed, list):
-        listed = [each.get("events") for each in listed if isinstance(each, dict)] or None
-    contingencies = own.contingencies or (None if listed or own.monte_carlo else "n-1")
+def _standard_part(request: Document) -> object:
+    """What a brief request shows."""
+    owns = [bool(request.get(name)) for name in ("scenarios", "contingency_list", "redispatch")]
     subject = str(request.get("model") or "").partition("@")[0], request.get("grid")
-    return (
-        subject,
-        contingencies,
-        own.elements,
-        own.fault,
-        own.monte_carlo,
-        listed,
-        request.get("redispatch"),
-    )
+    fields = {name: request[name] for name in _OF_THE_LIST if name in request}
+    if not (fields.get("contingencies") or fields.get("monte_carlo")):
+        fields["contingencies"] = "n-1"
+    try:
+        return subject, owns, StudySettings.model_validate(fields).model_dump()
+    except ValidationError:  # a field is too long for the brief request
+        return subject, owns, fields
+
+
+def _own_part(request: dict[str, Any]) -> object:
+    """Listed scenarios are the same contingencies from any start."""
+    listed = [each.get("events") for each in request.get("scenarios", ())]
+    return listed, request.get("contingency_list")

@@ -15,13 +15,17 @@ from voltfold.models.grid.screening.monte_carlo import BLOCK
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.rollouts import roll_out
 from voltfold.service.limits import limits
+from voltfold.service.studies.omissions import check_omissions
 from voltfold.service.studies.searches import check_searches
 from voltfold.service.studies.study import Study
+from voltfold.service.studies.study_modes import check_modes
 
 
 def check_study(study: Study) -> None:
     _check_fields(study)
     _check_snapshots(study)
+    study.screener.limits.check_against(study.grid)
+    check_modes(study)
     _check_size(study)
     for snapshot in study.snapshot_names:
         with _naming(study, snapshot):
@@ -68,7 +72,11 @@ def _check_fields(study: Study) -> None:
     faults = settings.contingencies == "faults"
     if "scenarios" in given and not settings.scenarios:
         raise InputError("scenarios", "is empty; list some, or leave it out for an n-1 study.")
-    if settings.scenarios and (settings.contingencies or settings.monte_carlo):
+    if settings.contingency_list and (
+        settings.contingencies == "n-2" or settings.elements != "all"
+    ):
+        raise InputError("contingency_list", "cannot go with n-2 or elements; list what you want.")
+    if settings.scenarios and (settings.takes_contingencies or settings.monte_carlo):
         raise InputError(
             "scenarios",
             "cannot go with contingencies or monte_carlo; make it a study of its own.",
@@ -124,10 +132,15 @@ def _check_size(study: Study) -> None:
     for snapshot in study.snapshot_names:
         with _naming(study, snapshot):
             study.operating_point(snapshot)
-            if settings.takes_contingencies and not study.contingencies_at(snapshot):
+            if settings.contingency_list:
+                field = "contingency_list"
+                limits().study_scenarios.check(size + len(study.contingency_list.entries), field)
+            elif settings.takes_contingencies and not study.contingencies_at(snapshot):
                 raise InputError(field, "this grid has too few such elements; pick others.")
         size += study.count_at(snapshot)
         limits().study_scenarios.check(size, "monte_carlo.count" if settings.monte_carlo else field)
+    if settings.contingency_list:
+        check_omissions(study)
 
 
 def _check_starts(study: Study, scenarios: list[Scenario]) -> None:

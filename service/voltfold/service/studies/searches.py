@@ -1,4 +1,4 @@
-"""What a study searches for beyond its table: a transfer limit, and redispatches."""
+"""What a study searches for beyond its table: modes, a transfer limit, and redispatches."""
 
 import math
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.names import bus_name
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.grid_cases.snapshots.differences import dispatch_between
 from voltfold.grid_cases.strict import Strict
@@ -15,6 +16,7 @@ from voltfold.models.grid.screening.verdicts import Verdict
 from voltfold.models.progress import Progress
 from voltfold.service.limits import limits
 from voltfold.service.studies.study import Named, Study
+from voltfold.service.studies.study_modes import OperatingPointModes, study_modes
 
 
 class TransferTrial(Strict):
@@ -53,7 +55,9 @@ class TransferOut(Strict):
 class RedispatchOut(Strict):
     raised: str
     """The bus of the source that raises its output by `shift_mw`."""
+    raised_name: str | None
     lowered: str
+    lowered_name: str | None
     shift_mw: float
     verdict: Verdict
     """After it, like `severity`, `broken` and `reasons`."""
@@ -75,6 +79,7 @@ class RedispatchOut(Strict):
 class Found(NamedTuple):
     transfer: TransferOut | None = None
     redispatches: list[RedispatchOut] | None = None
+    modes: list[OperatingPointModes] | None = None
 
 
 def check_searches(study: Study, scenarios: Sequence[Scenario]) -> None:
@@ -108,7 +113,8 @@ def check_searches(study: Study, scenarios: Sequence[Scenario]) -> None:
 
 
 def search(study: Study, progress: Progress) -> Found:
-    settings, found = study.settings, Found()
+    settings = study.settings
+    found = Found(modes=study_modes(study, progress.part(0, 0 if settings.transfer else 1)))
     if not (settings.transfer or settings.redispatch):
         return found
     named = study.scenarios(range(study.size))
@@ -148,7 +154,9 @@ def _redispatch(study: Study, named: Named, found: Redispatch) -> RedispatchOut:
     finding, sources = found.finding, study.grid.sources
     return RedispatchOut(
         raised=sources[found.raised].bus,
+        raised_name=bus_name(study.grid, sources[found.raised].bus),
         lowered=sources[found.lowered].bus,
+        lowered_name=bus_name(study.grid, sources[found.lowered].bus),
         shift_mw=found.shift_mw,
         verdict=finding.verdict,
         severity=finding.severity if math.isfinite(finding.severity) else None,

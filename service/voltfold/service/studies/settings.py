@@ -4,8 +4,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from voltfold.grid_cases.limit import Limit
+from voltfold.grid_cases.strict import Strict
+from voltfold.grid_cases.text import decoded
 from voltfold.models.grid.screening.contingencies import Elements, FaultSettings
 from voltfold.models.grid.screening.criteria import Limits, Measures
+from voltfold.models.grid.screening.modes import ModeSettings
 from voltfold.models.grid.screening.monte_carlo import MonteCarlo
 from voltfold.models.grid.screening.redispatch import RedispatchSettings
 from voltfold.models.grid.screening.transfer import Transfer
@@ -14,11 +18,22 @@ from voltfold.service.inference.operating_points import AtSnapshot
 from voltfold.service.inference.requests import ScenarioIn, Start
 from voltfold.service.limits import AtMost
 
+LONGEST_LIST = 2**24
 Horizon = Annotated[float, Field(ge=0.01), AtMost(lambda limits: limits.study_horizon_s)]
 
 
 class NamedScenario(ScenarioIn):
     name: Annotated[str, Field(max_length=200)] | None = None
+
+
+class ContingencyFile(Strict):
+    text: Annotated[str, Field(max_length=LONGEST_LIST)]
+    """The content of a CSV file, a PSS/E .con file or a MATPOWER change table."""
+
+
+def contingency_file(content: bytes) -> ContingencyFile:
+    Limit(LONGEST_LIST, "bytes", "split the list").check(len(content), "contingency_list")
+    return ContingencyFile(text=decoded(content))
 
 
 class StudySettings(AtSnapshot):
@@ -30,6 +45,8 @@ class StudySettings(AtSnapshot):
     """In place of `snapshot`: run the study at each of these."""
     contingencies: Literal["n-1", "n-2", "faults"] | None = None
     """`faults` are on each branch, cleared by its trip. With no other scenarios, `n-1`."""
+    contingency_list: ContingencyFile | None = None
+    """A list of your own, in place of `n-1`. With `faults`, each clears a fault on its branch."""
     elements: Elements = "all"
     """What `n-1` and `n-2` take out."""
     fault: FaultSettings = FaultSettings()
@@ -52,6 +69,8 @@ class StudySettings(AtSnapshot):
     """Let the simulator judge, in its smallest steps, what is unsure or outside."""
     accept_assumed: bool = False
     """Judge as if assumed devices had been stated. Otherwise no verdict is better than unsure."""
+    modes: ModeSettings | None = None
+    """The least damped modes. By default, only of a small grid at one operating point."""
     transfer: Transfer | None = None
     """Also find the largest shift of generation up to which every scenario is secure."""
     redispatch: RedispatchSettings | None = None
@@ -64,4 +83,6 @@ class StudySettings(AtSnapshot):
 
     @property
     def takes_contingencies(self) -> bool:
-        return bool(self.contingencies) or not (self.scenarios or self.monte_carlo)
+        return bool(self.contingencies or self.contingency_list) or not (
+            self.scenarios or self.monte_carlo
+        )

@@ -170,9 +170,9 @@ def shard_content(study: Study, numbers: range) -> bytes:
     except InputError as error:
         raise error.among(numbers) from None
     clearings = critical_clearing(screener, scenarios) if wants_clearing else [None] * len(numbers)
-    limited = list(screener.limits.given)
+    limited = screener.limits.bounded
     rows = [
-        row_json(number, named[k], findings[k], limited, clearings[k])
+        row_json(study.grid, number, named[k], findings[k], limited, clearings[k])
         for k, number in enumerate(numbers)
     ]
     by_snapshot: dict[str, Counter[Verdict]] = defaultdict(Counter)

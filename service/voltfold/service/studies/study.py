@@ -10,11 +10,14 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from voltfold.grid_cases.contingency_lists import read_contingency_list
+from voltfold.grid_cases.contingency_lists.entries import ContingencyList
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.screening.contingencies import Contingency, Pairs, cleared_faults, outages
 from voltfold.models.grid.screening.criteria import Limits
+from voltfold.models.grid.screening.listed import Listed, listed_contingencies
 from voltfold.models.grid.screening.monte_carlo import BLOCK, draw_block
 from voltfold.models.grid.screening.screener import Screener
 from voltfold.models.grid.surrogate.card import GridCard
@@ -55,6 +58,7 @@ class Study:
     model: Surrogate | None = None
     card: GridCard | None = None
     _contingencies: dict[object, Sequence[Contingency]] = field(default_factory=dict)
+    _listed_at: dict[str | None, Listed] = field(default_factory=dict)
 
     @classmethod
     def of(cls, settings: StudySettings, stores: Stores, pins: Pins | None = None) -> "Study":
@@ -102,6 +106,7 @@ class Study:
             settings.t_end_s or self._usual_end_s,
             settings.simulate_unsure,
             accept_assumed=settings.accept_assumed,
+            finds_modes=bool(settings.modes and settings.modes.after_contingencies),
         )
 
     @property
@@ -188,11 +193,26 @@ class Study:
         """Of what is in service there."""
         if not self.settings.takes_contingencies:
             return []
+        if self.settings.contingency_list:
+            return self.listed_at(snapshot).contingencies
         grid = self.operating_point(snapshot)
         key = grid.in_service.tobytes(), *(source.units_out for source in grid.sources)
         if key not in self._contingencies:
             self._contingencies[key] = self._contingencies_of(grid)
         return self._contingencies[key]
+
+    @cached_property
+    def contingency_list(self) -> ContingencyList:
+        given = self.settings.contingency_list
+        return read_contingency_list(given.text) if given else ContingencyList([], [])
+
+    def listed_at(self, snapshot: str | None) -> Listed:
+        if snapshot not in self._listed_at:
+            settings, units = self.settings, (self.model or self.grid).units
+            fault = settings.fault if settings.contingencies == "faults" else None
+            grid, entries = self.operating_point(snapshot), self.contingency_list.entries
+            self._listed_at[snapshot] = listed_contingencies(grid, units, entries, fault)
+        return self._listed_at[snapshot]
 
     def _contingencies_of(self, grid: Grid) -> Sequence[Contingency]:
         settings, units = self.settings, (self.model or self.grid).units

@@ -8,13 +8,15 @@ from pydantic import AwareDatetime
 
 from voltfold.grid_cases.stored import Stored
 from voltfold.grid_cases.strict import Strict
-from voltfold.models.grid.screening.criteria import Measures
+from voltfold.models.grid.screening.criteria import EnvelopePoint, Measures, VoltageLevel
 from voltfold.models.grid.screening.monte_carlo import Probability
 from voltfold.models.grid.screening.verdicts import BY_SWITCHING, VERDICTS, Verdict
 from voltfold.models.grid.surrogate.trust import ASSUMED
+from voltfold.service.studies.omissions import Omission, omission_notes, omissions
 from voltfold.service.studies.searches import Found, RedispatchOut, TransferOut
 from voltfold.service.studies.shards import ShardIndex
 from voltfold.service.studies.study import Study
+from voltfold.service.studies.study_modes import OperatingPointModes
 
 
 class SnapshotVerdicts(Strict):
@@ -45,10 +47,16 @@ class Summary(Stored):
     probability_by_cause: dict[str, Probability] | None
     t_end_s: float
     limits: dict[str, float]
+    recovery_envelope: tuple[EnvelopePoint, ...] | None = None
+    voltage_levels: tuple[VoltageLevel, ...] | None = None
+    """With the limits that applied at each, like `limits` for all other buses."""
     measures: Measures
     error_share: float
     """That of a mild scenario. Each row has its own."""
     notes: list[str]
+    not_simulated: tuple[Omission, ...] = ()
+    """Of the `contingency_list`."""
+    modes: list[OperatingPointModes] | None = None
     transfer_limit_mw: float | None = None
     """On request, like `limiting_scenario`. `transfer` has the details."""
     limiting_scenario: int | None = None
@@ -85,7 +93,8 @@ class Tally:
     def summary(self, found: Found) -> Summary:
         study, screener = self.study, self.study.screener
         drawn = study.settings.monte_carlo is not None
-        causes = sorted({*screener.limits.given, *self.broken})
+        causes = sorted({*screener.limits.bounded, *self.broken})
+        left_out = omissions(study)
         return Summary(
             model=study.version,
             grid=study.card.grid if study.card else study.grid.name,
@@ -107,9 +116,13 @@ class Tally:
             probability_by_cause={c: self._chance_of(c) for c in causes} if drawn else None,
             t_end_s=screener.t_end_s,
             limits=screener.limits.given,
+            recovery_envelope=screener.limits.recovery_envelope,
+            voltage_levels=screener.limits.voltage_levels,
             measures=screener.measures,
             error_share=screener.mild_error_share,
-            notes=_notes(study) + _search_notes(found, self),
+            notes=omission_notes(study, left_out) + _notes(study) + _search_notes(found, self),
+            not_simulated=tuple(left_out),
+            modes=found.modes,
             transfer_limit_mw=found.transfer.secure_mw if found.transfer else None,
             limiting_scenario=found.transfer.scenario if found.transfer else None,
             transfer=found.transfer,
@@ -145,6 +158,12 @@ def _notes(study: Study) -> list[str]:
         notes.append("Some sources' dynamics are assumed defaults, and the verdicts rest on them.")
     elif is_assumed:
         notes.append(f"No scenario is called secure. {ASSUMED}")
+    limits = study.screener.limits
+    if any(p.vm_pu < (limits.vm_min_pu or 0) for p in limits.recovery_envelope or ()):
+        notes.append(
+            f"The limit vm_min_pu of {limits.vm_min_pu:g} pu is stricter than part of the recovery"
+            " envelope. Set it to null to judge by the envelope alone."
+        )
     if card and t_end_s > card.validation.horizon_s:
         notes.append(
             f"The model was validated up to {card.validation.horizon_s:g} s only, so it calls"

@@ -11,6 +11,7 @@ from pydantic import Field
 from voltfold.grid_cases.arrays import Complexes
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.grid import Branch, Grid
+from voltfold.grid_cases.network.names import branch_name, terminals, with_names
 from voltfold.grid_cases.scenarios.events import Event, Fault, Impedance, TripBranch, TripSource
 from voltfold.grid_cases.scenarios.switching import BOLTED_BELOW_PU
 from voltfold.grid_cases.strict import Strict
@@ -38,7 +39,7 @@ def outages(
     found = []
     if elements != "sources":
         found += [
-            Contingency(f"Trip {_described(name, parts)}", (TripBranch(at_s=0, branch=name),))
+            Contingency(f"Trip {_described(grid, name, parts)}", (TripBranch(at_s=0, branch=name),))
             for name, parts in _switchable(grid).items()
         ]
     if elements != "branches":
@@ -54,7 +55,7 @@ def outages(
                 ids = [id for id in unit.id.split() if id not in own.units_out]
             if ids:
                 trips = (TripSource(at_s=0, bus=unit.bus, unit=id) for id in ids)
-                found.append(Contingency(f"Trip {name}", tuple(trips)))
+                found.append(Contingency(with_names(grid, f"Trip {name}"), tuple(trips)))
     return found
 
 
@@ -94,11 +95,12 @@ def cleared_faults(
     bolted = abs(complex(settings.r_pu, settings.x_pu)) < BOLTED_BELOW_PU
     clear_s, found = settings.duration_s, []
     for name, parts in _switchable(grid).items():
-        label, trip = _described(name, parts), TripBranch(at_s=clear_s, branch=name)
-        ends = [bus for bus in _terminals(parts) if not (bolted and grid.bus_rows[bus] in held)]
+        label, trip = _described(grid, name, parts), TripBranch(at_s=clear_s, branch=name)
+        ends = [bus for bus in terminals(parts) if not (bolted and grid.bus_rows[bus] in held)]
         for bus in ends:
             fault = Fault(at_s=0, clear_s=clear_s, bus=bus, r_pu=settings.r_pu, x_pu=settings.x_pu)
-            found.append(Contingency(f"Fault on {label} at bus {bus}", (fault, trip)))
+            place = with_names(grid, f"bus {bus}")
+            found.append(Contingency(f"Fault on {label} at {place}", (fault, trip)))
         if not ends:
             found.append(
                 Contingency(f"Fault halfway along {label}", _halfway(name, parts, clear_s))
@@ -111,7 +113,7 @@ def _halfway(name: str, parts: list[Branch], clear_s: float) -> tuple[Event, ...
     half = -0.5 / parts[0].admittance_pu[1]
     r_pu, x_pu = abs(half.real), abs(half.imag)
     faults = (
-        Fault(at_s=0, clear_s=clear_s, bus=bus, r_pu=r_pu, x_pu=x_pu) for bus in _terminals(parts)
+        Fault(at_s=0, clear_s=clear_s, bus=bus, r_pu=r_pu, x_pu=x_pu) for bus in terminals(parts)
     )
     return TripBranch(at_s=0, branch=name), *faults
 
@@ -126,12 +128,8 @@ def _switchable(grid: Grid) -> dict[str, list[Branch]]:
     return groups
 
 
-def _terminals(parts: list[Branch]) -> list[str]:
-    """Without the star point that windings share."""
-    ends = [bus for branch in parts for bus in (branch.from_bus, branch.to_bus)]
-    return [bus for bus in dict.fromkeys(ends) if len(parts) == 1 or ends.count(bus) == 1]
-
-
-def _described(name: str, parts: list[Branch]) -> str:
-    ends = "-".join(_terminals(parts))
-    return f"branch {name}" if name.startswith(f"{ends}-") else f"branch {name} ({ends})"
+def _described(grid: Grid, id: str, parts: list[Branch]) -> str:
+    ends = "-".join(terminals(parts))
+    details = [ends] * (not id.startswith(f"{ends}-")) + [branch_name(grid, parts) or ""]
+    shown = ", ".join(filter(None, details))
+    return f"branch {id} ({shown})" if shown else f"branch {id}"

@@ -48,7 +48,7 @@ class Redispatch(NamedTuple):
         """Of secure ones, the smallest is the best."""
         verdict, *mildness = self.finding.rank
         is_secure = self.finding.verdict == "secure"
-        return verdict, -self.shift_mw * is_secure, *mildness, -self.shift_mw
+        return verdict, -self.shift_mw * is_secure, *mildness, -self.finding.swing_degree
 
 
 def best_redispatches(

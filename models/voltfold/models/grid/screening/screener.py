@@ -4,28 +4,28 @@ import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Reals
-from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.names import with_names
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.screening.batches import MOST_VALUES, Batch, batches
 from voltfold.models.grid.screening.criteria import Limits, Measures
-from voltfold.models.grid.screening.metrics.curves import Curves, Supplies
 from voltfold.models.grid.screening.metrics.margins import (
     error_shares,
     integration_error_share,
-    least_error_share,
     mild_error_share,
 )
 from voltfold.models.grid.screening.metrics.measuring import measure
 from voltfold.models.grid.screening.metrics.samples import Samples
+from voltfold.models.grid.screening.modes import Mode
+from voltfold.models.grid.screening.solvers import Solver
 from voltfold.models.grid.screening.verdicts import (
     Finding,
     Reading,
@@ -36,10 +36,10 @@ from voltfold.models.grid.screening.verdicts import (
     judge_limit,
     judge_spread,
     judge_switching,
+    note_mode,
 )
-from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.engine import FINE_TOLERANCE, TRUTH_TOLERANCE
-from voltfold.models.grid.simulation.rollouts import Rollouts, roll_out
+from voltfold.models.grid.simulation.rollouts import Rollouts
 from voltfold.models.grid.simulation.traces import HALTED
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.surrogate.trust import ASSUMED
@@ -47,17 +47,6 @@ from voltfold.models.threads import core_count
 
 # A scenario goes on to the next spacing while its samples do not resolve its curves.
 SPACINGS_S = (0.05, 0.02, 0.005)
-SNAPSHOTS_KEPT = 64
-
-
-class _Solver(NamedTuple):
-    """The model, one of its fits, or the simulator."""
-
-    roll_out: Callable[..., Rollouts]
-    supplies_at: Callable[[Grid], Supplies]
-    tolerance: float
-    error_share_at: Callable[[Grid], float] | None = None  # or else from each scenario's estimate
-    is_simulator: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +60,8 @@ class Screener:
     """Only for a model that learned from its grid's simulator: for any other, that is no truth."""
     spacings_s: tuple[float, ...] = SPACINGS_S
     accept_assumed: bool = False
+    finds_modes: bool = False
+    """After each scenario, even without a limit on them."""
 
     @property
     def model(self) -> Surrogate | None:
@@ -115,6 +106,9 @@ class Screener:
                 finding.unsure_reasons.append(ASSUMED)
         return list(findings.values())
 
+    def modes_at(self, snapshot: Grid, count: int) -> list[Mode]:
+        return self._solver.modes_at(snapshot, count)
+
     def simulate(self, scenarios: Sequence[Scenario]) -> list[Finding]:
         return list(self._findings(self._simulator, dict(enumerate(scenarios))).values())
 
@@ -127,7 +121,7 @@ class Screener:
             ours = self._solver.roll_out(*arguments, **options)
             return replace(ours, traces=ours.traces._replace(voltages=voltages_of(ours)))
 
-        solver = self._solver._replace(roll_out=replaced, error_share_at=lambda _: 0.0)
+        solver = replace(self._solver, roll_out=replaced, error_share_at=lambda _: 0.0, model=None)
         return self._findings(solver, {0: scenario})[0]
 
     def agreed_by_every_fit(
@@ -139,8 +133,7 @@ class Screener:
         large, but leaves the peaks alike, so there the fits are asked directly.
         """
         agreed: dict[int, Finding] = {}
-        for fit in self._fits:
-            solver = fit if with_margin else fit._replace(error_share_at=lambda _: 0.0)
+        for solver in self._fits if with_margin else self._fits_without_margin:
             agreed = {
                 k: agreed.get(k, finding)
                 for k, finding in self._findings(solver, scenarios).items()
@@ -150,7 +143,7 @@ class Screener:
         return agreed
 
     def _findings(
-        self, solver: _Solver, scenarios: dict[int, Scenario], *, sharpen: bool = False
+        self, solver: Solver, scenarios: dict[int, Scenario], *, sharpen: bool = False
     ) -> dict[int, Finding]:
         """By number, in the order of `scenarios`. To `sharpen`, the ensemble runs for all."""
         found: dict[int, Finding] = {}
@@ -173,7 +166,7 @@ class Screener:
         return {number: found[number] for number in scenarios}
 
     def _batch(
-        self, solver: _Solver, sharpen: bool, batch: Batch
+        self, solver: Solver, sharpen: bool, batch: Batch
     ) -> list[tuple[int, Finding, bool]]:
         """Each scenario's number, its finding, and whether it needs finer samples."""
         numbers, scenarios, samples = batch
@@ -182,10 +175,9 @@ class Screener:
         except InputError as error:
             raise error.among(numbers) from None
         trust = None
-        if solver.error_share_at is None:
-            assert self.model is not None
-            trust = self.model.fine.trust(rollouts, always_run_ensemble=sharpen)
-            shares = error_shares(self.model, trust.error)
+        if solver.model:
+            trust = solver.model.trust(rollouts, always_run_ensemble=sharpen)
+            shares = error_shares(solver.model, trust.error)
         else:
             shares = np.array([solver.error_share_at(each.grid) for each in rollouts.timelines])
         results, end = [], 0
@@ -200,21 +192,25 @@ class Screener:
                 finding.has_estimate = not np.isnan(trust.error[k])
                 finding.unsure_reasons += trust.reasons.get(k, [])
             judge_length(finding, scenarios[k], samples.changes_s[-1], self.t_end_s)
+            for reasons in (finding.breaches, finding.unsure_reasons):
+                reasons[:] = [with_names(self.grid, reason) for reason in reasons]
         return [(number, *result) for number, result in zip(numbers, results, strict=True)]
 
     def _judged(
         self,
-        solver: _Solver,
+        solver: Solver,
         rollouts: Rollouts,
         scenarios: list[Scenario],
         samples: Samples,
         shares: Reals,
     ) -> list[tuple[Finding, bool]]:
         """Of rollouts from one operating point."""
-        supplies, limits = solver.supplies_at(rollouts.timelines[0].grid), self.limits.given
-        curves = Curves.of(rollouts, scenarios, samples, supplies)
-        measured = measure(curves, supplies, self.measures, shares, solver.tolerance)
-        headrooms, results = headrooms_of(self.limits, supplies), []
+        supplies, limits = solver.supplies_at(rollouts.timelines[0].grid), self.limits
+        measured = measure(
+            rollouts, scenarios, samples, supplies, limits, self.measures, shares, solver.tolerance
+        )
+        headrooms, results = headrooms_of(limits, supplies), []
+        general, by_bus = limits.given, limits.at_buses(self.grid)
         columns = [
             map(Reading, f.value.tolist(), f.low.tolist(), f.high.tolist(), f.bus, f.at_s.tolist())
             for f in measured.metrics.values()
@@ -233,44 +229,37 @@ class Screener:
             judge_switching(finding, timeline)
             judge_joining(finding, supplies, timeline)
             judge_ending(finding, outcome, ran=rollouts.traces.ending.item(k) != HALTED)
+            if self.finds_modes or "mode_damping_percent" in general:
+                is_own = scenarios[k].parameters or scenarios[k].history
+                note_mode(finding, None if is_own else solver.modes_after(timeline))
             if outcome.status != "islanded":
                 judge_spread(finding, supplies)
-                for name, limit in limits.items():
-                    judge_limit(finding, name, limit, headrooms[name])
+                for name, room in headrooms.items():
+                    bus = finding.readings[name].bus
+                    limit = (
+                        by_bus[name].item(self.grid.bus_rows[bus])
+                        if name in by_bus
+                        else general[name]
+                    )
+                    judge_limit(finding, name, limit, room)
             # Finer samples would not change the verdict on a pole slip, and could hardly follow it.
             results.append((finding, measured.rough.item(k) and math.isfinite(finding.severity)))
         return results
 
     @cached_property
-    def _solver(self) -> _Solver:
+    def _solver(self) -> Solver:
         if self.model is None:
-            return _simulator(self.grid, FINE_TOLERANCE)
-        model = self.model.fine
-        supplies_at = _supplies(model.units, [fit.units for fit in model.fits[1:]])
-        return _Solver(model.roll_out, supplies_at, FINE_TOLERANCE)
+            return Solver.of_grid(self.grid, FINE_TOLERANCE)
+        return Solver.of_model(self.model.fine)
 
     @cached_property
-    def _fits(self) -> list[_Solver]:
-        if self.model is None:
-            return []
-        model = self.model.fine
-        share_at = partial(least_error_share, model)
-        return [
-            _Solver(fit.roll_out, _supplies(fit.units), FINE_TOLERANCE, share_at)
-            for fit in model.fits
-        ]
+    def _fits(self) -> list[Solver]:
+        return Solver.of_fits(self.model.fine) if self.model else []
 
     @cached_property
-    def _simulator(self) -> _Solver:
-        return _simulator(self.grid, TRUTH_TOLERANCE)
+    def _fits_without_margin(self) -> list[Solver]:
+        return [replace(fit, error_share_at=lambda _: 0.0) for fit in self._fits]
 
-
-def _supplies(units: UnitSet, other_fits: Sequence[UnitSet] = ()) -> Callable[[Grid], Supplies]:
-    return lru_cache(SNAPSHOTS_KEPT)(partial(Supplies.of, units=units, other_fits=other_fits))
-
-
-def _simulator(grid: Grid, tolerance: float) -> _Solver:
-    engine, share = CompiledEngine.simulator(grid, tolerance), integration_error_share(tolerance)
-    return _Solver(
-        partial(roll_out, engine), _supplies(engine.units), tolerance, lambda _: share, True
-    )
+    @cached_property
+    def _simulator(self) -> Solver:
+        return Solver.of_grid(self.grid, TRUTH_TOLERANCE)

@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid, UnitKey
+from voltfold.grid_cases.network.names import with_names
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.grid_cases.snapshots.differences import dispatch_name
 from voltfold.grid_cases.snapshots.dispatch import units_named
@@ -183,5 +184,5 @@ class _Search:
             except InputError:
                 return Trial("unsure", "power_flow", None, ["The power flow has no solution."])
             if not any_output and (beyond := shift.beyond_range(shifted)):
-                return Trial("unsure", "rating", None, [beyond])
+                return Trial("unsure", "rating", None, [with_names(shifted, beyond)])
         return grids

@@ -18,6 +18,7 @@ from voltfold.models.grid.screening.criteria import (
     Limits,
 )
 from voltfold.models.grid.screening.metrics.curves import Supplies
+from voltfold.models.grid.screening.modes import Mode
 from voltfold.models.grid.simulation.rollouts import Outcome, Status
 
 Verdict = Literal["insecure", "unsure", "secure"]
@@ -52,6 +53,8 @@ class Finding:
     unsure_reasons: list[str] = field(default_factory=list)
     # The share that is used up of the headroom from equilibrium to a limit; it may be infinite.
     severity: float = 0.0
+    limits: dict[str, float] = field(default_factory=dict)  # that applied at its readings' places
+    mode: Mode | None = None  # on request, the least damped after its events
     swing_degree: float = 0.0  # the most that two connected supplies turned apart
     lasts_s: float = math.inf  # until that came to half a turn, or the run failed
 
@@ -150,27 +153,44 @@ def judge_spread(finding: Finding, supplies: Supplies) -> None:
         )
 
 
+def note_mode(finding: Finding, modes: list[Mode] | None) -> None:
+    """The least damped after its events. `modes` is None if they are not known."""
+    figures = (math.nan, -100.0, 100.0) if modes is None else (math.nan,) * 3
+    if modes:
+        finding.mode = modes[0]
+        figures = modes[0].damping_percent, *modes[0].damping_range_percent
+    finding.readings["mode_damping_percent"] = Reading(*figures, "", math.nan)
+
+
 def headrooms_of(limits: Limits, supplies: Supplies) -> dict[str, float]:
     """Between equilibrium and each limit, but never so little that one limit swamps the ranking."""
-    voltages, hz = supplies.grid.operating_point, supplies.grid.frequency_hz
-    vm_pu = np.abs(voltages[voltages != 0])
+    grid, points = supplies.grid, limits.recovery_envelope
+    vm_pu = np.where(
+        grid.is_internal | (grid.operating_point == 0), np.nan, abs(grid.operating_point)
+    )
     equilibrium_and_least = {
-        "vm_min_pu": (vm_pu.min(), 0.01),
-        "vm_max_pu": (vm_pu.max(), 0.01),
-        "frequency_min_hz": (hz, 0.01),
-        "frequency_max_hz": (hz, 0.01),
+        "vm_min_pu": (vm_pu, 0.01),
+        "vm_max_pu": (vm_pu, 0.01),
+        "frequency_min_hz": (grid.frequency_hz, 0.01),
+        "frequency_max_hz": (grid.frequency_hz, 0.01),
         "angle_spread_degree": (supplies.equilibrium_spread_degree, 1),
         "damping_percent": (100, 1),
+        "mode_damping_percent": (100, 1),
+        "envelope_margin_pu": (vm_pu - (points[-1].vm_pu if points else 0), 0.01),
+        "loading_percent": (np.abs(supplies.rated_branches.at_rest_percent), 1),
     }
-    headrooms = {}
-    for name, limit in limits.given.items():
+    headrooms, by_bus = {}, limits.at_buses(grid)
+    for name in limits.bounded:
         equilibrium, least = equilibrium_and_least.get(name, (0, 0.01))
-        headrooms[name] = float(max(KINDS[name].sign * (limit - equilibrium), least))
+        limit = by_bus[name] if name in by_bus else limits.given[name]
+        rooms = KINDS[name].sign * (limit - np.asarray(equilibrium))
+        headrooms[name] = float(np.fmax(np.fmin.reduce(rooms, axis=None, initial=np.nan), least))
     return headrooms
 
 
 def judge_limit(finding: Finding, name: str, limit: float, room: float) -> None:
     reading, kind = finding.readings[name], KINDS[name]
+    finding.limits[name] = limit
     best, worst = (reading.low, reading.high)[:: kind.sign]
     shown = best if math.isnan(reading.value) else reading.value
     if math.isfinite(shown):
@@ -179,11 +199,14 @@ def judge_limit(finding: Finding, name: str, limit: float, room: float) -> None:
         return
     side, bound = "above" if kind.sign > 0 else "below", f"{limit:g} {kind.unit}"
     if kind.sign * (best - limit) > 0:
+        mode = (
+            f" It is at {finding.mode.in_words()}" if finding.mode and kind.stem == "mode" else ""
+        )
         finding.broken.append(name)
-        finding.breaches.append(f"{_in_words(name, reading)}, {side} the limit of {bound}.")
+        finding.breaches.append(f"{_in_words(name, reading)}, {side} the limit of {bound}.{mode}")
     elif math.isnan(reading.value):
         finding.unsure_reasons.append(
-            f"The run does not show whether the {kind.words} is {side} {bound}; raise t_end_s."
+            f"The run does not show whether the {kind.words} is {side} {bound}; {kind.if_unknown}."
         )
     else:
         top = f"{reading.high:.5g}" if math.isfinite(reading.high) else "past the run's end"
@@ -196,5 +219,5 @@ def judge_limit(finding: Finding, name: str, limit: float, room: float) -> None:
 def _in_words(name: str, reading: Reading) -> str:
     kind = KINDS[name]
     size = f"over {reading.low:.3g}" if math.isnan(reading.value) else f"{reading.value:.5g}"
-    place = "" if math.isnan(reading.at_s) else f" at bus {reading.bus}"
+    place = "" if math.isnan(reading.at_s) else f" at {kind.place} {reading.bus}"
     return f"The {kind.words} is {size} {kind.unit}{place}"

@@ -10,12 +10,14 @@ from fastapi import APIRouter, Header, Path, Query, Response
 from fastapi.responses import StreamingResponse
 
 from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.screening.redispatch import RedispatchSettings
 from voltfold.models.grid.screening.verdicts import VERDICTS, Verdict
 from voltfold.service.api.dependencies import ServicesDep
 from voltfold.service.api.responses import prefers
 from voltfold.service.api.routes.jobs import submit_job
 from voltfold.service.api.schemas.jobs import JobOut, Page
+from voltfold.service.api.uploads import MULTIPART, File, TextOrFile, content_of
 from voltfold.service.errors import ConflictError, NotFoundError
 from voltfold.service.inference.requests import ScenarioIn
 from voltfold.service.jobs.kinds.study import StudyJob
@@ -31,11 +33,30 @@ from voltfold.service.studies.changes import (
 from voltfold.service.studies.results import Results
 from voltfold.service.studies.row_scenarios import row_scenario, row_study
 from voltfold.service.studies.rows import as_csv
+from voltfold.service.studies.settings import LONGEST_LIST, StudySettings, contingency_file
+from voltfold.service.validation_errors import parsed
 
-router = APIRouter(prefix="/v1/jobs", tags=["studies"])
+router = APIRouter(prefix="/v1", tags=["studies"])
 CSV = "text/csv"
 PAGE_ROWS, MAX_PAGE_ROWS = 1000, 10_000
 _ONE_WHOLE_REQUEST = threading.Lock()  # in memory at a time, as each may take a gigabyte
+
+
+class StudyUpload(Strict):
+    contingency_list: File
+    """A CSV file, a PSS/E .con file or a MATPOWER change table."""
+    settings: TextOrFile = None
+    """The study's other fields, as JSON."""
+
+
+@router.post("/studies", status_code=202, response_model=JobOut)
+def submit_study(form: Annotated[StudyUpload, MULTIPART], services: ServicesDep) -> Response:
+    """Submits a `study` job from a form, with its contingency list as a file."""
+    settings = parsed(StudySettings, content_of(form.settings) or "{}", "settings")
+    listed = contingency_file(form.contingency_list.file.read(LONGEST_LIST + 1))
+    fields = {name: getattr(settings, name) for name in settings.model_fields_set}
+    fields |= {"kind": "study", "contingency_list": listed}
+    return submit_job(StudyJob.model_validate(fields), services)
 
 
 def finished_study(services: Services, job_id: str) -> Results:
@@ -56,7 +77,7 @@ def _rows(results: Results, ranks: list[range], offset: int, limit: int | None) 
         offset, limit = max(offset - len(each), 0), limit and limit - len(taken)
 
 
-@router.get("/{job_id}/results", response_model=Page, responses={200: {"content": {CSV: {}}}})
+@router.get("/jobs/{job_id}/results", response_model=Page, responses={200: {"content": {CSV: {}}}})
 def get_results(
     job_id: str,
     services: ServicesDep,
@@ -82,7 +103,7 @@ def get_results(
     return Response(orjson.dumps(content), headers=headers, media_type="application/json")
 
 
-@router.get("/{job_id}/scenarios/{number}", response_model_exclude_none=True)
+@router.get("/jobs/{job_id}/scenarios/{number}", response_model_exclude_none=True)
 def get_scenario(
     job_id: str, number: Annotated[int, Path(ge=0)], services: ServicesDep
 ) -> ScenarioIn:
@@ -95,7 +116,9 @@ def get_scenario(
     )
 
 
-@router.post("/{job_id}/scenarios/{number}/redispatches", status_code=202, response_model=JobOut)
+@router.post(
+    "/jobs/{job_id}/scenarios/{number}/redispatches", status_code=202, response_model=JobOut
+)
 def find_redispatches(
     job_id: str,
     number: Annotated[int, Path(ge=0)],
@@ -110,7 +133,7 @@ def find_redispatches(
     return submit_job(StudyJob.model_validate(fields, context=ACCEPTED), services)
 
 
-@router.get("/{job_id}/changes")
+@router.get("/jobs/{job_id}/changes")
 def get_changes(job_id: str, services: ServicesDep, since: str | None = None) -> Changes:
     """The verdicts that differ from those of the study `since`.
 
@@ -118,7 +141,8 @@ def get_changes(job_id: str, services: ServicesDep, since: str | None = None) ->
     """
     ours = finished_study(services, job_id)
     if since is None:
-        previous = previous_study(services.jobs, services.jobs.record(job_id))
+        with _ONE_WHOLE_REQUEST:
+            previous = previous_study(services.jobs, services.jobs.record(job_id))
         if previous is None:
             return compared([], [], None)
         since = previous.id

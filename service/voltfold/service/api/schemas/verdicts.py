@@ -14,7 +14,7 @@ from voltfold.service.studies.settings import NamedScenario, StudySettings
 # The others make scenarios or search among them, which takes a job's time and the admin key.
 _OF_A_STUDY = {
     *("model", "grid", "snapshot", "dispatch", "start", "t_end_s"),
-    *("limits", "default_limits", "measures", "accept_assumed"),
+    *("limits", "default_limits", "measures", "accept_assumed", "modes"),
 }
 _FIELDS: dict[str, Any] = {
     name: (field.annotation, field)

@@ -16,6 +16,7 @@ from voltfold.grid_cases.network.network import Network
 from voltfold.grid_cases.scenarios.events import Fault
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.screening.metrics.fault_dips import FaultDips
+from voltfold.models.grid.screening.metrics.loading import RatedBranches
 from voltfold.models.grid.screening.metrics.samples import Samples
 from voltfold.models.grid.simulation.rollouts import Rollouts
 
@@ -68,6 +69,10 @@ class Supplies:
         return FaultDips(self.grid, self.units)
 
     @cached_property
+    def rated_branches(self) -> RatedBranches:
+        return RatedBranches.of(self.grid)
+
+    @cached_property
     def equilibrium_spread_degree(self) -> float:
         return max(float(np.ptp(self.equilibrium_degree[members])) for members in self.islands)
 
@@ -83,7 +88,7 @@ class Curves:
     """NaN after a stop, and for a unit that is out, or that only follows the grid's angle."""
 
     samples: Samples
-    vm_pu: Reals  # by bus; NaN too where the bus is dead, or where a fault excuses it
+    vm_pu: Reals  # by bus; NaN too where the bus is dead or internal, or where a fault excuses it
     offset_hz: Reals  # by unit: its rotor's or its inverter's frequency less the nominal one
     offset_before_hz: Reals  # (scenario, unit, 1) before t = 0
     turn_degree: Reals  # by supply: its own angle less that in equilibrium, never wrapped
@@ -99,6 +104,7 @@ class Curves:
                 start_pu = np.abs(rollouts.start[index])
                 supplies.fault_dips.blank(vm_pu[index], start_pu, faults, timeline, time_s)
             _blank_dead_buses(vm_pu[index], timeline.networks, time_s)
+        vm_pu[:, supplies.grid.is_internal] = np.nan
         speed = rollouts.traces.units[..., SPEED].transpose(0, 2, 1)
         offset_hz = np.divide(speed, 2 * np.pi, order="C")
         offset_hz[:, supplies.units.follows_grid | ~supplies.units.sharing.in_service] = np.nan

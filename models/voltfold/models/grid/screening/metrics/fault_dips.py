@@ -35,7 +35,7 @@ class FaultDips:
         A bus that moves much further than the faults account for has another cause, and counts.
         """
         left_s = LONGEST_FAULT_S
-        for from_s, until_s, together in _fault_periods(faults):
+        for from_s, until_s, together in fault_periods(faults):
             until_s = min(until_s, round(from_s + left_s, TIME_DECIMALS))
             left_s -= until_s - from_s
             first, end = time_s.searchsorted((from_s, until_s))
@@ -86,7 +86,7 @@ class FaultDips:
         return solve
 
 
-def _fault_periods(faults: list[Fault]) -> list[tuple[float, float, list[Fault]]]:
+def fault_periods(faults: list[Fault]) -> list[tuple[float, float, list[Fault]]]:
     """From when until when at least one is on, and which ones, in the order of time."""
     periods: list[tuple[float, float, list[Fault]]] = []
     for fault in sorted(faults, key=lambda fault: fault.at_s):

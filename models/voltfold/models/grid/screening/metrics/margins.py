@@ -28,7 +28,10 @@ def mild_error_share(model: Surrogate) -> float:
 def least_error_share(model: Surrogate, snapshot: Grid) -> float:
     """For what all fits of an ensemble have in common, such as the dispatch they learned at."""
     assert model.envelope is not None, "stored models are validated"
-    least = float(error_shares(model, np.array(model.envelope.calibration.least_error)))
+    calibration = model.envelope.calibration
+    least = error_shares(
+        model, np.array(calibration.least_error if len(model.ensemble) else np.nan)
+    )
     # The allowance for a distance covers a peak as it is; `benchmarks.transfer` shows that.
     moved = model.envelope.departure(model.grid, snapshot, model.units, model.ensemble).error
     return float(np.hypot(least, moved))

@@ -1,15 +1,18 @@
 """All metrics of a batch of rollouts."""
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from voltfold.grid_cases.arrays import Flags, Reals
 from voltfold.grid_cases.scenarios.events import TIME_DECIMALS
-from voltfold.models.grid.screening.criteria import POSSIBLE_SLIP_DEGREE, Measures
+from voltfold.grid_cases.scenarios.scenario import Scenario
+from voltfold.models.grid.screening.criteria import POSSIBLE_SLIP_DEGREE, Limits, Measures
 from voltfold.models.grid.screening.metrics.curves import Curves, Supplies
 from voltfold.models.grid.screening.metrics.damping import damping
 from voltfold.models.grid.screening.metrics.durations import recovery, settling
+from voltfold.models.grid.screening.metrics.envelope import envelope_margin
 from voltfold.models.grid.screening.metrics.margins import (
     CALIBRATED_PEAK_FACTOR,
     integration_error_share,
@@ -22,6 +25,8 @@ from voltfold.models.grid.screening.metrics.peaks import (
     lowest,
     place_of_largest,
 )
+from voltfold.models.grid.screening.metrics.samples import Samples
+from voltfold.models.grid.simulation.rollouts import Rollouts
 
 SMALLEST_ERROR = 1e-7  # in pu, Hz or degrees
 # An error in the angles shows in the magnitudes too, even where those hardly move.
@@ -38,13 +43,20 @@ class Measured(NamedTuple):
 
 
 def measure(
-    curves: Curves, supplies: Supplies, measures: Measures, error_share: Reals, tolerance: float
+    rollouts: Rollouts,
+    scenarios: Sequence[Scenario],
+    samples: Samples,
+    supplies: Supplies,
+    limits: Limits,
+    measures: Measures,
+    error_share: Reals,
+    tolerance: float,
 ) -> Measured:
     """Each quantity may be off by its `error_share` of the furthest that it moved in that scenario.
 
     `tolerance` is the integrator's.
     """
-    grid, samples = supplies.grid, curves.samples
+    grid, curves = supplies.grid, Curves.of(rollouts, scenarios, samples, supplies)
     sources = supplies.unit_buses
     swings_degree = np.nan_to_num(largest(_spreads(curves.turn_degree, supplies), axis=1))
     swing_degree = swings_degree.max(axis=1)
@@ -64,7 +76,9 @@ def measure(
     error_pu += noise_pu
     error_degree = (error_share + INTEGRATION_SHARE) * swing_degree + SMALLEST_ERROR
 
-    dip, swell = lowest(curves.vm_pu, samples, noise_pu), highest(curves.vm_pu, samples, noise_pu)
+    by_bus = limits.at_buses(grid)
+    dip = _nearest_to_limit(lowest, curves, noise_pu, by_bus.get("vm_min_pu"))
+    swell = _nearest_to_limit(highest, curves, noise_pu, by_bus.get("vm_max_pu"))
     nadir, crest = lowest(curves.offset_hz, samples), highest(curves.offset_hz, samples)
     rocof, spread = _rocof(curves, measures.rocof_window_s), _widest_spread(curves, supplies)
     metrics = {
@@ -77,9 +91,25 @@ def measure(
         "angle_spread_degree": Metric.at_peak(spread, supplies.buses, error_degree),
         "damping_percent": damping(curves, sources, error_hz),
         "settling_s": settling(curves, supplies, measures, error_pu, error_hz),
+        "loading_percent": supplies.rated_branches.loading(
+            rollouts, samples.changes_s[-1], error_share
+        ),
     }
+    if points := limits.recovery_envelope:
+        margin = envelope_margin(curves, scenarios, grid.bus_ids, points, error_pu)
+        metrics["envelope_margin_pu"] = margin
     rough = dip.rough | swell.rough | nadir.rough | crest.rough
     return Measured(metrics, swing_degree, _out_of_step_s(swings_degree, samples.time_s), rough)
+
+
+def _nearest_to_limit(
+    extreme: Callable[..., Peak], curves: Curves, noise_pu: Reals, limits_pu: Reals | None
+) -> Peak:
+    """Where the buses' limits differ, the extreme voltage is the one that comes nearest its own."""
+    if limits_pu is None:
+        return extreme(curves.vm_pu, curves.samples, noise_pu)
+    peak = extreme(curves.vm_pu - limits_pu[:, None], curves.samples, noise_pu)
+    return peak._replace(value=peak.value + limits_pu[peak.element])
 
 
 def _out_of_step_s(swings_degree: Reals, time_s: Reals) -> Reals:

@@ -18,7 +18,7 @@ class Metric(NamedTuple):
     value: Reals
     low: Reals
     high: Reals
-    bus: list[str]
+    bus: list[str]  # or the branch
     at_s: Reals
 
     @classmethod

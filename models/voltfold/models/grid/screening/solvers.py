@@ -1,0 +1,78 @@
+"""What a screener runs scenarios on: a model, one of its fits, or the simulator."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from typing import Self
+
+from voltfold.grid_cases.devices.unit_set import UnitSet
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.scenarios.timeline import Timeline
+from voltfold.grid_cases.snapshots.dispatch import Dispatch, redispatched
+from voltfold.models.grid.screening.metrics.curves import Supplies
+from voltfold.models.grid.screening.metrics.margins import (
+    integration_error_share,
+    least_error_share,
+)
+from voltfold.models.grid.screening.modes import Mode, dispatch_after, least_damped
+from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+from voltfold.models.grid.simulation.rollouts import Rollouts, roll_out
+from voltfold.models.grid.surrogate.model import Surrogate
+
+SNAPSHOTS_KEPT, MODES_KEPT = 64, 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Solver:
+    roll_out: Callable[..., Rollouts]
+    fits: Sequence[UnitSet]  # its own units, and then those of its ensemble
+    tolerance: float
+    error_share_at: Callable[[Grid], float]  # the least, for any scenario at a snapshot
+    model: Surrogate | None = None  # that estimates each scenario's own error
+    is_simulator: bool = False
+
+    @classmethod
+    def of_model(cls, model: Surrogate) -> Self:
+        fits = [model.units, *(fit.units for fit in model.fits[1:])]
+        return cls(model.roll_out, fits, model.tolerance, partial(least_error_share, model), model)
+
+    @classmethod
+    def of_fits(cls, model: Surrogate) -> list[Self]:
+        share_at = partial(least_error_share, model)
+        return [cls(fit.roll_out, [fit.units], fit.tolerance, share_at) for fit in model.fits]
+
+    @classmethod
+    def of_grid(cls, grid: Grid, tolerance: float) -> Self:
+        engine, share = (
+            CompiledEngine.simulator(grid, tolerance),
+            integration_error_share(tolerance),
+        )
+        return cls(
+            partial(roll_out, engine), [engine.units], tolerance, lambda _: share, None, True
+        )
+
+    @cached_property
+    def supplies_at(self) -> Callable[[Grid], Supplies]:
+        supplies = partial(Supplies.of, units=self.fits[0], other_fits=self.fits[1:])
+        return lru_cache(SNAPSHOTS_KEPT)(supplies)
+
+    def modes_at(self, grid: Grid, count: int) -> list[Mode]:
+        return least_damped(grid, self.fits, self.error_share_at(grid), count)
+
+    def modes_after(self, timeline: Timeline) -> list[Mode] | None:
+        """The least damped, if there is any. None if the power flow after it is not known."""
+        with suppress(InputError):
+            if dispatch := dispatch_after(timeline):
+                return self._modes_after(timeline.grid, dispatch.model_dump_json())
+        return None
+
+    @cached_property
+    def _modes_after(self) -> Callable[[Grid, str], list[Mode]]:
+        """The faults at both ends of a branch come to the same, as do all durations."""
+
+        def find(grid: Grid, dispatch: str) -> list[Mode]:
+            return self.modes_at(redispatched(grid, Dispatch.model_validate_json(dispatch)), 1)
+
+        return lru_cache(MODES_KEPT)(find)
