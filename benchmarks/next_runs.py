@@ -27,7 +27,7 @@ from pydantic import TypeAdapter
 
 from voltfold.grid_cases.scenarios.events import Event
 from voltfold.grid_cases.stored import digest
-from voltfold.models.grid.training.next_runs import can_be_fitted, in_upload_order
+from voltfold.models.grid.training.split import HELD_OUT, folds_of
 from voltfold.service.cli import main as voltfold
 from voltfold.service.stores import Stores
 from voltfold.service.studies.next_runs import dataset_keys, keys_of
@@ -156,16 +156,19 @@ class User:
         have = dataset_keys(Stores.at(self.folder / "data"), "runs")
         events = TypeAdapter(tuple[Event, ...]).validate_python
         keys = [keys_of(events(each["events"])) for each in scenarios]
-        fitted = can_be_fitted(have, keys)
-        every = [k for k in before if fitted[k] and self.truth(k).voltages is not None]
+        every = [k for k in before if self.truth(k).voltages is not None]
         unsure, rng = [k for k in every if before[k] == "unsure"], np.random.default_rng(0)
-        others = [("worst", unsure[:ADDED])] + [
-            (way, rng.choice(pool, ADDED, replace=False).tolist())
+        orders = [("worst", unsure)] + [
+            (way, rng.permutation(pool).tolist())
             for way, pool in (("random unsure", unsure), ("random", every))
             for _ in range(draws)
         ]
-        for way, some in others:
-            yield way, [some[k] for k in in_upload_order(have, [keys[n] for n in some])], before
+        for way, order in orders:
+            added: list[int] = []
+            for k in order:
+                if folds_of([*have, *(keys[n] for n in (*added, k))])[-1] != HELD_OUT:
+                    added.append(k)
+            yield way, added[:ADDED], before
 
     def add_and_retrain(self, added: list[int], before: dict[int, str]) -> Outcome:
         scenarios, stores = self.plan.scenarios(), Stores.at(self.folder / "data")

@@ -10,13 +10,8 @@ from stated_machines import stated_model, three_machines
 from voltfold.grid_cases.scenarios.events import Fault
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.surrogate.weights import weights_of
-from voltfold.models.grid.training.next_runs import (
-    can_be_fitted,
-    gaps_of,
-    in_upload_order,
-    most_informative,
-)
-from voltfold.models.grid.training.split import GroupKeys, are_fitted
+from voltfold.models.grid.training.next_runs import Gaps, gaps_of, most_informative
+from voltfold.models.grid.training.split import HELD_OUT, GroupKeys, folds_of
 
 
 def test_each_open_limit_gets_a_run_before_any_gets_a_second():
@@ -32,22 +27,32 @@ def test_each_open_limit_gets_a_run_before_any_gets_a_second():
         Scenario(events=(Fault(at_s=0.2, clear_s=0.2 + lasts_s, bus=bus, x_pu=x_pu),))
         for bus, x_pu, lasts_s in faults
     ]
-    chosen, covers = most_informative(gaps_of(model, scenarios, 3), 7, np.ones(7, dtype=bool))
-    assert (set(chosen[:2]), chosen[-1], len(chosen)) == ({0, 3}, 4, 6)
-    assert covers == sorted(covers, reverse=True)
+    keys = [GroupKeys(str(k), "ABCDEFG"[k]) for k in range(7)]
+    chosen = most_informative(gaps_of(model, scenarios, 3), keys, dataset_of(5), 7)
+    order = [each.scenario for each in chosen]
+    assert ({faults[k][0] for k in order[:2]}, order[-1], len(order)) == ({"2", "3"}, 4, 6)
+    assert chosen[-1].covers < chosen[0].covers / 10
+
+
+def dataset_of(groups):
+    return [GroupKeys(f"old {k}", str(k)) for k in range(groups)]
+
+
+def test_the_second_run_for_a_part_goes_into_another_fold():
+    gaps = Gaps(np.array([[3.0], [2.9], [2.0]]), np.ones((3, 1)), np.ones(3, dtype=bool))
+    keys = [GroupKeys("a", "0"), GroupKeys("b", "3"), GroupKeys("c", "1")]  # folds 0, 0 and 1
+    assert [each.scenario for each in most_informative(gaps, keys, dataset_of(5), 2)] == [0, 2]
 
 
 @settings(max_examples=100, derandomize=True, deadline=None)
-@given(st.integers(5, 20), st.lists(st.integers(0, 30), min_size=1, max_size=6, unique=True))
-def test_only_the_least_useful_run_can_be_held_out(groups, outages):
-    dataset = [GroupKeys(f"old {k}", str(k)) for k in range(groups)]
-    runs = [GroupKeys(f"new {k}", str(k)) for k in outages]
-    runs = [run for run, can in zip(runs, can_be_fitted(dataset, runs), strict=True) if can]
-    assert {run.by_outage for run in runs} == {str(k) for k in outages if k % 7 != 4 or k >= groups}
-    order = in_upload_order(dataset, runs)
-    fitted = are_fitted([*dataset, *(runs[k] for k in order)])
-    assert sorted(order) == list(range(len(runs)))
-    assert fitted[:groups] == are_fitted(dataset)
-    new_groups = [k for k, run in enumerate(runs) if int(run.by_outage) >= groups]
-    held_out = [k for k, is_fitted in zip(order, fitted[groups:], strict=True) if not is_fitted]
-    assert held_out in ([], new_groups[-1:])
+@given(st.integers(5, 20), st.lists(st.integers(0, 30), min_size=1, max_size=7, unique=True))
+def test_no_run_joins_a_held_out_group_and_one_at_most_takes_a_new_turn(groups, outages):
+    dataset, keys = dataset_of(groups), [GroupKeys(f"new {k}", str(k)) for k in outages]
+    sizes = np.random.default_rng(groups).random((len(keys), 3))
+    chosen = most_informative(Gaps(sizes, sizes / 3, np.ones(len(keys), bool)), keys, dataset, 7)
+    added = {outages[each.scenario] for each in chosen}
+    assert added == {k for k in outages if k % 7 != 4 or k >= groups}
+    folds = folds_of([*dataset, *(keys[each.scenario] for each in chosen)])
+    assert folds[:groups] == folds_of(dataset)
+    assert [fold == HELD_OUT for fold in folds[groups:]] == [not c.covers for c in chosen]
+    assert folds[groups:].count(HELD_OUT) <= 1

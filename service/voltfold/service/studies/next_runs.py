@@ -20,13 +20,8 @@ from voltfold.grid_cases.stored import UnreadableError
 from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.screening.metrics.samples import change_times
 from voltfold.models.grid.surrogate.model import Surrogate
-from voltfold.models.grid.training.next_runs import (
-    can_be_fitted,
-    gaps_of,
-    in_upload_order,
-    most_informative,
-)
-from voltfold.models.grid.training.split import GroupKeys, are_fitted, group_keys
+from voltfold.models.grid.training.next_runs import gaps_of, most_informative
+from voltfold.models.grid.training.split import HELD_OUT, GroupKeys, folds_of, group_keys
 from voltfold.service.errors import ConflictError
 from voltfold.service.stores import Stores
 from voltfold.service.studies.results import Results
@@ -58,7 +53,7 @@ class NextRun(Strict):
     scenario: int
     """Its number in the study."""
     covers: float
-    """How many rows' worth of the model's doubt it addresses, beyond the more useful runs. This
+    """How many rows' worth of the model's doubt it addresses, beyond the runs before it. This
     ranks the runs, and is no promise."""
     held_out: bool
     """Added in this order, it would check the next version, and not be learned from."""
@@ -103,14 +98,15 @@ def next_runs(request: dict[str, Any], results: Results, stores: Stores, count: 
             had.get((each.listed.snapshot, key), 0) < each.listed.t_end_s - LEAD_IN_S
             for each, key in zip(candidates, keys, strict=True)
         ]
-        chosen, covers = most_informative(gaps, count, can_be_fitted(have, keys) & is_new)
-        order = in_upload_order(have, [keys[k] for k in chosen])
-        fitted = are_fitted([*have, *(keys[chosen[k]] for k in order)])[len(have) :]
-        for place, (k, is_fitted) in enumerate(zip(order, fitted, strict=True), 1):
-            file, (number, listed, _) = f"run_{place:02}.csv", candidates[chosen[k]]
+        chosen = most_informative(
+            gaps._replace(is_usable=gaps.is_usable & is_new), keys, have, count
+        )
+        folds = folds_of([*have, *(keys[each.scenario] for each in chosen)])[len(have) :]
+        for place, ((k, covers), fold) in enumerate(zip(chosen, folds, strict=True), 1):
+            file, (number, listed, _) = f"run_{place:02}.csv", candidates[k]
             runs.append(
                 NextRun(
-                    file=file, scenario=number, covers=round(covers[k], 1), held_out=not is_fitted
+                    file=file, scenario=number, covers=round(covers, 1), held_out=fold == HELD_OUT
                 )
             )
             events[file] = listed

@@ -27,13 +27,15 @@ from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.surrogate.trust import slips_poles
 from voltfold.models.grid.training.fitting.kind import size_of
 from voltfold.models.grid.training.fitting.selection import FOLLOWING_SUBSTEPS
+from voltfold.models.grid.training.fitting.uncertainty import MEMBERS
 from voltfold.models.grid.training.fitting.warm_start import read_fits
 from voltfold.models.grid.training.playback.data import playback_data
 from voltfold.models.grid.training.playback.replay import Playback, Variants
 from voltfold.models.grid.training.recorded import SPLINE_DEGREE
-from voltfold.models.grid.training.split import GroupKeys, are_fitted
+from voltfold.models.grid.training.split import HELD_OUT, GroupKeys, folds_of
 
 FRAME_S, SCENARIOS_AT_ONCE = 0.02, 32
+MOST_SETTLED = 0.8  # of a part's share, by one run that shows it as strongly as the scenario does
 TINY = 1e-30
 LIMIT = re.compile(r"_(max|min)_|limit_|_pu_per_s")  # in a parameter's name
 
@@ -47,8 +49,8 @@ class Gaps(NamedTuple):
 
 
 class Choice(NamedTuple):
-    scenarios: list[int]  # the most useful first
-    covers: list[float]  # what each adds to those before it, in scenarios
+    scenario: int
+    covers: float  # the shares that it settles beyond the runs before it, over all scenarios
 
 
 def gaps_of(subject: Surrogate | Grid, scenarios: Sequence[Scenario], t_end_s: float) -> Gaps:
@@ -66,48 +68,43 @@ def gaps_of(subject: Surrogate | Grid, scenarios: Sequence[Scenario], t_end_s: f
     return Gaps._make(np.concatenate(each) for each in zip(*parts, strict=True))
 
 
-def most_informative(gaps: Gaps, count: int, allowed: Flags) -> Choice:
-    """For a scenario's part, n runs that show it as strongly leave 1 / (n + 1) of its share.
+def most_informative(
+    gaps: Gaps, keys: Sequence[GroupKeys], dataset: Sequence[GroupKeys], count: int
+) -> list[Choice]:
+    """In the order in which to add them to the `dataset`, which decides their folds.
 
-    A more violent run counts no more than those. One member of the ensemble does not see it.
+    No member of the ensemble sees its own fold, and one member in doubt leaves a verdict unsure.
+    So each part needs runs in two folds.
     """
-    squares, open_ = gaps.sizes**2, allowed & gaps.is_usable
-    shown, chosen, totals = np.zeros_like(squares), list[int](), [0.0]
+    squares, open_ = gaps.sizes**2, set(np.flatnonzero(gaps.is_usable).tolist())
+    doubts = np.repeat(gaps.shares[None] / MEMBERS, MEMBERS, axis=0)  # (member, scenario, part)
+    have, chosen = list(dataset), list[Choice]()
 
-    def with_run(k: int) -> Reals:
-        return np.asarray(shown + np.minimum(squares[k] / (squares + TINY), 1))
+    def settled_by(k: int) -> Reals:
+        return np.asarray(MOST_SETTLED * np.minimum(squares[k] / (squares + TINY), 1))
 
-    def covered(runs: Reals) -> float:
-        return float((gaps.shares * runs / (runs + 1)).sum())
-
-    for _ in range(min(count, int(open_.sum()))):
-        chosen.append(max(np.flatnonzero(open_).tolist(), key=lambda k: covered(with_run(k))))
-        shown, open_[chosen[-1]] = with_run(chosen[-1]), False
-        totals.append(covered(shown))
-    return Choice(chosen, np.diff(totals).tolist())
-
-
-def can_be_fitted(dataset: Sequence[GroupKeys], runs: Sequence[GroupKeys]) -> Flags:
-    """Not those that would join a group that the dataset already holds out."""
-    fitted = dict(zip(dataset, are_fitted(dataset), strict=True))
-    known = {run.by_outage for run in dataset}
-    return np.array(
-        [
-            fitted.get(run, run.by_outage not in known or are_fitted([*dataset, run])[-1])
-            for run in runs
-        ],
-        dtype=bool,
-    )
-
-
-def in_upload_order(dataset: Sequence[GroupKeys], runs: Sequence[GroupKeys]) -> list[int]:
-    """Of runs that come the most useful first. The last gets any turn to be held out."""
-    left, order = list(range(len(runs))), list[int]()
-    while left:
-        before = [*dataset, *(runs[k] for k in order)]
-        order.append(next((k for k in left if are_fitted([*before, runs[k]])[-1]), left[-1]))
-        left.remove(order[-1])
-    return order
+    while len(chosen) < count:
+        folds, known = (
+            {k: folds_of([*have, keys[k]])[-1] for k in open_},
+            {r.by_outage for r in have},
+        )
+        open_ = {k for k in open_ if folds[k] != HELD_OUT or keys[k].by_outage not in known}
+        if not open_:
+            break
+        seen = dict(enumerate(doubts.sum(axis=0) - doubts))  # by a run's fold
+        seen[HELD_OUT] = np.mean(list(seen.values()), axis=0)  # had it not had that turn
+        gains = {k: float((seen[folds[k]] * settled_by(k)).sum()) for k in sorted(open_)}
+        # Behind a turn to be held out, a new group costs two runs. An ordinary one takes the turn.
+        best = max(gains, key=lambda k: gains[k] / (1 + (folds[k] == HELD_OUT)))
+        if folds[best] == HELD_OUT:
+            waiting = sorted((k for k in gains if folds[k] == HELD_OUT), key=gains.__getitem__)
+            chosen.append(Choice(waiting[(len(waiting) - 1) // 2], 0.0))
+        else:
+            chosen.append(Choice(best, gains[best]))
+            doubts[np.arange(MEMBERS) != folds[best]] *= 1 - settled_by(best)
+        open_.remove(chosen[-1].scenario)
+        have.append(keys[chosen[-1].scenario])
+    return chosen
 
 
 def _disagreement(model: Surrogate, scenarios: Sequence[Scenario], time_s: Reals) -> Gaps:

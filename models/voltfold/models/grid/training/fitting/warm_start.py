@@ -15,8 +15,9 @@ from voltfold.models.grid.training.fitting.least_squares import Fit
 from voltfold.models.grid.training.fitting.search import GOOD, POOR, Search
 from voltfold.models.grid.training.fitting.selection import MOST_SUBSTEPS
 
-# A kind is kept while its worst run's error is at most this many times what it was.
-SLACK = 2.0
+# A kind is kept while its worst run's error is at most this many times what it was, or is small.
+# Other controls seldom take a detailed machine's error in a violent run below the second figure.
+SLACK, SMALL, SMALL_IF_DETAILED = 2.0, 2 * GOOD, POOR / 2
 
 Scale = Annotated[FiniteFloat, Field(gt=0)]
 
@@ -58,7 +59,8 @@ class KeptFit(Strict):
     def still_holds(self, search: Search) -> bool:
         """Whether its best fit is of this kind, and explains the new runs as it did the old."""
         is_same = tuple(map(_key, search.best.kind.parts)) == self.parts
-        return is_same and search.worst_error() <= SLACK * max(self.worst_error, GOOD)
+        small = SMALL_IF_DETAILED if machine_search.is_detailed(search.best) else SMALL
+        return is_same and search.worst_error() <= max(SLACK * self.worst_error, small)
 
     def suffices(self, search: Search) -> bool:
         """Whether no other machine and no neural network need be tried. Its controls may differ."""
