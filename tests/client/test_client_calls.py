@@ -391,3 +391,17 @@ def test_calls_in_a_row_share_a_connection(client, monkeypatch):
         with pytest.raises(VoltfoldError, match="no grid"):
             client.grid("none")
     assert not made
+
+
+def test_a_study_takes_a_list_and_gives_its_changes_and_redispatches(client, tmp_path):
+    (file := tmp_path / "list.csv").write_text("name,branch\nOne,1\nNone,99\n")
+    settings = {"contingency_list": file, "t_end_s": 2}
+    first = client.study(grid=MODEL, **settings)
+    second = client.study(grid=MODEL, **settings, limits={"frequency_max_hz": 50.05})
+    for study in (first, second):
+        with pytest.warns(VoltfoldWarning, match="Not simulated.*None"):
+            study.wait(progress=False)
+    changes = second.changes()
+    assert (changes["since"], changes["counts"]["worse"]) == (first.id, 1)
+    [best] = second.redispatches(0, count=1)
+    assert best["severity"] < second.rows()[0]["severity"]

@@ -247,3 +247,14 @@ def test_voltages_without_the_matrix_that_they_were_solved_with_are_refused():
     voltages = changed(grid, branches_out=["10"]).operating_point
     assert "which has no load" in problem(steady_state, grid, voltages, None)
     assert "no operating point" in problem(steady_state, grid, 345 * voltages, None)
+
+
+def test_a_load_that_the_case_states_as_a_shunt_may_change_with_steady_voltages():
+    def with_shunt(mw):
+        return read(case([bus(1, 3), bus(2, gs=mw), bus(3, 2)], [gen(1), gen(3, pg=20)], LINES[:3]))
+
+    grid, other = with_shunt(50), with_shunt(60)
+    steady = steady_state(grid, other.operating_point, None)
+    assert steady.shunts_pu == pytest.approx(other.shunts_pu, abs=1e-8)
+    with pytest.raises(InputError, match="bus 2, which has no load"):
+        steady_state(with_shunt(1), other.operating_point, None)
