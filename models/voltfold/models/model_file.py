@@ -12,9 +12,11 @@ from torch import Tensor
 
 from voltfold.grid_cases.network.grid_file import dump_grid, load_grid
 from voltfold.grid_cases.stored import UnreadableError, digest, read_file, require
+from voltfold.models.grid.estimation.encoder import TrainedEncoder
 from voltfold.models.grid.surrogate.card import GridCard
-from voltfold.models.grid.surrogate.checks import check_fleet, check_sizes
+from voltfold.models.grid.surrogate.checks import check_encoder, check_sizes
 from voltfold.models.grid.surrogate.format_1 import migrated
+from voltfold.models.grid.surrogate.format_1_fleet import NOISE, migrated_fleet
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.surrogate.trust import Envelope
 from voltfold.models.systems.card import SystemCard
@@ -23,6 +25,7 @@ from voltfold.models.systems.registry import load_plugin
 
 MANIFEST, WEIGHTS, GRID = "manifest.json", "weights.safetensors", "grid.json"
 _LIMITS, _MILD_LIMITS, _FIT_RECORD = "signal_limits", "mild_limits", "fit_record"
+_ENCODER = "encoder."
 
 ModelCard = Annotated[GridCard | SystemCard, Field(discriminator="kind")]
 Model = Surrogate | SystemModel
@@ -45,8 +48,14 @@ def file_names(manifest: bytes) -> list[str]:
     return [MANIFEST, GRID, WEIGHTS] if _kind_of(manifest) == "grid" else [MANIFEST, WEIGHTS]
 
 
+def weights_in(model: Model) -> dict[str, Tensor]:
+    """With those of a grid model's encoder."""
+    encoder = model.encoder.weights if isinstance(model, Surrogate) and model.encoder else {}
+    return model.weights | {_ENCODER + name: tensor for name, tensor in encoder.items()}
+
+
 def model_files(model: Model, card: ModelCard) -> dict[str, bytes]:
-    tensors, files = model.weights, {}
+    tensors, files = weights_in(model), {}
     # A model that was read from an earlier format is written in this one.
     changes = {"format_version": type(card).model_fields["format_version"].default}
     if isinstance(model, Surrogate):
@@ -119,15 +128,29 @@ def _surrogate(card: GridCard, tensors: dict[str, Tensor], grid_file: bytes) -> 
     record = tensors.pop(_FIT_RECORD, torch.zeros(0)).numpy().tobytes()
     require(mild_limits.shape == limits.shape, "its two sets of signal limits differ in size")
     envelope = Envelope.of(limits.numpy(), card.validation, mild_limits.numpy())
-    if card.format_version == 1 and card.settings.architecture == "bus-local" and not card.fleet:
-        try:
+    try:
+        if NOISE in tensors:
+            tensors = migrated_fleet(grid, tensors)
+        elif card.format_version == 1 and card.settings.architecture == "bus-local":
             tensors = migrated(grid, tensors)
-        except (ValueError, KeyError, IndexError):
-            raise UnreadableError("its weights do not fit its sources") from None
-    architecture, assumed = card.settings.architecture, card.dynamics_assumed
-    model = Surrogate(
-        grid, architecture, tensors, envelope, dynamics_assumed=assumed, fit_record=record
+    except (ValueError, KeyError, IndexError):
+        raise UnreadableError("its weights do not fit its sources") from None
+    names = [name for name in tensors if name.startswith(_ENCODER)]
+    own = {name.removeprefix(_ENCODER): tensors.pop(name) for name in names}
+    require(
+        bool(own) == bool(card.encoder), "its manifest and its weights disagree about its encoder"
     )
-    check_fleet(model, card)
+    architecture, assumed = card.settings.architecture, card.dynamics_assumed
+    encoder = TrainedEncoder(card.encoder, own) if card.encoder else None
+    model = Surrogate(
+        grid,
+        architecture,
+        tensors,
+        envelope,
+        dynamics_assumed=assumed,
+        fit_record=record,
+        encoder=encoder,
+    )
     check_sizes(model)
+    check_encoder(model)
     return model

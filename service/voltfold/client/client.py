@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, Self, Unpack
@@ -16,8 +16,8 @@ from voltfold.client.grids import Grid
 from voltfold.client.jobs import Job
 from voltfold.client.results import Estimate, Rollout, Rollouts, SystemRollouts
 from voltfold.client.scenarios import (
+    EstimateOptions,
     GridOf,
-    Matrix,
     RequestOptions,
     Scenarios,
     fields_of,
@@ -125,16 +125,34 @@ class Client:
         self,
         model: str,
         time_s: ArrayLike,
-        voltages: ArrayLike,
-        *,
-        admittance: Matrix | None = None,
-        refine: bool = False,
-        accept_assumed: bool = False,
+        voltages: ArrayLike | None = None,
+        **options: Unpack[EstimateOptions],
     ) -> Estimate:
-        """Each inverter's parameters, by a fleet model, from complex voltages as time by bus."""
-        body = fields_of({"time_s": time_s, "voltages": voltages, "admittance": admittance})
-        body |= {"model": model, "refine": refine, "accept_assumed": accept_assumed}
+        """Each source's parameters, from complex voltages as time by bus, or from a `terminal`."""
+        body = fields_of({"model": model, "time_s": time_s, "voltages": voltages, **options})
         return Estimate.of(self._connection.ask(path_of("estimates"), body))
+
+    def estimate_from_file(
+        self,
+        model: str,
+        file: FileName,
+        *,
+        events: Sequence[Mapping[str, Any]] | None = None,
+        columns: Mapping[str, str | None] | None = None,
+        **options: bool | str,
+    ) -> Estimate:
+        """From one run as a dataset takes it. The options are `snapshot` and `estimate`'s flags."""
+        files, _ = recording_parts(file, {"events": events, "columns": columns})
+        path = path_of("estimates", "file")
+        return Estimate.of(self._connection.upload(path, files, model=model, **options))
+
+    def store_estimate(self, estimate: Estimate) -> Document:
+        """Adds a version of its model that has these parameters as its own. No alias moves."""
+        name, _, version = estimate.origin.partition("@")
+        body = {"parameters": estimate.parameters, "uncertainty": estimate.outputs["uncertainty"]}
+        return self._connection.change(
+            "POST", path_of("models", name, "versions", version, "estimates"), body
+        )
 
     # Grids
 
@@ -279,7 +297,7 @@ class Client:
         return self._submit({"kind": "train", "model": model, **settings})
 
     def augment(self, model: str, **settings: Any) -> Job:
-        """Starts teaching a fleet model, or a hybrid system's, wider `ranges` of parameters."""
+        """Starts giving a model an encoder, or teaching it wider `ranges` or a wider `scale`."""
         return self._submit({"kind": "augment", "model": model, **settings})
 
     def study(self, model: str | None = None, **settings: Any) -> Job:

@@ -36,8 +36,10 @@ class Scenario(TypedDict, total=False):
     """Such as `{"type": "trip_branch", "at_s": 1.0, "branch": "7"}`."""
     parameters: Mapping[Any, Mapping[str, float]]
     """By source bus."""
+    uncertainty: Mapping[Any, Mapping[str, float]]
+    """Of `parameters`, as an estimate gives it."""
     history: Mapping[str, Any]
-    """A window to continue: `time_s`, and complex `voltages` as time by bus."""
+    """A window to continue: `time_s`, complex `voltages` as time by bus, and any `events`."""
     start: Literal["keep_sources", "nearest", "steady"]
     snapshot: str
     """The name of a stored one, or "@latest"."""
@@ -54,6 +56,20 @@ class RequestOptions(Scenario, total=False):
     """For a model: smaller steps, as studies take."""
     accept_assumed: bool
     """Judge as if assumed devices had been stated. Otherwise their rollouts are `outside`."""
+
+
+class EstimateOptions(TypedDict, total=False):
+    terminal: Mapping[str, Any]
+    """`bus`, and arrays `vm_pu` or `vm_kv`, `va_degree`, `p_mw` and `q_mvar`."""
+    bus_ids: Sequence[Any]
+    """Those of the columns of `voltages`, if they are not all the grid's."""
+    events: Sequence[Mapping[str, Any]]
+    admittance: Matrix | None
+    snapshot: str
+    dispatch: Mapping[str, Any]
+    refine: bool
+    curves: bool
+    accept_assumed: bool
 
 
 Scenarios = Iterable[Scenario] | Complexes  # an array holds voltages, as scenario by bus
@@ -111,8 +127,9 @@ def fields_of(given: Mapping[str, Any], grid: GridOf | None = None) -> dict[str,
         fields["admittance"] = _matrix(fields["admittance"])
     if isinstance(fields.get("history"), Mapping):
         fields["history"] = fields_of(fields["history"], grid)
-    if isinstance(fields.get("parameters"), Mapping):
-        fields["parameters"] = {str(bus): own for bus, own in fields["parameters"].items()}
+    for name in ("parameters", "uncertainty"):
+        if isinstance(fields.get(name), Mapping):
+            fields[name] = {str(bus): own for bus, own in fields[name].items()}
     return fields
 
 

@@ -20,6 +20,7 @@ from voltfold.grid_cases.devices.catalogue import (
 from voltfold.grid_cases.devices.exciters.static_exciter import StaticExciter
 from voltfold.grid_cases.devices.inverters.regca1 import Regca1
 from voltfold.grid_cases.devices.learned.correction import Correction
+from voltfold.grid_cases.devices.learned.learned_droop import LearnedDroop
 from voltfold.grid_cases.devices.learned.neural_droop import NeuralDroop, output_weights_for
 from voltfold.grid_cases.devices.machines.round_rotor import RoundRotorMachine
 from voltfold.grid_cases.devices.model import OPTIONAL
@@ -74,6 +75,9 @@ def learned_units():
         output_weights=normal((3, 9)).tolist(),
     )
     yield "neural_droop", Unit("1", 2.0, droop)
+    bends = {name: normal((2, 3)).tolist() for name in ("power_bend", "speed_bend")}
+    bent = LearnedDroop(k_p=5, tau_p_s=1, voltage_slopes=(0, -0.05, -0.5), **bends)
+    yield "learned_droop", Unit("1", 2.0, bent)
     yield "correction", Unit("1", 2.0, RoundRotorMachine(), correction)
 
 

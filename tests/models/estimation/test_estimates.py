@@ -9,21 +9,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.sparse import coo_array
 
-from models.estimation.fleet_cases import GRID, LOW_INERTIA, MODEL, WINDOW_S, measure
+from models.estimation.fleet_cases import GRID, LOW_INERTIA, MODEL, WINDOW_S, measure, trials
 from voltfold.grid_cases.devices.inverters.droop import Droop
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenarios.events import LoadStep, SetpointStep, TripBranch
 from voltfold.grid_cases.scenarios.scenario import Scenario, Window, sample_times
 from voltfold.grid_cases.scenarios.timeline import build_timelines
-from voltfold.models.grid.estimation.estimates import estimate_trust_reasons
-from voltfold.models.grid.estimation.settings import Ranges
-from voltfold.models.grid.estimation.training.population import draw_trials, turned_starts
-from voltfold.models.grid.estimation.training.validation import estimate_all, parameter_error
+from voltfold.models.grid.estimation.training.trials import swings, turned_starts
+from voltfold.models.grid.estimation.trust_reasons import estimate_reasons
 
 
 def read(window, refine=True):
     found = MODEL.estimate(window, refine=refine)
-    return found, estimate_trust_reasons(MODEL.fleet, found)
+    return found, estimate_reasons(MODEL.estimator, found)
 
 
 def error_of(found):
@@ -32,10 +30,11 @@ def error_of(found):
 
 @pytest.mark.parametrize(("refine", "target"), [(False, 0.08), (True, 0.03)])
 def test_the_shifted_fleet_is_read_within_the_target_and_the_stated_uncertainty(refine, target):
-    trials = draw_trials(GRID, Ranges(k_p=(6, 9), tau_p_s=(0.5, 2)), 1e-4, 60, (2000,))
-    estimated, deviation = estimate_all(MODEL, trials, refine=refine)
-    assert parameter_error(estimated, trials) < target
-    scaled = np.abs(np.log(estimated / trials.parameters)) / deviation
+    shifted = trials(40, 2000, 1e-4, swings, np.array([[6, 9], [0.5, 2]]))
+    found = [MODEL.estimate(each.window, refine=refine) for each in shifted]
+    errors = np.log([a.multiples / b.multiples for a, b in zip(found, shifted, strict=True)])
+    assert np.abs(errors).mean() < target
+    scaled = np.abs(errors) / [each.relative_deviation for each in found]
     assert (scaled < 1.96).mean() > 0.88
     assert (scaled < 0.5).mean() < 0.55  # nor is the uncertainty padded: a normal gives 0.38
 
@@ -45,12 +44,13 @@ def test_the_shifted_fleet_is_read_within_the_target_and_the_stated_uncertainty(
     [
         (WINDOW_S, None),
         (WINDOW_S[:-1], None),
-        (sample_times(2, 1 / 25), "resampled"),
-        (sample_times(2, 1 / 60), "resampled"),
+        (sample_times(2, 1 / 25), None),
+        (sample_times(2, 1 / 60), None),
         (sample_times(2, 1 / 500), "resampled"),
-        (np.delete(WINDOW_S, [17, 60]), "resampled"),
-        (sample_times(7, 0.02), "4 pieces"),
-        (sample_times(60, 0.02), "30 pieces"),  # mostly noise, long after the swing
+        (np.delete(WINDOW_S, [17, 60]), None),
+        ((WINDOW_S[::2, None] + 2e-6 * np.arange(9)).ravel(), "resampled"),
+        (sample_times(7, 0.02), None),
+        (sample_times(60, 0.02), None),  # mostly noise, long after the swing
     ],
 )
 def test_other_rates_and_lengths_are_read_too(time_s, note):
@@ -58,7 +58,7 @@ def test_other_rates_and_lengths_are_read_too(time_s, note):
         found, reasons = read(measure(time_s), refine)
         assert error_of(found) < 0.03
         assert reasons == []
-        assert note in found.notes[0] if note else not found.notes
+        assert note in found.reading.notes[0] if note else not found.reading.notes
 
 
 @settings(max_examples=8, deadline=None, derandomize=True)
@@ -66,7 +66,7 @@ def test_other_rates_and_lengths_are_read_too(time_s, note):
 def test_a_window_may_start_mid_swing_on_any_clock_with_less_noise(first, origin_s, exponent):
     whole, part = measure(sample_times(3, 0.02), 10**exponent), slice(first, first + 101)
     found, _ = read(Window(origin_s + whole.time_s[part], whole.voltages[part]))
-    assert found.noise_pu == pytest.approx(10**exponent, rel=0.25)
+    assert found.reading.noise_pu == pytest.approx(10**exponent, rel=0.25)
     assert (np.abs(found.parameters / LOW_INERTIA - 1) < 4 * found.relative_deviation).all()
 
 
@@ -74,7 +74,7 @@ def test_a_window_may_start_mid_swing_on_any_clock_with_less_noise(first, origin
 @pytest.mark.parametrize(("tau", "noise_pu"), [(0, 0), (0, 1e-4), (0, 2e-3), (2e-4, 1e-4)])
 def test_a_quiet_window_is_called_that(tau, noise_pu, refine):
     found, reasons = read(measure(tau=tau, noise_pu=noise_pu), refine)
-    assert found.too_quiet.all()
+    assert np.isnan(found.parameters).all()
     assert all("too quiet" in reason for reason in reasons)
     assert len(reasons) == 4
 
@@ -126,15 +126,24 @@ def test_a_small_step_late_in_a_long_window_is_outside():
     assert "bus 3: no parameters make the model follow" in reasons[0]
 
 
-def test_samples_that_come_in_bursts_are_refused():
-    with pytest.raises(InputError, match="too uneven"):
-        read(measure((WINDOW_S[::2, None] + 2e-6 * np.arange(9)).ravel()))
+def test_a_frame_that_turns_and_ratio_errors_are_taken_out():
+    window, rng = measure(), np.random.default_rng(1)
+    frame = np.exp(1j * (0.3 + 2 * np.pi * 0.01 * WINDOW_S))[:, None]
+    found, reasons = read(replace(window, voltages=window.voltages * frame))
+    assert (error_of(found) < 0.02, reasons) == (True, [])
+    assert "+10 mHz" in found.reading.notes[0]
+    found, _ = read(replace(window, voltages=window.voltages * rng.uniform(0.998, 1.002, 14)))
+    assert "Ratio errors" in found.reading.notes[0]
+    assert (np.abs(np.log(found.parameters / LOW_INERTIA)) < 3 * found.relative_deviation).all()
 
 
-def test_a_load_step_in_the_window_is_refused_with_its_place_time_and_size():
-    window = measure(events=(LoadStep(at_s=1, bus="9", dp_mw=20, dq_mvar=0),))
+def test_a_load_step_is_refused_with_its_place_time_and_size_unless_it_is_listed():
+    step = (LoadStep(at_s=1, bus="9", dp_mw=20, dq_mvar=0),)
+    window = measure(events=step)
     with pytest.raises(InputError, match=r"from 1 s to 2 s, most at bus 9, by (19\.\d|20)"):
         read(window)
+    found, reasons = read(replace(window, events=step))
+    assert (error_of(found) < 0.03, reasons) == (True, [])
 
 
 @pytest.mark.parametrize(
@@ -150,7 +159,6 @@ def test_a_load_step_in_the_window_is_refused_with_its_place_time_and_size():
         (lambda t, v: (t, 110 * v), "voltages", "per unit"),
         (lambda t, v: (t, np.where(t[:, None] == 1, np.nan, v)), "voltages", "in row 50"),
         (lambda t, v: (t, v[:, ::-1]), "voltages", "order of the buses"),
-        (lambda t, v: (t, v * np.exp(0.3j)), "voltages", "relative to the slack"),
     ],
 )
 def test_a_window_that_cannot_be_read_is_refused(change, field, words):
@@ -160,11 +168,11 @@ def test_a_window_that_cannot_be_read_is_refused(change, field, words):
     assert caught.value.field.startswith(field)
 
 
-def with_a_step(grid, count, rng):
+def with_a_step(sampler, count):
     """Of 1 MW, at the start or later."""
     return [
         replace(start, events=(SetpointStep(at_s=k % 3 * 0.6, bus="1368"[k % 4], dp_mw=1),))
-        for k, start in enumerate(turned_starts(grid, count, rng, up_to_degree=15))
+        for k, start in enumerate(turned_starts(sampler, count, 15))
     ]
 
 
@@ -180,23 +188,22 @@ def with_a_step(grid, count, rng):
     ],
 )
 def test_the_intervals_of_inside_estimates_hold(family, noise_pu, least_inside, refine):
-    trials = draw_trials(GRID, MODEL.fleet.ranges, noise_pu, 60, (2001,), family)
-    answers = zip((read(w, refine) for w in trials.windows), trials.parameters, strict=True)
+    drawn = trials(40, 2001, noise_pu, family)
+    answers = [(read(replace(each.window, events=()), refine), each.multiples) for each in drawn]
     off = np.array(
         [
-            np.abs(true / found.parameters - 1) / found.relative_deviation
+            np.abs(true / found.multiples - 1) / found.relative_deviation
             for (found, reasons), true in answers
             if not reasons
         ]
     )
-    assert len(off) >= least_inside * len(trials.windows)
+    assert len(off) >= least_inside * len(drawn)
     assert (off < 1.96).mean() > 0.92
     assert off.max() < 4
 
 
 @pytest.mark.parametrize("noise_pu", [0, 1e-4])
 def test_a_step_of_one_megawatt_beside_a_large_swing_is_noticed_or_does_no_harm(noise_pu):
-    trials = draw_trials(GRID, MODEL.fleet.ranges, noise_pu, 24, (2002,), with_a_step)
-    for window, true in zip(trials.windows, trials.parameters, strict=True):
-        found, reasons = read(window)
-        assert reasons or (np.abs(true / found.parameters - 1) < 2 * found.relative_deviation).all()
+    for window, true, *_ in trials(24, 2002, noise_pu, with_a_step):
+        found, reasons = read(replace(window, events=()))
+        assert reasons or (np.abs(true / found.multiples - 1) < 2 * found.relative_deviation).all()

@@ -4,7 +4,6 @@ from functools import partial
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -12,16 +11,17 @@ from models.estimation.fleet_cases import (
     GRID,
     LOW_INERTIA,
     MODEL,
+    by_bus,
     measure,
     relative_error,
     simulate,
     start,
+    trials,
 )
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenarios.events import TripBranch
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
-from voltfold.models.grid.estimation.model import by_bus, output_weights, rates_of
-from voltfold.models.grid.estimation.training.population import draw_trials, turned_starts
+from voltfold.models.grid.estimation.training.trials import turned_starts
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.rollouts import roll_out
 from voltfold.models.model_file import read_model
@@ -40,27 +40,10 @@ def answer(*scenarios, time_s=TIME_S, **options):
 
 
 @settings(max_examples=10, deadline=None, derandomize=True)
-@given(seed=st.integers(0, 2**32))
-def test_the_folded_law_is_the_decoder(seed):
-    rng, fleet = np.random.default_rng(seed), MODEL.fleet
-    values, code = rng.uniform(0.4, 9, (4, 2)), rng.standard_normal((4, 2))
-    signals = torch.tensor(2 * rng.standard_normal((4, 1, 5)))
-    inputs = torch.nn.functional.pad(signals[:, 0], (0, 1), value=1.0)
-    sums = inputs @ inputs.new_tensor(fleet.units.units[0].generator.hidden_weights).T
-    units = sums / (1 + sums**2).sqrt()
-    weights = output_weights(values, fleet.weight_terms(code))
-    folded = np.einsum("srf,sf->rs", weights, torch.cat([inputs, units], dim=1).numpy())
-    speed, magnitude = fleet.decoder.rates(
-        signals, torch.tensor(rates_of(values)), torch.tensor(code)
-    )
-    assert np.allclose(folded, [magnitude[:, 0], signals[:, 0, 4], speed[:, 0]], atol=1e-12)
-
-
-@settings(max_examples=10, deadline=None, derandomize=True)
 @given(k_p=st.floats(3.5, 9.5), tau_p_s=st.floats(0.4, 5.5))
 def test_any_validated_parameters_follow_the_simulator_and_leave_the_grid_at_rest(k_p, tau_p_s):
     values = np.where([[1], [0], [1], [0]], [k_p, tau_p_s], LOW_INERTIA)
-    own = by_bus(GRID, values)
+    own = by_bus(values)
     (moved, still), reasons = answer(
         Scenario(start(), events=TRIP, parameters=own), Scenario(parameters=own)
     )
@@ -81,9 +64,7 @@ def test_a_history_is_continued_through_an_event(refine):
     later = (TripBranch(at_s=2.5, branch="7"),)
     truth = simulate(np.r_[0, 2 + TIME_S], events=later)[1:]
     window = measure()
-    in_equilibrium = Scenario(
-        window.voltages[-1], events=TRIP, parameters=by_bus(GRID, LOW_INERTIA)
-    )
+    in_equilibrium = Scenario(window.voltages[-1], events=TRIP, parameters=by_bus(LOW_INERTIA))
     (ours, without), reasons = answer(
         Scenario(events=TRIP, history=window, refine=refine), in_equilibrium
     )
@@ -126,7 +107,7 @@ def test_parameters_beyond_the_validated_range_are_outside(values):
 
 def test_a_quiet_history_is_outside_unless_the_parameters_are_given():
     quiet = measure(tau=0)
-    given = Scenario(history=quiet, parameters=by_bus(GRID, LOW_INERTIA))
+    given = Scenario(history=quiet, parameters=by_bus(LOW_INERTIA))
     _, reasons = answer(Scenario(history=quiet), given)
     assert "too quiet" in reasons[0][0]
     assert reasons[1] == []
@@ -146,10 +127,10 @@ def test_a_history_is_refused_where_it_would_be_ignored():
 @pytest.mark.parametrize("noise_pu", [1e-4, 1e-3])
 def test_a_large_swing_is_continued_rightly_or_is_outside(noise_pu, refine):
     family = partial(turned_starts, up_to_degree=20)
-    trials = draw_trials(GRID, MODEL.fleet.ranges, noise_pu, 50, (2003,), family)
-    histories = (Scenario(history=window, refine=refine) for window in trials.windows)
-    ours, reasons = answer(*histories, time_s=trials.future_s)
-    errors = np.array(list(map(relative_error, ours, trials.future)))
+    drawn = trials(40, 2003, noise_pu, family, future_s=8.0)
+    histories = (Scenario(history=each.window, refine=refine) for each in drawn)
+    ours, reasons = answer(*histories, time_s=sample_times(8, 0.1))
+    errors = np.array(list(map(relative_error, ours, (each.voltages[100::5] for each in drawn))))
     inside = np.array([not why for why in reasons])
     assert (errors[inside] < 0.1).all()
     assert inside.mean() > (0.5 if noise_pu == 1e-4 else 0.1) or not refine

@@ -136,5 +136,5 @@ def test_a_model_that_is_pure_droop_takes_parameters_but_does_not_vouch_for_them
 
 def test_a_model_whose_correction_was_fitted_to_fixed_parameters_refuses_others():
     model = read_model(PRETRAINED / "ieee14-droop")
-    with pytest.raises(InputError, match="ieee14-fleet"):
+    with pytest.raises(InputError, match="cannot be set on this source; use tau_p_s"):
         model.roll_out([Scenario(parameters={"3": {"k_p": 7}})], TIME_S)

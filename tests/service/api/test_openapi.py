@@ -160,7 +160,7 @@ def make_realistic(request, sound, rng):
         names["grid"] = ["ring"]
     if request.operation.definition.raw["tags"] in (["studies"], ["reference runs"]):
         names["job_id"] = STUDIES
-    if kind in FILES:
+    if kind in FILES and request.media_type != "application/json":
         names["file"] = [FILES[kind]]
     request.path_parameters = with_real_names(request.path_parameters, names | in_path, rng)
     request.query = with_real_names(request.query, names, rng)

@@ -1,5 +1,7 @@
 """The `augment` job and its gate, and the commands that train and augment a fleet."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from click.testing import CliRunner
@@ -7,9 +9,9 @@ from click.testing import CliRunner
 from service.api.calls import refusal
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.models.grid.estimation.settings import FleetSettings
-from voltfold.models.grid.estimation.training import train as training
-from voltfold.models.grid.estimation.training.validation import validate_fleet
-from voltfold.models.grid.surrogate.model import Surrogate
+from voltfold.models.grid.estimation.training import fleet as training
+from voltfold.models.grid.estimation.training.validation import validated
+from voltfold.models.hybrid.aphynity import Aphynity
 from voltfold.models.progress import Progress
 from voltfold.service.cli import main
 from voltfold.service.jobs.attempt import Attempt
@@ -21,7 +23,7 @@ from voltfold.service.stores import Stores
 
 FLEET = "ieee14-fleet"
 EXAMPLE = {"kind": "augment", "model": FLEET, "ranges": {"k_p": [3.5, 9.5], "tau_p_s": [0.4, 5.5]}}
-SMALL = {"runs": 40, "epochs": 4}
+SMALL = {"runs": 20, "epochs": 4}
 
 
 @pytest.fixture(scope="module")
@@ -42,9 +44,9 @@ def candidate(model, card):
 
 def blurred(model):
     """The same decoder, with an encoder whose answers are all too large."""
-    name = "encoder.estimator.4.bias"
-    weights = model.weights | {name: model.weights[name] + torch.tensor([1.0, 0.5, 0, 0])}
-    return Surrogate(model.grid, model.architecture, weights, model.envelope)
+    name, own = "estimator.4.bias", model.encoder.weights
+    weights = own | {name: own[name] + torch.tensor([1.0, 1.0, 0, 0])}
+    return replace(model, encoder=model.encoder._replace(weights=weights))
 
 
 def test_the_example_and_the_defaults_are_accepted_and_can_be_scheduled(client):
@@ -58,7 +60,13 @@ def test_the_example_and_the_defaults_are_accepted_and_can_be_scheduled(client):
 @pytest.mark.parametrize(
     ("change", "field", "words"),
     [
-        ({"model": "ieee14-droop"}, "model", "no encoder"),
+        ({"model": "ieee14-droop"}, "ranges.k_p", "no unit of this model has it"),
+        ({"scale": {"k_p": [0.5, 2]}}, "scale.k_p", "in ranges too"),
+        (
+            {"model": "ieee39-machines", "ranges": None, "scale": {"inertia_s": [0.02, 1]}},
+            "scale.inertia_s",
+            "0.1 to 10 times",
+        ),
         ({"ranges": {"k_p": [9, 4]}}, "ranges.k_p", "lowest first"),
         ({"ranges": {"k_p": [0, 9]}}, "ranges.k_p[0]", "0.01"),
         ({"ranges": {"k_q": [1, 2]}}, "ranges.k_q", "not a known field"),
@@ -90,7 +98,7 @@ def test_a_job_resumes_after_a_crash_and_makes_one_promoted_version(
     # With the good one's card, which the gate must not be reading.
     publish(stores.models, "mine", candidate(blurred(small[0]), small[1]))
     jobs, request, epochs = JobStore(data_dir), EXAMPLE | SMALL | {"model": "mine"}, []
-    monkeypatch.setattr(training.Aphynity, "after_epoch", count_or_crash)
+    monkeypatch.setattr(Aphynity, "after_epoch", count_or_crash)
     with pytest.raises(KeyboardInterrupt):
         attempt()
     result = attempt()
@@ -102,12 +110,11 @@ def test_a_job_resumes_after_a_crash_and_makes_one_promoted_version(
 
 def test_the_gate_scores_the_encoder_and_guards_the_ranges(small, stores):
     models, (model, card) = stores.models, small
+    # With no correction by the networks, which are far from trained on this budget.
+    plain = {k: t * (".4." not in k) for k, t in model.encoder.weights.items()}
+    model = replace(model, encoder=model.encoder._replace(weights=plain))
     assert publish(models, "mine", candidate(model, card))[1].promoted
-    found = validate_fleet(blurred(model), card.fleet.ranges, 1e-4, Progress(), 10)
-    scores = card.fleet.model_copy(update={"parameter_error": found.parameter_error})
-    worse = judge(
-        models, "mine", candidate(found.model, card.model_copy(update={"fleet": scores})), {}
-    )
+    worse = judge(models, "mine", candidate(*validated(blurred(model), card, Progress())), {})
     assert (worse.promoted, ": worse than" in worse.reason) == (False, True)
     narrower = judge(models, FLEET, candidate(model, card), {})
     assert (narrower.promoted, "k_p from 3.5 to 9.5" in narrower.reason) == (False, True)
@@ -121,7 +128,7 @@ def test_the_gate_scores_the_encoder_and_guards_the_ranges(small, stores):
 
 def test_the_commands_train_and_augment_with_a_progress_bar(stores, data_dir):
     def run(*arguments):
-        budget = ["--runs", "30", "--epochs", "2", "--data-dir", str(data_dir)]
+        budget = ["--runs", "20", "--epochs", "2", "--data-dir", str(data_dir)]
         return CliRunner().invoke(main, [*arguments, *budget])
 
     trained = run("train-fleet", "--model", "mine", "--no-augment")

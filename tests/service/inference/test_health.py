@@ -79,7 +79,7 @@ def test_a_model_that_fails_its_first_rollout_leaves_the_others_served(
 ):
     plan = Surrogate.plan
     monkeypatch.setattr(
-        Surrogate, "plan", lambda model, *given: 1 / 0 if model.fleet else plan(model, *given)
+        Surrogate, "plan", lambda model, *given: 1 / 0 if model.encoder else plan(model, *given)
     )
     services.warm_up()
     assert client.get("/readyz").status_code == 200

@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.devices.catalogue import GENERATOR as GENERATOR
 from voltfold.grid_cases.devices.catalogue import GENERATORS, models_in, one_of
+from voltfold.grid_cases.devices.machine import Machine
 from voltfold.grid_cases.devices.model import OPTIONAL, SWITCH, DeviceModel, Generator
 from voltfold.grid_cases.strict import Strict
 
@@ -147,6 +148,10 @@ def units_of(bus: str, rating_pu: float, device: Device) -> list[Unit]:
             device.units.items(), *shares, offsets_mva, strict=True
         )
     ]
+
+
+def has_machine(device: Device) -> bool:
+    return any(isinstance(unit.generator, Machine) for unit in units_of("", 1.0, device))
 
 
 def qualified(role: str, name: str) -> str:

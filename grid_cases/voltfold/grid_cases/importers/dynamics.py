@@ -6,9 +6,14 @@ from typing import Annotated
 from pydantic import Field
 
 from voltfold.grid_cases.analysis.small_signal import linearise_devices
-from voltfold.grid_cases.devices.machine import Machine
 from voltfold.grid_cases.devices.model import SWITCH, DeviceModel
-from voltfold.grid_cases.devices.unit import Device, parameter_fields, part_name, units_of
+from voltfold.grid_cases.devices.unit import (
+    Device,
+    has_machine,
+    parameter_fields,
+    part_name,
+    units_of,
+)
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.importers.ratings import ESTIMATED, about_ratings
 from voltfold.grid_cases.network.grid import Grid, Source
@@ -41,7 +46,7 @@ def with_dynamics(grid: Grid, dynamics: Dynamics | None) -> Grid:
         for bus, rating_mva in dynamics.ratings_mva.items()
     }
     sources = [_stated(s, chosen.get(k), ratings_pu.get(k)) for k, s in enumerate(grid.sources)]
-    if any(_has_machine(source.device) for source in sources):
+    if any(has_machine(source.device) for source in sources):
         grid.require_frequency("machines, whose swings depend on it")
     report = [line for line in grid.report if not line.startswith((UNSTABLE, ESTIMATED))]
     report += about_ratings(sources)
@@ -90,10 +95,6 @@ def _stated(source: Source, device: Device | None, rating_pu: float | None) -> S
         only_rating_assumed=rating_assumed and not device_assumed,
         assumed_parts=parts,
     )
-
-
-def _has_machine(device: Device) -> bool:
-    return any(isinstance(unit.generator, Machine) for unit in units_of("", 1.0, device))
 
 
 def _with_defaults(device: Device) -> tuple[str, ...]:

@@ -19,6 +19,18 @@ ParameterTable = dict[str, Reals]
 Bounds = dict[str, tuple[float, float]]  # by name
 SMALLEST_OPTIONAL = 1e-3  # 0 would take a part out of the equations, which no scenario can
 
+# What a short name stands for in a unit's controls, and the power of the value that goes there.
+SHORT_NAMES = {
+    "droop_pu": {"governor.droop_pu": 1, "governor.speed_gain": -1},
+    "avr_gain": {"exciter.avr_gain": 1},
+}
+
+
+def full_name(name: str, known: Bounds) -> tuple[str, int]:
+    """Among a unit's parameters, with the power as in `SHORT_NAMES`."""
+    spellings = [(name, 1), *SHORT_NAMES.get(name, {}).items()]
+    return next((each for each in spellings if each[0] in known), (name, 1))
+
 
 @cache
 def _bounds(role: str, model: type[DeviceModel]) -> Bounds:
@@ -53,7 +65,7 @@ def allowed_values() -> Bounds:
             for name, (low, high) in _bounds(role, model).items():
                 lowest, highest = widest.get(name, (low, high))
                 widest[name] = min(low, lowest), max(high, highest)
-    return widest
+    return widest | {name: widest[full_name(name, widest)[0]] for name in SHORT_NAMES}
 
 
 def parameter_table(
@@ -132,22 +144,24 @@ def _enter(
     bounds: Mapping[int, Bounds],
 ) -> None:
     for name, value in values.items():
-        ranges = {place: own[name] for place, own in bounds.items() if name in own}
-        if not ranges:
+        spelt = {place: full_name(name, own) for place, own in bounds.items()}
+        spelt = {place: each for place, each in spelt.items() if each[0] in bounds[place]}
+        if not spelt:
             known = dict.fromkeys(each for own in bounds.values() for each in own)
             choice = f"use {' or '.join(known)}" if known else _NONE_TO_SET
             raise InputError(f"{key}.{name}", f"cannot be set on this source; {choice}.")
-        for place, (low, high) in ranges.items():
+        for place, (own_name, power) in spelt.items():
+            low, high = sorted(end**power for end in bounds[place][own_name])
             if not low <= value <= high:
                 problem = f"must be from {low:g} to {high:g}, not {value:g}."
                 raise InputError(f"{key}.{name}", problem)
-            if given.setdefault((name, place), value) != value:
+            if given.setdefault((own_name, place), value**power) != value**power:
                 raise InputError(
                     key, "is joined by a switch to another bus named here; give one value for both."
                 )
 
 
 _NONE_TO_SET = (
-    "what this model learned there holds only for the parameters that it was trained with. Use a"
-    " fleet model, such as ieee14-fleet, or the simulator"
+    "what this model learned there holds only for the parameters that it was trained with. Use the"
+    " simulator"
 )

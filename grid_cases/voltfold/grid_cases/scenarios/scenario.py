@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from scipy.sparse import coo_array
 
-from voltfold.grid_cases.arrays import Complexes, Reals
+from voltfold.grid_cases.arrays import Complexes, Indices, Reals
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.events import TIME_DECIMALS, Event
@@ -18,11 +18,14 @@ Parameters = Mapping[str, Mapping[str, float]]  # by bus or by BUS:ID, then by n
 
 @dataclass(frozen=True, eq=False)
 class Window:
-    """Measured voltages, with no event among them."""
+    """Measured voltages: of all buses, of the sources' at least, or of terminals with power."""
 
     time_s: Reals  # (sample,) rising, from any origin
     voltages: Complexes  # (sample, bus)
-    admittance: coo_array | None = None  # in force meanwhile; None is the grid's own
+    admittance: coo_array | None = None  # in force before its events; None is the grid's own
+    events: tuple[Event, ...] = ()  # on its clock; earlier ones are in force from its start
+    rows: Indices | None = None  # (bus,) in the grid; None is all, in order
+    power_pu: Complexes | None = None  # (sample, bus) that each source supplies to the grid
 
 
 @dataclass(eq=False, slots=True)  # not frozen, which would make a batch of them 4 times as slowly
@@ -35,6 +38,7 @@ class Scenario:
     history: Window | None = None  # in place of `voltages`: it ends at t = 0
     refine: bool = True  # whether the history is fitted, starting from the encoder's answer
     snapshot: Grid | None = None  # gives the network and the set points, in place of the grid
+    uncertainty: Parameters | None = None  # one standard deviation of some of its `parameters`
 
     def continuing(self, voltages: Complexes) -> "Scenario":
         """From these voltages at its history's end, on the history's matrix unless it has one."""

@@ -1,7 +1,7 @@
 """Turns a scenario's matrix and events into the networks that an engine runs through."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -13,7 +13,7 @@ from voltfold.grid_cases.network.network import Network, with_matrix
 from voltfold.grid_cases.network.plants import plants_cut_off
 from voltfold.grid_cases.network.switching_state import SwitchingState
 from voltfold.grid_cases.scenarios.events import TIME_DECIMALS, Event, Fault
-from voltfold.grid_cases.scenarios.scenario import Scenario
+from voltfold.grid_cases.scenarios.scenario import Scenario, Window
 from voltfold.grid_cases.scenarios.switching import apply_event, with_faults, without_sources
 from voltfold.grid_cases.wording import some_of
 
@@ -61,12 +61,16 @@ def build_timelines(grid: Grid, scenarios: Sequence[Scenario], t_end_s: float) -
     timelines = []
     for index, scenario in enumerate(scenarios):
         snapshot, matrix, events = scenario.snapshot, scenario.admittance, scenario.events
-        if snapshot is None and matrix is None and not events:
+        history = scenario.history
+        if snapshot is None and matrix is None and not events and history is None:
             timelines.append(plain)
             continue
         try:
             key: tuple[object, ...] = snapshot, id(matrix)
             timeline = known[key] = known.get(key) or _uneventful(snapshot or grid, matrix)
+            if history is not None and history.events:
+                key += (id(history),)
+                timeline = known[key] = known.get(key) or _after(timeline.grid, history, matrix)
             if events:
                 # The fields as plain values: pydantic hashes and compares a record slowly.
                 for event in events:
@@ -76,6 +80,23 @@ def build_timelines(grid: Grid, scenarios: Sequence[Scenario], t_end_s: float) -
             raise error.within(f"scenarios[{index}]") from None
         timelines.append(timeline)
     return timelines
+
+
+def window_timeline(grid: Grid, window: Window) -> Timeline:
+    """With times from its first sample."""
+    origin_s, last_s = float(window.time_s[0]), float(window.time_s[-1])
+    whole = _with_events(_uneventful(grid, window.admittance), window.events, np.inf, origin_s)
+    networks = tuple(each for each in whole.networks if each.start_s <= last_s - origin_s)
+    is_split = whole.islanding and whole.islanding.at_s <= last_s - origin_s
+    return replace(whole, networks=networks, islanding=whole.islanding if is_split else None)
+
+
+def _after(grid: Grid, history: Window, matrix: coo_array | None) -> Timeline:
+    """What its events leave, under any matrix of the scenario's own."""
+    last = Network(0.0, window_timeline(grid, history).networks[-1].state)
+    if matrix is not None and matrix is not history.admittance:
+        last = with_matrix(last, matrix)
+    return Timeline(grid, last, (last,), None, matrix is not None)
 
 
 def _uneventful(grid: Grid, matrix: coo_array | None) -> Timeline:
@@ -107,12 +128,16 @@ def distinct(timelines: Sequence[Timeline]) -> tuple[list[Timeline], Indices]:
     return list(numbers), np.fromiter(map(numbers.__getitem__, timelines), np.int64, count)
 
 
-def _with_events(uneventful: Timeline, events: Sequence[Event], t_end_s: float) -> Timeline:
+def _with_events(
+    uneventful: Timeline, events: Sequence[Event], t_end_s: float, origin_s: float = 0.0
+) -> Timeline:
     timeline, grid = _copied(uneventful), uneventful.grid
     networks, healthy = [*uneventful.networks], uneventful.before_events.state
     previous = networks[0].state
     faults: list[Fault] = []
     changes = _changes(events, t_end_s)
+    if origin_s:
+        changes = [(max(round(s - origin_s, TIME_DECIMALS), 0), k, c) for s, k, c in changes]
     for following, (time_s, index, clears) in enumerate(changes, 1):
         event = events[index]
         try:

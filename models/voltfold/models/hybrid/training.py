@@ -25,11 +25,12 @@ def train_hybrid(
     progress: Progress,
     checkpoints: Checkpoints = NO_CHECKPOINTS,
     *,
-    decoder_share: float = 1.0,
+    decoder_share: float | None = 1.0,
 ) -> None:
     """Trains encoder and decoder together, in place and without labels.
 
-    A decoder that starts near its answer wants a small `decoder_share` of the learning rate.
+    A decoder that starts near its answer wants a small `decoder_share` of the learning rate; one
+    with nothing to learn has None.
     """
     learner.encoder.standardise_on(learner.system.summary(windows))
 

@@ -114,10 +114,10 @@ def _grid_report(card: "GridCard") -> str:
         worst = sorted(stated, key=stated.__getitem__, reverse=True)[:MOST_SOURCES]
         errors = ", ".join(f"{unit} {stated[unit]:.2%}" for unit in worst)
         lines.append(f"The stated units' errors against the recordings, the worst first: {errors}.")
-    if fleet := card.fleet:
+    if encoder := card.encoder:
         lines.append(
-            f"With {fleet.ranges}, the parameters' mean relative error is"
-            f" {fleet.parameter_error:.2%}, and {fleet.refined_parameter_error:.2%} refined."
+            f"With {encoder.validated}, the parameters' mean relative error is"
+            f" {encoder.parameter_error:.2%}, and {encoder.refined_parameter_error:.2%} refined."
         )
     if card.unrecorded_sources:
         buses = some_of(card.unrecorded_sources)

@@ -5,6 +5,7 @@ import { forgetKey, hasKey, needsKey, setKey } from "./api.js";
 import { fill, h, load, notice, panel } from "./parts/dom.js";
 import { field, form } from "./parts/forms.js";
 import { dataView } from "./views/data.js";
+import { estimatesView } from "./views/estimates.js";
 import { jobsView } from "./views/jobs.js";
 import { modelsView } from "./views/models.js";
 import { schedulesView } from "./views/schedules.js";
@@ -14,6 +15,7 @@ import { whatIfView } from "./views/what_if.js";
 const VIEWS = new Map([
   ["screening", ["Screening", screeningView]],
   ["what-if", ["What-if", whatIfView]],
+  ["estimates", ["Estimates", estimatesView]],
   ["models", ["Models", modelsView]],
   ["jobs", ["Jobs", jobsView]],
   ["schedules", ["Schedules", schedulesView]],

@@ -32,12 +32,13 @@ def check_lengths(record: Strict, length: int, why: str) -> None:
 _PER_BUS = "one for each of the grid's bus_ids"
 
 
-def check_rows(record: Strict, grid: Grid) -> None:
+def check_rows(record: Strict, buses: int) -> None:
     for name, rows in vars(record).items():
         for index, row in enumerate(rows):
-            if len(row) != grid.size:
+            if len(row) != buses:
                 raise InputError(
-                    f"{name}[{index}]", f"has {len(row)} entries but needs {grid.size}, {_PER_BUS}."
+                    f"{name}[{index}]",
+                    f"has {len(row)} entries but needs {buses}, one for each of bus_ids.",
                 )
 
 
@@ -95,7 +96,7 @@ class DenseMatrix(Strict):
 
     def on(self, grid: Grid) -> coo_array:
         check_lengths(self, grid.size, f"a row {_PER_BUS.removeprefix('one ')}")
-        check_rows(self, grid)
+        check_rows(self, grid.size)
         return coo_array(from_parts(self.re, self.im))
 
 
@@ -152,6 +153,17 @@ class PolarSeries(Strict):
         return np.asarray(self.vm_pu * np.exp(1j * np.radians(self.va_degree)))
 
 
+class KilovoltSeries(Strict):
+    """Time by bus. Magnitudes are line to line."""
+
+    vm_kv: Many[Many[Magnitude]]
+    va_degree: Many[Many[float]]
+
+    def phasors(self) -> Complexes:
+        """In kV."""
+        return np.asarray(self.vm_kv * np.exp(1j * np.radians(self.va_degree)))
+
+
 # The form is told by its keys, so that an error is about that form and not about all of them.
 def _voltage_form(value: Any) -> str:
     keys = _keys(value)
@@ -164,6 +176,8 @@ def _voltage_form(value: Any) -> str:
 
 
 def _series_form(value: Any) -> str:
+    if "vm_kv" in _keys(value):
+        return "<kilovolts>"
     return "<polar>" if {"vm_pu", "va_degree"}.intersection(_keys(value)) else "<rectangular>"
 
 
@@ -187,7 +201,9 @@ Matrix = Annotated[
     Discriminator(_matrix_form),
 ]
 Series = Annotated[
-    Annotated[RectangularSeries, Tag("<rectangular>")] | Annotated[PolarSeries, Tag("<polar>")],
+    Annotated[RectangularSeries, Tag("<rectangular>")]
+    | Annotated[PolarSeries, Tag("<polar>")]
+    | Annotated[KilovoltSeries, Tag("<kilovolts>")],
     Discriminator(_series_form),
 ]
 

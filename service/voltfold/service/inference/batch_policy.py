@@ -31,6 +31,7 @@ class BatchPolicy:
             or request.dispatch
             or any(
                 s.parameters
+                or s.uncertainty
                 or s.history
                 or s.dispatch
                 or (s.start or request.start) != "keep_sources"

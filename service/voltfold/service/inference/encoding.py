@@ -7,7 +7,6 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from voltfold.models.grid.estimation.settings import NAMES
 from voltfold.service.inference.npz import NpzWriter, Piece, Pieces
 from voltfold.service.inference.predictor import Result
 
@@ -63,8 +62,8 @@ class NpzEncoder:
 
     def prepare(self, result: Result) -> _Arrays:
         header = _header(result)
-        for by_bus in result.rollouts.devices.estimated.values():
-            header["source_buses"] = list(by_bus)
+        if result.rollouts.devices.estimated:
+            header["source_buses"] = [source.bus for source in result.rollouts.grid.sources]
         return _Arrays(header, _columns(result))
 
     def add(self, part: _Arrays) -> Pieces:
@@ -176,11 +175,12 @@ def _estimated(result: Result) -> dict[str, NDArray[Any]]:
     rollouts = result.rollouts
     arrays: dict[str, NDArray[Any]] = {}
     for k, by_bus in rollouts.devices.estimated.items():
-        if not arrays:
-            shape = len(rollouts.outcomes), len(by_bus)
-            arrays = {name: np.full(shape, np.nan) for name in NAMES}
-        for name in NAMES:
-            arrays[name][k] = [own[name] for own in by_bus.values()]
+        for column, source in enumerate(rollouts.grid.sources):
+            for name, value in by_bus.get(source.bus, {}).items():
+                if name not in arrays:
+                    shape = len(rollouts.outcomes), len(rollouts.grid.sources)
+                    arrays[name] = np.full(shape, np.nan)
+                arrays[name][k, column] = value
     return arrays
 
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Self
 
+import numpy as np
+
 from voltfold.grid_cases.arrays import Flags, Reals
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
@@ -158,9 +160,20 @@ def ask_simulator(request: InferenceRequest, asked: Sequence[Scenario], like: Ro
             scenarios[k] = replace(scenarios[k].continuing(like.start[k]), parameters=parameters)
         devices = replace(
             given_parameters(grid, grid.units, [replace(s, history=None) for s in scenarios]),
-            speed_rad_s=like.devices.speed_rad_s,
+            speed_rad_s=_speeds_rad_s(like)[:, grid.units.source],
         )
     return simulator.predict(simulator.plan(request, scenarios, devices), request)
+
+
+def _speeds_rad_s(rollouts: Rollouts) -> Reals:
+    """(scenario, source) at the end of each history; 0 for the other scenarios."""
+    units, moved = rollouts.units, rollouts.devices.moved_states
+    assert moved is not None
+    speeds = np.zeros((len(moved), len(units.first_unit) - 1))
+    for group in (each for each in units.groups if "speed_rad_s" in each.equations.states):
+        rows = group.states[group.equations.states.index("speed_rad_s")]
+        speeds[:, units.source[group.members]] = np.nan_to_num(moved[:, rows])
+    return speeds
 
 
 @lru_cache(maxsize=16)

@@ -11,53 +11,24 @@ from pydantic import FailFast, Field
 from voltfold.grid_cases.arrays import Complexes, from_parts
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
-from voltfold.grid_cases.scenarios.events import Event
-from voltfold.grid_cases.scenarios.scenario import Scenario, StartRule, Window
-from voltfold.grid_cases.strict import Strict
+from voltfold.grid_cases.scenarios.scenario import Scenario, StartRule
 from voltfold.service.inference.array_forms import (
+    Magnitude,
     Many,
     Matrices,
     Matrix,
     Rectangular,
-    Series,
     Voltages,
-    check_lengths,
-    check_rows,
     matrix_on,
     voltages_on,
 )
 from voltfold.service.inference.operating_points import AtSnapshot, Snapshots
+from voltfold.service.inference.windows import Events, HistoryIn
 from voltfold.service.limits import AtMost
 from voltfold.service.storage.snapshots import SnapshotStore
 
 Start = Literal[StartRule, "steady"]
 Horizon = Annotated[float, Field(ge=1e-6), AtMost(lambda limits: limits.horizon_s)]
-
-
-class WindowIn(Strict):
-    """At least 2 s of all buses' voltages, at 25 Hz or more, with no event among them."""
-
-    time_s: Many[float]
-    """Rising, on any clock."""
-    voltages: Series
-    admittance: Matrix | None = None
-    """In force during the window. By default the grid's own."""
-
-    def on(self, grid: Grid, matrices: Matrices | None = None) -> Window:
-        field = "voltages"
-        try:
-            check_lengths(self.voltages, len(self.time_s), "a row for each of time_s")
-            check_rows(self.voltages, grid)
-            field = "admittance"
-            matrix = matrix_on(grid, self.admittance, matrices)
-        except InputError as error:
-            raise error.within(field) from None
-        return Window(np.array(self.time_s), self.voltages.phasors(), matrix)
-
-
-class HistoryIn(WindowIn):
-    refine: bool = True
-    """Fit the decoder to the window, starting from the encoder's result."""
 
 
 class ScenarioIn(AtSnapshot):
@@ -68,16 +39,18 @@ class ScenarioIn(AtSnapshot):
     Speeds and controls start at rest."""
     admittance: Matrix | None = None
     """In force from t = 0. Set points stay those of the operating point."""
-    events: Annotated[tuple[Event, ...], FailFast(), AtMost(lambda limits: limits.events)] = ()
+    events: Events = ()
     start: Start | None = None
     """Overrides the request's."""
     parameters: dict[str, dict[str, float]] | None = None
     """By source bus, such as `{"3": {"tau_p_s": 0.5}}`. The rest stay nominal, or the history's."""
+    uncertainty: dict[str, dict[str, Magnitude]] | None = None
+    """Of `parameters`, as an estimate gives it. It goes into the rollout's error estimate."""
     history: HistoryIn | None = None
-    """For a fleet model, in place of `voltages`: the rollout continues this window from its end."""
+    """For a model with an encoder, in place of `voltages`: the rollout continues this window."""
 
     def on(self, snapshots: Snapshots, start: Start, matrices: Matrices) -> Scenario:
-        grid, field = snapshots.of(self), "voltages"
+        grid, field = self._operating_point(snapshots), "voltages"
         try:
             given = self.voltages
             voltages = None if given is None else voltages_on(grid, given)
@@ -100,8 +73,29 @@ class ScenarioIn(AtSnapshot):
             voltages, matrix, start = None, None, "keep_sources"
         snapshot = None if grid is snapshots.grid else grid
         return Scenario(
-            voltages, matrix, self.events, start, self.parameters, history, refine, snapshot
+            voltages,
+            matrix,
+            self.events,
+            start,
+            self.parameters,
+            history,
+            refine,
+            snapshot,
+            self.uncertainty,
         )
+
+    def _operating_point(self, snapshots: Snapshots) -> Grid:
+        if self.history is None or not (self.history.snapshot or self.history.dispatch):
+            return snapshots.of(self)
+        if self.snapshot or self.dispatch:
+            raise InputError(
+                "history",
+                "a rollout goes on at its history's operating point; name that only once.",
+            )
+        try:
+            return snapshots.of(self.history)
+        except InputError as error:
+            raise error.within("history") from None
 
 
 Output = Literal["polar", "sources", "units", "branches"]
@@ -134,7 +128,12 @@ class InferenceRequest(AtSnapshot):
         if self.snapshot or self.dispatch or self.start == "steady":
             return True
         return any(
-            s.snapshot or s.dispatch or s.start == "steady" or s.parameters or s.history
+            s.snapshot
+            or s.dispatch
+            or s.start == "steady"
+            or s.parameters
+            or s.uncertainty
+            or s.history
             for s in self.scenarios
         )
 
@@ -168,7 +167,12 @@ def _plain_phasors(scenarios: list[ScenarioIn], buses: int) -> dict[int, Complex
         if (
             type(given) is Rectangular
             and len(given.re) == len(given.im) == buses
-            and not (scenario.admittance or scenario.history or scenario.parameters)
+            and not (
+                scenario.admittance
+                or scenario.history
+                or scenario.parameters
+                or scenario.uncertainty
+            )
             and scenario.snapshot is None
             and scenario.dispatch is None
             and scenario.start != "steady"

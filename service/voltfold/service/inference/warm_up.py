@@ -52,6 +52,8 @@ def compile_model(model: Model) -> None:
     if isinstance(model, Surrogate):
         for units in (model.units, model.grid.units, holding_units(model.grid)):
             compile_units(units)
+        if model.encoder:
+            model.estimator.warm_up()
 
 
 def _try_model(workers: Workers, models: ModelStore, name: str) -> None:

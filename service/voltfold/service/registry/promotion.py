@@ -1,20 +1,26 @@
 """Decides whether a new model version takes over from the one in production."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+
+from torch import Tensor
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.same_grid import same_grid
 from voltfold.grid_cases.recordings.runs import Dataset
 from voltfold.grid_cases.stored import UnreadableError
-from voltfold.models.grid.estimation.settings import FleetCard
-from voltfold.models.grid.estimation.training.validation import held_out_count, validate_fleet
+from voltfold.models.grid.estimation.training.validation import (
+    answers,
+    held_out_trials,
+    parameter_error,
+    validate_fleet,
+)
+from voltfold.models.grid.estimation.trust_reasons import beyond
 from voltfold.models.grid.surrogate.card import GridCard
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.train import held_out_error
-from voltfold.models.model_file import Model, ModelCard
-from voltfold.models.progress import Progress
+from voltfold.models.model_file import Model, ModelCard, weights_in
 from voltfold.models.systems.plugin import Work
 from voltfold.models.systems.registry import load_plugin
 from voltfold.service.errors import NotFoundError
@@ -23,7 +29,7 @@ from voltfold.service.registry.store import PRODUCTION, ModelStore, ModelVersion
 CLEARLY_BETTER = 0.25  # of the RMS error of "nothing changes"
 # Training repeats itself only up to rounding. Errors, or weights, this close are the same.
 SAME_ERROR, SAME_WEIGHTS = 1e-5, 1e-3
-FLEET_ROLLOUT_SLACK = 1.02  # any change of encoder moves the rollouts' error a little
+ENCODER_SLACK = 1.05  # two encoders that are as good differ by this much on the held-out windows
 BY_HAND = "To serve it anyway, set the production alias yourself."
 
 
@@ -56,10 +62,18 @@ class Candidate:
         rival, rival_card = models.load(present), models.card(present)
         if difference := _difference(self.model, card, self.dataset, rival, rival_card):
             return _no_stand_in(present, difference)
-        if card.fleet:
-            return _judge_fleet(card.fleet, self.error, rival, present)
-        theirs = held_out_error(rival, card.settings.horizon_s, self.dataset)
-        return _by_error(self.error, theirs, present)
+        if self.model.encoder and _same_weights(self.model.weights, rival.weights):
+            verdict = Verdict(True, f"Its units are those of {present}.")
+        elif card.fleet:
+            theirs = validate_fleet(rival, self.model.estimator)[1].typical_error
+            verdict = _by_error(self.error, theirs, present)
+        else:
+            theirs = held_out_error(rival, card.settings.horizon_s, self.dataset)
+            verdict = _by_error(self.error, theirs, present)
+        if not (verdict.promoted and self.model.encoder):
+            return verdict
+        by_encoder = _judge_encoder(self.model, card, rival, present)
+        return Verdict(by_encoder.promoted, f"{verdict.reason} {by_encoder.reason}")
 
 
 def publish(
@@ -102,7 +116,7 @@ def judge(
     # Or the night's retraining on unchanged data would undo the evening's rollback.
     for rejected in (ModelVersion(name, number) for number in models.state(name).rolled_back):
         with suppress(UnreadableError, NotFoundError):
-            if _same_weights(candidate.model, models.load_any(rejected)):
+            if _same_weights(*map(weights_in, (candidate.model, models.load_any(rejected)))):
                 return Verdict(False, f"It repeats {rejected}, which was rolled back. {BY_HAND}")
     present = models.production(name)
     if present is None:
@@ -131,20 +145,21 @@ def _by_error(error: float, theirs: float, present: ModelVersion) -> Verdict:
     )
 
 
-def _judge_fleet(ours: FleetCard, error: float, rival: Surrogate, present: ModelVersion) -> Verdict:
-    """By the encoder, which is all that augmentation changes; but rollouts must not suffer."""
-    count = held_out_count(ours.settings)
-    theirs = validate_fleet(rival, ours.ranges, ours.settings.noise_pu, Progress(), count)
-    their_error = theirs.validation.typical_error
-    worse = (
-        ours.parameter_error > theirs.parameter_error * (1 + SAME_ERROR)
-        or error > their_error * FLEET_ROLLOUT_SLACK
-    )
+def _judge_encoder(
+    model: Surrogate, card: GridCard, rival: Surrogate, present: ModelVersion
+) -> Verdict:
+    ours = model.estimator.card.parameter_error
+    stated = f"Its parameter error is {ours:.3%}"
+    if not ours <= CLEARLY_BETTER:
+        return Verdict(False, f"{stated}; production needs {CLEARLY_BETTER:.0%} or less.")
+    if rival.encoder is None or not _same_weights(model.weights, rival.weights):
+        return Verdict(True, f"{stated}.")
+    found = answers(rival.estimator, held_out_trials(model, card), "encoder")
+    theirs = parameter_error(rival.estimator, found)
+    worse = ours > theirs * ENCODER_SLACK
+    outcome = "worse than" if worse else "about as good as or better than"
     return Verdict(
-        not worse,
-        f"Its parameter error is {ours.parameter_error:.3%} and its typical error {error:.3%}:"
-        f" {'worse' if worse else 'no worse'} than the {theirs.parameter_error:.3%} and"
-        f" {their_error:.3%} of {present} on the same held-out set.",
+        not worse, f"{stated}: {outcome} the {theirs:.3%} of {present} on the same windows."
     )
 
 
@@ -163,13 +178,20 @@ def _difference(
             f"that one is {rival.architecture} and this one {model.architecture}, and"
             " the two are validated on different scenarios"
         )
-    if rival.fleet and not model.fleet:
+    ours, theirs = card.encoder, rival_card.encoder
+    if theirs and not ours:
         return "that one has an encoder, for estimates and histories, and this one has none"
-    if model.fleet and not rival.fleet:
-        return "this one is a fleet model, with an encoder, and that one is validated without one"
-    ours, theirs = card.fleet, rival_card.fleet
-    if ours and theirs and not ours.ranges.covers(theirs.ranges):
-        return f"that one is validated for {theirs.ranges}, and this one only for {ours.ranges}"
+    if bool(card.fleet) != bool(rival_card.fleet):
+        return "only one is a fleet model, whose rollouts are validated with its encoder's ranges"
+    has_same_units = _same_weights(model.weights, rival.weights)
+    if theirs and theirs.stored and not has_same_units:
+        return "that one holds estimated parameters, which no training run shows"
+    if ours and theirs and not _covers(model, rival):
+        return (
+            f"that one is validated for {theirs.validated}, and this one only for {ours.validated}"
+        )
+    if ours and has_same_units:
+        return None
     if dataset is not None:
         return None
     if rival_card.dataset is not None:
@@ -183,9 +205,22 @@ def _difference(
     return None
 
 
-def _same_weights(one: Model, other: Model) -> bool:
-    shapes = [{name: t.shape for name, t in model.weights.items()} for model in (one, other)]
+def _covers(model: Surrogate, rival: Surrogate) -> bool:
+    """Each range of the rival's encoder, as far as both have that parameter."""
+    ours, theirs = model.tuning, rival.tuning
+    for name in set(ours.names) & set(theirs.names):
+        k, j = ours.names.index(name), theirs.names.index(name)
+        ends = rival.estimator.bounds[:, j].T
+        if name in rival.estimator.card.ranges.given:
+            ends = ends * theirs.values[:, j] / ours.values[:, k]
+        if (beyond(model.estimator.bounds[:, k], ends) & ours.has[:, k] & theirs.has[:, j]).any():
+            return False
+    return True
+
+
+def _same_weights(one: Mapping[str, Tensor], other: Mapping[str, Tensor]) -> bool:
+    shapes = [{name: t.shape for name, t in weights.items()} for weights in (one, other)]
     return shapes[0] == shapes[1] and all(
-        (t.double() - other.weights[name].double()).norm() <= SAME_WEIGHTS * t.double().norm()
-        for name, t in one.weights.items()
+        (t.double() - other[name].double()).norm() <= SAME_WEIGHTS * t.double().norm()
+        for name, t in one.items()
     )

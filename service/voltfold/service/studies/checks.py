@@ -82,7 +82,9 @@ def _check_fields(study: Study) -> None:
             "cannot go with contingencies or monte_carlo; make it a study of its own.",
         )
     if study.model is None and any(each.history for each in settings.scenarios):
-        raise InputError("scenarios", "only a fleet model can continue a history; name one.")
+        raise InputError(
+            "scenarios", "only a model with an encoder can continue a history; name one."
+        )
     if settings.fault != FaultSettings() and not faults:
         raise InputError("fault", 'applies only with "contingencies": "faults".')
     if settings.elements != "all" and (faults or not settings.takes_contingencies):

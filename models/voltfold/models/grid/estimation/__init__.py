@@ -1,8 +1,6 @@
-"""Fleet models: one set of device equations for all sources, whose parameters vary from run to run.
+"""Estimates of a model's parameters from a measured window.
 
-A measured `window` gives each source's `signals`. The encoder reads those through its
-`least_squares` layer, `estimates` fits its answer with the `decoder`, and `trust_reasons` judge it.
-`model` holds the two networks, and `scenarios` hands their answers to the engines. `training` makes
-a model from a simulated `population`, `augmentation` widens its `ranges`, and `validation` scores
-it.
+A `window`, cleaned by `state_estimation`, gives each source's `terminals`. Playing those back is
+the `fit`, whose steps are a `regression`. The `encoder` reads the fit's first steps, `estimates`
+joins the sources' answers, and `scenarios` hands them to the engines. `training` makes an encoder.
 """

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from voltfold.grid_cases.devices.unit_set import InitialValues, OperatingPoints,
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.parameters import (
+    filled,
     lumped,
     parameter_table,
     settable,
@@ -46,25 +47,36 @@ _FAILURES: dict[int, tuple[Status, str]] = {
 }
 
 
+class Draws(NamedTuple):
+    """Other values that one scenario may as well have, as in `ScenarioUnits`, by draw."""
+
+    parameters: Reals
+    moved_states: Reals | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class ScenarioUnits:
     """What the scenarios' `parameters` and `history` come to."""
 
     parameters: Reals | None = None  # (scenario, parameter) in place of the `UnitSet`'s
     speed_rad_s: Reals | None = None  # (scenario, unit) at t = 0, less the nominal one
+    # (scenario, state) at t = 0, less the equilibrium; NaN where they follow from the voltages
+    moved_states: Reals | None = None
+    added_error: Reals | None = None  # (scenario,) to its error estimate, in quadrature
     estimated: Mapping[int, Parameters] = field(default_factory=dict)  # by scenario with a history
     trust_reasons: Mapping[int, list[str]] = field(default_factory=dict)  # for `outside`
+    draws: Mapping[int, Draws] = field(default_factory=dict)  # by scenario with an uncertainty
 
     def part(self, first: int, end: int) -> "ScenarioUnits":
         if self.parameters is None and self.speed_rad_s is None and not self.trust_reasons:
             return self
-        members = range(first, end)
-        return ScenarioUnits(
-            None if self.parameters is None else self.parameters[first:end],
-            None if self.speed_rad_s is None else self.speed_rad_s[first:end],
-            {k - first: self.estimated[k] for k in members if k in self.estimated},
-            {k - first: self.trust_reasons[k] for k in members if k in self.trust_reasons},
-        )
+
+        def of(values: Any) -> Any:
+            if isinstance(values, Mapping):
+                return {k - first: values[k] for k in range(first, end) if k in values}
+            return None if values is None else values[first:end]
+
+        return ScenarioUnits(*map(of, vars(self).values()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,12 +134,18 @@ class RolloutPlan:
         )
 
     def with_parameters(
-        self, members: list[int], parameters: Reals, time_s: Reals
+        self,
+        members: list[int],
+        parameters: Reals,
+        time_s: Reals,
+        moved_states: Reals | None = None,
     ) -> "RolloutPlan":
         """Only these scenarios, which may repeat, each with its row of `parameters`."""
         starts = Starts._make(values[members] for values in self.starts)
         points = self.operating_points and self.operating_points.part(members)
-        devices = ScenarioUnits(parameters)
+        if moved_states is None and self.devices.moved_states is not None:
+            moved_states = self.devices.moved_states[members]
+        devices = ScenarioUnits(parameters, moved_states=moved_states)
         batch = replace(
             self.batch.part(members),
             initial=_initial_values(self.engine, starts, points, devices),
@@ -259,7 +277,10 @@ def _initial_values(
     speeds = None if devices.speed_rad_s is None else {"speed_rad_s": devices.speed_rad_s}
     emf = starts.emf if np.count_nonzero(np.isfinite(starts.emf[:, :1])) else None
     voltage = None if emf is None else starts.voltages[:, engine.grid.source_rows]
-    return engine.units.initial_values(devices.parameters, points, emf, speeds, voltage)
+    values = engine.units.initial_values(devices.parameters, points, emf, speeds, voltage)
+    if devices.moved_states is None:
+        return values
+    return values._replace(states=filled(values.equilibrium + devices.moved_states, values.states))
 
 
 def roll_out(
@@ -286,8 +307,8 @@ def refuse_histories(scenarios: Sequence[Scenario]) -> None:
         if scenario.history is not None:
             raise InputError(
                 f"scenarios[{index}].history",
-                "only a model with an encoder, such as ieee14-fleet, can read one. Give voltages"
-                " to start from instead.",
+                "only a model with an encoder can read one. Augment a model to give it one, or give"
+                " voltages to start from instead.",
             )
 
 

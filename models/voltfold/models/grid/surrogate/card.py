@@ -1,15 +1,15 @@
 """What is recorded about a trained model of a grid: how it was made, and how good it is."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.strict import Strict
 from voltfold.models.card import Card
-from voltfold.models.grid.estimation.settings import FleetCard
+from voltfold.models.grid.estimation.settings import EncoderCard
 
 BAD_ERROR = 0.1  # a rollout with a larger relative error is badly wrong
 RECLOSINGS = "reclosings"  # a family of held-out scenarios, which not every card has
@@ -151,8 +151,25 @@ class GridCard(Card):
     that the runs determine. Of a fleet model: the nominal ones, which a scenario gets where it
     gives none."""
     validation: Validation
-    fleet: FleetCard | None = None
-    """Of a model with an encoder, which takes parameters and histories."""
+    encoder: EncoderCard | None = None
+    """Of a model that makes estimates, and takes other parameters and histories."""
+    fleet: EncoderCard | None = None
+    """The same, of a fleet model only."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_a_fleets_encoder(cls, given: Any) -> Any:
+        """Format 1 has only `fleet`."""
+        if isinstance(given, dict) and isinstance(fleet := given.get("fleet"), dict):
+            settings = fleet.get("settings")
+            learner = settings.get("learner") if isinstance(settings, dict) else None
+            return {"encoder": {"learner": learner or "hvae"} | fleet} | given
+        return given
+
+    def with_encoder(self, encoder: EncoderCard) -> Self:
+        return self.model_copy(
+            update={"encoder": encoder, "fleet": encoder if encoder.settings else None}
+        )
 
     @property
     def system(self) -> None:

@@ -10,6 +10,7 @@ import torch
 from pydantic import ValidationError
 
 from voltfold.grid_cases.devices.catalogue import models_in
+from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.grid_cases.stored import UnreadableError, require
 from voltfold.models.grid.simulation.reference.dense_system import MAX_BUSES, DenseNetwork
@@ -26,7 +27,7 @@ def check_sizes(model: Surrogate) -> None:
     """Quick enough for each load."""
     if model.architecture == "dense":
         _check_dense(model)
-    elif not model.fleet:
+    else:
         _check_units(model)
     signals = model.units.signal_count
     assert model.envelope is not None, "stored models have one"
@@ -58,14 +59,13 @@ def check_imported(model: Surrogate, card: GridCard) -> None:
     )
 
 
-def check_fleet(model: Surrogate, card: GridCard) -> None:
-    """Users read the validated ranges off the card, so they must be the ones that are enforced."""
-    try:
-        found = model.fleet and (model.fleet.ranges, model.fleet.noise_pu, model.architecture)
-    except (ValueError, RuntimeError):
-        raise UnreadableError("its encoder or its decoder does not fit its grid") from None
-    if found != (card.fleet and (card.fleet.ranges, card.fleet.settings.noise_pu, "bus-local")):
-        raise UnreadableError("its manifest and its weights disagree about its encoder")
+def check_encoder(model: Surrogate) -> None:
+    if model.encoder is not None:
+        try:
+            fits = bool(model.estimator.tuning.names)
+        except (ValueError, LookupError, RuntimeError, InputError):
+            fits = False
+        require(fits, "its encoder does not fit its sources")
 
 
 def _check_units(model: Surrogate) -> None:

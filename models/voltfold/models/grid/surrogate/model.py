@@ -14,8 +14,8 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.network import Network, with_matrix
 from voltfold.grid_cases.scenarios.scenario import Scenario, Window
-from voltfold.models.grid.estimation.estimates import ParameterEstimate, estimate
-from voltfold.models.grid.estimation.model import RANGES, Fleet
+from voltfold.models.grid.estimation.encoder import TrainedEncoder
+from voltfold.models.grid.estimation.estimator import Estimate, Estimator
 from voltfold.models.grid.estimation.scenarios import resolve_scenarios
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.cuda.engine import CudaEngine
@@ -31,11 +31,10 @@ from voltfold.models.grid.simulation.rollouts import (
     Rollouts,
     ScenarioUnits,
     plan_rollouts,
-    refuse_histories,
 )
 from voltfold.models.grid.simulation.starts import holding_units
-from voltfold.models.grid.surrogate.droop_loops import retuned
 from voltfold.models.grid.surrogate.trust import Envelope, Trust
+from voltfold.models.grid.surrogate.tuning import Tuning
 from voltfold.models.grid.surrogate.weights import LearnedUnits, Weights, fit_of, learned_units
 
 Architecture = Literal["bus-local", "dense"]
@@ -52,6 +51,7 @@ class Surrogate:
     tolerance: float = MODEL_TOLERANCE
     dynamics_assumed: bool = False  # as on its card
     fit_record: bytes = b""  # how training came by each unit, for a later one to start from
+    encoder: TrainedEncoder | None = None
     _engines: dict[tuple[str, str], Engine] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -60,15 +60,10 @@ class Surrogate:
         return replace(self, tolerance=FINE_TOLERANCE)
 
     @cached_property
-    def fleet(self) -> Fleet | None:
-        """The encoder and decoder, if it is a fleet model."""
-        return Fleet.of(self.grid, self.weights) if RANGES in self.weights else None
-
-    @cached_property
     def _learned(self) -> LearnedUnits:
-        if self.architecture == "bus-local" and not self.fleet:
+        if self.architecture == "bus-local":
             return learned_units(self.grid, self.weights)
-        units = self.fleet.units if self.fleet else holding_units(self.grid)
+        units = holding_units(self.grid)
         return LearnedUnits(units, np.zeros((0, len(units.parameters))))
 
     @property
@@ -85,7 +80,10 @@ class Surrogate:
     def fits(self) -> list["Surrogate"]:
         """If it has an ensemble: itself and each member, as models that nothing vouches for."""
         count = len(self.ensemble) and 1 + len(self.ensemble)
-        return [replace(self, weights=fit_of(self.weights, k), envelope=None) for k in range(count)]
+        return [
+            replace(self, weights=fit_of(self.weights, k), envelope=None, encoder=None)
+            for k in range(count)
+        ]
 
     def trust(self, rollouts: Rollouts, *, always_run_ensemble: bool = False) -> Trust:
         assert self.envelope is not None, "stored models are validated"
@@ -93,26 +91,30 @@ class Surrogate:
         # It was calibrated in fine steps.
         return trust._replace(error=np.maximum(trust.error, STEPS_ERROR_FACTOR * self.tolerance))
 
-    def fleet_or_refuse(self) -> Fleet:
-        if self.fleet is None:
-            raise InputError(
-                "model", "has no encoder. Use a fleet model, such as ieee14-fleet, for estimates."
-            )
-        return self.fleet
+    @cached_property
+    def tuning(self) -> Tuning:
+        return Tuning(self.grid, self.units, self._limits)
 
-    def estimate(self, window: Window, *, refine: bool = False) -> ParameterEstimate:
-        return estimate(self.fleet_or_refuse(), window, self._fleet_limits, refine=refine)
+    @cached_property
+    def estimator(self) -> Estimator:
+        if self.encoder is None:
+            raise InputError(
+                "model",
+                "has no encoder, which estimates need. An augment job, or `voltfold augment`, gives"
+                " it one.",
+            )
+        return Estimator(self.tuning, self.encoder)
+
+    def estimate(
+        self, window: Window, *, refine: bool = False, snapshot: Grid | None = None
+    ) -> Estimate:
+        return self.estimator.estimate(
+            snapshot or self.grid, window, "refined" if refine else "encoder"
+        )
 
     @property
     def _limits(self) -> Reals | None:
         return self.envelope.limits if self.envelope else None
-
-    @property
-    def _fleet_limits(self) -> Reals | None:
-        """(source, signal, 2): a fleet's sources all have the same signals."""
-        return (
-            self.envelope.limits.reshape(len(self.grid.sources), -1, 2) if self.envelope else None
-        )
 
     @property
     def fastest_engine(self) -> EngineName:
@@ -155,14 +157,11 @@ class Surrogate:
         self, scenarios: Sequence[Scenario]
     ) -> tuple[Sequence[Scenario], ScenarioUnits | None]:
         """None where there are none, or where `plan_rollouts` is to refuse them."""
-        if self.fleet:
-            return resolve_scenarios(self.fleet, scenarios, self._fleet_limits)
         if self.architecture == "dense" or self.envelope is None:
             return scenarios, None
-        if not any(scenario.parameters for scenario in scenarios):
+        if self.encoder is None and not any(s.parameters or s.uncertainty for s in scenarios):
             return scenarios, None
-        refuse_histories(scenarios)
-        return scenarios, retuned(self.grid, self.units, self.envelope.limits, scenarios)
+        return resolve_scenarios(self.tuning, self.encoder and self.estimator, scenarios)
 
     def _new_engine(self, name: EngineName, device: str) -> Engine:
         if self.architecture == "dense":

@@ -21,7 +21,7 @@ from voltfold.models.grid.simulation.rollouts import Rollouts
 from voltfold.models.grid.simulation.traces import HIGHEST, LEFT_RANGE_S, LOWEST
 from voltfold.models.grid.surrogate.card import RECLOSINGS, Calibration, OperatingRange, Validation
 from voltfold.models.grid.surrogate.dispatches import Departure, departure
-from voltfold.models.grid.surrogate.ensemble import ensemble_spread
+from voltfold.models.grid.surrogate.ensemble import draws_spread, ensemble_spread
 
 LARGEST_ERROR = 0.1  # that an `inside` rollout's estimate may have
 # No unit loses synchronism before it has turned this far from the others.
@@ -33,6 +33,7 @@ MILD_DIP_PU = 0.5  # a closer fault drives a unit's controls to their limits
 OUT_OF_STEP_DEGREE = 160.0  # short of half a turn by what a step may pass over
 # Closing onto a larger swing gives a unit high power and high speed at once, as nothing else does.
 RECLOSING_SWING_DEGREE = 10.0
+DRAWS_FACTOR = 2.0  # from the spread over one standard deviation of the parameters
 MOST_REASONS = 3
 _TERMINAL_VOLTAGE = 2  # among a unit's signals
 
@@ -141,6 +142,8 @@ class Envelope:
         if self.disturbed_s is not None or self.setpoint_buses is not None:
             inside &= [not self._unrecorded(rollouts, k) for k in range(len(inside))]
         error = np.full(len(inside), self.calibration.mild_error)
+        if (of_parameters := rollouts.devices.added_error) is not None:
+            added_error, moved = np.hypot(added_error, of_parameters), moved | (of_parameters > 0)
         if len(ensemble):
             always |= self.calibration.mild_error > LARGEST_ERROR
             mild = held_by(self.mild_limits, rollouts.traces.ranges) & ~left.any(axis=1)
@@ -151,11 +154,16 @@ class Envelope:
             error[chosen] = np.maximum(
                 self.calibration.bound(spread), near_boundary * WIDE_SWING_FACTOR * spread
             )
-        error, vouched = np.hypot(error, added_error), inside.copy()
+        vouched = inside.copy()
+        if len(uncertain := np.array([k for k in rollouts.devices.draws if inside[k]], dtype=int)):
+            spread = draws_spread(rollouts, uncertain)
+            added_error[uncertain] = np.hypot(added_error[uncertain], DRAWS_FACTOR * spread)
+            inside[uncertain] = added_error[uncertain] <= LARGEST_ERROR
+        error = np.hypot(error, added_error)
         if len(ensemble):
             inside &= error <= LARGEST_ERROR
         reasons = {
-            k: [_too_uncertain(error[k])]
+            k: [_too_uncertain(error[k], k in rollouts.devices.draws)]
             if vouched[k]
             else self._reasons(rollouts, k, binding)
             + [why for why, of in unchecked.items() if of[k]]
@@ -343,8 +351,13 @@ def _contradiction(units: tuple[str, ...]) -> str:
     )
 
 
-def _too_uncertain(error: float) -> str:
+def _too_uncertain(error: float, by_parameters: bool) -> str:
     size = f"{error:.0%}" if error < 1 else "over 100%"
+    if by_parameters:
+        return (
+            f"Its error may be {size} of the disturbance's effect, with the uncertainty of the"
+            " estimated parameters. Refine them, or estimate them from a livelier window."
+        )
     return (
         f"Its error may be {size} of the disturbance's effect: fits to different runs disagree"
         " here. That happens near a loss of synchronism, and where no run was like this one."

@@ -54,6 +54,12 @@ def weights_of(
     return weights | ({UNRECORDED: torch.tensor(unrecorded)} if unrecorded else {})
 
 
+def with_fits(weights: Weights, units: UnitSet, fits: Reals) -> Weights:
+    """The same units with other parameters, (fit, parameter)."""
+    both = weights_of(units, fits)
+    return weights | {k: t if k.endswith("/sources") else t[1:] for k, t in both.items()}
+
+
 def fit_of(weights: Weights, fit: int) -> Weights:
     """One of the fits, as a model with no ensemble."""
     return {k: each if k.endswith("/sources") else each[[fit]] for k, each in weights.items()}

@@ -6,7 +6,7 @@ import numpy as np
 
 from voltfold.grid_cases.analysis.small_signal import linearise_devices
 from voltfold.grid_cases.arrays import Complexes, Reals
-from voltfold.grid_cases.scenarios.scenario import sample_times
+from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.models.grid.surrogate.card import Score, Validation
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.surrogate.trust import Envelope, held_by
@@ -29,11 +29,15 @@ MILD_FACTOR = 2.0  # a mild run is at most this many times worse than the worst 
 
 
 def validate(
-    model: Surrogate, horizon_s: float, progress: Progress
+    model: Surrogate,
+    horizon_s: float,
+    progress: Progress,
+    families: dict[str, list[Scenario]] | None = None,
 ) -> tuple[Surrogate, Validation]:
-    """The set depends on the grid alone, so the scores of two models of a grid can be compared."""
+    """The usual set depends on the grid alone, so two models' scores can be compared."""
     grid, time_s = model.grid, sample_times(horizon_s, SAMPLE_S)
-    families = held_out_scenarios(
+    linearised = STARTS if families is None else None  # it has only the grid's own parameters
+    families = families or held_out_scenarios(
         grid, (VALIDATION,), held_out_per_family(grid), events=model.architecture != "dense"
     )
     # A short horizon ends before the last events of the longest sweeps.
@@ -54,13 +58,13 @@ def validate(
             scenarios,
             time_s,
             part,
-            score_linearised if name == STARTS else None,
+            score_linearised if name == linearised else None,
             spreads=calibration_runs(grid),
         )
         for (name, scenarios), part in zip(families.items(), parts, strict=True)
     }
     scores = {
-        name: score_of(result, np.concatenate(linearised_mse) if name == STARTS else None)
+        name: score_of(result, np.concatenate(linearised_mse) if name == linearised else None)
         for name, result in results.items()
     }
     overall, ordinary = overall_and_ordinary(results)

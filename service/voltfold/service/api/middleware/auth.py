@@ -17,7 +17,9 @@ from voltfold.service.api.problems import problem
 # These hold no data, and a browser or a health probe asks for them without a key.
 OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
 OPEN_FOLDERS = ("/static-offline-docs/", "/dashboard/")
-INFERENCE_PATHS = re.compile(r"/v1/(simulations|verdicts|(systems/[^/]+/)?(rollouts|estimates))")
+INFERENCE_PATHS = re.compile(
+    r"/v1/(simulations|verdicts|estimates/file|(systems/[^/]+/)?(rollouts|estimates))"
+)
 # A model's files: whoever has them can run the model anywhere, also after losing the key.
 _NOT_FOR_READERS = re.compile(r"/v1/models/[^/]+/versions/")
 

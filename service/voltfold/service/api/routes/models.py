@@ -63,6 +63,8 @@ def get_model(name: str, services: ServicesDep) -> ModelOut:
             unreadable[number] = str(error)
     of_grids = [card for card in cards.values() if card.kind == "grid"]
     names = {key for card in of_grids for own in card.source_parameters.values() for key in own}
+    encoders = [card.encoder for card in of_grids if card.encoder]
+    names |= {key for each in encoders for key in each.ranges.given | each.scale.given}
     return ModelOut(
         **dict(_entry(models, name)),
         rollback_version=models.rollback_version(name),

@@ -34,7 +34,7 @@ class ModelOut(ModelEntry):
     """By version, like `origins`."""
     origins: dict[int, Origin]
     parameter_labels: dict[str, str]
-    """For each name in the cards' `source_parameters`, what an engineer calls it."""
+    """For each name in the cards' `source_parameters` and encoders, what an engineer calls it."""
     unreadable: dict[int, str]
     """Versions that cannot be read, and why."""
 

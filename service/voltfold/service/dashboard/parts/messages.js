@@ -6,6 +6,7 @@ import { FIGURES } from "./words.js";
 const FIELDS = {
   ...Object.fromEntries(Object.entries(FIGURES).map(([name, { short }]) => [name, short])),
   t_end_s: "Run for",
+  time_s: "Times",
   at_s: "time",
   clear_s: "clearing time",
   duration_s: "duration",
@@ -54,6 +55,11 @@ const PHRASES = [
   [`[;,] [^.;,]*${ROUTE}[^.;]*`, ""], // any other advice to call a route
   ["; see (its )?(bus_rows|bus_kinds|branches)", ""],
   ["repeat the request with leave_out_failed=true[^.]*", "tick “Leave out failed runs”"],
+  ["An augment job, or `voltfold augment`, gives it one", "Augment it first"],
+  [
+    "list the events on the clock of time_s, name the snapshot, and send admittance [^.]*",
+    "add the events file, and pick the snapshot",
+  ],
   ["raise t_end_s", "lengthen “Run for”"],
   ["set accept_assumed", "tick “Accept assumed dynamics”"],
   ["in the grid's dynamics", "in a DYR file"],

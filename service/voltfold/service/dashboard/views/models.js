@@ -189,9 +189,14 @@ function cardPanel({ name, aliases, cards, origins, parameter_labels: labels }, 
   const source = card.dataset
     ? `the recordings “${card.dataset}”`
     : card.grid && "runs of the grid's simulator";
-  const ranges = Object.entries(card.fleet?.ranges ?? card.ranges ?? {}).map(
-    ([key, [low, high]]) => `${labels[key] ?? key} ${low} to ${high}`,
-  );
+  const words = (ends, times) =>
+    Object.entries(ends ?? {}).map(
+      ([key, [low, high]]) => `${labels[key] ?? key} ${low} to ${high}${times}`,
+    );
+  const ranges = [
+    ...words(card.encoder?.ranges ?? card.ranges, ""),
+    ...words(card.encoder?.scale, " times the model's"),
+  ];
   return panel(
     `Card of ${version}`,
     errorWarning(card),

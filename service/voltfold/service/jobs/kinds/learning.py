@@ -2,12 +2,16 @@
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from importlib.metadata import version as release_of
 from pathlib import Path
 
 from pydantic import ValidationError
 
+from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.recordings.runs import Dataset
+from voltfold.grid_cases.stored import UnreadableError
+from voltfold.models.grid.estimation.settings import AugmentSettings
 from voltfold.models.grid.training.train import held_out_error
 from voltfold.models.model_file import Model, ModelCard
 from voltfold.models.systems.plugin import Work
@@ -53,6 +57,23 @@ def work_of(attempt: Attempt, *inputs: str, system: str | None = None) -> Work:
     return Work(attempt.progress.part(0, LEARNING_SHARE), checkpoints, attempt.device, folder)
 
 
+def last_augmentation(models: ModelStore, name: str) -> AugmentSettings | None:
+    """Of the version in production, unless that is a fleet model."""
+    with suppress(UnreadableError, InputError):
+        card = (version := models.production(name)) and models.any_card(version)
+        if (
+            card
+            and card.kind == "grid"
+            and card.encoder
+            and card.encoder.augmentations
+            and not card.fleet
+        ):
+            return card.encoder.augmentations[-1].model_copy(
+                update={"learner": card.encoder.learner}
+            )
+    return None
+
+
 def publish_once(
     models: ModelStore,
     attempt: Attempt,
@@ -64,7 +85,7 @@ def publish_once(
     if saved := models.made_by(name, attempt.job_id):
         attempt.note(f"An earlier attempt has already saved {saved}.")
     model, card = (models.load_any(saved), models.any_card(saved)) if saved else make()
-    if saved and card.kind == "grid" and not card.fleet:
+    if saved and card.kind == "grid" and not card.fleet and (dataset or not card.encoder):
         # The dataset may have grown since, and both sides must be scored on the same runs.
         error = held_out_error(models.load(saved), card.settings.horizon_s, dataset)
         validation = card.validation.model_copy(update={"typical_error": error})
@@ -82,6 +103,8 @@ def publish_once(
     if card.kind != "grid":
         result |= card.validation.model_dump(mode="json", include={"figures"})
         result |= card.model_dump(mode="json", include={"ranges"}) if card.ranges else {}
-    elif card.fleet:
-        result |= card.fleet.model_dump(mode="json", include={"parameter_error", "ranges"})
+    elif card.encoder:
+        result |= card.encoder.model_dump(
+            mode="json", include={"parameter_error", "ranges", "scale"}
+        )
     return result

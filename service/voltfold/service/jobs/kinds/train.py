@@ -13,6 +13,8 @@ from voltfold.grid_cases.network.same_grid import same_grid
 from voltfold.grid_cases.recordings.runs import Dataset, runs_digest
 from voltfold.grid_cases.stored import UnreadableError, digest
 from voltfold.grid_cases.strict import Strict
+from voltfold.models.grid.estimation.settings import AugmentSettings
+from voltfold.models.grid.estimation.training.augmentation import augment_model
 from voltfold.models.grid.surrogate.card import GridCard, TrainingSettings
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.train import check_trainable, train
@@ -21,6 +23,7 @@ from voltfold.models.systems.registry import load_plugin
 from voltfold.service.jobs.attempt import Attempt
 from voltfold.service.jobs.kinds.learning import (
     Trained,
+    last_augmentation,
     measurements_folder,
     publish_once,
     settings_from,
@@ -39,17 +42,28 @@ class Inputs(NamedTuple):
     dataset: Dataset | None
     start: Surrogate | None
     started_from: str | None  # the version of `start`
+    augmentation: (
+        AugmentSettings | None
+    )  # of the version in production, or this could not take over
 
     def train(self, work: Work) -> Trained:
+        training, augmenting = work.progress.shared(2, 1 if self.augmentation else 0)
         model, card = train(
             self.grid,
             self.settings,
-            work.progress,
+            training,
             dataset=self.dataset,
             device=work.device,
             checkpoints=work.checkpoints,
             start=self.start,
         )
+        if self.augmentation:
+            with suppress(
+                InputError
+            ):  # it has other kinds of unit, and so stays without an encoder
+                model, card = augment_model(
+                    model, card, self.augmentation, augmenting, work.checkpoints
+                )
         is_warm = self.start and self.start.fit_record
         return model, card.model_copy(update={"started_from": self.started_from} if is_warm else {})
 
@@ -111,7 +125,8 @@ class TrainJob(TrainingSettings, JobSpec):
         chosen = job.model_fields_set & set(TrainingSettings.model_fields)
         settings = TrainingSettings(**{name: getattr(job, name) for name in chosen})
         check_trainable(grid, settings, dataset)
-        return Inputs(grid, settings, dataset, start, str(version) if version else None)
+        again = last_augmentation(stores.models, self.model)
+        return Inputs(grid, settings, dataset, start, str(version) if version else None, again)
 
     def _with_defaults_of(self, card: GridCard) -> Self:
         defaults = {"grid": card.grid, "dataset": card.dataset}
@@ -122,7 +137,7 @@ class TrainJob(TrainingSettings, JobSpec):
 
     def run(self, stores: Stores, attempt: Attempt) -> Document:
         inputs = self.checked_inputs(stores)
-        grid, settings, dataset, start, version = inputs
+        grid, settings, dataset, start, version, _ = inputs
         if start and not start.fit_record:
             attempt.note(f"{version} has no fit to start from, so each source begins afresh.")
 

@@ -1,125 +1,150 @@
-"""Teaches a fleet model's encoder wider ranges, on runs that its own decoder makes."""
+"""Gives a model an encoder, and teaches it wider ranges on runs that the frozen model makes."""
 
 import time
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import UTC, datetime
 
 import numpy as np
 import torch
 
-from voltfold.grid_cases.arrays import Complexes, Reals
+from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.checkpoints import NO_CHECKPOINTS, Checkpoints
 from voltfold.models.descent import Schedule
-from voltfold.models.grid.estimation.model import output_weights, rates_of
-from voltfold.models.grid.estimation.settings import NAMES, AugmentSettings, Ranges, WiderRanges
-from voltfold.models.grid.estimation.training.data import (
-    check_runs,
-    measured_runs,
-    training_windows,
+from voltfold.models.grid.estimation.encoder import (
+    LinearisedPlayback,
+    TrainedEncoder,
+    as_windows,
+    first_fit,
+    new_encoder,
 )
-from voltfold.models.grid.estimation.training.population import (
-    RUNS_AT_ONCE,
-    TRAINING_TIME_S,
-    cut_windows,
-)
-from voltfold.models.grid.estimation.training.ranges import check_ranges, widened
-from voltfold.models.grid.estimation.training.train import (
-    BATCH_SIZE,
-    card_fields,
-    new_learner,
-    validated,
-)
-from voltfold.models.grid.simulation.rollouts import ScenarioUnits, roll_out
+from voltfold.models.grid.estimation.estimator import Estimator, bounds_of
+from voltfold.models.grid.estimation.settings import AugmentSettings, EncoderCard
+from voltfold.models.grid.estimation.training.ranges import check_runs, widened
+from voltfold.models.grid.estimation.training.trials import Plant, Trial, default_runs, draw_trials
+from voltfold.models.grid.estimation.training.validation import noises_pu, validated
+from voltfold.models.grid.estimation.window import read_window
 from voltfold.models.grid.surrogate.card import GridCard
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.simulated import TRAINING
+from voltfold.models.hybrid.aphynity import Aphynity
 from voltfold.models.hybrid.augmentation import Synthetic, augment
-from voltfold.models.hybrid.encoder import Prior
 from voltfold.models.hybrid.hvae import Hvae
-from voltfold.models.hybrid.system import Box
+from voltfold.models.hybrid.learner import Learner
+from voltfold.models.hybrid.system import Box, joined
+from voltfold.models.hybrid.training import train_hybrid
 from voltfold.models.progress import Progress
+from voltfold.models.seeds import seeded_weights
+
+BATCH_SIZE, LEARNING_RATE = 128, 2e-3
+NEAR_OWN = 0.9, 1.1  # the multiples in unlabelled windows, unless the model is a fleet's
+UNLABELLED_SHARE = 0.25  # of the runs
 
 
-def check_augmentable(model: Surrogate, card: GridCard, settings: AugmentSettings) -> Ranges:
-    """The ranges that it would be augmented to."""
-    if card.fleet is None:
+def check_augmentable(
+    model: Surrogate, card: EncoderCard | None, settings: AugmentSettings
+) -> EncoderCard:
+    """Its encoder's card, with the ranges that it would be augmented to."""
+    if model.architecture == "dense" or not model.tuning.names:
         raise InputError(
             "model",
-            "has no encoder to augment. Use a fleet model, such as ieee14-fleet, or make one with"
-            " `voltfold train-fleet`.",
+            "has no unit with an inertia, a droop or a regulator's gain to estimate. Use a"
+            " bus-local model of machines or of grid-forming inverters.",
         )
     check_runs(model.grid, settings.runs)
-    ranges = widened(card.fleet, settings.ranges)
-    check_ranges(model.grid, ranges)
-    return ranges
+    wider = widened(model.tuning, card or EncoderCard(), settings)
+    return wider.model_copy(update={"learner": settings.learner or wider.learner})
 
 
-def augment_fleet(
+def augment_model(
     model: Surrogate,
     card: GridCard,
     settings: AugmentSettings,
     progress: Progress,
     checkpoints: Checkpoints = NO_CHECKPOINTS,
 ) -> tuple[Surrogate, GridCard]:
-    """A new model with the same decoder. The real windows are made again from the card's seed."""
-    started, ranges = time.monotonic(), check_augmentable(model, card, settings)
-    assert model.fleet is not None
-    assert card.fleet is not None
-    grid, before = model.grid, card.fleet.settings
-    # Each round draws anew, or a scheduled one would only go over the same windows again.
-    seed = TRAINING, settings.seed, 1 + len(card.fleet.augmentations)
-    rng = np.random.default_rng(seed)
-    voltages = measured_runs(grid, before, min(before.runs, settings.runs), progress.part(0, 0.15))
-    real = training_windows(grid, voltages, before.noise_pu)
-    learner = new_learner(before, Prior(torch.ones(2), torch.ones(2)), 0)
-    learner.load_state_dict({name: model.weights[name] for name in learner.state_dict()})
-    with torch.no_grad():
-        z_a = learner.encode(real).z_a
-    codes = z_a.double().numpy().reshape(len(voltages), len(grid.sources), -1)
-    progress.report(0.15, "simulating the decoder")
-    synthetic = _synthetic(model, voltages[:, 0], codes, ranges, settings.runs, rng)
-    if isinstance(learner, Hvae):
-        learner.box = Box(*(ends.tolist() for ends in synthetic.z_e.aminmax(dim=0)))
-    schedule = Schedule(settings.epochs, BATCH_SIZE, 2e-3, seed=int(rng.integers(2**32)))
-    augment(learner, real, synthetic, schedule, progress.part(0.2, 0.9), checkpoints)
-
-    weights = model.weights | learner.state_dict()
-    found = validated(grid, weights, before, ranges, progress.part(0.9, 1))
-    done = settings.model_copy(update={"ranges": WiderRanges(**dict(ranges))})
-    spent_s = card.training_s + time.monotonic() - started
-    outcome = card_fields(found, before, (*card.fleet.augmentations, done), spent_s)
-    return found.model, card.model_copy(update=outcome | {"weights_digest": ""})
+    """A new model with the same units."""
+    wider = check_augmentable(model, card.encoder, settings)
+    asked = {
+        name: getattr(wider, name) if getattr(wider, name).given else None
+        for name in ("ranges", "scale")
+    }
+    done = settings.model_copy(update=asked | {"runs": settings.runs or default_runs(model.grid)})
+    wider = wider.model_copy(update={"augmentations": (*wider.augmentations, done)})
+    return with_encoder(model, card, wider, done, progress, checkpoints)
 
 
-def _synthetic(
+def with_encoder(
     model: Surrogate,
-    starts: Complexes,
-    codes: Reals,
-    ranges: Ranges,
-    runs: int,
-    rng: np.random.Generator,
-) -> Synthetic:
-    """The decoder in closed loop, from real windows' first voltages and with their z_a.
+    card: GridCard,
+    planned: EncoderCard,
+    settings: AugmentSettings,
+    progress: Progress,
+    checkpoints: Checkpoints = NO_CHECKPOINTS,
+) -> tuple[Surrogate, GridCard]:
+    """An encoder first learns without labels, unless the model has one. It is then augmented, if
+    the `planned` card lists an augmentation."""
+    started, tuning, runs = (
+        time.monotonic(),
+        model.tuning,
+        settings.runs or default_runs(model.grid),
+    )
+    reader = Estimator(tuning, TrainedEncoder(planned, {}))
+    reading, training, simulating, augmenting, validating = progress.shared(12, 5, 40, 18, 25)
+    # Each round draws anew, or a scheduled one would only go over the same windows again.
+    seed = TRAINING, settings.seed, len(planned.augmentations)
+    schedule = Schedule(settings.epochs, BATCH_SIZE, LEARNING_RATE, settings.seed + seed[2])
 
-    Playback would not do: a source's power depends on its own parameters and on the others'.
-    """
-    fleet, grid, parts, labels = model.fleet, model.grid, [], []
-    assert fleet is not None
-    for first in range(0, runs, RUNS_AT_ONCE):
-        members = np.arange(first, min(runs, first + RUNS_AT_ONCE)) % len(starts)
-        # Uniform in the logarithm, or the fast end, where the encoder is weakest, would be rare.
-        low, high = np.log(list(dict(ranges).values())).T
-        values = np.exp(rng.uniform(low, high, (len(members), len(grid.sources), len(NAMES))))
-        terms = fleet.weight_terms(codes[members].reshape(-1, codes.shape[-1]))
-        numbers = output_weights(values.reshape(-1, len(NAMES)), terms)
-        voltages = roll_out(
-            model.fine.engine(),
-            [Scenario(start) for start in starts[members]],
-            TRAINING_TIME_S,
-            devices=ScenarioUnits(fleet.unit_parameters(numbers.reshape(*values.shape[:2], -1))),
-        ).voltages
-        finished = np.isfinite(voltages[:, -1, 0])
-        parts.append(cut_windows(voltages[finished], fleet.noise_pu, rng))
-        labels.append(rates_of(values[finished]).reshape(-1, len(NAMES)))
-    windows = training_windows(grid, np.concatenate(parts), fleet.noise_pu)
-    return Synthetic(windows, torch.tensor(np.concatenate(labels), dtype=torch.float32))
+    def windows_of(
+        plant: Plant, bounds: Reals, count: int, part: int, steps: Progress
+    ) -> Synthetic:
+        noises = noises_pu(planned)
+        trials = draw_trials(plant, tuning, bounds, count, (*seed, part), noises, progress=steps)
+        return _read(reader, trials)
+
+    near = np.broadcast_to(NEAR_OWN, reader.bounds.shape)
+    if planned.settings:
+        near = bounds_of(tuning, EncoderCard(ranges=planned.settings.ranges))
+    plant = Plant.behind(model, from_recordings=card.dataset is not None)
+    real = windows_of(plant, near, max(round(UNLABELLED_SHARE * runs), 10), 0, reading).windows
+    learner = _new_learner(planned, reader.bounds, settings.seed)
+    if model.encoder and model.estimator.network is not None:
+        learner.encoder.load_state_dict(model.encoder.weights)
+    else:
+        train_hybrid(learner, real, schedule, training, checkpoints, decoder_share=None)
+    if planned.augmentations:
+        synthetic = windows_of(Plant.frozen(model), reader.bounds, runs, 1, simulating)
+        augment(learner, real, synthetic, schedule, augmenting, checkpoints)
+    model = replace(model, encoder=TrainedEncoder(planned, learner.encoder.state_dict()))
+    model, card = validated(model, card, validating)
+    progress.report(1, "done")
+    spent = {"training_s": round(card.training_s + time.monotonic() - started, 1)}
+    made = {"created": datetime.now(UTC).replace(microsecond=0), "weights_digest": ""}
+    return model, card.model_copy(update=spent | made)
+
+
+def _new_learner(card: EncoderCard, bounds: Reals, seed: int) -> Learner:
+    with seeded_weights(seed):
+        encoder = new_encoder(np.abs(np.log(bounds)).max(axis=(0, 2)).clip(min=0.5))
+    if card.learner == "aphynity":
+        return Aphynity(LinearisedPlayback(), encoder)
+    box = Box(bounds[..., 0].min(axis=0).tolist(), bounds[..., 1].max(axis=0).tolist())
+    return Hvae(LinearisedPlayback(), encoder, box, torch.ones(1))
+
+
+def _read(reader: Estimator, trials: Iterable[Trial]) -> Synthetic:
+    """A row for each source that moves in each window, in single precision."""
+    parts, labels = [], []
+    for trial in trials:
+        fits = reader.fits(read_window(reader.tuning.grid, trial.window, checked=False))
+        firsts = [first_fit(fit) for fit in fits if fit.model.names and not fit.terminal.is_quiet]
+        if firsts := [each for each in firsts if np.isfinite(each.linear.posterior.left_pu)]:
+            parts.append({name: t.float() for name, t in as_windows(firsts).items()})
+            sources = [each.fit.terminal.source for each in firsts]
+            labels.append(np.where(reader.tuning.has, trial.multiples, 1)[sources])
+    if not parts:
+        raise InputError(
+            "model", "no run of it stays in synchronism and moves a unit; narrow the ranges."
+        )
+    return Synthetic(joined(parts), torch.tensor(np.concatenate(labels), dtype=torch.float32))

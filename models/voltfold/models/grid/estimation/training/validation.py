@@ -1,122 +1,176 @@
-"""Scores a fleet model on held-out runs over ranges of parameters, and sets its envelope."""
+"""Scores an encoder on held-out windows, and sets what its intervals and its trust rest on."""
 
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from voltfold.grid_cases.arrays import Reals
-from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
-from voltfold.models.grid.estimation.model import MARGINS, RANGES
-from voltfold.models.grid.estimation.settings import FleetSettings, Ranges
-from voltfold.models.grid.estimation.training.population import (
-    Trials,
-    draw_parameters,
+from voltfold.models.grid.estimation.estimator import DEVIATIONS, UNKNOWN, Estimator, Method
+from voltfold.models.grid.estimation.settings import OF_THE_SWING, EncoderCard, Margin
+from voltfold.models.grid.estimation.training.trials import (
+    NOISE_FACTORS,
+    USUAL_NOISE_PU,
+    Plant,
+    Trial,
+    columns,
     draw_trials,
-    forced_starts,
-    turned_starts,
-    with_parameters,
+    drawn_multiples,
+    with_multiples,
 )
-from voltfold.models.grid.surrogate.card import Validation
+from voltfold.models.grid.surrogate.card import GridCard, Validation
+from voltfold.models.grid.surrogate.errors import errors_between, outside_faults
 from voltfold.models.grid.surrogate.model import Surrogate
-from voltfold.models.grid.surrogate.trust import Envelope
-from voltfold.models.grid.training.comparison import Comparison, compare, compare_voltages
 from voltfold.models.grid.training.held_out import held_out_scenarios
 from voltfold.models.grid.training.simulated import VALIDATION
-from voltfold.models.grid.training.validation import (
-    SAMPLE_S,
-    ordinary_limits,
-    overall_and_ordinary,
-    score_of,
-)
-from voltfold.models.progress import Progress
+from voltfold.models.grid.training.validation import validate
+from voltfold.models.progress import NO_PROGRESS, Progress
 
-HORIZON_S = 10.0
-PER_FAMILY = 100
-COVERAGE, COVERAGE_DEVIATIONS = 0.95, 1.96
-LARGE_SWINGS = partial(turned_starts, up_to_degree=10)
+COVERAGE = 0.95
+HELD_OUT_ROWS, FEWEST_WINDOWS, PER_FAMILY = 800, 10, 100
+# A fit to recordings gets their curves more nearly right than the parameters behind them, and all
+# members of its ensemble share the same kind of unit. So its values are in doubt by at least this,
+# and by this many times its error.
+LEARNED_DOUBT, DOUBT_PER_ERROR = 0.02, 3.0
+ERROR_FACTOR = 6.0  # and its rollouts are this many times as wrong once the parameters move far
 
 
-@dataclass(frozen=True, eq=False)
-class Validated:
-    model: Surrogate
-    validation: Validation
-    parameter_error: float
-    refined_parameter_error: float
+class Answers(NamedTuple):
+    """Each is (trial, source, name), in the logarithm, and NaN where a source is too quiet."""
+
+    errors: Reals
+    deviations: Reals  # before any margin
+    fit_deviations: Reals  # of the least-squares fit alone, and so the same for any encoder
 
 
-def held_out_count(settings: FleetSettings) -> int:
-    """Scenarios in each family. A model that was trained in a hurry is validated in one."""
-    return min(PER_FAMILY, settings.runs // 4)
+def noises_pu(card: EncoderCard) -> list[float]:
+    usual_pu = card.settings.noise_pu if card.settings else USUAL_NOISE_PU
+    return [usual_pu * factor for factor in NOISE_FACTORS]
 
 
-def estimate_all(model: Surrogate, trials: Trials, *, refine: bool) -> tuple[Reals, Reals]:
-    """Parameters and their relative deviations, each (run, source, parameter)."""
-    found = [model.estimate(window, refine=refine) for window in trials.windows]
-    return np.array([e.parameters for e in found]), np.array([e.relative_deviation for e in found])
+def _budget(card: EncoderCard) -> int:
+    """An encoder that was trained in a hurry is validated in one."""
+    last = card.augmentations[-1] if card.augmentations else card.settings
+    return max(((last and last.runs) or 1000) // 4, FEWEST_WINDOWS)
 
 
-def parameter_error(estimated: Reals, trials: Trials) -> float:
-    return float(np.abs(estimated / trials.parameters - 1).mean())
+def held_out_trials(model: Surrogate, card: GridCard) -> list[Trial]:
+    """They depend on the model's units and its encoder's ranges, so two encoders can share them."""
+    estimator = model.estimator
+    count = min(
+        max(HELD_OUT_ROWS // len(model.grid.sources), FEWEST_WINDOWS), _budget(estimator.card)
+    )
+    plant = Plant.behind(model, from_recordings=card.dataset is not None)
+    noises = noises_pu(estimator.card)
+    return list(draw_trials(plant, model.tuning, estimator.bounds, count, (VALIDATION, 2), noises))
 
 
-def forecast(model: Surrogate, trials: Trials, *, refine: bool) -> Comparison:
-    scenarios = [Scenario(history=window, refine=refine) for window in trials.windows]
-    ours = model.fine.roll_out(scenarios, trials.future_s)
-    finished = np.ones(len(scenarios), dtype=bool)
-    return compare_voltages(model, ours, trials.future, trials.future[:, 0], finished)
+def answers(
+    estimator: Estimator, trials: list[Trial], method: Method, progress: Progress = NO_PROGRESS
+) -> Answers:
+    tuning = estimator.tuning
+    errors, deviations, of_fit = np.full((3, len(trials), *tuning.values.shape), np.nan)
+    for k, trial in enumerate(progress.through(trials, "validating")):
+        found = estimator.estimate(tuning.grid, trial.window, method, checked=False)
+        for source, each in found.sources.items():
+            own = k, source, tuning.has[source]
+            errors[own] = each.fit.logs(each.vector) - np.log(trial.multiples[own[1:]])
+            deviations[own] = each.deviations
+            of_fit[own] = np.abs(each.fit.log_covariance(each.posterior).diagonal()) ** 0.5
+    return Answers(errors, deviations, of_fit)
+
+
+def parameter_error(estimator: Estimator, found: Answers) -> float:
+    """Of the swing's parameters, where a window shows them."""
+    counted = (found.fit_deviations < UNKNOWN / 2) & np.isin(estimator.tuning.names, OF_THE_SWING)
+    return float(np.abs(np.expm1(found.errors[counted])).mean()) if counted.any() else 1.0
+
+
+def validated(model: Surrogate, card: GridCard, progress: Progress) -> tuple[Surrogate, GridCard]:
+    assert model.encoder is not None
+    trained = model.encoder
+    estimator, (reading, refining, rolling) = model.estimator, progress.shared(2, 5, 3)
+    trials = held_out_trials(model, card)
+    both = (
+        answers(estimator, trials, "encoder", reading),
+        answers(estimator, trials, "refined", refining),
+    )
+    found = {
+        "parameter_error": parameter_error(estimator, both[0]),
+        "refined_parameter_error": parameter_error(estimator, both[1]),
+        "margins": {
+            name: tuple(_margin(each.errors[..., k], each.deviations[..., k]) for each in both)
+            for k, name in enumerate(model.tuning.names)
+        },
+        "doubts": estimator.card.doubts or model.tuning.by_bus(_doubts(model, card).round(4)),
+    }
+    if estimator.card.settings:
+        judged, validation = validate_fleet(model, estimator, rolling)
+        model, card = (
+            replace(model, envelope=judged.envelope),
+            card.model_copy(update={"validation": validation}),
+        )
+    else:
+        assert model.envelope is not None
+        least = ERROR_FACTOR * model.envelope.calibration.mild_error * (card.dataset is not None)
+        found["rollout_error"] = round(max(_rollout_error(model, trials), least), 5)
+    encoder = estimator.card.model_copy(update=found)
+    return replace(model, encoder=trained._replace(card=encoder)), card.with_encoder(encoder)
 
 
 def validate_fleet(
-    model: Surrogate, ranges: Ranges, noise_pu: float, progress: Progress, count: int
-) -> Validated:
-    """The set depends on the grid, the ranges and the noise alone, so two models can share it."""
-    grid, rng = model.grid, np.random.default_rng((VALIDATION, 1))
-    bounds = torch.tensor(list(dict(ranges).values()), dtype=torch.float64)
-    weights = model.weights | {RANGES: bounds, MARGINS: torch.zeros(2)}
-    model = Surrogate(grid, model.architecture, weights)
+    model: Surrogate, like: Estimator, progress: Progress = NO_PROGRESS
+) -> tuple[Surrogate, Validation]:
+    """The usual validation of rollouts, with parameters from the ranges of `like` in each."""
+    rng, count = np.random.default_rng((VALIDATION, 1)), min(PER_FAMILY, _budget(like.card))
+    families = held_out_scenarios(model.grid, (VALIDATION,), count)
+    for name, scenarios in families.items():
+        # Some are drawn beyond the ends and moved onto them, as those are vouched for too.
+        wider = like.bounds * (like.bounds[..., ::-1] / like.bounds) ** -0.15
+        multiples = drawn_multiples(wider, len(scenarios), rng).clip(
+            *like.bounds.transpose(2, 0, 1)
+        )
+        families[name] = [
+            with_multiples(like.tuning, *each) for each in zip(scenarios, multiples, strict=True)
+        ]
+    return validate(replace(model, envelope=None, encoder=None), 10.0, progress, families)
 
-    progress.report(0, "validating")
-    trials = draw_trials(grid, ranges, noise_pu, 2 * count, (VALIDATION, 2))
-    read, fitted = (estimate_all(model, trials, refine=refine) for refine in (False, True))
-    results = {"continued histories": forecast(model, trials, refine=True)}
-    families = {"mild starts": forced_starts(grid, count, rng)}
-    families |= held_out_scenarios(grid, (VALIDATION,), count)
-    for k, (name, scenarios) in enumerate(families.items()):
-        progress.report(0.5 + 0.5 * k / len(families), "validating")
-        values = draw_parameters(grid, ranges, len(scenarios), rng)
-        # Uniform draws would next to never reach the ends of the ranges, which are vouched for too.
-        ends = np.where(values > bounds.numpy().mean(axis=1), *bounds.numpy().T[::-1])
-        values = np.where(rng.random(values.shape) < 0.25, ends, values)
-        scenarios = with_parameters(grid, scenarios, values)
-        results[name] = compare(model.fine, scenarios, sample_times(HORIZON_S, SAMPLE_S))
 
-    overall, ordinary = overall_and_ordinary(results)
-    # Noise hides the decoder's own error, and the swings that it was trained on keep it small.
-    clean = draw_trials(grid, ranges, 0, count, (VALIDATION, 3), LARGE_SWINGS)
-    margin = max(_margin(*fitted, trials), _margin(*estimate_all(model, clean, refine=True), clean))
-    margins = torch.tensor([_margin(*read, trials), margin])
-    validation = Validation(
-        scores={name: score_of(result, None) for name, result in results.items()},
-        typical_error=ordinary.typical_error,
-        horizon_s=HORIZON_S,
+def _margin(errors: Reals, deviations: Reals) -> Margin:
+    """Noise and what the model has wrong show in different windows, so the surer and the less sure
+    half of the estimates must each be covered by itself."""
+    shown = deviations < UNKNOWN
+    order = deviations[shown].argsort()
+    if len(order) < 2 * FEWEST_WINDOWS:
+        return Margin()
+    needed, stated = np.abs(errors[shown][order]) / DEVIATIONS, deviations[shown][order]
+    half = len(order) // 2
+    factor = max(float(np.quantile(needed[half:] / stated[half:], COVERAGE)), 1.0)
+    left = np.quantile(needed[:half] ** 2 - (factor * stated[:half]) ** 2, COVERAGE)
+    return Margin(factor=round(factor, 2), floor=round(max(float(left), 1e-6) ** 0.5, 4))
+
+
+def _doubts(model: Surrogate, card: GridCard) -> Reals:
+    """(source, name), as on the card."""
+    tuning, doubts = model.tuning, model.tuning.doubts(model.ensemble)
+    plant = Plant.behind(model, from_recordings=card.dataset is not None)
+    if plant.tuning is not tuning:  # the simulator's own values are known
+        true = plant.tuning.values[:, columns(plant.tuning, tuning)]
+        return np.abs(np.log(true / tuning.values))
+    assert model.envelope is not None
+    least = max(LEARNED_DOUBT, DOUBT_PER_ERROR * model.envelope.calibration.mild_error)
+    return np.where(tuning.has, np.fmax(doubts, least), np.nan)
+
+
+def _rollout_error(model: Surrogate, trials: list[Trial]) -> float:
+    """What is left of the error of rollouts with the true parameters, beyond their estimate."""
+    scenarios = [with_multiples(model.tuning, each.scenario, each.multiples) for each in trials]
+    ours, true = (
+        model.fine.roll_out(scenarios, trials[0].time_s),
+        np.array([t.voltages for t in trials]),
     )
-    envelope = Envelope.of(ordinary_limits(overall, ordinary), validation)
-    return Validated(
-        replace(model, weights=weights | {MARGINS: margins}, envelope=envelope),
-        validation,
-        parameter_error(read[0], trials),
-        parameter_error(fitted[0], trials),
-    )
-
-
-def _margin(estimated: Reals, deviation: Reals, trials: Trials) -> float:
-    """What must be added to the deviations, in quadrature, for their 95% intervals to be that.
-
-    The decoder's own error shows most where the noise matters least, so each quarter of the
-    estimates, from the surest to the least sure, must be covered by itself.
-    """
-    needed = (np.log(estimated / trials.parameters) / COVERAGE_DEVIATIONS) ** 2 - deviation**2
-    quarters = np.array_split(needed.ravel()[deviation.argsort(axis=None)], 4)
-    return float(np.sqrt(max(0, *(np.quantile(quarter, COVERAGE) for quarter in quarters))))
+    counted, trust = outside_faults(ours.timelines, ours.time_s), model.fine.trust(ours)
+    errors = errors_between(ours.voltages, true, true[:, 0], counted).worse
+    assert ours.devices.added_error is not None
+    left = errors**2 - trust.error**2 + ours.devices.added_error**2
+    return float(max(np.quantile(np.append(left[trust.inside], 0), COVERAGE), 0) ** 0.5)
