@@ -405,3 +405,15 @@ def test_a_study_takes_a_list_and_gives_its_changes_and_redispatches(client, tmp
     assert (changes["since"], changes["counts"]["worse"]) == (first.id, 1)
     [best] = second.redispatches(0, count=1)
     assert best["severity"] < second.rows()[0]["severity"]
+
+
+def test_a_study_gives_its_report_and_its_next_runs_to_compare_with(client, tmp_path):
+    study = client.study(MODEL, elements="sources", t_end_s=2, limits={"settling_s": 5})
+    study.report(page := tmp_path / "study.html", rows=2)
+    assert "worst 2 of 4 scenarios" in page.read_text()
+    study.next_runs(listing := tmp_path / "events.json", count=1)
+    [asked] = (events := json.loads(listing.read_text())).values()
+    run = client.simulation(MODEL, events=asked["events"], t_end_s=asked["t_end_s"], dt_s=0.02)
+    arrays = {"time_s": run.time_s, "bus_ids": run.bus_ids, "voltages": run.voltages}
+    [found] = client.compare(MODEL, arrays, events=events, buses=[3])["runs"]
+    assert (found["swing_error"] < 0.05, found["curves"]["buses"]) == (True, ["3"])

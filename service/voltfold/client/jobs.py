@@ -91,13 +91,16 @@ class Job:
     def _way_back(self) -> str:
         return f"The job goes on: client.job({self.id!r}) finds it, to wait() or to cancel()."
 
-    def rows(self, verdict: Verdict | Sequence[Verdict] | None = None) -> list[Document]:
-        """Of a study, once it is done: all rows, the worst first. `pandas.DataFrame` takes them."""
+    def _until_studied(self) -> None:
         if (
             self.kind == "study"
             and self._connection.get(self._brief_path())["status"] != "succeeded"
         ):
             self.wait()
+
+    def rows(self, verdict: Verdict | Sequence[Verdict] | None = None) -> list[Document]:
+        """Of a study, once it is done: all rows, the worst first. `pandas.DataFrame` takes them."""
+        self._until_studied()
         path, rows, offset = path_of("jobs", self.id, "results"), [], 0
         while offset is not None:
             page = self._connection.get(path, verdict=verdict, offset=offset, limit=PAGE_ROWS)
@@ -121,11 +124,19 @@ class Job:
             warn(result["notes"][-1])
         return list(result["redispatches"])
 
+    def report(self, file: FileName, *, rows: int | None = None) -> None:
+        """Of a study, once it is done: saves one HTML file, with its worst `rows`."""
+        self._until_studied()
+        query = "" if rows is None else f"?rows={rows:d}"
+        page = self._connection.download(path_of("jobs", self.id, "report") + query)
+        Path(file).expanduser().write_bytes(page)
+
     def next_runs(self, file: FileName | None = None, *, count: int | None = None) -> Document:
         """Of a study: the runs of your simulator that would settle most of its unsure verdicts.
 
         Their `events` are also saved as `file`, which a dataset takes back as its events.json.
         """
+        self._until_studied()
         found = self._connection.get(path_of("jobs", self.id, "next-runs"), count=count)
         if not found["runs"]:
             warn(" ".join(found["notes"]))

@@ -119,7 +119,7 @@ def test_the_read_key_gets_no_kind_of_file(connect):
         path = re.sub(r"{\w+}", "x", pattern)
         if "get" in operations and client.get(path, headers=bearer(READ)).status_code != 403:
             kinds.update(operations["get"]["responses"]["200"]["content"])
-    assert kinds == {"application/json", "text/csv", "text/plain"}
+    assert kinds == {"application/json", "text/csv", "text/html", "text/plain"}
 
 
 def test_with_only_a_read_key_nothing_can_be_changed(connect):

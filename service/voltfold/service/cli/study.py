@@ -2,6 +2,7 @@
 
 import json
 from contextlib import nullcontext
+from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -50,6 +51,8 @@ SHOWN_ROWS = 10
     "--settings", "A JSON file with a study's other fields, such as limits.", type=EXISTING_FILE
 )
 @option("--out", "Save the whole ranked table as CSV.", type=NEW_FILE)
+@option("--report", "Save a report as one HTML file, fit to print.", type=NEW_FILE)
+@option("--report-rows", "How many rows it shows. By default 500.", type=click.IntRange(1, 10_000))
 @option("--next-runs", "Save the runs that would settle most as an events.json.", type=NEW_FILE)
 @option("--next-runs-count", "How many. By default 6.", type=click.IntRange(1, 50))
 @data_dir_option
@@ -58,6 +61,8 @@ def study(
     redispatch: int | None,
     since: Path | None,
     out: Path | None,
+    report: Path | None,
+    report_rows: int | None,
     next_runs: Path | None,
     next_runs_count: int | None,
     data_dir: Path,
@@ -94,6 +99,8 @@ def study(
         if out:
             replace_file(out, "".join(as_csv(results.rows(results.ranks()))).encode())
             click.echo(f"Wrote {out}.")
+        if report:
+            _save_report(request, results, stores, report_rows, report)
         if next_runs:
             _save_next_runs(request, results, stores, next_runs_count, next_runs)
         if redispatch is not None:
@@ -147,6 +154,19 @@ def _run(request: dict[str, Any], stores: "Stores", folder: Path) -> tuple["Resu
         found = search(study, progress)
     rank(results.folder, study, plan, found)
     return results, study.grid
+
+
+def _save_report(
+    request: dict[str, Any], results: "Results", stores: "Stores", rows: int | None, file: Path
+) -> None:
+    from voltfold.service.storage.files import replace_file
+    from voltfold.service.studies.report.page import USUAL_ROWS, report_of
+
+    page = report_of(
+        request, results, stores, ended=datetime.now(UTC), most_rows=rows or USUAL_ROWS
+    )
+    replace_file(file, page.encode())
+    click.echo(f"Wrote {file}.")
 
 
 def _save_next_runs(

@@ -19,13 +19,13 @@ from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.grid_cases.stored import UnreadableError
 from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.screening.metrics.samples import change_times
-from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.next_runs import gaps_of, most_informative
 from voltfold.models.grid.training.split import HELD_OUT, GroupKeys, folds_of, group_keys
 from voltfold.service.errors import ConflictError
+from voltfold.service.storage.datasets import RunEntry
 from voltfold.service.stores import Stores
 from voltfold.service.studies.results import Results
-from voltfold.service.studies.row_scenarios import row_scenario
+from voltfold.service.studies.row_scenarios import row_scenario, subject_of
 from voltfold.service.studies.summary import Summary
 
 USUAL_RUNS, MOST_RUNS = 6, 50
@@ -128,16 +128,6 @@ def next_runs(request: dict[str, Any], results: Results, stores: Stores, count: 
     )
 
 
-def subject_of(summary: Summary, stores: Stores) -> Surrogate | Grid:
-    try:
-        if summary.model is None:
-            return stores.grids.get(summary.grid)
-        return stores.models.load(stores.models.resolve(summary.model))
-    except InputError:
-        gone = summary.model or f"the grid {summary.grid!r}"
-        raise ConflictError("id", f"{gone} has been deleted since; run a new study.") from None
-
-
 def candidates_of(
     request: dict[str, Any], results: Results, stores: Stores, grid: Grid
 ) -> tuple[list[Candidate], list[str]]:
@@ -177,7 +167,7 @@ def dataset_keys(stores: Stores, dataset: str | None) -> list[GroupKeys]:
     return [keys_of(run.events) for run in _entries(stores, dataset) if run.events]
 
 
-def _entries(stores: Stores, dataset: str | None) -> list[Any]:
+def _entries(stores: Stores, dataset: str | None) -> list[RunEntry]:
     return stores.datasets.contents(dataset).runs if dataset else []
 
 

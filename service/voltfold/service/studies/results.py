@@ -13,6 +13,7 @@ import numpy as np
 from voltfold.grid_cases.stored import opening, reading, require
 from voltfold.models.grid.screening.verdicts import VERDICTS, Verdict
 from voltfold.service.storage.files import replace_file
+from voltfold.service.studies.basis import BASIS, Basis
 from voltfold.service.studies.rows import migrated
 from voltfold.service.studies.searches import Found
 from voltfold.service.studies.shards import ShardPlan, read_shard, shard_path
@@ -26,7 +27,7 @@ _ROWS_AT_ONCE = 2000
 
 
 def rank(folder: Path, study: Study, plan: ShardPlan, found: Found) -> None:
-    """Adds the ranking and the summary to a folder that has all its shards."""
+    """Adds the ranking, the basis and the summary to a folder that has all its shards."""
     keys, places = np.empty((3, plan.scenarios)), np.empty(plan.scenarios, _PLACE)
     tally = Tally(study)
     for shard in plan.shards:
@@ -41,6 +42,9 @@ def rank(folder: Path, study: Study, plan: ShardPlan, found: Found) -> None:
         tally.add(index, content)
     # The sort is stable, so ties stay in the scenarios' order.
     replace_file(folder / RANKING, places[np.lexsort(keys)].tobytes())
+    stored = study.snapshots.store
+    loads_mw = {name: stored.summary(study.grid.name, name).load_mw for name in tally.by_snapshot}
+    replace_file(folder / BASIS, Basis.of(study.grid, study.card, loads_mw).dump())
     replace_file(folder / SUMMARY, tally.summary(found).dump())
 
 
@@ -51,6 +55,11 @@ class Results:
     def summary(self) -> Summary:
         with self._reading():
             return Summary.load(self.folder, SUMMARY)
+
+    def basis(self) -> Basis | None:
+        """A study of release 0.1.0 has none."""
+        with self._reading():
+            return Basis.load(self.folder, BASIS) if (self.folder / BASIS).exists() else None
 
     def ranks(self, verdict: Verdict | None = None) -> range:
         """All, or those of one verdict."""

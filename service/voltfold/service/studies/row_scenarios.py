@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from voltfold.grid_cases.errors import InputError
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.snapshots.differences import dispatch_between
 from voltfold.grid_cases.snapshots.dispatch import redispatched
+from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.service.errors import ConflictError, NotFoundError
 from voltfold.service.inference.array_forms import Rectangular
 from voltfold.service.limits import ACCEPTED
@@ -68,6 +71,17 @@ def row_study(
         "t_end_s": summary.t_end_s,
         "scenarios": [scenario.model_dump(mode="json", exclude_none=True)],
     }
+
+
+def subject_of(summary: Summary, stores: Stores) -> Surrogate | Grid:
+    """What the study ran on."""
+    try:
+        if summary.model is None:
+            return stores.grids.get(summary.grid)
+        return stores.models.load(stores.models.resolve(summary.model))
+    except InputError:
+        gone = summary.model or f"the grid {summary.grid!r}"
+        raise ConflictError("id", f"{gone} has been deleted since; run a new study.") from None
 
 
 def _snapshot(

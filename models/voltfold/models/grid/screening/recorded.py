@@ -13,7 +13,7 @@ from voltfold.models.grid.screening.screener import Screener
 from voltfold.models.grid.simulation.rollouts import Rollouts
 
 # The others are read off the rotors, or off a model's modes, which no recording has.
-OF_VOLTAGES = "vm_min_pu", "vm_max_pu", "recovery_s"
+OF_VOLTAGES = "vm_min_pu", "vm_max_pu", "recovery_s", "loading_percent"
 
 
 def recorded_metrics(

@@ -52,6 +52,11 @@ def envelope_margin(
     return Metric(value, low - error_pu, high, named(buses, element), at_s + 0 * value)
 
 
+def envelope_pu(scenario: Scenario, points: Sequence[EnvelopePoint], time_s: Reals) -> Reals:
+    """NaN where it asks for nothing."""
+    return _floor_pu(_spans_s(scenario), points, time_s)
+
+
 def _spans_s(scenario: Scenario) -> Spans:
     """From the first event, and from each clearing, until the next fault."""
     periods = fault_periods([event for event in scenario.events if isinstance(event, Fault)])

@@ -1,0 +1,1 @@
+"""A finished study as one HTML page, to print and to hand on."""
