@@ -102,7 +102,9 @@ def _events(arrays: dict[str, Entry], given: EventsByRun | None, names: list[str
         given = read_events(text.encode(errors="replace") if isinstance(text, str) else text)
     if given.keys() == set(names):
         return given
-    if list(given) == [str(index) for index in range(len(names))]:
+    # Runs without names take a study's export in its order. Other numbers may be miscounted.
+    is_named = "names" not in arrays and not any(key.isdecimal() for key in given)
+    if len(given) == len(names) and (is_named or list(given) == list(map(str, range(len(names))))):
         return dict(zip(names, given.values(), strict=True))
     raise InputError(
         "events",

@@ -47,7 +47,11 @@ def worst_cases(
 ) -> tuple[list[Case], list[str]]:
     """In the order of `rows`. Also the snapshots that are gone, whose rows were passed over."""
     grid = subject if isinstance(subject, Grid) else subject.grid
-    snapshots, scenarios, gone = Snapshots(grid, stores.snapshots), dict[int, Scenario](), list[str]()
+    snapshots, scenarios, gone = (
+        Snapshots(grid, stores.snapshots),
+        dict[int, Scenario](),
+        list[str](),
+    )
     for k in _most_telling(rows):
         if len(scenarios) < MOST_CASES and rows[k]["snapshot"] not in gone:
             try:
