@@ -141,7 +141,7 @@ def test_a_history_goes_on_with_all_states_and_on_the_network_that_its_events_le
 
 
 def test_parameters_are_inside_where_they_were_validated_and_their_uncertainty_counts(model):
-    doubts = [{"2": {"inertia_s": deviation}} for deviation in (0.02, 1.0)]
+    doubts = [{"2": {"inertia_s": deviation}} for deviation in (0.04, 1.0)]
     scenarios = [
         Scenario(events=EVENTS, parameters=TRUE, uncertainty=each) for each in (None, *doubts)
     ]

@@ -76,6 +76,8 @@ def reconciled(
     try:
         if len(rows) < grid.size:
             return _from_sources(grid, given, parts, notes)
+        for network, own in parts:  # a plant that is cut off may run on by itself
+            given[own, network.dead] = 0
         projections = [(_Projection(grid, n, given[own]), own) for n, own in parts]
     except RuntimeError:  # singular
         raise InputError("admittance", "cuts load buses off from every source.") from None

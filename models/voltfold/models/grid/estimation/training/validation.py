@@ -28,11 +28,13 @@ from voltfold.models.progress import NO_PROGRESS, Progress
 
 COVERAGE = 0.95
 HELD_OUT_ROWS, FEWEST_WINDOWS, PER_FAMILY = 800, 10, 100
+REAL_DOUBT = 0.01  # no real machine is just like its model, and a part of that looks like inertia
 # A fit to recordings gets their curves more nearly right than the parameters behind them, and all
-# members of its ensemble share the same kind of unit. So its values are in doubt by at least this,
-# and by this many times its error.
-LEARNED_DOUBT, DOUBT_PER_ERROR = 0.02, 3.0
-ERROR_FACTOR = 6.0  # and its rollouts are this many times as wrong once the parameters move far
+# members of its ensemble are of one kind. So its values are in doubt by at least this, and by this
+# many times its usual error; and once they move far, its rollouts by so many times that error.
+LEARNED_DOUBT, DOUBT_PER_ERROR, ERROR_FACTOR = 0.02, 3.0, 6.0
+# Voltages show a regulator's gain only over its exciter's constants, which are learned too.
+LEARNED_GAIN_DOUBT = 0.4
 
 
 class Answers(NamedTuple):
@@ -112,7 +114,7 @@ def validated(model: Surrogate, card: GridCard, progress: Progress) -> tuple[Sur
         )
     else:
         assert model.envelope is not None
-        least = ERROR_FACTOR * model.envelope.calibration.mild_error * (card.dataset is not None)
+        least = ERROR_FACTOR * model.envelope.calibration.least_error * (card.dataset is not None)
         found["rollout_error"] = round(max(_rollout_error(model, trials), least), 5)
     encoder = estimator.card.model_copy(update=found)
     return replace(model, encoder=trained._replace(card=encoder)), card.with_encoder(encoder)
@@ -152,14 +154,21 @@ def _margin(errors: Reals, deviations: Reals) -> Margin:
 
 def _doubts(model: Surrogate, card: GridCard) -> Reals:
     """(source, name), as on the card."""
-    tuning, doubts = model.tuning, model.tuning.doubts(model.ensemble)
-    plant = Plant.behind(model, from_recordings=card.dataset is not None)
+    tuning, plant = model.tuning, Plant.behind(model, from_recordings=card.dataset is not None)
+    least = np.where(tuning.has, REAL_DOUBT * ("inertia_s" in tuning.names), np.nan)
     if plant.tuning is not tuning:  # the simulator's own values are known
         true = plant.tuning.values[:, columns(plant.tuning, tuning)]
-        return np.abs(np.log(true / tuning.values))
+        return np.asarray(np.maximum(np.abs(np.log(true / tuning.values)), least))
     assert model.envelope is not None
-    least = max(LEARNED_DOUBT, DOUBT_PER_ERROR * model.envelope.calibration.mild_error)
-    return np.where(tuning.has, np.fmax(doubts, least), np.nan)
+    least = least.clip(
+        min=max(LEARNED_DOUBT, DOUBT_PER_ERROR * model.envelope.calibration.least_error)
+    )
+    for source, unit, own in zip(
+        tuning.units.source, tuning.units.units, tuning.scalings, strict=True
+    ):
+        if "avr_gain" in own and not unit.models["exciter"].record:
+            least[source, tuning.names.index("avr_gain")] = LEARNED_GAIN_DOUBT
+    return np.asarray(np.maximum(tuning.doubts(model.ensemble), least))
 
 
 def _rollout_error(model: Surrogate, trials: list[Trial]) -> float:
