@@ -51,8 +51,11 @@ def read_window(grid: Grid, window: Window, *, checked: bool = True) -> Reading:
     """A simulated window need not be `checked` against the load equations."""
     rows = np.arange(grid.size) if window.rows is None else window.rows
     time_s, voltages = _times(window), np.asarray(window.voltages, dtype=complex)
-    _check_voltages(grid, window, rows, voltages)
     timeline, notes = window_timeline(grid, window), list[str]()
+    first = timeline.networks[0]
+    _check_voltages(
+        grid, window, rows, grid.source_rows[first.online & ~first.dead[grid.source_rows]]
+    )
     if timeline.islanding:
         raise InputError(
             "events" if window.events else "admittance",
@@ -120,8 +123,9 @@ def _times(window: Window) -> Reals:
     return np.asarray(time_s - time_s[0])
 
 
-def _check_voltages(grid: Grid, window: Window, rows: Indices, voltages: Complexes) -> None:
-    field = "voltages" if window.power_pu is None else "terminal"
+def _check_voltages(grid: Grid, window: Window, rows: Indices, running: Indices) -> None:
+    """`running` are the rows of the sources that run at its start."""
+    field, voltages = "voltages" if window.power_pu is None else "terminal", window.voltages
     if voltages.shape != (len(window.time_s), len(rows)):
         raise InputError(
             field,
@@ -129,8 +133,7 @@ def _check_voltages(grid: Grid, window: Window, rows: Indices, voltages: Complex
             " each bus.",
         )
     vm_pu, (low, high) = np.abs(voltages), VOLTAGE_RANGE_PU
-    is_dark = (vm_pu.max(axis=0) <= low) & (grid.operating_point[rows] != 0)
-    is_dark &= np.isin(rows, grid.source_rows)  # an outage may leave any other bus dead
+    is_dark = (vm_pu.max(axis=0) <= low) & np.isin(rows, running)
     if len(odd := np.argwhere(~(vm_pu < high) | is_dark)):
         sample, column = odd[0]
         raise InputError(
@@ -138,7 +141,6 @@ def _check_voltages(grid: Grid, window: Window, rows: Indices, voltages: Complex
             f"bus {grid.bus_ids[rows[column]]} is at {vm_pu[sample, column]:.3g} pu in row"
             f" {sample}. Give per unit values, or kilovolts as vm_kv.",
         )
-    running = grid.source_rows[Network.base_case(grid).online]
     if window.power_pu is None and len(missing := np.setdiff1d(running, rows)):
         raise InputError(
             "bus_ids",
