@@ -139,6 +139,8 @@ def test_an_estimate_goes_into_a_rollout_a_simulation_and_a_version(client, serv
             f"/v1/models/{MODEL}/versions/1/estimates", json={"parameters": parameters}
         )
         assert refusal(refused)[0] == field
+    study = {"kind": "study", "model": f"{MODEL}@2", "simulate_unsure": True}
+    assert "holds estimated parameters" in refusal(client.post("/v1/jobs", json=study))[1]
     # Training on the old runs would quietly take the estimate away again.
     assert services.models.production(MODEL).number == 1
     client.put(f"/v1/models/{MODEL}/aliases/production", json={"version": 2})

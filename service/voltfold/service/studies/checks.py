@@ -104,6 +104,12 @@ def _check_fields(study: Study) -> None:
             " simulator is not its truth. Leave this out, and run the unsure scenarios in the"
             " tool that made the recordings.",
         )
+    if settings.simulate_unsure and study.card and study.card.holds_estimates:
+        raise InputError(
+            "simulate_unsure",
+            f"{study.version} holds estimated parameters, which the grid's simulator does not have."
+            " Leave this out.",
+        )
 
 
 def _check_snapshots(study: Study) -> None:

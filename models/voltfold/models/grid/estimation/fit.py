@@ -6,14 +6,15 @@ prior.
 """
 
 import math
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from voltfold.grid_cases.arrays import Complexes, Reals
+from voltfold.grid_cases.arrays import Complexes, Indices, Reals
 from voltfold.grid_cases.devices.unit import Unit
+from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.models.grid.estimation.regression import Posterior, regress
 from voltfold.models.grid.estimation.settings import OF_THE_SWING
 from voltfold.models.grid.estimation.terminals import SPEED_PER_CURRENT, Terminal
@@ -67,7 +68,7 @@ class SourceModel:
         self.spreads = np.abs(self.log_bounds).max(axis=1, initial=LEAST_SPREAD)
         self.states = [name for each in self.variants for name in each.equations.states]
         self.of_the_swing = [self.names.index(name) for name in OF_THE_SWING if name in self.names]
-        self._set = units
+        self.substeps = int(_substeps(units)[self.members].max())
         is_held = units.holds_bus[self.members].any()
         self.impedance_pu = 0j if is_held else 1 / units.admittance_pu[self.members].sum()
         self.state_rows = np.concatenate(
@@ -78,17 +79,6 @@ class SourceModel:
                 if k in g.members
             ]
         )
-
-    @cached_property
-    def substeps(self) -> int:
-        """Enough for its fastest lag."""
-        needed = [FOLLOWING_SUBSTEPS if u.generator.follows_grid else 1 for u in self.units]
-        for group in self._set.groups:
-            if (own := np.isin(group.members, self.members)).any():
-                rates = self._set.jacobians(group)[0][own, :, : len(group.states)]
-                fastest_per_s = np.abs(np.linalg.eigvals(rates)).max()
-                needed.append(math.ceil(fastest_per_s * STEP_S / STABLE_STEP))
-        return min(max(needed), MOST_SUBSTEPS)
 
     @cached_property
     def others(self) -> Reals:
@@ -111,6 +101,17 @@ class SourceModel:
         ends = np.r_[self.log_bounds[self.of_the_swing[0]], np.log(usual)]
         count = WIDTH * round(np.ptp(ends) / math.log(SCAN_RATIO) / WIDTH + 0.3)
         return np.linspace(ends.min(), ends.max(), count)
+
+
+@lru_cache(maxsize=4)
+def _substeps(units: UnitSet) -> Indices:
+    """(unit,) enough for its fastest lag."""
+    needed = np.where(units.follows_grid, FOLLOWING_SUBSTEPS, 1)
+    for group in units.groups:
+        rates = units.jacobians(group)[0][..., : len(group.states)]
+        steps = np.abs(np.linalg.eigvals(rates)).max(axis=1) * STEP_S / STABLE_STEP
+        needed[group.members] = np.ceil(steps).clip(needed[group.members], MOST_SUBSTEPS)
+    return needed
 
 
 def _size(unit: Unit) -> float:

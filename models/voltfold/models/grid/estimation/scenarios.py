@@ -12,6 +12,7 @@ from voltfold.grid_cases.scenarios.parameters import filled
 from voltfold.grid_cases.scenarios.scenario import Parameters, Scenario
 from voltfold.models.grid.estimation.estimator import Estimator, log_deviation
 from voltfold.models.grid.estimation.history import History, read_history
+from voltfold.models.grid.estimation.settings import LARGEST, SMALLEST
 from voltfold.models.grid.estimation.trust_reasons import (
     beyond,
     first_few,
@@ -104,7 +105,9 @@ def drawn_factors(
     Rollouts take multiples of the model's own values, so the doubt in those does not count.
     """
     tuning = estimator.tuning
-    total = np.nan_to_num(log_deviation(tuning.table_of(uncertainty, field), values))
+    values = values.clip(min=SMALLEST**3)
+    given = np.minimum(tuning.table_of(uncertainty, field), LARGEST * values)
+    total = np.nan_to_num(log_deviation(given, values))
     deviations = np.sqrt((total**2 - estimator.doubts**2).clip(min=0))
     signs = np.random.default_rng(0).choice([-1, 1], (count, *deviations.shape))
     return tuning.factors(np.exp(signs * deviations)[:, tuning.units.source])

@@ -166,6 +166,11 @@ class GridCard(Card):
             return {"encoder": {"learner": learner or "hvae"} | fleet} | given
         return given
 
+    @property
+    def holds_estimates(self) -> bool:
+        """Its parameters are then no longer those of the runs that it learned from."""
+        return bool(self.encoder and self.encoder.stored)
+
     def with_encoder(self, encoder: EncoderCard) -> Self:
         return self.model_copy(
             update={"encoder": encoder, "fleet": encoder if encoder.settings else None}

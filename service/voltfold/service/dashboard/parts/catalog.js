@@ -90,8 +90,9 @@ export function pick(choices, wanted) {
   return [...choices].find(([key, { version }]) => wanted === key || wanted === version)?.[0];
 }
 
-/** The simulator is the truth only for a model that learned from it. */
-export const hasSimulator = (card) => card.dataset == null;
+/** The simulator is the truth only for a model that learned from it, and holds no estimates. */
+export const hasSimulator = (card) =>
+  card.dataset == null && !Object.keys(card.encoder?.stored ?? {}).length;
 
 /** Only a synchronous machine has an inertia. A grid's own devices are taken to include some. */
 export const hasMachines = (card) =>

@@ -54,7 +54,7 @@ class Plant(NamedTuple):
         """The simulator that the model learned from, if that has the same parameters. Otherwise
         the model's ensemble, whose members differ from it about as the real units do."""
         ours = model.tuning
-        if not from_recordings:
+        if not from_recordings and not (model.encoder and model.encoder.card.stored):
             stated = Tuning(model.grid, model.grid.units)
             if (
                 set(ours.names) <= set(stated.names)
