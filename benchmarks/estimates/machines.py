@@ -1,6 +1,7 @@
 """A model that learned IEEE 39 from ANDES's recordings, on ANDES's runs with other parameters."""
 
 import json
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -159,14 +160,18 @@ def print_shared(model: Surrogate, recordings: Path) -> None:
     rows = []
     for kind, cases in kinds.items():
         for method in ("encoder", "refined"):
-            values = np.array([each.parameters for each in estimated(model, cases, method)])
-            errors = np.abs(values[..., :2] / cases[0].true[:, :2] - 1).reshape(len(whole), -1, 2)
-            by_window = np.nanmean(errors, axis=1)
-            shown = np.isfinite(errors[..., 0]).sum() / (len(whole) * len(model.grid.sources))
-            rows.append(
-                [f"{kind}, {method}", *by_window.mean(axis=0), by_window[:, 0].max(), shown]
-            )
-    titles = "Inertia", "Droop", "Inertia, worst window", "Inertias given"
+            found = estimated(model, cases, method)
+            values = np.array([each.parameters for each in found])
+            errors = np.abs(values[..., 0] / cases[0].true[:, 0] - 1).reshape(len(whole), -1)
+            counts = np.isfinite(errors).sum(axis=1)
+            worst = (np.nansum(errors, axis=1) / counts.clip(min=1)).max()
+            with (
+                np.errstate(invalid="ignore"),
+                warnings.catch_warnings(action="ignore"),
+            ):  # no gains
+                figures = *mean_errors(values, cases)[:2], worst, coverage(found, cases)[0]
+            rows.append([f"{kind}, {method}", counts.sum(), *figures])
+    titles = "Inertias given", "Inertia", "Droop", "Inertia, worst window", "In the interval"
     print_table([f"{len(whole)} windows of ieee39_shifted", *titles], rows)
 
 

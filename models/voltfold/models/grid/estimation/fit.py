@@ -37,6 +37,7 @@ DAMPING_PU = 0.5  # and its damping
 SCAN_RATIO = 1.3
 MACHINES_SCAN, INVERTERS_SCAN = (0.3, 1.6), (0.1, 8.0)  # beside the validated multiples
 VOLTAGE_PER_CURRENT = 0.3  # about a transient reactance
+SHAKEN_MODES = 50.0
 FEW_STATES = 3
 HIDDEN_START_SHARE = 0.03  # what fitting many states to a model that is a little wrong costs
 LARGEST_STEP = 0.7  # in a parameter's logarithm
@@ -191,8 +192,14 @@ class SourceFit:
 
     def log_covariance(self, posterior: Posterior) -> Reals:
         count, spreads = len(self.model.names), self.model.spreads
-        floor = self._start_is_hidden * HIDDEN_START_SHARE**2 * np.eye(count)
-        return np.asarray(posterior.covariance[:count, :count] * np.outer(spreads, spreads) + floor)
+        covariance = posterior.covariance[:count, :count] * np.outer(spreads, spreads)
+        added = np.full(count, self._start_is_hidden * HIDDEN_START_SHARE)
+        if self.noise_pu > 2 * self.terminal.noise_pu:
+            # The voltage's noise shakes the playback, and a heavier unit less. That draws a fit of
+            # a faint swing towards more inertia, by a multiple of its variance.
+            places = self.model.of_the_swing[:1]
+            added[places] += SHAKEN_MODES * covariance[places, places]
+        return np.asarray(covariance + np.diag(added**2))
 
     def given(self, posterior: Posterior, logs: Reals) -> Reals:
         """The likeliest vector that has these logarithms."""
