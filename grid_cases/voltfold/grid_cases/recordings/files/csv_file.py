@@ -25,6 +25,7 @@ MAX_ROWS = 2_000_000
 # The years 1970 and 2100 in .NET's ticks. As nanoseconds since 1970, all of that would be in 1990.
 TICKS_AT_1970, TICKS_AT_2100 = 621_355_968_000_000_000, 662_380_416_000_000_000
 
+NO_TIMES = ["", ""], ["0", "1"], ["1", "2"]  # a column that starts so is empty, or counts the rows
 _WORD = re.compile(r"[^\W\d_eE]")  # a letter that no number has
 
 Row = tuple[int, list[str]]  # its number, from 1, and its cells
@@ -63,7 +64,8 @@ def read_csv(name: str, content: bytes, names: ColumnNames) -> Recording:
     columns = names.columns(titles, first[0][1] if has_units else ())
     layout = read_layout(name, titles, columns, names.grid)
     # pandas writes its index under no name.
-    time, signals = layout.time or Column(0, "", "time", None, frozenset()), layout.signals
+    unnamed = next((k for k, title in enumerate(titles) if not title.strip()), 0)
+    time, signals = layout.time or Column(unnamed, "", "time", None, frozenset()), layout.signals
     rows: list[int] = []
     times, values = [], []
     for row, cells in chain([] if has_units else first, filled):
@@ -76,7 +78,7 @@ def read_csv(name: str, content: bytes, names: ColumnNames) -> Recording:
             values.append(_numbers(name, row, cells, signals))
     if not rows:
         raise InputError(name, "has a header but no rows of numbers.")
-    if not layout.time and (titles[0].strip() or times[:2] in (["0", "1"], ["1", "2"])):
+    if not layout.time and (titles[unnamed].strip() or times[:2] in NO_TIMES):
         raise InputError(
             name, f"has no time column. It needs {LAYOUT}. {about_header(titles, layout.unused)}"
         )
@@ -84,15 +86,17 @@ def read_csv(name: str, content: bytes, names: ColumnNames) -> Recording:
 
 
 def _first_rows(rows: Iterator[Row], separator: str) -> Iterator[tuple[list[str], list[str]]]:
-    """Each as it stands, and as titles. PowerFactory has the objects' names in the row above."""
+    """Each as it stands, and as titles. Titles that repeat, as PowerFactory's, have objects above."""
     above: list[str] = []
     with suppress(InputError):  # under the wrong separator a wide row is one enormous cell
         for _, whole in islice(rows, MAX_TITLE_ROWS + 1):
             # NumPy's savetxt starts the header with "# ", which names no column.
             cells = titles = whole[separator == " " and whole[:1] == ["#"] :]
             pairs = list(zip_longest(above, cells, fillvalue=""))
-            if cells and is_powerfactory_time(cells[0]) and all(a for a, b in pairs[1:] if b):
-                titles = [cells[0], *(f"{a.strip()}: {b.strip()}" * bool(b) for a, b in pairs[1:])]
+            named = [cell for cell in cells if _WORD.search(cell)]
+            is_second = len(set(named)) < len(named) or any(map(is_powerfactory_time, named))
+            if is_second and all(a for a, b in pairs[1:] if b):
+                titles = [f"{a.strip()}: {b.strip()}" if a and b else b for a, b in pairs]
             yield cells, titles
             above = cells if any(cells) else above
 

@@ -8,7 +8,7 @@ from voltfold.grid_cases.network.grid import Grid
 # VOLT 101 [NUC-A 21.600]; a machine's channel ends in its id, and its ANGL is the rotor's.
 _PSSE = re.compile(r"(VOLT|ANGL|POWR|VARS)\s*(\d{1,12})\s*\[.*\]\s*'?([^\s':]{0,12})\s*'?", re.I)
 _PSSE_SIGNALS = {"VOLT": "vm_pu", "ANGL": "va_degree", "POWR": "p_pu", "VARS": "q_pu"}
-_ANDES = re.compile(r"([va]) (Bus.+)")
+_ANDES = re.compile(r"([va]) (Bus.+)", re.I)
 _ANDES_SIGNALS = {"v": "vm_pu", "a": "va_radian"}
 _DYNAWO = re.compile(r"NETWORK_(.+)_(Upu|U|phipu|phi)(?:_value)?", re.I)
 _DYNAWO_SIGNALS = {"upu": "vm_pu", "u": "vm_kv", "phipu": "va_radian", "phi": "va_degree"}
@@ -27,12 +27,13 @@ _BUS_WORDS = {"bus", "b", "busbar", "node", "n", "terminal", "tn"}
 
 def signal_of(title: str, grid: Grid) -> str | None:
     """None if the title is in no tool's style, and empty if it is but names another signal."""
+    title = " ".join(title.split())
     if found := _PSSE.fullmatch(title):
         signal, bus, unit = _PSSE_SIGNALS[found[1].upper()], int(found[2]), found[3]
         is_of_a_unit = signal.startswith(("p", "q"))
         return f"{signal}_{bus}{f':{unit}' * is_of_a_unit}" if bool(unit) == is_of_a_unit else ""
     if found := _ANDES.fullmatch(title):
-        return _at(_ANDES_SIGNALS[found[1]], found[2].removeprefix("Bus "), grid)
+        return _at(_ANDES_SIGNALS[found[1].lower()], found[2].removeprefix("Bus "), grid)
     if found := _DYNAWO.fullmatch(title):
         return _at(_DYNAWO_SIGNALS[found[2].lower()], found[1], grid)
     if found := _POWERFACTORY_TIME.fullmatch(title):
@@ -46,7 +47,7 @@ def signal_of(title: str, grid: Grid) -> str | None:
 
 
 def is_powerfactory_time(title: str) -> bool:
-    return bool(_POWERFACTORY_TIME.fullmatch(title.strip()[:200]))
+    return bool(_POWERFACTORY_TIME.fullmatch(" ".join(title[:200].split())))
 
 
 def _at(signal: str, name: str, grid: Grid) -> str:
