@@ -132,6 +132,16 @@ def test_a_terminals_frame_that_blends_an_events_sides_is_dropped():
     np.testing.assert_array_equal(read(terminals(v, mva))[0].time_s, np.delete(TIME_S, 16))
 
 
+def test_a_spike_in_a_power_is_dropped_and_an_impossible_last_value_is_refused():
+    v, mva = simulated(), powers_mva(simulated())
+    mva[[4, 40], 1] = 0
+    run, report = read(terminals(v, mva))
+    np.testing.assert_array_equal(run.time_s, np.delete(TIME_S, [4, 40]))
+    assert "a spike in a power are dropped: 6, 42." in report
+    mva[-1, 2] = 99999
+    assert "(row 62) bus 3 has a voltage or a power" in refusal(one_run(terminals(v, mva)))
+
+
 def test_powers_of_the_wrong_sign_are_dropped_if_the_voltages_will_do_and_else_refused():
     v, mva = simulated(), -powers_mva(simulated())
     run, report = read(terminals(v, mva))

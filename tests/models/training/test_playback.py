@@ -4,16 +4,21 @@ import numpy as np
 import pytest
 
 from small_grids import ring
+from stated_machines import three_machines, with_device
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.builtin.series_grid import series_grid
 from voltfold.grid_cases.devices.inverters.droop import Droop
+from voltfold.grid_cases.devices.machines.genrou import Genrou
+from voltfold.grid_cases.devices.unit import Plant
+from voltfold.grid_cases.recordings.runs import Run
 from voltfold.grid_cases.scenarios.events import Fault, LoadStep, SetpointStep, TripBranch
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
+from voltfold.grid_cases.snapshots.dispatch import Dispatch, redispatched
 from voltfold.models.grid.training.learning import TrainingData, learn
 from voltfold.models.grid.training.playback.data import _impedance, playback_data
 from voltfold.models.grid.training.playback.replay import Playback, Variants
-from voltfold.models.grid.training.simulated import simulated_runs
+from voltfold.models.grid.training.simulated import simulate, simulated_runs
 from voltfold.models.progress import Progress
 
 
@@ -63,3 +68,19 @@ def test_only_at_a_stiff_tie_is_a_tiny_impedance_doubted():
     jumps = 0.01 * np.array([[-seen_pu, np.ones(5)]])
     found = _impedance(jumps, np.array([False, False, True, True, False]))
     assert found.imag == pytest.approx([0.1, 0.15, 0.2, 0.125, 0])
+
+
+def test_each_run_of_a_plant_is_played_back_from_its_own_dispatch():
+    grid = with_device(
+        three_machines(), "2", Plant(units={id: {"device": Genrou()} for id in "AB"})
+    )
+    changes = [{"sources": {"2:A": {"p_mw": 10}}}, {"load_scale": 1.2}, {"sources_out": ["2:B"]}]
+    starts = [None, *(redispatched(grid, Dispatch(**each)) for each in changes)]
+    events, time_s = (Fault(at_s=0.105, clear_s=0.2, bus="16", x_pu=0.1),), sample_times(1, 0.01)
+    voltages = simulate(grid, [Scenario(events=events, snapshot=s) for s in starts], time_s)
+    runs = [(Run("", time_s, v, events, s), True) for v, s in zip(voltages, starts, strict=True)]
+    own, other = grid.units.units[1:3]
+    data = playback_data(grid, runs, 5)[1]
+    playback = Playback(data, own.rating_pu, 2 * own.rating_pu, grid.frequency_hz, [other])
+    assert playback.runs.tolist() == [0, 1, 2]
+    assert np.sqrt(playback.squares(Variants.of(own))[:, 0] / playback.movement).max() < 5e-3

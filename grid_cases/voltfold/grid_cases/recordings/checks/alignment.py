@@ -27,7 +27,7 @@ STEADY_S = 1.0  # before the first event; over longer, a real grid's frequency w
 MAX_RATIO_ERROR = 0.02
 # Angles tell the dispatch, so they may be off by little unless measured powers tell it instead.
 MAX_PHASE_ERROR_RAD, MAX_PHASE_ERROR_AT_TERMINALS_RAD = 1e-3, 0.02
-MAX_UNREST_PU = 5e-3
+MAX_UNREST_PU = 0.01
 # Of the run's largest move: an error that it may start with, and a swing that it may start in.
 ERROR_SHARE, UNREST_SHARE = 0.05, 0.2
 FIRST_S = 0.2  # in which a run that is not at rest shows it

@@ -13,8 +13,6 @@ from voltfold.grid_cases.recordings.checks import event_edges, motion, start, te
 from voltfold.grid_cases.recordings.checks.alignment import aligned
 from voltfold.grid_cases.recordings.checks.balance import (
     Allowance,
-    common_turn,
-    roughness_pu,
 )
 from voltfold.grid_cases.recordings.checks.causes import check_load_equations
 from voltfold.grid_cases.recordings.checks.clock import check_clock
@@ -30,12 +28,14 @@ from voltfold.grid_cases.recordings.checks.frames import (
     shifted,
     too_few,
 )
+from voltfold.grid_cases.recordings.checks.noise import noise_of
 from voltfold.grid_cases.recordings.completion import with_all_buses
 from voltfold.grid_cases.recordings.recording import Recording
 from voltfold.grid_cases.recordings.runs import Run
 from voltfold.grid_cases.wording import some_of
 
 MAX_NOISE_PU = 0.02
+HIGHEST_VM_PU, MOST_RATINGS = 3.0, 20.0  # the second is of a unit's power, beyond its branches'
 MAX_ROUNDING_PU = 5e-3
 # A clock that starts this near 0 has only lost its first frames, or has a few before 0.
 NEAR_ZERO_S = 0.1
@@ -123,7 +123,9 @@ def _checked(
         raise too_few(frames.name, len(frames.time_s))
     if len(frames.time_s) < len(every.time_s):
         notes.append("Of rows with the same time, the last is kept.")
-    noise_pu, allowance = _noise(frames, recording.rounding_pu, tolerance_pu)
+    if frames.terminals.any():
+        frames = terminals.without_spikes(frames, notes)
+    noise_pu, allowance = noise_of(frames, recording.rounding_pu, tolerance_pu)
     where = f"snapshot {recording.snapshot!r}" if recording.snapshot else f"grid {grid.name!r}"
     frames, pre_event = _pre_event(every, frames, recording.from_voltfold, allowance, notes)
     if frames.terminals.any():
@@ -149,6 +151,7 @@ def _checked(
     start.check_pre_event(frames, at_start)
     motion.check_slacks(frames, allowance)
     motion.check_jumps(frames, allowance)
+    _check_possible(frames)
     run = _from_zero(_completed(frames, notes))
     return CheckedRun(
         replace(run, snapshot=grid) if recording.snapshot else run,
@@ -168,6 +171,19 @@ def _check_enough(frames: Frames, contents: str) -> None:
             f"bus {some_of(missing)} of grid {grid.name!r} is missing. A run needs the magnitude"
             " and the angle at every source's bus, or at some together with their p_mw and q_mvar."
             f" {contents}",
+        )
+
+
+def _check_possible(frames: Frames) -> None:
+    """Beside an event or at a run's end, no other check need see a bad value."""
+    grid, wrong = frames.grid, np.abs(frames.filled) > HIGHEST_VM_PU
+    most_pu = abs(grid.admittance).sum(axis=1)[grid.source_rows] + MOST_RATINGS * grid.ratings_pu
+    wrong[:, grid.source_rows] |= np.abs(frames.powers_pu) > most_pu
+    for frame, row in np.argwhere(wrong)[:1].tolist():
+        raise InputError(
+            frames.name,
+            f"at {frames.when(frame)} bus {grid.bus_ids[row]} has a voltage or a power that no grid"
+            " reaches. Likely it is a bad value; blank it or delete the row.",
         )
 
 
@@ -241,26 +257,6 @@ def _shortcomings(frames: Frames, allowance: Allowance) -> Iterator[str]:
                 " so training uses the run only up to the first. Record more frames a second."
             )
             break
-
-
-def _noise(frames: Frames, rounding_pu: float, tolerance_pu: float) -> tuple[float, Allowance]:
-    """The voltages' typical noise, and what the checks allow for."""
-    grid, throughout = frames.grid, np.isfinite(frames.voltages).all(axis=0)
-    v = frames.filled[:, throughout if throughout.any() else frames.recorded]
-    if len(rows := grid.load_rows[frames.recorded[grid.load_rows]]) and frames.has_all_sources:
-        # The equations take out the swings, however coarse the sampling.
-        each_pu = roughness_pu(frames.errors_pu[:, rows], 2)
-    else:
-        parts = 2 * v.shape[1]  # the common turn takes the noise of one with it
-        unturned = v / common_turn(grid, frames.voltages)[:, None]
-        each_pu = roughness_pu(unturned, 4) * np.sqrt(parts / (parts - 1))
-    each_pu = np.minimum(each_pu, 4 * np.median(each_pu))
-    if (count := min(start.pre_event_count(frames), 8)) >= 5:
-        # Real noise is there before the first event too; an error that comes with it is not noise.
-        pre_event_pu = np.sqrt(np.mean(np.abs(np.diff(v[:count], axis=0)) ** 2) / 4)
-        each_pu = np.minimum(each_pu, 4 * pre_event_pu + rounding_pu + tolerance_pu / 10)
-    typical_pu = max(float(np.sqrt(np.mean(each_pu**2))), rounding_pu / 12**0.5)
-    return typical_pu, Allowance(float(each_pu.max()), tolerance_pu + rounding_pu)
 
 
 def _pre_event(

@@ -15,7 +15,7 @@ from voltfold.grid_cases.network.power_balance import generation_pu
 from voltfold.grid_cases.recordings.checks.alignment import Aligned, unrest_of
 from voltfold.grid_cases.recordings.checks.balance import DEVIATIONS, Allowance, roughness_pu
 from voltfold.grid_cases.recordings.checks.event_edges import BESIDE_EVENT_S, like_the_other_side
-from voltfold.grid_cases.recordings.checks.frames import Frames
+from voltfold.grid_cases.recordings.checks.frames import Frames, listed_rows
 from voltfold.grid_cases.recordings.checks.start import NAME_ITS_SNAPSHOT, pre_event_count
 from voltfold.grid_cases.recordings.completion import completed
 from voltfold.grid_cases.recordings.runs import Run
@@ -26,6 +26,7 @@ MAX_RATIO_ERROR, MAX_OFFSET = 0.03, 0.005
 SMALL_POWER = 0.1  # of a rating; below it, an error says little of a ratio
 AGREEING_DEVIATIONS = 4.5
 BLEND_SHARE = 0.03  # of the other side of an event, in a frame that is dropped
+SPIKE_OVER_CALM, SMALLEST_SPIKE = 5.0, 0.01  # of the steps around it, and of a rating
 UNEXPLAINED_SHARE = 0.05  # of the powers' movement
 
 
@@ -35,6 +36,23 @@ class StartErrors(NamedTuple):
 
     offsets: Complexes
     deviations: Reals
+
+
+def without_spikes(frames: Frames, notes: list[str]) -> Frames:
+    """No equation checks a measured power, so a single bad value is told by its neighbours."""
+    spikes = np.zeros(len(frames.time_s), dtype=bool)
+    least_pu = DEVIATIONS * _noise_pu(frames) + SMALLEST_SPIKE * frames.grid.ratings_pu
+    for segment in frames.segments:
+        if len(power := or_zero(frames.powers_pu[segment])) >= 5:
+            first, before, own, after, last = (power[k : len(power) - 4 + k] for k in range(5))
+            calm_pu = np.abs([before - first, after - before, last - after]).max(axis=0)
+            beyond = np.abs(own - (before + after) / 2) > SPIKE_OVER_CALM * calm_pu + least_pu
+            spikes[segment][2:-2] = beyond.any(axis=1)
+    if spikes.any():
+        notes.append(
+            f"Rows with a spike in a power are dropped: {listed_rows(frames.rows[spikes])}."
+        )
+    return frames.keeping(~spikes)
 
 
 def with_usable_terminals(

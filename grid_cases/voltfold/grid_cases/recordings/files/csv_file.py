@@ -86,7 +86,7 @@ def read_csv(name: str, content: bytes, names: ColumnNames) -> Recording:
 
 
 def _first_rows(rows: Iterator[Row], separator: str) -> Iterator[tuple[list[str], list[str]]]:
-    """Each as it stands, and as titles. Titles that repeat, as PowerFactory's, have objects above."""
+    """Each as it stands, and as titles. Those that repeat, as PowerFactory's, get the row above."""
     above: list[str] = []
     with suppress(InputError):  # under the wrong separator a wide row is one enormous cell
         for _, whole in islice(rows, MAX_TITLE_ROWS + 1):

@@ -68,9 +68,7 @@ class Learned(NamedTuple):
     kinds: dict[str, str]  # by source bus, like the next
     parameters: dict[str, dict[str, float]]  # those that the runs determine
     stated_errors: dict[str, float]  # by unit, as in `Validation`
-    unrecorded: tuple[
-        int, ...
-    ] = ()  # sources that no recording shows; they stay as the grid has them
+    unrecorded: tuple[int, ...] = ()  # sources that no run shows, which stay as they are
     fit_record: bytes = b""  # as in `Surrogate`
 
 
