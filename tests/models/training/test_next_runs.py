@@ -44,12 +44,20 @@ def test_the_second_run_for_a_part_goes_into_another_fold():
     assert [each.scenario for each in most_informative(gaps, keys, dataset_of(5), 2)] == [0, 2]
 
 
+def test_one_of_six_runs_checks_the_next_version():
+    gaps = Gaps(np.eye(8), np.eye(8), np.ones(8, dtype=bool))
+    keys = [GroupKeys(str(k), outage) for k, outage in enumerate("40123012")]  # 4 is held out
+    for count, checks in ((5, []), (6, [0])):
+        chosen = most_informative(gaps, keys, dataset_of(5), count)
+        assert ([c.scenario for c in chosen if not c.covers], len(chosen)) == (checks, count)
+
+
 @settings(max_examples=100, derandomize=True, deadline=None)
 @given(st.integers(5, 20), st.lists(st.integers(0, 30), min_size=1, max_size=7, unique=True))
 def test_no_run_joins_a_held_out_group_and_one_at_most_takes_a_new_turn(groups, outages):
     dataset, keys = dataset_of(groups), [GroupKeys(f"new {k}", str(k)) for k in outages]
     sizes = np.random.default_rng(groups).random((len(keys), 3))
-    chosen = most_informative(Gaps(sizes, sizes / 3, np.ones(len(keys), bool)), keys, dataset, 7)
+    chosen = most_informative(Gaps(sizes, sizes / 3, np.ones(len(keys), bool)), keys, dataset, 8)
     added = {outages[each.scenario] for each in chosen}
     assert added == {k for k in outages if k % 7 != 4 or k >= groups}
     folds = folds_of([*dataset, *(keys[each.scenario] for each in chosen)])

@@ -36,6 +36,7 @@ from voltfold.models.grid.training.split import HELD_OUT, GroupKeys, folds_of
 
 FRAME_S, SCENARIOS_AT_ONCE = 0.02, 32
 MOST_SETTLED = 0.8  # of a part's share, by one run that shows it as strongly as the scenario does
+FEWEST_WITH_A_CHECK = 6  # runs, of which one is then held out if any can be
 TINY = 1e-30
 LIMIT = re.compile(r"_(max|min)_|limit_|_pu_per_s")  # in a parameter's name
 
@@ -78,7 +79,7 @@ def most_informative(
     """
     squares, open_ = gaps.sizes**2, set(np.flatnonzero(gaps.is_usable).tolist())
     doubts = np.repeat(gaps.shares[None] / MEMBERS, MEMBERS, axis=0)  # (member, scenario, part)
-    have, chosen = list(dataset), list[Choice]()
+    have, chosen, has_check = list(dataset), list[Choice](), False
 
     def settled_by(k: int) -> Reals:
         return np.asarray(MOST_SETTLED * np.minimum(squares[k] / (squares + TINY), 1))
@@ -88,22 +89,27 @@ def most_informative(
             {k: folds_of([*have, keys[k]])[-1] for k in open_},
             {r.by_outage for r in have},
         )
-        open_ = {k for k in open_ if folds[k] != HELD_OUT or keys[k].by_outage not in known}
-        if not open_:
-            break
         seen = dict(enumerate(doubts.sum(axis=0) - doubts))  # by a run's fold
         seen[HELD_OUT] = np.mean(list(seen.values()), axis=0)  # had it not had that turn
         gains = {k: float((seen[folds[k]] * settled_by(k)).sum()) for k in sorted(open_)}
-        # Behind a turn to be held out, a new group costs two runs. An ordinary one takes the turn.
-        best = max(gains, key=lambda k: gains[k] / (1 + (folds[k] == HELD_OUT)))
-        if folds[best] == HELD_OUT:
-            waiting = sorted((k for k in gains if folds[k] == HELD_OUT), key=gains.__getitem__)
-            chosen.append(Choice(waiting[(len(waiting) - 1) // 2], 0.0))
+        held_out = sorted((k for k in gains if folds[k] == HELD_OUT), key=gains.__getitem__)
+        new_groups = [k for k in held_out if keys[k].by_outage not in known]
+        # Behind a turn to be held out, a new group costs two runs.
+        worth = {k: gains[k] for k in gains if folds[k] != HELD_OUT}
+        worth |= {k: gains[k] / 2 for k in new_groups}
+        if not worth:
+            break
+        best = max(worth, key=worth.__getitem__)
+        # Promotion could not tell the better version by the dataset's few mild runs alone.
+        needs_check = FEWEST_WITH_A_CHECK <= count == len(chosen) + 1 and not has_check
+        if checks := new_groups if best in new_groups else held_out * needs_check:
+            best, has_check = checks[(len(checks) - 1) // 2], True  # an ordinary one
+            chosen.append(Choice(best, 0.0))
         else:
             chosen.append(Choice(best, gains[best]))
             doubts[np.arange(MEMBERS) != folds[best]] *= 1 - settled_by(best)
-        open_.remove(chosen[-1].scenario)
-        have.append(keys[chosen[-1].scenario])
+        open_.remove(best)
+        have.append(keys[best])
     return chosen
 
 
