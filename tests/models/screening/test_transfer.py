@@ -19,8 +19,10 @@ from voltfold.grid_cases.snapshots.dispatch import Dispatch, redispatched
 from voltfold.grid_cases.snapshots.operating_point import unit_outputs_mva
 from voltfold.models.grid.screening.boundary import first_insecure, last_secure, next_try
 from voltfold.models.grid.screening.criteria import Limits, Measures
+from voltfold.models.grid.screening.redispatch import helps
 from voltfold.models.grid.screening.screener import Screener
 from voltfold.models.grid.screening.transfer import Transfer, transfer_limit
+from voltfold.models.grid.screening.verdicts import Finding
 
 quick = settings(max_examples=15, derandomize=True, deadline=None, database=None)
 FAULT = Fault(at_s=0, clear_s=0.2, bus="17"), TripBranch(at_s=0.2, branch="4")
@@ -122,3 +124,11 @@ def test_several_dispatches_come_to_one(changes):
     assert abs(turn) == pytest.approx(1)
     assert unit_outputs_mva(again, 1) == pytest.approx(unit_outputs_mva(moved, 1), abs=1e-4)
     assert [s.units_out for s in again.sources] == [s.units_out for s in moved.sources]
+
+
+def test_a_redispatch_that_only_leaves_the_model_in_doubt_is_no_help():
+    sagging = Finding({}, "ok", True, False, broken=["vm_min_pu"], severity=2.1)
+    close = replace(sagging, broken=[], unsure_reasons=["It is near the limit."], severity=1)
+    doubtful = replace(close, inside=False, severity=2)
+    assert (helps(sagging, close), helps(sagging, doubtful)) == (True, False)
+    assert helps(replace(sagging, broken=["pole_slip"], lasts_s=1.0), doubtful)

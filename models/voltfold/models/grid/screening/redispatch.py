@@ -78,8 +78,14 @@ def best_redispatches(
             if best.finding.verdict == "secure"
         ]
     )
-    helpful = [r for r in _best_by_pair(coarse + finer).values() if r.finding.rank > before.rank]
-    return sorted(helpful, key=lambda each: each.merit, reverse=True)[: settings.count]
+    helpful = _best_by_pair([each for each in coarse + finer if helps(before, each.finding)])
+    return sorted(helpful.values(), key=lambda each: each.merit, reverse=True)[: settings.count]
+
+
+def helps(before: Finding, after: Finding) -> bool:
+    """A shift towards a pole slip can widen the margins until a broken limit is only unsure."""
+    hides = before.inside and before.lasts_s == np.inf and not after.inside
+    return after.rank > before.rank and not hides
 
 
 def _shifted(grid: Grid, raised: int | None, lowered: int | None, shift_mw: float) -> Grid | None:
