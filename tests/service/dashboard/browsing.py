@@ -1,6 +1,7 @@
 """What the browser tests do again and again."""
 
 import json
+import re
 import socket
 import threading
 from contextlib import contextmanager
@@ -38,9 +39,24 @@ def region(page, name):
     return page.get_by_role("region", name=name, exact=True)
 
 
+def group(page, name):
+    return page.get_by_role("group", name=name, exact=True)
+
+
+def unfold(page, words):
+    page.locator("summary").filter(has_text=words).last.click()
+
+
+def saved(page, button):
+    """The name and the text of the file that a button saves."""
+    with page.expect_download() as download:
+        press(page, button)
+    return download.value.suggested_filename, Path(download.value.path()).read_text()
+
+
 def attach(page, label, name, content):
     file = {"name": name, "mimeType": "application/octet-stream", "buffer": content}
-    page.get_by_label(label).set_input_files(file)
+    page.get_by_label(label).and_(page.locator("input")).set_input_files(file)
 
 
 def another_version(services, name, **changes):
@@ -67,6 +83,26 @@ def open_study(page, **fields):
     assert reply.ok, reply.text()
     page.goto(f"/#/screening?job={reply.json()['id']}")
     expect(ranked_rows(page).first).to_be_visible(**SLOW)
+
+
+def run_study(page):
+    """Submits the form, and waits for the new table."""
+    with page.expect_response("**/v1/jobs") as reply:
+        press(page, "Run study")
+    assert reply.value.ok, reply.value.text()
+    page.wait_for_url(re.compile(f"{reply.value.json()['id']}.*row="), **SLOW)
+
+
+def result_of(page):
+    """Of the study on show."""
+    return page.request.get(f"/v1/jobs/{re.findall('job=([^&]+)', page.url)[0]}").json()["result"]
+
+
+def add_snapshot(page, name, dispatch, grid="three-machines"):
+    reply = page.request.post(
+        f"/v1/grids/{grid}/snapshots", data={"name": name, "dispatch": dispatch}
+    )
+    assert reply.ok, reply.text()
 
 
 def what_if(page, model="ieee14-droop", events=(), **state):

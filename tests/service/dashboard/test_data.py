@@ -2,13 +2,29 @@
 
 import json
 import re
+from dataclasses import replace
 
 from playwright.sync_api import expect
 
 from grid_cases.importers.samples import branch, bus, case, gen
 from grid_cases.recordings import samples as recorded
-from service.dashboard.browsing import EXAMPLES, another_version, attach, press, region
+from service.dashboard.browsing import (
+    EXAMPLES,
+    add_snapshot,
+    another_version,
+    attach,
+    press,
+    region,
+    unfold,
+)
 from voltfold.service.jobs.records import Job, now
+
+# Chromium does not show a test the body of a request that has files.
+NOTE_FIELDS_SENT = """() => {
+    const plain = fetch;
+    window.sent = [];
+    window.fetch = (url, how) => (sent.push(...(how.body?.keys() ?? [])), plain(url, how));
+}"""
 
 
 def test_uploads_show_their_report_or_why_they_were_refused(page, served):
@@ -42,7 +58,6 @@ def test_uploads_show_their_report_or_why_they_were_refused(page, served):
     press(page, "Upload recordings")
     expect(page.get_by_role("table", name="Runs")).to_contain_text("<b onclick=x>")
     attach(page, "More runs", "runs.zip", recorded.zipped(files))
-    page.get_by_label("Leave out failed runs").last.check()
     press(page, "Add runs")
     expect(region(page, "Recordings runs")).to_contain_text("it is a copy")
 
@@ -59,6 +74,42 @@ def test_uploads_show_their_report_or_why_they_were_refused(page, served):
     page.get_by_role("link", name="runs", exact=True).click()
     press(page, "Delete recordings")
     expect(region(page, "Recordings")).to_contain_text("None yet")
+    served.deletions.delete_grid("ring")
+
+
+def test_runs_at_a_snapshot_are_mapped_and_a_failed_one_is_left_out_with_no_second_upload(
+    page, served
+):
+    served.grids.add(replace(recorded.ring(), name="mapped"))
+    add_snapshot(page, "noon", {}, "mapped")
+    happened = {f"run_{bus}.csv": [recorded.step(bus)] for bus in (4, 5, 6)}
+    tables = {name: recorded.table(recorded.simulated(each)) for name, each in happened.items()}
+    files = {
+        name: recorded.text(rows).replace("vm_pu_1", "NORTH").replace("vm_pu_2", "SOUTH")
+        for name, rows in tables.items()
+    }
+    listed = happened | {"run_5.csv": [recorded.trip(1)]}
+    listed["run_6.csv"] = {"snapshot": "noon", "events": listed["run_6.csv"]}
+    page.goto("/#/data?grid=mapped")
+    page.get_by_label("Dataset name").fill("mapped-runs")
+    attach(page, "Recordings file", "runs.zip", recorded.zipped(files))
+    unfold(page, "Options")
+    attach(page, "Events file", "events.json", json.dumps(listed).encode())
+    attach(page, "Column map", "columns.json", b'{"SOUTH": "vm_pu_2"}')
+    press(page, "Add column")
+    page.get_by_label("Title").fill("NORTH")
+    page.get_by_label("At bus").fill("1")
+    press(page, "Upload recordings")
+    expect(page.get_by_role("alert")).to_contain_text("the load equations do not hold")
+    expect(page.get_by_role("alert")).not_to_contain_text("held")
+    assert ("422" in page.errors.pop(), served.datasets.on_grid("mapped")) == (True, [])
+    page.evaluate(NOTE_FIELDS_SENT)
+    press(page, "Leave out the failed runs")
+    runs = page.get_by_role("table", name="Runs").locator("tbody tr")
+    expect(runs).to_have_text([re.compile("run_4.*the grid's own"), re.compile("run_6.*noon")])
+    expect(region(page, "Recordings mapped-runs")).to_contain_text("run_5.csv")
+    assert {"held", "file"} & set(page.evaluate("sent")) == {"held"}
+    served.deletions.delete_dataset("mapped-runs")
 
 
 def test_what_is_damaged_is_named_and_can_be_deleted(page, served):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from playwright.sync_api import expect
 
 from grid_cases.recordings import samples as recorded
-from service.dashboard.browsing import SLOW, another_version, choose, press, region
+from service.dashboard.browsing import SLOW, another_version, choose, press, region, unfold
 from voltfold.service.jobs.records import Job, now
 
 
@@ -91,7 +91,7 @@ def test_a_scheduled_study_shows_when_it_fired_and_is_paused_and_deleted(page, s
     expect(table).to_contain_text("paused")
     press(page, "Delete")
     expect(page.get_by_text("No schedule yet")).to_be_visible()
-    jobs.get_by_role("link").click()
+    jobs.get_by_role("link").first.click()
     expect(page.get_by_role("link", name="Open the ranked table")).to_be_visible()
 
 
@@ -116,3 +116,15 @@ def test_a_scheduled_training_learns_from_what_its_model_did(page, served):
     expect(page.get_by_role("alert")).to_contain_text(re.compile("^Recordings: .*has 1"))
     assert "422" in page.errors.pop()
     served.deletions.delete_dataset("nightly-runs")
+
+
+def test_an_augmentation_is_scheduled_with_its_ranges(page, served):
+    page.goto("/#/schedules")
+    choose(page, "Job", "Augmentation")
+    unfold(page, "Ranges")
+    page.get_by_label("Inertia from").fill("0.3")
+    page.get_by_label("Inertia to").fill("1.2")
+    press(page, "Add schedule")
+    expect(page.get_by_role("table", name="Schedules")).to_contain_text("Augment ieee39-machines")
+    [schedule] = served.schedules.all()[0]
+    assert schedule.job["scale"] == {"inertia_s": [0.3, 1.2]}

@@ -3,7 +3,6 @@
 import csv
 import json
 import re
-from pathlib import Path
 
 from playwright.sync_api import expect
 
@@ -17,6 +16,7 @@ from service.dashboard.browsing import (
     ranked_rows,
     refuse,
     region,
+    saved,
     verdict,
 )
 
@@ -25,9 +25,7 @@ MIXED = {"t_end_s": 2, "limits": {"vm_min_pu": 0.92, "settling_s": 1.9}}  # give
 
 
 def downloaded(page):
-    with page.expect_download() as download:
-        press(page, "Download CSV")
-    return list(csv.DictReader(Path(download.value.path()).read_text().splitlines()))
+    return list(csv.DictReader(saved(page, "Download CSV")[1].splitlines()))
 
 
 def test_screening_from_the_form_to_a_rows_curves_and_the_csv(page):
@@ -70,6 +68,19 @@ def test_the_table_and_the_csv_follow_the_filter(page):
     expect(page.locator("main")).not_to_contain_text("t_end_s")
 
 
+def test_the_report_is_saved_and_opens_by_itself(page, browser):
+    open_study(page, t_end_s=1, elements="sources")
+    names = ranked_rows(page).get_by_role("button").all_inner_texts()
+    file, content = saved(page, "Download report")
+    assert file.endswith(".html")
+    with browser.new_context(offline=True) as elsewhere:
+        report = elsewhere.new_page()
+        report.set_content(content)
+        for name in names:
+            expect(report.get_by_role("cell", name=name).first).to_be_visible()
+        expect(report.locator("svg, img").first).to_be_visible()
+
+
 def test_the_last_studys_settings_are_in_sight_and_stay_with_its_grid(page):
     def submitted():
         with page.expect_request("**/v1/jobs") as sent:
@@ -81,7 +92,7 @@ def test_the_last_studys_settings_are_in_sight_and_stay_with_its_grid(page):
     open_study(page, t_end_s=1, limits=limits, elements="sources")
     form = region(page, "New study")
     expect(page.get_by_label("f min")).to_be_visible()
-    expect(form).to_contain_text("Limits: RoCoF off, f min ≥ 49.5 Hz")
+    expect(form).to_contain_text("Limits: f min ≥ 49.5 Hz, RoCoF off")
     expect(form).to_contain_text("Elements: sources")
     refuse(page, "/v1/jobs")
     again = submitted()

@@ -17,7 +17,7 @@ from service.dashboard.browsing import (
     verdict,
     what_if,
 )
-from stated_machines import three_machines, unit_curves
+from stated_machines import CLEARED_FAULT, three_machines, unit_curves
 
 
 def test_what_if_answers_each_click_and_its_link_gives_the_same_view(page):
@@ -53,12 +53,21 @@ def test_what_if_answers_each_click_and_its_link_gives_the_same_view(page):
     expect(response).to_contain_text("Do not rely on these curves")
 
 
-def test_it_opens_on_machines_with_a_cleared_fault_and_their_rotor_angles(machines, page):
+def test_it_opens_on_machines_with_a_cleared_fault_that_is_secure(page):
     page.goto("/#/what-if")
-    response, events = region(page, "Response"), region(page, "Events")
     expect(page.get_by_role("combobox", name="Model")).to_have_value("ieee39-machines")
-    expect(events).to_contain_text("Bolted fault at bus 16 for 100 ms")
-    expect(events).to_contain_text("0.6 s: Trip branch 4")
+    events = region(page, "Events")
+    expect(events).to_contain_text(re.compile("Bolted fault at bus 3 for 100 ms.*0.6 s: Trip"))
+    expect(verdict(page)).to_contain_text("Secure")
+    for _ in range(2):
+        events.get_by_role("button").first.click()
+    page.reload()
+    expect(events).to_contain_text("None yet")
+
+
+def test_machines_show_their_rotor_angles(machines, page):
+    what_if(page, str(machines), [event.model_dump() for event in CLEARED_FAULT])
+    response = region(page, "Response")
     expect(response).to_contain_text(re.compile(r"Estimated error: up to [\d.]+% of"))
     angles = response.get_by_role("figure").filter(has_text="Rotor angle")
     expect(angles).to_contain_text("Simulator")
@@ -69,11 +78,6 @@ def test_it_opens_on_machines_with_a_cleared_fault_and_their_rotor_angles(machin
     expect(angles).to_contain_text(
         f"Unit 2:1: {equilibrium_degree[1] - equilibrium_degree.mean():.3f}"
     )
-
-    for _ in range(2):
-        events.get_by_role("button").first.click()
-    page.reload()
-    expect(events).to_contain_text("None yet")
 
 
 def test_a_model_of_recordings_is_not_shown_beside_the_simulator(page, served):

@@ -5,9 +5,10 @@ import { plain } from "./parts/messages.js";
 const KEY = "voltfold-key";
 
 export class ApiError extends Error {
-  constructor(status, detail) {
-    super(detail);
-    this.status = status;
+  /** `detail` is in the server's own words. */
+  constructor(status, message, detail) {
+    super(message);
+    Object.assign(this, { status, detail });
   }
 }
 
@@ -39,7 +40,7 @@ export async function send(method, url, { body, accept, signal } = {}) {
   if (reply.status === 401 && key === sessionStorage.getItem(KEY))
     dispatchEvent(new Event("key-refused"));
   const detail = problem.detail ?? `The server answered ${reply.status}.`;
-  throw new ApiError(reply.status, plain(detail, { oneScenario }));
+  throw new ApiError(reply.status, plain(detail, { oneScenario }), detail);
 }
 
 export const get = async (url, signal) => (await send("GET", url, { signal })).json();

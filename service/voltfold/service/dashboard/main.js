@@ -4,6 +4,7 @@ import { current, link } from "./address.js";
 import { forgetKey, hasKey, needsKey, setKey } from "./api.js";
 import { fill, h, load, notice, panel } from "./parts/dom.js";
 import { field, form } from "./parts/forms.js";
+import { compareView } from "./views/compare.js";
 import { dataView } from "./views/data.js";
 import { estimatesView } from "./views/estimates.js";
 import { jobsView } from "./views/jobs.js";
@@ -17,6 +18,7 @@ const VIEWS = new Map([
   ["what-if", ["What-if", whatIfView]],
   ["estimates", ["Estimates", estimatesView]],
   ["models", ["Models", modelsView]],
+  ["compare", ["Compare", compareView]],
   ["jobs", ["Jobs", jobsView]],
   ["schedules", ["Schedules", schedulesView]],
   ["data", ["Data", dataView]],

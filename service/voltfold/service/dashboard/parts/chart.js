@@ -10,6 +10,7 @@ const STYLES = {
   trace: { width: 1 },
   accent: { width: 2.25 },
   worst: { width: 1.75 },
+  bad: { width: 1.25, dash: [2, 3] },
   second: { width: 1.75, dash: [6, 5] },
 };
 

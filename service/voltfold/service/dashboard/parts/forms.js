@@ -54,9 +54,9 @@ export function select(options, chosen) {
   );
 }
 
-export function jsonIn(input, name) {
+export function jsonOf(text, name) {
   try {
-    return JSON.parse(input.value);
+    return JSON.parse(text);
   } catch (error) {
     throw new Error(`${name} is not valid JSON: ${error.message}`);
   }
@@ -77,7 +77,7 @@ async function attempt(control, outcome, work) {
     if (outcome.isConnected) go(result);
     else announce("good", `“${control.textContent}” succeeded. `, h("a", { href: result }, "Show"));
   } catch (error) {
-    const why = [error.message, list(error.details ?? [])];
+    const why = [error.message, list(error.details ?? []), error.remedy];
     if (error.name === "AbortError" || error.status === 401) fill(outcome);
     else if (outcome.isConnected) fill(outcome, notice("bad", why));
     else announce("bad", h("strong", {}, `“${control.textContent}” failed. `), why);

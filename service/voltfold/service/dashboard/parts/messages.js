@@ -25,6 +25,23 @@ const FIELDS = {
   accept_assumed: "Accept assumed dynamics",
   simulate_unsure: "Simulate the unsure",
   critical_clearing: "Find critical clearing times",
+  contingency_list: "Contingency file",
+  not_simulated: "Not simulated",
+  recovery_envelope: "Recovery envelope",
+  after_s: "After",
+  voltage_levels: "Limits by voltage level",
+  min_kv: "From (kV)",
+  max_kv: "To (kV)",
+  transfer: "Transfer limit",
+  from: "units that raise their output",
+  to: "units that lower it",
+  max_mw: "Try up to",
+  snapshots: "Snapshots to study",
+  scale: "Ranges",
+  inertia_s: "inertia",
+  droop_pu: "droop",
+  avr_gain: "regulator gain",
+  start_from: "Start from the present version",
   dispatch: "Operating point",
   load_scale: "All loads",
   loads: "load at",
@@ -44,6 +61,10 @@ const FIELDS = {
   from_version: "Roll back",
   to_version: "Roll back",
 };
+const ENTRIES = new Map([
+  ["recovery_envelope", "envelope's point"],
+  ["voltage_levels", "voltage level"],
+]);
 const UNNAMED = ["id", "body", "job", "Authorization"];
 const ROUTE = String.raw`(?:(?:GET|POST|PUT|DELETE) )?/v1/\S*[^\s.,;]`;
 
@@ -54,12 +75,15 @@ const PHRASES = [
   [`move that alias, or remove it with ${ROUTE}`, "promote another, or delete the whole model"],
   [`[;,] [^.;,]*${ROUTE}[^.;]*`, ""], // any other advice to call a route
   ["; see (its )?(bus_rows|bus_kinds|branches)", ""],
-  ["repeat the request with leave_out_failed=true[^.]*", "tick “Leave out failed runs”"],
   ["An augment job, or `voltfold augment`, gives it one", "Augment it first"],
   [
     "list the events on the clock of time_s, name the snapshot, and send admittance [^.]*",
     "add the events file, and pick the snapshot",
   ],
+  [" To store the runs that pass, repeat the request with leave_out_failed=true[^.]*\\.", ""],
+  ["Set it to null", "Type “off” there"],
+  ['is also in "from"', "is in both groups"],
+  ["name some, or leave it out", "tick some"],
   ["raise t_end_s", "lengthen “Run for”"],
   ["set accept_assumed", "tick “Accept assumed dynamics”"],
   ["in the grid's dynamics", "in a DYR file"],
@@ -84,7 +108,8 @@ export function fieldWords(field) {
   const words = (part) => {
     const [, name, index] = part.match(/^(.*?)(?:\[(\d+)\])?$/);
     if (index === undefined) return labelOf(name) ?? name.replaceAll("_", " ");
-    return `${name.replace(/s$/, "")} ${Number(index) + (name !== "scenarios")}`;
+    const noun = ENTRIES.get(name) ?? name.replace(/s$/, "");
+    return `${noun} ${Number(index) + (name !== "scenarios")}`;
   };
   const parts = field.split(".").filter((part) => !UNNAMED.includes(part));
   const isId = (k) => ["loads", "sources"].includes(parts[k - 1]);

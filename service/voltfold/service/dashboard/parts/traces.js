@@ -86,6 +86,19 @@ function outermost(curves, samples) {
   return ids.filter((id) => shown.has(id));
 }
 
+/** It starts at the first event, and anew as each fault clears. */
+function envelopeAt(time_s, points, events, faults) {
+  if (faults.some(([from, to]) => from <= time_s && time_s < to)) return null;
+  const first_s = events.length ? Math.min(...events.map(({ at_s }) => at_s)) : 0;
+  const cleared_s = faults.map(([, to]) => to).filter((to) => to <= time_s);
+  const since_s = time_s - Math.max(first_s, ...cleared_s);
+  const k = points.findLastIndex(({ after_s }) => after_s <= since_s);
+  const [last, next] = [points[k], points[k + 1]];
+  if (!last || !next) return last?.vm_pu ?? null;
+  const share = (since_s - last.after_s) / (next.after_s - last.after_s);
+  return last.vm_pu + share * (next.vm_pu - last.vm_pu);
+}
+
 /**
  * The charts. `focus` names the bus, source and unit that the user chose, and `worst` those that
  * decide the verdict. `truth` may also be the error that kept the simulator's curves away.
@@ -96,6 +109,8 @@ export function traceCharts({
   events,
   names,
   limits = {},
+  limitBuses = {},
+  envelope = [],
   band = [],
   focus = {},
   worst = {},
@@ -122,9 +137,17 @@ export function traceCharts({
     // A model has one unit for a whole plant, so the simulator's may be others.
     if (truth?.[key]?.size === model[key].size && truth[key].has(main))
       lines.push({ values: truth[key].get(main), style: "second", label: "Simulator" });
+    if (key === "vm" && envelope.length) {
+      const values = model.time_s.map((time_s) => envelopeAt(time_s, envelope, events, spans));
+      lines.push({ values, style: "bad", label: "Envelope" });
+    }
+    const where = (name) => (limitBuses[name] ? ` at bus ${limitBuses[name]}` : "");
     const levels = limited
       .filter((name) => name in limits)
-      .map((name) => ({ value: limits[name], label: `limit ${limits[name]} ${unit}` }));
+      .map((name) => ({
+        value: limits[name],
+        label: `limit ${limits[name]} ${unit}${where(name)}`,
+      }));
     const clear = (value) => levels.every((level) => Math.abs(level.value - value) > 0.03);
     if (key === "vm")
       levels.push(
@@ -164,14 +187,17 @@ export function traceCharts({
 export function trustWarnings(model, truth, card, names, alreadySaid = []) {
   const stop = (run) => `${STOPS[run.status]} at ${rounded(run.stopped_at_s)} s.`;
   const lead = (words) => h("strong", {}, words, " ");
-  const unsaid = model.trust.reasons.filter((reason) => !alreadySaid.includes(reason));
+  // A verdict's reasons also have names, in brackets.
+  const bare = (text) => text?.replace(/ \([^)]*\)/g, "");
+  const isNew = (text) => !alreadySaid.map(bare).includes(bare(text));
+  const unsaid = model.trust.reasons.filter(isNew);
   const failed = truth instanceof Error;
   return [
     model.status !== "ok" &&
-      notice("bad", lead(stop(model)), !alreadySaid.includes(model.detail) && plain(model.detail)),
+      notice("bad", lead(stop(model)), isNew(model.detail) && plain(model.detail)),
     model.dead_buses.length > 0 &&
       notice(
-        "bad",
+        "warn",
         lead("Cut off from every source:"),
         `bus ${model.dead_buses.map(names.bus).join(", ")}.`,
       ),

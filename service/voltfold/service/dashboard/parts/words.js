@@ -3,6 +3,7 @@
 import { namesOf } from "./names.js";
 
 export const NONE = "–";
+export const LATEST = "@latest";
 export const fixed = (value, digits) => (value == null ? NONE : value.toFixed(digits));
 export const count = (value) => value.toLocaleString("en");
 export const rounded = (value, digits = 3) => String(Number(value.toPrecision(digits)));
@@ -110,6 +111,30 @@ export const FIGURES = {
     stem: "settling",
     sign: 1,
   },
+  envelope_margin_pu: {
+    words: "Above the envelope",
+    short: "Envelope",
+    unit: "pu",
+    digits: 3,
+    stem: "envelope",
+    sign: -1,
+  },
+  loading_percent: {
+    words: "Branch loading",
+    short: "Loading",
+    unit: "%",
+    digits: 1,
+    stem: "loading",
+    sign: 1,
+  },
+  mode_damping_percent: {
+    words: "Weakest mode",
+    short: "Mode",
+    unit: "%",
+    digits: 1,
+    stem: "mode",
+    sign: -1,
+  },
 };
 
 export const limitWords = (name, value) =>
@@ -137,20 +162,33 @@ export function eventWords(event, names = namesOf()) {
   return `${event.at_s} s: ${what?.() ?? event.type}`;
 }
 
-export function jobWords({
-  kind,
-  model,
-  grid,
-  dataset,
-  system,
-  contingencies,
-  monte_carlo,
-  scenarios,
-}) {
+export function jobWords(request) {
+  const { kind, model, grid, dataset, system, start_from } = request;
+  if (kind === "train" && start_from) return `Retrain ${model} from ${start_from}`;
   if (kind === "train")
     return `Train ${model} on ${dataset ? `the recordings ${dataset}` : grid ? `simulated runs of ${grid}` : system}`;
   if (kind !== "study") return `${kind[0].toUpperCase()}${kind.slice(1)} ${model ?? ""}`;
-  const sets = { "n-2": "N-2", faults: "Fault" };
-  const set = monte_carlo ? "Monte Carlo" : scenarios ? "Own-list" : (sets[contingencies] ?? "N-1");
-  return `${set} study of ${model ?? `the grid ${grid}`}`;
+  return `${setWords(request)} study of ${model ?? `the grid ${grid}`}${pointWords(request)}`;
+}
+
+function setWords({
+  redispatch,
+  transfer,
+  monte_carlo,
+  scenarios,
+  contingency_list,
+  contingencies,
+}) {
+  if (redispatch || transfer) return redispatch ? "Redispatch" : "Transfer";
+  if (monte_carlo) return "Monte Carlo";
+  if (scenarios || contingency_list) return "Own-list";
+  return { "n-2": "N-2", faults: "Fault" }[contingencies] ?? "N-1";
+}
+
+function pointWords({ snapshot, snapshots, dispatch }) {
+  const several = snapshots?.left_out ?? snapshots?.length;
+  const one = snapshot ?? snapshots?.[0];
+  const where =
+    several > 1 ? `${count(several)} snapshots` : one === LATEST ? "the newest snapshot" : one;
+  return `${where ? ` at ${where}` : ""}${dispatch ? ", redispatched" : ""}`;
 }

@@ -17,24 +17,13 @@ import {
   stack,
   table,
 } from "../parts/dom.js";
-import {
-  check,
-  checkbox,
-  field,
-  fileInput,
-  form,
-  formData,
-  nameInput,
-  number,
-  select,
-} from "../parts/forms.js";
+import { field, fileInput, form, formData, nameInput, number, select } from "../parts/forms.js";
 import { plain } from "../parts/messages.js";
 import { count, eventWords, fixed, tiny } from "../parts/words.js";
+import { runsFields, storeRuns } from "./runs_upload.js";
 import { snapshotReport, snapshotUrl, snapshotsPanel } from "./snapshots.js";
 
 const MOST_RUNS = 200;
-const RUNS_HINT =
-  "A zip of CSV or COMTRADE files, one for each run, with their events.json; or an npz.";
 const LOAD_MODELS = [["", "as in the file"], "impedance", "current", "power"];
 
 const gridUrl = (name) => path`v1/grids/${name}`;
@@ -101,28 +90,6 @@ async function gridOrSnapshot({ grid, snapshot }, signal) {
   return snapshot ? snapshotReport(whole, serving?.name) : gridReport(whole, own);
 }
 
-function uploadForm(label, route, kind, inputs, hint) {
-  const upload = async () => {
-    const named = Object.entries(inputs).map(([name, [, input]]) => [name, input]);
-    return link("data", { [kind]: (await post(route, formData(Object.fromEntries(named)))).name });
-  };
-  return form(
-    label,
-    upload,
-    Object.values(inputs).map(([words, input]) =>
-      (input.type === "checkbox" ? check : field)(words, input),
-    ),
-    quiet(hint),
-  );
-}
-
-const runsInputs = (fileLabel) => ({
-  tolerance_pu: ["Tolerance (pu)", number(undefined, { min: 0, placeholder: "auto" })],
-  leave_out_failed: ["Leave out failed runs", checkbox()],
-  columns: ["Column map (JSON, optional)", fileInput(".json", false)],
-  file: [fileLabel, fileInput()],
-});
-
 function gridForm() {
   const inputs = {
     name: ["Grid name", nameInput()],
@@ -132,28 +99,37 @@ function gridForm() {
     file: ["Grid file", fileInput(".raw,.m,.json")],
     dyr: ["DYR file", fileInput(".dyr", false)],
   };
-  return uploadForm(
+  const named = Object.entries(inputs).map(([name, [, input]]) => [name, input]);
+  const upload = async () =>
+    link("data", { grid: (await post("v1/grids", formData(Object.fromEntries(named)))).name });
+  return form(
     "Upload grid",
-    "v1/grids",
-    "grid",
-    inputs,
-    "A PSS/E case (.raw) with its dynamic data (.dyr), a MATPOWER case (.m) or a pandapower net (.json). A MATPOWER case states no frequency: give it, or the grid takes no recordings. The load model is how loads follow the voltage in a transient. Below the load break, they act as impedances; 0 turns that off.",
+    upload,
+    Object.values(inputs).map(([words, input]) => field(words, input)),
+    quiet(
+      "A PSS/E case (.raw) with its dynamic data (.dyr), a MATPOWER case (.m) or a pandapower net (.json). A MATPOWER case states no frequency: give it, or the grid takes no recordings. The load model is how loads follow the voltage in a transient. Below the load break, they act as impedances; 0 turns that off.",
+    ),
   );
 }
 
+/** `inputs` are the request's other fields, and `fields` shows them. */
+function runsForm(label, url, fileLabel, inputs, fields) {
+  const runs = runsFields(fileLabel);
+  const upload = async () =>
+    storeRuns(url, await runs.body(inputs), ({ name }) => link("data", { dataset: name }));
+  return form(label, upload, [fields, runs.field], runs.below);
+}
+
 function datasetForm(grids, chosen) {
-  const inputs = {
-    name: ["Dataset name", nameInput()],
-    grid: [
-      "Recorded on",
-      select(
-        grids.map(({ name }) => name),
-        chosen,
-      ),
-    ],
-    ...runsInputs("Recordings file"),
-  };
-  return uploadForm("Upload recordings", "v1/datasets", "dataset", inputs, RUNS_HINT);
+  const [name, grid] = [
+    nameInput(),
+    select(
+      grids.map((each) => each.name),
+      chosen,
+    ),
+  ];
+  const fields = [field("Dataset name", name), field("Recorded on", grid)];
+  return runsForm("Upload recordings", "v1/datasets", "Recordings file", { name, grid }, fields);
 }
 
 const reportList = (lines) => [
@@ -209,29 +185,30 @@ function gridReport(grid, models) {
 
 function datasetReport({ name, grid, runs, noise_pu, report }, names) {
   const columns = [
-    ["Run", (run) => run.name],
+    ["Run", (run) => run.name, "unbroken"],
+    ...(runs.some((run) => run.snapshot)
+      ? [["Starts at", (run) => run.snapshot ?? "the grid's own"]]
+      : []),
     ["Frames", (run) => count(run.frames), "number"],
     ["Length (s)", (run) => fixed(run.duration_s, 2), "number"],
-    ["Events", (run) => run.events.map((event) => eventWords(event, names)).join("; ")],
+    ["Events", (run) => run.events.map((event) => h("p", {}, eventWords(event, names)))],
   ];
   return panel(
     `Recordings ${name}`,
     facts([
       ["Grid", grid],
       ["Runs", count(runs.length)],
+      [
+        "Measured terminals",
+        [...new Set(runs.flatMap((run) => run.terminals))].map(names.bus).join(", "),
+      ],
       ["Noise", `${tiny(noise_pu)} pu`],
     ]),
     reportList(report),
     h("a", { href: link("models", { dataset: name }) }, "Train a model on these recordings"),
-    table("Runs", columns, runs.slice(0, MOST_RUNS)),
+    table("Runs", columns, runs.slice(0, MOST_RUNS), { kind: "tall" }),
     runs.length > MOST_RUNS && quiet(`These are the first ${MOST_RUNS}.`),
-    uploadForm(
-      "Add runs",
-      `${datasetUrl(name)}/runs`,
-      "dataset",
-      runsInputs("More runs"),
-      RUNS_HINT,
-    ),
+    runsForm("Add runs", `${datasetUrl(name)}/runs`, "More runs"),
     deleteButton("Delete recordings", `the recordings ${name}`, datasetUrl(name)),
   );
 }

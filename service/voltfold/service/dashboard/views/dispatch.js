@@ -38,7 +38,7 @@ export function changesOf(dispatch, names) {
   const amounts = (entry) =>
     Object.keys(units)
       .filter((key) => entry[key] != null)
-      .map((key) => `${entry[key]} ${units[key]}`)
+      .map((key) => `${rounded(entry[key], 6)} ${units[key]}`)
       .join(", ");
   const entries = {
     loads: (id, entry) => `The load at bus ${names.bus(id)} draws ${amounts(entry)}`,

@@ -18,6 +18,7 @@ import {
 import { plain } from "../parts/messages.js";
 import { poll, refresh } from "../parts/polling.js";
 import { NONE, percent, rounded } from "../parts/words.js";
+import { scaleFields } from "./augment_form.js";
 import { isUnfinished, progressOf } from "./jobs.js";
 import { snapshotSelect } from "./snapshots.js";
 
@@ -41,16 +42,17 @@ export async function estimatesView(state, signal) {
 }
 
 function augmentForm(picker, chosen, version, card) {
-  const name = nameInput();
+  const [name, ranges] = [nameInput(), scaleFields()];
   const start = async () => {
     const subject = card.isGrid ? { model: name.value, grid: card.grid } : { model: version };
-    const { id } = await post("v1/jobs", { kind: "augment", ...subject });
+    const { id } = await post("v1/jobs", { kind: "augment", ...subject, scale: ranges.scale() });
     return link("estimates", { model: chosen, job: id });
   };
   return form(
     "Augment",
     start,
     [picker, card.isGrid && field("Name of the new model", name)],
+    ranges.node,
     quiet(
       card.isGrid ? "Estimates need a model with an encoder." : `${version} has no encoder yet.`,
       " Augmentation makes one from simulated runs with other inertias, droops and gains. It takes about a minute, and leaves the units as they are.",

@@ -31,7 +31,7 @@ const jobUrl = (id) => path`v1/jobs/${id}`;
 export const isUnfinished = (job) => job.status === "queued" || job.status === "running";
 const meter = (job) => h("progress", { value: job.progress, "aria-label": "Progress" });
 
-export const cancelButton = (job, outcome) =>
+const cancelButton = (job, outcome) =>
   action(
     "Cancel job",
     outcome,
@@ -43,6 +43,20 @@ export function progressOf(job) {
   const stage = job.status === "queued" ? "waiting for a worker" : (job.stage ?? "starting");
   const left = job.time_left_s == null ? "" : `, about ${duration(job.time_left_s)} left`;
   return [meter(job), quiet(`${Math.floor(100 * job.progress)}%: ${stage}${left}`)];
+}
+
+/** The job once it has ended. Until then, `show` gets its progress and a way to cancel it. */
+export async function awaited(id, show, signal) {
+  const [progress, outcome] = [stack(), stack()];
+  let job;
+  await poll(signal, 500, async () => {
+    job = await get(`${jobUrl(id)}?brief=true`, signal);
+    if (!isUnfinished(job)) return true;
+    if (!progress.children.length)
+      show([progress, h("div", {}, cancelButton(job, outcome)), outcome]);
+    fill(progress, progressOf(job));
+  });
+  return job;
 }
 
 export async function jobsView(state, signal) {
@@ -58,7 +72,7 @@ export async function jobsView(state, signal) {
     all.ariaBusy = null;
   };
   load(all, signal, () => poll(signal, 1500, listed));
-  if (state.id) load(one, signal, () => follow(state.id, one, signal));
+  if (state.id) load(one, signal, () => follow(state, one, signal));
   else fill(one, panel("Job", empty("Choose a job to see its progress, loss and log.")));
   return h("div", { class: "split even" }, panel("Jobs", damaged, all), one);
 }
@@ -92,7 +106,8 @@ function jobTable({ jobs, total }, offset, chosen) {
   ];
 }
 
-async function follow(id, node, signal) {
+/** `study` is one to repeat with the version that this job makes. */
+async function follow({ id, study }, node, signal) {
   let job = await get(jobUrl(id), signal);
   const [status, losses, outcome, log] = [stack(), stack(), stack(), h("pre", { tabindex: 0 })];
   const [cancel, logBox] = [h("div", {}, cancelButton(job, outcome)), more("Log", log)];
@@ -118,7 +133,7 @@ async function follow(id, node, signal) {
   let drawn;
   await poll(signal, 1000, async () => {
     job = await get(`${jobUrl(id)}?brief=true`, signal);
-    await refresh(status, jobFacts(job));
+    await refresh(status, jobFacts(job, study));
     cancel.hidden = !isUnfinished(job);
     remove.hidden = isUnfinished(job);
     if (drawn !== (drawn = JSON.stringify(job.losses.at(-1)))) fill(losses, lossChart(job.losses));
@@ -129,7 +144,7 @@ async function follow(id, node, signal) {
   return content;
 }
 
-function jobFacts(job) {
+function jobFacts(job, study) {
   const { result } = job;
   const [name, version] = result?.model?.split("@") ?? [];
   const model = name && h("a", { href: link("models", { name, version }) }, result.model);
@@ -141,6 +156,13 @@ function jobFacts(job) {
         result.promoted ? "good" : "warn",
         h("strong", {}, result.promoted ? "Promoted. " : "Not promoted. "),
         plain(result.reason),
+      ),
+    study &&
+      name &&
+      h(
+        "a",
+        { href: link("screening", { job: study, model: result.model }) },
+        `Repeat the study with ${result.model}`,
       ),
     facts([
       ["Status", badge(job.status)],

@@ -9,6 +9,7 @@ import { action, field, form, select } from "../parts/forms.js";
 import { plain } from "../parts/messages.js";
 import { poll, refresh } from "../parts/polling.js";
 import { NONE, count, jobWords, moment } from "../parts/words.js";
+import { augmentFields } from "./augment_form.js";
 import { studyFields } from "./study_form.js";
 import { trainFields } from "./train_form.js";
 
@@ -38,7 +39,11 @@ export async function schedulesView(state, signal) {
     listed.ariaBusy = null;
   };
   load(listed, signal, () => poll(signal, 2000, update));
-  const kinds = { Training: trainFields(training), Study: studyFields(choices, {}) };
+  const kinds = {
+    Training: trainFields(training),
+    Study: studyFields(choices, {}, { preferNewest: true }),
+    Augmentation: augmentFields(choices),
+  };
   return [
     panel("Schedules", unreadables(unreadable, scheduleUrl), listed, outcome),
     panel("New schedule", scheduleForm(kinds)),
@@ -78,11 +83,14 @@ function scheduleTable(schedules, jobs, chosen, change) {
 }
 
 function firings({ jobs, total }) {
-  const outcomeOf = ({ error, result }) => {
-    if (result?.verdicts)
-      return Object.entries(result.verdicts)
-        .map(([verdict, rows]) => `${count(rows)} ${verdict}`)
-        .join(", ");
+  const outcomeOf = ({ id, error, result }) => {
+    if (result?.verdicts) {
+      const tally = Object.entries(result.verdicts).map(
+        ([verdict, rows]) => `${count(rows)} ${verdict}`,
+      );
+      const where = result.latest_snapshot ? ` at ${result.latest_snapshot}` : "";
+      return h("a", { href: link("screening", { job: id }) }, tally.join(", "), where);
+    }
     if (result?.model) return `${result.model}, ${result.promoted ? "promoted" : "not promoted"}`;
     return error ? plain(error) : NONE;
   };

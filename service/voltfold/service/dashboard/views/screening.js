@@ -6,9 +6,8 @@ import { gridModels } from "../parts/catalog.js";
 import { empty, fill, h, load, notice, panel, stack, table } from "../parts/dom.js";
 import { form } from "../parts/forms.js";
 import { plain } from "../parts/messages.js";
-import { poll } from "../parts/polling.js";
 import { age, count, jobWords } from "../parts/words.js";
-import { cancelButton, isUnfinished, progressOf } from "./jobs.js";
+import { awaited, isUnfinished } from "./jobs.js";
 import { studyFields } from "./study_form.js";
 import { studyResults } from "./study_results.js";
 
@@ -18,14 +17,19 @@ export async function screeningView(state, signal) {
     state.job && get(path`v1/jobs/${state.job}`, signal),
   ]);
   if (job && job.kind !== "study") throw new Error(`Job ${job.id} is not a study.`);
-  const {
-    fields,
-    below: settings,
-    request,
-  } = studyFields(choices, job?.request ?? { model: state.model, grid: state.grid });
-  const run = async () => link("screening", { job: (await post("v1/jobs", request())).id });
+  const { model, grid, snapshot } = state;
+  const last = job ? { ...job.request, ...(model && { model }) } : { model, grid, snapshot };
+  const { fields, below: settings, request } = studyFields(choices, last);
+  const run = async () => link("screening", { job: (await post("v1/jobs", await request())).id });
   const below = stack();
-  load(below, signal, () => (job ? follow(job, below, state, signal) : earlier(signal)));
+  load(below, signal, () => (job ? follow(job, below, state, signal) : earlier(signal))).then(
+    () => {
+      // A form with all its settings in sight can fill the window.
+      const isBusy = scrollY > 0 || document.activeElement.closest("form");
+      if (job && !isBusy && below.getBoundingClientRect().top > 0.7 * innerHeight)
+        below.scrollIntoView({ block: "start" });
+    },
+  );
   return [
     h(
       "section",
@@ -37,18 +41,8 @@ export async function screeningView(state, signal) {
 }
 
 async function follow(job, node, state, signal) {
-  const [progress, outcome] = [stack(), stack()];
-  if (isUnfinished(job)) {
-    fill(
-      node,
-      panel(jobWords(job.request), progress, h("div", {}, cancelButton(job, outcome)), outcome),
-    ).ariaBusy = null;
-    await poll(signal, 500, async () => {
-      job = await get(path`v1/jobs/${job.id}?brief=true`, signal);
-      fill(progress, progressOf(job));
-      return !isUnfinished(job);
-    });
-  }
+  const show = (progress) => (fill(node, panel(jobWords(job.request), progress)).ariaBusy = null);
+  if (isUnfinished(job)) job = { ...(await awaited(job.id, show, signal)), request: job.request };
   if (job.status === "succeeded") return studyResults(job, state, signal);
   return notice(
     job.error ? "bad" : "warn",

@@ -12,8 +12,10 @@ import { count, fixed, moment } from "../parts/words.js";
 const listUrl = (grid) => path`v1/grids/${grid}/snapshots`;
 export const snapshotUrl = (grid, name) => path`v1/grids/${grid}/snapshots/${name}`;
 
+export const snapshotsOf = async (grid, signal) => (await get(listUrl(grid), signal)).snapshots;
+
 export async function snapshotSelect(grid, chosen, signal) {
-  const { snapshots } = await get(listUrl(grid), signal);
+  const snapshots = await snapshotsOf(grid, signal);
   return select([["", "The grid's own"], ...snapshots.map(({ name }) => name)], chosen ?? "");
 }
 
@@ -108,6 +110,11 @@ export function snapshotReport({ name, grid, created, loads, sources, report }, 
     h("h3", {}, "What differs from the grid"),
     list(report.map((line) => plain(line))) || quiet("The same branches and units are in service."),
     bar(
+      h(
+        "a",
+        { href: link("screening", { model, grid: model ? null : grid, snapshot: name }) },
+        "Screen it",
+      ),
       h(
         "a",
         { href: link("what-if", { model: model ?? gridReference(grid), snapshot: name }) },

@@ -11,26 +11,33 @@ import {
   usualEnd,
   errorWarning,
 } from "../parts/catalog.js";
-import { bar, fill, h, notice, stack } from "../parts/dom.js";
+import { bar, fill, h, notice, row, stack } from "../parts/dom.js";
 import {
   button,
   check,
   checkbox,
   field,
-  jsonIn,
+  jsonOf,
   number,
   numberIn,
   select,
 } from "../parts/forms.js";
 import { limitFields } from "../parts/limits.js";
 import { fieldWords } from "../parts/messages.js";
+import { contingencyFields, snapshotFields, transferFields } from "./study_options.js";
 
 const SETS = [
   ["n-1", "N-1 outages"],
   ["n-2", "N-2 outages"],
   ["faults", "Branch faults"],
+  ["file", "Outages in a file"],
+  ["file_faults", "Faults in a file"],
   ["monte_carlo", "Monte Carlo"],
   ["scenarios", "Own list"],
+];
+const [OF_FILES, OF_FAULTS] = [
+  ["file", "file_faults"],
+  ["faults", "file_faults"],
 ];
 const EXAMPLE = [
   { name: "Branch 1 trips", events: [{ type: "trip_branch", at_s: 0, branch: "1" }] },
@@ -57,27 +64,32 @@ function merged(one, other) {
   };
 }
 
+function setOf({ monte_carlo, scenarios, contingency_list, contingencies }) {
+  if (monte_carlo || scenarios) return monte_carlo ? "monte_carlo" : "scenarios";
+  if (contingency_list) return contingencies === "faults" ? "file_faults" : "file";
+  return contingencies;
+}
+
 /**
  * Gives the `fields` for a row, what goes `below` them, and the `request()`.
  * They start from `last`: an earlier request, or just a `model` or a `grid`. Its settings that have
  * no field here are listed, and apply until they are dropped or the grid or the scenarios change.
  */
-export function studyFields(choices, last) {
-  const lastSet = last.monte_carlo
-    ? "monte_carlo"
-    : last.scenarios
-      ? "scenarios"
-      : last.contingencies;
+export function studyFields(choices, last, { preferNewest = false } = {}) {
+  const lastSet = setOf(last);
   const [model, set] = [
     select(optionsOf(choices), pick(choices, referenceOf(last)) ?? pick(choices)),
     select(SETS, lastSet),
   ];
   const end = number(last.t_end_s, { min: 0.01, max: 120 });
-  const [simulate, clearing, accept] = [
+  const [simulate, clearing, accept, modes, modesAfter] = [
     last.simulate_unsure,
     last.critical_clearing,
     last.accept_assumed,
-  ].map((on) => checkbox(on));
+    last.modes,
+    last.modes?.after_contingencies,
+  ].map((on) => checkbox(Boolean(on)));
+  const modeCount = number(last.modes?.count ?? 5, { min: 0, max: 50, step: 1 });
   const lasting = number(1000 * (last.fault?.duration_s ?? 0.1), { min: 1, required: true });
   const drawing = last.monte_carlo ?? { count: 1000, perturbation: 1 };
   const draws = {
@@ -92,16 +104,21 @@ export function studyFields(choices, last) {
     JSON.stringify(last.scenarios ?? EXAMPLE),
   );
   const limits = limitFields(last);
+  const [snapshots, transfer] = [snapshotFields(last, preferNewest), transferFields(last)];
+  const listed = contingencyFields(last);
 
   const ownField = field("Scenarios, as in a rollout request (JSON)", own);
   const clearingField = check("Find critical clearing times", clearing);
   const simulateField = check("Simulate the unsure", simulate);
   const acceptField = check("Accept assumed dynamics", accept);
+  const modeFields = row(
+    field("Modes to list", modeCount),
+    check("Also the weakest after each scenario", modesAfter),
+  );
   // Fields that only some sets of scenarios have.
   const only = [
-    [["faults"], field("Fault (ms)", lasting)],
+    [OF_FAULTS, field("Fault (ms)", lasting)],
     ...Object.values(draws).map(([label, input]) => [["monte_carlo"], field(label, input)]),
-    [["faults", "scenarios"], clearingField],
   ];
   const [warning, keptList] = [stack(), stack()];
   const chosen = () => choices.get(model.value);
@@ -113,10 +130,18 @@ export function studyFields(choices, last) {
     if (card.grid !== grid) {
       [grid, kept] = [card.grid, {}];
       limits.reset({ keepTyped: true });
+      listed.drop();
+      for (const part of [snapshots, transfer]) part.useGrid(grid);
     }
     if (!setIsChosen) set.value = hasMachines(card) ? "faults" : "n-1";
-    for (const [sets, node] of [...only, [["scenarios"], ownField]])
+    for (const [sets, node] of [
+      ...only,
+      [[...OF_FAULTS, "scenarios"], clearingField],
+      [["scenarios"], ownField],
+    ])
       node.hidden = node.control.disabled = !sets.includes(set.value);
+    listed.use(OF_FILES.includes(set.value));
+    modeFields.hidden = modeCount.disabled = !modes.checked;
     end.placeholder = usualEnd(card);
     simulateField.hidden = card.isGrid || !hasSimulator(card);
     acceptField.hidden = !card.dynamics_assumed;
@@ -148,41 +173,76 @@ export function studyFields(choices, last) {
   /** What the fields say. A key that is here, even if undefined, is never kept from `last`. */
   function shown() {
     const drawn = Object.entries(draws).map(([name, [, input]]) => [name, numberIn(input)]);
+    const faults = { contingencies: "faults", fault: { duration_s: numberIn(lasting) / 1000 } };
     const scenarios = {
-      faults: () => ({ contingencies: "faults", fault: { duration_s: numberIn(lasting) / 1000 } }),
+      faults: () => faults,
+      file: () => ({ contingencies: undefined, contingency_list: undefined }),
+      file_faults: () => ({ ...faults, contingency_list: undefined }),
       monte_carlo: () => ({ monte_carlo: Object.fromEntries(drawn) }),
-      scenarios: () => ({ scenarios: jsonIn(own, "The list") }),
+      scenarios: () => ({ scenarios: jsonOf(own.value, "The list") }),
     }[set.value]?.() ?? { contingencies: set.value };
     return {
       kind: "study",
       ...subjectOf(model.value, chosen().card),
+      ...snapshots.shown(),
       ...scenarios,
       t_end_s: numberIn(end),
       ...limits.criteria(),
       accept_assumed: accept.checked && !acceptField.hidden,
       critical_clearing: clearing.checked && !clearingField.hidden,
       simulate_unsure: simulate.checked && !simulateField.hidden,
+      modes: modes.checked
+        ? { count: numberIn(modeCount), after_contingencies: modesAfter.checked }
+        : undefined,
+      ...transfer.shown(),
+      redispatch: undefined, // a row's own button asks for it
     };
   }
 
-  model.onchange = adapt;
+  async function request() {
+    const whole = merged(kept, shown());
+    if (whole.transfer && !(whole.transfer.from.length && whole.transfer.to.length))
+      throw new Error("For a transfer limit, tick at least one unit in each group.");
+    if (OF_FILES.includes(set.value)) whole.contingency_list = await listed.read();
+    return whole;
+  }
+
+  model.onchange = modes.onchange = adapt;
   set.onchange = () => {
     [setIsChosen, kept] = [true, {}];
     adapt();
   };
+  for (const part of [snapshots, transfer]) part.useGrid(grid);
   adapt();
   if (last.kind) kept = unshown(last, shown());
   listKept();
   return {
     fields: [
       field("Model", model),
+      snapshots.field,
       field("Scenarios", set),
       field("Run for (s)", end),
       only.map(([, node]) => node),
-      simulateField,
-      acceptField,
     ],
-    below: [warning, ownField, keptList, limits.node],
-    request: () => merged(kept, shown()),
+    below: [
+      warning,
+      snapshots.below,
+      listed.below,
+      ownField,
+      h(
+        "div",
+        { class: "row checks" },
+        clearingField,
+        transfer.field,
+        check("Find modes", modes),
+        simulateField,
+        acceptField,
+      ),
+      transfer.below,
+      modeFields,
+      keptList,
+      limits.node,
+    ],
+    request,
   };
 }

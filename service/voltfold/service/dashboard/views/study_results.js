@@ -1,7 +1,7 @@
 // A finished study: the ranked table, and one row's curves beside it.
 
-import { link, remember } from "../address.js";
-import { get, latest, path, send } from "../api.js";
+import { current, remember } from "../address.js";
+import { get, latest, path } from "../api.js";
 import {
   badge,
   bar,
@@ -15,13 +15,25 @@ import {
   stack,
   table,
 } from "../parts/dom.js";
+import { download } from "../parts/files.js";
 import { action, button } from "../parts/forms.js";
-import { fieldWords, plain } from "../parts/messages.js";
-import { reading } from "../parts/verdict.js";
-import { FIGURES, NONE, count, eventWords, jobWords, limitWords, percent } from "../parts/words.js";
+import { limitsInWords } from "../parts/limits.js";
+import { plain } from "../parts/messages.js";
+import { namesOf } from "../parts/names.js";
+import { limitsOf, reading } from "../parts/verdict.js";
+import { FIGURES, LATEST, NONE, count, eventWords, jobWords, percent } from "../parts/words.js";
+import { nextRuns } from "./next_runs.js";
+import {
+  changesSince,
+  isOnTransfer,
+  leastDampedModes,
+  notSimulated,
+  snapshotVerdicts,
+  transferLimit,
+} from "./study_findings.js";
 import { clearingWords, rowDetail, studySubject } from "./study_row.js";
 
-const PAGE = 50;
+const [PAGE, SEARCHED_AT_ONCE] = [50, 1000];
 const ALWAYS_SHOWN = ["vm_min_pu", "frequency_min_hz", "angle_spread_degree"];
 const CAUSES = {
   islanded: "islanded",
@@ -38,6 +50,7 @@ const FILTERS = new Map([
   ...["insecure", "unsure", "secure"].map((verdict) => [verdict, [verdict]]),
 ]);
 
+const resultsUrl = ({ id }) => path`v1/jobs/${id}/results`;
 const queryOf = (filter) => (filter ? FILTERS.get(filter) : []).map((each) => ["verdict", each]);
 
 export async function studyResults(job, state, signal) {
@@ -55,7 +68,8 @@ export async function studyResults(job, state, signal) {
 
   function showRow(row) {
     const rowSignal = nextRow();
-    remember({ row: row.scenario });
+    if (current().state.row !== String(row.scenario))
+      remember({ row: row.scenario, redispatch: null });
     fill(detail, rowDetail(job, subject, row, rowSignal));
   }
 
@@ -66,20 +80,20 @@ export async function studyResults(job, state, signal) {
     for (const filter of filters) filter.ariaPressed = String(filter.value === verdict);
     load(rows, pageSignal, async () => {
       const query = new URLSearchParams([["offset", offset], ["limit", PAGE], ...queryOf(verdict)]);
-      const page = await get(`${path`v1/jobs/${job.id}/results`}?${query}`, pageSignal);
+      const page = await get(`${resultsUrl(job)}?${query}`, pageSignal);
       if (!page.rows.length) {
         fill(detail);
         const none =
           verdict === "not secure" ? "Every scenario is secure." : `No scenario is ${verdict}.`;
         return empty(offset ? "There are no rows this far down." : none);
       }
-      const ranked = table("Ranked scenarios", columns(job, subject.names), page.rows, {
+      const ranked = table("Ranked scenarios", columns(job, page.rows, subject.names), page.rows, {
         onPick: showRow,
         kind: "tall dense",
       });
       const first =
         page.rows.find((row) => String(row.scenario) === wanted) ??
-        page.rows.find((row) => row.vm_min_pu != null);
+        page.rows.find((row) => row.vm_min_pu != null && row.status !== "islanded");
       const line = ranked.querySelector("tbody").children[Math.max(0, page.rows.indexOf(first))];
       line.click();
       requestAnimationFrame(() => (ranked.scrollTop = line.offsetTop - ranked.clientHeight / 2));
@@ -103,9 +117,32 @@ export async function studyResults(job, state, signal) {
     });
   }
 
+  /** Rows can be asked for only by their rank. */
+  async function goToRow({ verdict, scenario }) {
+    for (let offset = 0; offset != null;) {
+      const query = new URLSearchParams({ verdict, offset, limit: SEARCHED_AT_ONCE });
+      const page = await get(`${resultsUrl(job)}?${query}`, signal);
+      const rank = offset + page.rows.findIndex((row) => row.scenario === scenario);
+      if (rank >= offset) return showPage(verdict, rank - (rank % PAGE), String(scenario));
+      offset = page.next_offset;
+    }
+  }
+
   showPage(FILTERS.has(state.verdict) ? state.verdict : "", Number(state.offset) || 0, state.row);
-  const title = jobWords({ ...job.request, model: result.model });
-  const tools = [action("Download CSV", outcome, () => download(job, filtered))];
+  const { request } = job;
+  const snapshot = request.snapshot === LATEST ? result.latest_snapshot : request.snapshot;
+  const title = jobWords({ ...request, model: result.model, snapshot });
+  const csv = () => {
+    const name = ["study", job.id, ...filtered.split(" ")].filter(Boolean).join("-");
+    return download(
+      `${resultsUrl(job)}?${new URLSearchParams(queryOf(filtered))}`,
+      "text/csv",
+      `${name}.csv`,
+    );
+  };
+  const report = () =>
+    download(path`v1/jobs/${job.id}/report`, "text/html", `study-${job.id}.html`);
+  const tools = [action("Download report", outcome, report), action("Download CSV", outcome, csv)];
   const heading = bar(h("h2", { class: "grow" }, title), tools);
   return h(
     "div",
@@ -115,7 +152,17 @@ export async function studyResults(job, state, signal) {
       { class: "panel", "aria-label": title },
       heading,
       outcome,
+      transferLimit(job, subject.names ?? namesOf(), signal),
       summary(result),
+      h(
+        "div",
+        { class: "stack close" },
+        notSimulated(result),
+        changesSince(job, goToRow, signal),
+        snapshotVerdicts(result),
+        leastDampedModes(result),
+        nextRuns(job),
+      ),
       bar(filters),
       rows,
     ),
@@ -126,15 +173,15 @@ export async function studyResults(job, state, signal) {
 function summary({
   model,
   limits,
+  recovery_envelope,
+  voltage_levels,
   t_end_s,
   probability_insecure: chance,
   simulated,
   error_share,
   notes,
 }) {
-  const applied = Object.entries(limits).map(
-    ([name, value]) => `${fieldWords(name)} ${limitWords(name, value)}`,
-  );
+  const applied = limitsInWords({ ...limits, recovery_envelope, voltage_levels });
   return [
     chance &&
       notice(
@@ -146,7 +193,7 @@ function summary({
         ),
         `This 95% interval allows for the unsure draws; ${percent(chance.estimate)} were found insecure.`,
       ),
-    notes.map((note) => notice("warn", plain(note))),
+    notes.filter((note) => !isOnTransfer(note)).map((note) => notice("warn", plain(note))),
     quiet(
       `Over ${t_end_s} s. Limits: ${applied.join(", ") || "none"}. Margin of a mild scenario: ${percent(error_share)} of each move.`,
       model && simulated > 0 && ` The simulator judged ${count(simulated)}.`,
@@ -167,10 +214,11 @@ function drawWords({ events, parameters }, { contingencies, monte_carlo: drawn }
     .join("; ");
 }
 
-function columns({ request, result: { limits } }, names) {
-  const limited = Object.keys(limits);
+function columns({ request, result: { limits, snapshots } }, rows, names) {
+  const limited = [...new Set(rows.flatMap((row) => Object.keys(limitsOf(row, limits))))];
+  const wanted = [...limited, request.modes?.after_contingencies && "mode_damping_percent"];
   const figures = Object.keys(FIGURES).filter(
-    (name) => limited.includes(name) || (limited.length < 4 && ALWAYS_SHOWN.includes(name)),
+    (name) => wanted.includes(name) || (limited.length < 4 && ALWAYS_SHOWN.includes(name)),
   );
   const title = (words, unit) => [words, h("br"), `(${unit})`];
   const flags = (row) => [
@@ -188,6 +236,7 @@ function columns({ request, result: { limits } }, names) {
         flags(row)
           .filter(Boolean)
           .map((flag) => [" ", badge(flag)]),
+        (snapshots.length > 1 || request.scenarios) && row.snapshot && quiet(`At ${row.snapshot}`),
         request.monte_carlo && quiet(drawWords(row, request, names)),
       ],
       "wide",
@@ -195,20 +244,8 @@ function columns({ request, result: { limits } }, names) {
     ...(request.critical_clearing ? [[title("Clearing", "ms"), clearing, "number"]] : []),
     ...figures.map((name) => [
       title(FIGURES[name].short, FIGURES[name].unit),
-      (row) => reading(row, name, limits[name]),
+      (row) => reading(row, name, limitsOf(row, limits)[name]),
       "number",
     ]),
   ];
-}
-
-/** Not a plain link, which could carry neither the key nor the Accept header. */
-async function download({ id }, filter) {
-  const url = `${path`v1/jobs/${id}/results`}?${new URLSearchParams(queryOf(filter))}`;
-  const reply = await send("GET", url, { accept: "text/csv" });
-  const href = URL.createObjectURL(await reply.blob());
-  h("a", {
-    href,
-    download: `${["study", id, ...filter.split(" ")].filter(Boolean).join("-")}.csv`,
-  }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

@@ -1,15 +1,15 @@
 // One row of a study: what happens in it, its verdict, and its curves.
 
-import { link, written } from "../address.js";
 import { get, path } from "../api.js";
 import { cardOf, gridCard, gridReference, referenceOf } from "../parts/catalog.js";
 import { bar, fill, h, list, load, quiet, stack } from "../parts/dom.js";
-import { criteriaOf } from "../parts/limits.js";
 import { namesOf } from "../parts/names.js";
 import { rollOut, traceCharts, trustNotes, trustWarnings } from "../parts/traces.js";
 import { figureTable, marksOf, verdictWords } from "../parts/verdict.js";
 import { count, eventWords, rounded } from "../parts/words.js";
 import { changesOf } from "./dispatch.js";
+import { redispatchSearch } from "./redispatches.js";
+import { whatIfAddress } from "./what_if_links.js";
 
 /** The card and the grid of a study's subject, which all its rows share. */
 export async function studySubject({ result }, signal) {
@@ -22,12 +22,13 @@ export async function studySubject({ result }, signal) {
 export function rowDetail(job, subject, row, signal) {
   const { result } = job;
   const names = subject.names ?? namesOf();
-  const [story, curves, notes, opener] = [stack(), stack(), stack(), h("span")];
+  const [story, help, curves, notes, opener] = [stack(), stack(), stack(), stack(), h("span")];
   fill(story, list(storyOf(row, {}, subject, names)));
   load(curves, signal, async () => {
     if (subject instanceof Error) throw subject;
     const scenario = await get(path`v1/jobs/${job.id}/scenarios/${row.scenario}`, signal);
     fill(story, list(storyOf(row, scenario, subject, names)));
+    fill(help, redispatchSearch(job, row, scenario, names, signal));
     // The curves come from whichever gave the verdict.
     const overruled = !subject.card.isGrid && row.judged_by === "simulator";
     const card = overruled ? gridCard(subject.grid) : subject.card;
@@ -39,7 +40,12 @@ export function rowDetail(job, subject, row, signal) {
       signal,
     );
     const truth = await simulated?.().catch((error) => error);
-    fill(opener, whatIfLink(job, version, row, scenario));
+    const href = whatIfAddress(job, scenario, {
+      model: version,
+      t: row.vm_min_at_s,
+      bus: row.vm_min_bus,
+    });
+    fill(opener, href && h("a", { href }, "Open in What-if"));
     fill(notes, trustNotes(model, truth, card));
     return [
       overruled &&
@@ -57,6 +63,7 @@ export function rowDetail(job, subject, row, signal) {
     story,
     verdictWords(row, result.t_end_s),
     row.critical_clearing_s != null && h("p", {}, clearingSentence(row)),
+    help,
     curves,
     figureTable(row, result.limits, names),
     notes,
@@ -107,22 +114,4 @@ function clearingSentence({ critical_clearing_s: secure_s, insecure_clearing_s: 
       ? "none that was tried is insecure."
       : `it is insecure from ${ms(insecure_s)} ms.`,
   ].join(", and ");
-}
-
-/** With the study's limits, so that it gives the same verdict. It has no fields for other starts. */
-function whatIfLink({ request, result }, model, row, scenario) {
-  if (scenario.voltages || scenario.admittance || scenario.parameters || scenario.history)
-    return null;
-  const state = {
-    model,
-    snapshot: scenario.snapshot,
-    dispatch: written(scenario.dispatch),
-    events: written(row.events),
-    criteria: written(criteriaOf(request)),
-    accept: request.accept_assumed ? "yes" : null,
-    t_end_s: result.t_end_s,
-    t: row.vm_min_at_s,
-    bus: row.vm_min_bus,
-  };
-  return h("a", { href: link("what-if", state) }, "Open in What-if");
 }

@@ -3,7 +3,7 @@
 import { get, path } from "../api.js";
 import { servingCard } from "../parts/catalog.js";
 import { fill, h, more, notice, quiet, row, stack } from "../parts/dom.js";
-import { field, nameInput, number, numberIn, select } from "../parts/forms.js";
+import { check, checkbox, field, nameInput, number, numberIn, select } from "../parts/forms.js";
 
 /** `start` has a `name` and its `card`, or else a `grid` or a `dataset`, or nothing. */
 export function trainFields({ models, grids, datasets }, start = {}) {
@@ -41,16 +41,22 @@ export function trainFields({ models, grids, datasets }, start = {}) {
       field("Width (dense)", numbers.width),
     ),
   );
-  const warning = stack();
+  const [warning, warm] = [stack(), checkbox()];
+  const warmField = check("Start from the present version", warm);
   let isChosen = false; // by hand, or by the link that led here
 
-  const cardNamed = () => servingCard(models.find(({ name }) => name === model.value));
+  const named = () => models.find(({ name }) => name === model.value);
+  const cardNamed = () => servingCard(named());
+  // The bare name follows production, as a schedule should.
+  const presentVersion = () =>
+    named().aliases.production ? model.value : `${model.value}@${named().versions.at(-1)}`;
 
   async function adapt() {
     const chosen = source.value;
     const [kind, name] = chosen.split(":");
     settings.hidden = kind !== "grid"; // recordings bring their grid, and take no settings
     const recorded = cardNamed()?.dataset;
+    warmField.hidden = !(kind === "dataset" && recorded);
     const warn = (words) => fill(warning, words && notice("warn", words));
     warn(
       kind === "grid" &&
@@ -82,7 +88,8 @@ export function trainFields({ models, grids, datasets }, start = {}) {
       dataset: async () => ({ grid: (await get(path`v1/datasets/${name}`)).grid }),
       grid: () => ({ architecture: architecture.value, ...Object.fromEntries(given) }),
     }[kind]?.();
-    return { kind: "train", model: model.value, [kind]: name, ...rest };
+    const start_from = warm.checked && !warmField.hidden ? presentVersion() : undefined;
+    return { kind: "train", model: model.value, [kind]: name, ...rest, start_from };
   }
 
   model.oninput = () => {
@@ -98,7 +105,7 @@ export function trainFields({ models, grids, datasets }, start = {}) {
   takeFrom(isChosen ? start : (start.card ?? {}));
   adapt();
   return {
-    fields: [field("Model name", model), known, field("Learn from", source)],
+    fields: [field("Model name", model), known, field("Learn from", source), warmField],
     below: [
       warning,
       settings,

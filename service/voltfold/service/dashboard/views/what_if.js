@@ -46,7 +46,7 @@ export async function whatIfView(state, signal) {
   // Every change notes its horizon, so an address without one has not been worked on.
   const untouched = !state.events && !state.t_end_s && !snapshot;
   const opening =
-    untouched && version.startsWith("ieee39-machines@") ? clearedFault(grid, "16", "17") : {};
+    untouched && version.startsWith("ieee39-machines@") ? clearedFault(grid, "3", "18") : {};
   const page = new WhatIf(grid, version, card, { ...opening, ...state, snapshot }, signal);
   models.onchange = () => {
     const { card: other } = choices.get(models.value);
@@ -70,7 +70,7 @@ function clearedFault(grid, bus, other) {
     { type: "fault", at_s, clear_s, bus },
     { type: "trip_branch", at_s: clear_s, branch: line.id },
   ];
-  return { events: JSON.stringify(events), t: at_s };
+  return { events: JSON.stringify(events), t: clear_s };
 }
 
 /** The parts of an address that are JSON. */
@@ -112,6 +112,7 @@ class WhatIf {
       required: true,
     });
     this.accept = checkbox(Boolean(state.accept));
+    this.mode = checkbox(Boolean(state.mode));
     this.limits = limitFields(criteria, () => this.change());
     this.slider = h("input", {
       type: "range",
@@ -166,6 +167,7 @@ class WhatIf {
       events: written(this.events),
       criteria: written(this.limits.criteria()),
       accept: this.accept.checked ? "yes" : null,
+      mode: this.mode.checked ? "yes" : null,
       t_end_s: Number(this.end.value),
       t: this.time_s,
       bus: this.bus,
@@ -192,7 +194,7 @@ class WhatIf {
       );
     };
     this.end.onchange = () => this.end.reportValidity() && this.change();
-    this.accept.onchange = () => this.change();
+    this.accept.onchange = this.mode.onchange = () => this.change();
     this.slider.oninput = () => this.showTime(this.model.time_s[this.slider.value]);
     this.slider.onchange = () => remember(this.state);
     for (const [kind, list] of [
@@ -235,6 +237,7 @@ class WhatIf {
           errorWarning(this.card),
           this.card.dynamics_assumed && check("Accept assumed dynamics", this.accept),
           this.answer,
+          check("Find the least damped mode after the events", this.mode),
         ),
       ),
     );
@@ -298,13 +301,18 @@ class WhatIf {
     const dispatch = written(this.dispatch) ? this.dispatch : undefined;
     const scenario = { events, snapshot, dispatch };
     const asked = { t_end_s: Number(this.end.value), accept_assumed: this.accept.checked };
-    const judging = { ...subjectOf(version, card), ...asked, ...this.limits.criteria() };
+    const modes = this.mode.checked ? { after_contingencies: true } : undefined;
+    const judging = { ...subjectOf(version, card), ...asked, ...this.limits.criteria(), modes };
+    const { recovery_envelope, voltage_levels } = judging.limits ?? {};
     const [{ model, simulated }, judged] = await Promise.all([
       rollOut({ version, card, scenario, buses: grid.bus_ids.length, ...asked }, signal),
       post("v1/verdicts", { ...judging, scenarios: [scenario] }, signal).catch((error) => error),
     ]);
     signal.throwIfAborted();
-    Object.assign(this, { model, judged });
+    Object.assign(this, {
+      model,
+      judged: Object.assign(judged, { recovery_envelope, voltage_levels }),
+    });
     // The first sample comes after any event at that time.
     if (events.every((event) => event.at_s > 0))
       fill(this.balance, balanceWords(this.dispatch, grid, model.start_mw, this.names));
