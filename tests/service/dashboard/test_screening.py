@@ -77,8 +77,8 @@ def test_the_report_is_saved_and_opens_by_itself(page, browser):
         report = elsewhere.new_page()
         report.set_content(content)
         for name in names:
-            expect(report.get_by_role("cell", name=name).first).to_be_visible()
-        expect(report.locator("svg, img").first).to_be_visible()
+            expect(report.get_by_role("table").last.get_by_text(name, exact=True)).to_be_visible()
+        expect(report.locator("svg").first).to_be_visible()
 
 
 def test_the_last_studys_settings_are_in_sight_and_stay_with_its_grid(page):

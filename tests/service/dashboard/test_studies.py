@@ -74,7 +74,7 @@ def test_a_transfer_limit_names_its_scenario_and_opens_at_the_limit(machines, pa
     group(page, "Units that raise their output").get_by_label("2:1").check()
     press(page, "Run study")
     expect(page.get_by_role("alert")).to_contain_text("at least one unit in each group")
-    group(page, "Units that lower it").get_by_label("3:1 (60 MW").check()
+    group(page, "Units that lower it").get_by_label("3:1").check()
     run_study(page)
     limit_mw = result_of(page)["transfer_limit_mw"]
     assert 0 < limit_mw < 60

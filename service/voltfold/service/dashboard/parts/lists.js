@@ -18,7 +18,9 @@ export function picker(title, chosen = []) {
       // What is ticked applies, so no filter hides it.
       label.hidden = !box.checked && !isFound(label);
     }
-    tally.textContent = `${count(picked.size)} of ${count(boxes.length)} chosen`;
+    // In a long list, the ticks may be scrolled out of sight.
+    const isNamed = boxes.length > FEW && 0 < picked.size && picked.size <= FEW;
+    tally.textContent = `${count(picked.size)} of ${count(boxes.length)} chosen${isNamed ? `: ${[...picked].join(", ")}` : ""}`;
   }
   const isFound = (label) => label.textContent.toLowerCase().includes(filter.value.toLowerCase());
   const all = button("All", () => {

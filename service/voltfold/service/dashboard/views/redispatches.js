@@ -75,6 +75,8 @@ function redispatches(job, { result }, scenario, names) {
     ["Then", ({ verdict }) => badge(verdict)],
   ];
   return [
+    result.redispatches.every(({ verdict }) => verdict !== "secure") &&
+      notice("warn", "No shift between two sources makes it secure. These only ease it."),
     table("Redispatches", columns, result.redispatches),
     outcome,
     quiet("Each shift was checked on this scenario alone, and may hurt another."),

@@ -113,9 +113,9 @@ function unitOptions(grid) {
   const [names, byBus] = [namesOf(grid), Map.groupBy(grid.units, ({ bus }) => bus)];
   const infinite = grid.bus_ids.filter((_, k) => grid.bus_kinds[k] === "slack");
   return [
-    ...grid.units.map(({ id, bus, p_mw }) => [
+    ...grid.units.map(({ id, bus, rating_mva }) => [
       byBus.get(bus).length === 1 && id.startsWith(`${bus}:`) ? bus : id,
-      `${names.unit(id)} (${fixed(p_mw, 0)} MW)`,
+      `${names.unit(id)} (${fixed(rating_mva, 0)} MVA)`,
     ]),
     ...infinite.map((bus) => [bus, `Infinite bus ${names.bus(bus)}`]),
   ];

@@ -96,7 +96,8 @@ export async function studyResults(job, state, signal) {
         page.rows.find((row) => row.vm_min_pu != null && row.status !== "islanded");
       const line = ranked.querySelector("tbody").children[Math.max(0, page.rows.indexOf(first))];
       line.click();
-      requestAnimationFrame(() => (ranked.scrollTop = line.offsetTop - ranked.clientHeight / 2));
+      if (wanted)
+        requestAnimationFrame(() => (ranked.scrollTop = line.offsetTop - ranked.clientHeight / 2));
       return [
         ranked,
         bar(
