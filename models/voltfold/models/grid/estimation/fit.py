@@ -190,6 +190,9 @@ class SourceFit:
     def logs(self, vectors: Reals) -> Reals:
         return np.asarray(vectors[..., : len(self.model.names)] * self.model.spreads)
 
+    def setpoint_offset_pu(self, vector: Reals) -> float:
+        return float(vector[len(self.model.names)] * self._doubt_pu)
+
     def log_covariance(self, posterior: Posterior) -> Reals:
         count, spreads = len(self.model.names), self.model.spreads
         covariance = posterior.covariance[:count, :count] * np.outer(spreads, spreads)

@@ -53,7 +53,8 @@ def read_history(estimator: Estimator, grid: Grid, window: Window, *, refine: bo
         errors, final = fit.played(vectors)
         states[:, model.state_rows] = final.T
         multiples[:, source, model.has] = np.exp(fit.logs(vectors))
-        data, stated_pu = terminal.data, grid.source_power_pu[source]
+        data = terminal.data
+        stated_pu = grid.source_power_pu[source] - fit.setpoint_offset_pu(vector)
         apart_pu = abs(data.equilibrium_voltage * data.equilibrium_current.conjugate() - stated_pu)
         noise = 2 * (NOISE_MARGIN * fit.noise_pu) ** 2
         unfollowed += max(np.mean(np.abs(errors[:, 0]) ** 2) - noise, 0) + apart_pu**2
