@@ -16,6 +16,7 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.importers import from_pandapower
 from voltfold.grid_cases.network.grid_file import dump_grid, load_grid
 from voltfold.grid_cases.network.power_balance import generation_pu
+from voltfold.grid_cases.snapshots.differences import dispatch_between
 from voltfold.grid_cases.snapshots.dispatch import Dispatch, redispatched
 from voltfold.grid_cases.snapshots.matching import read_snapshot, snapshot_of
 from voltfold.grid_cases.snapshots.operating_point import unit_outputs_mva, units_out
@@ -258,3 +259,19 @@ def test_a_load_that_the_case_states_as_a_shunt_may_change_with_steady_voltages(
     assert steady.shunts_pu == pytest.approx(other.shunts_pu, abs=1e-8)
     with pytest.raises(InputError, match="bus 2, which has no load"):
         steady_state(with_shunt(1), other.operating_point, None)
+
+
+def test_loads_that_the_case_states_as_shunts_are_scaled_and_shared():
+    def with_loads(scale):
+        """Each source has a weak tie, so the swing bus alone cannot carry the load."""
+        buses = [bus(1, 3), bus(2, gs=300 * scale, bs=30 * scale), bus(3, 2), bus(4, pd=10 * scale)]
+        lines = [branch(1, 2, x=0.4), branch(2, 3, x=0.1), branch(2, 4)]
+        return read(case(buses, [gen(1), gen(3, pg=220)], lines))
+
+    grid = with_loads(1)
+    more = changed(grid, load_scale=1.1)
+    assert more.operating_point == pytest.approx(with_loads(1.1).operating_point, abs=1e-8)
+    assert dispatch_between(grid, more) == Dispatch(load_scale=1.1)
+    shared = changed(grid, balance="shared")
+    assert shared.operating_point == pytest.approx(grid.operating_point, abs=1e-6)
+    assert "as a shunt" in problem(changed, grid, loads={"2": {"p_mw": 310}})

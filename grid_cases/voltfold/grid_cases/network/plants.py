@@ -12,6 +12,7 @@ from voltfold.grid_cases.network.network import Network
 from voltfold.grid_cases.network.switching_state import SwitchingState
 
 AUXILIARY_SHARE, NO_LOAD_SHARE = 0.1, 1e-3  # of a rating
+AUXILIARY_OUTPUT_SHARE = 0.5  # a load beside a condenser, or an idle unit, is a customer's
 
 
 class _Sites(NamedTuple):
@@ -32,12 +33,15 @@ def _sites(grid: Grid) -> _Sites:
             neighbours[end].add(start)
         load_pu = np.abs(grid.demand_pu.real) + np.abs(grid.shunts_pu.real)
         served_by, kinds = np.full(grid.size, -1), grid.bus_kinds
-        for row, rating_pu in zip(grid.source_rows.tolist(), grid.ratings_pu, strict=True):
+        most_pu = np.minimum(
+            AUXILIARY_SHARE * grid.ratings_pu, AUXILIARY_OUTPUT_SHARE * grid.source_power_pu.real
+        )
+        for row, own_most_pu in zip(grid.source_rows.tolist(), most_pu, strict=True):
             own = [
                 row,
                 *(k for k in neighbours[row] if len(neighbours[k]) == 1 and kinds[k] == "load"),
             ]
-            if load_pu[own].sum() <= AUXILIARY_SHARE * rating_pu:
+            if load_pu[own].sum() <= own_most_pu:
                 served_by[own] = row
         other_pu = load_pu * (served_by < 0) + np.abs(grid.converters_pu)
         _SITES[grid] = _Sites(dict(neighbours), served_by, other_pu)

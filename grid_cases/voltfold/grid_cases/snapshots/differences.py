@@ -6,7 +6,7 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes
 from voltfold.grid_cases.network.grid import Grid, UnitKey
-from voltfold.grid_cases.snapshots.dispatch import Dispatch, swing_sources
+from voltfold.grid_cases.snapshots.dispatch import Dispatch, scaled_shunts_pu, swing_sources
 from voltfold.grid_cases.snapshots.operating_point import unit_outputs_mva
 
 DECIMALS = 8
@@ -30,7 +30,7 @@ def dispatch_between(grid: Grid, snapshot: Grid) -> Dispatch:
         "load_scale": scale,
         "loads": _changes(grid, scale * grid.demand_pu, snapshot.demand_pu),
         "sources": _source_changes(grid, snapshot),
-        "shunts": _changes(grid, grid.shunts_pu.conj(), snapshot.shunts_pu.conj()),
+        "shunts": _changes(grid, scaled_shunts_pu(grid, scale).conj(), snapshot.shunts_pu.conj()),
         "tap_scale": {
             old.id: abs(old.admittance_pu[1] / new.admittance_pu[1])
             for old, new in pairs

@@ -84,6 +84,16 @@ def swing_sources(grid: Grid) -> list[int]:
     return list(_Schedule.of(grid, Dispatch()).swings(islands).tolist())
 
 
+def scaled_shunts_pu(grid: Grid, load_scale: float) -> Complexes:
+    return np.where(_shunt_loads(grid), load_scale, 1) * grid.shunts_pu
+
+
+def _shunt_loads(grid: Grid) -> Flags:
+    """(bus,) where shunts draw more than all loads do, those that draw active power are loads."""
+    drawn_pu = grid.shunts_pu.real
+    return np.asarray((drawn_pu > 0) & (drawn_pu.sum() > np.abs(grid.demand_pu.real).sum()))
+
+
 def redispatched(grid: Grid, dispatch: Dispatch) -> Grid:
     """`grid` may be a snapshot itself."""
     if grid.given_admittance is not None:
@@ -152,7 +162,16 @@ def _branches(grid: Grid, dispatch: Dispatch) -> tuple[Branch, ...]:
 
 
 def _shunts_pu(grid: Grid, dispatch: Dispatch) -> Complexes:
-    return _changed(grid, grid.shunts_pu.conj(), dispatch.shunts, "shunts").conj()
+    is_load = _shunt_loads(grid)
+    for bus in dispatch.loads:
+        if is_load[grid.row_of(bus, f"loads.{bus}")]:
+            raise InputError(
+                f"loads.{bus}",
+                "the grid's file states this load as a shunt, so change it in shunts, by what it"
+                " draws at 1 pu.",
+            )
+    drawn_pu = scaled_shunts_pu(grid, dispatch.load_scale).conj()
+    return _changed(grid, drawn_pu, dispatch.shunts, "shunts").conj()
 
 
 def _changed(
@@ -297,8 +316,9 @@ def _solved(
     # (swing, free source) the share that each takes of what its island lacks
     shares = (islands[rows[swings], None] == islands[rows[free]]) * network.ratings_pu[free]
     shares = shared * shares / shares.sum(axis=1, keepdims=True)
+    load_pu = (network.loads.power_pu + network.shunts_pu * np.abs(v) ** 2).real * live
     if shared:  # the swing bus alone may be unable to carry it, even for a first round
-        unserved_pu = network.loads.power_pu.real - scheduled_pu.real
+        unserved_pu = load_pu - scheduled_pu.real
         scheduled_pu[rows[free]] += (
             np.bincount(islands, unserved_pu)[islands[rows[swings]]] @ shares
         )
@@ -311,7 +331,7 @@ def _solved(
             return v
         scheduled_pu[rows[free]] += lacking_pu[rows[swings]] @ shares
     generation_mw, load_mw = (
-        each.real.sum() * network.base_mva for each in (schedule.power_pu, network.loads.power_pu)
+        each.real.sum() * network.base_mva for each in (schedule.power_pu, load_pu)
     )
     advice = ' or share the difference by "balance": "shared",' * (len(swings) > 0 and not shared)
     raise InputError(

@@ -89,7 +89,7 @@ def about_changes(grid: Grid, snapshot: Grid) -> list[str]:
     """For a snapshot's report."""
     switched = grid.in_service != snapshot.in_service
     dead = (snapshot.operating_point == 0) & (grid.operating_point != 0)
-    overloaded = snapshot.source_power_pu.real > snapshot.ratings_pu
+    overloaded = snapshot.source_power_pu.real > snapshot.ratings_pu * (1 + 1e-6)
     return [
         *about(
             "Branches out of service",

@@ -90,7 +90,9 @@ def judge_switching(finding: Finding, timeline: Timeline) -> None:
         finding.fail(ISLANDED, timeline.islanding.detail)
     for network in timeline.networks:
         if network.dead.any():
-            drawn_pu = network.loads.consumption_pu(np.abs(grid.operating_point)).real
+            vm_pu = np.abs(grid.operating_point)
+            # Some cases state their loads as shunts.
+            drawn_pu = (network.loads.consumption_pu(vm_pu) + grid.shunts_pu * vm_pu**2).real
             lost = (
                 network.dead & (grid.operating_point != 0) & ~idle_auxiliaries(grid, network.dead)
             )
