@@ -178,3 +178,10 @@ def test_a_damaged_list_is_read_or_refused(text, data):
     except InputError as error:
         found = error.field == "contingency_list"
     assert found
+
+
+def test_no_part_of_a_contingency_is_dropped_or_turned_round():
+    grid = with_circuits()
+    assert "both" in shown("name,branch,bus,unit\nA,4-5-1,2,2", grid)["A"]
+    lowered = shown("CONTINGENCY A\nREDUCE BUS 4 LOAD TO 15 MW\nEND", grid)
+    assert lowered == {"A": ["load_step 4 -45.0 -15.0"]}

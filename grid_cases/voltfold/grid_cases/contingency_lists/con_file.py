@@ -124,8 +124,8 @@ def _action(statement: str) -> Action:
         return trip_unit(found[1], found[0])
     if found := parts(_SET_LOAD):
         verb, bus, how, amount, unit = found
-        sign = -1 if verb.upper() in ("DECREASE", "REDUCE") else 1
         kept = how.upper() == "BY"
+        sign = -1 if kept and verb.upper() in ("DECREASE", "REDUCE") else 1
         return change_load(bus, lambda mva: kept * mva + sign * _part(mva, amount, unit))
     if found := parts(_MOVE_LOAD):
         return _moved(*found)

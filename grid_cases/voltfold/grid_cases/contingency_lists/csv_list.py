@@ -112,8 +112,10 @@ def _rows(text: str, separator: str) -> Iterator[Row]:
 def _action(row: dict[str, str]) -> Action:
     stated, action = _plain(row.get("type", "")), _plain(row.get("action", ""))
     kind = next((kind for kind, words in _KINDS.items() if stated in words.split()), stated)
+    if not kind and "unit" in row and ("branch" in row or "to" in row):
+        return unsupported("The row names both a branch and a unit. Give each a row of its own.")
     kind = kind or (
-        "branch" if row.keys() & {"branch", "from"} else "unit" if "unit" in row else ""
+        "unit" if "unit" in row else "branch" if row.keys() & {"branch", "from"} else ""
     )
     close = action == "close" or stated == "closebranch"
     if action not in _OPENS and not (close and kind == "branch"):
