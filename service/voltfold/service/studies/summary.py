@@ -142,6 +142,11 @@ class Tally:
 
 def _search_notes(found: Found, tally: Tally) -> list[str]:
     notes = [found.transfer.in_words()] if found.transfer else []
+    if found.transfer and found.transfer.secure_mw and tally.verdicts["unsure"]:
+        notes.append(
+            "The search asked each of the model's fits about the scenarios that the table leaves"
+            " unsure, and all found them secure."
+        )
     if found.redispatches != []:
         return notes
     if tally.verdicts["secure"]:

@@ -164,7 +164,9 @@ class _Search:
             findings |= {k: agreed[k] for k, each in beyond.items() if each.verdict == "secure"}
         for k in unsure if ticks and screener.model and len(screener.model.ensemble) else ():
             if findings[k].verdict == "unsure":
-                findings[k].unsure_reasons = [_FITS_DIFFER]
+                # Outside, they only speak of the error estimate that the fits have replaced.
+                kept = findings[k].unsure_reasons * findings[k].inside
+                findings[k].unsure_reasons = [_FITS_DIFFER, *kept]
         return findings
 
     def _at(self, numbers: list[int], grids: dict[Grid, Grid]) -> dict[int, Scenario]:
