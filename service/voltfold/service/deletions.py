@@ -12,6 +12,7 @@ from voltfold.service.jobs.records import UsedKind
 from voltfold.service.jobs.schedules import ScheduleStore
 from voltfold.service.jobs.store import JobStore
 from voltfold.service.registry.store import PRODUCTION
+from voltfold.service.storage.snapshots import LATEST
 from voltfold.service.stores import Stores
 
 
@@ -45,8 +46,11 @@ class Deletions:
     def prune_snapshots(self, grid: str, keep: int) -> tuple[list[str], list[str]]:
         """All but the newest. Returns those that were deleted, and those that are needed."""
         deleted, needed = list[str](), list[str]()
-        for name in list(self._stores.snapshots.listed(grid)[0])[keep:]:
+        for place, name in list(enumerate(self._stores.snapshots.listed(grid)[0]))[keep:]:
             try:
+                if not place:  # else `@latest` would stand for an old one, or for none
+                    with self._unneeded("snapshot", f"{grid}/{LATEST}"):
+                        pass
                 with suppress(NotFoundError):  # another request deleted it a moment ago
                     self.delete_snapshot(grid, name)
                 deleted.append(name)

@@ -1,6 +1,7 @@
 """Studies at other operating points, through the API."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -227,3 +228,27 @@ def test_the_command_takes_snapshots_and_does_the_searches(client, data_dir, tmp
     output = said("--snapshot", "@latest", "--since", table, "--redispatch", 0)
     assert "Scenario 0: secure to insecure" in output
     assert "lower bus 3 by" in output
+
+
+def test_pruning_leaves_the_newest_snapshot_to_a_job_that_waits_for_it(client, services):
+    store(client, "old", load_scale=0.9)
+    store(client, "new")
+    job_id = submit(client, **STUDY, snapshot="@latest", scenarios=[{}]).json()["id"]
+    pruned = client.delete(SNAPSHOTS, params={"keep": 0}).json()
+    assert pruned == {"deleted": ["old"], "needed": ["new"]}
+    finish(services, job_id)
+    assert client.delete(SNAPSHOTS, params={"keep": 0}).json()["deleted"] == ["new"]
+
+
+def test_a_row_is_not_taken_from_another_grid_of_the_same_name(client, services):
+    grid = replace(three_machines(), name="again")
+    services.grids.add(grid)
+    path = run(client, model=None, grid="again", elements="branches", t_end_s=0.5)
+    assert client.get(f"{path}/scenarios/0").json()["events"][0]["branch"] == "1"
+    client.delete("/v1/grids/again").raise_for_status()
+    services.grids.add(replace(grid, branches=grid.branches[::-1]))
+    for reply in (
+        client.get(f"{path}/scenarios/0"),
+        client.post(f"{path}/scenarios/0/redispatches"),
+    ):
+        assert "replaced" in refusal(reply, 409)[1]

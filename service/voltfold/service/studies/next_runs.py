@@ -83,7 +83,7 @@ class Candidate(NamedTuple):
 
 def next_runs(request: dict[str, Any], results: Results, stores: Stores, count: int) -> NextRuns:
     summary = results.summary()
-    subject, dataset = subject_of(summary, stores), _dataset_of(summary, stores)
+    subject, dataset = subject_of(results, stores), _dataset_of(summary, stores)
     grid = subject if isinstance(subject, Grid) else subject.grid
     candidates, notes = candidates_of(request, results, stores, grid)
     runs, events = [], {}

@@ -1,9 +1,12 @@
 """One row of a finished study as a request of its own."""
 
+from contextlib import suppress
 from typing import Any
 
+from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.grid_file import grid_digest
 from voltfold.grid_cases.snapshots.differences import dispatch_between
 from voltfold.grid_cases.snapshots.dispatch import redispatched
 from voltfold.models.grid.surrogate.model import Surrogate
@@ -11,6 +14,7 @@ from voltfold.service.errors import ConflictError, NotFoundError
 from voltfold.service.inference.array_forms import Rectangular
 from voltfold.service.limits import ACCEPTED
 from voltfold.service.stores import Stores
+from voltfold.service.studies.results import Results
 from voltfold.service.studies.settings import NamedScenario, StudySettings
 from voltfold.service.studies.study import Study
 from voltfold.service.studies.summary import Summary
@@ -73,15 +77,18 @@ def row_study(
     }
 
 
-def subject_of(summary: Summary, stores: Stores) -> Surrogate | Grid:
-    """What the study ran on."""
-    try:
-        if summary.model is None:
-            return stores.grids.get(summary.grid)
-        return stores.models.load(stores.models.resolve(summary.model))
-    except InputError:
-        gone = summary.model or f"the grid {summary.grid!r}"
-        raise ConflictError("id", f"{gone} has been deleted since; run a new study.") from None
+def subject_of(results: Results, stores: Stores) -> Surrogate | Grid:
+    """What the study ran on. A version's number is never used again, but a grid's name may be."""
+    summary, fate = results.summary(), "deleted"
+    with suppress(InputError):
+        if summary.model is not None:
+            return stores.models.load(stores.models.resolve(summary.model))
+        grid, basis, fate = stores.grids.get(summary.grid), results.basis(), "replaced"
+        # A built-in grid's digest differs by CPU.
+        if grid.name in BUILTIN_GRIDS or not basis or basis.grid_digest == grid_digest(grid):
+            return grid
+    gone = summary.model or f"the grid {summary.grid!r}"
+    raise ConflictError("id", f"{gone} has been {fate} since; run a new study.")
 
 
 def _snapshot(

@@ -31,9 +31,10 @@ from voltfold.service.studies.changes import (
     previous_study,
 )
 from voltfold.service.studies.results import Results
-from voltfold.service.studies.row_scenarios import row_scenario, row_study
+from voltfold.service.studies.row_scenarios import row_scenario, row_study, subject_of
 from voltfold.service.studies.rows import as_csv
 from voltfold.service.studies.settings import LONGEST_LIST, StudySettings, contingency_file
+from voltfold.service.studies.summary import Summary
 from voltfold.service.validation_errors import parsed
 
 router = APIRouter(prefix="/v1", tags=["studies"])
@@ -67,6 +68,14 @@ def finished_study(services: Services, job_id: str) -> Results:
         way_out = "submit it again" if job.finished else "wait until it has succeeded"
         raise ConflictError("id", f"study {job_id} is {job.status} and has no results; {way_out}.")
     return Results(services.jobs.folder(job_id))
+
+
+def _summary_for_rows(services: Services, job_id: str) -> Summary:
+    """Of a study whose rows' scenarios are asked for. On another grid they would be others."""
+    results = finished_study(services, job_id)
+    if (summary := results.summary()).model is None:
+        subject_of(results, services.stores)
+    return summary
 
 
 def _rows(results: Results, ranks: list[range], offset: int, limit: int | None) -> Iterator[bytes]:
@@ -108,7 +117,7 @@ def get_scenario(
     job_id: str, number: Annotated[int, Path(ge=0)], services: ServicesDep
 ) -> ScenarioIn:
     """A row's scenario, as `/v1/rollouts` takes it. A study keeps no curves: this gives them."""
-    summary = finished_study(services, job_id).summary()
+    summary = _summary_for_rows(services, job_id)
     with _ONE_WHOLE_REQUEST:
         found = row_scenario(services.jobs.get(job_id).request, summary, number, services.stores)
     return ScenarioIn.model_construct(
@@ -126,7 +135,7 @@ def find_redispatches(
     body: RedispatchSettings | None = None,
 ) -> Response:
     """Submits a study of this row alone. Its `result.redispatches` are those that help most."""
-    summary = finished_study(services, job_id).summary()
+    summary = _summary_for_rows(services, job_id)
     with _ONE_WHOLE_REQUEST:
         fields = row_study(services.jobs.get(job_id).request, summary, number, services.stores)
     fields |= {"kind": "study", "redispatch": body or RedispatchSettings()}

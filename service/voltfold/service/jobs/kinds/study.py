@@ -8,7 +8,6 @@ from voltfold.grid_cases.stored import UnreadableError
 from voltfold.service.jobs.attempt import Attempt
 from voltfold.service.jobs.kinds.spec import JobSpec
 from voltfold.service.jobs.records import Document, Use
-from voltfold.service.storage.snapshots import LATEST
 from voltfold.service.stores import Stores
 from voltfold.service.studies.checks import check_study
 from voltfold.service.studies.results import Results, rank
@@ -30,8 +29,8 @@ class StudyJob(StudySettings, JobSpec):
         return (Use(kind="model", name=self.model),)
 
     def needs(self, stores: Stores) -> tuple[Use, ...]:
-        """`@latest` needs no particular one until the job starts."""
-        if names := [name for name in self.named_snapshots if name != LATEST]:
+        """`@latest` only keeps the newest from being pruned, until the job starts and pins it."""
+        if names := self.named_snapshots:
             with suppress(InputError, UnreadableError):  # `check` says what is wrong
                 grid = self.grid or stores.models.card(stores.models.resolve(self.model or "")).grid
                 return (*self.uses(), *_snapshot_uses(grid, names))

@@ -13,7 +13,6 @@ import orjson
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
-from voltfold.grid_cases.network.grid_file import grid_digest
 from voltfold.grid_cases.network.names import with_names
 from voltfold.grid_cases.stored import UnreadableError
 from voltfold.grid_cases.wording import some_of
@@ -58,10 +57,8 @@ def report_of(
     summary, subject = results.summary(), None
     rows = [orjson.loads(row) for row in results.rows(results.ranks()[:most_rows])]
     with suppress(InputError, UnreadableError):
-        subject = subject_of(summary, stores)
+        subject = subject_of(results, stores)
     basis = results.basis() or _present_basis(summary, subject, stores)
-    if isinstance(subject, Grid) and basis and basis.grid_digest != grid_digest(subject):
-        subject = None
     grid = subject.grid if isinstance(subject, Surrogate) else subject
     cases, no_curves = _curves(request, summary, rows, subject, stores)
     fields = request.keys() & StudySettings.model_fields.keys() - set(_LONG_FIELDS)
