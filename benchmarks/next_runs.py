@@ -80,7 +80,7 @@ class Outcome(NamedTuple):
     settled: int  # of the unsure verdicts, without those of the added runs
     with_added: int
     unsettled: int  # that were settled before
-    wrong: int  # of all that are settled now
+    wrong: int  # of all that are settled now, by ANDES
     promoted: bool
     cpu_s: float
 
@@ -188,21 +188,21 @@ class User:
             settled=len(unsure_before & sure - set(added)),
             with_added=len(unsure_before & (sure | set(added))),
             unsettled=len(before.keys() - unsure_before - sure - set(added)),
-            wrong=self.wrong(now),
+            wrong=len(self.wrong(now)),
             promoted=stores.models.resolve("k").number == 2,
             cpu_s=cpu_s,
         )
 
-    def wrong(self, verdicts: dict[int, str]) -> int:
+    def wrong(self, verdicts: dict[int, str]) -> list[int]:
         sure = {k: verdict for k, verdict in verdicts.items() if verdict != "unsure"}
-        return sum((verdict == "secure") != self.truth(k).is_secure for k, verdict in sure.items())
+        return [k for k, each in sure.items() if (each == "secure") != self.truth(k).is_secure]
 
     def outcomes(self, draws: int) -> dict[str, list[Outcome]]:
         found: dict[str, list[Outcome]] = {way: [] for way in WAYS}
         for way, added, before in self.choices(draws):
             if way == WAYS[0]:
                 unsure = list(before.values()).count("unsure")
-                print(f"{unsure} of {len(before)} are unsure, and {self.wrong(before)} wrong.")
+                print(f"{unsure} of {len(before)} are unsure; wrong: {self.wrong(before)}")
             with TemporaryDirectory() as folder:
                 shutil.copytree(self.folder / "data", Path(folder) / "data")
                 found[way].append(replace(self, folder=Path(folder)).add_and_retrain(added, before))
