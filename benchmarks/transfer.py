@@ -4,7 +4,7 @@
 
 Units 1 and 2 raise their output and units 3 and 4 lower theirs, and the swing bus makes up the
 losses. The model learns from the folder's runs, which are all at the base dispatch. The search was
-developed on the `--design` cases, and the others were fixed before it was written.
+developed on the `--design` cases, and never on the others.
 """
 
 import json
@@ -50,6 +50,10 @@ def fault(bus: str, duration_s: float, *branches: str) -> list[dict[str, Any]]:
     return [short, *trips(clear_s, *branches)]
 
 
+def unit_trip(bus: str) -> list[dict[str, Any]]:
+    return [{"type": "trip_source", "at_s": 0.21, "bus": bus}]
+
+
 class Case(NamedTuple):
     scenarios: list[list[dict[str, Any]]]
     angle_degree: float = 180.0  # between any two rotors
@@ -61,6 +65,7 @@ CASES = {
     "100 ms tie faults, 180 degrees": Case(TIE_FAULTS),
     "100 ms tie faults, 120 degrees": Case(TIE_FAULTS, 120),
     "300 ms tie fault, 180 degrees": Case([fault("7", 0.3, "5")]),
+    "Unit 4 trips, 180 degrees": Case([unit_trip("4")]),
 }
 DESIGN_CASES = {
     "200 ms at bus 6, 180 degrees": Case([fault("6", 0.2, "3")]),
@@ -69,6 +74,7 @@ DESIGN_CASES = {
     "80 ms at bus 8, 180 degrees": Case([fault("8", 0.08, "7")]),
     "120 ms at bus 7, 100 degrees": Case([fault("7", 0.12, "6")], 100),
     "One tie line trips, 90 degrees": Case([trips(0.21, "7")], 90),
+    "Unit 2 trips, 180 degrees": Case([unit_trip("2")]),
 }
 
 

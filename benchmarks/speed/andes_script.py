@@ -82,6 +82,9 @@ def add_event(system: Any, event: Document) -> None:
         case "trip_branch":
             line = system.Line.idx.v[int(event["branch"]) - 1]
             system.add("Toggle", model="Line", dev=line, t=at_s)
+        case "trip_source":
+            machine = system.GENROU.idx.v[system.GENROU.bus.v.index(int(event["bus"]))]
+            system.add("Toggle", model="GENROU", dev=machine, t=at_s)
         case "fault":
             bus, impedance = int(event["bus"]), {"rf": event["r_pu"], "xf": event["x_pu"]}
             system.add("Fault", bus=bus, tf=at_s, tc=event["clear_s"], **impedance)
@@ -101,12 +104,14 @@ def simulate(
     system = solved_case(case, dispatch, events, scale)
     settings = system.TDS.config
     settings.tf, settings.tstep, settings.no_tqdm = t_end_s, step_s or settings.tstep, 1
+    if any(event["type"] == "trip_source" for event in events):
+        settings.criteria = 0  # its test for a loss of synchronism counts the tripped rotor
     system.TDS.init()
     before_s = time.process_time()
     finished = system.TDS.run(no_summary=True)
     cpu_s = time.process_time() - before_s
     series = system.dae.ts
-    rotors_rad = series.x[:, system.GENROU.delta.a]
+    rotors_rad = series.x[:, system.GENROU.delta.a[system.GENROU.u.v > 0]]  # not of tripped units
     return {
         "time_s": series.t.tolist(),
         "vm_pu": series.y[:, system.Bus.v.a].tolist(),

@@ -12,7 +12,7 @@ from machine_grids import machines
 from small_grids import simulated
 from stated_machines import stated_model, three_machines
 from voltfold.grid_cases.devices.equations import ROTOR_ANGLE
-from voltfold.grid_cases.scenarios.events import Fault, TripBranch
+from voltfold.grid_cases.scenarios.events import Fault, TripBranch, TripSource
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.grid_cases.snapshots.differences import dispatch_between
 from voltfold.grid_cases.snapshots.dispatch import Dispatch, redispatched
@@ -21,7 +21,7 @@ from voltfold.models.grid.screening.boundary import first_insecure, last_secure,
 from voltfold.models.grid.screening.criteria import Limits, Measures
 from voltfold.models.grid.screening.redispatch import helps
 from voltfold.models.grid.screening.screener import Screener
-from voltfold.models.grid.screening.transfer import Transfer, transfer_limit
+from voltfold.models.grid.screening.transfer import Transfer, _Search, transfer_limit
 from voltfold.models.grid.screening.verdicts import Finding
 
 quick = settings(max_examples=15, derandomize=True, deadline=None, database=None)
@@ -132,3 +132,14 @@ def test_a_redispatch_that_only_leaves_the_model_in_doubt_is_no_help():
     doubtful = replace(close, inside=False, severity=2)
     assert (helps(sagging, close), helps(sagging, doubtful)) == (True, False)
     assert helps(replace(sagging, broken=["pole_slip"], lasts_s=1.0), doubtful)
+
+
+def test_the_fits_must_stand_more_where_a_scenario_loses_a_unit():
+    grid, shift = three_machines(), transfer("3", "1").on(three_machines())
+    losses = (), (TripSource(at_s=0, bus="2"),), (TripBranch(at_s=0, branch="2"),)
+    scenarios = [Scenario(events=events) for events in losses]
+    search = _Search(Screener(grid, Limits(), Measures(), 3.0), scenarios, [shift], 10)
+    larger = search.at_larger_shifts(search._at([0, 1, 2], {grid: shift.of(20)}), 200)
+    before_mw = grid.source_power_pu.real * grid.base_mva
+    shifts_mw = [larger[k].snapshot.source_power_pu[2].real * 100 - before_mw[2] for k in range(3)]
+    assert shifts_mw == pytest.approx([20.3, *[20.3 + 0.01 * before_mw[1]] * 2], abs=0.02)

@@ -1,6 +1,7 @@
 """The transfer limit: how much generation may shift before some scenario is no longer secure."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal, NamedTuple
@@ -11,9 +12,10 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid, UnitKey
 from voltfold.grid_cases.network.names import with_names
 from voltfold.grid_cases.scenarios.scenario import Scenario
+from voltfold.grid_cases.scenarios.timeline import Timeline, build_timelines
 from voltfold.grid_cases.snapshots.differences import dispatch_name
 from voltfold.grid_cases.snapshots.dispatch import units_named
-from voltfold.grid_cases.snapshots.shifts import Shift, rating_mva
+from voltfold.grid_cases.snapshots.shifts import Shift, output_mw, rating_mva, running_units
 from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.screening.boundary import (
     Tried,
@@ -27,8 +29,9 @@ from voltfold.models.progress import NO_PROGRESS, Progress
 
 COARSE_STEPS, USUAL_TRIALS = 16, 30
 # A loss of synchronism comes so abruptly that a margin on the angles is none on the shift. So every
-# fit must also stand a shift that is this much larger.
-LARGER = 1.015
+# fit must also stand a shift that is this much larger, and by a share of any generation that the
+# scenario loses: which units make that up is what short runs determine least.
+LARGER, LOST_SHARE = 1.015, 0.01
 _FITS_DIFFER = "It is too close to call: not all of the model's fits find it secure with a margin."
 
 
@@ -159,15 +162,26 @@ class _Search:
         agreed = screener.agreed_by_every_fit({k: scenarios[k] for k in unsure})
         secure = [k for k, each in agreed.items() if each.verdict == "secure"]
         findings |= {k: each for k, each in agreed.items() if each.verdict == "insecure"}
-        if secure and isinstance(larger := self._shifted(LARGER * ticks, any_output=True), dict):
-            beyond = screener.agreed_by_every_fit(self._at(secure, larger), with_margin=False)
-            findings |= {k: agreed[k] for k, each in beyond.items() if each.verdict == "secure"}
+        beyond = self.at_larger_shifts({k: scenarios[k] for k in secure}, ticks)
+        stood = screener.agreed_by_every_fit(beyond, with_margin=False)
+        findings |= {k: agreed[k] for k, each in stood.items() if each.verdict == "secure"}
         for k in unsure if ticks and screener.model and len(screener.model.ensemble) else ():
             if findings[k].verdict == "unsure":
                 # Outside, they only speak of the error estimate that the fits have replaced.
                 kept = findings[k].unsure_reasons * findings[k].inside
                 findings[k].unsure_reasons = [_FITS_DIFFER, *kept]
         return findings
+
+    def at_larger_shifts(self, scenarios: dict[int, Scenario], ticks: int) -> dict[int, Scenario]:
+        """Those for which there is one. `scenarios` are at `ticks`."""
+        screener, groups, found = self.screener, defaultdict(list), dict[int, Scenario]()
+        timelines = build_timelines(screener.grid, list(scenarios.values()), screener.t_end_s)
+        for k, timeline in zip(scenarios, timelines, strict=True):
+            groups[LARGER * ticks + LOST_SHARE * _lost_mw(timeline) * self.ticks_per_mw].append(k)
+        for larger, numbers in groups.items():
+            if isinstance(grids := self._shifted(larger, any_output=True), dict):
+                found |= self._at(numbers, grids)
+        return found
 
     def _at(self, numbers: list[int], grids: dict[Grid, Grid]) -> dict[int, Scenario]:
         own = {k: self.scenarios[k] for k in numbers}
@@ -188,3 +202,11 @@ class _Search:
             if not any_output and (beyond := shift.beyond_range(shifted)):
                 return Trial("unsure", "rating", None, [with_names(shifted, beyond)])
         return grids
+
+
+def _lost_mw(timeline: Timeline) -> float:
+    grid, state = timeline.grid, timeline.networks[-1].state
+    units = state.tripped_units.union(*(running_units(grid, k) for k in state.tripped))
+    return sum(
+        abs(output_mw(grid, (k, id))) for k, id in units if id not in grid.sources[k].units_out
+    )
