@@ -252,3 +252,11 @@ def test_a_row_is_not_taken_from_another_grid_of_the_same_name(client, services)
         client.post(f"{path}/scenarios/0/redispatches"),
     ):
         assert "replaced" in refusal(reply, 409)[1]
+
+
+def test_no_snapshot_is_stored_that_could_not_be_read_again(client):
+    store(client, "high", tap_scale={"3": 1.25}, sources={"3": {"vm_pu": 1.2}})
+    more = {"tap_scale": {"3": 1.22}, "sources": {"3": {"vm_pu": 1.45}}}
+    reply = client.post(SNAPSHOTS, json={"name": "higher", "snapshot": "high", "dispatch": more})
+    assert "far from the grid's" in refusal(reply)[1]
+    assert [each["name"] for each in client.get(SNAPSHOTS).json()["snapshots"]] == ["high"]

@@ -8,7 +8,7 @@ from starlette.routing import Match
 from starlette.types import Scope
 
 from voltfold.grid_cases.network.grid import Grid
-from voltfold.grid_cases.snapshots.matching import read_snapshot
+from voltfold.grid_cases.snapshots.matching import read_snapshot, snapshot_of
 from voltfold.service.api.dependencies import ServicesDep
 from voltfold.service.api.json_body import LargeJsonRoute
 from voltfold.service.api.schemas.snapshots import (
@@ -74,7 +74,10 @@ def add_snapshot(grid: str, body: SnapshotChanges, services: ServicesDep) -> Sna
     network = services.grids.get(grid)
     services.snapshots.check_free(grid, body.name)
     chosen = AtSnapshot(snapshot=body.snapshot, dispatch=body.dispatch)
-    return _added(body.name, Snapshots(network, services.snapshots, chosen).of_request(), services)
+    snapshot = Snapshots(network, services.snapshots, chosen).of_request()
+    # As whenever it is read. Tap changes may add up to more than a snapshot can have.
+    snapshot_of(network, snapshot, "dispatch")
+    return _added(body.name, snapshot, services)
 
 
 def _added(name: str, snapshot: Grid, services: Services) -> SnapshotOut:
