@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from augmented_machines import EVENTS, TRUE, augmented, terminal_of, true_run, window_of
-from stated_machines import CONTROLLED, three_machines, with_device
+from stated_machines import CONTROLLED, SOLAR, three_machines, with_device
 from voltfold.grid_cases.devices.inverters.droop import Droop
 from voltfold.grid_cases.devices.unit import Plant
 from voltfold.grid_cases.errors import InputError
@@ -116,6 +116,10 @@ def test_what_a_window_does_not_show_is_left_out(model):
     trip = (TripSource(at_s=0.21, bus="3"),)
     found = model.estimate(window_of(true_run(trip), trip), refine=True)
     assert list(model.tuning.by_bus(found.parameters)) == ["1", "2"]
+    assert estimate_reasons(model.estimator, found) == []
+    tripped = model.estimate(terminal_of(true_run(trip), 2, trip), refine=True)
+    [reason] = estimate_reasons(model.estimator, tripped)
+    assert "shows no parameter" in reason
 
 
 def test_a_set_point_that_moved_unreported_is_outside_and_a_reported_one_is_not(model):
@@ -189,6 +193,13 @@ def test_the_units_of_a_plant_count_as_one():
     units = {"A": {"device": CONTROLLED}, "B": {"device": CONTROLLED, "rating_share": 2}}
     found = fitted(with_device(three_machines(), "2", Plant(units=units)), TRUE, EVENTS)
     assert found["2"] == pytest.approx(TRUE["2"], rel=0.02)
+
+
+def test_a_plants_inertia_is_on_the_rating_of_its_machines_alone():
+    units = {"G": {"device": CONTROLLED, "rating_share": 3}, "PV": {"device": SOLAR}}
+    grid = with_device(three_machines(), "2", Plant(units=units))
+    tuning = Tuning(grid, grid.units)
+    assert (tuning.values[1, 0], tuning.ratings_mva[1]) == pytest.approx((4, 75))
 
 
 def test_the_standard_models_of_a_dyr_file_are_read():

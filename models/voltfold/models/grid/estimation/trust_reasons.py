@@ -14,16 +14,20 @@ ROUGH = 0.1  # a relative standard deviation
 LARGEST_MISFIT, FLEET_MISFIT = 0.1, 0.005
 ROUNDING = 1e-9  # of a value at a range's end
 MOST_NAMED = 3
+NOTHING_SHOWN = (
+    "The window shows no parameter: the measured units trip in it, or have none to estimate."
+)
 
 
 def estimate_reasons(estimator: Estimator, found: Estimate) -> list[str]:
     """Empty if it is inside."""
     measured = np.isin(np.arange(len(found.multiples)), found.reading.sources)
-    return [
+    reasons = [
         *window_reasons(estimator, found),
         *parameter_reasons(estimator, found, estimator.tuning.has & measured[:, None]),
         *range_reasons(estimator, found.multiples),
     ]
+    return reasons or ([NOTHING_SHOWN] if np.isnan(found.multiples).all() else [])
 
 
 def parameter_reasons(estimator: Estimator, found: Estimate, needed: Flags) -> list[str]:

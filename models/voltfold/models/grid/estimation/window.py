@@ -145,7 +145,7 @@ def _check_voltages(grid: Grid, window: Window, rows: Indices, running: Indices)
         raise InputError(
             "bus_ids",
             f"lacks the source at bus {some_of(grid.bus_ids[row] for row in missing)}. Send the"
-            " voltages of all sources' buses, or one unit's terminal with its power.",
+            " voltages of all sources' buses, or one unit's terminal with both p_mw and q_mvar.",
         )
 
 

@@ -36,7 +36,6 @@ class Tuning:
     def __init__(self, grid: Grid, units: UnitSet, signal_limits: Reals | None = None) -> None:
         self.grid, self.units = grid, units
         nameplates_pu = np.array([each.nameplate_pu or each.rating_pu for each in grid.sources])
-        self.ratings_mva: Reals = nameplates_pu * grid.base_mva
         self._rebased = (nameplates_pu / grid.ratings_pu)[units.source]
         unlimited = np.tile([-1e6, 1e6], (units.signal_count, 1))
         self.signal_limits: Reals = unlimited if signal_limits is None else signal_limits
@@ -90,6 +89,14 @@ class Tuning:
     @cached_property
     def has(self) -> Flags:
         return np.asarray(np.isfinite(self.values))
+
+    @cached_property
+    def ratings_mva(self) -> Reals:
+        """(source,) of its units that have any parameter: a solar plant adds no inertia."""
+        counted = np.isfinite(self.unit_values).any(axis=1) * self._rebased
+        return np.asarray(
+            self.units.by_source(counted * self.units.ratings_pu) * self.grid.base_mva
+        )
 
     def by_source(self, values: Reals) -> Reals:
         """(unit, name) to (source, name): what all units of a bus would have alike."""
