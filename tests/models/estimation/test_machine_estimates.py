@@ -23,7 +23,7 @@ from voltfold.models.grid.estimation.settings import EncoderCard, Ranges
 from voltfold.models.grid.estimation.storing import with_estimates
 from voltfold.models.grid.estimation.trust_reasons import estimate_reasons
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
-from voltfold.models.grid.simulation.rollouts import roll_out
+from voltfold.models.grid.simulation.rollouts import given_parameters, roll_out
 from voltfold.models.grid.surrogate.errors import errors_between
 from voltfold.models.grid.surrogate.tuning import Tuning
 
@@ -193,6 +193,22 @@ def test_the_units_of_a_plant_count_as_one():
     units = {"A": {"device": CONTROLLED}, "B": {"device": CONTROLLED, "rating_share": 2}}
     found = fitted(with_device(three_machines(), "2", Plant(units=units)), TRUE, EVENTS)
     assert found["2"] == pytest.approx(TRUE["2"], rel=0.02)
+
+
+def test_a_plants_value_scales_unlike_units_as_its_estimate_does():
+    governor = CONTROLLED.governor.model_copy(update={"droop_pu": 0.1})
+    heavy = CONTROLLED.model_copy(update={"inertia_s": 8, "governor": governor})
+    units = {"A": {"device": CONTROLLED, "rating_share": 3}, "B": {"device": heavy}}
+    grid = with_device(three_machines(), "2", Plant(units=units))
+    # Its own are an inertia of 5 s, and a droop of 1 / 17.5.
+    own = {"2": {"inertia_s": 2.5, "droop_pu": 1.4 / 17.5}}
+    multiples, _ = Tuning(grid, grid.units).given([Scenario(parameters=own)])
+    assert multiples[0, 1:3, :2] == pytest.approx(np.array([[0.5, 1.4]] * 2))
+    found = fitted(grid, own, EVENTS)["2"]
+    assert found == pytest.approx(own["2"] | {"avr_gain": 50}, rel=0.02)
+    [numbers] = given_parameters(grid, grid.units, [Scenario(parameters=own)]).parameters
+    inertias_s = [numbers[grid.units.parameter_place(k, "inertia_s").start] for k in (1, 2)]
+    assert inertias_s == pytest.approx([2, 4])
 
 
 def test_a_plants_inertia_is_on_the_rating_of_its_machines_alone():

@@ -1,7 +1,7 @@
 """Device parameters that a scenario sets for itself."""
 
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 
 import numpy as np
 
@@ -24,6 +24,9 @@ SHORT_NAMES = {
     "droop_pu": {"governor.droop_pu": 1, "governor.speed_gain": -1},
     "avr_gain": {"exciter.avr_gain": 1},
 }
+# A bus has one value of each of these: the mean by rating of this power of its units' values.
+MEAN_POWERS = {"inertia_s": 1, "droop_pu": -1, "avr_gain": 1, "k_p": 1, "tau_p_s": 1}
+Proportions = Callable[[str, tuple[int, ...]], dict[int, float]]
 
 
 def full_name(name: str, known: Bounds) -> tuple[str, int]:
@@ -77,19 +80,22 @@ def parameter_table(
     """`bounds` lists what can be set, for each of `units`, or without them for each source.
 
     A value for a bus goes to each of its units that has that parameter, unless one has its own.
+    If it is one of `MEAN_POWERS`, unlike units keep their proportions and have it as their mean.
     """
     table: ParameterTable = {}
     places: dict[str, list[int]] = {}
+    proportions = cache(partial(_proportions, units))
     for index, scenario in enumerate(scenarios):
         if not scenario.parameters:
             continue
         by_bus, by_unit = dict[tuple[str, int], float](), dict[tuple[str, int], float]()
         try:
-            for key, values in scenario.parameters.items():
+            for key in sorted(scenario.parameters, key=grid.bus_rows.__contains__):  # units first
                 if key not in places:
                     places[key] = _places(grid, units, key)
                 own = {place: bounds[place] for place in places[key]}
-                _enter(by_bus if key in grid.bus_rows else by_unit, key, values, own)
+                into = by_bus if key in grid.bus_rows else by_unit
+                _enter(into, key, scenario.parameters[key], own, by_unit, proportions)
         except InputError as error:
             raise error.within(f"scenarios[{index}].parameters") from None
         for (name, place), value in (by_bus | by_unit).items():
@@ -137,11 +143,29 @@ def _places(grid: Grid, units: UnitSet | None, key: str) -> list[int]:
     return places
 
 
+def _proportions(units: UnitSet | None, name: str, places: tuple[int, ...]) -> dict[int, float]:
+    """Each unit's own value over their mean; nothing if they are alike."""
+    if units is None or name not in MEAN_POWERS or len(places) < 2:
+        return {}
+    own = {}
+    for place in places:
+        key, power = full_name(name, known := settable(units.units[place]))
+        if key in known and (value := units.parameters[units.parameter_place(place, key).start]):
+            own[place] = float(value) ** power
+    if len(set(own.values())) < 2:
+        return {}
+    power, ratings_pu = MEAN_POWERS[name], units.ratings_pu[list(own)]
+    mean = float(np.average(np.power(list(own.values()), power), weights=ratings_pu)) ** power
+    return {place: value / mean for place, value in own.items()}
+
+
 def _enter(
     given: dict[tuple[str, int], float],
     key: str,
     values: Mapping[str, float],
     bounds: Mapping[int, Bounds],
+    by_unit: Mapping[tuple[str, int], float],
+    proportions: Proportions,
 ) -> None:
     for name, value in values.items():
         spelt = {place: full_name(name, own) for place, own in bounds.items()}
@@ -150,12 +174,14 @@ def _enter(
             known = dict.fromkeys(each for own in bounds.values() for each in own)
             choice = f"use {' or '.join(known)}" if known else _NONE_TO_SET
             raise InputError(f"{key}.{name}", f"cannot be set on this source; {choice}.")
+        shares = proportions(name, tuple(k for k in spelt if (spelt[k][0], k) not in by_unit))
         for place, (own_name, power) in spelt.items():
             low, high = sorted(end**power for end in bounds[place][own_name])
             if not low <= value <= high:
                 problem = f"must be from {low:g} to {high:g}, not {value:g}."
                 raise InputError(f"{key}.{name}", problem)
-            if given.setdefault((own_name, place), value**power) != value**power:
+            own_value = min(max(value * shares.get(place, 1), low), high) ** power
+            if given.setdefault((own_name, place), own_value) != own_value:
                 raise InputError(
                     key, "is joined by a switch to another bus named here; give one value for both."
                 )

@@ -12,6 +12,7 @@ from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.parameters import (
+    MEAN_POWERS,
     SHORT_NAMES,
     ParameterTable,
     allowed_values,
@@ -25,7 +26,7 @@ from voltfold.grid_cases.scenarios.scenario import Parameters, Scenario
 from voltfold.models.grid.estimation.settings import NAMES
 from voltfold.models.grid.surrogate.droop_loops import Scaling, loop_scalings
 
-# How a value goes with the rating that it is per unit of. Units in parallel add up likewise.
+# How a value goes with the rating that it is per unit of.
 RATING_POWERS = {"inertia_s": -1, "droop_pu": 1}
 SPREADS = 2.0  # where one member of an ensemble alone is wrong, its error is twice the spread
 
@@ -100,7 +101,7 @@ class Tuning:
 
     def by_source(self, values: Reals) -> Reals:
         """(unit, name) to (source, name): what all units of a bus would have alike."""
-        powers = np.array([-RATING_POWERS.get(name, -1) for name in self.names])
+        powers = np.array([MEAN_POWERS[name] for name in self.names])
         weights = np.isfinite(values).T * self.units.ratings_pu
         total = self.units.by_source(np.nan_to_num(values**powers).T * weights)
         with np.errstate(invalid="ignore"):  # 0 / 0 where no unit has it
