@@ -7,7 +7,8 @@ from typing import Any
 from voltfold.grid_cases.devices.machine import StandardMachine
 from voltfold.grid_cases.devices.model import DeviceModel
 from voltfold.grid_cases.devices.unit import Plant, units_of
-from voltfold.grid_cases.network.grid import Grid, Source
+from voltfold.grid_cases.network.elements import Source
+from voltfold.grid_cases.network.grid import Grid
 
 # From a model, and its unit's rating on the grid's base, to the fields that change.
 Difference = Callable[[Any, float], dict[str, Any]]

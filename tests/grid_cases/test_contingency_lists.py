@@ -12,7 +12,7 @@ from machine_grids import machines
 from voltfold.grid_cases.contingency_lists import read_contingency_list
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.importers import import_grid
-from voltfold.grid_cases.network.grid import Branch, BusLabel
+from voltfold.grid_cases.network.elements import Branch, BusLabel
 
 SHARED = Path(__file__).resolve().parents[3] / "shared" / "cases" / "matpower"
 CON = """/PSS(R)E 35

@@ -14,7 +14,7 @@ from voltfold.grid_cases.devices.inverters.droop import Droop
 from voltfold.grid_cases.devices.inverters.virtual_oscillator import VirtualOscillator
 from voltfold.grid_cases.devices.learned.neural_droop import NeuralDroop
 from voltfold.grid_cases.devices.machines.classical import ClassicalMachine
-from voltfold.grid_cases.network.grid import Source
+from voltfold.grid_cases.network.elements import Source
 
 DROOP_SLOPES = np.array([[0, -0.05, 0, -1, 0], [0, 0, 0, 0, 1], [-30, 0, 0, 0, -2]])
 

@@ -15,7 +15,8 @@ from small_grids import matrix_without
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.devices.inverters.droop import Droop
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.network.grid import Branch, Grid, Source
+from voltfold.grid_cases.network.elements import Branch, Source
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.loads import Loads
 from voltfold.grid_cases.network.network import Network
 from voltfold.grid_cases.scenarios import switching

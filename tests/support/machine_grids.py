@@ -14,7 +14,7 @@ from voltfold.grid_cases.devices.machines.classical import ClassicalMachine
 from voltfold.grid_cases.devices.machines.round_rotor import RoundRotorMachine
 from voltfold.grid_cases.devices.stabilisers.generic_stabiliser import GenericStabiliser
 from voltfold.grid_cases.devices.unit import Plant, PlantUnit, Unit
-from voltfold.grid_cases.network.grid import Source
+from voltfold.grid_cases.network.elements import Source
 from voltfold.grid_cases.network.power_flow import solve_power_flow
 from voltfold.grid_cases.scenarios.events import Fault, TripBranch
 from voltfold.grid_cases.scenarios.scenario import Scenario

@@ -9,7 +9,7 @@ import numpy as np
 from voltfold.grid_cases.builtin.series_grid import series_grid
 from voltfold.grid_cases.devices.inverters.droop import Droop
 from voltfold.grid_cases.devices.machines.classical import ClassicalMachine
-from voltfold.grid_cases.network.grid import Branch, Source
+from voltfold.grid_cases.network.elements import Branch, Source
 from voltfold.grid_cases.network.power_flow import solve_power_flow
 from voltfold.grid_cases.scenarios.events import TripBranch
 from voltfold.grid_cases.scenarios.scenario import sample_times

@@ -10,7 +10,7 @@ from voltfold.grid_cases.builtin.series_grid import series_grid
 from voltfold.grid_cases.devices.inverters.regca1 import Regca1
 from voltfold.grid_cases.devices.machines.classical import ClassicalMachine
 from voltfold.grid_cases.devices.machines.round_rotor import RoundRotorMachine
-from voltfold.grid_cases.network.grid import Source
+from voltfold.grid_cases.network.elements import Source
 from voltfold.grid_cases.network.grid_file import grid_digest
 from voltfold.grid_cases.scenarios.events import Fault, TripBranch
 from voltfold.grid_cases.scenarios.scenario import Scenario

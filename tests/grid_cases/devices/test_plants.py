@@ -11,7 +11,7 @@ from voltfold.grid_cases.devices.inverters.droop import Droop
 from voltfold.grid_cases.devices.machines.classical import ClassicalMachine
 from voltfold.grid_cases.devices.unit import Plant
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.network.grid import Branch, Source
+from voltfold.grid_cases.network.elements import Branch, Source
 from voltfold.grid_cases.scenarios.events import Fault, SetpointStep, TripSource
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine

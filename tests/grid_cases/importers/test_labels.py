@@ -7,7 +7,7 @@ import pandapower as pp
 import pytest
 
 from grid_cases.importers.samples import case, feeder, read
-from voltfold.grid_cases.network.grid import BusLabel
+from voltfold.grid_cases.network.elements import BusLabel
 from voltfold.grid_cases.network.grid_file import dump_grid, load_grid
 from voltfold.grid_cases.network.same_grid import same_grid
 

@@ -30,7 +30,7 @@ from grid_cases.recordings.samples import (
     trip,
 )
 from voltfold.grid_cases.importers import import_grid
-from voltfold.grid_cases.network.grid import Branch
+from voltfold.grid_cases.network.elements import Branch
 from voltfold.grid_cases.network.loads import Loads
 from voltfold.grid_cases.recordings.reading import read_dataset, read_upload
 from voltfold.grid_cases.scenarios.events import Event

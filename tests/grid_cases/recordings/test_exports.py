@@ -24,7 +24,7 @@ from grid_cases.recordings.samples import (
     text,
     zipped,
 )
-from voltfold.grid_cases.network.grid import BusLabel
+from voltfold.grid_cases.network.elements import BusLabel
 from voltfold.grid_cases.recordings.reading import read_recording, read_upload
 
 

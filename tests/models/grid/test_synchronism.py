@@ -9,7 +9,7 @@ from stated_machines import stated_model
 from voltfold.grid_cases.builtin.series_grid import series_grid
 from voltfold.grid_cases.devices.equations import ROTOR_ANGLE
 from voltfold.grid_cases.devices.machines.classical import ClassicalMachine
-from voltfold.grid_cases.network.grid import Source
+from voltfold.grid_cases.network.elements import Source
 from voltfold.grid_cases.scenarios.events import Fault
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 

@@ -13,7 +13,7 @@ from small_grids import PRETRAINED, islanding, ring, shipped, simulated
 from stated_machines import HARD_FAULT, stated_model, three_machines
 from voltfold.grid_cases.builtin.series_grid import series_grid
 from voltfold.grid_cases.devices.inverters.droop import Droop
-from voltfold.grid_cases.network.grid import Branch
+from voltfold.grid_cases.network.elements import Branch
 from voltfold.grid_cases.scenarios.events import (
     CloseBranch,
     Fault,

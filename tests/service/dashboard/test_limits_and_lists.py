@@ -20,7 +20,7 @@ from service.dashboard.browsing import (
     what_if,
 )
 from stated_machines import three_machines
-from voltfold.grid_cases.network.grid import BusLabel
+from voltfold.grid_cases.network.elements import BusLabel
 
 LIST = "name;type;id\nSüd;line;4\nGone;line;99\n"
 TRIP = [{"type": "trip_branch", "at_s": 0.1, "branch": "4"}]

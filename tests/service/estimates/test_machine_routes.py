@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from augmented_machines import LISTED, TRUE, as_csv, augmented, terminal_of, true_run, window_of
 from service.api.calls import as_npz, one, parts, refusal
 from stated_machines import three_machines
-from voltfold.grid_cases.network.grid import BusLabel
+from voltfold.grid_cases.network.elements import BusLabel
 from voltfold.grid_cases.snapshots.dispatch import Dispatch, redispatched
 from voltfold.service.cli import main
 from voltfold.service.jobs.kinds.learning import last_augmentation

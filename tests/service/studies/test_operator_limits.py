@@ -13,7 +13,7 @@ from service.studies.study_calls import finish, rows_of, run, submit
 from stated_machines import stated_card, stated_model, three_machines
 from voltfold.grid_cases.builtin.series_grid import series_grid
 from voltfold.grid_cases.devices.machines.classical import ClassicalMachine
-from voltfold.grid_cases.network.grid import BusLabel
+from voltfold.grid_cases.network.elements import BusLabel
 from voltfold.service.cli import main
 
 GRID = "three-machines"

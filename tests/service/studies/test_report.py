@@ -12,7 +12,7 @@ from service.api.calls import event, refusal
 from service.studies.study_calls import rows_of, run, submit
 from skipping import skip_unless_in_ci
 from stated_machines import stated_card, stated_model, three_machines
-from voltfold.grid_cases.network.grid import BusLabel
+from voltfold.grid_cases.network.elements import BusLabel
 from voltfold.service.cli import main
 
 MARKUP = '<img src="x"><script>1</script>'

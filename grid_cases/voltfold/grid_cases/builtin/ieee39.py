@@ -14,7 +14,8 @@ from voltfold.grid_cases.devices.exciters.static_exciter import StaticExciter
 from voltfold.grid_cases.devices.governors.generic_governor import GenericGovernor
 from voltfold.grid_cases.devices.machines.round_rotor import RoundRotorMachine
 from voltfold.grid_cases.devices.stabilisers.generic_stabiliser import GenericStabiliser
-from voltfold.grid_cases.network.grid import Branch, Grid, Source
+from voltfold.grid_cases.network.elements import Branch, Source
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.loads import Loads
 from voltfold.grid_cases.network.power_flow import solve_power_flow
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from voltfold.grid_cases.devices.unit import Device
-from voltfold.grid_cases.network.grid import Branch, Grid, Source
+from voltfold.grid_cases.network.elements import Branch, Source
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.loads import Loads
 from voltfold.grid_cases.network.power_flow import solve_power_flow
 

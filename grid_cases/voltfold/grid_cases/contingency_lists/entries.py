@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.network.grid import Branch, Grid
+from voltfold.grid_cases.network.elements import Branch
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.names import terminals
 from voltfold.grid_cases.scenarios.events import (
     CloseBranch,

@@ -16,7 +16,8 @@ from voltfold.grid_cases.devices.unit import (
 )
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.importers.ratings import ESTIMATED, about_ratings
-from voltfold.grid_cases.network.grid import Grid, Source
+from voltfold.grid_cases.network.elements import Source
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.strict import Strict
 from voltfold.grid_cases.wording import some_of
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.network.grid import Branch
+from voltfold.grid_cases.network.elements import Branch
 from voltfold.grid_cases.text import quotable
 from voltfold.grid_cases.wording import some_of
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from voltfold.grid_cases.importers.messages import about
-from voltfold.grid_cases.network.grid import Source
+from voltfold.grid_cases.network.elements import Source
 
 HEADROOM = 1.25
 # Files write 999, 9900, 9999 and more for "no limit".

@@ -10,7 +10,8 @@ from voltfold.grid_cases.devices.inverters.droop import Droop
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.importers.messages import about, refusal
 from voltfold.grid_cases.importers.ratings import Unit, about_ratings, rating_mva
-from voltfold.grid_cases.network.grid import Grid, Source
+from voltfold.grid_cases.network.elements import Source
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.power_balance import generation_pu
 from voltfold.grid_cases.network.power_flow import solve_power_flow
 from voltfold.grid_cases.network.rounding import beyond_rounding

@@ -8,7 +8,8 @@ import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes, Flags, Reals
 from voltfold.grid_cases.devices.unit import Plant
-from voltfold.grid_cases.network.grid import Grid, UnitKey
+from voltfold.grid_cases.network.elements import UnitKey
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.islands import Forest, Link
 from voltfold.grid_cases.network.pattern import Pattern
 

@@ -7,7 +7,8 @@ import numpy as np
 from pydantic import Field
 
 from voltfold.grid_cases.arrays import Complexes, from_parts
-from voltfold.grid_cases.network.grid import Branch, BusLabel, DcLine, Grid, Source
+from voltfold.grid_cases.network.elements import Branch, BusLabel, DcLine, Source
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.loads import Loads
 from voltfold.grid_cases.stored import Stored, digest, require
 from voltfold.grid_cases.strict import Strict

@@ -2,7 +2,8 @@
 
 import re
 
-from voltfold.grid_cases.network.grid import Branch, Grid
+from voltfold.grid_cases.network.elements import Branch
+from voltfold.grid_cases.network.grid import Grid
 
 _ID = r"\w+(?:[:-]\w+)*"
 _MENTION = re.compile(rf"\b(bus|unit|branch) ({_ID}(?:, {_ID})*)")

@@ -9,7 +9,7 @@ from scipy.sparse import coo_array
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.base_case import BaseCase, TwoPort
-from voltfold.grid_cases.network.grid import UnitKey
+from voltfold.grid_cases.network.elements import UnitKey
 from voltfold.grid_cases.network.islands import Islands, Link, Run
 from voltfold.grid_cases.network.loads import Loads
 from voltfold.grid_cases.network.pattern import Pattern

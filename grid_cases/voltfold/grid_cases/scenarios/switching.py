@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.base_case import TwoPort
-from voltfold.grid_cases.network.grid import Grid, UnitKey
+from voltfold.grid_cases.network.elements import UnitKey
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.switching_state import SwitchingState, without_rounding
 from voltfold.grid_cases.scenarios.events import Event, Fault
 

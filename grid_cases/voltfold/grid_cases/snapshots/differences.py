@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from voltfold.grid_cases.arrays import Complexes
-from voltfold.grid_cases.network.grid import Grid, UnitKey
+from voltfold.grid_cases.network.elements import UnitKey
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.snapshots.dispatch import Dispatch, scaled_shunts_pu, swing_sources
 from voltfold.grid_cases.snapshots.operating_point import unit_outputs_mva
 

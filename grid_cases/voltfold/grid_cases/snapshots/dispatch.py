@@ -9,7 +9,8 @@ from pydantic import Field
 
 from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.network.grid import Branch, Grid, UnitKey
+from voltfold.grid_cases.network.elements import Branch, UnitKey
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.islands import connected
 from voltfold.grid_cases.network.loads import Loads
 from voltfold.grid_cases.network.power_balance import generation_pu

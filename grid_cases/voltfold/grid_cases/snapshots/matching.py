@@ -10,7 +10,8 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.importers import import_grid
 from voltfold.grid_cases.importers.messages import about
 from voltfold.grid_cases.limit import MAX_BUSES, Limit
-from voltfold.grid_cases.network.grid import Branch, DcLine, Grid, Source, in_any_order
+from voltfold.grid_cases.network.elements import Branch, DcLine, Source, in_any_order
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.islands import Link
 from voltfold.grid_cases.snapshots.operating_point import (
     about_changes,

@@ -9,7 +9,8 @@ from voltfold.grid_cases.arrays import Complexes, Reals, from_parts
 from voltfold.grid_cases.devices.unit import Plant, units_of
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.importers.messages import about
-from voltfold.grid_cases.network.grid import Grid, Source
+from voltfold.grid_cases.network.elements import Source
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.loads import Loads
 from voltfold.grid_cases.network.power_flow import solve_power_flow
 from voltfold.grid_cases.wording import some_of

@@ -8,7 +8,8 @@ from typing import Self
 import numpy as np
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.network.grid import Grid, UnitKey
+from voltfold.grid_cases.network.elements import UnitKey
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.network import Network
 from voltfold.grid_cases.snapshots.differences import SAME_MVA, dispatch_name
 from voltfold.grid_cases.snapshots.dispatch import (

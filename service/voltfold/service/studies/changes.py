@@ -8,7 +8,7 @@ import orjson
 from pydantic import ValidationError
 
 from voltfold.grid_cases.limit import Limit
-from voltfold.grid_cases.network.grid import in_any_order
+from voltfold.grid_cases.network.elements import in_any_order
 from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.screening.verdicts import VERDICTS, Verdict
 from voltfold.service.jobs.records import Document, Job

@@ -23,7 +23,7 @@ from grid_cases.importers.psse.raw_samples import (
 from grid_cases.importers.samples import problem_of, read, reported
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.limit import Limit, TooLargeError
-from voltfold.grid_cases.network.grid import BusLabel
+from voltfold.grid_cases.network.elements import BusLabel
 from voltfold.grid_cases.network.grid_file import dump_grid, load_grid
 from voltfold.grid_cases.network.same_grid import same_grid
 

@@ -23,7 +23,8 @@ from voltfold.grid_cases.importers.messages import about, about_branches, no_pow
 from voltfold.grid_cases.importers.options import ASSUMED_FREQUENCY_HZ
 from voltfold.grid_cases.importers.ratings import Unit
 from voltfold.grid_cases.importers.validation import finish
-from voltfold.grid_cases.network.grid import Branch, BusLabel, DcLine, Grid, stated_ratings
+from voltfold.grid_cases.network.elements import Branch, BusLabel, DcLine, stated_ratings
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.islands import connected
 from voltfold.grid_cases.network.loads import Loads
 from voltfold.grid_cases.network.power_balance import generation_pu

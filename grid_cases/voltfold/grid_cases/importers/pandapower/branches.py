@@ -11,7 +11,7 @@ from voltfold.grid_cases.arrays import Complexes, Reals
 from voltfold.grid_cases.importers.messages import about_branches
 from voltfold.grid_cases.importers.pandapower.elements import Net
 from voltfold.grid_cases.importers.pandapower.nodes import Nodes, internal_id, star_id
-from voltfold.grid_cases.network.grid import Branch, stated_name, stated_ratings
+from voltfold.grid_cases.network.elements import Branch, stated_name, stated_ratings
 
 END_COLUMNS = {
     "line": ("from_bus", "to_bus"),

@@ -13,7 +13,8 @@ from voltfold.grid_cases.importers.pandapower.nodes import Nodes, internal_id
 from voltfold.grid_cases.importers.pandapower.solving import solved_copy
 from voltfold.grid_cases.importers.ratings import Unit
 from voltfold.grid_cases.importers.validation import finish
-from voltfold.grid_cases.network.grid import BusLabel, DcLine, Grid
+from voltfold.grid_cases.network.elements import BusLabel, DcLine
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.loads import Loads
 
 AS_LOADS = ("sgen", "storage", "motor", "asymmetric_load", "asymmetric_sgen", "dcline")

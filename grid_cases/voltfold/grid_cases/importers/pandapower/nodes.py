@@ -7,7 +7,7 @@ from pandapower.pypower.idx_bus import BUS_TYPE, NONE
 
 from voltfold.grid_cases.arrays import Indices
 from voltfold.grid_cases.importers.pandapower.elements import Net
-from voltfold.grid_cases.network.grid import STAR
+from voltfold.grid_cases.network.elements import STAR
 
 
 def star_id(trafo3w: int) -> str:

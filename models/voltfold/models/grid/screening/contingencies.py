@@ -10,7 +10,8 @@ from pydantic import Field
 
 from voltfold.grid_cases.arrays import Complexes
 from voltfold.grid_cases.devices.unit_set import UnitSet
-from voltfold.grid_cases.network.grid import Branch, Grid
+from voltfold.grid_cases.network.elements import Branch
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.names import branch_name, terminals, with_names
 from voltfold.grid_cases.scenarios.events import Event, Fault, Impedance, TripBranch, TripSource
 from voltfold.grid_cases.scenarios.switching import BOLTED_BELOW_PU

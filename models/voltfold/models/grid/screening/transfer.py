@@ -9,7 +9,8 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import ConfigDict, Field
 
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.network.grid import Grid, UnitKey
+from voltfold.grid_cases.network.elements import UnitKey
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.names import with_names
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.grid_cases.scenarios.timeline import Timeline, build_timelines

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from voltfold.grid_cases.devices.unit import Unit, units_of
-from voltfold.grid_cases.network.grid import Source
+from voltfold.grid_cases.network.elements import Source
 
 
 class Division(NamedTuple):

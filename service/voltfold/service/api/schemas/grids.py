@@ -6,7 +6,8 @@ import numpy as np
 
 from voltfold.grid_cases.devices.unit import Device, units_of
 from voltfold.grid_cases.importers.dynamics import Dynamics
-from voltfold.grid_cases.network.grid import BusLabel, Grid
+from voltfold.grid_cases.network.elements import BusLabel
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.loads import DEFAULT_BREAK_PU
 from voltfold.grid_cases.strict import Strict
 from voltfold.service.api.schemas.listings import Listing, Named

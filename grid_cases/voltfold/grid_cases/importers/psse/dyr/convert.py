@@ -19,7 +19,8 @@ from voltfold.grid_cases.importers.psse.raw.generators import RawGenerator, by_s
 from voltfold.grid_cases.importers.psse.raw.sections import is_raw
 from voltfold.grid_cases.importers.ratings import about_ratings
 from voltfold.grid_cases.importers.validation import about_assumed
-from voltfold.grid_cases.network.grid import Grid, Source
+from voltfold.grid_cases.network.elements import Source
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.text import quotable
 from voltfold.grid_cases.wording import some_of
 

@@ -10,7 +10,7 @@ from voltfold.grid_cases.importers.messages import about
 from voltfold.grid_cases.importers.psse.raw.buses import LOAD, Buses
 from voltfold.grid_cases.importers.psse.raw.records import Record
 from voltfold.grid_cases.importers.psse.raw.sections import RawFile
-from voltfold.grid_cases.network.grid import STAR, Branch, in_any_order, stated_ratings
+from voltfold.grid_cases.network.elements import STAR, Branch, in_any_order, stated_ratings
 
 # Stands for zero impedance. Unlike merged buses it can be tripped, and each unit keeps its bus.
 JUMPER_PU = 1e-7j

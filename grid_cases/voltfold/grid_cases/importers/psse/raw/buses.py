@@ -8,7 +8,7 @@ from voltfold.grid_cases.arrays import Complexes
 from voltfold.grid_cases.importers.messages import refusal
 from voltfold.grid_cases.importers.psse.raw.records import Record
 from voltfold.grid_cases.importers.psse.raw.sections import RawFile
-from voltfold.grid_cases.network.grid import BusLabel
+from voltfold.grid_cases.network.elements import BusLabel
 from voltfold.grid_cases.network.loads import Loads
 
 LOAD, GENERATOR, SWING, DISCONNECTED = 1, 2, 3, 4

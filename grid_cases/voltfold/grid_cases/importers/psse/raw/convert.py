@@ -31,7 +31,8 @@ from voltfold.grid_cases.importers.psse.raw.operating_point import Supply, solve
 from voltfold.grid_cases.importers.psse.raw.sections import RawFile, read_sections
 from voltfold.grid_cases.importers.validation import about_assumed, check_solution
 from voltfold.grid_cases.limit import MAX_BUSES, Limit
-from voltfold.grid_cases.network.grid import Branch, DcLine, Grid
+from voltfold.grid_cases.network.elements import Branch, DcLine
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.islands import connected
 from voltfold.grid_cases.network.power_balance import generation_pu
 

@@ -15,7 +15,8 @@ from voltfold.grid_cases.importers.psse.raw.buses import Buses
 from voltfold.grid_cases.importers.psse.raw.injections import mvar_per_mw
 from voltfold.grid_cases.importers.psse.raw.records import Record
 from voltfold.grid_cases.importers.ratings import HEADROOM
-from voltfold.grid_cases.network.grid import Branch, Grid, Source
+from voltfold.grid_cases.network.elements import Branch, Source
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.loads import Loads
 
 MBASE_RANGE_MVA = 1e-6, 1e6

@@ -10,7 +10,8 @@ from scipy import sparse
 from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals, from_parts
 from voltfold.grid_cases.importers.messages import about, no_power_flow
 from voltfold.grid_cases.importers.psse.raw.branches import JUMPER_PU
-from voltfold.grid_cases.network.grid import STAR, Grid
+from voltfold.grid_cases.network.elements import STAR
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.islands import connected
 from voltfold.grid_cases.network.loads import Loads
 from voltfold.grid_cases.network.power_balance import generation_pu
