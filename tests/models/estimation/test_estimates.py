@@ -48,6 +48,8 @@ def test_the_shifted_fleet_is_read_within_the_target_and_the_stated_uncertainty(
         (sample_times(2, 1 / 60), None),
         (sample_times(2, 1 / 500), "resampled"),
         (np.delete(WINDOW_S, [17, 60]), None),
+        (np.delete(sample_times(2, 1 / 30), [5, 40]), None),
+        (np.delete(sample_times(2, 1 / 25), 8), None),
         ((WINDOW_S[::2, None] + 2e-6 * np.arange(9)).ravel(), "resampled"),
         (sample_times(7, 0.02), None),
         (sample_times(60, 0.02), None),  # mostly noise, long after the swing

@@ -102,6 +102,7 @@ def test_every_route_is_closed_unless_it_is_known_to_be_harmless(connect):
     assert unlocked == {"/healthz", "/readyz"}
     systems = {"/v1/systems/{name}/rollouts", "/v1/systems/{name}/estimates"}
     grids = {"/v1/rollouts", "/v1/simulations", "/v1/verdicts", "/v1/estimates"}
+    grids.add("/v1/estimates/file")
     assert for_readers == grids | systems
 
 

@@ -103,6 +103,7 @@ TRIALS = {
     "system_samples": (ask_a_system, 3),
     "study_scenarios": (lambda client: submit(client, monte_carlo={"count": 7}), 7),
     "listed_scenarios": (lambda client: submit(client, scenarios=[{}, {}]), 2),
+    "verdict_scenarios": (lambda client: client.post("/v1/verdicts", json=json.loads(BODY)), 3),
     "study_horizon_s": (submit, 2),
     "queued_jobs": (second("/v1/jobs", STUDY), 2),
     "schedules": (second("/v1/schedules", {"cron": "0 2 * * *", "job": STUDY}), 2),

@@ -50,7 +50,7 @@ def train(
     """Learn a grid's sources from simulated or recorded bus voltages, or a plugin system."""
     start = (chosen["start_from"] or "").partition("@")[0]
     if bool(grid or start) == bool(system):
-        raise click.UsageError("Give either --grid or --start-from, or --system.")
+        raise click.UsageError("Give either --grid or --system; --start-from can stand for --grid.")
     if assignments and not system:
         raise click.UsageError("--set goes with --system.")
     from voltfold.models.systems.plugin import Work

@@ -23,7 +23,7 @@ from voltfold.grid_cases.stored import (
 from voltfold.service.jobs.store import LOG, JobStore
 from voltfold.service.storage.files import open_private
 
-STUDY_NICENESS, NICENESS = 5, 15
+STUDY_NICENESS, NICENESS = 5, 10
 LONG_STUDY_S = 60.0  # after one of these the process ends, which frees all that it has cached
 
 

@@ -19,6 +19,10 @@ from voltfold.models.grid.estimation.state_estimation import reconciled
 
 SHORTEST_S, LONGEST_S, MOST_SAMPLES = 1.9, 60.0, 20_000
 LONGEST_GAP_S = 0.045  # 25 Hz, or a missing frame at 50 Hz
+LOST_FRAME_S, LOST_SHARE = (
+    0.085,
+    0.1,
+)  # a slower rate may lose single frames, for this share of time
 STEP_S = 0.02  # faster samples are averaged down to about this
 AT_EVENT_S = 2e-4  # a sample this close to an event may show either side of it
 SAME_EVENT_S = 0.01  # changes this close count as one, if no sample lies between them
@@ -114,11 +118,12 @@ def _times(window: Window) -> Reals:
             f"spans {gaps_s.sum():g} s. Send from 2 s to {LONGEST_S:g} s of measurements, with the"
             " times in seconds.",
         )
-    if gaps_s.max() > LONGEST_GAP_S:
+    lost_s = gaps_s[gaps_s > LONGEST_GAP_S].sum()
+    if gaps_s.max() > LOST_FRAME_S or lost_s > LOST_SHARE * gaps_s.sum():
         raise InputError(
             f"time_s[{gaps_s.argmax() + 1}]",
             f"comes {gaps_s.max():.3g} s after the one before, too long to follow the swings."
-            f" Sample at 25 Hz or more, with no gap over {LONGEST_GAP_S:g} s.",
+            f" Sample at 25 Hz or more. A few gaps may last up to {LOST_FRAME_S:g} s.",
         )
     return np.asarray(time_s - time_s[0])
 
