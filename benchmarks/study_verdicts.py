@@ -18,6 +18,7 @@ import numpy as np
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.events import Fault
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
+from voltfold.grid_cases.scenarios.timeline import build_timelines
 from voltfold.models.grid.screening.contingencies import (
     FaultSettings,
     Pairs,
@@ -138,6 +139,11 @@ def check(models: ModelStore, name: str, count: int) -> Counter:
     others = other_metrics_in_range(findings, screener.simulate(scenarios))
     print(f"  The other metrics, measured alike on the simulator, are in range in {others}.")
     said = np.array(methods["study"])
+    missed = [scenarios[k] for k in np.flatnonzero(insecure & (said == "secure"))]
+    plants = [each.cut_off_sources for each in build_timelines(model.grid, missed, T_END_S)]
+    lost = np.isnan(truth[insecure & (said == "secure"), 0])
+    with_plant = sum(bool(cut_off and gone) for cut_off, gone in zip(plants, lost, strict=True))
+    print(f"  Of those called secure, {with_plant} lose load together with a plant that trips.")
     return Counter(
         scenarios=len(scenarios),
         insecure=insecure.sum(),

@@ -6,7 +6,13 @@ from scipy.sparse import coo_array
 
 from small_grids import matrix_without, shipped
 from voltfold.grid_cases.errors import InputError
-from voltfold.grid_cases.scenarios.events import Fault, SetpointStep, TripBranch
+from voltfold.grid_cases.scenarios.events import (
+    Fault,
+    LoadStep,
+    SetpointStep,
+    TripBranch,
+    TripSource,
+)
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.models.grid.screening.clearing import critical_clearing
@@ -105,3 +111,14 @@ def test_no_brief_bolted_fault_is_inside_and_badly_wrong(model):
 def test_no_scenario_can_take_a_block_out(model):
     with pytest.raises(InputError, match=r"reheater_s: must be from 0\.001"):
         model.roll_out([Scenario(parameters={"32": {"governor.reheater_s": 0}})], TEN_S)
+
+
+def test_a_load_step_that_passes_the_nose_is_outside_although_the_voltage_returns():
+    step = LoadStep(at_s=1.9, bus="12", dp_mw=1993.47, dq_mvar=-1187.95)
+    scenario, model = (
+        Scenario(events=(step, TripSource(at_s=2.9, bus="35"))),
+        shipped("ieee39-machines"),
+    )
+    rollouts = model.roll_out([scenario], sample_times(10, 0.1))
+    assert np.abs(rollouts.voltages[0, -1]).min() > 0.9
+    assert "The voltages collapse" in model.trust(rollouts).reasons[0][0]

@@ -43,7 +43,7 @@ ASSUMED = (
 )
 _SLIPPED = "A unit loses synchronism, and no run vouches for the curves after that."
 _COLLAPSED = (
-    "The voltages collapse: a load ends below the grid's load_break_pu, where the load equations"
+    "The voltages collapse: a load falls below the grid's load_break_pu, where the load equations"
     " may have several solutions or none."
 )
 _RECLOSED = (
@@ -307,10 +307,17 @@ def _recloses_in_a_swing(rollouts: Rollouts) -> Flags:
 
 
 def _collapses(rollouts: Rollouts) -> Flags:
-    """It ends past the nose of its power-voltage curve, with no fault to hold it there."""
-    low = np.isfinite(rollouts.traces.load_break_at_s)
+    """It ends past the nose of its power-voltage curve, or a step of load drives it there.
+
+    No fault holds it there. Long time steps may pass over the nose, where short ones stop.
+    """
+    break_s = rollouts.traces.load_break_at_s
+    low = np.isfinite(break_s)
     for k in low.nonzero()[0].tolist():
-        last = rollouts.timelines[k].networks[-1]
+        *_, last = networks = rollouts.timelines[k].networks
+        so_far = [each.state for each in networks if each.start_s <= break_s[k]]
+        if so_far[-1].load_power_pu and not any(state.faulted for state in so_far):
+            continue
         loads, vm_pu = last.loads, np.abs(rollouts.voltages[k, -1])
         below = (loads.power_pu != 0) & ~last.dead & (vm_pu < loads.break_pu)
         low[k] = not last.state.faulted and below.any()
