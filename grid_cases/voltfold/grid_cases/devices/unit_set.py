@@ -22,7 +22,7 @@ from voltfold.grid_cases.devices.unit import Structure, Unit
 COMPLEX_STEP = 1e-30
 IDLE_POWER_PU = 0.5  # a unit that is out of service is initialised at this, to keep it finite
 AT_A_LIMIT_PU = 1e-4  # a dispatch at a limit misses it by a file's rounding
-_OF_THE_POINT = "_own_inputs", "_equilibrium"
+_OF_THE_POINT = "point", "source_impedance_pu", "equilibrium_outputs", "_own_inputs", "_equilibrium"
 _Inputs = tuple[Reals, list[Reals]]  # a group's parameters and operating point, for its programs
 
 
@@ -129,7 +129,7 @@ class UnitSet:
     def moved(self, operating_point: Terminals, sharing: Sharing) -> "UnitSet":
         """The same units with the set points of another operating point."""
         moved = copy(self)
-        for name in ("point", "source_impedance_pu", "equilibrium_outputs", *_OF_THE_POINT):
+        for name in _OF_THE_POINT:
             vars(moved).pop(name, None)
         moved.operating_point, moved.sharing, moved.groups = operating_point, sharing, self.groups
         return moved

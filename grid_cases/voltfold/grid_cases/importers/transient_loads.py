@@ -55,9 +55,7 @@ def with_transient_loads(
 def _check_loads_above_break(grid: Grid) -> None:
     """Below the break a load draws less than the file says, so the grid would not be at rest."""
     loads, vm_pu = grid.loads, np.abs(grid.operating_point)
-    affected = (loads.power_pu != 0) | (loads.current_pu != 0)
-    rows = np.flatnonzero(affected & (vm_pu < loads.break_pu))
-    if len(rows):
+    if len(rows := loads.rows_below_break(vm_pu)):
         rows = rows[np.argsort(vm_pu[rows])]
         raise InputError(
             "load_break_pu",

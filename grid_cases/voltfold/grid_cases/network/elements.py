@@ -140,6 +140,11 @@ class Source:
         whole = sum(unit.rating_share for unit in self.device.units.values())
         return {id: unit.rating_share / whole for id, unit in self.device.units.items()}
 
+    @property
+    def running_shares(self) -> dict[str, float]:
+        """The same, of the units in service."""
+        return {id: share for id, share in self.unit_shares.items() if id not in self.units_out}
+
     def assumed_roles(self, unit: Unit) -> set[str]:
         """Of one of its units. The other parts are stated, by a DYR record or by `dynamics`."""
         if self.assumed_parts:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from voltfold.grid_cases.arrays import Complexes, Reals
+from voltfold.grid_cases.arrays import Complexes, Indices, Reals
 
 DEFAULT_BREAK_PU = 0.7
 # Keeps 0/0 away from dead buses when the break is switched off.
@@ -33,6 +33,11 @@ class Loads:
         held = np.maximum(vm_pu, max(self.break_pu, SMALLEST_VM_PU))
         at_held = self.power_pu + held * (self.current_pu + held * self.impedance_pu)
         return np.asarray(at_held * (vm_pu / held) ** 2)
+
+    def rows_below_break(self, vm_pu: Reals) -> Indices:
+        """Those that draw less than stated there. The break does not change an impedance."""
+        affected = (self.power_pu != 0) | (self.current_pu != 0)
+        return np.flatnonzero(affected & (vm_pu < self.break_pu))
 
     def derivative_pu(self, vm_pu: Reals) -> Complexes:
         """d(consumption)/d|v|."""

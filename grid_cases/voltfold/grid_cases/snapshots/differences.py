@@ -66,7 +66,7 @@ def _source_changes(grid: Grid, snapshot: Grid) -> dict[str, Any]:
     old_pu, new_pu = np.abs(grid.terminals.voltage), np.abs(snapshot.terminals.voltage)
     for k, source in enumerate(snapshot.sources):
         old, new = unit_outputs_mva(grid, k), unit_outputs_mva(snapshot, k)
-        shares = {id: s for id, s in source.unit_shares.items() if id not in source.units_out}
+        shares = source.running_shares
         moved = {id: new[id] - old[id] for id in shares}
         for id, share in shares.items():
             # A power flow divides what it finds for a bus by rating. Anything else must be stated.

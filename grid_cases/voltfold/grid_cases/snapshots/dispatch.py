@@ -18,7 +18,7 @@ from voltfold.grid_cases.network.power_flow import Controls, upper_solution
 from voltfold.grid_cases.snapshots.operating_point import (
     about_changes,
     at_rest,
-    unit_outputs_mva,
+    running_outputs_mva,
     with_demand,
     with_outputs,
 )
@@ -213,10 +213,7 @@ class _Schedule:
 
     @classmethod
     def of(cls, grid: Grid, dispatch: Dispatch) -> "_Schedule":
-        outputs_mva = [
-            {id: mva for id, mva in unit_outputs_mva(grid, k).items() if id not in source.units_out}
-            for k, source in enumerate(grid.sources)
-        ]
+        outputs_mva = [running_outputs_mva(grid, k) for k in range(len(grid.sources))]
         schedule = cls(grid, outputs_mva, np.abs(grid.terminals.voltage))
         for name in dispatch.sources_out:
             for index, id in units_named(grid, name, "sources_out"):

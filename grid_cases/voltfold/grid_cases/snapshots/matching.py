@@ -16,6 +16,7 @@ from voltfold.grid_cases.network.islands import Link
 from voltfold.grid_cases.snapshots.operating_point import (
     about_changes,
     at_rest,
+    running_outputs_mva,
     unit_outputs_mva,
     with_demand,
     with_outputs,
@@ -178,11 +179,7 @@ class _Match:
         unseen, regrouped = [], []
         for number, row in enumerate(case.source_rows.tolist()):
             given, index = case.sources[number], ours.get(self.rows.get(row, -1))
-            running = {
-                id: mva
-                for id, mva in unit_outputs_mva(case, number).items()
-                if id not in given.units_out
-            }
+            running = running_outputs_mva(case, number)
             if index is None:
                 unseen += [f"{given.grid_bus}:{id}" for id in running]
             elif _name_their_units(own := grid.sources[index], given):

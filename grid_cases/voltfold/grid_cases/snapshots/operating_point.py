@@ -49,6 +49,12 @@ def unit_outputs_mva(grid: Grid, index: int) -> dict[str, complex]:
     return {unit.id: complex(unit.power_mva(source_mva)) for unit in units}
 
 
+def running_outputs_mva(grid: Grid, index: int) -> dict[str, complex]:
+    """The same, of those in service."""
+    outputs_mva = unit_outputs_mva(grid, index)
+    return {id: outputs_mva[id] for id in grid.sources[index].running_shares}
+
+
 def with_outputs(source: Source, outputs_mva: Mapping[str, complex]) -> Source:
     """Units that `outputs_mva` lacks are out of service. The others share any rest by rating."""
     out = tuple(id for id in source.unit_shares if id not in outputs_mva)
@@ -70,10 +76,7 @@ def with_outputs(source: Source, outputs_mva: Mapping[str, complex]) -> Source:
 def at_rest(snapshot: Grid, field: str) -> Grid:
     """With its load equations met to rounding."""
     loads, vm_pu = snapshot.loads, np.abs(snapshot.operating_point)
-    low = np.flatnonzero(
-        ((loads.power_pu != 0) | (loads.current_pu != 0)) & (vm_pu < loads.break_pu)
-    )
-    if len(low):
+    if len(low := loads.rows_below_break(vm_pu)):
         raise InputError(
             field,
             f"the load at bus {some_of(snapshot.bus_ids[row] for row in low)} is at as little as"
@@ -88,26 +91,15 @@ def at_rest(snapshot: Grid, field: str) -> Grid:
 
 def about_changes(grid: Grid, snapshot: Grid) -> list[str]:
     """For a snapshot's report."""
-    switched = grid.in_service != snapshot.in_service
+    was, now = grid.in_service, snapshot.in_service
+    opened, closed = (
+        (grid.branches[k].id for k in np.flatnonzero(each)) for each in (was & ~now, now & ~was)
+    )
     dead = (snapshot.operating_point == 0) & (grid.operating_point != 0)
     overloaded = snapshot.source_power_pu.real > snapshot.ratings_pu * (1 + 1e-6)
     return [
-        *about(
-            "Branches out of service",
-            (
-                b.id
-                for b, own in zip(snapshot.branches, switched, strict=True)
-                if own and not b.in_service
-            ),
-        ),
-        *about(
-            "Branches in service that are open in the grid",
-            (
-                b.id
-                for b, own in zip(snapshot.branches, switched, strict=True)
-                if own and b.in_service
-            ),
-        ),
+        *about("Branches out of service", opened),
+        *about("Branches in service that are open in the grid", closed),
         *about("Units out of service", units_out(snapshot)),
         *about("Buses that are not energised", (grid.bus_ids[row] for row in dead.nonzero()[0])),
         *about(

@@ -31,8 +31,7 @@ def output_mw(grid: Grid, unit: UnitKey) -> float:
 
 
 def running_units(grid: Grid, source: int) -> list[UnitKey]:
-    own = grid.sources[source]
-    return [(source, id) for id in own.unit_shares if id not in own.units_out]
+    return [(source, id) for id in grid.sources[source].running_shares]
 
 
 @dataclass(frozen=True, eq=False)

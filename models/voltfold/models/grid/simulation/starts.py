@@ -108,9 +108,9 @@ def _of_one_snapshot(
     networks = [timelines[index].before_events for index in members.tolist()]
     units = grid.with_set_points(engine.units)
     try:
-        for k in _before_their_matrices(engine.grid, grid, units, networks, given, either):
+        for k in _before_their_matrices(engine, grid, networks, given, either):
             networks[k] = Network.base_case(grid)
-        voltages, solved = _solved(engine.grid, grid, networks, given, nearest)
+        voltages, solved = _solved(engine, grid, networks, given, nearest)
     except InputError as error:
         raise error.among(members.tolist()) from None
     starts.voltages[members], starts.solved[members] = voltages, solved
@@ -133,20 +133,22 @@ def _of_one_snapshot(
 
 
 def _before_their_matrices(
-    own: Grid, grid: Grid, units: UnitSet, networks: list[Network], given: Complexes, either: Flags
+    engine: Engine, grid: Grid, networks: list[Network], given: Complexes, either: Flags
 ) -> list[int]:
     """Of those that may be `either`, the voltages that do not meet their matrix's load equations.
 
     A change between two sources shows in no load equation. Then they are from before it if that
     leaves the sources' internal voltages much nearer to their equilibrium.
     """
-    chosen = either.nonzero()[0]
+    chosen, units = either.nonzero()[0], grid.with_set_points(engine.units)
     if not len(chosen):
         return []
     given, corrections_pu, moves_pu = given[chosen], [], []
     for reading in ([networks[k] for k in chosen], [Network.base_case(grid)] * len(chosen)):
         try:
-            voltages, solved = _solved(own, grid, reading, given, np.zeros(len(chosen), dtype=bool))
+            voltages, solved = _solved(
+                engine, grid, reading, given, np.zeros(len(chosen), dtype=bool)
+            )
         except InputError as error:
             raise error.among(chosen.tolist()) from None
         corrections_pu.append(np.where(solved, np.abs(voltages - given).max(axis=1), np.inf))
@@ -211,16 +213,16 @@ def _lost_above_pu(
 
 
 def _solved(
-    own: Grid, grid: Grid, networks: list[Network], given: Complexes, nearest: Flags
+    engine: Engine, grid: Grid, networks: list[Network], given: Complexes, nearest: Flags
 ) -> tuple[Complexes, Flags]:
-    """`grid` is the engine's `own`, or a snapshot of that."""
+    """`grid` is the engine's, or a snapshot of that."""
     kept, solved = given[:, grid.source_rows], np.ones(len(given), dtype=bool)
     for k in nearest.nonzero()[0]:
         stop_if_abandoned()
         found = _nearest(grid, networks[k], given[k])
         solved[k] = found is not None
         kept[k] = kept[k] if found is None else found[grid.source_rows]
-    voltages, loads_solved = _solve_loads(_holding_engine(own), grid, networks, kept)
+    voltages, loads_solved = _solve_loads(_holding_engine(engine.grid), grid, networks, kept)
     solved &= loads_solved
     voltages[~solved] = grid.operating_point
     return voltages, solved
