@@ -13,8 +13,9 @@ from voltfold.models.grid.simulation.cuda import engine as cuda_engine
 from voltfold.models.grid.simulation.traces import UNBOUNDED
 from voltfold.models.grid.surrogate import self_check
 from voltfold.models.grid.surrogate.model import Surrogate
-from voltfold.models.grid.surrogate.self_check import disagreement
+from voltfold.models.grid.surrogate.self_check import break_even_batch, disagreement
 from voltfold.service import accelerators as devices
+from voltfold.service.gpu_check import check_gpu
 from voltfold.service.inference.workers import Workers
 from voltfold.service.services import Services
 
@@ -66,6 +67,7 @@ def crashing(engine, batch):
 def _one_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(devices, "_problem", lambda _: None)
+    monkeypatch.setattr(self_check, "TIMED_BATCHES", ())
 
 
 @pytest.fixture
@@ -145,6 +147,42 @@ def test_auto_is_ready_without_the_engines_that_fail(client, services, altered, 
 def test_the_check_notices_each_kind_of_fault(altered, way, reason):
     altered["cuda"] = way
     assert reason in disagreement(replace(shipped(MODEL)), "cuda", GPU)
+
+
+@pytest.mark.parametrize(
+    ("launch_s", "each_s", "expected", "timed"),
+    [
+        (10, 0.01, 64, [64]),
+        (300, 0.01, 512, [64, 512]),
+        (1000, 0.5, 4096, [64, 2048, 4096]),
+        (0, 0.9, None, [64, 128, 256, 512, 1024, 2048, 4096, 8192]),  # not clearly faster
+        (10_000, 0, None, [64]),
+    ],
+)
+def test_the_break_even_batch_is_the_first_that_is_clearly_faster(
+    monkeypatch, launch_s, each_s, expected, timed
+):
+    """On a clock of its own, by which the CPU takes 1 s for each scenario."""
+    clock_s, sizes = [], []
+
+    def on_the_gpu(_, batch):
+        compiling_s = 0 if sizes else 1e6
+        sizes.append(len(batch.timelines))
+        clock_s.append(compiling_s + launch_s + each_s * sizes[-1])
+
+    monkeypatch.undo()
+    monkeypatch.setattr(self_check, "perf_counter", lambda: sum(clock_s))
+    engine = shipped(MODEL).engine()
+    cpu = Altered(engine, lambda _, batch: clock_s.append(len(batch.timelines)))
+    assert break_even_batch(cpu, Altered(engine, on_the_gpu)) == expected
+    assert sorted(set(sizes)) == timed
+
+
+def test_a_gpu_that_is_wrong_only_on_machines_fails(altered):
+    altered["cuda"] = lambda engine, batch: (
+        at_rest(engine, batch) if engine.grid.size == 39 else engine.run(batch)
+    )
+    assert "with the model ieee39-machines, the voltages differ" in check_gpu("cuda", GPU).problem
 
 
 def test_the_real_torch_engine_passes(monkeypatch):

@@ -11,19 +11,16 @@ from voltfold.grid_cases.stored import UnreadableError
 from voltfold.models.grid.simulation.cpu.codegen import address_of
 from voltfold.models.grid.simulation.cpu.kernels.records import PROGRAMS
 from voltfold.models.grid.simulation.starts import holding_units
-from voltfold.models.grid.surrogate.model import EngineName, Surrogate
-from voltfold.models.grid.surrogate.self_check import disagreement
-from voltfold.models.model_file import Model, read_model
+from voltfold.models.grid.surrogate.model import Surrogate
+from voltfold.models.model_file import Model
 from voltfold.models.systems.model import SystemModel, try_out
 from voltfold.service.errors import NotFoundError
+from voltfold.service.gpu_check import check_gpu
 from voltfold.service.inference.encoding import to_json, to_npz
 from voltfold.service.inference.predictor import Predictor
 from voltfold.service.inference.requests import InferenceRequest, ScenarioIn
 from voltfold.service.inference.workers import Workers
-from voltfold.service.registry.store import PRETRAINED, ModelStore
-
-# Shipped, and so known to be stable: one with hidden states, and one without.
-GPU_CHECK_MODELS = "ieee14-droop", "ieee14"
+from voltfold.service.registry.store import ModelStore
 
 log = logging.getLogger(__name__)
 
@@ -78,27 +75,17 @@ def _roll_out_once(predictor: Predictor) -> None:
 
 
 def _check_gpus(workers: Workers) -> None:
-    """Notes what fails in each worker's `faults`. This also compiles the cuda engine."""
-    for worker in workers.gpus:
-        for engine in workers.gpu_engines:
-            if problem := worker.submit(partial(_problem, engine, worker.device)).result():
-                worker.faults[engine] = (
-                    f"The {engine} engine on {worker.device} failed its check against the CPU:"
-                    f" {problem}. It gets no requests there. With --device auto or cpu, the server"
-                    " is ready without it."
-                )
-                log.error("%s", worker.faults[engine])
-
-
-def _problem(engine: EngineName, device: str) -> str | None:
-    for name in GPU_CHECK_MODELS:
-        try:
-            model = read_model(PRETRAINED / name)
-            assert isinstance(model, Surrogate)
-            difference = disagreement(model, engine, device)
-        except Exception as error:  # of a driver or a compiler, whatever it is called
-            log.exception("The %s engine does not run on %s.", engine, device)
-            return f"it raised {type(error).__name__}, which the log has in full"
-        if difference:
-            return f"with the model {name}, {difference}"
-    return None
+    """Notes in each worker what fails there, and from which batch size it beats the CPU."""
+    for worker, engine in product(workers.gpus, workers.gpu_engines):
+        check = worker.submit(partial(check_gpu, engine, worker.device)).result()
+        if check.problem:
+            worker.faults[engine] = (
+                f"The {engine} engine on {worker.device} failed its check against the CPU:"
+                f" {check.problem}. It gets no requests there. With --device auto or cpu, the"
+                " server is ready without it."
+            )
+            log.error("%s", worker.faults[engine])
+        elif engine == "cuda":
+            count = worker.break_even_batch = check.break_even_batch
+            sizes = f"from {count} scenarios at once" if count else "at no batch size"
+            log.info("%s is faster than the CPU %s.", worker.device, sizes)

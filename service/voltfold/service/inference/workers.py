@@ -35,6 +35,7 @@ class Worker:
         self._cores, self._next_for_a_core = threading.Semaphore(core_count()), threading.Lock()
         self.slices_at_once = 1
         self.faults: dict[EngineName, str] = {}  # why an engine must not be used here
+        self.break_even_batch: int | None = None  # of a GPU that was measured to beat the CPU
         if device == "cpu":  # threads of their own, so that neither kind waits for another
             self.slices_at_once = min(core_count(), MOST_SLICES_AT_ONCE)
             self._for_batches = self._pool("batches", threads)
