@@ -6,6 +6,7 @@ Each core gets a process with one thread, which beats sharing out such small ope
 from functools import cache, partial
 from pathlib import Path
 
+import safetensors.numpy
 import safetensors.torch
 import torch
 from benchmarks.speed.harness.cache import Entry, training_code
@@ -73,7 +74,7 @@ def by_dense_pnde(grid: str, folder: Path, starts: Complexes) -> Complexes:
 @cache
 def _dense(grid: str, folder: Path) -> tuple[DenseSystem, PNDE]:
     """The network stays in float32, which halves its cost."""
-    network = DenseNetwork.of(safetensors.torch.load_file(folder / WEIGHTS))
+    network = DenseNetwork.of(safetensors.numpy.load_file(folder / WEIGHTS))
     system = DenseSystem(BUILTIN_GRIDS[grid](), network)
     intact = Networks.of([Network.base_case(system.grid)], system.device)
     return system, PNDE(network, system.projection(intact))

@@ -23,7 +23,7 @@ SYSTEMS = {
 
 
 def assert_on_the_cpu(model):
-    assert {tensor.device.type for tensor in model.weights.values()} == {"cpu"}
+    assert {str(each.device) for each in model.weights.values()} == {"cpu"}
 
 
 def test_a_dense_grid_model():

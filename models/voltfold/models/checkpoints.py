@@ -1,11 +1,15 @@
 """Where long work keeps what it needs to go on after a crash."""
 
-from collections.abc import Mapping
-from typing import Protocol
+from __future__ import annotations
 
-import torch
-from torch import Tensor, nn
-from torch.optim import Optimizer
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Protocol
+
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:  # torch takes seconds to import, and much work needs none
+    from torch import Tensor, nn
+    from torch.optim import Optimizer
 
 
 class Checkpoints(Protocol):
@@ -13,7 +17,7 @@ class Checkpoints(Protocol):
 
     def load(self, key: str) -> dict[str, Tensor] | None: ...
 
-    def save(self, key: str, tensors: Mapping[str, Tensor]) -> None:
+    def save(self, key: str, tensors: Mapping[str, Tensor | NDArray[Any]]) -> None:
         """Replaces what the key held, whole or not at all."""
 
 
@@ -23,7 +27,7 @@ class NoCheckpoints:
     def load(self, key: str) -> dict[str, Tensor] | None:
         return None
 
-    def save(self, key: str, tensors: Mapping[str, Tensor]) -> None:
+    def save(self, key: str, tensors: Mapping[str, Tensor | NDArray[Any]]) -> None:
         pass
 
 
@@ -31,6 +35,8 @@ NO_CHECKPOINTS = NoCheckpoints()
 
 
 def snapshot(epoch: int, network: nn.Module, optimiser: Optimizer) -> dict[str, Tensor]:
+    import torch
+
     tensors = {f"network/{name}": tensor for name, tensor in network.state_dict().items()}
     for index, moments in optimiser.state_dict()["state"].items():
         tensors |= {f"{index}/{name}": tensor for name, tensor in moments.items()}

@@ -1,10 +1,12 @@
 """What `--device` stands for on this machine."""
 
+import ctypes
 import logging
+import sys
 import warnings
 from collections.abc import Iterator
-
-import torch
+from contextlib import suppress
+from pathlib import Path
 
 from voltfold.grid_cases.errors import InputError
 
@@ -24,8 +26,10 @@ def training_device(device: str) -> str:
 
 
 def _usable_gpus(device: str) -> Iterator[str]:
-    if device == "cpu":
+    if device == "cpu" or (device == "auto" and "torch" not in sys.modules and not _has_driver()):
         return
+    import torch
+
     present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     chosen = [gpu for gpu in present if device in ("auto", "cuda", gpu)]
     if not chosen and device != "auto":
@@ -45,8 +49,17 @@ def _usable_gpus(device: str) -> Iterator[str]:
         log.warning("%s. %s", words, "Using the CPU." if failed == len(chosen) else "Skipping it.")
 
 
+def _has_driver() -> bool:
+    """NVIDIA's or AMD's. Without one, torch would take seconds to import and find no GPU."""
+    with suppress(OSError):
+        return bool(ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"))
+    return Path("/dev/kfd").exists()
+
+
 def _problem(gpu: str) -> str | None:
     """torch also counts GPUs whose driver is too old for it, or that it has no code for."""
+    import torch
+
     with warnings.catch_warnings(record=True) as said:  # it gives its reasons as warnings
         warnings.simplefilter("always")
         try:
@@ -61,6 +74,8 @@ def _problem(gpu: str) -> str | None:
 
 def _first_operation(gpu: str) -> None:
     """With one of torch's own kernels and one of cuBLAS's. Reading the result waits for both."""
+    import torch
+
     ones = torch.ones(2, 2, dtype=torch.float64, device=gpu)
     (ones @ ones).sum().item()
 
@@ -70,5 +85,7 @@ def _do_without_triton() -> None:
 
     The gradient of every batched solve is one. Without Triton, cuBLAS does them.
     """
+    import torch
+
     if native := getattr(torch.backends, "python_native", None):
         native.triton.enabled = False

@@ -5,7 +5,6 @@ from functools import cache
 
 import numpy as np
 import pytest
-import torch
 
 from models.estimation.fleet_cases import GRID, LOW_INERTIA, by_bus, measure
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
@@ -50,9 +49,7 @@ def test_a_fleet_is_learned_without_labels():
 
 def test_augmentation_leaves_the_decoders_weights_unchanged():
     (before, _), (after, _) = trained(), augmented()
-    assert not all(
-        torch.equal(t, after.encoder.weights[k]) for k, t in before.encoder.weights.items()
-    )
+    assert not all((t == after.encoder.weights[k]).all() for k, t in before.encoder.weights.items())
     assert np.array_equal(before.units.parameters, after.units.parameters)
 
 

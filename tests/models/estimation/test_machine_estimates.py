@@ -17,9 +17,8 @@ from voltfold.grid_cases.importers import import_grid
 from voltfold.grid_cases.scenarios.events import LoadStep, SetpointStep, TripSource
 from voltfold.grid_cases.scenarios.scenario import Scenario, Window, sample_times
 from voltfold.grid_cases.snapshots.dispatch import Dispatch, redispatched
-from voltfold.models.grid.estimation.encoder import TrainedEncoder
 from voltfold.models.grid.estimation.estimator import Estimator, power_curves
-from voltfold.models.grid.estimation.settings import EncoderCard, Ranges
+from voltfold.models.grid.estimation.settings import EncoderCard, Ranges, TrainedEncoder
 from voltfold.models.grid.estimation.storing import with_estimates
 from voltfold.models.grid.estimation.trust_reasons import estimate_reasons
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine

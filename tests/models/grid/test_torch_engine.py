@@ -41,7 +41,7 @@ def dense():
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         weights = DenseNetwork(26, width=8, depth=2).state_dict()
-    return Surrogate(shipped("ieee14").grid, "dense", weights)
+    return Surrogate(shipped("ieee14").grid, "dense", {k: t.numpy() for k, t in weights.items()})
 
 
 def test_it_has_every_operation():

@@ -189,7 +189,7 @@ def test_a_dense_model_takes_only_its_own_network(client, services):
     shipped = services.models.resolve(MODEL)
     local, card = services.models.load(shipped), services.models.card(shipped)
     torch.manual_seed(0)
-    weights = dict(DenseNetwork(26, width=4, depth=1).state_dict())
+    weights = {k: t.numpy() for k, t in DenseNetwork(26, width=4, depth=1).state_dict().items()}
     weights["rate_spread"] *= 0.01
     settings = card.settings.model_copy(update={"architecture": "dense"})
     envelope = Envelope.of(np.tile([-9.0, 9.0], (4, 4, 1)), card.validation)

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import pytest
-import torch
 from click.testing import CliRunner
 
 from service.api.calls import refusal
@@ -45,7 +44,7 @@ def candidate(model, card):
 def blurred(model):
     """The same decoder, with an encoder whose answers are all too large."""
     name, own = "estimator.4.bias", model.encoder.weights
-    weights = own | {name: own[name] + torch.tensor([1.0, 1.0, 0, 0])}
+    weights = own | {name: own[name] + [1.0, 1.0, 0, 0]}
     return replace(model, encoder=model.encoder._replace(weights=weights))
 
 

@@ -6,6 +6,7 @@ import zipfile
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -150,7 +151,6 @@ DROOP = "units/1/governor/generic_governor/droop_pu"
 def of_machines(change, **validation):
     weights, card = change(dict(MACHINES.weights)), stated_card(MACHINES.grid)
     card = card.model_copy(update={"validation": card.validation.model_copy(update=validation)})
-    weights = {name: tensor.clone().contiguous() for name, tensor in weights.items()}
     return zipped(model_files(replace(MACHINES, weights=weights), card))
 
 
@@ -172,7 +172,7 @@ def copying(old, new):
 
 def with_fits(count):
     return lambda weights: {
-        name: t if name.endswith("sources") else t[:1].expand(count, -1)
+        name: t if name.endswith("sources") else t[:1].repeat(count, 0)
         for name, t in weights.items()
     }
 
@@ -190,17 +190,17 @@ BAD_UNITS = {
     "a source in two groups": (copying("units/0", "units/9"), MISFIT),
     "a source as a fraction": (changing(SOURCES, lambda t: t + 0.5), MISFIT),
     "more sources than values": (changing(SOURCES, lambda t: t.repeat(2)), MISFIT),
-    "more values than sources": (changing(INERTIA, lambda t: t.repeat(1, 2)), MISFIT),
+    "more values than sources": (changing(INERTIA, lambda t: t.repeat(2, 1)), MISFIT),
     "a fit missing": (changing(DROOP, lambda t: t[1:]), MISFIT),
     "no fits": (with_fits(0), MISFIT),
     "too many fits": (with_fits(100), "more than 64 fits"),
     "no axis of units": (changing(DROOP, lambda t: t[:, 0]), MISFIT),
     "a list for a number": (changing(DROOP, lambda t: t[..., None]), "droop_pu"),
-    "a vast layer": (changing(DROOP, lambda t: t[..., None].expand(-1, -1, 10**4)), "in a layer"),
-    "half precision": (changing(DROOP, lambda t: t.bfloat16()), MISFIT),
-    "infinity": (changing(DROOP, lambda t: t * torch.inf), "not finite"),
-    "out of range": (changing(INERTIA, torch.neg), "ClassicalMachine.inertia_s"),
-    "a fit that divides by 0": (changing(DROOP, lambda t: t * torch.eye(3, 1)), "its ensemble"),
+    "a vast layer": (changing(DROOP, lambda t: t[..., None].repeat(10**4, 2)), "in a layer"),
+    "half precision": (changing(DROOP, lambda t: t.astype(np.float16)), MISFIT),
+    "infinity": (changing(DROOP, lambda t: t * np.inf), "not finite"),
+    "out of range": (changing(INERTIA, np.negative), "ClassicalMachine.inertia_s"),
+    "a fit that divides by 0": (changing(DROOP, lambda t: t * np.eye(3, 1)), "its ensemble"),
     "an unknown model": (renaming("classical", "gentpj"), MISFIT),
     "an unknown parameter": (copying("inertia_s", "mass_kg"), "mass_kg"),
     "an unknown role": (renaming("/governor/", "/turbine/"), "turbine"),

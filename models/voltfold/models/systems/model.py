@@ -3,14 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
-from torch import Tensor
 
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.errors import InputError
 from voltfold.models.systems.card import SystemCard
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +67,7 @@ class SystemModel(ABC):
 
     @property
     @abstractmethod
-    def weights(self) -> dict[str, Tensor]:
+    def weights(self) -> dict[str, "Tensor"]:
         """With the card, all that `SystemPlugin.restore` gets."""
 
     @abstractmethod

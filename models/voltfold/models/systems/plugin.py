@@ -7,9 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar
-
-from torch import Tensor
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.strict import Strict
@@ -17,6 +15,9 @@ from voltfold.models.checkpoints import NO_CHECKPOINTS, Checkpoints
 from voltfold.models.progress import Progress
 from voltfold.models.systems.card import SystemCard, SystemKind
 from voltfold.models.systems.model import SystemModel
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 API_VERSION = 1
 
@@ -58,7 +59,7 @@ class SystemPlugin(ABC):
         """A validated model. `settings` is an instance of `self.settings`."""
 
     @abstractmethod
-    def restore(self, card: SystemCard, weights: dict[str, Tensor]) -> SystemModel:
+    def restore(self, card: SystemCard, weights: dict[str, "Tensor"]) -> SystemModel:
         """May raise anything if the two do not fit: they can come from an uploaded archive."""
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""The `voltfold` command. Each subcommand imports torch and Numba only when it runs."""
+"""The `voltfold` command. Each subcommand imports what it needs only when it runs."""
 
 import click
 

@@ -1,5 +1,7 @@
 """What the subcommands share."""
 
+import atexit
+import gc
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,6 +28,10 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         # By default torch's threads spin while they wait, which is ruinous beside other work.
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        # Imports make a million objects that stay, and a batch ten lists for each scenario, none
+        # of them in a cycle. The collector would walk them all, again and again and at the end.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
         try:
             limits()  # a bad setting shows now, and not at the first request
             return super().invoke(ctx)

@@ -50,7 +50,6 @@ def rollout(
     data_dir: Path,
 ) -> None:
     """Roll out one scenario, and compare it with the physical simulator."""
-    from voltfold.service.cli.plots import check_plot_path, draw_rollout
     from voltfold.service.inference.encoding import to_json, to_npz
     from voltfold.service.inference.predictor import ask_model, ask_simulator, check_size
     from voltfold.service.storage.files import replace_file
@@ -60,6 +59,8 @@ def rollout(
     if out and not encode:
         raise InputError("out", f"{out.name!r} needs the ending .npz or .json.")
     if plot:
+        from voltfold.service.cli.plots import check_plot_path, draw_rollout
+
         check_plot_path(plot)
     stores = Stores.at(data_dir)
     models = stores.models

@@ -82,11 +82,8 @@ def _run(listener: socket.socket, access: Access, data_dir: Path, device: str) -
         ws="none",
         timeout_graceful_shutdown=SHUTDOWN_GRACE_S,
     )
-    # Otherwise each large request makes the collector walk all of torch's and Numba's objects.
-    gc.collect()
+    # Otherwise each large request makes the collector walk all that the imports have made.
     gc.freeze()
-    # A batch makes ten lists and dicts for each scenario, none of them in a cycle.
-    gc.set_threshold(50_000)
     sys.setswitchinterval(0.001)  # how long a small request waits for the GIL, each time
     host, port = listener.getsockname()[:2]
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -38,11 +38,12 @@ class Destination:
 
     def __post_init__(self) -> None:
         """Fails now, not after the training."""
-        from voltfold.service.cli.plots import check_plot_path
         from voltfold.service.storage.files import checked_name, make_folder
 
         checked_name(self.name, "model")
         if self.plot:
+            from voltfold.service.cli.plots import check_plot_path
+
             check_plot_path(self.plot)
         if self.out:
             self.out.mkdir(parents=True, exist_ok=True)
@@ -52,7 +53,6 @@ class Destination:
     def deliver(self, model: "Model", card: "ModelCard", **scoring: Any) -> None:
         """`scoring` is the `dataset` or the `work` of a `Candidate`."""
         from voltfold.models.model_file import model_files
-        from voltfold.service.cli.plots import draw_losses
         from voltfold.service.registry.promotion import Candidate, publish
         from voltfold.service.registry.store import ModelStore
         from voltfold.service.storage.files import replace_file
@@ -70,6 +70,8 @@ class Destination:
                 f" {verdict.reason}"
             )
         if self.plot:
+            from voltfold.service.cli.plots import draw_losses
+
             draw_losses(self.losses, self.plot)
             click.echo(f"Wrote {self.plot}.")
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from voltfold.grid_cases.network.grid import Grid
-from voltfold.models.grid.simulation.cuda.engine import WARP
+from voltfold.models.grid.simulation.cuda import WARP
 from voltfold.models.grid.surrogate.model import EngineName
 from voltfold.service.inference.predictor import reply_values
 from voltfold.service.inference.requests import InferenceRequest

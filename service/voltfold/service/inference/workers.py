@@ -10,7 +10,6 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
 
-from voltfold.models.grid.simulation.cuda import engine as cuda_engine
 from voltfold.models.grid.surrogate.model import EngineName, Surrogate
 from voltfold.models.threads import MOST_CORES, core_count
 from voltfold.service.accelerators import gpus_for
@@ -146,7 +145,11 @@ class Workers:
         self.gpus = [Worker(gpu, 1) for gpu in gpus_for(device)]
         self._prefer_gpu = device.startswith("cuda")
         self.gpu_engines: list[EngineName] = ["torch"]
-        if self.gpus and cuda_engine.is_installed():
+        if not self.gpus:
+            return
+        from voltfold.models.grid.simulation.cuda import engine as cuda_engine  # it loads torch
+
+        if cuda_engine.is_installed():
             self.gpu_engines.append("cuda")
         elif self._prefer_gpu:
             log.warning("Bus-local models run on the CPU, because %s", cuda_engine.NOT_INSTALLED)

@@ -3,11 +3,10 @@
 import math
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-
-from torch import Tensor
+from typing import TYPE_CHECKING
 
 from voltfold.grid_cases.stored import (
     digest,
@@ -16,11 +15,15 @@ from voltfold.grid_cases.stored import (
     unless_damaged,
 )
 from voltfold.models.checkpoints import Checkpoints
+from voltfold.models.model_file import Tensors
 from voltfold.models.progress import Progress
 from voltfold.service.jobs.checkpoint_files import dump_checkpoint, load_checkpoint
 from voltfold.service.jobs.records import Document, Job, JobProgress, Loss, Use
 from voltfold.service.jobs.store import CHECKPOINTS, JobStore
 from voltfold.service.storage.files import checked_name, names_in, replace_file
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 REPORT_EVERY_S = 1.0
 MAX_LOSSES = 1000
@@ -139,7 +142,7 @@ class _CheckpointFiles:
     def __init__(self, attempt: Attempt, folder: Path) -> None:
         self._attempt, self._folder = attempt, folder
 
-    def load(self, key: str) -> dict[str, Tensor] | None:
+    def load(self, key: str) -> dict[str, "Tensor"] | None:
         if not (path := self._path(key)).exists():
             return None
         with unless_damaged(), reading(f"Checkpoint {key}"):
@@ -149,7 +152,7 @@ class _CheckpointFiles:
         self._attempt.note(f"Checkpoint {key} is damaged; that part starts over.")
         return None
 
-    def save(self, key: str, tensors: Mapping[str, Tensor]) -> None:
+    def save(self, key: str, tensors: Tensors) -> None:
         content = dump_checkpoint(tensors)
         with self._attempt.fenced():
             replace_file(self._path(key), content)

@@ -1,14 +1,15 @@
 """A checkpoint as a safetensors file, in which one more tensor holds its format and checksum."""
 
-from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-import safetensors.torch
-import torch
+import numpy as np
 from safetensors import SafetensorError
-from torch import Tensor
 
 from voltfold.grid_cases.stored import Stored, UnreadableError, digest
-from voltfold.models.model_file import packed
+from voltfold.models.model_file import Tensors, packed
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 HEADER = "_header"
 
@@ -17,12 +18,14 @@ class _Header(Stored):
     tensors_digest: str
 
 
-def dump_checkpoint(tensors: Mapping[str, Tensor]) -> bytes:
+def dump_checkpoint(tensors: Tensors) -> bytes:
     header = _Header(tensors_digest=digest(packed(tensors))).dump()
-    return packed({**tensors, HEADER: torch.tensor(list(header), dtype=torch.uint8)})
+    return packed({**tensors, HEADER: np.frombuffer(header, dtype=np.uint8)})
 
 
-def load_checkpoint(content: bytes) -> dict[str, Tensor]:
+def load_checkpoint(content: bytes) -> dict[str, "Tensor"]:
+    import safetensors.torch
+
     try:
         tensors = safetensors.torch.load(content)
         header = _Header.read(tensors.pop(HEADER).numpy().tobytes())

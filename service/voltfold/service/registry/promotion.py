@@ -1,10 +1,10 @@
 """Decides whether a new model version takes over from the one in production."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from torch import Tensor
+import numpy as np
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.same_grid import same_grid
@@ -20,7 +20,7 @@ from voltfold.models.grid.estimation.trust_reasons import beyond
 from voltfold.models.grid.surrogate.card import GridCard
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.train import held_out_error
-from voltfold.models.model_file import Model, ModelCard, weights_in
+from voltfold.models.model_file import Model, ModelCard, Tensors, weights_in
 from voltfold.models.systems.plugin import Work
 from voltfold.models.systems.registry import load_plugin
 from voltfold.service.errors import NotFoundError
@@ -218,9 +218,10 @@ def _covers(model: Surrogate, rival: Surrogate) -> bool:
     return True
 
 
-def _same_weights(one: Mapping[str, Tensor], other: Mapping[str, Tensor]) -> bool:
-    shapes = [{name: t.shape for name, t in weights.items()} for weights in (one, other)]
+def _same_weights(one: Tensors, other: Tensors) -> bool:
+    ours, theirs = ({k: np.array(t.tolist()) for k, t in each.items()} for each in (one, other))
+    shapes = [{name: a.shape for name, a in weights.items()} for weights in (ours, theirs)]
     return shapes[0] == shapes[1] and all(
-        (t.double() - other[name].double()).norm() <= SAME_WEIGHTS * t.double().norm()
-        for name, t in one.items()
+        np.linalg.norm(1.0 * a - theirs[name]) <= SAME_WEIGHTS * np.linalg.norm(a)
+        for name, a in ours.items()
     )

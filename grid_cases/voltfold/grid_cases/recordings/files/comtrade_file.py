@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from typing import Any
 
-import comtrade
 import numpy as np
 
 from voltfold.grid_cases.arrays import Reals
@@ -53,6 +52,8 @@ def read_comtrade(name: str, cfg: bytes, dat: bytes, names: ColumnNames) -> Reco
 
 def _parsed(name: str, cfg: str, dat: bytes) -> Any:
     """The counts in the .cfg are checked first, since the library allocates by them."""
+    import comtrade  # only now, as it loads pandas
+
     try:
         lines = cfg.splitlines()
         if any(int(count) > len(lines) for count in re.findall(r"\d+", lines[1])):

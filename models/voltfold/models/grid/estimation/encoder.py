@@ -1,53 +1,26 @@
 """The encoder that all of a model's sources share, and the decoder that it learns against.
 
-Its first layer is fixed: a search for the source's inertia, and a least-squares step from there.
-The networks learn what that step gets wrong. z_e holds multiples of the source's own values.
+Its first layer is fixed, and is `first_fit`. The networks learn what that gets wrong. z_e holds
+multiples of the source's own values.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from voltfold.grid_cases.arrays import Reals
-from voltfold.models.grid.estimation.fit import Linearised, SourceFit
-from voltfold.models.grid.estimation.settings import OF_THE_SWING, EncoderCard
+from voltfold.models.grid.estimation.first_fit import FirstFit
+from voltfold.models.grid.surrogate.weights import Weights
 from voltfold.models.hybrid.encoder import Encoder, Prior
 from voltfold.models.hybrid.system import OBSERVED, HybridSystem, Windows
 
 WIDTH = 48
-PASSES = 4  # at most; a machine that starts at rest needs one
-STRAIGHT = 0.15  # the step in a logarithm up to which a swing's change is about linear
 NETWORK_NOISE = 0.01  # where the fit is surer than this, the networks cannot improve on it
 LARGEST_CORRECTION = 3.0  # in standard deviations
 _AT, _WHITENING, _COLOURING, _FIGURES = "at", "whitening", "colouring", "figures"
 _SHARED_FIGURES = 4
-
-
-class TrainedEncoder(NamedTuple):
-    card: EncoderCard
-    weights: Mapping[str, Tensor]  # the networks'
-
-
-class FirstFit(NamedTuple):
-    """Of one source. Arrays go by the source's own parameters, and hold logarithms."""
-
-    fit: SourceFit
-    linear: Linearised
-    at: Reals
-    mean: Reals
-    covariance: Reals  # with what the linearisation may have left out
-
-
-def first_fit(fit: SourceFit) -> FirstFit:
-    model = fit.model
-    settled = np.where(np.isin(model.names, OF_THE_SWING), STRAIGHT, np.inf)
-    linear = fit.improved(fit.scanned(), PASSES, settled)
-    at, mean = fit.logs(linear.at), fit.logs(linear.posterior.mean)
-    covariance = fit.log_covariance(linear.posterior) + np.diag((mean - at) ** 4 / 4)
-    return FirstFit(fit, linear, at, mean, covariance)
 
 
 def as_windows(fits: Sequence[FirstFit]) -> Windows:
@@ -98,6 +71,11 @@ def new_encoder(spreads: Reals) -> Encoder:
     count = len(spreads)
     prior = Prior(torch.ones(count), torch.tensor(spreads, dtype=torch.float32))
     return Encoder.of_perceptrons(prior, 3 * count + _SHARED_FIGURES, count, WIDTH, anchored=True)
+
+
+def with_weights(network: Encoder, weights: Weights) -> Encoder:
+    network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    return network
 
 
 def encoded(network: Encoder, fits: Sequence[FirstFit]) -> list[Reals]:

@@ -10,21 +10,13 @@ import numpy as np
 from voltfold.grid_cases.arrays import Flags, Reals
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.scenario import Window, sample_times
-from voltfold.models.grid.estimation.encoder import (
-    FirstFit,
-    TrainedEncoder,
-    encoded,
-    first_fit,
-    new_encoder,
-)
+from voltfold.models.grid.estimation.first_fit import FirstFit, first_fit
 from voltfold.models.grid.estimation.fit import SourceFit, SourceModel
 from voltfold.models.grid.estimation.regression import Posterior
-from voltfold.models.grid.estimation.settings import EncoderCard, Margin
+from voltfold.models.grid.estimation.settings import EncoderCard, Margin, TrainedEncoder
 from voltfold.models.grid.estimation.terminals import terminals_of
 from voltfold.models.grid.estimation.window import Reading, read_window
-from voltfold.models.grid.surrogate.format_1_fleet import FleetEncoder
 from voltfold.models.grid.surrogate.tuning import Tuning
-from voltfold.models.hybrid.encoder import Encoder
 
 UNKNOWN = 0.3  # above this relative standard deviation, a window does not show a parameter
 DEVIATIONS = 1.96  # of a 95% interval
@@ -89,11 +81,15 @@ class Estimator:
         self.tuning, self.card = tuning, trained.card
         self.bounds = bounds_of(tuning, self.card)
         self.doubts = np.nan_to_num(tuning.table_of(self.card.doubts, "doubts"))
-        self.network: Encoder | None = None
-        self.earlier = FleetEncoder.of(trained.weights)
-        if trained.weights and not self.earlier:
-            self.network = new_encoder(np.ones(len(tuning.names))).double().requires_grad_(False)
-            self.network.load_state_dict(trained.weights)
+        self.network, self.earlier = None, None
+        if trained.weights:  # only now is torch imported, which takes seconds
+            from voltfold.models.grid.estimation.encoder import new_encoder, with_weights
+            from voltfold.models.grid.surrogate.format_1_fleet import FleetEncoder
+
+            self.earlier = FleetEncoder.of(trained.weights)
+            if not self.earlier:
+                network = new_encoder(np.ones(len(tuning.names))).double().requires_grad_(False)
+                self.network = with_weights(network, trained.weights)
 
     @cached_property
     def models(self) -> list[SourceModel]:
@@ -130,6 +126,8 @@ class Estimator:
 
     def _encoded(self, reading: Reading, firsts: list[FirstFit]) -> list[Reals]:
         if self.network is not None and firsts:
+            from voltfold.models.grid.estimation.encoder import encoded
+
             return encoded(self.network, firsts)
         if self.earlier and (values := self.earlier.parameters(reading)) is not None:
             logs = np.log(values / self.tuning.values)

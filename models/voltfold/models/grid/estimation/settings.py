@@ -1,10 +1,11 @@
 """How an encoder is trained and augmented, and what a model's card records of that."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field
 
+from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.strict import Strict
 
 SMALLEST, LARGEST = 1e-2, 1e3  # of a range's ends
@@ -111,3 +112,8 @@ class EncoderCard(Strict):
     def validated(self) -> str:
         multiples = f"multiples of {self.scale}" if self.scale.given else ""
         return " and ".join(filter(None, [str(self.ranges), multiples]))
+
+
+class TrainedEncoder(NamedTuple):
+    card: EncoderCard
+    weights: dict[str, Reals]  # the networks'

@@ -18,7 +18,6 @@ from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.network import Network
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.grid_cases.scenarios.timeline import Timeline, by_snapshot
-from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.engine import Batch, Engine
 from voltfold.models.grid.simulation.traces import FINISHED, Traces
 from voltfold.models.threads import stop_if_abandoned
@@ -272,7 +271,10 @@ def _solve_loads(
 
 
 @lru_cache(maxsize=32)
-def _holding_engine(grid: Grid) -> CompiledEngine:
+def _holding_engine(grid: Grid) -> Engine:
+    # Only now, so that a model can be read and listed without Numba.
+    from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+
     return CompiledEngine(grid, holding_units(grid))
 
 

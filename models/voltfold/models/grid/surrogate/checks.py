@@ -6,14 +6,12 @@ The compiled kernels check no bounds, so every size is checked before one of the
 import math
 
 import numpy as np
-import torch
 from pydantic import ValidationError
 
 from voltfold.grid_cases.devices.catalogue import models_in
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.grid_cases.stored import UnreadableError, require
-from voltfold.models.grid.simulation.reference.dense_system import MAX_BUSES, DenseNetwork
 from voltfold.models.grid.surrogate.card import GridCard
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.surrogate.weights import UNRECORDED
@@ -69,12 +67,12 @@ def check_encoder(model: Surrogate) -> None:
 
 
 def _check_units(model: Surrogate) -> None:
-    misfit, tensors = "its weights do not fit its sources", model.weights.values()
+    misfit, arrays = "its weights do not fit its sources", model.weights.values()
     for name, t in model.weights.items():
         if name.endswith("/sources"):
-            require(t.ndim == 1 and t.dtype == torch.int64, misfit)
+            require(t.ndim == 1 and t.dtype == np.int64, misfit)
         else:  # (fit, unit, ...)
-            require(t.ndim >= 2 and t.dtype == torch.float64, misfit)
+            require(t.ndim >= 2 and t.dtype == np.float64, misfit)
             require(len(t) <= MOST_FITS, f"its ensemble has more than {MOST_FITS} fits")
             require(
                 math.prod(size or 1 for size in t.shape[2:]) <= MOST_UNIT_WEIGHTS,
@@ -93,7 +91,7 @@ def _check_units(model: Surrogate) -> None:
     require(all(isinstance(unit.correction, learned) for unit in corrected), misfit)
     # A number that no unit took belongs to a source that is named twice, or is not there.
     taken = len(units.units) + fits * len(units.parameters) + len(model.weights.get(UNRECORDED, ()))
-    require(sum(t.numel() for t in tensors) == taken, misfit)
+    require(sum(t.size for t in arrays) == taken, misfit)
 
 
 def _check_ensemble(model: Surrogate, card: GridCard) -> None:
@@ -108,12 +106,14 @@ def _check_ensemble(model: Surrogate, card: GridCard) -> None:
 
 def _check_dense(model: Surrogate) -> None:
     """The network is built at the first layer's width, so the rest must be there to fill it."""
+    from voltfold.models.grid.simulation.reference.dense_system import MAX_BUSES, DenseNetwork
+
     grid, layers = model.grid, [t for name, t in model.weights.items() if name.endswith(".weight")]
     width, size = model.weights["layers.0.weight"].shape
     require(
         grid.size <= MAX_BUSES
         and size == 2 * (grid.size - len(grid.slacks))
-        and sum(t.numel() for t in layers) == 2 * width * size + (len(layers) - 2) * width**2,
+        and sum(t.size for t in layers) == 2 * width * size + (len(layers) - 2) * width**2,
         "its weights do not fit its grid",
     )
     DenseNetwork.of(model.weights)  # which checks each name and shape

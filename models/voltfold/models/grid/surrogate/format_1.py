@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 import numpy as np
-from torch import Tensor
 
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.devices.learned.neural_droop import (
@@ -25,8 +24,7 @@ from voltfold.models.grid.surrogate.weights import Weights, weights_of
 _NETWORK = "input", "bias", "code_input", "output"  # shared by the sources, or one for each
 
 
-def migrated(grid: Grid, stored: Mapping[str, Tensor]) -> Weights:
-    arrays = {name: tensor.numpy() for name, tensor in stored.items()}
+def migrated(grid: Grid, arrays: Weights) -> Weights:
     shared = _NETWORK if arrays["bias"].ndim == 1 else ()
     units = [
         Unit(

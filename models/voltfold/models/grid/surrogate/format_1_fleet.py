@@ -5,32 +5,29 @@ voltages with no event: least squares on the frequency loop dw/dt = -a dp - b w,
 It still reads such windows, so that they get the answers that they got. Augmentation replaces it.
 """
 
-from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from scipy.interpolate import make_interp_spline, make_lsq_spline
-from torch import Tensor
 
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.devices.learned.learned_droop import LearnedDroop
 from voltfold.grid_cases.devices.unit import Unit
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.models.grid.estimation.window import Reading
-from voltfold.models.grid.surrogate.weights import Weights, weights_of
+from voltfold.models.grid.surrogate.weights import FLEET_NOISE, Weights, weights_of
 from voltfold.models.hybrid.encoder import Encoder, Prior
 
-NOISE = "fleet.noise_pu"  # among the weights, it marks such a model and its encoder
 _SAMPLES, _MODES, _DEGREE, _PIECES = 101, 32, 5, 45
 _FEATURES, _CODES, _WIDTH, _CODE_REACH = 27, 2, 48, 0.03
 _POWER_BENDS, _SPEED_BENDS, _RATES = (1.0, 2.5), (0.5, 1.2), (0.02, 100.0)
 
 
-def migrated_fleet(grid: Grid, stored: Mapping[str, Tensor]) -> Weights:
+def migrated_fleet(grid: Grid, stored: Weights) -> Weights:
     """The encoder's weights keep their names."""
-    own = {name.removeprefix("system."): t.double().numpy() for name, t in stored.items()}
+    own = {name.removeprefix("system."): t.astype(float) for name, t in stored.items()}
     units = []
     for source, code in zip(grid.sources, _CODE_REACH * np.tanh(own["fleet.code"]), strict=True):
         output = own["output"] + np.tensordot(code, own["output_by_code"], 1)
@@ -43,7 +40,9 @@ def migrated_fleet(grid: Grid, stored: Mapping[str, Tensor]) -> Weights:
         )
         units.append(Unit(source.bus, source.rating_pu, droop))
     encoder = {name: t for name, t in stored.items() if name.startswith("encoder.")}
-    return weights_of(grid.assemble(units)) | encoder | {f"encoder.{NOISE}": stored[NOISE]}
+    return (
+        weights_of(grid.assemble(units)) | encoder | {f"encoder.{FLEET_NOISE}": stored[FLEET_NOISE]}
+    )
 
 
 class FleetEncoder(NamedTuple):
@@ -51,15 +50,15 @@ class FleetEncoder(NamedTuple):
     noise_pu: float  # that it was trained with
 
     @classmethod
-    def of(cls, weights: Mapping[str, Tensor]) -> Self | None:
-        if NOISE not in weights:
+    def of(cls, weights: Weights) -> Self | None:
+        if FLEET_NOISE not in weights:
             return None
         prior = Prior(torch.ones(2), torch.ones(2))
         network = Encoder.of_perceptrons(prior, _FEATURES, _CODES, _WIDTH, anchored=True).double()
         network.requires_grad_(False).load_state_dict(
-            {k: weights[k] for k in weights.keys() - {NOISE}}
+            {k: torch.tensor(weights[k]) for k in weights.keys() - {FLEET_NOISE}}
         )
-        return cls(network, float(weights[NOISE]))
+        return cls(network, float(weights[FLEET_NOISE]))
 
     def parameters(self, reading: Reading) -> Reals | None:
         """(source, 2) k_p and tau_p_s; None if the window is not of its kind."""

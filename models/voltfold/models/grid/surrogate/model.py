@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-import torch
 
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.devices.unit_set import UnitSet
@@ -14,18 +13,12 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.network import Network, with_matrix
 from voltfold.grid_cases.scenarios.scenario import Scenario, Window
-from voltfold.models.grid.estimation.encoder import TrainedEncoder
-from voltfold.models.grid.estimation.estimator import Estimate, Estimator
-from voltfold.models.grid.estimation.scenarios import resolve_scenarios
-from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
-from voltfold.models.grid.simulation.cuda.engine import CudaEngine
+from voltfold.models.grid.estimation.settings import TrainedEncoder
 from voltfold.models.grid.simulation.engine import (
     FINE_TOLERANCE,
     MODEL_TOLERANCE,
     Engine,
 )
-from voltfold.models.grid.simulation.reference.dense_system import DenseNetwork, DenseSystem
-from voltfold.models.grid.simulation.reference.engine import TorchEngine
 from voltfold.models.grid.simulation.rollouts import (
     RolloutPlan,
     Rollouts,
@@ -36,6 +29,11 @@ from voltfold.models.grid.simulation.starts import holding_units
 from voltfold.models.grid.surrogate.trust import Envelope, Trust
 from voltfold.models.grid.surrogate.tuning import Tuning
 from voltfold.models.grid.surrogate.weights import LearnedUnits, Weights, fit_of, learned_units
+
+# The engines and the estimator are imported when they are first used. They bring Numba and torch,
+# which take seconds that most commands can do without.
+if TYPE_CHECKING:
+    from voltfold.models.grid.estimation.estimator import Estimate, Estimator
 
 Architecture = Literal["bus-local", "dense"]
 EngineName = Literal["compiled", "torch", "cuda"]
@@ -96,7 +94,9 @@ class Surrogate:
         return Tuning(self.grid, self.units, self._limits)
 
     @cached_property
-    def estimator(self) -> Estimator:
+    def estimator(self) -> "Estimator":
+        from voltfold.models.grid.estimation.estimator import Estimator
+
         if self.encoder is None:
             raise InputError(
                 "model",
@@ -107,7 +107,7 @@ class Surrogate:
 
     def estimate(
         self, window: Window, *, refine: bool = False, snapshot: Grid | None = None
-    ) -> Estimate:
+    ) -> "Estimate":
         return self.estimator.estimate(
             snapshot or self.grid, window, "refined" if refine else "encoder"
         )
@@ -161,18 +161,32 @@ class Surrogate:
             return scenarios, None
         if self.encoder is None and not any(s.parameters or s.uncertainty for s in scenarios):
             return scenarios, None
+        from voltfold.models.grid.estimation.scenarios import resolve_scenarios
+
         return resolve_scenarios(self.tuning, self.encoder and self.estimator, scenarios)
 
     def _new_engine(self, name: EngineName, device: str) -> Engine:
-        if self.architecture == "dense":
-            if name != "torch":
-                raise InputError("engine", "a dense model runs only on the torch engine.")
-            dense = DenseSystem(self.grid, DenseNetwork.of(self.weights).to(device, torch.float64))
-            return TorchEngine(self.grid, self.units, self.tolerance, device, dense)
         if name == "torch":
-            return TorchEngine(self.grid, self.units, self.tolerance, device)
+            return self._torch_engine(device)
+        if self.architecture == "dense":
+            raise InputError("engine", "a dense model runs only on the torch engine.")
+        from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+
         compiled = CompiledEngine(self.grid, self.units, self.tolerance)
-        return CudaEngine.on(compiled, device) if name == "cuda" else compiled
+        if name == "cuda":
+            from voltfold.models.grid.simulation.cuda.engine import CudaEngine
+
+            return CudaEngine.on(compiled, device)
+        return compiled
+
+    def _torch_engine(self, device: str) -> Engine:
+        from voltfold.models.grid.simulation.reference.dense_system import DenseNetwork, DenseSystem
+        from voltfold.models.grid.simulation.reference.engine import TorchEngine
+
+        dense = None
+        if self.architecture == "dense":
+            dense = DenseSystem(self.grid, DenseNetwork.of(self.weights).double().to(device))
+        return TorchEngine(self.grid, self.units, self.tolerance, device, dense)
 
     def _refuse_network_changes(self, scenarios: Sequence[Scenario]) -> None:
         """A dense model never sees the network: it would answer smoothly, and wrongly."""

@@ -1,4 +1,4 @@
-"""Learned units as named tensors, which say by their names what the units are made of.
+"""Learned units as named arrays, which say by their names what the units are made of.
 
 Units with the same structure are stored together: `units/3/sources` lists the units of group 3,
 and `units/3/exciter/dc_exciter/avr_gain` is (fit, unit). Fit 0 is the model, and the others are its
@@ -12,8 +12,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.devices.catalogue import CONTROLS, GENERATORS, models_in
@@ -29,8 +28,9 @@ from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.models.grid.surrogate.stated import as_stated, black_box, divided
 
-Weights = dict[str, Tensor]
+Weights = dict[str, NDArray[Any]]  # not torch's, which takes seconds to import
 UNRECORDED = "unrecorded/sources"
+FLEET_NOISE = "fleet.noise_pu"  # it marks a fleet model of format 1, and its encoder
 _GENERATOR = "generator"  # its role has no name
 
 
@@ -44,14 +44,14 @@ def weights_of(
 ) -> Weights:
     fits, weights = np.vstack([units.parameters, *([] if ensemble is None else ensemble)]), {}
     for number, group in enumerate(units.groups):
-        weights[f"units/{number}/sources"] = torch.tensor(group.members)
+        weights[f"units/{number}/sources"] = np.array(group.members)
         for role, model, shapes in units.units[group.members[0]].structure.parts:
             prefix = f"units/{number}/{role or _GENERATOR}/{model.model_fields['type'].default}"
             for name, shape in shapes:
                 places = group.parameters[group.equations.parameters[qualified(role, name)]].T
                 values = fits[:, places].reshape(len(fits), len(places), *shape)
-                weights[f"{prefix}/{name}"] = torch.tensor(values)
-    return weights | ({UNRECORDED: torch.tensor(unrecorded)} if unrecorded else {})
+                weights[f"{prefix}/{name}"] = values
+    return weights | ({UNRECORDED: np.array(unrecorded)} if unrecorded else {})
 
 
 def with_fits(weights: Weights, units: UnitSet, fits: Reals) -> Weights:
@@ -65,14 +65,14 @@ def fit_of(weights: Weights, fit: int) -> Weights:
     return {k: each if k.endswith("/sources") else each[[fit]] for k, each in weights.items()}
 
 
-def learned_units(grid: Grid, weights: Mapping[str, Tensor]) -> LearnedUnits:
+def learned_units(grid: Grid, weights: Weights) -> LearnedUnits:
     """Raises ValueError, KeyError or IndexError if they do not fit the grid or each other."""
     groups: dict[str, dict[tuple[str, ...], Reals]] = defaultdict(dict)
     weights = dict(weights)
-    unrecorded = weights.pop(UNRECORDED, torch.zeros(0)).tolist()
-    for key, tensor in weights.items():
+    unrecorded = weights.pop(UNRECORDED, np.zeros(0)).tolist()
+    for key, array in weights.items():
         _, number, *path = key.split("/")
-        groups[number][tuple(path)] = tensor.numpy()
+        groups[number][tuple(path)] = array
     found: dict[int, tuple[Unit, dict[str, Reals]]] = {}
     places = [
         unit

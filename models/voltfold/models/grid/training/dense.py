@@ -122,4 +122,4 @@ def train_dense(
     projected = int(PROJECTED_SHARE * settings.epochs)
     fit.fit(Method("nde"), settings.epochs - projected, free, checkpoints, last=False)
     fit.fit(Method("pnde"), projected, constrained, checkpoints, last=True)
-    return {name: t.cpu() for name, t in fit.network.state_dict().items()}, fit.data_digest
+    return {name: t.cpu().numpy() for name, t in fit.network.state_dict().items()}, fit.data_digest

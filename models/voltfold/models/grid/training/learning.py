@@ -8,12 +8,10 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
-import torch
 from threadpoolctl import threadpool_limits
-from torch import Tensor
 
 from voltfold.grid_cases.analysis.small_signal import linearise
 from voltfold.grid_cases.arrays import Indices, Reals
@@ -80,11 +78,11 @@ class _Result(NamedTuple):
     error: float
     members: Reals  # (member, coordinate); none before the last stage
 
-    def tensors(self, known: list[Part]) -> dict[str, Tensor]:
+    def arrays(self, known: list[Part]) -> Weights:
         parts = [known.index(part) for part in self.fit.kind.parts]
         numbers = [self.site.size, self.site.substeps, self.error]
         arrays = parts, numbers, self.fit.vector, self.fit.squares, self.members
-        return {name: torch.tensor(np.array(a)) for name, a in zip(_SAVED, arrays, strict=True)}
+        return {name: np.array(a) for name, a in zip(_SAVED, arrays, strict=True)}
 
 
 _SAVED = "parts", "numbers", "vector", "squares", "members"
@@ -247,9 +245,7 @@ class _Trainer:
             result = self._restored(k, saved) if saved else work(k)
             with reporting:
                 if not saved:
-                    self.checkpoints.save(
-                        f"{self.halves}-{key}-{k}", result.tensors(self._parts(k))
-                    )
+                    self.checkpoints.save(f"{self.halves}-{key}-{k}", result.arrays(self._parts(k)))
                 errors.append(result.error)
                 progress.report(len(errors) / len(sources), words, float(np.median(errors)) ** 2)
             return result
@@ -257,8 +253,8 @@ class _Trainer:
         progress.report(0, words)
         return dict(zip(sources, on_all_cores(of_source, sources), strict=True))
 
-    def _restored(self, k: int, saved: Mapping[str, Tensor]) -> _Result:
-        parts, numbers, vector, squares, members = (saved[name].numpy() for name in _SAVED)
+    def _restored(self, k: int, saved: Mapping[str, Any]) -> _Result:
+        parts, numbers, vector, squares, members = (np.asarray(saved[name]) for name in _SAVED)
         size, substeps, error = numbers.tolist()
         kind = Kind(tuple(self._parts(k)[place] for place in parts))
         site = self._site(k)._replace(size=size, substeps=int(substeps))

@@ -12,10 +12,8 @@ from voltfold.grid_cases.network.grid_file import grid_digest
 from voltfold.grid_cases.recordings.runs import Dataset, runs_digest
 from voltfold.grid_cases.scenarios.events import SetpointStep
 from voltfold.models.checkpoints import NO_CHECKPOINTS, Checkpoints
-from voltfold.models.grid.simulation.reference.dense_system import MAX_BUSES
 from voltfold.models.grid.surrogate.card import GridCard, TrainingSettings
 from voltfold.models.grid.surrogate.model import Surrogate
-from voltfold.models.grid.training.dense import train_dense
 from voltfold.models.grid.training.fitting.selection import Halves
 from voltfold.models.grid.training.learning import Learned, learn
 from voltfold.models.grid.training.recorded import recorded_data, replay, validate_on_runs
@@ -47,6 +45,8 @@ def check_trainable(grid: Grid, settings: TrainingSettings, dataset: Dataset | N
             f"is unstable at its operating point: {instability}. Change their dynamics first.",
         )
     elif settings.architecture == "dense":
+        from voltfold.models.grid.simulation.reference.dense_system import MAX_BUSES
+
         if grid.size > MAX_BUSES or not grid.sources:
             raise InputError("architecture", f"dense needs a source and at most {MAX_BUSES} buses.")
     elif not settings.events and grid.units.impedance_pu.any():
@@ -94,6 +94,8 @@ def train(
     check_trainable(grid, settings, dataset)
     fitting = OpenEnded(progress, FITTING_SHARE)
     if settings.architecture == "dense":
+        from voltfold.models.grid.training.dense import train_dense  # only this needs torch
+
         weights, data_digest = train_dense(grid, settings, fitting.progress, device, checkpoints)
         learned = Learned(weights, {}, {source.bus: {} for source in grid.sources}, {})
     else:

@@ -13,7 +13,7 @@ from voltfold.models.grid.estimation.settings import (
     Runs,
     Seed,
 )
-from voltfold.models.grid.estimation.training.augmentation import augment_model, check_augmentable
+from voltfold.models.grid.estimation.training.ranges import check_augmentable
 from voltfold.models.grid.surrogate.card import GridCard
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.stated import stated_model, unvalidated
@@ -99,6 +99,8 @@ class AugmentJob(JobSpec):
         self, stores: Stores, start: ModelVersion | Grid, work: Work
     ) -> tuple[Surrogate, GridCard]:
         """Of a grid."""
+        from voltfold.models.grid.estimation.training.augmentation import augment_model
+
         if isinstance(start, Grid):
             stating, progress = work.progress.shared(1, 4)
             model, card = stated_model(start, stating)

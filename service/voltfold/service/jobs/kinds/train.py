@@ -14,7 +14,6 @@ from voltfold.grid_cases.recordings.runs import Dataset, runs_digest
 from voltfold.grid_cases.stored import UnreadableError, digest
 from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.estimation.settings import AugmentSettings
-from voltfold.models.grid.estimation.training.augmentation import augment_model
 from voltfold.models.grid.surrogate.card import GridCard, TrainingSettings
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.training.train import check_trainable, train
@@ -58,9 +57,9 @@ class Inputs(NamedTuple):
             start=self.start,
         )
         if self.augmentation:
-            with suppress(
-                InputError
-            ):  # it has other kinds of unit, and so stays without an encoder
+            from voltfold.models.grid.estimation.training.augmentation import augment_model
+
+            with suppress(InputError):  # it has other kinds of unit, and stays without an encoder
                 model, card = augment_model(
                     model, card, self.augmentation, augmenting, work.checkpoints
                 )

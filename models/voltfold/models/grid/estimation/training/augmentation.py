@@ -14,14 +14,14 @@ from voltfold.models.checkpoints import NO_CHECKPOINTS, Checkpoints
 from voltfold.models.descent import Schedule
 from voltfold.models.grid.estimation.encoder import (
     LinearisedPlayback,
-    TrainedEncoder,
     as_windows,
-    first_fit,
     new_encoder,
+    with_weights,
 )
 from voltfold.models.grid.estimation.estimator import Estimator, bounds_of
-from voltfold.models.grid.estimation.settings import AugmentSettings, EncoderCard
-from voltfold.models.grid.estimation.training.ranges import check_runs, widened
+from voltfold.models.grid.estimation.first_fit import first_fit
+from voltfold.models.grid.estimation.settings import AugmentSettings, EncoderCard, TrainedEncoder
+from voltfold.models.grid.estimation.training.ranges import check_augmentable
 from voltfold.models.grid.estimation.training.trials import Plant, Trial, default_runs, draw_trials
 from voltfold.models.grid.estimation.training.validation import noises_pu, validated
 from voltfold.models.grid.estimation.window import read_window
@@ -40,21 +40,6 @@ from voltfold.models.seeds import seeded_weights
 BATCH_SIZE, LEARNING_RATE = 128, 2e-3
 NEAR_OWN = 0.9, 1.1  # the multiples in unlabelled windows, unless the model is a fleet's
 UNLABELLED_SHARE = 0.25  # of the runs
-
-
-def check_augmentable(
-    model: Surrogate, card: EncoderCard | None, settings: AugmentSettings
-) -> EncoderCard:
-    """Its encoder's card, with the ranges that it would be augmented to."""
-    if model.architecture == "dense" or not model.tuning.names:
-        raise InputError(
-            "model",
-            "has no unit with an inertia, a droop or a regulator's gain to estimate. Use a"
-            " bus-local model of machines or of grid-forming inverters.",
-        )
-    check_runs(model.grid, settings.runs)
-    wider = widened(model.tuning, card or EncoderCard(), settings)
-    return wider.model_copy(update={"learner": settings.learner or wider.learner})
 
 
 def augment_model(
@@ -110,13 +95,14 @@ def with_encoder(
     real = windows_of(plant, near, max(round(UNLABELLED_SHARE * runs), 10), 0, reading).windows
     learner = _new_learner(planned, reader.bounds, settings.seed)
     if model.encoder and model.estimator.network is not None:
-        learner.encoder.load_state_dict(model.encoder.weights)
+        with_weights(learner.encoder, model.encoder.weights)
     else:
         train_hybrid(learner, real, schedule, training, checkpoints, decoder_share=None)
     if planned.augmentations:
         synthetic = windows_of(Plant.frozen(model), reader.bounds, runs, 1, simulating)
         augment(learner, real, synthetic, schedule, augmenting, checkpoints)
-    model = replace(model, encoder=TrainedEncoder(planned, learner.encoder.state_dict()))
+    weights = {name: tensor.numpy() for name, tensor in learner.encoder.state_dict().items()}
+    model = replace(model, encoder=TrainedEncoder(planned, weights))
     model, card = validated(model, card, validating)
     progress.report(1, "done")
     spent = {"training_s": round(card.training_s + time.monotonic() - started, 1)}

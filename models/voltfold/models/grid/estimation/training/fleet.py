@@ -14,10 +14,16 @@ from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.grid_cases.stored import digest
 from voltfold.models.checkpoints import NO_CHECKPOINTS, Checkpoints
-from voltfold.models.grid.estimation.encoder import TrainedEncoder, first_fit
 from voltfold.models.grid.estimation.estimator import Estimator, bounds_of
+from voltfold.models.grid.estimation.first_fit import first_fit
 from voltfold.models.grid.estimation.fit import SourceFit
-from voltfold.models.grid.estimation.settings import AugmentSettings, EncoderCard, FleetSettings
+from voltfold.models.grid.estimation.settings import (
+    AugmentSettings,
+    EncoderCard,
+    FleetSettings,
+    TrainedEncoder,
+    first_fit,
+)
 from voltfold.models.grid.estimation.terminals import terminals_of
 from voltfold.models.grid.estimation.training.augmentation import with_encoder
 from voltfold.models.grid.estimation.training.ranges import check_fleet_ranges, check_runs

@@ -17,6 +17,7 @@ from voltfold.models.grid.estimation.settings import (
     EncoderCard,
     Ranges,
 )
+from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.surrogate.tuning import Tuning
 
 FASTEST_HZ = 5.0  # that samples at 25 Hz can follow
@@ -117,3 +118,18 @@ def _check_fleet(tuning: Tuning, trained: Ranges, ends: np.ndarray) -> None:
             " model's ranges, and cannot move them.",
         )
     check_fleet_ranges(tuning.grid, Ranges.model_validate(widest))
+
+
+def check_augmentable(
+    model: Surrogate, card: EncoderCard | None, settings: AugmentSettings
+) -> EncoderCard:
+    """Its encoder's card, with the ranges that it would be augmented to."""
+    if model.architecture == "dense" or not model.tuning.names:
+        raise InputError(
+            "model",
+            "has no unit with an inertia, a droop or a regulator's gain to estimate. Use a"
+            " bus-local model of machines or of grid-forming inverters.",
+        )
+    check_runs(model.grid, settings.runs)
+    wider = widened(model.tuning, card or EncoderCard(), settings)
+    return wider.model_copy(update={"learner": settings.learner or wider.learner})

@@ -5,3 +5,5 @@
 units' programs as `codegen` writes them. So there is a binary for each set of programs.
 `gpu` and what it imports need the `cuda` extra; `engine` does not, until it is asked for a GPU.
 """
+
+WARP = 32  # threads

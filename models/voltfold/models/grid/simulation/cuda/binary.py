@@ -20,7 +20,7 @@ from cuda.core import Linker, LinkerOptions, ObjectCode
 from numba import cuda, types
 
 from voltfold.models.grid.simulation.cpu.kernels.jit import SOURCE_DIGEST
-from voltfold.models.grid.simulation.cuda.engine import WARP
+from voltfold.models.grid.simulation.cuda import WARP
 from voltfold.models.grid.simulation.cuda.entry import kernel_for
 from voltfold.models.grid.simulation.kernel_cache import checked, with_checksum
 

@@ -27,6 +27,7 @@ from voltfold.models.grid.simulation.cpu.kernels.elimination import Layout
 from voltfold.models.grid.simulation.cpu.kernels.records import Fixed, UnitTable
 from voltfold.models.grid.simulation.cpu.packing import pack_units
 from voltfold.models.grid.simulation.cpu.workspace import new_workspace
+from voltfold.models.grid.simulation.cuda import WARP
 from voltfold.models.grid.simulation.cuda.codegen import dispatch_source
 from voltfold.models.grid.simulation.engine import Batch
 from voltfold.models.grid.simulation.traces import Traces
@@ -36,7 +37,6 @@ R = TypeVar("R")
 
 NOT_INSTALLED = "the cuda engine is not installed; in a clone, pip install '.[cuda]' adds it."
 
-WARP = 32  # threads
 # So many chunks of this size fill an H100. One is packed and one copied back while the others run.
 QUEUES, LARGEST_CHUNK = 8, 8192
 # A GPU writes straight into page-locked memory, which torch keeps for the next batch and never

@@ -9,13 +9,14 @@ from typing import Any
 import torch
 from cuda import core
 
+from voltfold.models.grid.simulation.cuda import WARP
 from voltfold.models.grid.simulation.cuda.binary import (
     KERNEL_NAME,
     binary_for,
     numba_type,
     parameters,
 )
-from voltfold.models.grid.simulation.cuda.engine import QUEUES, WARP
+from voltfold.models.grid.simulation.cuda.engine import QUEUES
 
 MEMORY_SHARE = 1 / 4  # the rest is left to the torch engine and to jobs
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.models.grid.simulation.reference.networks import Networks, complex_form, real_form
@@ -29,10 +30,10 @@ class DenseNetwork(Perceptron):
         super().__init__(size, size, width, depth)
 
     @classmethod
-    def of(cls, weights: Mapping[str, Tensor]) -> Self:
+    def of(cls, weights: Mapping[str, Reals]) -> Self:
         width, size = weights["layers.0.weight"].shape
         network = cls(size, width, depth=sum(name.endswith(".weight") for name in weights) - 1)
-        network.load_state_dict(weights)
+        network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
         return network
 
 
