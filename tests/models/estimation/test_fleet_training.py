@@ -16,8 +16,9 @@ from voltfold.models.grid.estimation.settings import (
     FleetSettings,
     Ranges,
 )
-from voltfold.models.grid.estimation.training.augmentation import augment_model, check_augmentable
+from voltfold.models.grid.estimation.training.augmentation import augment_model
 from voltfold.models.grid.estimation.training.fleet import train_fleet
+from voltfold.models.grid.estimation.training.ranges import check_augmentable
 from voltfold.models.model_file import model_files, read_model
 from voltfold.models.progress import Progress
 

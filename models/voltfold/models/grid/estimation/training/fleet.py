@@ -22,7 +22,6 @@ from voltfold.models.grid.estimation.settings import (
     EncoderCard,
     FleetSettings,
     TrainedEncoder,
-    first_fit,
 )
 from voltfold.models.grid.estimation.terminals import terminals_of
 from voltfold.models.grid.estimation.training.augmentation import with_encoder
