@@ -9,6 +9,7 @@ from voltfold.grid_cases.devices.equations import OUTPUTS
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.rounding import residual_floors_pu
+from voltfold.models.grid.simulation.recycling import recycled_empty
 
 # How a scenario ended. HALTED: it reached a stop that was known beforehand, such as an islanding.
 FINISHED, HALTED, NO_SOLUTION, UNBOUNDED, TOO_STIFF = range(5)
@@ -36,7 +37,7 @@ def new_traces(
     ranges = np.zeros((scenarios, units.signal_count, 3))
     ranges[..., LEFT_RANGE_S] = np.inf
     return Traces(
-        voltages=np.empty((scenarios, times, buses), dtype=complex),
+        voltages=recycled_empty((scenarios, times, buses), complex),
         units=np.empty((scenarios, times * unit_outputs, len(units.units), OUTPUTS)),
         ending=np.full(scenarios, FINISHED),
         stopped_at_s=np.full(scenarios, np.nan),
