@@ -6,6 +6,7 @@ import os
 import socket
 import sys
 from contextlib import suppress
+from ipaddress import ip_address
 from pathlib import Path
 
 import click
@@ -63,6 +64,10 @@ def _listen(host: str, port: int) -> socket.socket:
         # Closing a connection waits for its last chunk, which a stalled client never takes.
         patience_ms = 2000 * limits().client_pause_s.most
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, patience_ms)
+    if hasattr(socket, "TCP_CONGESTION") and ip_address(listener.getsockname()[0]).is_loopback:
+        # Nothing congests here, and pacing by timers, as BBR does, halves a large reply's speed.
+        with suppress(OSError):
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
     return listener
 
 
