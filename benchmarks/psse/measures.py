@@ -36,7 +36,7 @@ def trace_errors(grid: Grid, events: list[dict[str, Any]], table: Path) -> dict[
     ours = roll_out(
         CompiledEngine.simulator(grid), [scenario], np.array(trace["time_s"]), unit_outputs=True
     )
-    by_bus, by_unit, errors = polar_voltages(ours), unit_outputs(ours), {}
+    by_bus, by_unit, errors = polar_voltages(ours.voltages), unit_outputs(ours), {}
     buses = [unit.bus for unit in ours.units.units]
     for column in (trace.dtype.names or ())[1:]:
         name, _, bus = column.rpartition("_")

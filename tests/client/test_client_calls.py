@@ -53,6 +53,14 @@ def test_a_rollout_is_that_of_plain_json(client, server):
     assert (run.status, run.trust, run.reliable) == ("ok", "inside", True)
 
 
+def test_chosen_buses_come_in_single_precision(client):
+    whole = client.rollout(MODEL, events=[TRIP], t_end_s=2)
+    run = client.rollout(MODEL, events=[TRIP], t_end_s=2, buses=np.r_[9, 4], precision="single")
+    assert (run.bus_ids, run.engine, "engine" in run.outputs) == (["9", "4"], "compiled", False)
+    np.testing.assert_array_equal(run.at(4), whole.at(4).astype(np.complex64), strict=True)
+    assert client.simulation(MODEL, t_end_s=2, buses=[]).voltages.shape == (21, 0)
+
+
 def test_units_and_the_error_estimate_are_those_of_plain_json(client, server):
     expected = calls.one(server.http, {"events": [TRIP]}, outputs=["units"])
     runs = client.rollouts(MODEL, [{}, {"events": [TRIP]}], t_end_s=2, outputs=["units"])

@@ -21,6 +21,8 @@ Trust = Literal["inside", "outside"]
 class _Curves:
     origin: str
     """The model version that answered, or the grid that was simulated."""
+    engine: str
+    """The one that ran: `compiled`, `cuda` or `torch`. Empty if the server does not say."""
     time_s: Reals
     voltages: Complexes
     """Per unit, with time and bus as the last axes. NaN after a stop."""
@@ -43,7 +45,7 @@ class _Curves:
     def at(self, bus: str | int) -> Complexes:
         """The voltages of one bus, by its id."""
         if str(bus) not in self.bus_ids:
-            raise refusal("bus", f"{bus!r} is not in bus_ids; the grid's bus_rows has joined ones.")
+            raise refusal("bus", f"{bus!r} is not in bus_ids; name it in the request's buses.")
         return self.voltages[..., self.bus_ids.index(str(bus))]
 
 
@@ -123,6 +125,7 @@ class Rollouts(_Curves, _Outcomes):
         origin = str(arrays.pop("model" if "model" in arrays else "grid"))
         return cls(
             origin=origin,
+            engine=str(arrays.pop("engine")[0]) if "engine" in arrays else "",
             time_s=arrays.pop("time_s"),
             voltages=arrays.pop("voltages"),
             bus_ids=_popped_ids(arrays, "bus_ids"),
@@ -139,6 +142,7 @@ class Rollouts(_Curves, _Outcomes):
             raise TypeError("Rollouts take one index; slice or mask `voltages` instead.")
         return Rollout(
             self.origin,
+            self.engine,
             self.time_s,
             self.voltages[index],
             self.bus_ids,

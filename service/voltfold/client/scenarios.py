@@ -51,6 +51,10 @@ class RequestOptions(Scenario, total=False):
     t_end_s: float
     dt_s: float
     outputs: Sequence[Literal["polar", "sources", "units", "branches"]]
+    buses: Sequence[str | int]
+    """Those whose voltages to get, in this order. By default all."""
+    precision: Literal["double", "single"]
+    """With "single", the series come as complex64 and float32, in half the bytes."""
     engine: str
     fine: bool
     """For a model: smaller steps, as studies take."""

@@ -23,7 +23,9 @@ from voltfold.grid_cases.limit import MAX_BUSES, MAX_FILES, MAX_UNPACKED_BYTES, 
 
 PREFIX = "VOLTFOLD_MAX_"
 _FEWER = "send fewer scenarios at a time"
-_FEWER_VALUES = f"raise dt_s, {_FEWER}, or run a study, which keeps metrics and no curves"
+_FEWER_VALUES = (
+    f"raise dt_s, choose buses, {_FEWER}, or run a study, which keeps metrics and no curves"
+)
 _AGAIN = "try again in a moment"
 _ONE_RUN = (
     "shorten the scenario, or raise the limit. A second request cannot continue it, as it would"
@@ -56,6 +58,8 @@ class Limits(NamedTuple):
     snapshot_buses: Limit = Limit(2**20, "buses over all operating points", _FEWER)  # 1 kB each
     json_values: Limit = Limit(2**26, "numbers in a JSON reply", _FEWER_VALUES)  # about 1.3 GB
     npz_values: Limit = Limit(2**28, "numbers in an npz reply", _FEWER_VALUES)  # 2 GB
+    rollout_values: Limit = Limit(2**28, "numbers in a rollout of all buses", "raise dt_s")  # 2 GB
+    scenario_buses: Limit = Limit(2**26, "buses over all scenarios", _FEWER)  # 1 GB of starts
     system_scenarios: Limit = Limit(10_000, "scenarios", "send fewer at a time")
     system_samples: Limit = Limit(100_001, "samples", "space them further apart")
 

@@ -99,6 +99,8 @@ TRIALS = {
     "snapshot_buses": (lambda client: send(client, *DISPATCHES), 2 * 14),
     "json_values": (lambda client: send(client, {}, {}), 2 * 21 * 28),
     "npz_values": (lambda client: send(client, {}, headers=NPZ), 21 * 28),
+    "rollout_values": (lambda client: send(client, {}, {}, buses=["4"]), 21 * 28),
+    "scenario_buses": (lambda client: send(client, {}, {}, buses=["4"]), 2 * 14),
     "system_scenarios": (ask_a_system, 2),
     "system_samples": (ask_a_system, 3),
     "study_scenarios": (lambda client: submit(client, monte_carlo={"count": 7}), 7),

@@ -79,6 +79,13 @@ def test_the_saved_rollout_is_what_the_api_sends(voltfold, client):
     )
 
 
+def test_a_saved_rollout_may_have_few_buses_in_single_precision(voltfold):
+    voltfold("rollout --t-end-s 1 --buses '9, 3' --precision single --out a.npz")
+    with np.load("a.npz") as saved:
+        assert (saved["bus_ids"].tolist(), saved["voltages"].dtype) == (["9", "3"], np.complex64)
+    assert voltfold("rollout --buses 3,99", code=1).startswith("Error: buses[1]: ")
+
+
 @pytest.mark.parametrize("at_s", [0, 0.5])
 def test_a_rollout_that_stops_says_why_and_is_still_drawn(voltfold, at_s):
     Path("cut.json").write_text(json.dumps(with_events(*islanding(at_s))))

@@ -1,12 +1,13 @@
 """A GPU worker is ready only if it agrees with the CPU. Engines on the CPU stand in for its own."""
 
+import threading
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 import torch
 
-from service.api.calls import MODEL, send
+from service.api.calls import MODEL, NUDGE, admittance, as_json, as_npz, parts, refusal, send
 from small_grids import shipped
 from voltfold.grid_cases.errors import InputError
 from voltfold.models.grid.simulation.cuda import engine as cuda_engine
@@ -15,14 +16,15 @@ from voltfold.models.grid.surrogate import self_check
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.surrogate.self_check import break_even_batch, disagreement
 from voltfold.service import accelerators as devices
-from voltfold.service.gpu_check import check_gpu
+from voltfold.service.gpu_check import GpuCheck, check_gpu
+from voltfold.service.inference import batch_policy, predictor, warm_up
 from voltfold.service.inference.workers import Workers
 from voltfold.service.services import Services
 
 GPU = "cuda:0"
 
 
-@dataclass
+@dataclass(eq=False)
 class Altered:
     sound: object
     alter: object
@@ -75,15 +77,20 @@ def altered(monkeypatch):
     """Takes what each engine of the one GPU does in place of a sound run."""
     ways, new_engine = {}, Surrogate._new_engine
 
+    def as_altered(name, sound):
+        return Altered(sound, ways[name]) if name in ways else sound
+
     def stand_in(model, name, device):
         if device != GPU:
             return new_engine(model, name, device)
-        sound = new_engine(model, "compiled", "cpu")
-        return Altered(sound, ways[name]) if name in ways else sound
+        return as_altered(name, new_engine(model, "compiled", "cpu"))
 
     monkeypatch.setattr(cuda_engine, "is_installed", lambda: True)
     monkeypatch.setattr(Surrogate, "_new_engine", stand_in)
-    return ways
+    monkeypatch.setattr(cuda_engine.CudaEngine, "on", lambda host, _: as_altered("cuda", host))
+    predictor._simulator.cache_clear()
+    yield ways
+    predictor._simulator.cache_clear()
 
 
 @pytest.fixture
@@ -190,8 +197,72 @@ def test_the_real_torch_engine_passes(monkeypatch):
     assert disagreement(shipped(MODEL), "torch", "cpu") is None
 
 
-def test_auto_keeps_bus_local_models_on_the_cpu_unless_asked(altered):
+@pytest.fixture
+def gpu_batches(client, services, altered, monkeypatch):
+    """The sizes of those that a GPU runs, which was measured to pay from 64 scenarios."""
+    sizes, model = [], services.models.load(services.models.resolve(MODEL))
+    model._engines.pop(("cuda", GPU), None)  # a shipped model outlives a test
+    altered["cuda"] = lambda engine, batch: sizes.append(len(batch.timelines)) or engine.run(batch)
+    monkeypatch.setattr(warm_up, "check_gpu", lambda *_: GpuCheck(None, 64))
+    warm_up._check_gpus(services.workers)
+    return sizes
+
+
+def after_compiling(services):
+    services.workers.gpus[0]._for_compiling.submit(int).result()
+
+
+@pytest.mark.parametrize("device", ["auto"])
+@pytest.mark.parametrize("target", [{"model": MODEL}, {"grid": MODEL}])
+def test_auto_sends_a_large_batch_to_a_gpu_that_pays(
+    client, services, altered, gpu_batches, monkeypatch, target
+):
+    def engine_of(*scenarios, **fields):
+        return as_json(client, *scenarios, t_end_s=0.2, **target, **fields)["engine"]
+
+    assert f'voltfold_break_even_batch{{device="{GPU}"}} 64.0' in client.get("/metrics").text
+    compiled, run = threading.Event(), altered["cuda"]
+    altered["cuda"] = lambda *given: compiled.wait(60) and run(*given)
+    assert engine_of(*[{}] * 64) == "compiled"  # without a wait for the GPU's kernel
+    compiled.set()
+    after_compiling(services)
+    gpu_batches.clear()
+    assert engine_of(*[{}] * 63) == engine_of(*[{}] * 64, engine="compiled") == "compiled"
+    assert engine_of(*[{}] * 63, {"admittance": parts(admittance(3))}) == "compiled"
+    assert not gpu_batches
+    assert engine_of(*[{}] * 64) == engine_of({}, engine="cuda") == "cuda"
+    assert gpu_batches == [64, 1]
+
+    # No slice but the last is too small to pay, and one that would not fit stays on the CPU.
+    small = replace(batch_policy.POLICIES["cuda"], slice_values=1)
+    monkeypatch.setitem(batch_policy.POLICIES, "cuda", small)
+    assert set(as_npz(client, *[{}] * 130, t_end_s=0.2, **target)["engine"]) == {"cuda"}
+    assert gpu_batches[2:] == [64, 64, 2]
+    monkeypatch.setattr(batch_policy, "MOST_SLICE_VALUES", 63 * 3 * 28)
+    assert engine_of(*[{}] * 130) == "compiled"
+
+
+@pytest.mark.parametrize("device", ["auto"])
+def test_units_that_a_gpu_cannot_run_stay_on_the_cpu(
+    client, services, altered, gpu_batches, caplog
+):
+    altered["cuda"] = crashing
+    for _ in range(2):
+        assert as_json(client, *[NUDGE] * 64, t_end_s=0.2)["engine"] == "compiled"
+        after_compiling(services)
+    assert caplog.text.count("which stay on the CPU") == 1
+
+
+@pytest.mark.parametrize("device", ["cpu"])
+def test_a_simulation_refuses_an_engine_that_it_cannot_have(client, monkeypatch):
+    monkeypatch.undo()
+    for engine in ("cuda", "torch"):
+        assert refusal(send(client, {}, grid=MODEL, engine=engine))[0] == "engine"
+
+
+def test_auto_keeps_bus_local_models_on_the_cpu_until_a_gpu_is_known_to_pay(altered):
     workers = Workers("auto")
+    assert workers.faster_gpu(100_000) is None
     assert workers.choose(shipped(MODEL), None) == (workers.cpu, "compiled")
     assert workers.choose(shipped(MODEL), "cuda") == (workers.gpus[0], "cuda")
 

@@ -34,6 +34,13 @@ if TYPE_CHECKING:
 @option("--fine/--no-fine", "Take smaller steps, as studies do.", default=False)
 @click.option("--accept-assumed", is_flag=True, help="Judge as if assumed devices had been stated.")
 @option("--out", "Save the rollout as .npz or .json, as the API would send it.", type=NEW_FILE)
+@option("--buses", "Those whose voltages --out saves, with commas. By default all.")
+@option(
+    "--precision",
+    "Of the series that --out saves.",
+    default="double",
+    type=click.Choice(["double", "single"]),
+)
 @plot_option("rollout.png", "Draw the rollout against the simulator's.")
 @data_dir_option
 def rollout(
@@ -46,12 +53,15 @@ def rollout(
     fine: bool,
     accept_assumed: bool,
     out: Path | None,
+    buses: str | None,
+    precision: str,
     plot: Path | None,
     data_dir: Path,
 ) -> None:
     """Roll out one scenario, and compare it with the physical simulator."""
     from voltfold.service.inference.encoding import to_json, to_npz
-    from voltfold.service.inference.predictor import ask_model, ask_simulator, check_size
+    from voltfold.service.inference.predictor import ask_model, ask_simulator
+    from voltfold.service.inference.sizes import check_size
     from voltfold.service.storage.files import replace_file
     from voltfold.service.stores import Stores
 
@@ -68,7 +78,9 @@ def rollout(
     surrogate = models.load(version)
     grid = surrogate.grid if snapshot is None else stores.snapshots.get(surrogate.grid, snapshot)
     request = _request(grid, scenario, seed, t_end_s, dt_s)
-    request = request.model_copy(update={"accept_assumed": accept_assumed, "snapshot": snapshot})
+    chosen = None if buses is None else [bus.strip() for bus in buses.split(",") if bus.strip()]
+    options = {"accept_assumed": accept_assumed, "snapshot": snapshot}
+    request = request.model_copy(update=options | {"buses": chosen, "precision": precision})
     try:
         check_size(request, surrogate.grid, as_json=encode is to_json)
         scenarios = request.scenarios_on(surrogate.grid, stores.snapshots)

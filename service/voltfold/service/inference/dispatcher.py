@@ -11,14 +11,21 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from voltfold.models.grid.simulation.rollouts import RolloutPlan
 from voltfold.models.grid.surrogate.model import EngineName
-from voltfold.service.inference.batch_policy import POLICIES, BatchPolicy, memory_bytes
+from voltfold.service.inference.batch_policy import (
+    POLICIES,
+    BatchPolicy,
+    memory_bytes,
+    recycled_bytes,
+    slices_ahead,
+)
 from voltfold.service.inference.batching import Task
 from voltfold.service.inference.encoding import Encoder, JsonEncoder, NpzEncoder, to_json, to_npz
 from voltfold.service.inference.memory_budget import Claim
 from voltfold.service.inference.metrics import Metrics, Served
 from voltfold.service.inference.npz import Piece
-from voltfold.service.inference.predictor import Predictor, Result, check_size
+from voltfold.service.inference.predictor import Predictor, Result
 from voltfold.service.inference.requests import InferenceRequest
+from voltfold.service.inference.sizes import check_size
 from voltfold.service.inference.workers import Worker, Workers
 from voltfold.service.stores import Stores
 
@@ -79,15 +86,18 @@ class Dispatcher:
         predictor, worker, policy = resolved
         grid, at_once = predictor.grid, worker.slices_at_once
         slices = [range(count)] if done else policy.slices(request, grid, at_once)
-        in_memory = sum(map(len, slices[: at_once + 2]))
+        ahead = slices_ahead(request, grid, slices, at_once)
+        in_memory = sum(map(len, slices[: ahead + 1]))
         claim.add(memory_bytes(request, grid, as_npz=as_npz, at_once=in_memory))
+        claim.recycled_bytes = recycled_bytes(request, grid, in_memory)
 
         if len(slices) == 1:
             pieces, served = done or await self._run_whole(resolved, job)
         else:
             encoder: Encoder[Any] = NpzEncoder(count) if as_npz else JsonEncoder()
             served = Served.of([], [])
-            async with aclosing(self._run_slices(resolved, request, slices, encoder)) as results:
+            results = self._run_slices(resolved, request, slices, ahead, encoder)
+            async with aclosing(results):
                 async for prepared, counts in results:
                     served = served.joined(counts)
                     yield ReplyPart(encoder.add(prepared), is_last=False)
@@ -103,25 +113,45 @@ class Dispatcher:
         self, target: Target, jobs: Sequence[_Job]
     ) -> list[tuple[_Resolved, _Encoded | None]]:
         """Resolves the model for all. The small ones run here: a second thread would slow them."""
-        predictor, worker, policy = resolved = self._resolve(target)
-        small = []
+        usual, cpu = self._resolve(target), self._workers.cpu
+        grid, places, small = usual.predictor.grid, [], []
         for job in jobs:
-            check_size(job.request, predictor.grid, as_json=not job.as_npz)
-            if worker is self._workers.cpu and policy.share_of_a_batch(job.request, predictor.grid):
+            check_size(job.request, grid, as_json=not job.as_npz)
+            place = (target.engine is None and self._on_a_faster_gpu(usual, job.request)) or usual
+            if place.worker is cpu and place.policy.share_of_a_batch(job.request, grid):
                 small.append(job)
-        done = dict(zip(small, self._run_batch(predictor, small) if small else [], strict=True))
-        return [(resolved, done.get(job)) for job in jobs]
+            places.append(place)
+        replies = self._run_batch(usual.predictor, small) if small else []
+        done = dict(zip(small, replies, strict=True))
+        return [(place, done.get(job)) for place, job in zip(places, jobs, strict=True)]
 
     def _resolve(self, target: Target) -> _Resolved:
         if target.model is None:
-            simulator = Predictor.of_grid(self._stores.grids.get(target.grid))
-            return _Resolved(simulator, self._workers.cpu, POLICIES["compiled"])
+            grid = self._stores.grids.get(target.grid)
+            worker, engine = self._workers.choose(None, target.engine)
+            simulator = Predictor.of_grid(grid, engine, worker.device)
+            return _Resolved(simulator, worker, POLICIES[engine])
         version = self._stores.models.resolve(target.model)
         model = self._stores.models.load(version)
         model = model.fine if target.fine else model
         worker, engine = self._workers.choose(model, target.engine)
         predictor = Predictor.of_model(version, model, engine, worker.device)
         return _Resolved(predictor, worker, POLICIES[engine])
+
+    def _on_a_faster_gpu(self, usual: _Resolved, request: InferenceRequest) -> _Resolved | None:
+        gpu = self._workers.faster_gpu(len(request.scenarios))
+        if not (gpu and gpu.break_even_batch) or usual.predictor.engine_name != "compiled":
+            return None
+        # Each matrix with entries of its own would take a launch, as long as a whole batch's.
+        if any(scenario.admittance for scenario in request.scenarios):
+            return None
+        policy = POLICIES["cuda"].with_slices_of(
+            gpu.break_even_batch, request, usual.predictor.grid
+        )
+        if policy is None:
+            return None
+        predictor = usual.predictor.on("cuda", gpu.device)
+        return _Resolved(predictor, gpu, policy) if gpu.has_compiled(predictor.engine) else None
 
     async def _run_whole(self, resolved: _Resolved, job: _Job) -> _Encoded:
         (predictor, worker, policy), request = resolved, job.request
@@ -135,9 +165,10 @@ class Dispatcher:
         resolved: _Resolved,
         request: InferenceRequest,
         slices: list[range],
+        ahead: int,
         encoder: Encoder[Any],
     ) -> AsyncGenerator[_Encoded]:
-        """A few run ahead of the reader."""
+        """So many run ahead of the reader."""
         predictor, worker, _ = resolved
         with worker.place_for_slices():
             planning = worker.submit_preparation(partial(self._checked_plan, predictor, request))
@@ -148,7 +179,7 @@ class Dispatcher:
                 return _Encoded.of(result, encoder.prepare(result))
 
             tasks = (worker.submit_slice(partial(run, each), len(slices)) for each in slices)
-            running = deque(islice(tasks, worker.slices_at_once + 1))
+            running = deque(islice(tasks, ahead))
             try:
                 while running:
                     finished = await wrap_future(running.popleft())

@@ -7,7 +7,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from voltfold.service.inference.npz import NpzWriter, Piece, Pieces
+from voltfold.service.inference.npz import NpzWriter, Piece, Pieces, Summed
 from voltfold.service.inference.predictor import Result
 
 _PREFIXES = {"polar": "", "sources": "source_", "units": "unit_", "branches": "branch_"}
@@ -33,7 +33,7 @@ class JsonEncoder:
         self._begun = False
 
     def prepare(self, result: Result) -> tuple[bytes, bytes]:
-        header, entries = _header(result), _entries(result)
+        header, entries = _header(result) | {"engine": result.engine}, _entries(result)
         option = orjson.OPT_SERIALIZE_NUMPY
         return orjson.dumps(header, option=option), orjson.dumps(entries, option=option)
 
@@ -49,6 +49,8 @@ class JsonEncoder:
 
 class _Arrays(NamedTuple):
     header: dict[str, Any]
+    voltages: NDArray[Any]
+    summed: Summed  # the same
     by_scenario: dict[str, NDArray[Any]]
 
 
@@ -62,19 +64,20 @@ class NpzEncoder:
 
     def prepare(self, result: Result) -> _Arrays:
         header = _header(result)
+        if not result.bus_ids:
+            header["bus_ids"] = np.zeros(0, dtype=str)  # or NumPy would take them for numbers
         if result.rollouts.devices.estimated:
             header["source_buses"] = [source.bus for source in result.rollouts.grid.sources]
-        return _Arrays(header, _columns(result))
+        return _Arrays(header, result.voltages, Summed.of(result.voltages), _columns(result))
 
     def add(self, part: _Arrays) -> Pieces:
-        voltages = part.by_scenario.pop("voltages")
         pieces: Pieces = []
         if not self._kept:
-            shape = self._scenarios, *voltages.shape[1:]
-            pieces.append(self._writer.begin("voltages", voltages.dtype, shape))
+            shape = self._scenarios, *part.voltages.shape[1:]
+            pieces.append(self._writer.begin("voltages", part.voltages.dtype, shape))
         self._header |= part.header
         self._kept.append(part.by_scenario)
-        return [*pieces, self._writer.rows(voltages)]
+        return [*pieces, self._writer.summed_rows(part.summed)]
 
     def finish(self) -> Iterator[Piece]:
         writer, kept = self._writer, self._kept
@@ -112,7 +115,7 @@ def _entries(result: Result) -> list[dict[str, Any]]:
     rollouts, traces = result.rollouts, result.rollouts.traces
     grid = rollouts.grid
     groups = dict(result.extras)
-    parts = {"re": rollouts.voltages.real, "im": rollouts.voltages.imag}
+    parts = {"re": result.voltages.real, "im": result.voltages.imag}
     groups["voltages"] = parts | groups.pop("polar", {})
     entries, trust = [], result.trust
     for k, outcome in enumerate(rollouts.outcomes):
@@ -150,7 +153,7 @@ def _columns(result: Result) -> dict[str, NDArray[Any]]:
     for k, sentences in result.reasons.items():
         reasons[k] = " ".join(sentences)
     arrays: dict[str, NDArray[Any]] = {
-        "voltages": rollouts.voltages,
+        "engine": np.full(len(outcomes), result.engine),
         "status": np.array([outcome.status for outcome in outcomes]),
         "detail": np.array([outcome.detail or "" for outcome in outcomes]),
         "stopped_at_s": np.array([outcome.stopped_at_s for outcome in outcomes], dtype=float),
@@ -160,7 +163,7 @@ def _columns(result: Result) -> dict[str, NDArray[Any]]:
         "trust": np.array(result.trust),
         "trust_reasons": np.array(reasons),
         "error_estimate": result.error_estimate,
-        "dead_buses": dead,
+        "dead_buses": dead if result.rows is None else dead[:, result.rows],
         "load_break_at_s": np.where(
             np.isinf(traces.load_break_at_s), np.nan, traces.load_break_at_s
         ),
@@ -188,7 +191,7 @@ def _header(result: Result) -> dict[str, Any]:
     grid = result.rollouts.grid
     header: dict[str, Any] = {
         **result.origin,
-        "bus_ids": grid.bus_ids,
+        "bus_ids": result.bus_ids,
         "time_s": result.rollouts.time_s,
     }
     if "sources" in result.extras:

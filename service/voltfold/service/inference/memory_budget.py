@@ -49,6 +49,7 @@ class Claim:
 
     def __init__(self, budget: MemoryBudget) -> None:
         self._budget, self.held_bytes = budget, 0
+        self.recycled_bytes = 0  # of those, what there is no use in returning to the system
 
     def add(self, size_bytes: int) -> None:
         self._budget.exchange(self.held_bytes, self.held_bytes + size_bytes)

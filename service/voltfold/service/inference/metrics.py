@@ -1,6 +1,7 @@
 """What /metrics reports. No label takes its value from a request's text, so all stay bounded."""
 
 import logging
+import math
 import threading
 from collections import Counter as Tally
 from collections.abc import Callable, Iterator, Sequence
@@ -115,6 +116,7 @@ class _Gauges(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         for name, about, label, read in (
             ("queue_depth", "Requests waiting for an inference worker.", "device", self._waiting),
+            ("break_even_batch", "Scenarios from which a GPU beats the CPU.", "device", self._gpus),
             ("jobs", "Jobs in each state.", "status", self.jobs.counts),
             ("model_age_seconds", "Since the production version was trained.", "model", self._ages),
         ):
@@ -128,6 +130,9 @@ class _Gauges(Collector):
 
     def _waiting(self) -> dict[str, int]:
         return {worker.device: worker.waiting for worker in self.workers.all}
+
+    def _gpus(self) -> dict[str, float]:
+        return {gpu.device: gpu.break_even_batch or math.inf for gpu in self.workers.gpus}
 
     def _ages(self) -> dict[str, float]:
         models, now, ages = self.models, datetime.now(UTC), {}

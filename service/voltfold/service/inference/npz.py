@@ -8,12 +8,12 @@ import math
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import ArrayLike, NDArray
-from zlib_ng.zlib_ng import crc32
+from zlib_ng.zlib_ng import crc32, crc32_combine
 
 Piece = bytes | memoryview  # a view points into an array
 Pieces = list[Piece]  # of a file, in order
@@ -31,6 +31,17 @@ _DIRECTORY_END = struct.Struct("<4s4x2H2I2x")
 _DIRECTORY_END_64 = struct.Struct("<4sQ2H8x4Q4s4xQI")  # with its locator
 
 
+class Summed(NamedTuple):
+    """Rows with their checksum, which any thread can take while they are in its cache."""
+
+    data: Piece
+    crc: int
+
+    @classmethod
+    def of(cls, array: NDArray[Any]) -> Self:
+        return cls(data := _bytes_of(array), crc32(data))
+
+
 class NpzWriter:
     """Each method gives the next bytes of the file."""
 
@@ -46,10 +57,14 @@ class NpzWriter:
         return opening
 
     def rows(self, array: NDArray[Any]) -> Piece:
-        is_small = array.nbytes < 4096  # and so is quicker to copy than to view
-        data = array.tobytes() if is_small else array.ravel().view(np.uint8).data
+        data = _bytes_of(array)
         self._size, self._crc = self._size + len(data), crc32(data, self._crc)
         return data
+
+    def summed_rows(self, rows: Summed) -> Piece:
+        size = len(rows.data)
+        self._size, self._crc = self._size + size, crc32_combine(self._crc, rows.crc, size)
+        return rows.data
 
     def end(self) -> bytes:
         name, crc, size, offset = self._name, self._crc, self._size, self._offset
@@ -95,6 +110,11 @@ def zipped(arrays: Mapping[str, Any]) -> Pieces:
     writer = NpzWriter()
     pieces = [piece for name, values in arrays.items() for piece in writer.array(name, values)]
     return [*pieces, writer.close()]
+
+
+def _bytes_of(array: NDArray[Any]) -> Piece:
+    is_small = array.nbytes < 4096  # and so is quicker to copy than to view
+    return array.tobytes() if is_small else array.ravel().view(np.uint8).data
 
 
 @lru_cache(maxsize=1024)

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from voltfold.grid_cases.arrays import Flags, Reals
+from voltfold.grid_cases.arrays import Flags, Indices, Reals
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
-from voltfold.grid_cases.scenarios.scenario import Scenario, sample_count, sample_times
+from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.engine import Engine
 from voltfold.models.grid.simulation.quantities import (
@@ -19,6 +20,7 @@ from voltfold.models.grid.simulation.quantities import (
     source_outputs,
     unit_outputs,
 )
+from voltfold.models.grid.simulation.recycling import recycled_empty
 from voltfold.models.grid.simulation.rollouts import (
     RolloutPlan,
     Rollouts,
@@ -29,24 +31,23 @@ from voltfold.models.grid.simulation.rollouts import (
 from voltfold.models.grid.surrogate.model import EngineName, Surrogate
 from voltfold.models.grid.surrogate.trust import Trust
 from voltfold.service.inference.requests import InferenceRequest
-from voltfold.service.limits import limits
 from voltfold.service.registry.store import ModelVersion
 
-_EXTRAS = {
-    "polar": polar_voltages,
-    "sources": source_outputs,
-    "units": unit_outputs,
-    "branches": branch_flows,
-}
+_OF_THE_GRID = {"sources": source_outputs, "units": unit_outputs, "branches": branch_flows}
 
 
 @dataclass(frozen=True, eq=False)
 class Result:
     origin: dict[str, str]  # {"model": "name@1"} or {"grid": "name"}
+    engine: EngineName
     rollouts: Rollouts
     inside: Flags  # (scenario,)
     error_estimate: Reals  # (scenario,) NaN where there is none
     reasons: dict[int, list[str]]  # for those outside
+    # The rest is what is sent: for the request's buses, and in its precision.
+    bus_ids: Sequence[str]
+    rows: Indices | None  # of those buses, unless they are the grid's
+    voltages: NDArray[Any]  # (scenario, time, bus)
     extras: dict[str, dict[str, Reals]]  # by output, then by name: (scenario, time, element)
 
     @property
@@ -60,15 +61,17 @@ class Result:
             for output, named in self.extras.items()
         }
         trust = self.inside[first:end], self.error_estimate[first:end], reasons
-        return Result(self.origin, self.rollouts.part(first, end), *trust, extras)
+        sent = self.bus_ids, self.rows, self.voltages[first:end], extras
+        return Result(self.origin, self.engine, self.rollouts.part(first, end), *trust, *sent)
 
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """A version of a model on one of its engines, or a grid's simulator."""
+    """A version of a model, or a grid's simulator, on one of its engines."""
 
     origin: dict[str, str]  # as in `Result`
     engine: Engine
+    engine_name: EngineName
     model: Surrogate | None = None
 
     @classmethod
@@ -79,11 +82,17 @@ class Predictor:
         engine: EngineName | None = None,
         device: str = "cpu",
     ) -> Self:
-        return cls({"model": str(version)}, model.engine(engine, device), model)
+        name = engine or model.fastest_engine
+        return cls({"model": str(version)}, model.engine(name, device), name, model)
 
     @classmethod
-    def of_grid(cls, grid: Grid) -> Self:
-        return cls({"grid": grid.name}, _simulator(grid))
+    def of_grid(cls, grid: Grid, engine: EngineName = "compiled", device: str = "cpu") -> Self:
+        return cls({"grid": grid.name}, _simulator(grid, engine, device), engine)
+
+    def on(self, engine: EngineName, device: str) -> "Predictor":
+        if self.model is None:
+            return self.of_grid(self.grid, engine, device)
+        return replace(self, engine=self.model.engine(engine, device), engine_name=engine)
 
     @property
     def grid(self) -> Grid:
@@ -96,6 +105,7 @@ class Predictor:
         devices: ScenarioUnits | None = None,
     ) -> RolloutPlan:
         """Only a simulator takes `devices`."""
+        request.rows_on(self.grid)  # so that an unknown bus is refused before anything runs
         time_s = _times(request.t_end_s, request.dt_s)
         of_units = not request.outputs.isdisjoint(("sources", "units"))
         if self.model:
@@ -113,32 +123,25 @@ class Predictor:
         trust = self.model.trust(rollouts) if self.model else Trust.of_simulator(len(plan.outcomes))
         if (self.model or self.grid).dynamics_assumed and not request.accept_assumed:
             trust = trust.of_assumed_devices()
-        extras = {str(name): make(rollouts) for name, make in _EXTRAS.items() if name in outputs}
-        return Result(self.origin, rollouts, *trust, extras)
+        rows, voltages = request.rows_on(self.grid), rollouts.voltages
+        if rows is not None:
+            voltages = voltages.take(rows, axis=2)
+        extras = {"polar": polar_voltages(voltages)} if "polar" in outputs else {}
+        extras |= {name: make(rollouts) for name, make in _OF_THE_GRID.items() if name in outputs}
+        if request.precision == "single":
+            voltages = _in_single_precision(voltages)
+            for named in extras.values():
+                named.update({name: _in_single_precision(each) for name, each in named.items()})
+        bus_ids = self.grid.bus_ids if request.buses is None else request.buses
+        sent = bus_ids, rows, voltages, extras
+        return Result(self.origin, self.engine_name, rollouts, *trust, *sent)
 
 
-def reply_values(request: InferenceRequest, grid: Grid) -> int:
-    """The numbers in each scenario's series. A plant is worked out unit by unit, and counts so."""
-    widths = {
-        "polar": 2 * grid.size,
-        "sources": 3 * grid.unit_count,
-        "units": 5 * grid.unit_count,
-        "branches": 4 * len(grid.branches),
-    }
-    width = 2 * grid.size + sum(widths[name] for name in request.outputs)
-    return sample_count(request.t_end_s, request.dt_s) * width
-
-
-def check_size(request: InferenceRequest, grid: Grid, *, as_json: bool) -> None:
-    most, scenarios = limits(), request.scenarios
-    values = len(scenarios) * reply_values(request, grid)
-    if as_json and values <= most.npz_values.most:
-        most.json_values.check(values, "scenarios", "ask for npz (Accept: application/x-npz)")
-    (most.json_values if as_json else most.npz_values).check(values, "scenarios")
-    most.samples.check(sample_count(request.t_end_s, request.dt_s), "dt_s")
-    devices = len(scenarios) * grid.unit_count
-    if devices > most.own_devices.most and request.has_own_devices:
-        raise most.own_devices.refusal("scenarios", devices)
+def _in_single_precision(series: NDArray[Any]) -> NDArray[Any]:
+    rounded = recycled_empty(series.shape, np.complex64 if np.iscomplexobj(series) else np.float32)
+    with np.errstate(over="ignore"):  # of a run that diverges
+        rounded[...] = series
+    return rounded
 
 
 def ask_model(
@@ -177,8 +180,13 @@ def _speeds_rad_s(rollouts: Rollouts) -> Reals:
 
 
 @lru_cache(maxsize=16)
-def _simulator(grid: Grid) -> CompiledEngine:
-    return CompiledEngine.simulator(grid)
+def _simulator(grid: Grid, engine: EngineName, device: str) -> Engine:
+    compiled = CompiledEngine.simulator(grid)
+    if engine == "compiled":
+        return compiled
+    from voltfold.models.grid.simulation.cuda.engine import CudaEngine  # it loads torch
+
+    return CudaEngine.on(compiled, device)
 
 
 _usual_times = lru_cache(maxsize=64)(sample_times)

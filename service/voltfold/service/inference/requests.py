@@ -8,7 +8,7 @@ from typing import Annotated, Literal, cast
 import numpy as np
 from pydantic import FailFast, Field
 
-from voltfold.grid_cases.arrays import Complexes, from_parts
+from voltfold.grid_cases.arrays import Complexes, Indices, from_parts
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.scenario import Scenario, StartRule
@@ -114,13 +114,20 @@ class InferenceRequest(AtSnapshot):
     outputs: Annotated[frozenset[Output], FailFast()] = frozenset()
     """Beside the voltages: their polar form, sources' frequency and power, units' rotor angle,
     speed, field voltage and power, branches' flows."""
+    buses: (
+        Annotated[list[str], Field(fail_fast=True), AtMost(lambda limits: limits.buses)] | None
+    ) = None
+    """Those whose voltages to send, in this order. By default all. The whole grid is still run."""
+    precision: Literal["double", "single"] = "double"
+    """`single` rounds the series to 32 bits as they are sent, which halves the reply."""
     accept_assumed: bool = False
     """Judge as if assumed devices had been stated. Otherwise their rollouts are `outside`."""
 
     @property
     def batch_key(self) -> Hashable:
         """What requests must have in common to share a batch."""
-        return self.t_end_s, self.dt_s, self.outputs, self.accept_assumed
+        buses = None if self.buses is None else tuple(self.buses)
+        return self.t_end_s, self.dt_s, self.outputs, buses, self.precision, self.accept_assumed
 
     @property
     def has_own_devices(self) -> bool:
@@ -136,6 +143,13 @@ class InferenceRequest(AtSnapshot):
             or s.history
             for s in self.scenarios
         )
+
+    def rows_on(self, grid: Grid) -> Indices | None:
+        """Of the chosen buses."""
+        if self.buses is None:
+            return None
+        rows = [grid.row_of(bus, f"buses[{index}]") for index, bus in enumerate(self.buses)]
+        return np.array(rows, dtype=np.int64)
 
     def scenarios_on(self, grid: Grid, store: SnapshotStore) -> list[Scenario]:
         scenarios, matrices, start = [], Matrices(), self.start

@@ -4,12 +4,16 @@ import logging
 import math
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
+from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
+from voltfold.models.grid.simulation.engine import Engine
+from voltfold.models.grid.simulation.rollouts import roll_out
 from voltfold.models.grid.surrogate.model import EngineName, Surrogate
 from voltfold.models.threads import MOST_CORES, core_count
 from voltfold.service.accelerators import gpus_for
@@ -40,6 +44,8 @@ class Worker:
             self._for_batches = self._pool("batches", threads)
             self._for_slices = self._pool("slices", self.slices_at_once)
         self._batcher = Batcher(self._for_batches)
+        self._for_compiling = self._pool("compiling", 1)
+        self._compiled = WeakKeyDictionary[Engine, Future[bool]]()
 
     @property
     def load(self) -> int:
@@ -93,10 +99,18 @@ class Worker:
 
         return _submit(self._for_slices, on_its_cores, Task())
 
+    def has_compiled(self, engine: Engine) -> bool:
+        """The first to ask starts that, in the background. It takes a GPU about a minute."""
+        with self._lock:
+            if engine not in self._compiled:
+                self._compiled[engine] = self._for_compiling.submit(_runs, engine)
+            trial = self._compiled[engine]
+        return trial.done() and trial.result()
+
     def close(self) -> None:
         for task in self._queue.copy():
             task.cancel()
-        for pool in (self._threads, self._for_batches, self._for_slices):
+        for pool in (self._threads, self._for_batches, self._for_slices, self._for_compiling):
             pool.shutdown(cancel_futures=True)
 
     def _on_a_core(self, work: Callable[[], R]) -> R:
@@ -129,6 +143,15 @@ def _submit(pool: ThreadPoolExecutor, work: Callable[[], R], task: Task[R]) -> T
     """In the caller's context, which has the request id for the log."""
     pool.submit(copy_context().run, run_batch, lambda _: [work()], [Member(task)])
     return task
+
+
+def _runs(engine: Engine) -> bool:
+    try:
+        roll_out(engine, [Scenario()], sample_times(0.1, 0.1))
+    except Exception:  # of a driver or a compiler, whatever it is called
+        log.exception("A GPU cannot run the units of %s, which stay on the CPU.", engine.grid.name)
+        return False
+    return True
 
 
 def _queue_is_full(load: int) -> OverloadedError:
@@ -171,11 +194,13 @@ class Workers:
         if all(worker.is_full for worker in self.all):
             raise _queue_is_full(sum(worker.load for worker in self.all))
 
-    def choose(self, model: Surrogate, engine: EngineName | None) -> tuple[Worker, EngineName]:
-        """Never by the size of the batch, or a scenario's result would depend on its company."""
+    def choose(
+        self, model: Surrogate | None, engine: EngineName | None
+    ) -> tuple[Worker, EngineName]:
+        """For a batch of any size. Without a model, it is for a simulation."""
         if engine is None:
-            engine = model.fastest_engine
-            if engine == "compiled" and self._prefer_gpu and "cuda" in self.gpu_engines:
+            engine = model.fastest_engine if model else "compiled"
+            if model and engine == "compiled" and self._prefer_gpu and "cuda" in self.gpu_engines:
                 engine = "cuda"
         if engine == "compiled" or not self.gpus:
             return self.cpu, engine
@@ -184,6 +209,15 @@ class Workers:
                 return self.cpu, engine
             raise OverloadedError(self.gpus[0].faults[engine])
         return min(sound, key=lambda worker: worker.load), engine
+
+    def faster_gpu(self, scenarios: int) -> Worker | None:
+        """The least busy of those that were measured to beat the CPU on so many at once."""
+        faster = [
+            gpu
+            for gpu in self.gpus
+            if gpu.break_even_batch and scenarios >= gpu.break_even_batch and not gpu.is_full
+        ]
+        return min(faster, key=lambda gpu: gpu.load, default=None)
 
     def close(self) -> None:
         for worker in self.all:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voltfold.grid_cases.arrays import Reals
+from voltfold.grid_cases.arrays import Complexes, Reals
 from voltfold.grid_cases.devices.equations import (
     FIELD_VOLTAGE,
     POWER,
@@ -13,8 +13,8 @@ from voltfold.grid_cases.devices.equations import (
 from voltfold.models.grid.simulation.rollouts import Rollouts
 
 
-def polar_voltages(rollouts: Rollouts) -> dict[str, Reals]:
-    return {"vm_pu": np.abs(rollouts.voltages), "va_degree": np.angle(rollouts.voltages, deg=True)}
+def polar_voltages(voltages: Complexes) -> dict[str, Reals]:
+    return {"vm_pu": np.abs(voltages), "va_degree": np.angle(voltages, deg=True)}
 
 
 def source_outputs(rollouts: Rollouts) -> dict[str, Reals]:

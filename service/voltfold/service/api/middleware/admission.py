@@ -65,7 +65,7 @@ class Admission:
             await self._app(scope, claiming, answering)
         finally:
             self._in_hand.discard(client)
-            if claim.held_bytes >= RETURN_FROM_BYTES:
+            if claim.held_bytes - claim.recycled_bytes >= RETURN_FROM_BYTES:
                 return_to_system()
             claim.release()
 

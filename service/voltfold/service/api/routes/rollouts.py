@@ -26,7 +26,7 @@ async def rollouts(body: RolloutRequest, request: Request) -> Response:
 @router.post("/simulations", response_model=SimulationReply, responses=OR_NPZ)
 async def simulations(body: SimulationRequest, request: Request) -> Response:
     """The same scenarios on the grid's physical device models, at a much tighter tolerance."""
-    return await _reply(Target(grid=body.grid), body, request)
+    return await _reply(Target(engine=body.engine, grid=body.grid), body, request)
 
 
 async def _reply(target: Target, body: InferenceRequest, request: Request) -> Response:

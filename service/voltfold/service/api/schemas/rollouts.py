@@ -35,8 +35,8 @@ class RolloutRequest(InferenceRequest):
     model: str
     """`name` (its production version), `name@3` or `name@alias`."""
     engine: EngineName | None = None
-    """By default the fastest that can run the model. `torch` runs on a GPU if there is one;
-    `cuda`, for bus-local models, needs one."""
+    """By default the fastest for this model and so many scenarios. `torch` runs on a GPU if there
+    is one; `cuda`, for bus-local models, needs one."""
     fine: bool = False
     """Take smaller steps, as studies do, so that next to all of the error is the model's own."""
 
@@ -49,6 +49,8 @@ class SimulationRequest(InferenceRequest):
     )
 
     grid: str
+    engine: Literal["compiled", "cuda"] | None = None
+    """By default the faster for so many scenarios. `cuda` needs a GPU."""
 
 
 class VoltageSeries(Strict):
@@ -117,7 +119,7 @@ class RolloutOut(Strict):
     by that much, so send another dispatch as a `snapshot`, or with `"start": "steady"`."""
     trust: TrustReport
     dead_buses: list[str]
-    """Cut off from every source at some time, and at 0 pu then."""
+    """Cut off from every source at some time, and at 0 pu then. Of the whole grid."""
     load_break_at_s: float | None
     """When a load first fell below the grid's `load_break_pu` and acted as an impedance."""
     parameters: dict[str, dict[str, float]] | None = None
@@ -129,7 +131,10 @@ class RolloutOut(Strict):
 
 
 class _Reply(Strict):
+    engine: EngineName
+    """The one that ran. Name it in a request to get the same numbers again, to the last bit."""
     bus_ids: list[str]
+    """The request's `buses`, or else all."""
     time_s: list[float]
     source_buses: list[str] | None = None
     unit_ids: list[str] | None = None
