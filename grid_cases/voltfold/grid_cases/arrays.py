@@ -18,4 +18,6 @@ def from_parts(re: ArrayLike, im: ArrayLike) -> Complexes:
 
 def or_zero(values: NDArray[_Number]) -> NDArray[_Number]:
     """With 0 for NaN. `nan_to_num` would keep the other part of such a number."""
-    return np.where(np.isnan(values), 0, values)
+    filled = np.array(values)
+    filled[np.isnan(values)] = 0
+    return filled

@@ -71,7 +71,13 @@ def can_complete(grid: Grid, network: Network, voltages: Complexes) -> bool:
     return not unknown[grid.source_rows[network.online]].any()
 
 
+def are_impedances(loads: Loads) -> bool:
+    return not (loads.power_pu.any() or loads.current_pu.any())
+
+
 def load_admittance_pu(loads: Loads, v: Complexes) -> Complexes:
     """What draws as much as the loads do at these voltages."""
+    if are_impedances(loads):
+        return np.broadcast_to(loads.impedance_pu.conj(), v.shape)
     vm = np.maximum(np.abs(v), SMALLEST_VM_PU)
     return np.asarray(np.conj(loads.consumption_pu(vm)) / vm**2)

@@ -60,6 +60,7 @@ def last_place(values: Reals) -> float:
     if not len(values) or np.ptp(values) == 0:
         return 0.0
     for decimals in range(10):
-        if np.abs(values - values.round(decimals)).max() < 1e-3 * 0.1**decimals:
+        parts = values[-100:], values  # a few mostly tell that they are not
+        if all(np.abs(each - each.round(decimals)).max() < 1e-3 * 0.1**decimals for each in parts):
             return 0.1**decimals
     return 0.0

@@ -78,8 +78,10 @@ def aligned(
         phase_rad = 0  # a wrong impedance or load would pass for an instrument's error
     logarithms, added_pu = _gains(frames, pre_event, allowance, phase_rad, unrest_pu, notes)
     bias_pu = allowance.bias_pu + added_pu
+    if logarithms.any():  # else the frames keep what has been computed of them
+        frames = replace(frames, voltages=frames.voltages * np.exp(-logarithms))
     return Aligned(
-        replace(frames, voltages=frames.voltages * np.exp(-logarithms)),
+        frames,
         replace(allowance, bias_pu=bias_pu),
         replace(allowance, bias_pu=bias_pu + unrest_pu),
         logarithms,

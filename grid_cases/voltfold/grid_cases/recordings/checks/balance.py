@@ -6,10 +6,11 @@ the one that the sources' voltages imply. That is of the size of the noise on an
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy.sparse import eye_array
+from scipy.sparse import csc_array
 from scipy.sparse.linalg import SuperLU, splu
 
 from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals, or_zero
@@ -18,6 +19,7 @@ from voltfold.grid_cases.network.network import Network
 from voltfold.grid_cases.network.power_balance import generation_pu
 from voltfold.grid_cases.recordings.completion import (
     LEAK_PU,
+    are_impedances,
     can_complete,
     completed,
     load_admittance_pu,
@@ -29,6 +31,8 @@ DEVIATIONS = 8.0
 NOISE_PROBES = 128
 PROBE_PU = 1e-7
 MAX_NOISE_GAIN = 10.0  # constant power at 0 pu would otherwise excuse anything
+
+_LINEAR_GAINS: "WeakKeyDictionary[Network, Reals]" = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,8 @@ class Allowance:
         Means over ever longer windows find a lasting error that is below the noise of one frame.
         """
         count = len(errors_pu)
+        if np.abs(errors_pu).max(initial=0) <= self.bias_pu:  # then so is every mean
+            return None
         sums = np.cumsum(np.r_[np.zeros((1, errors_pu.shape[1])), errors_pu], axis=0)
         for width in sorted({min(4**power, count) for power in range(12)} - {0}):
             means = np.abs(sums[width:] - sums[:-width]).max(axis=1, initial=0) / width
@@ -64,8 +70,10 @@ class Equations:
     @cached_property
     def rows(self) -> Indices:
         """Live buses with no running source."""
-        unsupplied = np.union1d(self.grid.load_rows, self.grid.source_rows[~self.network.online])
-        return np.asarray(unsupplied[~self.network.at_zero_volts[unsupplied]])
+        is_left_out = self.network.at_zero_volts.copy()
+        is_left_out[self.grid.slack_rows] = True
+        is_left_out[self.grid.source_rows[self.network.online]] = True
+        return np.flatnonzero(~is_left_out)
 
     def can_check(self, v: Complexes) -> bool:
         """Whether these frames have more voltages than it takes to tell all others."""
@@ -76,13 +84,12 @@ class Equations:
         """(frame, bus), scaled so that noise on the voltages shows at its own size."""
         if not self.can_check(v):
             return np.zeros_like(v)
-        # Noise reaches a bus from the sources and through the loads too; a trial measures that.
-        rng = np.random.default_rng(0)
-        at = v[np.linspace(0, len(v) - 1, NOISE_PROBES).astype(int)]
-        probes = PROBE_PU * np.exp(2j * np.pi * rng.random(at.shape))
-        response = np.abs(self._distance_pu(at + probes) - self._distance_pu(at)) / PROBE_PU
-        gain = np.clip(np.sqrt(np.mean(response**2, axis=0)), 1, MAX_NOISE_GAIN)
-        return np.asarray(self._distance_pu(v) / gain / common_turn(self.grid, v)[:, None])
+        distance_pu = self._distance_pu(v)
+        return np.asarray(
+            distance_pu
+            * (1 / self._noise_gain(v, distance_pu))
+            * common_turn(self.grid, v).conj()[:, None]
+        )
 
     def hold(self, v: Complexes, allowance: Allowance) -> bool:
         return allowance.violation(self.errors_pu(v)) is None
@@ -94,17 +101,29 @@ class Equations:
         power[:, self.rows] = -balance[:, self.rows]
         return power
 
+    def _noise_gain(self, v: Complexes, distance_pu: Complexes) -> Reals:
+        """(bus,) Noise reaches a bus from the sources and through the loads too; a trial measures
+        that. Where the equations are linear, the frames make no difference to it."""
+        probes, network = _probes(self.grid.size), self.network
+        if not are_impedances(network.loads) or np.isnan(v).any():
+            frames = np.linspace(0, len(v) - 1, NOISE_PROBES).astype(int)
+            return _gain(self._distance_pu(v[frames] + probes) - distance_pu[frames])
+        if network not in _LINEAR_GAINS:  # all runs share the network before their first event
+            _LINEAR_GAINS[network] = _gain(self._distance_pu(probes))
+        return _LINEAR_GAINS[network]
+
     def _distance_pu(self, v: Complexes) -> Complexes:
         v = self._completed(v)
         distance = np.where(self._at_zero, v, 0)
         if len(self.rows):
-            live, drawn = v - distance, load_admittance_pu(self.network.loads, v) * v
-            current = self.network.admittance @ live.T + drawn.T
+            live = v - distance if self._at_zero.any() else v
+            current = self.network.admittance @ live.T
+            current += (load_admittance_pu(self.network.loads, v) * v).T
             distance[:, self.rows] = self._factors.solve(current[self.rows]).T
         return distance
 
     def _completed(self, v: Complexes) -> Complexes:
-        return or_zero(completed(self.grid, self.network, v))
+        return or_zero(completed(self.grid, self.network, v)) if np.isnan(v).any() else v
 
     @cached_property
     def _at_zero(self) -> Flags:
@@ -112,8 +131,27 @@ class Equations:
 
     @cached_property
     def _factors(self) -> SuperLU:
-        block = self.network.admittance[self.rows][:, self.rows]
-        return splu((block + LEAK_PU * eye_array(len(self.rows))).tocsc())
+        # SciPy's own slicing would take three times as long as the factorisation.
+        pattern, count = self.network.pattern, len(self.rows)
+        places = np.full(pattern.size, -1)
+        places[self.rows] = np.arange(count)
+        rows, cols = places[pattern.rows], places[pattern.cols]
+        kept = np.flatnonzero((rows >= 0) & (cols >= 0))
+        kept = kept[cols[kept].argsort(kind="stable")]
+        values = (self.network.admittance_values + LEAK_PU * (rows == cols))[kept]
+        starts = cols[kept].searchsorted(np.arange(count + 1))
+        return splu(csc_array((values, rows[kept], starts), shape=(count, count)))
+
+
+@lru_cache(maxsize=1)
+def _probes(buses: int) -> Complexes:
+    turns = np.random.default_rng(0).random((NOISE_PROBES, buses))
+    return np.asarray(PROBE_PU * np.exp(2j * np.pi * turns))
+
+
+def _gain(response_pu: Complexes) -> Reals:
+    rms_pu = np.sqrt(np.mean(response_pu.real**2 + response_pu.imag**2, axis=0))
+    return np.asarray(np.clip(rms_pu / PROBE_PU, 1, MAX_NOISE_GAIN))
 
 
 def common_turn(grid: Grid, v: Complexes) -> Complexes:

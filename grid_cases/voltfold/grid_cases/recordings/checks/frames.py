@@ -82,6 +82,8 @@ class Frames:
         return self.equations[0].network.online
 
     def keeping(self, kept: Flags) -> Self:
+        if kept.all():
+            return self
         return replace(
             self,
             time_s=self.time_s[kept],
@@ -97,7 +99,7 @@ class Frames:
 def change_times_s(events: Sequence[Event]) -> Reals:
     clearings = [event.clear_s for event in events if isinstance(event, Fault)]
     times = [event.at_s for event in events] + clearings
-    return np.unique([round(time, TIME_DECIMALS) for time in times]).astype(float)
+    return np.array(sorted({round(time, TIME_DECIMALS) for time in times}), dtype=float)
 
 
 def segments_between(time_s: Reals, changes_s: Reals) -> list[slice]:

@@ -102,6 +102,8 @@ class Column:
 class ColumnNames:
     grid: Grid
     mapped: Mapping[str, str] = field(default_factory=dict)  # by `_key`; empty to ignore a column
+    # An upload's files mostly have the same header, which then is read once.
+    _last: dict[object, list[Column]] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, grid: Grid, content: bytes | None) -> Self:
@@ -124,6 +126,8 @@ class ColumnNames:
 
     def columns(self, titles: Sequence[str], units: Sequence[str] = ()) -> list[Column]:
         """Those that mean something. `units` is the row below the header, if that holds units."""
+        if known := self._last.get(header := (tuple(titles), tuple(units))):
+            return known
         found = []
         for index, whole in enumerate(titles):
             title = whole.strip()[:LONGEST_TITLE]
@@ -138,6 +142,9 @@ class ColumnNames:
                 below = _words(units[index]) if index < len(units) else []
                 column = _column(index, title, title, below, self.grid)
             found += [column] if column else []
+        if found:
+            self._last.clear()
+            self._last[header] = found
         return found
 
 

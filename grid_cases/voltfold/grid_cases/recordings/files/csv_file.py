@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
+from operator import itemgetter
 
 import numpy as np
 
@@ -43,9 +44,11 @@ def find_table(name: str, content: bytes, names: ColumnNames) -> Table | None:
     """The separator is the one under which a header shows best; what is above that is a title."""
     utf8 = decoded(content).encode()  # a StringIO would take four bytes a character
     tables = []
-    for separator in SEPARATORS:
+    for separator in (each for each in SEPARATORS if each.encode() in utf8):
         rows = _rows(name, utf8, separator)
         for cells, titles in _first_rows(rows, separator):
+            if not names.mapped and _are_numbers(titles):
+                continue
             if is_header(columns := names.columns(titles)):
                 signals = {(column.bus, column.quantity) for column in columns}
                 tables.append(Table(cells, titles, rows, len(signals)))
@@ -67,7 +70,7 @@ def read_csv(name: str, content: bytes, names: ColumnNames) -> Recording:
     unnamed = next((k for k, title in enumerate(titles) if not title.strip()), 0)
     time, signals = layout.time or Column(unnamed, "", "time", None, frozenset()), layout.signals
     rows: list[int] = []
-    times, values = [], []
+    times, values, signals_in = [], [], itemgetter(*(column.index for column in signals))
     for row, cells in chain([] if has_units else first, filled):
         if _is_frame(name, row, cells, table.header):
             if len(rows) * len(titles) > 2 * len(content):  # filling them in has no bound
@@ -75,7 +78,7 @@ def read_csv(name: str, content: bytes, names: ColumnNames) -> Recording:
             cells += [""] * (len(titles) - len(cells))
             rows.append(row)
             times.append(cells[time.index].strip())
-            values.append(_numbers(name, row, cells, signals))
+            values.append(_numbers(name, row, signals_in(cells), signals))
     if not rows:
         raise InputError(name, "has a header but no rows of numbers.")
     if not layout.time and (titles[unnamed].strip() or times[:2] in NO_TIMES):
@@ -92,13 +95,18 @@ def _first_rows(rows: Iterator[Row], separator: str) -> Iterator[tuple[list[str]
         for _, whole in islice(rows, MAX_TITLE_ROWS + 1):
             # NumPy's savetxt starts the header with "# ", which names no column.
             cells = titles = whole[separator == " " and whole[:1] == ["#"] :]
-            pairs = list(zip_longest(above, cells, fillvalue=""))
-            named = [cell for cell in cells if _WORD.search(cell)]
+            named = [] if _are_numbers(cells) else [cell for cell in cells if _WORD.search(cell)]
             is_second = len(set(named)) < len(named) or any(map(is_powerfactory_time, named))
+            pairs = list(zip_longest(above, cells, fillvalue="")) if is_second else []
             if is_second and all(a for a, b in pairs[1:] if b):
                 titles = [f"{a.strip()}: {b.strip()}" if a and b else b for a, b in pairs]
             yield cells, titles
             above = cells if any(cells) else above
+
+
+def _are_numbers(cells: list[str]) -> bool:
+    """Under any separator. It is a quick way past the rows that cannot be a header."""
+    return not "".join(cells).strip("0123456789.+-eE" + SEPARATORS)
 
 
 def _no_header(name: str, content: bytes) -> InputError:
@@ -145,18 +153,22 @@ def _is_frame(name: str, row: int, cells: list[str], titles: list[str]) -> bool:
             f"row {row} has {len(cells)} cells and the header has {len(titles)}. With decimal"
             " commas, separate the cells by semicolons or put them in quotes.",
         )
-    if "\n" in "".join(cells) and len(cells) < len(titles):
+    if len(cells) < len(titles) and "\n" in "".join(cells):
         raise InputError(name, f"a quote that opens before row {row} is never closed.")
     return any(cell.strip() for cell in cells[1:]) or cells[0].strip()[:1].isdigit()
 
 
 def _numbers(name: str, row: int, cells: Sequence[str], columns: Sequence[Column]) -> Reals:
+    """There is one cell for each column."""
+    if "_" not in "".join(cells):  # which Python alone takes for part of a number
+        with suppress(ValueError):
+            return np.fromiter(map(float, cells), float, len(cells))
     found = []
-    for column in columns:
+    for cell, column in zip(cells, columns, strict=True):
         try:
-            found.append(number(cells[column.index]))
+            found.append(number(cell))
         except ValueError:
-            raise _bad_cell(name, row, column, cells[column.index], "a number") from None
+            raise _bad_cell(name, row, column, cell, "a number") from None
     return np.array(found)
 
 

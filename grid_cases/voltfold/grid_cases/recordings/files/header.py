@@ -107,8 +107,7 @@ class Layout:
         return factor / (self.grid.base_mva / sqrt(3) / kv if column.quantity == "current" else kv)
 
     def _is_line_to_neutral(self, column: Column, values: Reals) -> bool:
-        known = values[np.isfinite(values)]
-        if column.units.isdisjoint({"kV", "V"}) or not len(known):
+        if column.units.isdisjoint({"kV", "V"}) or not len(known := values[np.isfinite(values)]):
             return False
         low, high = LINE_TO_NEUTRAL_PU
         return bool(low < max(known[0], np.median(known)) * self._factor(column) < high)
@@ -201,7 +200,7 @@ def _phasor(name: str, pair: Pair, scaled: Mapping[Column, Reals]) -> Complexes:
     first, second = (scaled[column] for column in pair)
     if pair[0].quantity not in ("magnitude", "current"):
         return np.asarray(first + 1j * second)
-    if np.mean(first < -0.1) > 0.2:
+    if np.count_nonzero(first < -0.1) > 0.2 * len(first):
         raise InputError(
             name,
             f"column {pair[0].title!r} swings below 0, so it holds a waveform and no magnitude."
