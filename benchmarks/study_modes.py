@@ -21,7 +21,8 @@ from benchmarks.transfer import ANDES_CASE, cache_option, data_dir_option, learn
 from voltfold.grid_cases.analysis.oscillations import damping_percent
 from voltfold.grid_cases.importers import import_grid
 from voltfold.grid_cases.network.grid import Grid
-from voltfold.grid_cases.snapshots.dispatch import Dispatch, redispatched
+from voltfold.grid_cases.snapshots.dispatch import Dispatch
+from voltfold.grid_cases.snapshots.redispatching import redispatched
 from voltfold.models.grid.screening.criteria import Limits, Measures
 from voltfold.models.grid.screening.screener import Screener
 

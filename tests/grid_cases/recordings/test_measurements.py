@@ -37,7 +37,8 @@ from voltfold.grid_cases.recordings.completion import with_all_buses
 from voltfold.grid_cases.recordings.frequency_offset import frequency_offset_hz
 from voltfold.grid_cases.recordings.reading import read_dataset, read_upload
 from voltfold.grid_cases.scenarios.events import TripBranch
-from voltfold.grid_cases.snapshots.dispatch import Dispatch, redispatched
+from voltfold.grid_cases.snapshots.dispatch import Dispatch
+from voltfold.grid_cases.snapshots.redispatching import redispatched
 
 seeded = settings(max_examples=15, derandomize=True, deadline=None, database=None)
 

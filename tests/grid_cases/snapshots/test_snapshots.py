@@ -17,9 +17,10 @@ from voltfold.grid_cases.importers import from_pandapower
 from voltfold.grid_cases.network.grid_file import dump_grid, load_grid
 from voltfold.grid_cases.network.power_balance import generation_pu
 from voltfold.grid_cases.snapshots.differences import dispatch_between
-from voltfold.grid_cases.snapshots.dispatch import Dispatch, redispatched
+from voltfold.grid_cases.snapshots.dispatch import Dispatch
 from voltfold.grid_cases.snapshots.matching import read_snapshot, snapshot_of
 from voltfold.grid_cases.snapshots.operating_point import unit_outputs_mva, units_out
+from voltfold.grid_cases.snapshots.redispatching import redispatched
 from voltfold.grid_cases.snapshots.steady import steady_state
 
 LINES = [branch(1, 2), branch(1, 2, x=0.2), branch(2, 3), branch(1, 3), branch(3, 4, tap=1.0)]

@@ -16,7 +16,8 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.importers import import_grid
 from voltfold.grid_cases.scenarios.events import LoadStep, SetpointStep, TripSource
 from voltfold.grid_cases.scenarios.scenario import Scenario, Window, sample_times
-from voltfold.grid_cases.snapshots.dispatch import Dispatch, redispatched
+from voltfold.grid_cases.snapshots.dispatch import Dispatch
+from voltfold.grid_cases.snapshots.redispatching import redispatched
 from voltfold.models.grid.estimation.estimator import Estimator, power_curves
 from voltfold.models.grid.estimation.settings import EncoderCard, Ranges, TrainedEncoder
 from voltfold.models.grid.estimation.storing import with_estimates

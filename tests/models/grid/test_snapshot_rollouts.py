@@ -12,7 +12,8 @@ from voltfold.grid_cases.devices.unit import Plant
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenarios.events import LoadStep, TripSource
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
-from voltfold.grid_cases.snapshots.dispatch import Dispatch, redispatched
+from voltfold.grid_cases.snapshots.dispatch import Dispatch
+from voltfold.grid_cases.snapshots.redispatching import redispatched
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.reference.engine import TorchEngine
 from voltfold.models.grid.simulation.rollouts import roll_out

@@ -15,8 +15,9 @@ from voltfold.grid_cases.devices.equations import ROTOR_ANGLE
 from voltfold.grid_cases.scenarios.events import Fault, TripBranch, TripSource
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.grid_cases.snapshots.differences import dispatch_between
-from voltfold.grid_cases.snapshots.dispatch import Dispatch, redispatched
+from voltfold.grid_cases.snapshots.dispatch import Dispatch
 from voltfold.grid_cases.snapshots.operating_point import unit_outputs_mva
+from voltfold.grid_cases.snapshots.redispatching import redispatched
 from voltfold.models.grid.screening.boundary import first_insecure, last_secure, next_try
 from voltfold.models.grid.screening.criteria import Limits, Measures
 from voltfold.models.grid.screening.redispatch import helps

@@ -14,7 +14,8 @@ from voltfold.grid_cases.network.loads import Loads
 from voltfold.grid_cases.recordings.runs import Dataset, Run
 from voltfold.grid_cases.scenarios.events import Fault, LoadStep
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
-from voltfold.grid_cases.snapshots.dispatch import Dispatch, redispatched
+from voltfold.grid_cases.snapshots.dispatch import Dispatch
+from voltfold.grid_cases.snapshots.redispatching import redispatched
 from voltfold.models.grid.surrogate.card import TrainingSettings
 from voltfold.models.grid.training.playback.segments import samples_by_network
 from voltfold.models.grid.training.recorded import pooled, replay

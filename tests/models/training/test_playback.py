@@ -14,7 +14,8 @@ from voltfold.grid_cases.recordings.runs import Run
 from voltfold.grid_cases.scenarios.events import Fault, LoadStep, SetpointStep, TripBranch
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
-from voltfold.grid_cases.snapshots.dispatch import Dispatch, redispatched
+from voltfold.grid_cases.snapshots.dispatch import Dispatch
+from voltfold.grid_cases.snapshots.redispatching import redispatched
 from voltfold.models.grid.training.learning import TrainingData, learn
 from voltfold.models.grid.training.playback.data import _impedance, playback_data
 from voltfold.models.grid.training.playback.replay import Playback, Variants

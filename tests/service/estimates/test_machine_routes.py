@@ -11,7 +11,8 @@ from augmented_machines import LISTED, TRUE, as_csv, augmented, terminal_of, tru
 from service.api.calls import as_npz, one, parts, refusal
 from stated_machines import three_machines
 from voltfold.grid_cases.network.elements import BusLabel
-from voltfold.grid_cases.snapshots.dispatch import Dispatch, redispatched
+from voltfold.grid_cases.snapshots.dispatch import Dispatch
+from voltfold.grid_cases.snapshots.redispatching import redispatched
 from voltfold.service.cli import main
 from voltfold.service.jobs.kinds.learning import last_augmentation
 from voltfold.service.registry.promotion import Candidate, judge, publish

@@ -19,7 +19,8 @@ from voltfold.grid_cases.devices.machines.classical import ClassicalMachine
 from voltfold.grid_cases.recordings.reading import read_upload
 from voltfold.grid_cases.scenarios.events import Event
 from voltfold.grid_cases.scenarios.scenario import Scenario
-from voltfold.grid_cases.snapshots.dispatch import Dispatch, redispatched
+from voltfold.grid_cases.snapshots.dispatch import Dispatch
+from voltfold.grid_cases.snapshots.redispatching import redispatched
 from voltfold.models.grid.surrogate.card import TrainingSettings
 from voltfold.models.grid.training import learning
 from voltfold.models.grid.training.train import train

@@ -10,7 +10,8 @@ from click.testing import CliRunner
 from service.api.calls import as_npz, event, refusal
 from service.studies.study_calls import finish, next_attempt, rows_of, run, submit
 from stated_machines import stated_card, stated_model, three_machines
-from voltfold.grid_cases.snapshots.dispatch import Dispatch, redispatched
+from voltfold.grid_cases.snapshots.dispatch import Dispatch
+from voltfold.grid_cases.snapshots.redispatching import redispatched
 from voltfold.service.cli import main
 from voltfold.service.studies import shards
 

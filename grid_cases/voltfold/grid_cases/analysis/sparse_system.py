@@ -6,9 +6,10 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import LinearOperator, SuperLU, splu
+from scipy.sparse.linalg import LinearOperator, SuperLU
 
 from voltfold.grid_cases.arrays import Complexes, Reals
+from voltfold.grid_cases.sparse_lu import lu_factors
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ class SparseSystem:
         """b to (A - shift)^-1 b; with "H" as a second argument, the conjugate transpose's."""
         shifted = self.own - complex(shift) * sparse.eye_array(self.states)
         blocks = [[shifted, self.coupling], [-self.drive, self.equations]]
-        factors = splu(sparse.block_array(blocks, format="csc"))
+        factors = lu_factors(sparse.block_array(blocks, format="csc"))
 
         def solve(b: Complexes, form: str = "N") -> Complexes:
             padded = np.zeros((factors.shape[0], *b.shape[1:]), dtype=complex, order="F")
@@ -54,4 +55,4 @@ class SparseSystem:
 
     @cached_property
     def factors(self) -> SuperLU:
-        return splu(self.equations)
+        return lu_factors(self.equations)

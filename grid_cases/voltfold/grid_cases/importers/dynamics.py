@@ -54,7 +54,7 @@ def with_dynamics(grid: Grid, dynamics: Dynamics | None) -> Grid:
     if chosen:
         buses = some_of([sources[index].bus for index in sorted(chosen)])
         report.append(f"The devices at bus {buses} were then replaced by those that were given.")
-    changed = replace(grid, sources=tuple(sources), report=tuple(report))
+    changed = grid.changed(sources=tuple(sources), report=tuple(report))
     instability = linearise_devices(changed).instability()
     if instability and not (_has_stated_parts(grid) and linearise_devices(grid).instability()):
         raise InputError("dynamics", f"these make the grid unstable: {instability}.")
@@ -70,7 +70,7 @@ def _noting(grid: Grid, instability: str | None) -> Grid:
         else "Set other dynamics before training."
     )
     report = (line for line in grid.report if not line.startswith(UNSTABLE))
-    return replace(grid, report=(*report, f"{UNSTABLE}{instability}. {advice}"))
+    return grid.changed(report=(*report, f"{UNSTABLE}{instability}. {advice}"))
 
 
 def _has_stated_parts(grid: Grid) -> bool:

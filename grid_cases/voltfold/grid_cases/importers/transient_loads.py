@@ -47,7 +47,7 @@ def with_transient_loads(
             "Buses whose net generation counts as a load, and so follows load_model too",
             (solved.bus_ids[row] for row in generating),
         )
-    grid = replace(solved, loads=loads, report=tuple(report))
+    grid = solved.changed(loads=loads, report=tuple(report))
     _check_loads_above_break(grid)  # last, since the break does not change an impedance
     return grid
 

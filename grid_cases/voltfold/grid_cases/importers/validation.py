@@ -53,7 +53,7 @@ def finish(network: Grid, units: Sequence[Unit]) -> Grid:
     swings = (
         ids[row] for row, group in by_row.items() if np.isnan([u.dispatch_mw for u in group]).any()
     )
-    grid = _polished(replace(network, sources=sources, report=report, swing_buses=tuple(swings)))
+    grid = _polished(network.changed(sources=sources, report=report, swing_buses=tuple(swings)))
     _check_dispatch(grid, [sum(unit.dispatch_mw for unit in group) for group in by_row.values()])
     return grid
 

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -28,6 +29,8 @@ from voltfold.grid_cases.network.pattern import Pattern
 from voltfold.grid_cases.wording import some_of
 
 _MOVED: "WeakKeyDictionary[Grid, WeakKeyDictionary[UnitSet, UnitSet]]" = WeakKeyDictionary()
+_BESIDE_THE_MATRIX = {"loads", "sources", "operating_point", "dc_lines", "report", "swing_buses"}
+_OF_THE_MATRIX = "branch_rows", "in_service", "pattern", "admittance_values", "admittance"
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +66,15 @@ class Grid:
     @property
     def dynamics_assumed(self) -> bool:
         return any(source.assumed for source in self.sources)
+
+    def changed(self, **fields: Any) -> "Grid":
+        """Like `replace`. It keeps the matrix and its indices, unless one of `fields` is theirs."""
+        grid = replace(self, **fields)
+        if fields.keys() <= _BESIDE_THE_MATRIX:
+            vars(grid).update(
+                {name: v for name in _OF_THE_MATRIX if (v := vars(self).get(name)) is not None}
+            )
+        return grid
 
     def require_frequency(self, needed_by: str) -> None:
         if self.frequency_assumed:

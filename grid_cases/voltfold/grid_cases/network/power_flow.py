@@ -1,20 +1,22 @@
 """Newton's power flow, in polar form, with local or remote voltage control."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import splu
+from scipy.sparse.linalg import SuperLU
 
 from voltfold.grid_cases.arrays import Complexes, Indices, Reals
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.power_balance import generation_derivatives, generation_pu
 from voltfold.grid_cases.network.rounding import beyond_rounding
+from voltfold.grid_cases.sparse_lu import lu_factors
 
 MAX_ITERATIONS = 30
 CONVERGED_STEP = 1e-10  # convergence is quadratic: after such a step only rounding is left
+SAME_JACOBIAN_STEP = 1e-6  # after a smaller one, the factors serve for one more
 SUSPECT_BELOW_PU = 0.7  # the equations also have low-voltage roots, which a poor start can find
 
 
@@ -50,7 +52,7 @@ def solve_power_flow(grid: Grid, dispatch_pu: Reals | None = None) -> Grid:
         raise InputError(
             "grid", "the power flow does not converge; check the loads and the dispatch."
         )
-    return replace(grid, operating_point=v)
+    return grid.changed(operating_point=v)
 
 
 def upper_solution(
@@ -74,28 +76,39 @@ def newton(
     free = np.setdiff1d(rows, controls.held)
     if not len(rows):
         return v
-    supplied_pu = np.zeros(len(controls.held))
+    supplied_pu, factors, last_step = np.zeros(len(controls.held)), None, np.inf
     for _ in range(MAX_ITERATIONS):
         mismatch = generation_pu(grid.admittance, grid.loads, v) - scheduled_pu
         mismatch -= 1j * (controls.shares @ supplied_pu)
-        by_re, by_im = generation_derivatives(grid.admittance, grid.loads, v)
-        re, im = sparse.diags_array(v.real), sparse.diags_array(v.imag)
-        by_angle, by_log_vm = by_im @ re - by_re @ im, by_re @ re + by_im @ im
-        columns = by_angle[:, rows], by_log_vm[:, free], -1j * controls.shares
-        slopes = sparse.hstack(columns, format="csr")[rows]
-        jacobian = sparse.vstack([slopes.real, slopes.imag], format="csc")
-        jacobian.eliminate_zeros()
-        if (step := _solved(jacobian, -np.r_[mismatch[rows].real, mismatch[rows].imag])) is None:
+        factors = factors or _factors(_jacobian(grid, v, controls, rows, free))
+        if (step := _solved(factors, -np.r_[mismatch[rows].real, mismatch[rows].imag])) is None:
             break
         turn, rise, more_pu = np.split(step, [len(rows), len(rows) + len(free)])
         v[rows] *= np.exp(1j * np.clip(turn, -1, 1))
         v[free] *= np.exp(np.clip(rise, -1, 1))
         supplied_pu += more_pu
         # Beside a tiny impedance, rounding alone keeps the step from vanishing.
-        settled = np.abs(np.r_[turn, rise]).max() < CONVERGED_STEP
-        if settled or beyond_rounding(grid, mismatch)[rows].max() <= 1:
+        size = np.abs(np.r_[turn, rise]).max()
+        if size < CONVERGED_STEP or beyond_rounding(grid, mismatch)[rows].max() <= 1:
             return v
+        if not size < SAME_JACOBIAN_STEP <= last_step:
+            factors = None
+        last_step = size
     return None
+
+
+def _jacobian(
+    grid: Grid, v: Complexes, controls: Controls, rows: Indices, free: Indices
+) -> sparse.csc_array:
+    """Of the power at `rows`: by their angles, the logarithms of `free` magnitudes and controls."""
+    by_re, by_im = generation_derivatives(grid.admittance, grid.loads, v)
+    re, im = sparse.diags_array(v.real), sparse.diags_array(v.imag)
+    by_angle, by_log_vm = by_im @ re - by_re @ im, by_re @ re + by_im @ im
+    columns = by_angle[:, rows], by_log_vm[:, free], -1j * controls.shares
+    slopes = sparse.hstack(columns, format="csr")[rows]
+    jacobian = sparse.vstack([slopes.real, slopes.imag], format="csr").tocsc()
+    jacobian.eliminate_zeros()
+    return jacobian
 
 
 def linear_voltages(
@@ -104,19 +117,23 @@ def linear_voltages(
     """With the rows `kept` at `v`, and as loads the impedances that draw `drawn_pu` at 1 pu."""
     free, v = np.setdiff1d(np.arange(grid.size), kept), v.copy()
     rows = (grid.admittance + sparse.diags_array(drawn_pu.conj())).tocsr()[free]
-    if (solution := _solved(rows[:, free].tocsc(), -rows[:, kept] @ v[kept])) is None:
+    if (solution := _solved(_factors(rows[:, free].tocsc()), -rows[:, kept] @ v[kept])) is None:
         return None
     v[free] = solution
     return v
 
 
-def _solved(matrix: sparse.csc_array, right: np.ndarray) -> np.ndarray | None:
-    if not np.isfinite(matrix.data).all():
-        return None
+def _factors(matrix: sparse.csc_array) -> SuperLU | None:
     try:
-        solution: np.ndarray = splu(matrix).solve(right)
+        return lu_factors(matrix) if np.isfinite(matrix.data).all() else None
     except RuntimeError:  # singular
         return None
+
+
+def _solved(factors: SuperLU | None, right: np.ndarray) -> np.ndarray | None:
+    if factors is None:
+        return None
+    solution: np.ndarray = factors.solve(right)
     return solution if np.isfinite(solution).all() else None
 
 
@@ -150,7 +167,7 @@ def _linear_angles(
     free, angles = np.setdiff1d(np.arange(grid.size), fixed), np.zeros(grid.size)
     angles[fixed] = np.angle(start[fixed])
     power = injection_pu + incidence.T @ (weight * shift) - laplacian @ angles
-    if (solution := _solved(laplacian[free][:, free].tocsc(), power[free])) is None:
+    if (solution := _solved(_factors(laplacian[free][:, free].tocsc()), power[free])) is None:
         return None
     angles[free] = solution
     return angles

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.sparse import diags_array
-from scipy.sparse.linalg import splu
 
 from voltfold.grid_cases.arrays import Complexes, Reals
 from voltfold.grid_cases.network.grid import Grid
@@ -13,6 +12,7 @@ from voltfold.grid_cases.network.network import Network
 from voltfold.grid_cases.scenarios.events import Event
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.grid_cases.scenarios.timeline import build_timelines
+from voltfold.grid_cases.sparse_lu import lu_factors
 
 LEAK_PU = 1e-12  # to ground, or a lossless network in resonance would have no inverse
 MOST_SWEEPS, SETTLED_PU, UNSETTLED_PU = 500, 1e-11, 1e-6
@@ -50,7 +50,7 @@ def completed(grid: Grid, network: Network, voltages: Complexes) -> Complexes:
     loads = Loads(*parts, whole.break_pu)
     # With the loads' usual admittances in the matrix, one sweep is exact for impedance loads.
     usual_pu = load_admittance_pu(loads, grid.live_voltages[rows])
-    factors = splu((matrix[:, rows] + diags_array(usual_pu + LEAK_PU)).tocsc())
+    factors = lu_factors((matrix[:, rows] + diags_array(usual_pu + LEAK_PU)).tocsc())
     fed = -(matrix @ v.T).T
     found, step_pu = factors.solve(fed.T).T, np.full(len(v), np.inf)
     with np.errstate(all="ignore"):  # constant power has no solution near a short circuit

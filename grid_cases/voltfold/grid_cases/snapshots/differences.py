@@ -7,8 +7,9 @@ import numpy as np
 from voltfold.grid_cases.arrays import Complexes
 from voltfold.grid_cases.network.elements import UnitKey
 from voltfold.grid_cases.network.grid import Grid
-from voltfold.grid_cases.snapshots.dispatch import Dispatch, scaled_shunts_pu, swing_sources
+from voltfold.grid_cases.snapshots.dispatch import Dispatch
 from voltfold.grid_cases.snapshots.operating_point import unit_outputs_mva
+from voltfold.grid_cases.snapshots.redispatching import scaled_shunts_pu, swing_sources
 
 DECIMALS = 8
 SAME_MVA, SAME_PU = 1e-5, 1e-9

@@ -73,7 +73,7 @@ def snapshot_of(grid: Grid, case: Grid, field: str = "file") -> Grid:
         with_demand(grid, snapshot, match.by_row(case.demand_pu * match.scale)), field
     )
     changed = about("Branches with another tap or impedance", match.changed_branches)
-    return replace(snapshot, report=(*about_changes(grid, snapshot), *changed))
+    return snapshot.changed(report=(*about_changes(grid, snapshot), *changed))
 
 
 @dataclass
@@ -121,10 +121,16 @@ class _Match:
     def branches(self) -> tuple[Branch, ...]:
         """By their ends. A MATPOWER id is only a row number, and other formats have other ids."""
         grid, between = self.grid, defaultdict[Link, list[int]](list)
+        # Most are the grid's own, in their own place. No other could match those better.
+        pairs = enumerate(zip(grid.branches, self.case.branches, strict=False))
+        found = {k: own for k, (own, given) in pairs if own == given and self.scale == 1}
         for index, (start, end) in enumerate(grid.branch_rows.tolist()):
-            between[min(start, end), max(start, end)].append(index)
+            if index not in found:
+                between[min(start, end), max(start, end)].append(index)
         candidates = []
         for number, ends in enumerate(self.case.branch_rows.tolist()):
+            if number in found:
+                continue
             start, end = (self.rows.get(row, -1) for row in ends)
             for index in between.get((min(start, end), max(start, end)), ()):
                 own = grid.branches[index]
@@ -138,8 +144,7 @@ class _Match:
                 )
                 rank = factor > LARGEST_BRANCH_FACTOR, other_id, not given.in_service, factor
                 candidates.append((rank, number, index, given))
-        found: dict[int, Branch] = {}
-        taken, unlike = set(), []
+        taken, unlike = set(found), []
         for (is_unlike, *_), number, index, given in sorted(candidates, key=lambda c: c[:3]):
             if number not in taken and index not in found:
                 taken.add(number)
@@ -160,6 +165,8 @@ class _Match:
                     self.stubs_pu[self.grid.bus_rows[bus]] += stub_pu * self.scale
 
     def _as_given(self, own: Branch, given: Branch | None) -> Branch:
+        if given is own:
+            return own
         if given is None:
             return replace(own, in_service=False, open_shunts_pu=(0j, 0j))
         if abs(given.admittance_pu[1] / own.admittance_pu[1] - 1) > SAME_BRANCH:

@@ -30,7 +30,7 @@ def with_demand(grid: Grid, snapshot: Grid, demand_pu: Complexes) -> Grid:
     p, q = _divided(parts.real, demand_pu.real), _divided(parts.imag, demand_pu.imag)
     power, current, impedance = map(from_parts, p * per_scale, q * per_scale)
     power += snapshot.converters_pu
-    return replace(snapshot, loads=Loads(power, current, impedance, loads.break_pu))
+    return snapshot.changed(loads=Loads(power, current, impedance, loads.break_pu))
 
 
 def _divided(parts: Reals, totals: Reals) -> Reals:

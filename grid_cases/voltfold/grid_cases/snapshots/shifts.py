@@ -12,13 +12,9 @@ from voltfold.grid_cases.network.elements import UnitKey
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.network import Network
 from voltfold.grid_cases.snapshots.differences import SAME_MVA, dispatch_name
-from voltfold.grid_cases.snapshots.dispatch import (
-    Dispatch,
-    SourceChange,
-    redispatched,
-    swing_sources,
-)
+from voltfold.grid_cases.snapshots.dispatch import Dispatch, SourceChange
 from voltfold.grid_cases.snapshots.operating_point import unit_outputs_mva
+from voltfold.grid_cases.snapshots.redispatching import redispatched, swing_sources
 
 
 def rating_mva(grid: Grid, unit: UnitKey) -> float:

@@ -25,8 +25,9 @@ def add(
     files: tuple[Path, ...], grid: str, name: str | None, dispatch: Path | None, data_dir: Path
 ) -> None:
     """Store case files of the same network, or the power flow of some changes."""
-    from voltfold.grid_cases.snapshots.dispatch import Dispatch, redispatched
+    from voltfold.grid_cases.snapshots.dispatch import Dispatch
     from voltfold.grid_cases.snapshots.matching import read_snapshot
+    from voltfold.grid_cases.snapshots.redispatching import redispatched
     from voltfold.service.limits import limits
     from voltfold.service.stores import Stores
     from voltfold.service.validation_errors import parsed

@@ -6,7 +6,8 @@ from scipy.sparse import coo_array
 
 from voltfold.grid_cases.arrays import Complexes
 from voltfold.grid_cases.network.grid import Grid
-from voltfold.grid_cases.snapshots.dispatch import Dispatch, redispatched
+from voltfold.grid_cases.snapshots.dispatch import Dispatch
+from voltfold.grid_cases.snapshots.redispatching import redispatched
 from voltfold.grid_cases.snapshots.steady import steady_state
 from voltfold.grid_cases.strict import Strict
 from voltfold.models.threads import stop_if_abandoned

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
@@ -154,7 +153,7 @@ def _summary(folder: Path) -> SnapshotSummary:
 def _load(grid: Grid, path: Path, written_ns: int, field: str) -> Grid:
     """The time tells a snapshot from a deleted one of the same name."""
     stored = load_grid(path.read_bytes())
-    return replace(snapshot_of(grid, stored, field), report=stored.report)
+    return snapshot_of(grid, stored, field).changed(report=stored.report)
 
 
 def _taken(grid: str, name: str) -> ConflictError:

@@ -8,7 +8,7 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.grid_file import grid_digest
 from voltfold.grid_cases.snapshots.differences import dispatch_between
-from voltfold.grid_cases.snapshots.dispatch import redispatched
+from voltfold.grid_cases.snapshots.redispatching import redispatched
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.service.errors import ConflictError, NotFoundError
 from voltfold.service.inference.array_forms import Rectangular

@@ -88,7 +88,7 @@ def grid_from_case(case: Case, name: str, frequency_hz: float | None) -> Grid:
         _unit(cells, row, kind == REF, case.base_mva)
         for cells, row, kind in zip(gen, unit_rows.tolist(), kinds[live][unit_rows], strict=True)
     ]
-    solved = replace(network, operating_point=voltages)
+    solved = network.changed(operating_point=voltages)
     return finish(_with_solved_loads(solved, case, others, rows, (kinds == PV) & ~has_unit), units)
 
 
@@ -120,7 +120,7 @@ def _with_solved_loads(
         DcLine(f"dcline:{row + 1}", tuple(ends[row]), (drawn[2 * k], drawn[2 * k + 1]))
         for k, row in enumerate(others.dc_lines.tolist())
     )
-    return replace(grid, loads=replace(grid.loads, power_pu=demand_pu), dc_lines=dc_lines)
+    return grid.changed(loads=replace(grid.loads, power_pu=demand_pu), dc_lines=dc_lines)
 
 
 def _label(case: Case, row: int) -> BusLabel:

@@ -229,6 +229,8 @@ class Evaluator:
         return np.concatenate(rows) if rows else np.zeros((0, 0))
 
     def _table_row(self) -> Reals | None:
+        if self.next.kind == "row":  # a whole one, which needs no arithmetic
+            return self._atom()
         cells: list[Reals] = []
         while self.next.text not in (";", "]"):
             if (cell := self._nested(True, self.end)).size:

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.sparse import csc_array
-from scipy.sparse.linalg import SuperLU, splu
+from scipy.sparse.linalg import SuperLU
 
 from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals, or_zero
 from voltfold.grid_cases.network.grid import Grid
@@ -24,6 +24,7 @@ from voltfold.grid_cases.recordings.completion import (
     completed,
     load_admittance_pu,
 )
+from voltfold.grid_cases.sparse_lu import lu_factors
 
 # Noise passes this many standard deviations less than once in 1e7 values, even if it is all in one
 # part of the voltage.
@@ -140,7 +141,7 @@ class Equations:
         kept = kept[cols[kept].argsort(kind="stable")]
         values = (self.network.admittance_values + LEAK_PU * (rows == cols))[kept]
         starts = cols[kept].searchsorted(np.arange(count + 1))
-        return splu(csc_array((values, rows[kept], starts), shape=(count, count)))
+        return lu_factors(csc_array((values, rows[kept], starts), shape=(count, count)))
 
 
 @lru_cache(maxsize=1)

@@ -17,7 +17,7 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.network import Network
 from voltfold.grid_cases.scenarios.scenario import Scenario
-from voltfold.grid_cases.snapshots.dispatch import swing_sources
+from voltfold.grid_cases.snapshots.redispatching import swing_sources
 from voltfold.grid_cases.snapshots.shifts import Shift, output_mw, rating_mva, running_units
 from voltfold.grid_cases.strict import Strict
 from voltfold.models.grid.screening.criteria import POSSIBLE_SLIP_DEGREE

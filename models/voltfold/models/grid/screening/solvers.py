@@ -10,7 +10,8 @@ from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.timeline import Timeline
-from voltfold.grid_cases.snapshots.dispatch import Dispatch, redispatched
+from voltfold.grid_cases.snapshots.dispatch import Dispatch
+from voltfold.grid_cases.snapshots.redispatching import redispatched
 from voltfold.models.grid.screening.metrics.curves import Supplies
 from voltfold.models.grid.screening.metrics.margins import (
     integration_error_share,

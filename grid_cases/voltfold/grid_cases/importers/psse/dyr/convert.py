@@ -54,7 +54,7 @@ def with_dyr(case: RawCase, text: str) -> Grid:
     )
     if any(isinstance(unit.generator, Machine) for unit in units.values()):
         grid.require_frequency("machines, whose swings depend on it")
-    stated, outdated = replace(grid, sources=sources), about_assumed(grid.sources)
+    stated, outdated = grid.changed(sources=sources), about_assumed(grid.sources)
     report = (
         *(line for line in grid.report if line not in outdated),
         *_about_models(records, units),
@@ -75,7 +75,7 @@ def with_dyr(case: RawCase, text: str) -> Grid:
         *about_ratings(sources),
         *_about_limits(stated, units),
     )
-    return replace(stated, report=report)
+    return stated.changed(report=report)
 
 
 def _by_unit(records: Iterable[Record], known: Sequence[RawGenerator]) -> dict[str, list[Record]]:

@@ -92,7 +92,7 @@ def read_raw(
     supplies = [_supply(unit, buses, network) for unit in running]
     supplies += [each for injection in injections for each in _converters(injection, network)]
     v, power_pu, loads = solved(network, supplies, np.array([rows[bus] for bus in swings]), report)
-    grid = replace(network, operating_point=v, loads=loads, swing_buses=tuple(swings))
+    grid = network.changed(operating_point=v, loads=loads, swing_buses=tuple(swings))
     grid = _with_injections(grid, injections, -power_pu[len(running) :], report)
     outputs_mva = iter((power_pu * base_mva).tolist())
     return _with_sources(
@@ -110,7 +110,7 @@ def _with_sources(grid: Grid, generators: list[RawGenerator], report: list[str])
         (unit.source_bus for unit in generators if unit.in_service and unit.step_up_pu),
     )
     sources = assumed_sources(grid, by_source(generators))
-    grid = replace(grid, sources=sources, report=(*report, *about_assumed(sources)))
+    grid = grid.changed(sources=sources, report=(*report, *about_assumed(sources)))
     return RawCase(grid, tuple(generators))
 
 
@@ -265,4 +265,4 @@ def _with_injections(
         own = [text for each, text in named if each == kind]
         subject = f"Without dynamics, and held as a load that draws what it did when solved: {kind}"
         report += about(subject, own, most=20)
-    return replace(grid, loads=replace(grid.loads, power_pu=power_pu), dc_lines=tuple(dc_lines))
+    return grid.changed(loads=replace(grid.loads, power_pu=power_pu), dc_lines=tuple(dc_lines))
