@@ -52,9 +52,9 @@ class RecordedSet(NamedTuple):
         elements = sorted(set().union(*tripped))
         unseen = [e for e in elements if e[0] == "branch"][::3] if self.is_mild else elements[1::4]
         is_test = np.array([bool(each.intersection(unseen)) for each in tripped])
-        return self._only(~is_test), self._only(is_test)
+        return self.only(~is_test), self.only(is_test)
 
-    def _only(self, runs: np.ndarray) -> "RecordedSet":
+    def only(self, runs: np.ndarray) -> "RecordedSet":
         events = [run for run, kept in zip(self.events, runs, strict=True) if kept]
         return self._replace(
             voltages=self.voltages[runs], events=events, numbers=self.numbers[runs]
@@ -77,7 +77,7 @@ class RecordedSet(NamedTuple):
         """The runs of the first half of its snapshots, and the others."""
         known = sorted(set(self.snapshots))
         is_first = np.isin(self.snapshots, known[: len(known) // 2])
-        return self._only(is_first), self._only(~is_first)
+        return self.only(is_first), self.only(~is_first)
 
     def errors(self, ours: np.ndarray) -> np.ndarray:
         """(2, run) the swing and the drift error, over the frames after a run's last event.

@@ -75,7 +75,7 @@ def recorded_rows(client: httpx.Client, folder: Path) -> list[str]:
         checked(client.post(f"/v1/grids/{NAME}/snapshots", data={"name": name}, files=files))
     first = np.isin(names, known[: len(known) // 2])
     return [
-        row(client, label, runs._only(chosen), [{"snapshot": name} for name in names[chosen]])
+        row(client, label, runs.only(chosen), [{"snapshot": name} for name in names[chosen]])
         for label, chosen in (("First half", first), ("Second half", ~first), ("All", first | True))
     ]
 
@@ -103,9 +103,8 @@ def far_rows(client: httpx.Client, like: RecordedSet, count: int, seed: int) -> 
                     {"r_pu": 0} | e if e["type"] == "fault" else e
                     for e in faults[rng.integers(len(faults))]
                 ]
-                voltages, _ = replace(andes, dispatch=dispatch).simulate(
-                    fault, like.time_s, FINE_STEP_S
-                )
+                run = replace(andes, dispatch=dispatch).simulate(fault, like.time_s, FINE_STEP_S)
+                voltages = run.voltages
                 if (
                     voltages is not None
                 ):  # else synchronism was lost, and there is no curve to score

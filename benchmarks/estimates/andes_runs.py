@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from benchmarks.speed.andes_process import running_andes, sampled
-from benchmarks.speed.black_box import draw_runs
+from benchmarks.speed.reference_runs import draw_runs
 
 from voltfold.grid_cases.arrays import Complexes
 from voltfold.grid_cases.network.grid import Grid

@@ -14,26 +14,29 @@ from pathlib import Path
 import click
 from benchmarks.speed.harness import report
 from benchmarks.speed.harness.report import Verdict
-from benchmarks.speed.harness.setup import Setup
+from benchmarks.speed.harness.setup import NotMeasuredError, Setup
 
 from voltfold.models.threads import core_count
 
 # By module. Each is imported only when it runs, as it may need a package that the others do not.
 PARTS = {
+    "machines": "Real machines beside ANDES",
+    "peak": "The arithmetic peak",
+    "small_study": "A small study",
+    "large_study": "A large study",
+    "single_outage": "One outage of a large grid",
+    "scaling": "From 10,000 to 25,000 buses",
     "peers": "Beside IDA and the dense PNDE",
-    "machines": "Beside ANDES",
     "outages": "Different outages in one batch",
     "latency": "Latency and overload",
-    "scaling": "Large grids",
     "start": "Starting",
-    "peak": "The arithmetic peak",
 }
 
 
 @click.command(help=__doc__)
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
 @click.option("--quick", is_flag=True, help="Small sizes, to try it out. Its figures mean little.")
-@click.option("--repeats", type=click.IntRange(min=1), help="Turns of each contender: 5, or 1.")
+@click.option("--repeats", type=click.IntRange(min=1), help="Turns of each contender: 3, or 1.")
 @click.option(
     "--cache",
     default=".bench_cache",
@@ -47,7 +50,14 @@ PARTS = {
     default="speed.png",
     type=click.Path(dir_okay=False, path_type=Path),
     show_default=True,
-    help="Where the plot of error against time goes.",
+    help="Where the plot of error against time goes. The one beside IDA gets -ida in its name.",
+)
+@click.option(
+    "--cases",
+    multiple=True,
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A folder with any of texas2000.raw and .dyr, and MATPOWER's case_ACTIVSg2000.m, 10k.m and"
+    " 25k.m. Repeat it for several. A part whose files are absent is skipped.",
 )
 def main(
     parts: tuple[str, ...],
@@ -56,16 +66,16 @@ def main(
     cache: Path,
     retrain: bool,
     figure: Path,
+    cases: tuple[Path, ...],
 ) -> None:
-    setup, verdicts = Setup(quick, repeats or (1 if quick else 5), cache, retrain, figure), []
+    setup = Setup(quick, repeats or (1 if quick else 3), cache, retrain, figure, cases)
     report.paragraph(
         f"{core_count()} cores, {platform.machine()}, Python {platform.python_version()}, load"
         f" {os.getloadavg()[0]:.1f} at the start. Medians of {setup.repeats}, with their range."
         + " **A quick run: its sizes are too small for the figures to count.**"
         * quick
     )
-    for part in dict.fromkeys(parts or PARTS):
-        verdicts += _run(part, setup)
+    verdicts = [verdict for part in dict.fromkeys(parts or PARTS) for verdict in _run(part, setup)]
     if verdicts:
         report.paragraph("### Targets")
         report.table(["Target", "Measured", "Verdict"], [verdict.cells for verdict in verdicts])
@@ -79,6 +89,9 @@ def _run(part: str, setup: Setup) -> list[Verdict]:
     before_s = time.perf_counter()
     try:
         return import_module(f"benchmarks.speed.{part}").run(setup)
+    except NotMeasuredError as reason:
+        report.paragraph(f"Skipped: it {reason}.")
+        return [Verdict(PARTS[part], str(reason), None)]
     except ModuleNotFoundError as error:
         return [Verdict(PARTS[part], f"needs {error.name}: `make bench-install`", False)]
     except Exception:

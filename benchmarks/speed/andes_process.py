@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
 from benchmarks.speed.harness.client import Document
@@ -27,6 +28,12 @@ def installed_version() -> str | None:
         return None
 
 
+class Run(NamedTuple):
+    voltages: Complexes | None  # (time, bus), unless it stopped early
+    steps_cpu_s: float
+    whole_cpu_s: float  # with the loading, the power flow and the initialisation
+
+
 @dataclass(frozen=True)
 class Andes:
     process: subprocess.Popen[str]
@@ -36,12 +43,9 @@ class Andes:
     def matpower_text(self) -> str:
         return self.ask({})["matpower"]
 
-    def simulate(
-        self, events: list[Document], time_s: Reals, step_s: float | None = None
-    ) -> tuple[Complexes | None, float]:
-        """Voltages as (time, bus), unless it stops early, and the CPU seconds of the steps."""
+    def simulate(self, events: list[Document], time_s: Reals, step_s: float | None = None) -> Run:
         answer = self.ask({"events": events, "t_end_s": time_s[-1], "step_s": step_s})
-        return sampled(answer, events, time_s), answer["cpu_s"]
+        return Run(sampled(answer, events, time_s), answer["cpu_s"], answer["whole_cpu_s"])
 
     def ask(self, request: Document) -> Document:
         request = {"case": self.case, "dispatch": self.dispatch} | request

@@ -5,8 +5,8 @@ its own, and imports nothing of Voltfold. A request and its answer are each one 
 
     {"case", "dispatch"}                       {"matpower": the network at its operating point}
     the same, "eigenvalues": true              {"re", "im"}
-    the same, "events", "t_end_s", "step_s"    {"time_s", "vm_pu", "va_rad", "cpu_s", "finished",
-                                                "rotor_spread_degree"}
+    the same, "events", "t_end_s", "step_s"    {"time_s", "vm_pu", "va_rad", "finished",
+                                                "rotor_spread_degree", "cpu_s", "whole_cpu_s"}
 
 Events and the dispatch are as in Voltfold's API, and loads are impedances. With a `step_s` of null,
 ANDES takes its default step. A `scale`, such as {"30": {"inertia_s": 0.5}}, multiplies a unit's
@@ -100,7 +100,9 @@ def simulate(
     step_s: float | None,
     scale: Document | None = None,
 ) -> Document:
-    """Only the time steps are timed: not the loading, the power flow or the initialisation."""
+    """`cpu_s` is of the time steps alone. `whole_cpu_s` adds the loading of the case, its power
+    flow and the initialisation, but not the start of Python or the import of ANDES."""
+    began_s = time.process_time()
     system = solved_case(case, dispatch, events, scale)
     settings = system.TDS.config
     settings.tf, settings.tstep, settings.no_tqdm = t_end_s, step_s or settings.tstep, 1
@@ -109,7 +111,7 @@ def simulate(
     system.TDS.init()
     before_s = time.process_time()
     finished = system.TDS.run(no_summary=True)
-    cpu_s = time.process_time() - before_s
+    ended_s = time.process_time()
     series = system.dae.ts
     rotors_rad = series.x[:, system.GENROU.delta.a[system.GENROU.u.v > 0]]  # not of tripped units
     return {
@@ -117,7 +119,8 @@ def simulate(
         "vm_pu": series.y[:, system.Bus.v.a].tolist(),
         "va_rad": series.y[:, system.Bus.a.a].tolist(),
         "rotor_spread_degree": math.degrees((rotors_rad.max(1) - rotors_rad.min(1)).max()),
-        "cpu_s": cpu_s,
+        "cpu_s": ended_s - before_s,
+        "whole_cpu_s": ended_s - began_s,
         "finished": bool(finished),
         "parameters": system.ran_with,
     }
@@ -130,7 +133,7 @@ def eigenvalues(case: str, dispatch: Document) -> Document:
 
 
 def matpower_text(case: str, dispatch: Document) -> str:
-    """What a user would export for Voltfold. It says nothing about the machines."""
+    """What a user would export for Voltfold. Of the machines it gives only the ratings."""
     system = solved_case(case, dispatch, [])
     mva, buses, line = system.config.mva, system.Bus, system.Line
 
@@ -145,8 +148,9 @@ def matpower_text(case: str, dispatch: Document) -> str:
         shunt = [total(system.Shunt, name, bus) for name in ("g", "b")]
         bus_rows.append([bus, kind, *load, *shunt, 1, vm, math.degrees(va), kv, 1, 1.1, 0.9])
         if kind > 1:
-            power = [total(system.Slack if kind == 3 else system.PV, x, bus) for x in "pq"]
-            gen_rows.append([bus, *power, 999, -999, vm, mva, 1, 999, 0])
+            source = system.Slack if kind == 3 else system.PV
+            power, rating = [total(source, x, bus) for x in "pq"], total(source, "Sn", bus) / mva
+            gen_rows.append([bus, *power, rating, -rating, vm, rating, 1, rating, 0])
     columns = line.bus1, line.bus2, line.r, line.x, line.b, line.tap, line.phi
     branch_rows = [
         [*series, 0, 0, 0, tap, math.degrees(shift), 1, -360, 360]

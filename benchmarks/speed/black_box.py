@@ -1,101 +1,64 @@
-"""Records faults on ANDES's detailed machines, and learns the machines from those runs alone."""
+"""Learns the machines from ANDES's recorded runs alone, and hands the model to a server."""
 
-import json
-from concurrent.futures import ThreadPoolExecutor
+import io
+import zipfile
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-from benchmarks.machine_sets import Events, RecordedSet
-from benchmarks.speed import andes_process
-from benchmarks.speed.harness.cache import Entry, training_code
-from benchmarks.speed.harness.client import trip
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+import httpx
+from benchmarks.machine_sets import RecordedSet
+from benchmarks.speed.andes_process import installed_version
+from benchmarks.speed.harness.cache import COST, Entry, training_code
+from benchmarks.speed.harness.setup import NotMeasuredError, Setup
+from benchmarks.speed.reference_runs import RUNS_FILE, grid_in, recorded, recordings_entry
 
-from voltfold.grid_cases.importers import import_grid
-from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.recordings.reading import read_dataset
-from voltfold.grid_cases.scenarios.scenario import sample_times
 from voltfold.models.grid.surrogate.card import TrainingSettings
 from voltfold.models.grid.training.train import train
 from voltfold.models.model_file import model_files
 from voltfold.models.progress import Progress
-from voltfold.models.threads import core_count
 
-T_END_S, DT_S, FINE_STEP_S = 5.0, 0.02, 0.005
-TIME_S = sample_times(T_END_S, DT_S)
-EVENT_S = 0.21  # between two samples
-FAULT_PU = 0.001  # ANDES often fails to converge on a bolted fault
-SEED = 3939
-GRID_FILE, RUNS_FILE = "grid.m", "runs.npz"
+_retrained: set[Entry] = set()  # several parts use one model
 
 
-def draw_runs(grid: Grid) -> list[Events]:
-    """On each branch whose loss splits nothing off, a fault of 60 to 140 ms that its trip clears.
-    Every third also trips with no fault."""
-    rng, runs = np.random.default_rng(SEED), []
-    for k, branch in enumerate(grid.branches):
-        others = np.delete(grid.branch_rows, k, axis=0).T
-        links = coo_array((np.ones(others.shape[1]), others), shape=(grid.size, grid.size))
-        if connected_components(links, directed=False)[0] == 1:
-            clear_s = round(EVENT_S + DT_S * int(rng.integers(3, 8)), 2)
-            bus = (branch.from_bus, branch.to_bus)[rng.integers(2)]
-            fault = {"type": "fault", "at_s": EVENT_S, "clear_s": clear_s, "bus": bus}
-            runs.append([fault | {"r_pu": 0.0, "x_pu": FAULT_PU}, trip(branch.id, clear_s)])
-    return runs + [[trip(events[1]["branch"], EVENT_S)] for events in runs[::3]]
+def model_entry(cache: Path, case: str) -> Entry:
+    recordings = recordings_entry(cache, case).folder.name
+    return Entry.of(cache, f"model-{case}", recordings, training_code())
 
 
-def recordings_entry(cache: Path) -> Entry:
-    code = andes_process.SCRIPT, Path(andes_process.__file__), Path(__file__)
-    key = andes_process.installed_version(), [file.read_bytes() for file in code]
-    return Entry.of(cache, "recordings", key)
+def learned(setup: Setup, case: str) -> Entry:
+    """Records and trains what the cache lacks."""
+    if installed_version() is None:
+        raise NotMeasuredError("needs ANDES: `pip install -e '.[andes]'`")
+    model = model_entry(setup.cache, case)
+    if setup.quick and not model.exists:
+        raise NotMeasuredError("needs one run without `--quick`, which trains the model")
+    if not model.exists or (setup.retrain and model not in _retrained):
+        model.make(partial(_learn, recorded(setup.cache, case).folder, case))
+        _retrained.add(model)
+    return model
 
 
-def model_entry(cache: Path) -> Entry:
-    return Entry.of(cache, "machines", recordings_entry(cache).folder.name, training_code())
+def seen_and_held_out(setup: Setup, case: str) -> tuple[RecordedSet, RecordedSet]:
+    return RecordedSet.read(recorded(setup.cache, case).folder).split()
 
 
-def _grid(folder: Path) -> Grid:
-    text = (folder / GRID_FILE).read_bytes()
-    return import_grid("machines", text, frequency_hz=60, load_model="impedance")
+def upload(client: httpx.Client, case: str, model: Entry) -> str:
+    """Returns the version's name."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for file in model.folder.iterdir():
+            if file.name != COST:
+                archive.write(file, file.name)
+    reply = client.post(f"/v1/models/{case}/versions", files={"file": content.getvalue()})
+    return reply.raise_for_status().json()["model"]
 
 
-def record(cache: Path, folder: Path) -> None:
-    """A run that ANDES does not finish is left out."""
-
-    def share_of(runs: list[Events]) -> list[tuple[Events, np.ndarray]]:
-        with andes_process.running_andes(cache) as andes:
-            results = [andes.simulate(events, TIME_S, FINE_STEP_S)[0] for events in runs]
-        return [each for each in zip(runs, results, strict=True) if each[1] is not None]
-
-    with andes_process.running_andes(cache) as andes:
-        (folder / GRID_FILE).write_text(andes.matpower_text())
-    grid, cores = _grid(folder), core_count()
-    runs = draw_runs(grid)
-    with ThreadPoolExecutor(cores) as threads:
-        shares = threads.map(share_of, [runs[first::cores] for first in range(cores)])
-        finished = sorted(
-            (each for share in shares for each in share), key=lambda e: runs.index(e[0])
-        )
-    events, voltages = zip(*finished, strict=True)
-    labels = {"time_s": TIME_S, "bus_ids": grid.bus_ids, "events": json.dumps(events)}
-    np.savez(folder / RUNS_FILE, voltages=voltages, drawn=len(runs), **labels)
-
-
-def learn(recordings: Path, folder: Path) -> None:
-    """With default settings, and without the runs that are kept for the test."""
-    grid = _grid(recordings)
+def _learn(recordings: Path, case: str, folder: Path) -> None:
+    """With default settings, and without the runs that are held out."""
+    grid = grid_in(recordings, case)
     RecordedSet.read(recordings).split()[0].save(seen := folder / RUNS_FILE)
     trained = train(grid, TrainingSettings(), Progress(), dataset=read_dataset(seen, grid))
     seen.unlink()
     for name, content in model_files(*trained).items():
         (folder / name).write_bytes(content)
-
-
-def prepare(cache: Path, *, retrain: bool) -> None:
-    """Makes what the cache lacks."""
-    if not (recordings := recordings_entry(cache)).exists:
-        recordings.make(partial(record, cache))
-    if retrain or not model_entry(cache).exists:
-        model_entry(cache).make(partial(learn, recordings.folder))

@@ -12,7 +12,7 @@ from benchmarks.server import running_server
 from benchmarks.speed import ida, torch_peers
 from benchmarks.speed.harness import report
 from benchmarks.speed.harness.client import from_starts, our_voltages, voltages_for
-from benchmarks.speed.harness.plot import Point, draw
+from benchmarks.speed.harness.plot import BESIDE_IDA, Point, draw
 from benchmarks.speed.harness.race import (
     LONGEST_RACE_S,
     Contender,
@@ -63,9 +63,9 @@ def run(setup: Setup) -> list[Verdict]:
         for grid in GRIDS:
             points[grid], verdict = _on_grid(grid, client, cores, setup)
             verdicts.append(verdict)
-    draw(points, setup.figure)
-    report.paragraph(f"![Error against time per rollout]({setup.figure.name})")
-    report.note(f"wrote {setup.figure}")
+    draw(points, file := setup.figure.with_stem(f"{setup.figure.stem}-ida"), BESIDE_IDA)
+    report.paragraph(f"![Error against time per rollout]({file.name})")
+    report.note(f"wrote {file}")
     return verdicts
 
 
@@ -152,7 +152,7 @@ def _on_grid(
     )
     _print_payback(grid, field, setup)
     points = [
-        Point(*key, 1000 / each.rate_per_s, _mse(errors[key]))
+        Point(key[0], f"{key[1]:.0e}", 1000 / each.rate_per_s, _mse(errors[key]))
         for key, each in field.items()
         if key[0] != AFTER_A_PAUSE
     ]

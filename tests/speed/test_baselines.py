@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from benchmarks.machine_sets import RecordedSet
 from benchmarks.speed.andes_process import resampled
-from benchmarks.speed.black_box import draw_runs
 from benchmarks.speed.harness.cache import Entry
 from benchmarks.speed.harness.setup import GRIDS, TIME_S
 from benchmarks.speed.peak import fma_chains
+from benchmarks.speed.reference_runs import draw_runs
 
 from skipping import skip_unless_in_ci
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS

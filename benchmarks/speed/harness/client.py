@@ -23,6 +23,16 @@ def trip(branch: str, at_s: float) -> Document:
     return {"type": "trip_branch", "at_s": at_s, "branch": branch}
 
 
+def staggered(runs: list[list[Document]], count: int) -> list[list[Document]]:
+    """So many runs' events. Each copy comes a little later, so that no work can be shared."""
+
+    def delayed(event: Document, by_s: float) -> Document:
+        return event | {key: event[key] + by_s for key in ("at_s", "clear_s") if key in event}
+
+    places = (divmod(k, len(runs)) for k in range(count))
+    return [[delayed(event, 1e-4 * copy) for event in runs[run]] for copy, run in places]
+
+
 def post(client: httpx.Client, request: Document, accept: str, path: str = "") -> bytes:
     """Without a `path`, a request that names a grid is a simulation."""
     path = path or ("/v1/simulations" if "grid" in request else "/v1/rollouts")
@@ -56,13 +66,26 @@ def voltages_for(client: httpx.Client, request: Document, kind: str = NPZ) -> Co
 def by_our_client(client: Client, request: Document) -> Rollouts:
     """Its `scenarios` may also be an array of starts. Refuses a rollout that stopped early."""
     with warnings.catch_warnings(action="ignore", category=VoltfoldWarning):  # a few are `outside`
-        rollouts = client.rollouts(**request)
+        rollouts = (client.simulations if "grid" in request else client.rollouts)(**request)
     require_ok(rollouts.status.tolist())
     return rollouts
 
 
 def our_voltages(client: Client, request: Document) -> Complexes:
     return by_our_client(client, request).voltages
+
+
+def in_turn(client: Client, requests: list[Document]) -> Complexes:
+    """The voltages of all. A single reply is not copied, which would count as the client's work."""
+    replies = [our_voltages(client, request) for request in requests]
+    return replies[0] if len(replies) == 1 else np.concatenate(replies)
+
+
+def study_rows(client: Client, **settings: Any) -> list[Document]:
+    """From the submission to the ranked table."""
+    study = client.study(**settings)
+    study.wait(progress=False)
+    return study.rows()
 
 
 def require_ok(statuses: list[str]) -> None:

@@ -29,6 +29,7 @@ class Contender:
     spent_s: float = 0.0
     rates_per_s: list[float] = field(default_factory=list)
     cpu_ms: list[float] = field(default_factory=list)  # for each rollout, of all our processes
+    children_cpu_ms: list[float] = field(default_factory=list)  # of that, a server's or a pool's
 
     def warm_up(self) -> Complexes:
         """The untimed first run, whose voltages are the ones to score."""
@@ -42,14 +43,16 @@ class Contender:
         """Runs again until the turn is long beside the 10 ms in which CPU time is counted."""
         if self.is_primed:
             self.run()
-        processes, done = [psutil.Process(), *psutil.Process().children()], 0
-        cpu_before_s, before_s = _cpu_s(processes), time.perf_counter()
+        children, done = psutil.Process().children(), 0
+        theirs_s, own_s, before_s = _cpu_s(children), time.process_time(), time.perf_counter()
         while not done or time.perf_counter() - before_s < setup.size(0.5, 0.1):
             done += len(self.run())
         taken_s = time.perf_counter() - before_s
         self.spent_s += taken_s
         self.rates_per_s.append(done / taken_s)
-        self.cpu_ms.append(1000 * (_cpu_s(processes) - cpu_before_s) / done)
+        theirs_s, own_s = _cpu_s(children) - theirs_s, time.process_time() - own_s
+        self.children_cpu_ms.append(1000 * theirs_s / done)
+        self.cpu_ms.append(1000 * (theirs_s + own_s) / done)
 
     @property
     def rate_per_s(self) -> float:

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -46,6 +47,10 @@ def spread(values: Sequence[float]) -> str:
     if len(values) == 1:
         return figure(values[0])
     return f"{figure(statistics.median(values))} ({figure(min(values))} to {figure(max(values))})"
+
+
+def counts(words: Iterable[str]) -> str:
+    return ", ".join(f"{count:,} {word}" for word, count in Counter(words).most_common())
 
 
 def break_even(cost_s: float, theirs_s: float, ours_s: float) -> str:

@@ -14,6 +14,10 @@ TIME_S = sample_times(T_END_S, DT_S)
 SEED = 2048  # training and validation draw with pairs of numbers, so never with this
 
 
+class NotMeasuredError(Exception):
+    """A part lacks something optional, which the message names."""
+
+
 @dataclass(frozen=True)
 class Setup:
     quick: bool
@@ -21,6 +25,13 @@ class Setup:
     cache: Path
     retrain: bool
     figure: Path
+    cases: tuple[Path, ...] = ()  # folders
 
     def size(self, full: T, quick: T) -> T:
         return quick if self.quick else full
+
+    def case_file(self, name: str) -> Path:
+        for folder in self.cases:
+            if (folder / name).is_file():
+                return folder / name
+        raise NotMeasuredError(f"needs `{name}` in a folder that `--cases` names")
