@@ -1,6 +1,7 @@
 """A cached kernel is used only if it is whole and up to date. Otherwise it is compiled again."""
 
 import ast
+import ctypes
 import errno
 import inspect
 import sys
@@ -8,9 +9,12 @@ from pathlib import Path
 
 import numba
 import pytest
+from llvmlite import ir
 from numba.core import caching
+from numba.core.registry import cpu_target
 from numba.extending import is_jitted
 
+from voltfold.models.grid.simulation.cpu import machine_code
 from voltfold.models.grid.simulation.cpu.kernels import entry, jit
 from voltfold.models.grid.training.playback import kernel as playback
 
@@ -56,6 +60,24 @@ def test_a_damaged_file_is_compiled_again_and_replaced(folder, suffix, damage):
     [file] = folder.rglob(f"*.{suffix}")
     file.write_bytes(damage(file.read_bytes()))
     assert [was_loaded(), was_loaded()] == [False, True]
+
+
+def test_a_programs_code_is_loaded_unless_it_is_damaged_or_another_programs(folder, monkeypatch):
+    def answer_and_files(number):
+        """As a new process would get it."""
+        monkeypatch.setattr(machine_code, "_libraries", {})
+        module = cpu_target.target_context.create_module("test")
+        function = ir.Function(module, ir.FunctionType(ir.IntType(64), []), machine_code.FUNCTION)
+        ir.IRBuilder(function.append_basic_block()).ret(ir.IntType(64)(number))
+        answer = ctypes.CFUNCTYPE(ctypes.c_int64)(machine_code.address_in(module))()
+        return answer, {file: file.stat().st_mtime_ns for file in folder.rglob("*.bin")}
+
+    first = answer_and_files(7)
+    assert (first[0], answer_and_files(7)) == (7, first)
+    [file] = first[1]
+    file.write_bytes(damaged := one_bit_wrong(file.read_bytes()))
+    assert (answer_and_files(7)[0], answer_and_files(8)[0]) == (7, 8)
+    assert file.read_bytes() != damaged
 
 
 def test_with_no_writable_folder_it_is_compiled_and_the_log_says_so(monkeypatch, caplog):

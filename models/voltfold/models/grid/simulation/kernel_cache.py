@@ -5,6 +5,7 @@ import logging
 import pickle
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from numba.core.caching import FunctionCache
@@ -25,6 +26,19 @@ def checked(stored: bytes) -> bytes:
     if with_checksum(content) != stored:
         raise ValueError("its checksum is wrong")
     return content
+
+
+def kept(name: str, compiled: Callable[[], bytes]) -> bytes:
+    """Other machine code, in the kernels' cache. Its `name` holds a digest of all it depends on."""
+    file = None
+    with suppress(RuntimeError, OSError, ValueError):  # no folder, no file, or a damaged one
+        file = Path(FunctionCache(kept).cache_path, name)
+        return checked(file.read_bytes())
+    code = compiled()
+    if file:
+        with suppress(OSError):
+            file.write_bytes(with_checksum(code))  # whoever reads half of it compiles too
+    return code
 
 
 def keep_on_disk(dispatcher: Any, function: Callable[..., Any]) -> None:

@@ -34,6 +34,7 @@ from voltfold.models.grid.simulation.cpu.kernels.records import (
     UNIT,
     program_of,
 )
+from voltfold.models.grid.simulation.cpu.machine_code import FUNCTION, address_in
 
 _INTEGER, _SLOT, _DOUBLE = ir.IntType(64), ir.IntType(32), ir.DoubleType()
 # The number of units, their slots, the shared constants and the lanes' own, the states, the
@@ -42,7 +43,6 @@ SIGNATURE = ir.FunctionType(
     ir.VoidType(),
     [_INTEGER, _SLOT.as_pointer(), _DOUBLE.as_pointer(), *[VECTOR.as_pointer()] * 5],
 )
-_libraries: list[Any] = []  # kept for good: a kernel may hold an address
 
 
 @cache
@@ -89,10 +89,9 @@ def vectorised(program: Program, input_rows: tuple[int, ...]) -> Callable[[Reals
 
 def _compiled_loop(signature: Any, emit: Callable[[Any, Any], None]) -> int:
     """The address of a loop over what `emit` writes. Its first argument is the count."""
-    name = f"voltfold_program_{len(_libraries)}"
-    _libraries.append(library := cpu_target.target_context.codegen().create_library(name))
-    module = library.create_ir_module(name)
-    function = ir.Function(module, signature, name)
+    function = ir.Function(
+        module := cpu_target.target_context.create_module(FUNCTION), signature, FUNCTION
+    )
     for argument in function.args[1:]:
         argument.add_attribute("noalias")
     function.attributes.add("optsize")  # unrolling the loop would gain nothing
@@ -100,8 +99,7 @@ def _compiled_loop(signature: Any, emit: Callable[[Any, Any], None]) -> int:
     with cgutils.for_range(builder, function.args[0]) as loop:
         emit(builder, loop.index)
     builder.ret_void()
-    library.add_ir_module(module)
-    return int(library.get_pointer_to_function(name))
+    return address_in(module)
 
 
 def _emit_unit(builder: Any, member: Any, equations: Equations, which: int, own: bool) -> None:
