@@ -223,6 +223,31 @@ def test_a_grid_remembers_a_bounded_number_of_outages_and_is_not_kept_alive(monk
     assert alive() is None
 
 
+def test_a_remembered_split_comes_at_its_own_time_and_with_its_own_plants():
+    def splits(grid, at_s):
+        trips = [Scenario(events=(TripBranch(at_s=at_s, branch=b.id),)) for b in grid.branches]
+        return [
+            (
+                each.islanding,
+                each.first_split,
+                each.cut_off_sources,
+                each.networks[-1].state.tripped,
+            )
+            for each in build_timelines(grid, trips, 2)
+        ]
+
+    known = BUILTIN_GRIDS["ieee39-machines"]()
+    splits(known, 1)
+    remembered = splits(known, 2)
+    assert remembered == splits(replace(known), 2)
+    assert {split.at_s for _, split, *_ in remembered if split} == {2}
+    assert {(bool(end), bool(plants)) for end, _, plants, _ in remembered} == {
+        (False, False),
+        (False, True),
+        (True, False),
+    }
+
+
 @pytest.mark.parametrize("entry", [2e15j, 1.7e308 + 1.7e308j])
 def test_a_huge_matrix_entry_is_refused(entry):
     matrix = coo_array(([entry], ([0], [1])), shape=(14, 14))

@@ -1,8 +1,9 @@
 """What all switching states of a grid share: its own arrays, and tables to look single items up."""
 
 from collections import defaultdict
+from collections.abc import Hashable
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +13,6 @@ from voltfold.grid_cases.network.elements import UnitKey
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.islands import Forest, Link
 from voltfold.grid_cases.network.pattern import Pattern
-
-if TYPE_CHECKING:
-    from voltfold.grid_cases.network.switching_state import SwitchingState
 
 TwoPort = tuple[complex, complex, complex, complex]  # as `Branch.admittance_pu`
 
@@ -28,9 +26,7 @@ class BaseCase:
         self.online: Flags = np.ones(len(grid.sources), dtype=bool)
         self.no_shift_pu: Reals = np.zeros(len(grid.sources))
         self.no_bus: Flags = np.zeros(grid.size, dtype=bool)
-        self.switched: dict[
-            tuple[int, str, bool], tuple[SwitchingState, SwitchingState]
-        ] = {}  # see `switching`
+        self.switched: dict[tuple[Hashable, ...], tuple[object, Any]] = {}  # see `switching`
         self.dc_ends = [
             [(grid.bus_rows[bus], drawn) for bus, drawn in zip(dc.buses, dc.drawn_pu, strict=True)]
             for dc in grid.dc_lines

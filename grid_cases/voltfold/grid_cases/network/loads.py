@@ -28,6 +28,11 @@ class Loads:
     def constant_power(cls, power_pu: Complexes, break_pu: float = DEFAULT_BREAK_PU) -> "Loads":
         return cls(power_pu, np.zeros_like(power_pu), np.zeros_like(power_pu), break_pu)
 
+    def at(self, rows: Indices) -> "Loads":
+        return Loads(
+            self.power_pu[rows], self.current_pu[rows], self.impedance_pu[rows], self.break_pu
+        )
+
     def consumption_pu(self, vm_pu: Reals) -> Complexes:
         """(..., bus) to (..., bus)."""
         held = np.maximum(vm_pu, max(self.break_pu, SMALLEST_VM_PU))

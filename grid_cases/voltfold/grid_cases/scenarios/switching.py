@@ -1,6 +1,6 @@
 """Applies events to a switching state, one at a time, and refuses those that make no sense."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.base_case import TwoPort
@@ -74,27 +74,39 @@ def _shifted(grid: Grid, state: SwitchingState, steps_pu: dict[UnitKey, float]) 
 
 
 def with_faults(grid: Grid, state: SwitchingState, faults: list[Fault]) -> SwitchingState:
+    entries, shorted = state.entries, state.shorted
     for fault in faults:
         row, impedance = grid.bus_rows[fault.bus], complex(fault.r_pu, fault.x_pu)
         if abs(impedance) < BOLTED_BELOW_PU:
-            state = state._replace(shorted=state.shorted | {row}).with_dc_lines()
+            shorted |= {row}
         else:
             key = row * (grid.size + 1)
-            state = state._replace(entries={**state.entries, key: state.entry(key) + 1 / impedance})
-    return state._replace(faulted=bool(faults))
+            entries = {**entries, key: entries.get(key, state.entry(key)) + 1 / impedance}
+    return state._replace(entries=entries, shorted=shorted, faulted=bool(faults)).with_dc_lines()
+
+
+def remember(
+    grid: Grid, key: tuple[Hashable, ...], outcome: object, *states: SwitchingState
+) -> None:
+    """In `BaseCase.switched`. The states are kept too, so that a key may hold their ids."""
+    for state in states:
+        small = len(state.entries) <= MOST_REMEMBERED_ENTRIES and state.pattern is grid.pattern
+        # A state with a step of some size in it is unlikely to come again.
+        if not small or state.load_power_pu or state.setpoint_shift_pu:
+            return
+    known = states[0].base.switched
+    if len(known) >= MOST_REMEMBERED:
+        known.clear()
+    known[key] = states, outcome
 
 
 def _remembered_switch(grid: Grid, state: SwitchingState, name: str, close: bool) -> SwitchingState:
-    known, key = state.base.switched, (id(state), name, close)
-    if found := known.get(key):
-        return found[1]
-    after = _switch(grid, state, name, close)
-    # A state with a step of some size in it is unlikely to come again.
-    small = len(after.entries) <= MOST_REMEMBERED_ENTRIES and after.pattern is grid.pattern
-    if small and not (state.load_power_pu or state.setpoint_shift_pu):
-        if len(known) >= MOST_REMEMBERED:
-            known.clear()
-        known[key] = state, after  # keeping `state` keeps its id from being used again
+    after: SwitchingState
+    if found := state.base.switched.get(key := (id(state), name, close)):
+        after = found[1]
+    else:
+        after = _switch(grid, state, name, close)
+        remember(grid, key, after, state, after)
     return after
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -14,7 +15,12 @@ from voltfold.grid_cases.network.plants import plants_cut_off
 from voltfold.grid_cases.network.switching_state import SwitchingState
 from voltfold.grid_cases.scenarios.events import TIME_DECIMALS, Event, Fault
 from voltfold.grid_cases.scenarios.scenario import Scenario, Window
-from voltfold.grid_cases.scenarios.switching import apply_event, with_faults, without_sources
+from voltfold.grid_cases.scenarios.switching import (
+    apply_event,
+    remember,
+    with_faults,
+    without_sources,
+)
 from voltfold.grid_cases.wording import some_of
 
 _NO_ROWS: Indices = np.zeros(0, dtype=np.int64)
@@ -24,6 +30,12 @@ _NO_ROWS: Indices = np.zeros(0, dtype=np.int64)
 class Islanding:
     at_s: float
     detail: str
+
+
+class _Split(NamedTuple):
+    detail: str
+    plants: tuple[int, ...]  # sources that are cut off by themselves
+    remaining: SwitchingState | None  # without them; None if the supply is split even then
 
 
 @dataclass(eq=False, slots=True)  # not frozen, which would triple the time to make one
@@ -172,16 +184,37 @@ def _changed(
     """`switched` without the plants that are cut off by now. Notes any split in `timeline`."""
     grid, lost = timeline.grid, timeline.cut_off_sources
     state = without_sources(grid, switched, lost) if lost else switched
-    if timeline.islanding or not (split := _islanding(grid, before, state, time_s)):
+    if timeline.islanding or state.islands is before.islands:
         return state
-    timeline.first_split = timeline.first_split or split
-    plants = plants_cut_off(grid, before, state)
-    remaining = without_sources(grid, state, plants)
-    if _islanding(grid, before, remaining, time_s):
-        timeline.islanding = split
+    if found := state.base.switched.get(key := (id(before), id(state))):
+        split: _Split | None = found[1]
+    else:
+        split = _split(grid, before, state)
+        remember(grid, key, split, before, state)
+    if split is None:
         return state
-    timeline.cut_off_sources += tuple(plants)
-    return remaining
+    islanding = Islanding(time_s, split.detail)
+    timeline.first_split = timeline.first_split or islanding
+    if split.remaining is None:
+        timeline.islanding = islanding
+        return state
+    timeline.cut_off_sources += split.plants
+    return split.remaining
+
+
+def _split(grid: Grid, before: SwitchingState, after: SwitchingState) -> _Split | None:
+    """If the change splits the supply."""
+    if not (apart := _cut_off(before, after)):
+        return None
+    buses = some_of([grid.bus_ids[row] for row in apart])
+    plants = tuple(plants_cut_off(grid, before, after))
+    remaining = without_sources(grid, after, plants)
+    detail = f"The supply at bus {buses} is cut off from the rest."
+    return _Split(detail, plants, None if _cut_off(before, remaining) else remaining)
+
+
+def _cut_off(before: SwitchingState, after: SwitchingState) -> list[int]:
+    return after.base.forest.cut_off(before.islands, after.islands, after.tripped_rows)
 
 
 def _changes(events: Sequence[Event], t_end_s: float) -> list[tuple[float, int, bool]]:
@@ -199,16 +232,3 @@ def _changes(events: Sequence[Event], t_end_s: float) -> list[tuple[float, int, 
             changes.append((clear_s, index, True))
     changes.sort()
     return changes
-
-
-def _islanding(
-    grid: Grid, before: SwitchingState, after: SwitchingState, time_s: float
-) -> Islanding | None:
-    """If the change splits the supply."""
-    if after.islands is before.islands:
-        return None
-    apart = after.base.forest.cut_off(before.islands, after.islands, after.tripped_rows)
-    if not apart:
-        return None
-    buses = some_of([grid.bus_ids[row] for row in apart])
-    return Islanding(time_s, f"The supply at bus {buses} is cut off from the rest.")

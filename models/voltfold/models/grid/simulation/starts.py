@@ -45,14 +45,18 @@ class Starts(NamedTuple):
         """With none pending, from what the engine made of them."""
         if not self.pending.any():
             return self
-        found, failed = self.pending & (traces.samples > 0), self.pending & (traces.samples == 0)
+        found = self.pending & (traces.samples > 0)
+        failed = self.pending ^ found
         voltages = np.where(found[:, None], traces.voltages[:, 0], self.voltages)
         correction_pu = np.where(found, np.abs(voltages - self.voltages).max(1), self.correction_pu)
-        offset_mw, none = self.offset_mw.copy(), np.zeros_like(found)
+        offset_mw = self.offset_mw.copy()
         for grid, members in by_snapshot(timelines).items():
-            voltages[members[failed[members]]], own = grid.operating_point, members[found[members]]
+            if np.count_nonzero(failed):
+                voltages[members[failed[members]]] = grid.operating_point
+            own = members[found[members]]
             networks = [timelines[k].before_events for k in own.tolist()]
             offset_mw[own] = _offset_mw(grid, terminals_under(grid, networks, voltages[own]))
+        none = np.zeros(len(found), dtype=bool)
         return Starts(voltages, self.emf, correction_pu, offset_mw, self.solved & ~failed, none)
 
 
@@ -237,14 +241,14 @@ def terminals_under(grid: Grid, networks: Sequence[Network], voltages: Complexes
     rows, sharing = grid.source_rows, defaultdict(list)
     for k, network in enumerate(networks):
         sharing[network].append(k)
-    terminal = voltages[:, rows]
+    terminal = voltages.take(rows, axis=1)
+    vm_pu, current = np.abs(terminal), np.empty_like(terminal)
     if grid.has_units_out:  # on a dead bus, as in `Grid.terminals`
         terminal = np.where(terminal == 0, 1, terminal)
-    current = np.empty_like(terminal)
-    for network, members in sharing.items():
-        v = voltages[members]
-        to_load = np.conj(network.loads.consumption_pu(np.abs(v))[:, rows] / terminal[members])
-        current[members] = (network.admittance @ v.T)[rows].T + to_load
+    for network, listed in sharing.items():
+        members = slice(None) if len(sharing) == 1 else np.array(listed)
+        to_load = np.conj(network.loads.at(rows).consumption_pu(vm_pu[members]) / terminal[members])
+        current[members] = (network.admittance @ voltages[members].T)[rows].T + to_load
     return Terminals(terminal, current)
 
 
