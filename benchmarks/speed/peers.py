@@ -43,7 +43,11 @@ DENSE_BATCH = {"ieee14-droop": 512, "rts96": 64}
 TORCH_BATCH = {"ieee14-droop": 32, "rts96": 2}
 OVER_HTTP, IN_PROCESS = "Model, over HTTP", "Model, in process"
 AFTER_A_PAUSE, PLAIN_CLIENT = "Model, over HTTP after a pause", "Model, by httpx and np.load"
-PRIMED = OVER_HTTP, PLAIN_CLIENT, IN_PROCESS  # those with hundreds of MB of results
+PLAIN_SINGLE = "Model, by httpx and np.load, as complex64"
+NO_SERVER = "httpx and np.load alone, on a stored reply"
+# Those with hundreds of MB of results.
+PRIMED = OVER_HTTP, PLAIN_CLIENT, PLAIN_SINGLE, NO_SERVER, IN_PROCESS
+READ_BYTES = 2**16  # the most that httpx reads at a time
 TORCH, SIMULATOR = "Model, torch engine", "Simulator, over HTTP"
 DENSE, IDA_DENSE, IDA_SPARSE = "Dense PNDE", "IDA, dense Jacobian", "IDA, sparse Jacobian"
 Solve = Callable[[Complexes], Complexes]  # (start, bus) to (start, time, bus)
@@ -61,8 +65,8 @@ def run(setup: Setup) -> list[Verdict]:
     points, verdicts = {}, []
     with running_server() as client, separate_processes(core_count()) as cores:
         for grid in GRIDS:
-            points[grid], verdict = _on_grid(grid, client, cores, setup)
-            verdicts.append(verdict)
+            points[grid], own = _on_grid(grid, client, cores, setup)
+            verdicts += own
     draw(points, file := setup.figure.with_stem(f"{setup.figure.stem}-ida"), BESIDE_IDA)
     report.paragraph(f"![Error against time per rollout]({file.name})")
     report.note(f"wrote {file}")
@@ -86,7 +90,14 @@ def _entrants(
             Entrant(name, MODEL_TOLERANCE, partial(_by_our_client, own, grid), ours)
             for name in (AFTER_A_PAUSE, OVER_HTTP)
         ),
-        Entrant(PLAIN_CLIENT, MODEL_TOLERANCE, partial(_over_http, client, {"model": grid}), ours),
+        *(
+            Entrant(name, MODEL_TOLERANCE, partial(_over_http, by, {"model": grid, **more}), ours)
+            for name, by, more in (
+                (PLAIN_CLIENT, client, {}),
+                (PLAIN_SINGLE, client, {"precision": "single"}),
+                (NO_SERVER, _repeating_its_first_reply(client), {}),
+            )
+        ),
         *(
             Entrant(IN_PROCESS, tolerance, compiled(tolerance), ours)
             for tolerance in setup.size(OUR_TOLERANCES, (OUR_TOLERANCES[0], MODEL_TOLERANCE))
@@ -106,7 +117,7 @@ def _entrants(
 
 def _on_grid(
     grid: str, client: httpx.Client, cores: list[ProcessPoolExecutor], setup: Setup
-) -> tuple[list[Point], Verdict]:
+) -> tuple[list[Point], list[Verdict]]:
     entrants = _entrants(grid, client, cores, setup)
     report.note(f"racing {len(entrants)} contenders on {grid}")
     model, batches = torch_peers.shipped(grid), [entrant.batch for entrant in entrants]
@@ -154,21 +165,29 @@ def _on_grid(
     points = [
         Point(key[0], f"{key[1]:.0e}", 1000 / each.rate_per_s, _mse(errors[key]))
         for key, each in field.items()
-        if key[0] != AFTER_A_PAUSE
+        if key[0] not in (AFTER_A_PAUSE, PLAIN_SINGLE, NO_SERVER)
     ]
 
     simulated = _in_process(CompiledEngine.simulator(model.grid), starts)
-    mse, ratio = _mse(np.abs(ours.run() - simulated)), ours.rate_per_s / yardstick.rate_per_s
-    paused, plain = (
-        figure(field[name, MODEL_TOLERANCE].rate_per_s / yardstick.rate_per_s)
-        for name in (AFTER_A_PAUSE, PLAIN_CLIENT)
+    mse, target = _mse(np.abs(ours.run() - simulated)), TARGET_RATIO[grid]
+    own, paused, plain, single, bound = (
+        field[name, MODEL_TOLERANCE].rate_per_s / yardstick.rate_per_s
+        for name in (OVER_HTTP, AFTER_A_PAUSE, PLAIN_CLIENT, PLAIN_SINGLE, NO_SERVER)
     )
-    return points, Verdict(
-        f"`{grid}` over HTTP at ≥ {TARGET_RATIO[grid]} times sparse IDA, MSE ≤ {TARGET_MSE:.0e}",
-        f"{figure(ratio)} times ({paused} after a pause, {plain} by httpx and np.load);"
-        f" MSE {mse:.1e} on all {len(starts)} starts, against the simulator",
-        ratio >= TARGET_RATIO[grid] and mse <= TARGET_MSE,
-    )
+    return points, [
+        Verdict(
+            f"`{grid}` over HTTP at ≥ {target} times sparse IDA, MSE ≤ {TARGET_MSE:.0e}",
+            f"{figure(own)} times ({figure(paused)} after a pause); MSE {mse:.1e} on all"
+            f" {len(starts)} starts, against the simulator",
+            own >= target and mse <= TARGET_MSE,
+        ),
+        Verdict(
+            f"`{grid}` by httpx and np.load at ≥ {target} times sparse IDA",
+            f"{figure(plain)} times ({figure(single)} as complex64; {figure(bound)} if the server"
+            " and the socket took no time)",
+            plain >= target and mse <= TARGET_MSE,
+        ),
+    ]
 
 
 def _print_payback(grid: str, field: dict[tuple[str, float], Contender], setup: Setup) -> None:
@@ -200,6 +219,19 @@ def _by_our_client(client: Client, model: str, starts: Complexes) -> Complexes:
 def _over_http(client: httpx.Client, subject: dict[str, str], starts: Complexes) -> Complexes:
     times = {"t_end_s": T_END_S, "dt_s": DT_S}
     return voltages_for(client, {**subject, **times, "scenarios": from_starts(starts)})
+
+
+def _repeating_its_first_reply(client: httpx.Client) -> httpx.Client:
+    """Leaves what no server can shorten or overlap: writing JSON, joining the reads, np.load."""
+    reads: list[bytes] = []
+
+    def answer(request: httpx.Request) -> httpx.Response:
+        if not reads:
+            reply = client.post(request.url, content=request.content, headers=request.headers)
+            reads.extend(reply.raise_for_status().iter_bytes(READ_BYTES))
+        return httpx.Response(200, content=iter(reads))
+
+    return httpx.Client(base_url=client.base_url, transport=httpx.MockTransport(answer))
 
 
 def _in_process(engine: Engine, starts: Complexes) -> Complexes:
