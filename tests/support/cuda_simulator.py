@@ -1,19 +1,30 @@
 """The cuda engine in Numba's CUDA simulator, which a process has to ask for before it starts."""
 
+import multiprocessing
 import threading
-from concurrent.futures import Executor
-from contextlib import nullcontext
+from concurrent.futures import Executor, ProcessPoolExecutor
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pytest
 import torch
 
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.cpu.kernels import fixed_point
-from voltfold.models.grid.simulation.cuda import engine
+from voltfold.models.grid.simulation.cuda import device, engine
 
 WARP = 2  # each thread is one of Python's, and an idle one costs as much as a busy one
 cuda = None  # in the simulator's process, `numba.cuda`
+
+
+@contextmanager
+def simulators_process():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("NUMBA_ENABLE_CUDASIM", "1")
+            pool.submit(int).result()
+        yield pool
 
 
 @dataclass(frozen=True)
@@ -57,20 +68,25 @@ def _run(host, batch, budget_bytes, largest_chunk, max_passes):
     return engine.CudaEngine(host, HostMemory(_launch, budget_bytes)).run(batch)
 
 
-def _launch(dispatch_source, warps, arguments):
+def in_the_simulator(work, *arguments):
+    """For the simulator's process: `work` with a device before its arguments."""
+    engine.WARP = device.WARP = WARP
+    return work(HostMemory(_launch), *arguments)
+
+
+def _launch(launched, warps, arguments):
     global cuda
     from numba import cuda
     from numba.cuda.simulator.kernel import BlockThread
 
     from voltfold.models.grid.simulation.cuda import thread_lanes
-    from voltfold.models.grid.simulation.cuda.entry import kernel_for
 
     # The simulator's own barrier polls, which makes each vote take milliseconds.
     barrier = threading.Barrier(WARP, timeout=60)
     BlockThread.syncthreads = lambda thread: barrier.wait()
     BlockThread.is_alive = lambda thread: thread.join(0.02) or threading.Thread.is_alive(thread)
 
-    run_scenarios = kernel_for(dispatch_source)
+    run_scenarios = launched.make(launched.source)
 
     @cuda.jit
     def kernel(*arrays):

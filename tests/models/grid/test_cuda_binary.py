@@ -21,6 +21,7 @@ from voltfold.grid_cases.scenarios.events import Fault
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.cuda.codegen import dispatch_source
+from voltfold.models.grid.simulation.cuda.device import Kernel
 from voltfold.models.grid.simulation.cuda.engine import CudaEngine, is_installed
 from voltfold.models.grid.simulation.rollouts import plan_rollouts
 
@@ -31,6 +32,7 @@ import numba
 from numba.cuda.descriptor import cuda_target
 
 from voltfold.models.grid.simulation.cuda import binary
+from voltfold.models.grid.simulation.cuda.entry import kernel_for
 
 H100 = 9, 0
 MOST_PARAMETER_BYTES = 32_764  # of a kernel, since CUDA 12.1
@@ -52,6 +54,10 @@ def launched(plan):
 def of_model(name, *scenarios, unit_outputs=False):
     model = shipped(name)
     return model.plan(scenarios, TIME_S, model.engine(), unit_outputs)
+
+
+def kernel_of(units):
+    return Kernel(kernel_for, dispatch_source(units))
 
 
 def signature(arguments):
@@ -80,7 +86,7 @@ def test_the_kernel_compiles_for_an_h100_and_takes_what_the_launch_gives(
     monkeypatch.setattr(
         binary, "compile_ptx", lambda *given: compiled.append(compile_ptx(*given)) or compiled[-1]
     )
-    source = dispatch_source(every_operation())
+    source = kernel_of(every_operation())
     cubin, from_disk = (binary.binary_for(source, signature(arguments), H100) for _ in range(2))
     [ptx] = compiled
     assert cubin == from_disk
@@ -95,7 +101,7 @@ def test_the_kernel_compiles_for_an_h100_and_takes_what_the_launch_gives(
 
     monkeypatch.setattr(binary, "compile_ptx", lambda *_: "")
     monkeypatch.setattr(binary, "assemble", lambda *_: b"another")
-    assert binary.binary_for(dispatch_source(ring().units), signature(arguments), H100) != cubin
+    assert binary.binary_for(kernel_of(ring().units), signature(arguments), H100) != cubin
 
 
 @pytest.mark.parametrize("damage", [lambda _: b"", lambda b: b[:-1], lambda b: b[:-1] + b"?"])
@@ -104,10 +110,10 @@ def test_a_damaged_binary_is_compiled_again(damage, tmp_path, monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(binary, "compile_ptx", lambda *given: compiled.append(given))
     monkeypatch.setattr(binary, "assemble", lambda *_: b"whole")
-    binary.binary_for("", (), H100)
+    binary.binary_for(Kernel(print, ""), (), H100)
     [file] = tmp_path.iterdir()
     file.write_bytes(damage(file.read_bytes()))
-    assert [binary.binary_for("", (), H100) for _ in range(2)] == [b"whole"] * 2
+    assert [binary.binary_for(Kernel(print, ""), (), H100) for _ in range(2)] == [b"whole"] * 2
     assert len(compiled) == 2
 
 

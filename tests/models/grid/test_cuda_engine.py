@@ -1,7 +1,6 @@
 """The fused kernel, on a GPU and in the CUDA simulator, against the same source on the CPU."""
 
-import multiprocessing
-from concurrent.futures import CancelledError, ProcessPoolExecutor
+from concurrent.futures import CancelledError
 from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
@@ -11,7 +10,7 @@ import numpy as np
 import pytest
 from scipy.sparse import coo_array
 
-from cuda_simulator import Simulated
+from cuda_simulator import Simulated, simulators_process
 from gpus import GPU, needs_cuda_extra, needs_gpu
 from machine_grids import bolted_fault, corrected, machines, redispatched
 from small_grids import islanding, ring, shipped
@@ -37,10 +36,7 @@ TIME_S = sample_times(0.06, 0.02)
 
 @pytest.fixture(scope="module")
 def process():
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("NUMBA_ENABLE_CUDASIM", "1")
-            pool.submit(int).result()
+    with simulators_process() as pool:
         yield pool
 
 

@@ -1,5 +1,8 @@
 """Metrics, against closed forms and against finely sampled rollouts."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,52 +10,91 @@ from hypothesis import strategies as st
 
 from small_grids import ring, shipped, simulated
 from stated_machines import CLEARED_FAULT, stated_model, three_machines, unit_curves
+from voltfold.grid_cases.devices.equations import SPEED
 from voltfold.grid_cases.scenarios.events import Fault, LoadStep, TripBranch, TripSource
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario
+from voltfold.models.grid.screening.batches import batches
+from voltfold.models.grid.screening.contingencies import FaultSettings, cleared_faults
 from voltfold.models.grid.screening.criteria import Limits, Measures
-from voltfold.models.grid.screening.metrics.curves import Curves, Supplies
-from voltfold.models.grid.screening.metrics.damping import damping
-from voltfold.models.grid.screening.metrics.durations import recovery, settling
-from voltfold.models.grid.screening.metrics.peaks import highest
+from voltfold.models.grid.screening.metrics.kernels.entry import read_some_on_cpu
+from voltfold.models.grid.screening.metrics.measuring import measure
 from voltfold.models.grid.screening.metrics.samples import Samples
-from voltfold.models.grid.screening.screener import Screener
+from voltfold.models.grid.screening.metrics.supplies import Supplies
+from voltfold.models.grid.screening.screener import SPACINGS_S, Screener
+from voltfold.models.grid.screening.verdicts import Reading
+from voltfold.models.grid.simulation.cpu.kernels.lanes import WIDTH
 from voltfold.models.grid.simulation.quantities import source_outputs
 
 quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)
 PLAIN = Samples.between((0.0,), 10.0, 0.05, 0.5)
-NONE = np.zeros(1)
 
 
-def curves_of(samples, vm_pu=None, offset_hz=None):
-    """On ieee14-droop, at rest but for bus 14 and the first source."""
-    grid, count = shipped("ieee14-droop").grid, len(samples.time_s)
-    vm, hz = np.tile(np.abs(grid.operating_point)[:, None], count), np.zeros((4, count))
-    vm[13], hz[0] = vm[13] if vm_pu is None else vm_pu, 0 if offset_hz is None else offset_hz
-    return grid, Curves(samples, vm[None], hz[None], np.zeros((1, 4, 1)), np.zeros((1, 5, count)))
+def measured(samples, vm_pu=None, offset_hz=0.0, error_share=0.0):
+    """On ieee14-droop, at rest but for bus 14 and the first source. Readings are by name."""
+    model, still = shipped("ieee14-droop"), [Scenario()]
+    rollouts = model.roll_out(still, samples.time_s, unit_outputs=True)
+    if vm_pu is not None:
+        rollouts.voltages[0, :, 13] = vm_pu
+    rollouts.traces.units[0, :, 0, SPEED] = 2 * np.pi * offset_hz
+    supplies, shares = Supplies.of(model.grid, model.units), np.array([error_share])
+    found = measure(rollouts, still, samples, supplies, Limits(), Measures(), shares, 0.0)
+    readings = {name: Reading(*(each[0] for each in m)) for name, m in found.metrics.items()}
+    return SimpleNamespace(**readings, rough=found.rough[0], swing_degree=found.swing_degree[0])
 
 
 @quick
 @given(st.floats(1, 10), st.floats(0.01, 9.99))
 def test_a_peak_between_samples_is_found_within_its_stated_error(omega, at_s):
     since_s = PLAIN.time_s - at_s
-    curve = np.cos(omega * since_s) * np.exp(-(since_s**2) / 4)
-    peak = highest(np.stack([0.5 * curve, curve])[None], PLAIN)
-    assert abs(peak.value[0] - 1) <= peak.error[0] + 1e-9 < 0.01
-    assert (peak.element[0], peak.at_s[0]) == (1, pytest.approx(at_s, abs=0.005))
+    peak = measured(PLAIN, 2 + np.cos(omega * since_s) * np.exp(-(since_s**2) / 4)).vm_max_pu
+    assert peak.low <= 3 <= peak.high < peak.low + 0.02
+    assert (peak.bus, peak.at_s) == ("14", pytest.approx(at_s, abs=0.005))
 
 
-def test_a_curve_that_the_samples_do_not_resolve_is_marked():
-    curves = np.sin(np.array([5.0, 40.0])[:, None, None] * PLAIN.time_s)
-    assert highest(curves, PLAIN).rough.tolist() == [False, True]
+@pytest.mark.parametrize(("omega", "rough"), [(5, False), (40, True)])
+def test_a_curve_that_the_samples_do_not_resolve_is_marked(omega, rough):
+    curve = np.sin(omega * PLAIN.time_s)
+    assert measured(PLAIN, 1 + curve / 2).rough == measured(PLAIN, offset_hz=curve).rough == rough
+
+
+def test_a_kink_in_a_voltage_needs_finer_samples_only_near_its_extreme():
+    swing, spike = 0.4 * np.sin(np.pi / 4 * PLAIN.time_s), 0.04 * np.eye(len(PLAIN.time_s))
+    near, far = PLAIN.time_s.searchsorted([2.2, 4])
+    assert measured(PLAIN, 1 + swing + spike[near]).rough
+    assert not measured(PLAIN, 1 + swing + spike[far]).rough
+    assert measured(PLAIN, offset_hz=swing + spike[far]).rough
 
 
 def test_a_jump_is_read_on_both_sides_and_never_overshot():
     samples = Samples.between((0.0, 1.013), 3.0, 0.05, 0.5)
-    ramp = np.where(samples.time_s < 1.013, samples.time_s, -5.0)
-    peak = highest(ramp[None, None], samples)
-    assert peak.value[0] == pytest.approx(1.013, abs=1e-8)
-    assert not peak.rough[0]
+    found = measured(samples, np.where(samples.time_s < 1.013, 1 + samples.time_s, 0.5))
+    assert found.vm_max_pu.value == pytest.approx(2.013, abs=1e-8)
+    assert not found.rough
+
+
+@quick
+@given(st.floats(1, 10), st.floats(0.2, 9))
+def test_an_angle_is_the_integral_of_its_frequency_up_to_a_stop(omega, stop_s):
+    time_s = PLAIN.time_s
+    offset_hz = np.where(time_s < stop_s, 1 + np.cos(omega * time_s) / 2, np.nan)
+    last_s = time_s[time_s < stop_s][-1]
+    turned_degree = 360 * (last_s + np.sin(omega * last_s) / (2 * omega))
+    found = measured(PLAIN, offset_hz=offset_hz)
+    assert found.swing_degree == pytest.approx(turned_degree, abs=0.25)
+
+
+@quick
+@given(st.lists(st.floats(0, 3), max_size=4), st.sampled_from(SPACINGS_S), st.floats(0.01, 2))
+def test_samples_rise_and_are_closest_after_each_change(times_s, spacing_s, window_s):
+    changes_s = tuple(sorted({0.0, *(round(time_s, 6) for time_s in times_s)}))
+    time_s = Samples.between(changes_s, 3.0, spacing_s, window_s).time_s
+    steps_s = np.diff(time_s)
+    since_s = time_s[1:] - np.array(changes_s)[np.searchsorted(changes_s, time_s[1:], "right") - 1]
+    assert set(changes_s) <= set(time_s)
+    assert time_s[-1] == 3
+    assert 0 <= steps_s.min() <= steps_s.max() <= spacing_s * (1 + 1e-6)
+    assert (steps_s[since_s < 0.04] <= 0.005 * (1 + 1e-6)).all()
 
 
 @quick
@@ -60,43 +102,61 @@ def test_a_jump_is_read_on_both_sides_and_never_overshot():
 def test_the_damping_of_one_mode_is_its_ratio(ratio, omega, phase):
     turn = omega * np.sqrt(1 - ratio**2) * PLAIN.time_s + phase
     ringing = 0.02 + 0.1 * np.exp(-ratio * omega * PLAIN.time_s) * np.sin(turn)
-    found = damping(curves_of(PLAIN, offset_hz=ringing)[1], list("abcd"), NONE)
-    if np.isnan(found.value[0]):
+    found = measured(PLAIN, offset_hz=ringing).damping_percent
+    if np.isnan(found.value):
         assert ratio * omega > 1  # it was over before the first window
     else:
-        assert (found.value[0], found.bus) == (pytest.approx(100 * ratio, rel=0.1, abs=0.2), ["a"])
+        assert found.value == pytest.approx(100 * ratio, rel=0.1, abs=0.2)
+        assert found.bus == shipped("ieee14-droop").grid.sources[0].bus
 
 
 def test_a_growing_mode_shows_behind_a_larger_one_that_dies():
     t = PLAIN.time_s
     both = np.exp(-t) * np.sin(9 * t) + 0.04 * np.exp(0.1 * t) * np.sin(5 * t)
-    found = damping(curves_of(PLAIN, offset_hz=both)[1], list("abcd"), NONE)
-    assert found.value[0] == pytest.approx(-2, abs=0.3)
+    assert measured(PLAIN, offset_hz=both).damping_percent.value == pytest.approx(-2, abs=0.3)
 
 
 def test_recovery_and_settling_of_an_exponential():
     samples = Samples.between((0.0, 1.0), 10.0, 0.05, 0.5)
     sag = np.where(samples.time_s < 1, 0, 0.2 * np.exp(-(samples.time_s - 1) / 0.5))
-    grid, curves = curves_of(samples, 0.95 - sag)
-    back = recovery(curves, grid, Measures(), NONE + 1e-3)
-    assert back.low[0] < 0.5 * np.log(0.2 / 0.05) < back.high[0] < back.low[0] + 0.03
-    assert (back.bus, back.at_s[0]) == (["14"], pytest.approx(1 + back.value[0]))
-    calm = settling(curves, Supplies.of(grid, grid.units), Measures(), NONE, NONE)
-    assert calm.value[0] == pytest.approx(0.5 * np.log(0.2 / 0.01), abs=0.005)
+    found = measured(samples, 0.95 - sag, error_share=0.003)
+    back = found.recovery_s
+    assert back.low < 0.5 * np.log(0.2 / 0.05) < back.high < back.low + 0.03
+    assert (back.bus, back.at_s) == ("14", pytest.approx(1 + back.value))
+    assert found.settling_s.value == pytest.approx(0.5 * np.log(0.2 / 0.01), abs=0.005)
 
 
 def test_what_never_comes_back_has_no_time_but_a_lower_bound():
-    grid, curves = curves_of(PLAIN, 0.89 - 0.01 * PLAIN.time_s)
-    back = recovery(curves, grid, Measures(), NONE)
-    calm = settling(curves, Supplies.of(grid, grid.units), Measures(), NONE, NONE)
+    found = measured(PLAIN, 0.89 - 0.01 * PLAIN.time_s)
+    back, calm = found.recovery_s, found.settling_s
     assert np.isnan([back.value, calm.value]).all()
-    assert (back.low[0], back.high[0], calm.high[0]) == (10, np.inf, np.inf)
+    assert (back.low, back.high, calm.high) == (10, np.inf, np.inf)
 
 
 def test_a_later_event_does_not_restart_the_clock_of_a_voltage_that_is_still_low():
     samples = Samples.between((0.0, 3.0), 10.0, 0.05, 0.5)
-    grid, curves = curves_of(samples, np.where(samples.time_s < 3, 0.85, 0.95))
-    assert recovery(curves, grid, Measures(), NONE).value[0] == pytest.approx(3)
+    found = measured(samples, np.where(samples.time_s < 3, 0.85, 0.95))
+    assert found.recovery_s.value == pytest.approx(3)
+
+
+def test_faults_on_machines_need_no_second_run_and_no_second_compilation():
+    model = shipped("ieee39-machines")
+    faults = cleared_faults(model.grid, model.units.source_impedance_pu, FaultSettings())
+    scenarios = [Scenario(events=each.events) for each in faults[:WIDTH]]
+    once = Screener(model, Limits(), Measures(), 2.0, spacings_s=SPACINGS_S[:1])
+    found, fine = (each.screen(scenarios) for each in (once, replace(once, spacings_s=(0.002,))))
+    assert not any("too fast" in why for each in found for why in each.unsure_reasons)
+    for name, tolerance in (("vm_min_pu", 2e-4), ("frequency_max_hz", 5e-4), ("recovery_s", 0.02)):
+        ours, theirs = ([each.readings[name].value for each in own] for own in (found, fine))
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance, err_msg=name)
+    assert len(read_some_on_cpu.signatures) == 1
+
+
+@pytest.mark.parametrize("buses", [14, 300, 2000, 6000])
+def test_a_batch_is_whole_vectors(buses):
+    scenarios, grid = dict(enumerate([Scenario()] * 2000)), SimpleNamespace(size=buses)
+    *full, _ = batches(scenarios, grid, 5.0, 0.05, 0.5)
+    assert {len(batch.numbers) % WIDTH for batch in full} == {0}
 
 
 def scenarios_on_the_ring():

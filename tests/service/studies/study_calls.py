@@ -10,14 +10,14 @@ def submit(client, **fields):
     return client.post("/v1/jobs", json=STUDY | fields)
 
 
-def next_attempt(services, job_id):
+def next_attempt(services, job_id, device="cpu"):
     job = services.jobs.get(job_id)
     job = services.jobs.save(job, status="running", attempt=job.attempt + 1)
-    return spec_of(job.request), Attempt(services.jobs, job_id, job.attempt)
+    return spec_of(job.request), Attempt(services.jobs, job_id, job.attempt, device)
 
 
-def finish(services, job_id):
-    spec, attempt = next_attempt(services, job_id)
+def finish(services, job_id, device="cpu"):
+    spec, attempt = next_attempt(services, job_id, device)
     attempt.finish(spec.run(services.stores, attempt))
 
 

@@ -187,7 +187,7 @@ def test_results_are_refused_until_there_are_some_and_when_they_are_damaged(clie
 
 
 def test_a_resumed_study_keeps_its_sound_shards_and_its_model(client, services, monkeypatch):
-    monkeypatch.setattr(shards, "SHARD_SIZES", (5, 5))
+    monkeypatch.setattr(shards, "_shard_size", lambda _: 5)
     expected, job_id = rows_of(client, run(client)), submit(client).json()["id"]
     made, make = [], shards.shard_content
 

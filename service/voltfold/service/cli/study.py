@@ -15,6 +15,7 @@ from voltfold.service.cli.common import (
     EXISTING_FILE,
     NEW_FILE,
     data_dir_option,
+    device_option,
     given,
     option,
     progress_bar,
@@ -56,6 +57,7 @@ SHOWN_ROWS = 10
 @option("--next-runs", "Save the runs that would settle most as an events.json.", type=NEW_FILE)
 @option("--next-runs-count", "How many. By default 6.", type=click.IntRange(1, 50))
 @data_dir_option
+@device_option
 def study(
     settings: Path | None,
     redispatch: int | None,
@@ -66,6 +68,7 @@ def study(
     next_runs: Path | None,
     next_runs_count: int | None,
     data_dir: Path,
+    device: str,
     **chosen: Any,
 ) -> None:
     """Screen contingencies without a server, and show the worst."""
@@ -78,7 +81,7 @@ def study(
     request, stores = _request(settings, chosen), Stores.at(data_dir)
     earlier = from_csv(since.read_bytes(), "since") if since else None
     with TemporaryDirectory() as temporary:
-        results, grid = _run(request, stores, Path(temporary) / "all")
+        results, grid = _run(request, stores, Path(temporary) / "all", device)
         summary = results.summary()
         click.echo(", ".join(f"{count} {verdict}" for verdict, count in summary.verdicts.items()))
         for note in summary.notes:
@@ -106,7 +109,7 @@ def study(
         if redispatch is not None:
             alone = row_study(request, summary, redispatch, stores)
             alone["redispatch"] = {}
-            summary = _run(alone, stores, Path(temporary) / "one")[0].summary()
+            summary = _run(alone, stores, Path(temporary) / "one", device)[0].summary()
             if not summary.redispatches:
                 click.echo(summary.notes[-1])
         for each in summary.redispatches or ():
@@ -135,7 +138,9 @@ def _request(settings: Path | None, chosen: dict[str, Any]) -> dict[str, Any]:
     return request | given(chosen)
 
 
-def _run(request: dict[str, Any], stores: "Stores", folder: Path) -> tuple["Results", "Grid"]:
+def _run(
+    request: dict[str, Any], stores: "Stores", folder: Path, device: str
+) -> tuple["Results", "Grid"]:
     from voltfold.service.storage.files import replace_file
     from voltfold.service.studies.checks import check_study
     from voltfold.service.studies.results import Results, rank
@@ -146,6 +151,7 @@ def _run(request: dict[str, Any], stores: "Stores", folder: Path) -> tuple["Resu
     from voltfold.service.validation_errors import parsed
 
     check_study(study := Study.of(parsed(StudySettings, json.dumps(request), "settings"), stores))
+    study = study.on(device)
     results, plan = Results(folder), ShardPlan.of(study)
     for shard in tqdm(plan.shards, f"{plan.scenarios:,} scenarios", unit="shard"):
         replace_file(shard_path(results.folder, shard), shard_content(study, plan.numbers(shard)))

@@ -5,6 +5,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,7 @@ from voltfold.grid_cases.stored import (
 from voltfold.models.checkpoints import Checkpoints
 from voltfold.models.model_file import Tensors
 from voltfold.models.progress import Progress
+from voltfold.service.accelerators import training_device
 from voltfold.service.jobs.checkpoint_files import dump_checkpoint, load_checkpoint
 from voltfold.service.jobs.records import Document, Job, JobProgress, Loss, Use
 from voltfold.service.jobs.store import CHECKPOINTS, JobStore
@@ -36,7 +38,7 @@ class SupersededError(BaseException):
 
 class Attempt:
     def __init__(self, jobs: JobStore, job_id: str, number: int, device: str = "cpu") -> None:
-        self.job_id, self.number, self.device = job_id, number, device
+        self.job_id, self.number, self.device_option = job_id, number, device
         self.folder = jobs.folder(job_id)
         self.progress = Progress(self._report)
         self._jobs, self._held = jobs, ExitStack()
@@ -44,6 +46,11 @@ class Attempt:
         self._share, self._losses = earlier.share, list(earlier.losses)
         self._stage: str | None = None
         self._first_share, self._began, self._written = earlier.share, time.monotonic(), -math.inf
+
+    @cached_property
+    def device(self) -> str:
+        """The one that the option stands for."""
+        return training_device(self.device_option)
 
     @contextmanager
     def fenced(self) -> Iterator[Job]:

@@ -32,14 +32,13 @@ def run_attempt(
 ) -> None:
     """Records how the job ended. If it cannot, it raises, and the job counts as cut off."""
     # Only now: importing torch is seconds of work, which should be at low priority too.
-    from voltfold.service.accelerators import training_device
     from voltfold.service.jobs.attempt import Attempt, SupersededError
     from voltfold.service.jobs.kinds import spec_of
     from voltfold.service.stores import Stores
 
     jobs = JobStore(data_dir)
     with suppress(SupersededError):
-        attempt = Attempt(jobs, job_id, number, training_device(device))
+        attempt = Attempt(jobs, job_id, number, device)
         if assists:  # how the job ends is not for an assistant to say
             spec_of(jobs.get(job_id).request).assist(Stores.at(data_dir), attempt)
             return

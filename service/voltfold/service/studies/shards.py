@@ -1,7 +1,8 @@
 """A study's work, in shards that any number of processes share and that outlive them all.
 
 A shard's file holds its `ShardIndex` on the first line, then its rows. It appears whole or not at
-all, and always with the same content, so it does no harm if two processes make it.
+all, and always with the same content but for a GPU's rounding, so it does no harm if two processes
+make it.
 """
 
 import fcntl
@@ -25,6 +26,7 @@ from voltfold.grid_cases.stored import (
 from voltfold.models.grid.screening.clearing import critical_clearing
 from voltfold.models.grid.screening.monte_carlo import BLOCK
 from voltfold.models.grid.screening.verdicts import VERDICTS, Verdict
+from voltfold.models.threads import core_count
 from voltfold.service.jobs.attempt import Attempt
 from voltfold.service.jobs.store import CHECKPOINTS
 from voltfold.service.storage.files import open_private, replace_file
@@ -32,8 +34,10 @@ from voltfold.service.studies.rows import row_json
 from voltfold.service.studies.study import Study
 
 PLAN = "plan.json"
-BUS_SECONDS = 2**19  # in a shard, at most: a few seconds of work
-SHARD_SIZES, CLEARING_COST = (32, 4096), 16
+BUS_SECONDS = 2**19  # in a shard: a second or two of work
+LARGEST_SHARD, LARGEST_GPU_SHARD = 2**12, 2**14
+# But at least so many scenarios for each core. Cores wait for each other at the end of a shard.
+LEAST_PER_CORE = 128
 
 
 class ShardPlan(Stored):
@@ -51,17 +55,12 @@ class ShardPlan(Stored):
 
     @classmethod
     def of(cls, study: Study) -> "ShardPlan":
-        cost = study.grid.size * study.screener.t_end_s
-        cost *= CLEARING_COST if study.settings.critical_clearing else 1
-        least, most = SHARD_SIZES
-        least = BLOCK if study.settings.monte_carlo else least
-        size = min(max(2 ** math.floor(math.log2(BUS_SECONDS / cost)), least), most)
         return cls(
             model=study.version,
             latest_snapshot=study.latest_snapshot,
             release=release_of("voltfold"),
             scenarios=study.size,
-            shard_size=int(size),
+            shard_size=_shard_size(study),
         )
 
     @property
@@ -70,6 +69,13 @@ class ShardPlan(Stored):
 
     def numbers(self, shard: int) -> range:
         return range(self.scenarios)[shard * self.shard_size :][: self.shard_size]
+
+
+def _shard_size(study: Study) -> int:
+    """A power of two, and so whole vectors, and whole blocks of a Monte Carlo study."""
+    size = max(BUS_SECONDS / study.bus_seconds, LEAST_PER_CORE * core_count(), BLOCK)
+    size = max(min(size, LARGEST_SHARD), min(study.screener.gpu_batch, LARGEST_GPU_SHARD))
+    return 1 << math.floor(math.log2(size))
 
 
 class ShardIndex(Stored):

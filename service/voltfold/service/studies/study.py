@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
@@ -26,9 +26,14 @@ from voltfold.service.inference.array_forms import Matrices
 from voltfold.service.inference.operating_points import AtSnapshot, Snapshots
 from voltfold.service.storage.snapshots import LATEST
 from voltfold.service.stores import Stores
+from voltfold.service.studies.gpu_choice import screening_gpu
 from voltfold.service.studies.settings import NamedScenario, StudySettings
 
+if TYPE_CHECKING:  # it loads torch
+    from voltfold.models.grid.screening.gpu import ScreeningGpu
+
 USUAL_HORIZON_S = 10.0
+CLEARING_COST = 16  # of a scenario with its critical clearing time, over one without
 
 
 class Named(NamedTuple):
@@ -57,6 +62,7 @@ class Study:
     version: str | None = None
     model: Surrogate | None = None
     card: GridCard | None = None
+    gpu: "ScreeningGpu | None" = None
     _contingencies: dict[object, Sequence[Contingency]] = field(default_factory=dict)
     _listed_at: dict[str | None, Listed] = field(default_factory=dict)
 
@@ -74,6 +80,17 @@ class Study:
             latest = stores.snapshots.resolve(grid.name, LATEST)
         snapshots = Snapshots(grid, stores.snapshots, AtSnapshot(dispatch=settings.dispatch))
         return cls(settings, snapshots, latest, version, model, card)
+
+    def on(self, device: str) -> "Study":
+        """With the GPU that this option gives it, if any. For a study that has been checked."""
+        gpu = screening_gpu(device, self.size * self.bus_seconds)
+        return replace(self, gpu=gpu) if gpu else self
+
+    @property
+    def bus_seconds(self) -> float:
+        """A measure of one scenario's work."""
+        trials = CLEARING_COST if self.settings.critical_clearing else 1
+        return self.grid.size * self.screener.t_end_s * trials
 
     @property
     def grid(self) -> Grid:
@@ -107,6 +124,7 @@ class Study:
             settings.simulate_unsure,
             accept_assumed=settings.accept_assumed,
             finds_modes=bool(settings.modes and settings.modes.after_contingencies),
+            gpu=self.gpu,
         )
 
     @property

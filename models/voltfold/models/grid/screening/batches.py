@@ -1,26 +1,37 @@
 """Cuts scenarios into batches that share their samples and fit in memory."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.screening.metrics.samples import Samples, change_times
 from voltfold.models.grid.simulation.cpu.kernels.lanes import WIDTH
 
-# Voltages in a batch. Small ones stay in the cache; a large grid's must still fill the lanes.
-USUAL_VALUES, MOST_VALUES, FULL_BATCH = 2**20, 2**23, 32
-MOST_VALUES_IN_ONE_VECTOR = 2**24  # empty lanes take as long as full ones
+if TYPE_CHECKING:  # it loads torch
+    from voltfold.models.grid.screening.gpu import ScreeningGpu
+
+# Voltages in a batch. Small ones stay in the cache. Empty lanes take as long as full ones, so a
+# large grid's batch is one whole vector, unless that is more than the most.
+USUAL_VALUES, MOST_VALUES = 2**20, 2**24
 
 
 class Batch(NamedTuple):
     numbers: list[int]
     scenarios: list[Scenario]
     samples: Samples
+    on_gpu: bool = False
 
 
 def batches(
-    scenarios: Mapping[int, Scenario], buses: int, t_end_s: float, spacing_s: float, window_s: float
+    scenarios: Mapping[int, Scenario],
+    grid: Grid,
+    t_end_s: float,
+    spacing_s: float,
+    window_s: float,
+    gpu: "ScreeningGpu | None" = None,
 ) -> list[Batch]:
     """Those whose events come at the same times go together. `scenarios` is by number.
 
@@ -34,14 +45,17 @@ def batches(
     for changes_s, numbers in groups.items():
         samples = Samples.between(changes_s, t_end_s, spacing_s, window_s)
         numbers.sort(key=lambda number: snapshots[scenarios[number].snapshot])
-        size = _batch_size(len(samples.time_s) * buses)
+        size, on_gpu = _batch_size(len(samples.time_s) * grid.size), False
+        if gpu and (most := gpu.largest_batch(len(samples.time_s), grid)):
+            equal = math.ceil(len(numbers) / math.ceil(len(numbers) / most))
+            if equal >= gpu.least_batch:
+                size, on_gpu = equal, True
         for first in range(0, len(numbers), size):
             some = numbers[first : first + size]
-            found.append(Batch(some, [scenarios[number] for number in some], samples))
+            found.append(Batch(some, [scenarios[number] for number in some], samples, on_gpu))
     return found
 
 
 def _batch_size(values_each: int) -> int:
-    full = max(1, USUAL_VALUES // values_each // FULL_BATCH) * FULL_BATCH
-    one_vector = min(WIDTH, MOST_VALUES_IN_ONE_VECTOR // values_each)
-    return max(1, one_vector, min(full, MOST_VALUES // values_each))
+    vectors = max(1, USUAL_VALUES // values_each // WIDTH)
+    return max(1, min(vectors * WIDTH, MOST_VALUES // values_each))

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import groupby
-from typing import Any
+from itertools import chain, groupby
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from voltfold.grid_cases.network.names import with_names
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.screening.batches import MOST_VALUES, Batch, batches
 from voltfold.models.grid.screening.criteria import Limits, Measures
+from voltfold.models.grid.screening.metrics.figures import Read, read_on_cpu
 from voltfold.models.grid.screening.metrics.margins import (
     error_shares,
     integration_error_share,
@@ -38,12 +38,17 @@ from voltfold.models.grid.screening.verdicts import (
     judge_switching,
     note_mode,
 )
-from voltfold.models.grid.simulation.engine import FINE_TOLERANCE, TRUTH_TOLERANCE
+from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+from voltfold.models.grid.simulation.engine import FINE_TOLERANCE, TRUTH_TOLERANCE, Engine
 from voltfold.models.grid.simulation.rollouts import Rollouts
 from voltfold.models.grid.simulation.traces import HALTED
+from voltfold.models.grid.surrogate.ensemble import MOST_SAMPLES
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.surrogate.trust import ASSUMED
-from voltfold.models.threads import core_count
+from voltfold.models.threads import on_all_cores
+
+if TYPE_CHECKING:  # it loads torch
+    from voltfold.models.grid.screening.gpu import ScreeningGpu
 
 # A scenario goes on to the next spacing while its samples do not resolve its curves.
 SPACINGS_S = (0.05, 0.02, 0.005)
@@ -62,6 +67,8 @@ class Screener:
     accept_assumed: bool = False
     finds_modes: bool = False
     """After each scenario, even without a limit on them."""
+    gpu: "ScreeningGpu | None" = None
+    """For the batches that are large enough. Findings there differ by rounding."""
 
     @property
     def model(self) -> Surrogate | None:
@@ -76,6 +83,13 @@ class Screener:
         if self.model is None:
             return integration_error_share(FINE_TOLERANCE)
         return mild_error_share(self.model)
+
+    @property
+    def gpu_batch(self) -> int:
+        """About how many scenarios the GPU takes at once; 0 if that would not pay."""
+        samples = Samples.between((0.0,), self.t_end_s, self.spacings_s[0], 0).time_s
+        most = self.gpu.largest_batch(len(samples), self.grid) if self.gpu else 0
+        return most if self.gpu and most >= self.gpu.least_batch else 0
 
     def screen(self, scenarios: Sequence[Scenario]) -> list[Finding]:
         """A scenario's finding does not depend on the others."""
@@ -116,13 +130,8 @@ class Screener:
         self, scenario: Scenario, voltages_of: Callable[[Rollouts], Complexes]
     ) -> Finding:
         """As if its rollout had these voltages. What is read off the units stays the subject's."""
-
-        def replaced(*arguments: Any, **options: Any) -> Rollouts:
-            ours = self._solver.roll_out(*arguments, **options)
-            return replace(ours, traces=ours.traces._replace(voltages=voltages_of(ours)))
-
-        solver = replace(self._solver, roll_out=replaced, error_share_at=lambda _: 0.0, model=None)
-        return self._findings(solver, {0: scenario})[0]
+        solver = replace(self._solver, error_share_at=lambda _: 0.0, model=None)
+        return self._findings(solver, {0: scenario}, voltages_of=voltages_of)[0]
 
     def agreed_by_every_fit(
         self, scenarios: dict[int, Scenario], *, with_margin: bool = True
@@ -143,22 +152,29 @@ class Screener:
         return agreed
 
     def _findings(
-        self, solver: Solver, scenarios: dict[int, Scenario], *, sharpen: bool = False
+        self,
+        solver: Solver,
+        scenarios: dict[int, Scenario],
+        *,
+        sharpen: bool = False,
+        voltages_of: Callable[[Rollouts], Complexes] | None = None,
     ) -> dict[int, Finding]:
         """By number, in the order of `scenarios`. To `sharpen`, the ensemble runs for all."""
         found: dict[int, Finding] = {}
-        pending, buses, window_s = scenarios, self.grid.size, self.measures.rocof_window_s
-        # Threads of our own, so that one batch is measured while another is in the engine.
-        with ThreadPoolExecutor(core_count(), thread_name_prefix="screen") as pool:
-            for spacing_s in self.spacings_s:
-                if found and self.t_end_s / spacing_s * buses > MOST_VALUES:
-                    break
-                work, pending = batches(pending, buses, self.t_end_s, spacing_s, window_s), {}
-                for results in pool.map(partial(self._batch, solver, sharpen), work):
-                    for number, finding, rough in results:
-                        found[number] = finding
-                        if rough:
-                            pending[number] = scenarios[number]
+        pending, grid, window_s = scenarios, self.grid, self.measures.rocof_window_s
+        gpu = self.gpu if isinstance(solver.engine, CompiledEngine) and not voltages_of else None
+        run = partial(self._batch, solver, sharpen, voltages_of)
+        for spacing_s in self.spacings_s:
+            if not pending or (found and self.t_end_s / spacing_s * grid.size > MOST_VALUES):
+                break
+            work, pending = batches(pending, grid, self.t_end_s, spacing_s, window_s, gpu), {}
+            # One at a time there, as each may take all of its memory.
+            results = [run(batch) for batch in work if batch.on_gpu]
+            results += on_all_cores(run, [batch for batch in work if not batch.on_gpu])
+            for number, finding, rough in chain.from_iterable(results):
+                found[number] = finding
+                if rough:
+                    pending[number] = scenarios[number]
         for number in pending:
             found[number].unsure_reasons.append(
                 "The curves change too fast to be sure of their extremes."
@@ -166,17 +182,30 @@ class Screener:
         return {number: found[number] for number in scenarios}
 
     def _batch(
-        self, solver: Solver, sharpen: bool, batch: Batch
+        self,
+        solver: Solver,
+        sharpen: bool,
+        voltages_of: Callable[[Rollouts], Complexes] | None,
+        batch: Batch,
     ) -> list[tuple[int, Finding, bool]]:
         """Each scenario's number, its finding, and whether it needs finer samples."""
-        numbers, scenarios, samples = batch
+        numbers, scenarios, samples, on_gpu = batch
+        engine, for_members, read = solver.engine, solver.engine, read_on_cpu
+        if on_gpu and self.gpu:
+            assert isinstance(solver.engine, CompiledEngine)
+            engine, for_members = (self.gpu.engine(solver.engine, keeps) for keeps in (True, False))
+            read = self.gpu.read
         try:
-            rollouts = solver.roll_out(scenarios, samples.time_s, unit_outputs=True)
+            rollouts = solver.roll_out(scenarios, samples.time_s, engine)
         except InputError as error:
             raise error.among(numbers) from None
+        if voltages_of:
+            traces = rollouts.traces._replace(voltages=voltages_of(rollouts))
+            rollouts = replace(rollouts, traces=traces)
         trust = None
         if solver.model:
-            trust = solver.model.trust(rollouts, always_run_ensemble=sharpen)
+            thinned = _thinned(rollouts, samples, for_members)
+            trust = solver.model.trust(thinned, always_run_ensemble=sharpen)
             shares = error_shares(solver.model, trust.error)
         else:
             shares = np.array([solver.error_share_at(each.grid) for each in rollouts.timelines])
@@ -185,7 +214,9 @@ class Screener:
             first, end = end, end + len(list(same))
             plan = rollouts.plan and rollouts.plan.part(first, end)
             own = replace(rollouts.part(first, end), plan=plan)
-            results += self._judged(solver, own, scenarios[first:end], samples, shares[first:end])
+            results += self._judged(
+                solver, own, scenarios[first:end], samples, shares[first:end], read
+            )
         for k, (finding, _) in enumerate(results):
             if trust:
                 finding.inside = k not in trust.reasons
@@ -203,11 +234,20 @@ class Screener:
         scenarios: list[Scenario],
         samples: Samples,
         shares: Reals,
+        read: Read,
     ) -> list[tuple[Finding, bool]]:
         """Of rollouts from one operating point."""
         supplies, limits = solver.supplies_at(rollouts.timelines[0].grid), self.limits
         measured = measure(
-            rollouts, scenarios, samples, supplies, limits, self.measures, shares, solver.tolerance
+            rollouts,
+            scenarios,
+            samples,
+            supplies,
+            limits,
+            self.measures,
+            shares,
+            solver.tolerance,
+            read,
         )
         headrooms, results = headrooms_of(limits, supplies), []
         general, by_bus = limits.given, limits.at_buses(self.grid)
@@ -263,3 +303,18 @@ class Screener:
     @cached_property
     def _simulator(self) -> Solver:
         return Solver.of_grid(self.grid, TRUTH_TOLERANCE)
+
+
+def _thinned(rollouts: Rollouts, samples: Samples, engine: Engine) -> Rollouts:
+    """On the host, at the few samples that the ensemble is compared at, which runs on `engine`.
+
+    They are evenly spaced, as those were on which its estimate was calibrated.
+    """
+    kept, traces = samples.spread_evenly(MOST_SAMPLES), rollouts.traces
+    traces = traces._replace(
+        voltages=np.ascontiguousarray(traces.voltages[:, kept]),
+        units=traces.units[:, :0],
+        samples=kept.searchsorted(traces.samples),
+    )
+    plan = rollouts.plan and replace(rollouts.plan, engine=engine)
+    return replace(rollouts, time_s=samples.time_s[kept], traces=traces, plan=plan)

@@ -6,20 +6,23 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from typing import Self
 
+from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.grid_cases.scenarios.timeline import Timeline
 from voltfold.grid_cases.snapshots.dispatch import Dispatch
 from voltfold.grid_cases.snapshots.redispatching import redispatched
-from voltfold.models.grid.screening.metrics.curves import Supplies
 from voltfold.models.grid.screening.metrics.margins import (
     integration_error_share,
     least_error_share,
 )
+from voltfold.models.grid.screening.metrics.supplies import Supplies
 from voltfold.models.grid.screening.modes import Mode, dispatch_after, least_damped
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
-from voltfold.models.grid.simulation.rollouts import Rollouts, roll_out
+from voltfold.models.grid.simulation.engine import Engine
+from voltfold.models.grid.simulation.rollouts import RolloutPlan, Rollouts, plan_rollouts
 from voltfold.models.grid.surrogate.model import Surrogate
 
 SNAPSHOTS_KEPT, MODES_KEPT = 64, 4096
@@ -27,7 +30,8 @@ SNAPSHOTS_KEPT, MODES_KEPT = 64, 4096
 
 @dataclass(frozen=True, eq=False)
 class Solver:
-    roll_out: Callable[..., Rollouts]
+    engine: Engine  # on the CPU
+    plan: Callable[[Sequence[Scenario], Reals, Engine], RolloutPlan]
     fits: Sequence[UnitSet]  # its own units, and then those of its ensemble
     tolerance: float
     error_share_at: Callable[[Grid], float]  # the least, for any scenario at a snapshot
@@ -37,12 +41,16 @@ class Solver:
     @classmethod
     def of_model(cls, model: Surrogate) -> Self:
         fits = [model.units, *(fit.units for fit in model.fits[1:])]
-        return cls(model.roll_out, fits, model.tolerance, partial(least_error_share, model), model)
+        share_at = partial(least_error_share, model)
+        return cls(model.engine(), _planner(model), fits, model.tolerance, share_at, model)
 
     @classmethod
     def of_fits(cls, model: Surrogate) -> list[Self]:
         share_at = partial(least_error_share, model)
-        return [cls(fit.roll_out, [fit.units], fit.tolerance, share_at) for fit in model.fits]
+        return [
+            cls(fit.engine(), _planner(fit), [fit.units], fit.tolerance, share_at)
+            for fit in model.fits
+        ]
 
     @classmethod
     def of_grid(cls, grid: Grid, tolerance: float) -> Self:
@@ -50,9 +58,13 @@ class Solver:
             CompiledEngine.simulator(grid, tolerance),
             integration_error_share(tolerance),
         )
-        return cls(
-            partial(roll_out, engine), [engine.units], tolerance, lambda _: share, None, True
-        )
+        return cls(engine, _plan_on_grid, [engine.units], tolerance, lambda _: share, None, True)
+
+    def roll_out(
+        self, scenarios: Sequence[Scenario], time_s: Reals, engine: Engine | None = None
+    ) -> Rollouts:
+        """With the units' outputs."""
+        return self.plan(scenarios, time_s, engine or self.engine).run()
 
     @cached_property
     def supplies_at(self) -> Callable[[Grid], Supplies]:
@@ -77,3 +89,11 @@ class Solver:
             return self.modes_at(redispatched(grid, Dispatch.model_validate_json(dispatch)), 1)
 
         return lru_cache(MODES_KEPT)(find)
+
+
+def _planner(model: Surrogate) -> Callable[[Sequence[Scenario], Reals, Engine], RolloutPlan]:
+    return partial(model.plan, unit_outputs=True)
+
+
+def _plan_on_grid(scenarios: Sequence[Scenario], time_s: Reals, engine: Engine) -> RolloutPlan:
+    return plan_rollouts(engine, scenarios, time_s, unit_outputs=True)

@@ -17,7 +17,7 @@ from voltfold.models.grid.screening.criteria import (
     POSSIBLE_SLIP_DEGREE,
     Limits,
 )
-from voltfold.models.grid.screening.metrics.curves import Supplies
+from voltfold.models.grid.screening.metrics.supplies import Supplies
 from voltfold.models.grid.screening.modes import Mode
 from voltfold.models.grid.simulation.rollouts import Outcome, Status
 
@@ -89,7 +89,7 @@ def judge_switching(finding: Finding, timeline: Timeline) -> None:
     if timeline.islanding is not None:
         finding.fail(ISLANDED, timeline.islanding.detail)
     for network in timeline.networks:
-        if network.dead.any():
+        if network.state.dead:
             vm_pu = np.abs(grid.operating_point)
             # Some cases state their loads as shunts.
             drawn_pu = (network.loads.consumption_pu(vm_pu) + grid.shunts_pu * vm_pu**2).real
@@ -179,7 +179,7 @@ def headrooms_of(limits: Limits, supplies: Supplies) -> dict[str, float]:
         "damping_percent": (100, 1),
         "mode_damping_percent": (100, 1),
         "envelope_margin_pu": (vm_pu - (points[-1].vm_pu if points else 0), 0.01),
-        "loading_percent": (np.abs(supplies.rated_branches.at_rest_percent), 1),
+        "loading_percent": (supplies.rated_branches.at_rest_percent, 1),
     }
     headrooms, by_bus = {}, limits.at_buses(grid)
     for name in limits.bounded:

@@ -19,7 +19,7 @@ from voltfold.service.studies.shards import shard_content
 from voltfold.service.studies.study import Study
 
 router = APIRouter(prefix="/v1", tags=["verdicts"], route_class=LargeJsonRoute)
-_BYTES_PER_VOLTAGE = 96  # an estimate, with the curves that the metrics derive from it
+_BYTES_PER_VOLTAGE = 48  # an estimate, with the units' outputs and a batch on another core
 
 
 @router.post("/verdicts", response_model=VerdictReply)

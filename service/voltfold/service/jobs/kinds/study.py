@@ -49,7 +49,10 @@ class StudyJob(StudySettings, JobSpec):
                 attempt.keep(_snapshot_uses(study.grid.name, names))
             if plan is None:
                 check_study(study)  # an alias may have moved since the job was submitted
-                plan = shards.start_over(ShardPlan.of(study))
+            study = study.on(attempt.device_option)
+            if study.gpu:
+                attempt.note(f"Large batches run on {study.gpu.device.memory}.")
+            plan = plan or shards.start_over(ShardPlan.of(study))
             share = SEARCHED_SHARE if self.transfer or self.redispatch else SCREENING_SHARE
             _screen(study, plan, shards, attempt, share)
             found = search(study, attempt.progress.part(share, SCREENING_SHARE))
@@ -61,7 +64,8 @@ class StudyJob(StudySettings, JobSpec):
     def assist(self, stores: Stores, attempt: Attempt) -> None:
         shards = Shards(attempt)
         if plan := shards.plan():
-            for _ in shards.make_unclaimed(Study.of(self, stores, plan), plan):
+            study = Study.of(self, stores, plan).on(attempt.device_option)
+            for _ in shards.make_unclaimed(study, plan):
                 pass
 
 

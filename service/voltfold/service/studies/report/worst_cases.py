@@ -12,10 +12,11 @@ from voltfold.grid_cases.network.names import bus_name
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.screening.batches import batches
 from voltfold.models.grid.screening.criteria import POLE_SLIP_DEGREE
-from voltfold.models.grid.screening.metrics.curves import Curves, Supplies
 from voltfold.models.grid.screening.metrics.envelope import envelope_pu
+from voltfold.models.grid.screening.metrics.figures import curves_of
 from voltfold.models.grid.screening.metrics.peaks import largest, place_of_largest
 from voltfold.models.grid.screening.metrics.samples import Samples
+from voltfold.models.grid.screening.metrics.supplies import Supplies
 from voltfold.models.grid.screening.solvers import Solver
 from voltfold.models.grid.simulation.engine import FINE_TOLERANCE
 from voltfold.models.grid.simulation.rollouts import Rollouts
@@ -66,8 +67,8 @@ def worst_cases(
         else:
             solver = Solver.of_grid(grid, FINE_TOLERANCE)
         own = {k: each for k, each in scenarios.items() if rows[k]["judged_by"] == judge}
-        for numbers, some, samples in batches(own, grid.size, summary.t_end_s, spacing_s, 0):
-            rollouts = solver.roll_out(some, samples.time_s, unit_outputs=True)
+        for numbers, some, samples, _ in batches(own, grid, summary.t_end_s, spacing_s, 0):
+            rollouts = solver.roll_out(some, samples.time_s)
             for place, k in enumerate(numbers):
                 plan = rollouts.plan and rollouts.plan.part(place, place + 1)
                 one = replace(rollouts.part(place, place + 1), plan=plan)
@@ -94,13 +95,11 @@ def _case(
     samples: Samples,
     supplies: Supplies,
 ) -> Case:
-    grid, curves = supplies.grid, Curves.of(rollouts, [scenario], samples, supplies)
-    angles = curves.turn_degree[0] + supplies.equilibrium_degree[:, None]
-    turned = np.zeros(len(samples.time_s))
+    grid, (curves, turned) = supplies.grid, curves_of(rollouts, scenario, samples, supplies)
+    angles, judged_pu = (curves.turn_degree + supplies.equilibrium_degree).T, curves.vm_pu.T
     for members in supplies.islands:
-        turns = curves.turn_degree[0, members]
-        turned = np.fmax(turned, largest(turns, 0) + largest(-turns, 0))
-        own, running = angles[members], np.isfinite(turns).any(axis=0)
+        own = angles[members]
+        running = np.isfinite(own).any(axis=0)
         own[:, running] -= np.nanmedian(own[:, running], axis=0)
         angles[members] = own
     slipped = np.flatnonzero(turned > POLE_SLIP_DEGREE)
@@ -109,10 +108,10 @@ def _case(
     if end < 2 or not time_s[-1]:
         return Case(row, [], None)
     # A fault's own dip is drawn too, although no limit applies to it.
-    is_judged = np.isfinite(curves.vm_pu[0]).any(axis=1, keepdims=True)
+    is_judged = np.isfinite(judged_pu).any(axis=1, keepdims=True)
     vm_pu = np.where(is_judged, np.abs(rollouts.voltages[0].T), np.nan)
     vm_pu[(vm_pu == 0) & (vm_pu[:, -1:] == 0)] = np.nan  # it has lost its supply
-    frequency_hz = grid.frequency_hz + curves.offset_hz[0]
+    frequency_hz = grid.frequency_hz + curves.offset_hz.T
 
     def level(*limits: float | None) -> list[Reals]:
         return [np.full(end, each) for each in limits if each is not None]
@@ -125,7 +124,7 @@ def _case(
         by_voltage.append(envelope_pu(scenario, summary.recovery_envelope, time_s))
     by_frequency = level(limits.get("frequency_min_hz"), limits.get("frequency_max_hz"))
     panels = (
-        ("Voltage, pu", vm_pu, curves.vm_pu[0], grid.bus_ids, by_voltage),
+        ("Voltage, pu", vm_pu, judged_pu, grid.bus_ids, by_voltage),
         ("Frequency, Hz", frequency_hz, frequency_hz, supplies.unit_buses, by_frequency),
         ("Angle from the median, degrees", angles, angles, supplies.buses, level()),
     )

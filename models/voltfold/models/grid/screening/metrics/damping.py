@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from voltfold.grid_cases.arrays import Reals
-from voltfold.models.grid.screening.metrics.curves import Curves
+from voltfold.models.grid.screening.metrics.kernels.records import Figures
 from voltfold.models.grid.screening.metrics.metric import Metric, named
 from voltfold.models.grid.screening.metrics.peaks import largest, place_of_largest
 
@@ -23,20 +23,15 @@ LATE_ERROR_SHARE = 1 / 3  # a window's RMS error, as a share of the error at the
 LEAST_MARGIN_PERCENT, BLEND_SHARE = 0.3, 0.2
 
 
-def damping(curves: Curves, buses: Sequence[str], error_hz: Reals) -> Metric:
-    piece, count = curves.samples.pieces[-1], len(curves.offset_hz)
-    time_s, offset_hz = curves.samples.time_s[piece], curves.offset_hz[..., piece]
-    if time_s[-1] - time_s[0] < SHORTEST_S:
+def damping(figures: Figures, time_s: Reals, buses: Sequence[str], error_hz: Reals) -> Metric:
+    """`time_s` are the evenly spaced times of the ringing."""
+    count, middles_s = len(error_hz), _middles_s(time_s)
+    if not len(middles_s):
         unknown, endless = np.full(count, np.nan), np.full(count, np.inf)
         return Metric(unknown, -endless, endless, [""] * count, unknown)
 
     step_s = time_s[1] - time_s[0]
-    weights, middles_s = _windows(time_s[1:-1])
-    changes = np.diff(np.where(np.isnan(offset_hz[..., -1:]), 0, offset_hz), axis=2)
-    # einsum, unlike BLAS, rounds a scenario the same whatever its company.
-    by_source = np.einsum("set,wt->sew", changes[..., 1:] ** 2 + changes[..., :-1] ** 2, weights)
-    first = by_source.sum(axis=1) / 2 + 1e-300
-    second = np.einsum("st,wt->sw", (np.diff(changes, axis=2) ** 2).sum(axis=1), weights)
+    first, second = figures.first_squares + 1e-300, figures.second_squares
     # By pair of windows. Of a sine, a difference is 2 sin(omega h / 2) times the sine's size.
     gain = np.sqrt((second[:, :-1] + second[:, 1:]) / (first[:, :-1] + first[:, 1:])).clip(1e-6, 2)
     omega = 2 * np.arcsin(gain / 2) / step_s
@@ -51,7 +46,7 @@ def damping(curves: Curves, buses: Sequence[str], error_hz: Reals) -> Metric:
     ratios = per_decay * np.log(earlier_hz / later_hz)
     unsure_share = LATE_ERROR_SHARE * error_hz[:, None] * (1 / earlier_hz + 1 / later_hz)
     margin = per_decay * unsure_share + LEAST_MARGIN_PERCENT + BLEND_SHARE * np.abs(ratios)
-    faint_hz = np.fmax(FAINT_SHARE * largest(np.abs(curves.offset_hz), axis=(1, 2)), AT_REST_HZ)
+    faint_hz = np.fmax(FAINT_SHARE * figures.moved_hz, AT_REST_HZ)
 
     def counted(values: Reals, leeway_hz: Reals) -> Reals:
         """Only while there is a swing to speak of."""
@@ -62,13 +57,19 @@ def damping(curves: Curves, buses: Sequence[str], error_hz: Reals) -> Metric:
     pair = place_of_largest(-found, axis=1)
     value, low = -largest(-found, axis=1), -largest(-counted(ratios - margin, -error_hz), axis=1)
     high = np.fmin(-largest(-counted(ratios + margin, error_hz), axis=1), 100 + 0 * low)
-    source = place_of_largest(by_source[np.arange(count), :, pair + 1], axis=1)
+    source = figures.liveliest.element[np.arange(count), pair + 1]
     return Metric(value, low, high, named(buses, source), middles_s[pair] + shift_s / 2 + 0 * value)
 
 
-def _windows(time_s: Reals) -> tuple[Reals, Reals]:
-    """Hann windows (window, time) that each sum to 1, and their middles."""
-    width_s = WINDOW_SHARE * (time_s[-1] - time_s[0])
-    middles_s = np.linspace(time_s[0] + width_s / 2, time_s[-1] - width_s / 2, WINDOWS)
-    weights = np.cos(np.pi * ((time_s - middles_s[:, None]) / width_s).clip(-0.5, 0.5)) ** 2
-    return weights / weights.sum(axis=1, keepdims=True), middles_s
+def ringing_windows(time_s: Reals) -> Reals:
+    """Hann windows (window, time but the ends) that each sum to 1. None if it is too short."""
+    width_s = WINDOW_SHARE * (time_s[-2] - time_s[1])
+    places = (time_s[1:-1] - _middles_s(time_s)[:, None]) / width_s
+    weights = np.cos(np.pi * places) ** 2 * (np.abs(places) < 0.5)
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
+def _middles_s(time_s: Reals) -> Reals:
+    half_s = WINDOW_SHARE * (time_s[-2] - time_s[1]) / 2
+    count = WINDOWS if time_s[-1] - time_s[0] >= SHORTEST_S else 0
+    return np.linspace(time_s[1] + half_s, time_s[-2] - half_s, count)

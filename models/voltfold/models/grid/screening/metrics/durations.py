@@ -1,7 +1,6 @@
 """How long voltages take to recover, and the grid to settle."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +8,10 @@ import numpy as np
 from voltfold.grid_cases.arrays import Flags, Indices, Reals
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.models.grid.screening.criteria import Measures
-from voltfold.models.grid.screening.metrics.curves import Curves, Supplies
+from voltfold.models.grid.screening.metrics.kernels.records import Figures, Largest
 from voltfold.models.grid.screening.metrics.metric import Metric, named
-from voltfold.models.grid.screening.metrics.peaks import largest, place_of_largest
 from voltfold.models.grid.screening.metrics.samples import Samples
+from voltfold.models.grid.screening.metrics.supplies import Supplies
 
 PAST_EQUILIBRIUM_PU = 0.01
 # Every run ends at its last values, so it has settled only if it was near them for a while.
@@ -28,59 +27,60 @@ class _Return(NamedTuple):
     unfinished: Flags
 
 
-def recovery(curves: Curves, grid: Grid, measures: Measures, error_pu: Reals) -> Metric:
-    """The longest time from an event, or a fault's clearing, until all buses stay in the band.
-
-    An event that finds a voltage still outside does not restart the clock.
-    """
-    equilibrium, (low, high) = np.abs(grid.live_voltages)[:, None], measures.recovery_band_pu
+def recovery_band_pu(grid: Grid, measures: Measures) -> tuple[Reals, Reals]:
+    """Each bus's middle, and half its width."""
+    equilibrium, (low, high) = np.abs(grid.live_voltages), measures.recovery_band_pu
     lows, highs = (
         np.minimum(low, equilibrium - PAST_EQUILIBRIUM_PU),
         np.maximum(high, equilibrium + PAST_EQUILIBRIUM_PU),
     )
-    outside = np.abs(curves.vm_pu - (lows + highs) / 2)
-    outside -= (highs - lows) / 2
-    # Nor does a fault: a bus that it finds outside stays so while it is excused.
-    for first, end in pairwise([*curves.samples.firsts.tolist(), outside.shape[2]]):
-        held = (outside[..., max(first - 1, 0)] > 0) & np.isnan(outside[..., first])
-        if held.any():
-            held &= np.isfinite(outside[..., end:]).any(axis=2)  # unless it died or the run stopped
-            outside[held, first:end] = outside[held, first - 1, None]
-    return _duration(outside, grid.bus_ids, error_pu, curves.samples, to_settle=False)
+    return (lows + highs) / 2, (highs - lows) / 2
+
+
+def recovery(figures: Figures, samples: Samples, grid: Grid, error_pu: Reals) -> Metric:
+    """The longest time from an event, or a fault's clearing, until all buses stay in the band.
+
+    An event that finds a voltage still outside does not restart the clock, and nor does a fault.
+    """
+    return _duration(figures.outside_band_pu, grid.bus_ids, error_pu, samples, to_settle=False)
 
 
 def settling(
-    curves: Curves, supplies: Supplies, measures: Measures, error_pu: Reals, error_hz: Reals
+    figures: Figures,
+    samples: Samples,
+    supplies: Supplies,
+    measures: Measures,
+    error_pu: Reals,
+    error_hz: Reals,
 ) -> Metric:
     """From the last event until voltages and frequencies stay near their last values."""
-    parts = (curves.vm_pu, measures.settling_band_pu), (curves.offset_hz, measures.settling_band_hz)
-    outside = np.concatenate([(y - y[..., -1:]) * (1 / band) for y, band in parts], axis=1)
-    np.abs(outside, out=outside)
-    outside -= 1
-    outside[..., curves.samples.time_s < curves.samples.changes_s[-1]] = np.nan
-    error = 2 * np.fmax(error_pu / measures.settling_band_pu, error_hz / measures.settling_band_hz)
-    buses = (*supplies.grid.bus_ids, *supplies.unit_buses)
-    return _duration(outside, buses, error, curves.samples, to_settle=True)
+    grid, band_pu, band_hz = supplies.grid, measures.settling_band_pu, measures.settling_band_hz
+    (off_pu, bus), (off_hz, unit) = figures.from_last_pu, figures.from_last_hz
+    bands = np.fmax(off_pu / band_pu, off_hz / band_hz)
+    outside = Largest(bands - 1, np.where(bands == off_pu / band_pu, bus, grid.size + unit))
+    error = 2 * np.fmax(error_pu / band_pu, error_hz / band_hz)
+    return _duration(outside, (*grid.bus_ids, *supplies.unit_buses), error, samples, to_settle=True)
 
 
 def _duration(
-    outside: Reals, buses: Sequence[str], error: Reals, samples: Samples, *, to_settle: bool
+    outside: Largest, buses: Sequence[str], error: Reals, samples: Samples, *, to_settle: bool
 ) -> Metric:
-    """`outside` is (scenario, element, time): how far beyond its band, in the unit of `error`."""
-    worst, time_s = largest(outside, axis=1), samples.time_s
+    """`outside` is how far beyond its band the worst element is, in the unit of `error`."""
+    worst, time_s = outside.value, samples.time_s
     quiet_s = QUIET_SHARE * (time_s[-1] - samples.changes_s[-1]) * to_settle
     # What a peak or a straight line between two samples can hide.
-    slack = error[:, None] + np.nan_to_num(np.abs(samples.bends(worst))) / 8
+    slack = np.zeros_like(worst)
+    slack[:, 1:-1] = np.fmax(np.abs(np.diff(worst, 2)) * samples.inner[1:-1], 0) / 8
+    slack += error[:, None]
     found, best, most = (
         _last_return(worst + shift, samples, quiet_s) for shift in (0, -slack, slack)
     )
     unmeasured = np.where(np.isnan(worst[:, -1]), np.nan, 0)  # it has stopped, or a fault is on
-    element = place_of_largest(outside[np.arange(len(worst)), :, found.sample], axis=1)
     return Metric(
         np.where(found.unfinished, np.nan, found.took_s) + unmeasured,
         best.took_s + unmeasured,
         np.where(most.unfinished, np.inf, most.took_s) + unmeasured,
-        named(buses, element),
+        named(buses, outside.element[np.arange(len(worst)), found.sample]),
         np.where(found.took_s > 0, found.at_s, np.nan) + unmeasured,
     )
 

@@ -9,8 +9,8 @@ from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.scenarios.events import TIME_DECIMALS, Fault
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.screening.criteria import EnvelopePoint
-from voltfold.models.grid.screening.metrics.curves import Curves
 from voltfold.models.grid.screening.metrics.fault_dips import fault_periods
+from voltfold.models.grid.screening.metrics.kernels.records import Figures
 from voltfold.models.grid.screening.metrics.metric import Metric, named
 from voltfold.models.grid.screening.metrics.peaks import largest, place_of_largest
 from voltfold.models.grid.screening.metrics.samples import JUST_BEFORE_S, Samples
@@ -18,35 +18,41 @@ from voltfold.models.grid.screening.metrics.samples import JUST_BEFORE_S, Sample
 Spans = tuple[tuple[float, float], ...]  # from and until
 
 
+def corners_s(
+    scenarios: Sequence[Scenario], points: Sequence[EnvelopePoint], samples: Samples
+) -> Reals:
+    """Those of any of the scenarios' envelopes, in rising order."""
+    each = [_corners_s(spans_s, points, samples) for spans_s in set(map(_spans_s, scenarios))]
+    return np.unique(np.concatenate(each))
+
+
 def envelope_margin(
-    curves: Curves,
+    figures: Figures,
+    samples: Samples,
     scenarios: Sequence[Scenario],
     buses: Sequence[str],
     points: Sequence[EnvelopePoint],
     error_pu: Reals,
 ) -> Metric:
     """The least of a voltage less the envelope, which starts anew as each fault clears."""
-    samples, groups = curves.samples, defaultdict(list)
+    groups, count = defaultdict(list), len(samples.time_s)
     for k, scenario in enumerate(scenarios):
         groups[_spans_s(scenario)].append(k)
     value, low, at_s = np.full((3, len(scenarios)), np.nan)
     element = np.zeros(len(scenarios), dtype=np.int64)
+    time_s = np.r_[samples.time_s, corners_s(scenarios, points, samples)]
     for spans_s, members in groups.items():
-        time_s, vm_pu = _corners_s(spans_s, points, samples), curves.vm_pu[members]
-        # What a curve can hide between two samples.
-        hidden_pu = np.nan_to_num(np.abs(samples.bends(vm_pu))) / 8
-        lows_pu = np.concatenate([vm_pu - hidden_pu, samples.interpolated(vm_pu, time_s)], axis=2)
-        vm_pu = np.concatenate([vm_pu, lows_pu[..., len(samples.time_s) :]], axis=2)
-        time_s = np.r_[samples.time_s, time_s]
-        floor_pu = _floor_pu(spans_s, points, time_s)
-        below_pu = (floor_pu - vm_pu).reshape(len(members), -1)
-        element[members], sample = np.divmod(place_of_largest(below_pu, axis=1), len(time_s))
+        floor_pu, lowest_pu = _floor_pu(spans_s, points, time_s), -figures.lowest_pu.value[members]
+        floor_pu[count:][~np.isin(time_s[count:], _corners_s(spans_s, points, samples))] = np.nan
+        below_pu = floor_pu - lowest_pu
+        sample = place_of_largest(below_pu, axis=1)
+        element[members] = figures.lowest_pu.element[members, sample]
         value[members], at_s[members] = -largest(below_pu, axis=1), time_s[sample]
+        below_pu[:, :count] = floor_pu[:count] + figures.lowest_between_pu.value[members]
         # Where the envelope rises after the run, only voltages that are above all of it are safe.
-        last_pu = np.fmin.reduce(curves.vm_pu[members, :, -1], axis=1)
         later_pu = [p.vm_pu for p in points if spans_s[-1][0] + p.after_s > samples.time_s[-1]]
         low[members] = np.fmin(
-            -largest(floor_pu - lows_pu, axis=(1, 2)), last_pu - max(later_pu, default=np.nan)
+            -largest(below_pu, axis=1), lowest_pu[:, count - 1] - max(later_pu, default=np.nan)
         )
     high = np.where(np.isnan(value), np.inf, value + error_pu)
     return Metric(value, low - error_pu, high, named(buses, element), at_s + 0 * value)
@@ -67,8 +73,8 @@ def _spans_s(scenario: Scenario) -> Spans:
 
 def _corners_s(spans_s: Spans, points: Sequence[EnvelopePoint], samples: Samples) -> Reals:
     """Both sides of each, as the envelope may jump there."""
-    corners_s = np.add.outer([from_s for from_s, _ in spans_s], [p.after_s for p in points])
-    time_s = np.add.outer(corners_s, [-JUST_BEFORE_S, JUST_BEFORE_S]).ravel()
+    time_s = np.add.outer([from_s for from_s, _ in spans_s], [p.after_s for p in points])
+    time_s = np.add.outer(time_s, [-JUST_BEFORE_S, JUST_BEFORE_S]).ravel()
     return np.asarray(time_s[(time_s >= 0) & (time_s <= samples.time_s[-1])])
 
 

@@ -1,8 +1,8 @@
 """Which voltages a fault excuses: those that it pulls down itself, for as long as faults last."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache, partial, reduce
 
 import numpy as np
 from scipy.sparse import diags_array
@@ -18,7 +18,9 @@ from voltfold.grid_cases.scenarios.timeline import Timeline
 # Constant-power loads and the machines' answer deepen a dip beyond that of a short-circuit study.
 DIP_FACTOR = 4.0
 LEAKAGE_PU = 1e-9  # to ground, without which a dead bus would make the matrix singular
+DIPS_KEPT = 16  # a study's faults at one bus come close together
 
+_Faults = tuple[tuple[int, complex], ...]  # each one's row and impedance
 _Solve = Callable[[Complexes], Complexes]
 
 
@@ -27,10 +29,10 @@ class FaultDips:
     grid: Grid
     units: UnitSet
 
-    def blank(
-        self, vm_pu: Reals, start_pu: Reals, faults: list[Fault], timeline: Timeline, time_s: Reals
-    ) -> None:
-        """Sets to NaN those of `vm_pu` (bus, time) that are excused.
+    def allowances(
+        self, faults: list[Fault], timeline: Timeline
+    ) -> Iterator[tuple[float, float, Reals]]:
+        """From when until when, and how far each bus may then move and be excused.
 
         A bus that moves much further than the faults account for has another cause, and counts.
         """
@@ -38,40 +40,30 @@ class FaultDips:
         for from_s, until_s, together in fault_periods(faults):
             until_s = min(until_s, round(from_s + left_s, TIME_DECIMALS))
             left_s -= until_s - from_s
-            first, end = time_s.searchsorted((from_s, until_s))
-            if first == end:
-                continue
             networks = [each for each in timeline.networks if from_s <= each.start_s < until_s]
-            dips_pu = [self._dips_pu(each, together, timeline) for each in networks]
-            before_pu = vm_pu[:, first - 1] if first else start_pu
-            moved_pu = np.fmax.reduce(np.abs(vm_pu[:, first:end] - before_pu[:, None]), axis=1)
-            counts = moved_pu > DIP_FACTOR * np.max(dips_pu, axis=0, initial=0)
-            vm_pu[~counts, first:end] = np.nan
+            if allowed_pu := [self._allowed_pu(each, together, timeline) for each in networks]:
+                yield from_s, until_s, reduce(np.maximum, allowed_pu)
 
-    def _dips_pu(self, network: Network, faults: list[Fault], timeline: Timeline) -> Reals:
-        """(bus,) by the bus impedance matrix, Z_jf / (Z_ff + z), added up over the faults."""
+    def _allowed_pu(self, network: Network, faults: list[Fault], timeline: Timeline) -> Reals:
         grid, state = self.grid, network.state
-        active = [
+        active = tuple(
             (grid.bus_rows[fault.bus], complex(fault.r_pu, fault.x_pu))
             for fault in faults
             if round(fault.at_s, TIME_DECIMALS) <= network.start_s
             and network.start_s < round(fault.clear_s, TIME_DECIMALS)
-        ]
+        )
         base = Network.base_case(grid).state
         tripped = (state.tripped, state.tripped_units) != (base.tripped, base.tripped_units)
-        switched = state.branch_pu or tripped or timeline.matrix_changed
-        solve = self._solver(network, active) if switched else self._base_case_solver
-        dips_pu = np.zeros(grid.size)
-        for row, impedance_pu in active:
-            column_pu = solve(np.eye(1, grid.size, row, dtype=complex)[0])
-            dips_pu += np.abs(column_pu / (column_pu[row] + impedance_pu))
-        return dips_pu
+        if state.branch_pu or tripped or timeline.matrix_changed:
+            return _allowed_pu(self._solver(network, active), grid.size, active)
+        return self._in_the_base_case(active)
 
     @cached_property
-    def _base_case_solver(self) -> _Solve:
-        return self._solver(Network.base_case(self.grid), ())
+    def _in_the_base_case(self) -> Callable[[_Faults], Reals]:
+        solve = self._solver(Network.base_case(self.grid), ())
+        return lru_cache(DIPS_KEPT)(partial(_allowed_pu, solve, self.grid.size))
 
-    def _solver(self, network: Network, faults: Sequence[tuple[int, complex]]) -> _Solve:
+    def _solver(self, network: Network, faults: _Faults) -> _Solve:
         """Without these faults. Loads are admittances, and sources are shorted behind theirs."""
         grid, units = self.grid, self.units
         vm_pu = np.abs(grid.live_voltages)
@@ -84,6 +76,15 @@ class FaultDips:
             shunts_pu[row] -= 1 / fault_pu if fault_pu else 0  # a bolted one is not in the matrix
         solve: _Solve = splu((network.admittance + diags_array(shunts_pu)).tocsc()).solve
         return solve
+
+
+def _allowed_pu(solve: _Solve, buses: int, faults: _Faults) -> Reals:
+    """(bus,) the dips are by the bus impedance matrix, Z_jf / (Z_ff + z), added up over faults."""
+    dips_pu = np.zeros(buses)
+    for row, impedance_pu in faults:
+        column_pu = solve(np.eye(1, buses, row, dtype=complex)[0])
+        dips_pu += np.abs(column_pu / (column_pu[row] + impedance_pu))
+    return DIP_FACTOR * dips_pu
 
 
 def fault_periods(faults: list[Fault]) -> list[tuple[float, float, list[Fault]]]:

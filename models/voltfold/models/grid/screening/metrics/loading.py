@@ -1,6 +1,8 @@
 """The branches' loading: apparent power at the busier end, as a share of the continuous rating."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -8,11 +10,12 @@ import numpy as np
 from voltfold.grid_cases.arrays import Complexes, Indices, Reals
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.network import Network
+from voltfold.grid_cases.scenarios.timeline import Timeline
+from voltfold.models.grid.screening.metrics.kernels.flows import powers_pu
+from voltfold.models.grid.screening.metrics.kernels.records import Branches, Figures
 from voltfold.models.grid.screening.metrics.metric import Metric, named
-from voltfold.models.grid.screening.metrics.peaks import largest, place_of_largest
-from voltfold.models.grid.simulation.rollouts import Rollouts
 
-MOST_SAMPLES = 12  # that show how far a flow moves
+FLOW_SAMPLES = 12  # that show how far a flow moves
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,42 +31,51 @@ class RatedBranches:
         return cls(grid, places, 100 * grid.base_mva / ratings_mva[places])
 
     @property
-    def at_rest_percent(self) -> Complexes:
-        """(end, branch)"""
-        return self._flows_percent(Network.base_case(self.grid), self.grid.operating_point)
+    def at_rest_percent(self) -> Reals:
+        """(branch, end)"""
+        return np.abs(self._at_rest_pu) * self.percent_per_pu[:, None]
 
-    def loading(self, rollouts: Rollouts, since_s: float, error_share: Reals) -> Metric:
-        """The highest at the end. Each flow may be off by a share of its own move `since_s`."""
-        count, end_s = len(error_share), rollouts.time_s[-1]
-        first = rollouts.time_s.searchsorted(since_s)
-        samples = np.linspace(first, len(rollouts.time_s) - 1, MOST_SAMPLES).round().astype(int)
-        percent, margins = np.full((2, count, len(self.places)), np.nan)
-        unknown, at_rest = np.zeros(count, dtype=bool), self.at_rest_percent[:, None]
-        for k, timeline in enumerate(rollouts.timelines if len(self.places) else ()):
-            unknown[k] = timeline.matrix_changed or not self.grid.branches_explain_matrix
-            if not unknown[k]:
-                flows = self._flows_percent(timeline.networks[-1], rollouts.voltages[k, samples])
-                percent[k] = np.abs(flows[:, -1]).max(axis=0)
-                # Not that of a branch which has tripped, as its flow is certain.
-                margins[k] = error_share[k] * np.abs((flows - at_rest) * (flows != 0)).max(
-                    axis=(0, 1)
-                )
-        value = largest(percent, axis=1)
-        ids = [self.grid.branches[k].id for k in self.places.tolist()]
-        return Metric(
-            value,
-            np.where(unknown, 0, largest(percent - margins, axis=1)),
-            np.where(unknown, np.inf, largest(percent + margins, axis=1)),
-            named(ids, place_of_largest(percent, axis=1)),
-            end_s + 0 * value,
+    def at_the_end_of(self, timelines: Sequence[Timeline]) -> Branches:
+        first, switched, switched_pu = [0], [], []
+        for timeline in timelines:
+            for place, y_pu in sorted(timeline.networks[-1].state.branch_pu.items()):
+                if place in self._numbers:
+                    switched.append(self._numbers[place])
+                    switched_pu.append(y_pu)
+            first.append(len(switched))
+        return Branches(
+            *self._in_the_base_case,
+            self._at_rest_pu,
+            self.percent_per_pu,
+            np.array(first),
+            np.array(switched, dtype=np.int64),
+            np.array(switched_pu, dtype=complex).reshape(-1, 4),
         )
 
-    def _flows_percent(self, network: Network, voltages: Complexes) -> Complexes:
-        """(..., bus) to (end, ..., branch)."""
-        y_ff, y_ft, y_tf, y_tt = network.branch_pu[self.places].T
-        v_from, v_to = (voltages[..., rows] for rows in self.grid.branch_rows[self.places].T)
-        powers = (
-            v_from * np.conj(y_ff * v_from + y_ft * v_to),
-            v_to * np.conj(y_tf * v_from + y_tt * v_to),
-        )
-        return np.asarray(np.array(powers) * self.percent_per_pu)
+    def loading(self, figures: Figures, timelines: Sequence[Timeline], end_s: float) -> Metric:
+        """The highest at the end."""
+        unknown = np.array([timeline.matrix_changed for timeline in timelines])
+        unknown = (unknown | (not self.grid.branches_explain_matrix)) & bool(len(self.places))
+        value, low, high = np.where(
+            unknown[:, None], (np.nan, 0, np.inf), figures.loading_percent
+        ).T
+        return Metric(value, low, high, named(self._ids, figures.busiest), end_s + 0 * value)
+
+    @cached_property
+    def _ids(self) -> list[str]:
+        return [self.grid.branches[place].id for place in self.places.tolist()]
+
+    @cached_property
+    def _numbers(self) -> dict[int, int]:
+        return {place: number for number, place in enumerate(self.places.tolist())}
+
+    @cached_property
+    def _in_the_base_case(self) -> tuple[Indices, Complexes]:
+        y_pu = Network.base_case(self.grid).state.base.branch_pu
+        ends = np.ascontiguousarray(self.grid.branch_rows[self.places], dtype=np.int64)
+        return ends, y_pu[self.places]
+
+    @cached_property
+    def _at_rest_pu(self) -> Complexes:
+        ends, y_pu = self._in_the_base_case
+        return np.column_stack(powers_pu(y_pu.T, *self.grid.operating_point[ends.T]))

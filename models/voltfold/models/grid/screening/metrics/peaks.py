@@ -1,11 +1,17 @@
-"""The highest point of smooth curves, between their samples too."""
+"""The extremes that the kernels found, and whether the samples resolve them."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from voltfold.grid_cases.arrays import Flags, Indices, Reals
-from voltfold.models.grid.screening.metrics.samples import Samples
+from voltfold.models.grid.screening.metrics.kernels.records import (
+    CREST,
+    NADIR,
+    VM_MAX,
+    VM_MIN,
+    Peaks,
+)
 
 # A third difference of this share of the curves' range is a sine with about 11 samples a cycle.
 ROUGH_SHARE = 0.1
@@ -19,44 +25,23 @@ class Peak(NamedTuple):
     element: Indices
     at_s: Reals
     error: Reals  # of the interpolation
-    rough: Flags  # the samples are too far apart to be sure of it
+
+    @classmethod
+    def of(cls, peaks: Peaks, which: int, sign: int = 1) -> Self:
+        at = np.s_[:, which]
+        return cls(sign * peaks.value[at], peaks.element[at], peaks.at_s[at], peaks.error[at])
 
 
-def highest(curves: Reals, samples: Samples, noise: Reals | float = 0.0) -> Peak:
-    """Of (scenario, element, time), in which NaN does not count. Ripples below `noise` are none."""
-    count = len(curves)
-    peak = Peak(
-        np.full(count, np.nan),
-        np.zeros(count, dtype=np.int64),
-        np.full(count, np.nan),
-        np.zeros(count),
-        np.zeros(count, dtype=bool),
-    )
-    tops = largest(curves, axis=2)
-    ranges = tops - np.fmin.reduce(curves, axis=2)
-    # Between samples that resolve it, a curve rises by far less than a quarter of its range.
-    scenario, element = np.nonzero(tops + ranges / 4 >= largest(tops, axis=1)[:, None])
-    if not len(scenario):
-        return peak
-    values, at_s, thirds = _vertices(curves[scenario, element], samples)
-    each = np.arange(len(values))
-    sample = place_of_largest(values, axis=1)
-    order = np.lexsort((-values[each, sample], scenario))
-    best = order[np.r_[True, np.diff(scenario[order]) > 0]]
-    won, sample = scenario[best], sample[best]
-    peak.value[won], peak.at_s[won] = values[best, sample], at_s[best, sample]
-    peak.element[won] = element[best]
-    # A parabola is off by at most a 16th of the third difference, which is known only nearby.
-    nearby = (sample[:, None] + np.arange(-1, 3)).clip(0, curves.shape[2])
-    peak.error[won] = np.nan_to_num(largest(thirds[best[:, None], nearby], axis=1)) / 16
-    allowed = ROUGH_SHARE * np.fmax(largest(ranges, axis=1), SMALLEST_RANGE) + noise
-    peak.rough[scenario[largest(thirds, axis=1) > allowed[scenario]]] = True
-    return peak
+def is_rough(peaks: Peaks, noise_pu: Reals) -> Flags:
+    """(scenario,) whether its samples are too far apart to be sure of its extremes.
 
-
-def lowest(curves: Reals, samples: Samples, noise: Reals | float = 0.0) -> Peak:
-    peak = highest(-curves, samples, noise)
-    return peak._replace(value=-peak.value)
+    A kink in a voltage matters only near the extreme, and ripples below the noise are none. A
+    frequency must be smooth throughout, as the angles and the RoCoF come from it.
+    """
+    allowed = ROUGH_SHARE * np.maximum(peaks.span, SMALLEST_RANGE)
+    in_voltage = (peaks.third_in_reach > allowed + noise_pu[:, None])[:, [VM_MIN, VM_MAX]]
+    in_frequency = (peaks.third > allowed)[:, [NADIR, CREST]]
+    return np.asarray((in_voltage | in_frequency).any(axis=1))
 
 
 def largest(values: Reals, axis: int | tuple[int, ...]) -> Reals:
@@ -68,19 +53,3 @@ def place_of_largest(values: Reals, axis: int) -> Indices:
     if not values.shape[axis]:
         return np.zeros(np.delete(values.shape, axis), dtype=np.int64)
     return np.asarray(np.fmax(values, -np.inf).argmax(axis=axis))
-
-
-def _vertices(curves: Reals, samples: Samples) -> tuple[Reals, Reals, Reals]:
-    """Near each sample, the top of the parabola through it and its neighbours, and its time.
-
-    Also the size of the third differences, (curve, time + 1): one on each side of a sample.
-    """
-    bends = samples.bends(curves)
-    slopes = np.gradient(curves, axis=1)
-    back, forth = np.full((2, len(samples.time_s)), 0.5)
-    back[samples.firsts + 1] = forth[samples.lasts - 1] = 1  # the ends have no parabola
-    arched = bends < -1e-300
-    offsets = np.where(arched, np.clip(-slopes / np.where(arched, bends, -1), -back, forth), 0)
-    values = curves + np.where(arched, offsets * (slopes + offsets * bends / 2), 0)
-    thirds = np.abs(np.diff(bends, axis=1, prepend=np.nan, append=np.nan))
-    return values, samples.time_s + offsets * samples.spacing_s, thirds

@@ -1,4 +1,4 @@
-"""Compiles the kernel for a kind of GPU, which need not be there, and keeps it on disk.
+"""Compiles a kernel for a kind of GPU, which need not be there, and keeps it on disk.
 
 Numba's own launch and cache work only with a GPU at hand. This way the very binary that a GPU gets,
 and the parameters that it is given, can be checked on any machine.
@@ -21,7 +21,7 @@ from numba import cuda, types
 
 from voltfold.models.grid.simulation.cpu.kernels.jit import SOURCE_DIGEST
 from voltfold.models.grid.simulation.cuda import WARP
-from voltfold.models.grid.simulation.cuda.entry import kernel_for
+from voltfold.models.grid.simulation.cuda.device import Kernel
 from voltfold.models.grid.simulation.kernel_cache import checked, with_checksum
 
 Capability = tuple[int, int]  # (9, 0) is an H100's
@@ -54,12 +54,12 @@ def parameters(value: Any) -> Iterator[bool | int | float]:
         yield value
 
 
-def compile_ptx(dispatch_source: str, signature: tuple[Any, ...], capability: Capability) -> str:
+def compile_ptx(kernel: Kernel, signature: tuple[Any, ...], capability: Capability) -> str:
     # For the functions that a kernel calls, Numba ignores `cc` and asks the driver.
     target = SimpleNamespace(compute_capability=capability)
     with patch("numba.cuda.dispatcher.get_current_device", lambda: target):
         code, _ = cuda.compile(
-            kernel_for(dispatch_source),
+            kernel.make(kernel.source),
             signature,
             device=False,
             abi="numba",
@@ -85,21 +85,21 @@ def _arch(capability: Capability) -> str:
     return "sm_{}{}".format(*capability)
 
 
-def binary_for(dispatch_source: str, signature: tuple[Any, ...], capability: Capability) -> bytes:
-    file = _cache_file(dispatch_source, signature, capability)
+def binary_for(kernel: Kernel, signature: tuple[Any, ...], capability: Capability) -> bytes:
+    file = _cache_file(kernel, signature, capability)
     with contextlib.suppress(OSError, ValueError):  # missing, or damaged
         return checked(file.read_bytes())
-    binary = assemble(compile_ptx(dispatch_source, signature, capability), capability)
+    binary = assemble(compile_ptx(kernel, signature, capability), capability)
     with contextlib.suppress(OSError):  # where nothing can be written, each start compiles
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(with_checksum(binary))  # whoever reads half of it compiles too
     return binary
 
 
-def _cache_file(dispatch_source: str, signature: tuple[Any, ...], capability: Capability) -> Path:
+def _cache_file(kernel: Kernel, signature: tuple[Any, ...], capability: Capability) -> Path:
     here = Path(__file__).parent
     sources = [file.read_bytes() for file in sorted(here.glob("*.py"))]
     compilers = version("numba"), version("numba-cuda")
-    key = repr((SOURCE_DIGEST, sources, dispatch_source, compilers, signature, capability))
+    key = repr((SOURCE_DIGEST, sources, kernel.source, compilers, signature, capability))
     folder = Path(numba.config.CACHE_DIR or here / "__pycache__")
     return folder / f"cuda-{hashlib.sha256(key.encode()).hexdigest()[:32]}.cubin"

@@ -1,4 +1,4 @@
-"""The one kernel that is launched."""
+"""The one kernel that is launched for rollouts."""
 
 from collections.abc import Callable
 

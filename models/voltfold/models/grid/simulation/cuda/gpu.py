@@ -16,7 +16,7 @@ from voltfold.models.grid.simulation.cuda.binary import (
     numba_type,
     parameters,
 )
-from voltfold.models.grid.simulation.cuda.engine import QUEUES
+from voltfold.models.grid.simulation.cuda.device import QUEUES, Kernel
 
 MEMORY_SHARE = 1 / 4  # the rest is left to the torch engine and to jobs
 
@@ -44,16 +44,16 @@ class Gpu:
         with torch.cuda.stream(self._urgent):
             tensor.copy_(torch.zeros_like(tensor, device="cpu"))
 
-    def launch(self, dispatch_source: str, warps: int, arguments: tuple[Any, ...]) -> None:
+    def launch(self, kernel: Kernel, warps: int, arguments: tuple[Any, ...]) -> None:
         core.Device(torch.cuda.current_device()).set_current()
-        kernel = self._kernel(dispatch_source, tuple(map(numba_type, arguments)))
+        loaded = self._loaded(kernel, tuple(map(numba_type, arguments)))
         stream = core.Stream.from_handle(torch.cuda.current_stream().cuda_stream)
         shape = core.LaunchConfig(grid=warps, block=WARP)
-        core.launch(stream, shape, kernel, *parameters(arguments))
+        core.launch(stream, shape, loaded, *parameters(arguments))
 
-    def _kernel(self, dispatch_source: str, signature: tuple[Any, ...]) -> Any:
+    def _loaded(self, kernel: Kernel, signature: tuple[Any, ...]) -> Any:
         """All scenarios have one signature, so a model's first launch compiles for all of them."""
-        key = dispatch_source, signature
+        key = kernel, signature
         if key not in self._kernels:  # one that is ready does not wait for another's compilation
             with self._compiling:
                 if key not in self._kernels:
