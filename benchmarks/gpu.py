@@ -48,7 +48,7 @@ class Load(NamedTuple):
 MACHINES, GOAL_PER_S, GOAL_GPU = "ieee39-machines", 100_000, "H100"
 DROOPS = Load("ieee14-droop", 65_536, 10), Load("rts96", 16_384, 10)
 MACHINE_LOADS = *(Load(MACHINES, n) for n in (1, 1024, 65_536)), Load(MACHINES, 8192, dt_s=0.02)
-HTTP_LOADS, STUDY = (Load(MACHINES, 16_384), *DROOPS), Load(MACHINES, 8192, dt_s=None)
+HTTP_LOADS, STUDY = (Load(MACHINES, 16_384), *DROOPS), Load(MACHINES, 32_768, dt_s=None)
 DISTINCT_STARTS, REPEATS, TRIAL_BATCH = 1024, 3, 16
 TITLES = [
     "Model",
@@ -127,9 +127,10 @@ def _measure(device: str) -> None:
         Client(str(server.client.base_url)) as client,
         Client(str(without.client.base_url)) as cpu_client,
     ):
+        clients = [client, cpu_client]
         report.paragraph(f"The server was ready in {figure(server.ready_s)} s.")
-        http_per_s = table("Over HTTP", partial(_over_http, client, cpu_client), *HTTP_LOADS)
-        table("A study, from submission to table", partial(_study, client, cpu_client), STUDY)
+        http_per_s = table("Over HTTP", partial(_over_http, device, clients), *HTTP_LOADS)
+        table("A study, from submission to table", partial(_study, device, clients), STUDY)
     goal = Verdict(
         f"≥ {GOAL_PER_S:,} rollouts of `{MACHINES}` a second in process, on an {GOAL_GPU}",
         f"{figure(engine_per_s)} in process and {figure(http_per_s)} over HTTP. {name}",
@@ -146,17 +147,26 @@ def _in_process(device: str, load: Load) -> Comparison:
     return _compared(load, [lambda p=p: p.run().voltages for p in plans], _voltages_differ)
 
 
-def _over_http(client: Client, cpu_client: Client, load: Load) -> Comparison:
+def _over_http(device: str, clients: list[Client], load: Load) -> Comparison:
     request = {"model": load.model, "t_end_s": load.t_end_s, "dt_s": load.dt_s}
     request["scenarios"] = _scenarios(load)
-    runs = [partial(our_voltages, each, request) for each in (client, cpu_client)]
+    runs = [
+        partial(our_voltages, client, request | {"engine": _engine_on(where)})
+        for client, where in zip(clients, (device, "cpu"), strict=True)
+    ]
     return _compared(load, runs, _voltages_differ)
 
 
-def _study(client: Client, cpu_client: Client, load: Load) -> Comparison:
-    settings = {"model": load.model, "t_end_s": load.t_end_s, "scenarios": _scenarios(load)}
-    runs = [partial(study_rows, each, **settings) for each in (client, cpu_client)]
-    return _compared(load, runs, _verdicts_differ)
+def _study(device: str, clients: list[Client], load: Load) -> Comparison:
+    """Random branch faults, each with a load step of its own."""
+    settings = {"model": load.model, "t_end_s": load.t_end_s, "contingencies": "faults"}
+    settings["monte_carlo"] = {"count": load.batch, "load_step_mw": 20}
+    runs = [partial(study_rows, client, **settings) for client in clients]
+    comparison = _compared(load, runs, _verdicts_differ)
+    log = clients[0].job(clients[0].jobs()[0]["id"]).log()
+    if device != "cpu" and "run on cuda" not in log:
+        raise RuntimeError(f"The study did not use the GPU. Its log:\n{log}")
+    return comparison
 
 
 def _compared(
