@@ -22,7 +22,8 @@ export async function rollOut({ version, card, scenario, t_end_s, buses, accept_
   const dt_s =
     steps_s.find((step) => t_end_s / step <= (buses > 100 ? 400 : 1000)) ?? t_end_s / 400;
   const outputs = hasMachines(card) ? ["sources", "units"] : ["sources"];
-  const request = { t_end_s, dt_s, scenarios: [scenario], outputs, accept_assumed };
+  const precision = buses > 100 ? "single" : "double"; // seven digits halve a large reply
+  const request = { t_end_s, dt_s, scenarios: [scenario], outputs, precision, accept_assumed };
   const ask = async (route, target) =>
     curvesOf(await post(route, { ...target, ...request }, signal));
   if (card.isGrid) return { model: await ask("v1/simulations", { grid: card.grid }) };
