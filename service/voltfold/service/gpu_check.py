@@ -27,8 +27,7 @@ def check_gpu(engine: EngineName, device: str) -> GpuCheck:
     """This also compiles the cuda engine for those models. Only that engine is timed."""
     try:
         for name in CHECKED_MODELS[engine]:
-            model = read_model(PRETRAINED / name)
-            assert isinstance(model, Surrogate)
+            model = _shipped(name)
             if difference := disagreement(model, engine, device):
                 return GpuCheck(f"with the model {name}, {difference}")
         if engine != "cuda":
@@ -37,3 +36,9 @@ def check_gpu(engine: EngineName, device: str) -> GpuCheck:
     except Exception as error:  # of a driver or a compiler, whatever it is called
         log.exception("The %s engine does not run on %s.", engine, device)
         return GpuCheck(f"it raised {type(error).__name__}, which the log has in full")
+
+
+def _shipped(name: str) -> Surrogate:
+    model = read_model(PRETRAINED / name)
+    assert isinstance(model, Surrogate)
+    return model

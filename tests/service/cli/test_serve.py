@@ -16,6 +16,7 @@ from click.testing import CliRunner
 
 from service.api.calls import NUDGE, as_npz
 from voltfold.service.cli import main
+from voltfold.service.cli.serve import _listen
 
 KEY = "read-0123456789abcdef"
 PATIENCE_S = 600  # a first start compiles the engine
@@ -80,3 +81,14 @@ def test_a_port_in_use_is_one_line_and_starts_nothing(data_dir):
     assert result.exit_code == 1
     assert result.output.startswith("Error: port: cannot listen")
     assert not data_dir.exists()
+
+
+@pytest.mark.skipif(not hasattr(socket, "TCP_CONGESTION"), reason="this system has no such choice")
+def test_connections_on_loopback_are_not_paced():
+    with (
+        _listen("127.0.0.1", 0) as listener,
+        socket.create_connection(listener.getsockname()),
+        listener.accept()[0] as accepted,
+    ):
+        method = accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, 16)
+    assert method.rstrip(b"\0") == b"reno"

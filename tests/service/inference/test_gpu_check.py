@@ -233,12 +233,12 @@ def test_auto_sends_a_large_batch_to_a_gpu_that_pays(
     assert engine_of(*[{}] * 64) == engine_of({}, engine="cuda") == "cuda"
     assert gpu_batches == [64, 1]
 
-    # No slice but the last is too small to pay, and one that would not fit stays on the CPU.
+    # Too many slices would not pay, and a request whose slices would not fit stays on the CPU.
     small = replace(batch_policy.POLICIES["cuda"], slice_values=1)
     monkeypatch.setitem(batch_policy.POLICIES, "cuda", small)
     assert set(as_npz(client, *[{}] * 130, t_end_s=0.2, **target)["engine"]) == {"cuda"}
-    assert gpu_batches[2:] == [64, 64, 2]
-    monkeypatch.setattr(batch_policy, "MOST_SLICE_VALUES", 63 * 3 * 28)
+    assert gpu_batches[2:] == [96, 34]
+    monkeypatch.setattr(batch_policy, "MOST_SLICE_VALUES", 95 * 3 * 28)
     assert engine_of(*[{}] * 130) == "compiled"
 
 

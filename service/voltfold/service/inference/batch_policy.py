@@ -14,7 +14,7 @@ from voltfold.service.inference.sizes import held_values, reply_values, voltage_
 STEPS_PER_S = 10  # roughly: a long rollout is much work, however few its samples
 # On a large grid a slice has fewer scenarios than its lanes: down to a few vectors of them while
 # it is large, and further while it is too large.
-LARGE_SLICE_VALUES, FEWEST_LANES, MOST_SLICE_VALUES = 2**24, 16, 2**27
+LARGE_SLICE_VALUES, FEWEST_LANES, MOST_SLICE_VALUES = 2**23, 16, 2**27
 MOST_RUNNING_VALUES = 2**28  # of a request's slices together
 
 # Estimates of memory. A value is a number in a series; JSON needs a copy and 20 characters more.
@@ -63,11 +63,13 @@ class BatchPolicy:
             first += size
         return slices
 
-    def with_slices_of(self, count: int, request: InferenceRequest, grid: Grid) -> Self | None:
-        """At least so many scenarios. None if that would take too much memory."""
-        if count * held_values(request, grid) > MOST_SLICE_VALUES:
+    def with_slices_of(self, fewest: int, request: InferenceRequest, grid: Grid) -> Self | None:
+        """At least so many scenarios on average. None if one would take too much memory."""
+        count = len(request.scenarios)
+        size = self.lanes * math.ceil(count / max(count // fewest, 1) / self.lanes)
+        if size * held_values(request, grid) > MOST_SLICE_VALUES:
             return None
-        values = max(self.slice_values, count * _work_values(request, grid))
+        values = max(self.slice_values, size * _work_values(request, grid))
         return replace(self, slice_values=values)
 
 

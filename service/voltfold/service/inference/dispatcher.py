@@ -142,7 +142,7 @@ class Dispatcher:
         gpu = self._workers.faster_gpu(len(request.scenarios))
         if not (gpu and gpu.break_even_batch) or usual.predictor.engine_name != "compiled":
             return None
-        # Each matrix with entries of its own would take a launch, as long as a whole batch's.
+        # Each matrix that adds entries would need its own launch, which lasts as long as a batch.
         if any(scenario.admittance for scenario in request.scenarios):
             return None
         policy = POLICIES["cuda"].with_slices_of(

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import threading
 
+from voltfold.models.grid.simulation.recycling import release_idle
 from voltfold.service.errors import OverloadedError
 from voltfold.service.limits import limits
 
@@ -68,5 +69,6 @@ _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # only glibc has
 def return_to_system() -> None:
     """glibc keeps what each thread has freed for that thread, so every worker would keep a peak."""
     gc.collect()
+    release_idle()
     if _malloc_trim:
         _malloc_trim(0)

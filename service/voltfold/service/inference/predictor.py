@@ -60,9 +60,15 @@ class Result:
             output: {name: values[first:end] for name, values in named.items()}
             for output, named in self.extras.items()
         }
-        trust = self.inside[first:end], self.error_estimate[first:end], reasons
-        sent = self.bus_ids, self.rows, self.voltages[first:end], extras
-        return Result(self.origin, self.engine, self.rollouts.part(first, end), *trust, *sent)
+        return replace(
+            self,
+            rollouts=self.rollouts.part(first, end),
+            inside=self.inside[first:end],
+            error_estimate=self.error_estimate[first:end],
+            reasons=reasons,
+            voltages=self.voltages[first:end],
+            extras=extras,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,8 +139,9 @@ class Predictor:
             for named in extras.values():
                 named.update({name: _in_single_precision(each) for name, each in named.items()})
         bus_ids = self.grid.bus_ids if request.buses is None else request.buses
-        sent = bus_ids, rows, voltages, extras
-        return Result(self.origin, self.engine_name, rollouts, *trust, *sent)
+        return Result(
+            self.origin, self.engine_name, rollouts, *trust, bus_ids, rows, voltages, extras
+        )
 
 
 def _in_single_precision(series: NDArray[Any]) -> NDArray[Any]:

@@ -34,6 +34,10 @@ def recycled_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     return array.reshape(shape)
 
 
+def release_idle() -> None:
+    _idle.clear()
+
+
 def _block_for(size: int) -> NDArray[np.uint8]:
     with suppress(IndexError):  # another thread took the last
         for _ in range(len(_idle)):

@@ -132,7 +132,7 @@ class RolloutOut(Strict):
 
 class _Reply(Strict):
     engine: EngineName
-    """The one that ran. Name it in a request to get the same numbers again, to the last bit."""
+    """The one that ran. Each rounds differently, so name it in a request that must match this."""
     bus_ids: list[str]
     """The request's `buses`, or else all."""
     time_s: list[float]
