@@ -55,7 +55,6 @@ def ask_the_shipped_models(client):
         as_npz(client, NUDGE, EVENTS, model=model, fine=True)
     as_npz(client, *[NUDGE] * 100, dt_s=0.001)
     as_npz(client, NUDGE, t_end_s=1, dt_s=1)
-    as_npz(client, NUDGE, t_end_s=0.1, engine="torch")
     for target in ({"model": FLEET}, {"grid": MODEL}):
         as_npz(client, TUNED, {}, **target)
     window = history_after(client, SWING)
@@ -65,6 +64,7 @@ def ask_the_shipped_models(client):
 
 
 def ask_what_is_new(client, services, libraries):
+    as_npz(client, NUDGE, t_end_s=0.1, engine="torch")  # few use it, so no start imports it
     triangle = case(
         buses=[bus(1, 3), bus(2, 2), bus(3, pd=80, qd=20)],
         gens=[gen(1, pmax=100), gen(2, pg=30, pmax=50)],
