@@ -16,7 +16,8 @@ from voltfold.client.uploads import FileName
 Verdict = Literal["secure", "insecure", "unsure"]
 
 LONGEST_OUTAGE_S = 600.0
-FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.05, 1.0
+# Between two polls it pauses for a share of the time that it has waited, within these bounds.
+PAUSE_SHARE, SHORTEST_PAUSE_S, LONGEST_PAUSE_S = 0.1, 0.015, 1.0
 PAGE_ROWS = 10_000
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
 
@@ -65,8 +66,10 @@ class Job:
         return result
 
     def _ended(self, deadline_s: float, bar: "tqdm[Never]") -> Document:
-        pause_s, heard_s = FIRST_PAUSE_S, time.monotonic()
+        began_s = heard_s = time.monotonic()
         while True:
+            pause_s = max(PAUSE_SHARE * (time.monotonic() - began_s), SHORTEST_PAUSE_S)
+            pause_s = min(pause_s, LONGEST_PAUSE_S)
             try:
                 job = self._connection.poll(self._brief_path())
             except SetbackError as setback:  # the server may be restarting, and the job resumes
@@ -82,7 +85,6 @@ class Job:
             if (left_s := deadline_s - time.monotonic()) <= 0:
                 raise VoltfoldError(f"The time to wait is over. {self._way_back()}")
             time.sleep(min(wait_s, left_s))
-            pause_s = min(1.5 * pause_s, LONGEST_PAUSE_S)
 
     def _brief_path(self) -> str:
         """Without a long request, which would come again with each poll."""

@@ -80,8 +80,8 @@ class Services:
 
     def start(self) -> None:
         self.warming_up.set()
-        threading.Thread(target=self.warm_up, name="warm-up", daemon=True).start()
         self.reconciler.start()
+        threading.Thread(target=self.warm_up, name="warm-up", daemon=True).start()
         self.scheduler.start()
 
     def stop(self) -> None:
@@ -101,8 +101,8 @@ class Services:
             self.warming_up.clear()
         if self.workers.faults:
             return
+        self.reconciler.wait_until_ready()
         self.ready.set()
-        self.reconciler.stand_by()
         log.info("Ready, on %s.", ", ".join(worker.device for worker in self.workers.all))
 
 

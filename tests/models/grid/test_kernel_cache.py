@@ -14,6 +14,7 @@ from numba.core import caching
 from numba.core.registry import cpu_target
 from numba.extending import is_jitted
 
+from voltfold.models.grid.simulation import kernel_cache
 from voltfold.models.grid.simulation.cpu import machine_code
 from voltfold.models.grid.simulation.cpu.kernels import entry, jit
 from voltfold.models.grid.training.playback import kernel as playback
@@ -49,6 +50,15 @@ def one_bit_wrong(content):
 def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
     return tmp_path
+
+
+def test_a_process_waits_for_another_that_compiles_the_same_kernel(folder, monkeypatch):
+    """That other one is played by this one, while it would sleep."""
+    other, waits = new_kernel(), []
+    assert other._cache.load_overload((numba.float64,), cpu_target.target_context) is None
+    monkeypatch.setattr(kernel_cache.time, "sleep", lambda _: waits.append(other(2.0)))
+    assert was_loaded()
+    assert waits == [6.0]
 
 
 @pytest.mark.parametrize("suffix", ["nbi", "nbc"])

@@ -40,7 +40,9 @@ def measured(samples, vm_pu=None, offset_hz=0.0, error_share=0.0):
     supplies, shares = Supplies.of(model.grid, model.units), np.array([error_share])
     found = measure(rollouts, still, samples, supplies, Limits(), Measures(), shares, 0.0)
     readings = {name: Reading(*(each[0] for each in m)) for name, m in found.metrics.items()}
-    return SimpleNamespace(**readings, rough=found.rough[0], swing_degree=found.swing_degree[0])
+    return SimpleNamespace(
+        **readings, rough=found.too_coarse_s[0] < np.inf, swing_degree=found.swing_degree[0]
+    )
 
 
 @quick
@@ -94,7 +96,7 @@ def test_samples_rise_and_are_closest_after_each_change(times_s, spacing_s, wind
     assert set(changes_s) <= set(time_s)
     assert time_s[-1] == 3
     assert 0 <= steps_s.min() <= steps_s.max() <= spacing_s * (1 + 1e-6)
-    assert (steps_s[since_s < 0.04] <= 0.005 * (1 + 1e-6)).all()
+    assert (steps_s <= np.maximum(0.001, since_s / 2) * (1 + 1e-6)).all()
 
 
 @quick

@@ -1,7 +1,7 @@
 """The process that runs attempts at jobs: `python -m` this, DATA_DIR DEVICE ID ATTEMPT.
 
 With `assist` after that, it helps an attempt that runs elsewhere. With no job, it loads the engine
-and then takes the same words from each line of its input.
+and the newest models, and then takes the same words from each line of its input.
 """
 
 import gc
@@ -13,7 +13,7 @@ import time
 import traceback
 from contextlib import suppress
 from pathlib import Path
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.stored import (
@@ -24,6 +24,7 @@ from voltfold.service.jobs.store import LOG, JobStore
 from voltfold.service.storage.files import open_private
 
 STUDY_NICENESS, NICENESS = 5, 10
+LOOK_FOR_MODELS_EVERY_S = 1.0
 LONG_STUDY_S = 60.0  # after one of these the process ends, which frees all that it has cached
 
 
@@ -81,19 +82,30 @@ def _print_to(path: Path) -> None:
             os.dup2(file.fileno(), output.fileno())
 
 
-def _load_engine(data_dir: Path, device: str) -> None:
-    """What fails here fails again in a study, whose log then says why."""
-    with suppress(Exception):
-        from voltfold.grid_cases.scenarios.scenario import Scenario
-        from voltfold.service.accelerators import training_device
-        from voltfold.service.jobs.kinds.study import StudyJob
-        from voltfold.service.stores import Stores
-        from voltfold.service.studies.study import Study
+def _stand_by(data_dir: Path, device: str, tasks: "SimpleQueue[list[str]]", answers: int) -> None:
+    """Answers once when it is ready, and then after each study."""
+    from voltfold.service.jobs import kinds  # noqa: F401 (the rest of what an attempt imports)
+    from voltfold.service.stores import Stores
+    from voltfold.service.studies.warm_up import WarmUp
 
-        training_device(device)
-        brief = StudyJob(kind="study", model="ieee39-machines", t_end_s=0.1)
-        Study.of(brief, Stores.at(data_dir)).screener.screen([Scenario()])
-    gc.freeze()  # or each collection would walk all of torch's and Numba's objects
+    warm_up = WarmUp(Stores.at(data_dir))
+    while tasks.empty() and warm_up.another_model():
+        pass
+    gc.freeze()  # or each collection would walk all of Numba's objects
+    while True:
+        os.write(answers, b".")
+        while (task := _next_task(tasks)) is None:
+            warm_up.another_model()
+        began = time.monotonic()
+        _run_task(data_dir, device, *task)
+        if time.monotonic() - began > LONG_STUDY_S:
+            return
+
+
+def _next_task(tasks: "SimpleQueue[list[str]]") -> list[str] | None:
+    with suppress(Empty):
+        return tasks.get(timeout=LOOK_FOR_MODELS_EVERY_S)
+    return None
 
 
 def _listen_to_parent(tasks: "SimpleQueue[list[str]]") -> None:
@@ -111,14 +123,8 @@ def _main(data_dir: Path, device: str, task: list[str]) -> None:
     threading.Thread(target=_listen_to_parent, args=(tasks,), daemon=True).start()
     if task:
         _run_task(data_dir, device, *task)
-        return
-    _load_engine(data_dir, device)
-    while True:
-        task, began = tasks.get(), time.monotonic()
-        _run_task(data_dir, device, *task)
-        if time.monotonic() - began > LONG_STUDY_S:
-            return
-        os.write(answers, b".")
+    else:
+        _stand_by(data_dir, device, tasks, answers)
 
 
 if __name__ == "__main__":

@@ -37,23 +37,27 @@ class JobProcess:
         assert self._child.stdout
         self._tasks, self._answers = self._child.stdin, self._child.stdout
         self.pid = self._child.pid
+        self._answers_due = 1  # for its task, or for getting ready
 
     @property
     def is_alive(self) -> bool:
         return self._child.poll() is None
 
     def give(self, task: list[str]) -> None:
+        self._answers_due += 1
         with suppress(BrokenPipeError):  # it has just died, as `is_done` will say
             self._tasks.write(" ".join(task).encode() + b"\n")
 
     def is_done(self, within_s: float) -> bool:
-        """With its task, whether it is now waiting for the next one or has ended."""
+        """With all that it has to do, whether it is now waiting for a task or has ended."""
         waiting = select.poll()  # `select` itself fails with a descriptor above 1023
         waiting.register(self._answers)
-        if not waiting.poll(1000 * within_s):
-            return False
-        if not self._answers.read(1):
-            self._child.wait()
+        while self._answers_due:
+            if not waiting.poll(1000 * within_s):
+                return False
+            self._answers_due -= 1
+            if not self._answers.read(1):
+                self._child.wait()
         return True
 
     def close(self) -> int:

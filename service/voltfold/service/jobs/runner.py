@@ -14,6 +14,7 @@ from voltfold.service.jobs.store import LOG, JobStore
 from voltfold.service.storage.files import open_private
 
 WATCH_EVERY_S, REST_AFTER_ERROR_S = 0.25, 10.0
+READY_EVERY_S, LONGEST_WARM_UP_S = 0.02, 30.0
 
 log = logging.getLogger(__name__)
 
@@ -114,11 +115,20 @@ class Runner:
             if not (self._is_studying or self.stopping.is_set()):
                 self._idle = self._ready_process()
 
+    def wait_for_stand_by(self) -> None:
+        """Until the process for studies is ready, has got a study, or has died."""
+        for _ in range(round(LONGEST_WARM_UP_S / READY_EVERY_S)):
+            with self._standing_by:
+                if self._idle is None or self._idle.is_done(0):
+                    return
+            self.stopping.wait(READY_EVERY_S)
+
     def close(self) -> None:
         """Once it is `stopping`, and no job runs."""
         with self._standing_by:
             if self._idle:
                 self._idle.close()
+            self._idle = None
 
     def _ready_process(self) -> JobProcess:
         if self._idle and not self._idle.is_alive:

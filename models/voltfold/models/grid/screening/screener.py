@@ -161,21 +161,23 @@ class Screener:
     ) -> dict[int, Finding]:
         """By number, in the order of `scenarios`. To `sharpen`, the ensemble runs for all."""
         found: dict[int, Finding] = {}
-        pending, grid, window_s = scenarios, self.grid, self.measures.rocof_window_s
+        too_coarse_s = dict.fromkeys(scenarios, math.inf)  # for those that are not resolved yet
+        grid, window_s = self.grid, self.measures.rocof_window_s
         gpu = self.gpu if isinstance(solver.engine, CompiledEngine) and not voltages_of else None
         run = partial(self._batch, solver, sharpen, voltages_of)
         for spacing_s in self.spacings_s:
-            if not pending or (found and self.t_end_s / spacing_s * grid.size > MOST_VALUES):
+            if found and self.t_end_s / spacing_s * grid.size > MOST_VALUES:
                 break
-            work, pending = batches(pending, grid, self.t_end_s, spacing_s, window_s, gpu), {}
+            pending = {k: scenarios[k] for k, own_s in too_coarse_s.items() if spacing_s < own_s}
+            work = batches(pending, grid, self.t_end_s, spacing_s, window_s, gpu)
             # One at a time there, as each may take all of its memory.
             results = [run(batch) for batch in work if batch.on_gpu]
             results += on_all_cores(run, [batch for batch in work if not batch.on_gpu])
-            for number, finding, rough in chain.from_iterable(results):
-                found[number] = finding
-                if rough:
-                    pending[number] = scenarios[number]
-        for number in pending:
+            for number, finding, own_s in chain.from_iterable(results):
+                found[number], too_coarse_s[number] = finding, round(own_s, 6)
+                if own_s == math.inf:
+                    del too_coarse_s[number]
+        for number in too_coarse_s:
             found[number].unsure_reasons.append(
                 "The curves change too fast to be sure of their extremes."
             )
@@ -187,8 +189,8 @@ class Screener:
         sharpen: bool,
         voltages_of: Callable[[Rollouts], Complexes] | None,
         batch: Batch,
-    ) -> list[tuple[int, Finding, bool]]:
-        """Each scenario's number, its finding, and whether it needs finer samples."""
+    ) -> list[tuple[int, Finding, float]]:
+        """Each scenario's number, its finding, and any spacing that is too coarse for it."""
         numbers, scenarios, samples, on_gpu = batch
         engine, for_members, read = solver.engine, solver.engine, read_on_cpu
         if on_gpu and self.gpu:
@@ -235,7 +237,7 @@ class Screener:
         samples: Samples,
         shares: Reals,
         read: Read,
-    ) -> list[tuple[Finding, bool]]:
+    ) -> list[tuple[Finding, float]]:
         """Of rollouts from one operating point."""
         supplies, limits = solver.supplies_at(rollouts.timelines[0].grid), self.limits
         measured = measure(
@@ -283,7 +285,8 @@ class Screener:
                     )
                     judge_limit(finding, name, limit, room)
             # Finer samples would not change the verdict on a pole slip, and could hardly follow it.
-            results.append((finding, measured.rough.item(k) and math.isfinite(finding.severity)))
+            is_open = math.isfinite(finding.severity)
+            results.append((finding, measured.too_coarse_s.item(k) if is_open else math.inf))
         return results
 
     @cached_property

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
-from typing import Self
+from typing import Any, Self, TypeVar, cast
 
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.devices.unit_set import UnitSet
@@ -25,7 +25,10 @@ from voltfold.models.grid.simulation.engine import Engine
 from voltfold.models.grid.simulation.rollouts import RolloutPlan, Rollouts, plan_rollouts
 from voltfold.models.grid.surrogate.model import Surrogate
 
+T = TypeVar("T")
+
 SNAPSHOTS_KEPT, MODES_KEPT = 64, 4096
+KEPT_FOR_LATER = 12  # engines, supplies and modes, which is enough for a few models or grids
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +58,7 @@ class Solver:
     @classmethod
     def of_grid(cls, grid: Grid, tolerance: float) -> Self:
         engine, share = (
-            CompiledEngine.simulator(grid, tolerance),
+            _kept(CompiledEngine.simulator, grid, tolerance),
             integration_error_share(tolerance),
         )
         return cls(engine, _plan_on_grid, [engine.units], tolerance, lambda _: share, None, True)
@@ -68,11 +71,12 @@ class Solver:
 
     @cached_property
     def supplies_at(self) -> Callable[[Grid], Supplies]:
-        supplies = partial(Supplies.of, units=self.fits[0], other_fits=self.fits[1:])
-        return lru_cache(SNAPSHOTS_KEPT)(supplies)
+        own, fits = self.engine.grid, (self.fits[0], tuple(self.fits[1:]))
+        return lru_cache(SNAPSHOTS_KEPT)(lambda grid: _at(grid, own, Supplies.of, *fits))
 
     def modes_at(self, grid: Grid, count: int) -> list[Mode]:
-        return least_damped(grid, self.fits, self.error_share_at(grid), count)
+        arguments = tuple(self.fits), self.error_share_at(grid), count
+        return _at(grid, self.engine.grid, least_damped, *arguments)
 
     def modes_after(self, timeline: Timeline) -> list[Mode] | None:
         """The least damped, if there is any. None if the power flow after it is not known."""
@@ -89,6 +93,20 @@ class Solver:
             return self.modes_at(redispatched(grid, Dispatch.model_validate_json(dispatch)), 1)
 
         return lru_cache(MODES_KEPT)(find)
+
+
+def _at(grid: Grid, own: Grid, find: Callable[..., T], *arguments: Any) -> T:
+    """At the grid's `own` operating point, the next study will want the same."""
+    return _kept(find, grid, *arguments) if grid is own else find(grid, *arguments)
+
+
+def _kept(find: Callable[..., T], *arguments: Any) -> T:
+    return cast(T, _found(find, arguments))
+
+
+@lru_cache(KEPT_FOR_LATER)
+def _found(find: Callable[..., object], arguments: tuple[Any, ...]) -> object:
+    return find(*arguments)
 
 
 def _planner(model: Surrogate) -> Callable[[Sequence[Scenario], Reals, Engine], RolloutPlan]:

@@ -1,17 +1,20 @@
 """Compiled kernels on disk. Whatever goes wrong with these files costs only a compilation."""
 
+import fcntl
 import hashlib
 import logging
 import pickle
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from numba.core.caching import FunctionCache
 from numba.core.serialize import dumps
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+LONGEST_COMPILATION_S = 120.0  # for which one process waits for another, which may be frozen
 
 log = logging.getLogger(__name__)
 
@@ -72,8 +75,38 @@ class _KernelCache(FunctionCache):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._cache_file: _CheckedFiles = _CheckedFiles(self._cache_file)
+        self._lock_name = f"{function.__name__}.lock"
+        self._lock: IO[bytes] | None = None
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """A server and its process for studies start together, and only one of them compiles."""
+        found = self._loaded(sig, target_context)
+        if found is None and self._locked_after_a_wait():
+            found = self._loaded(sig, target_context)
+        if found is not None:
+            self._unlock()
+        return found
+
+    def _locked_after_a_wait(self) -> bool:
+        """The lock is held until the kernel is saved, or the process ends."""
+        has_waited, deadline_s = False, time.monotonic() + LONGEST_COMPILATION_S
+        with suppress(OSError):
+            path = Path(self.cache_path, self._lock_name)
+            self._lock = self._lock or path.open("ab")
+            while time.monotonic() < deadline_s:
+                with suppress(BlockingIOError):
+                    fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                has_waited = True
+                time.sleep(0.05)
+        return has_waited
+
+    def _unlock(self) -> None:
+        if self._lock:
+            self._lock.close()
+        self._lock = None
+
+    def _loaded(self, sig: Any, target_context: Any) -> Any:
         try:
             return super().load_overload(sig, target_context)
         except Exception as error:  # a damaged pickle can raise any
@@ -87,3 +120,5 @@ class _KernelCache(FunctionCache):  # type: ignore[misc]
             super().save_overload(sig, data)
         except Exception as error:  # saving reads the index too
             log.warning("A kernel could not be kept in %s (%r).", self.cache_path, error)
+        finally:
+            self._unlock()

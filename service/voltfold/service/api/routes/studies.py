@@ -105,7 +105,7 @@ def get_results(
         return StreamingResponse(as_csv(chain(first, rows)), headers=headers, media_type=CSV)
     page, total = list(_rows(results, ranks, offset, limit or PAGE_ROWS)), sum(map(len, ranks))
     content = {
-        "rows": [orjson.loads(row) for row in page],
+        "rows": [orjson.Fragment(row) for row in page],
         "total": total,
         "next_offset": offset + len(page) if offset + len(page) < total else None,
     }

@@ -19,8 +19,8 @@ class Queue(Protocol):
 
     def start(self) -> None: ...
 
-    def stand_by(self) -> None:
-        """Gets ready for studies. The server calls this once its own engine is compiled."""
+    def wait_until_ready(self) -> None:
+        """Waits until a study would start at once."""
 
     def stop(self) -> None: ...
 
@@ -47,11 +47,12 @@ class EmbeddedQueue:
         """There is no other worker."""
 
     def start(self) -> None:
+        self._runner.stand_by()
         for thread in self._threads:
             thread.start()
 
-    def stand_by(self) -> None:
-        self._runner.stand_by()
+    def wait_until_ready(self) -> None:
+        self._runner.wait_for_stand_by()
 
     def stop(self) -> None:
         self._runner.stopping.set()

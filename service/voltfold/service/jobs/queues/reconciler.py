@@ -23,8 +23,8 @@ class Reconciler:
         self._queue.start()
         self._sweeps.start()
 
-    def stand_by(self) -> None:
-        self._queue.stand_by()
+    def wait_until_ready(self) -> None:
+        self._queue.wait_until_ready()
 
     def wake(self) -> None:
         """Never waits for the queue: a job is safe once it is on disk."""

@@ -59,8 +59,8 @@ class RedisQueue:
     def start(self) -> None:
         """The workers are processes of their own."""
 
-    def stand_by(self) -> None:
-        """Each worker does so as it starts."""
+    def wait_until_ready(self) -> None:
+        """Each worker gets ready by itself."""
 
     def stop(self) -> None:
         self._connection.close()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from voltfold.grid_cases.arrays import Reals
+from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.events import TIME_DECIMALS, Fault
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.grid_cases.scenarios.timeline import Timeline
@@ -30,7 +31,8 @@ from voltfold.models.grid.screening.metrics.kernels.records import (
 from voltfold.models.grid.screening.metrics.loading import FLOW_SAMPLES
 from voltfold.models.grid.screening.metrics.samples import Samples
 from voltfold.models.grid.screening.metrics.supplies import Supplies
-from voltfold.models.grid.simulation.rollouts import Rollouts
+from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+from voltfold.models.grid.simulation.rollouts import Rollouts, plan_rollouts
 
 Read = Callable[[Given, Figures], object]  # fills the figures
 
@@ -83,6 +85,20 @@ def curves_of(
         rollouts, [scenario], samples, supplies, Limits(), Measures(), np.zeros(1), read
     )
     return Curves._make(each[0] for each in kept[0]), figures.swing_degree[0]
+
+
+def compile_figures(grid: Grid) -> None:
+    """From blank traces, and so without waiting for the engine's own compilation."""
+    engine, samples = CompiledEngine.simulator(grid), Samples.between((0.0,), 0.001, 0.001, 0.5)
+    plan = plan_rollouts(engine, [Scenario()], samples.time_s, unit_outputs=True)
+    traces, starts = engine.blank_traces(plan.batch), plan.starts
+    traces.voltages.fill(0)
+    traces.units.fill(0)
+    known = plan.outcomes, starts.voltages, starts.correction_pu, starts.offset_mw
+    blank = Rollouts(
+        grid, grid.units, samples.time_s, plan.batch.timelines, *known, traces, plan=plan
+    )
+    curves_of(blank, Scenario(), samples, Supplies.of(grid, grid.units))
 
 
 def new_curves(given: Given, count: int, empty: Callable[[Any], Any] = np.empty) -> Curves:

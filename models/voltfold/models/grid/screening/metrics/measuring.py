@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voltfold.grid_cases.arrays import Flags, Reals
+from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.screening.criteria import POSSIBLE_SLIP_DEGREE, Limits, Measures
 from voltfold.models.grid.screening.metrics.damping import damping
@@ -28,9 +28,9 @@ from voltfold.models.grid.screening.metrics.margins import (
 from voltfold.models.grid.screening.metrics.metric import Metric
 from voltfold.models.grid.screening.metrics.peaks import (
     Peak,
-    is_rough,
     largest,
     place_of_largest,
+    too_coarse_s,
 )
 from voltfold.models.grid.screening.metrics.samples import Samples
 from voltfold.models.grid.screening.metrics.supplies import Supplies
@@ -47,7 +47,7 @@ class Measured(NamedTuple):
     metrics: dict[str, Metric]  # by the names in `KINDS`
     swing_degree: Reals  # (scenario,) the most that two connected supplies turned apart
     out_of_step_s: Reals  # (scenario,) when that first came to half a turn; else infinite
-    rough: Flags  # (scenario,) its samples are too far apart
+    too_coarse_s: Reals  # (scenario,) the least spacing that its curves outran; else infinite
 
 
 def measure(
@@ -103,7 +103,7 @@ def measure(
         margin = envelope_margin(figures, samples, scenarios, grid.bus_ids, points, error_pu)
         metrics["envelope_margin_pu"] = margin
     out_of_step_s = _out_of_step_s(figures.swing_degree, samples.time_s)
-    return Measured(metrics, swing_degree, out_of_step_s, is_rough(peaks, noise_pu))
+    return Measured(metrics, swing_degree, out_of_step_s, too_coarse_s(peaks, noise_pu))
 
 
 def _with_its_limit(peak: Peak, limits_pu: Reals | None) -> Peak:

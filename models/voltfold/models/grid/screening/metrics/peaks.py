@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from voltfold.grid_cases.arrays import Flags, Indices, Reals
+from voltfold.grid_cases.arrays import Indices, Reals
 from voltfold.models.grid.screening.metrics.kernels.records import (
     CREST,
     NADIR,
@@ -32,16 +32,15 @@ class Peak(NamedTuple):
         return cls(sign * peaks.value[at], peaks.element[at], peaks.at_s[at], peaks.error[at])
 
 
-def is_rough(peaks: Peaks, noise_pu: Reals) -> Flags:
-    """(scenario,) whether its samples are too far apart to be sure of its extremes.
+def too_coarse_s(peaks: Peaks, noise_pu: Reals) -> Reals:
+    """(scenario,) the least spacing at which the samples do not resolve a curve; else infinite.
 
-    A kink in a voltage matters only near the extreme, and ripples below the noise are none. A
-    frequency must be smooth throughout, as the angles and the RoCoF come from it.
+    Ripples below the noise are none.
     """
     allowed = ROUGH_SHARE * np.maximum(peaks.span, SMALLEST_RANGE)
-    in_voltage = (peaks.third_in_reach > allowed + noise_pu[:, None])[:, [VM_MIN, VM_MAX]]
-    in_frequency = (peaks.third > allowed)[:, [NADIR, CREST]]
-    return np.asarray((in_voltage | in_frequency).any(axis=1))
+    allowed[:, [VM_MIN, VM_MAX]] += noise_pu[:, None]
+    spacings_s = np.where(peaks.third > allowed, peaks.third_spacing_s, np.inf)
+    return np.asarray(spacings_s[:, [VM_MIN, VM_MAX, NADIR, CREST]].min(axis=1))
 
 
 def largest(values: Reals, axis: int | tuple[int, ...]) -> Reals:

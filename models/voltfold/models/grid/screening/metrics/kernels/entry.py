@@ -83,8 +83,11 @@ def _keyed_on(digest: str) -> Callable[..., int]:
                     furthest = fill_extremes(own, len(time_s), centres, rows)
                     if sign < 0:
                         (out.moved_pu if peak == VM_MIN else out.moved_hz)[k] = furthest
+                # A kink in a voltage matters only near the extreme. A frequency must be smooth
+                # throughout, as the angles and the RoCoF come from it.
+                near, spacing_s = peak <= VM_MAX, timing.spacing_s
                 note_peak(
-                    own, sign, levels, rows, time_s, timing.spacing_s, inner, out.peaks, k, peak
+                    own, sign, levels, near, rows, time_s, spacing_s, inner, out.peaks, k, peak
                 )
 
             widest_s, nearest = out.peaks.at_s[k, SPREAD], 0

@@ -33,6 +33,7 @@ def note_peak(
     curves: Reals,
     sign: float,
     levels: Reals,
+    only_in_reach: bool,
     extremes: Reals,
     time_s: Reals,
     spacing_s: Reals,
@@ -41,13 +42,16 @@ def note_peak(
     k: int,
     peak: int,
 ) -> None:
-    """Of `sign` times the curves, each less its level. No `levels` stand for 0."""
+    """Of `sign` times the curves, each less its level. No `levels` stand for 0.
+
+    With `only_in_reach`, a third difference counts only if it is more than the way to the peak.
+    """
     tops, top, span = extremes[0 if sign > 0 else 1], -math.inf, 0.0
     for e in range(curves.shape[1]):
         own = tops[e] - (sign * levels[e] if len(levels) else 0.0)
         if own > -math.inf:
             top, span = max(top, own), max(span, extremes[0, e] + extremes[1, e])
-    best, element, sample, at_s, largest_third, in_reach = -math.inf, 0, 0, math.nan, 0.0, 0.0
+    best, element, sample, at_s, largest_third, rough_s = -math.inf, 0, 0, math.nan, 0.0, 0.0
     for e in range(curves.shape[1]):
         level = sign * levels[e] if len(levels) else 0.0
         # Between samples that resolve it, a curve rises by far less than a quarter of its span.
@@ -57,11 +61,10 @@ def note_peak(
         for t in range(len(time_s)):
             value, second = sign * curves[t, e] - level, sign * bend(curves, inner, t, e)
             third, before, offset = abs(second - before), second, 0.0
-            if third > in_reach:
-                largest_third = max(largest_third, third)
+            if third > largest_third:
                 for near in range(t - 2, t + 2):
-                    if sign * curves[near, e] - level + third >= top:
-                        in_reach = third
+                    if not only_in_reach or sign * curves[near, e] - level + third >= top:
+                        largest_third, rough_s = third, spacing_s[t]
             if second < -1e-300:  # the top of the parabola through it and its neighbours
                 slope = sign * (curves[t + 1, e] - curves[t - 1, e]) / 2
                 # The ends of a piece have no parabola of their own.
@@ -77,4 +80,4 @@ def note_peak(
     out.value[k, peak] = best if best > -math.inf else math.nan
     out.element[k, peak], out.at_s[k, peak], out.error[k, peak] = element, at_s, error
     out.span[k, peak], out.third[k, peak] = span, largest_third
-    out.third_in_reach[k, peak] = in_reach
+    out.third_spacing_s[k, peak] = rough_s

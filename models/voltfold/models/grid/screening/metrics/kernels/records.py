@@ -102,10 +102,8 @@ class Peaks(NamedTuple):
     at_s: Reals
     error: Reals  # of the interpolation
     span: Reals  # the largest of any curve, from its bottom to its top
-    # The largest third difference of any curve that comes near the peak; and the same, only
-    # where the curve is no further from the peak than that.
-    third: Reals
-    third_in_reach: Reals
+    third: Reals  # the largest third difference of any curve that comes near the peak
+    third_spacing_s: Reals  # of the samples there
 
 
 class Largest(NamedTuple):
