@@ -88,7 +88,7 @@ def test_threads_read_the_same_figures_as_the_cpu(process, given_and_figures):
 
 def briefly(device, of_model):
     """On the device and on the CPU; and the kernels that were launched."""
-    samples.FINER_S, launches = (), []
+    samples.FINER_S, launches = (), []  # each sample takes the simulator long
 
     def launch(kernel, warps, arguments):
         launches.append(kernel.make.__name__)

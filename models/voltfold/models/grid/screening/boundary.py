@@ -4,6 +4,7 @@ Sizes are whole numbers of ticks. They are scanned upwards before the bisection,
 may be secure again.
 """
 
+import math
 from collections.abc import Sequence
 
 from voltfold.models.grid.screening.verdicts import Verdict
@@ -14,12 +15,18 @@ Tried = dict[int, Verdict]  # by size
 
 
 def next_try(tried: Tried, coarse: Sequence[int]) -> int | None:
+    return next(iter(open_tries(tried, coarse)), None)
+
+
+def open_tries(tried: Tried, coarse: Sequence[int]) -> dict[int, float]:
+    """Each with the width of the gap that it halves, which is infinite during the scan."""
     if "insecure" not in tried.values() and (untried := [t for t in coarse if t not in tried]):
-        return untried[0]
-    for before, past in (last_secure(tried), first_insecure(tried)):
-        if past is not None and past - before > max(1, RESOLUTION * before):
-            return (before + past) // 2
-    return None
+        return {untried[0]: math.inf}
+    return {
+        (before + past) // 2: past - before
+        for before, past in (last_secure(tried), first_insecure(tried))
+        if past is not None and past - before > max(1, RESOLUTION * before)
+    }
 
 
 def last_secure(tried: Tried) -> tuple[int, int | None]:

@@ -10,7 +10,7 @@ from voltfold.models.grid.screening.boundary import (
     Tried,
     first_insecure,
     last_secure,
-    next_try,
+    open_tries,
 )
 from voltfold.models.grid.screening.screener import Screener
 
@@ -39,17 +39,24 @@ def critical_clearing(screener: Screener, scenarios: Sequence[Scenario]) -> list
     def trial(k: int, ticks: float) -> Scenario:
         return _lasting(scenarios[k], spans[k], ticks * TICK_S, screener.t_end_s)
 
-    while wanted := {k: ticks for k in spans if (ticks := next_try(tried[k], coarse[k]))}:
-        findings = screener.screen([trial(k, ticks) for k, ticks in wanted.items()])
-        longer = {}
-        for k, finding in zip(wanted, findings, strict=True):
-            tried[k][wanted[k]] = finding.verdict
+    screener = screener.for_a_search
+    while wanted := _widest({k: open_tries(tried[k], coarse[k]) for k in spans}):
+        findings, longer = screener.screen([trial(*each) for each in wanted]), {}
+        for place, ((k, ticks), finding) in enumerate(zip(wanted, findings, strict=True)):
+            tried[k][ticks] = finding.verdict
             if finding.verdict == "unsure" and finding.has_estimate:
-                longer[k] = trial(k, LONGER * wanted[k])
-        for k, finding in screener.agreed_by_every_fit(longer).items():
+                longer[place] = trial(k, LONGER * ticks)
+        for place, finding in screener.agreed_by_every_fit(longer).items():
+            k, ticks = wanted[place]
             if finding.verdict == "secure":
-                tried[k][wanted[k]] = "secure"
+                tried[k][ticks] = "secure"
     return [_bounds(tried[k]) if tried.get(k) else None for k in range(len(scenarios))]
+
+
+def _widest(tries: dict[int, dict[int, float]]) -> list[tuple[int, int]]:
+    """Scenarios and durations. The others wait, so that all which try a duration do so at once."""
+    widest = max((width for own in tries.values() for width in own.values()), default=0)
+    return [(k, t) for k, own in tries.items() for t, width in own.items() if width == widest]
 
 
 def _fault_span(scenario: Scenario) -> tuple[float, float] | None:

@@ -55,6 +55,7 @@ def best_redispatches(
     screener: Screener, scenario: Scenario, settings: RedispatchSettings
 ) -> list[Redispatch]:
     """The best first. There are none for a scenario that is secure, or fails by switching alone."""
+    screener = screener.for_a_search
     grid, [before] = scenario.snapshot or screener.grid, screener.screen([scenario])
     if before.verdict == "secure" or BY_SWITCHING.intersection(before.broken):
         return []

@@ -69,6 +69,8 @@ class Screener:
     """After each scenario, even without a limit on them."""
     gpu: "ScreeningGpu | None" = None
     """For the batches that are large enough. Findings there differ by rounding."""
+    only_limited: bool = False
+    """Leaves out the slower metrics that no limit is on."""
 
     @property
     def model(self) -> Surrogate | None:
@@ -83,6 +85,11 @@ class Screener:
         if self.model is None:
             return integration_error_share(FINE_TOLERANCE)
         return mild_error_share(self.model)
+
+    @cached_property
+    def for_a_search(self) -> "Screener":
+        """It comes to the same verdicts, for the same reasons."""
+        return replace(self, finds_modes=False, only_limited=True)
 
     @property
     def gpu_batch(self) -> int:
@@ -250,6 +257,7 @@ class Screener:
             shares,
             solver.tolerance,
             read,
+            only_limited=self.only_limited,
         )
         headrooms, results = headrooms_of(limits, supplies), []
         general, by_bus = limits.given, limits.at_buses(self.grid)

@@ -103,7 +103,7 @@ def transfer_limit(
     # No group goes further than from taking in its rating to giving it.
     most_mw = transfer.max_mw or 2 * sum(rating_mva(shifts[0].grid, u) for u in shifts[0].shares)
     ticks_per_mw = max(10, 10 ** (3 - math.floor(math.log10(most_mw))))
-    search = _Search(screener, scenarios, shifts, ticks_per_mw)
+    search = _Search(screener.for_a_search, scenarios, shifts, ticks_per_mw)
     top = search.furthest(math.floor(round(most_mw * ticks_per_mw, 6)))
     coarse = [top * step // COARSE_STEPS for step in range(COARSE_STEPS + 1)]
     while (ticks := next_try(search.tried, coarse)) is not None:

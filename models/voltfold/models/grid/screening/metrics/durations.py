@@ -72,9 +72,8 @@ def _duration(
     slack = np.zeros_like(worst)
     slack[:, 1:-1] = np.fmax(np.abs(np.diff(worst, 2)) * samples.inner[1:-1], 0) / 8
     slack += error[:, None]
-    found, best, most = (
-        _last_return(worst + shift, samples, quiet_s) for shift in (0, -slack, slack)
-    )
+    each = _last_return(np.concatenate([worst, worst - slack, worst + slack]), samples, quiet_s)
+    found, best, most = map(_Return._make, zip(*(v.reshape(3, -1) for v in each), strict=True))
     unmeasured = np.where(np.isnan(worst[:, -1]), np.nan, 0)  # it has stopped, or a fault is on
     return Metric(
         np.where(found.unfinished, np.nan, found.took_s) + unmeasured,

@@ -1,6 +1,7 @@
 """Has the kernels reduce a batch's traces, where those lie, to a few series and numbers."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from itertools import groupby, pairwise
 from typing import Any
 
@@ -29,7 +30,7 @@ from voltfold.models.grid.screening.metrics.kernels.records import (
     Timing,
 )
 from voltfold.models.grid.screening.metrics.loading import FLOW_SAMPLES
-from voltfold.models.grid.screening.metrics.samples import Samples
+from voltfold.models.grid.screening.metrics.samples import SAMPLES_KEPT, Samples
 from voltfold.models.grid.screening.metrics.supplies import Supplies
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.rollouts import Rollouts, plan_rollouts
@@ -52,6 +53,7 @@ def figures_of(
     read: Read = read_on_cpu,
 ) -> Figures:
     points = limits.recovery_envelope
+    corners = tuple(corners_s(scenarios, points, samples).tolist()) if points else ()
     runs = Runs(
         rollouts.traces.voltages,
         rollouts.traces.units,
@@ -62,7 +64,7 @@ def figures_of(
     )
     given = Given(
         runs,
-        _timing(samples, measures, corners_s(scenarios, points, samples) if points else []),
+        _timing(samples, measures.rocof_window_s, corners),
         _sites(supplies, limits, measures),
         _exemptions(scenarios, rollouts.timelines, samples.time_s, supplies),
         supplies.rated_branches.at_the_end_of(rollouts.timelines),
@@ -145,16 +147,17 @@ def _new_figures(given: Given, *, has_envelope: bool) -> Figures:
     )
 
 
-def _timing(samples: Samples, measures: Measures, corners: Reals | list[float]) -> Timing:
+@lru_cache(SAMPLES_KEPT)
+def _timing(samples: Samples, window_s: float, corners: tuple[float, ...]) -> Timing:
     time_s, last_change_s = samples.time_s, samples.changes_s[-1]
-    earlier_s = np.round(time_s - measures.rocof_window_s, TIME_DECIMALS)
+    earlier_s = np.round(time_s - window_s, TIME_DECIMALS)
     first_window = int(earlier_s.searchsorted(0))
     return Timing(
         time_s,
         samples.spacing_s,
         samples.inner.astype(np.int64),
         int(time_s.searchsorted(last_change_s)),
-        float(measures.rocof_window_s),
+        float(window_s),
         samples.stencil(earlier_s[first_window:]),
         first_window,
         samples.stencil(np.asarray(corners)),

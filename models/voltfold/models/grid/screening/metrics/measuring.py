@@ -1,6 +1,7 @@
 """All metrics of a batch of rollouts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -60,6 +61,8 @@ def measure(
     error_share: Reals,
     tolerance: float,
     read: Read = read_on_cpu,
+    *,
+    only_limited: bool = False,
 ) -> Measured:
     """Each quantity may be off by its `error_share` of the furthest that it moved in that scenario.
 
@@ -85,20 +88,25 @@ def measure(
     swell = _with_its_limit(Peak.of(peaks, VM_MAX), by_bus.get("vm_max_pu"))
     nadir, crest, rocof = Peak.of(peaks, NADIR, -1), Peak.of(peaks, CREST), Peak.of(peaks, ROCOF)
     spread = _widest_spread(figures, supplies)
+    end_s, rocof_error = samples.time_s[-1], 2 * error_hz / measures.rocof_window_s
     metrics = {
         "vm_min_pu": Metric.at_peak(dip, grid.bus_ids, error_pu),
         "vm_max_pu": Metric.at_peak(swell, grid.bus_ids, error_pu),
-        "recovery_s": recovery(figures, samples, grid, error_pu),
         "frequency_min_hz": Metric.at_peak(nadir, sources, error_hz, grid.frequency_hz),
         "frequency_max_hz": Metric.at_peak(crest, sources, error_hz, grid.frequency_hz),
-        "rocof_hz_per_s": Metric.at_peak(rocof, sources, 2 * error_hz / measures.rocof_window_s),
+        "rocof_hz_per_s": Metric.at_peak(rocof, sources, rocof_error),
         "angle_spread_degree": Metric.at_peak(spread, supplies.buses, error_degree),
-        "damping_percent": damping(figures, samples.ringing_s, sources, error_hz),
-        "settling_s": settling(figures, samples, supplies, measures, error_pu, error_hz),
-        "loading_percent": supplies.rated_branches.loading(
-            figures, rollouts.timelines, samples.time_s[-1]
+    }
+    slower: dict[str, Callable[[], Metric]] = {
+        "recovery_s": partial(recovery, figures, samples, grid, error_pu),
+        "damping_percent": partial(damping, figures, samples.ringing_s, sources, error_hz),
+        "settling_s": partial(settling, figures, samples, supplies, measures, error_pu, error_hz),
+        "loading_percent": partial(
+            supplies.rated_branches.loading, figures, rollouts.timelines, end_s
         ),
     }
+    wanted = limits.given if only_limited else slower
+    metrics |= {name: find() for name, find in slower.items() if name in wanted}
     if points := limits.recovery_envelope:
         margin = envelope_margin(figures, samples, scenarios, grid.bus_ids, points, error_pu)
         metrics["envelope_margin_pu"] = margin

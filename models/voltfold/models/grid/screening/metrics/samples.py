@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
 from typing import Self
 
@@ -15,6 +15,7 @@ from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.screening.metrics.kernels.records import Stencil
 
 JUST_BEFORE_S = 1e-9
+SAMPLES_KEPT = 64  # a search comes back to the same times for each fit, and at each shift
 LEAST_INTERVALS = 4  # in a piece, so that a cubic fits and its error shows
 # Up to so long after a change, samples are at most so far apart. The rotors' damper windings, the
 # inverters' controls and the exciters have their say by then.
@@ -37,6 +38,7 @@ class Samples:
     ringing_s: Reals  # evenly spaced, from one window after the last change
 
     @classmethod
+    @lru_cache(SAMPLES_KEPT)
     def between(
         cls, changes_s: tuple[float, ...], t_end_s: float, spacing_s: float, window_s: float
     ) -> Self:
