@@ -10,7 +10,12 @@ from scipy.sparse.linalg import SuperLU
 from voltfold.grid_cases.arrays import Complexes, Indices, Reals
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
-from voltfold.grid_cases.network.power_balance import generation_derivatives, generation_pu
+from voltfold.grid_cases.network.power_balance import (
+    generation_pu,
+    generation_slopes,
+    numbering,
+    real_form,
+)
 from voltfold.grid_cases.network.rounding import beyond_rounding
 from voltfold.grid_cases.sparse_lu import lu_factors
 
@@ -101,12 +106,16 @@ def _jacobian(
     grid: Grid, v: Complexes, controls: Controls, rows: Indices, free: Indices
 ) -> sparse.csc_array:
     """Of the power at `rows`: by their angles, the logarithms of `free` magnitudes and controls."""
-    by_re, by_im = generation_derivatives(grid.admittance, grid.loads, v)
-    re, im = sparse.diags_array(v.real), sparse.diags_array(v.imag)
-    by_angle, by_log_vm = by_im @ re - by_re @ im, by_re @ re + by_im @ im
-    columns = by_angle[:, rows], by_log_vm[:, free], -1j * controls.shares
-    slopes = sparse.hstack(columns, format="csr")[rows]
-    jacobian = sparse.vstack([slopes.real, slopes.imag], format="csr").tocsc()
+    at, by, by_re, by_im = generation_slopes(grid.admittance, grid.loads, v)
+    re, im, shares = v.real[by], v.imag[by], controls.shares.tocoo()
+    of_row, of_free = numbering(rows, grid.size), numbering(free, grid.size, len(rows))
+    first_control = len(rows) + len(free)
+    jacobian = real_form(
+        np.concatenate([by_im * re - by_re * im, by_re * re + by_im * im, -1j * shares.data]),
+        of_row[np.concatenate([at, at, shares.row])],
+        np.concatenate([of_row[by], of_free[by], first_control + shares.col]),
+        (len(rows), first_control + shares.shape[1]),
+    ).tocsc()
     jacobian.eliminate_zeros()
     return jacobian
 
