@@ -51,7 +51,7 @@ if TYPE_CHECKING:  # it loads torch
     from voltfold.models.grid.screening.gpu import ScreeningGpu
 
 # A scenario goes on to the next spacing while its samples do not resolve its curves.
-SPACINGS_S = (0.05, 0.02, 0.005)
+SPACINGS_S = (0.05, 0.01, 0.005)
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,7 @@ SAMPLES_KEPT = 64  # a search comes back to the same times for each fit, and at 
 LEAST_INTERVALS = 4  # in a piece, so that a cubic fits and its error shows
 # Up to so long after a change, samples are at most so far apart. The rotors' damper windings, the
 # inverters' controls and the exciters have their say by then.
-FINER_S = (0.004, 0.001), (0.016, 0.003), (0.04, 0.006), (0.12, 0.01), (1.1, 0.025)
+FINER_S = (0.004, 0.001), (0.016, 0.003), (0.04, 0.006), (0.12, 0.01), (0.5, 0.016), (1.1, 0.025)
 
 
 def change_times(scenario: Scenario, t_end_s: float) -> tuple[float, ...]:

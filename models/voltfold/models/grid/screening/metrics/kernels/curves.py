@@ -77,12 +77,17 @@ def fill_turns(
         turn_degree[0, unit] = start_degree[unit] + 0 * offset_hz[0, unit]
     for t in range(1, len(time_s)):
         per_hz = 360 * (time_s[t] - time_s[t - 1])
+        # As `bend`, but with no branch within the loop.
+        has_before, has_after = 0.0 if inner[t - 1] else math.nan, 0.0 if inner[t] else math.nan
+        a, b = offset_hz[max(t - 2, 0)], offset_hz[t - 1]
+        c, d = offset_hz[t], offset_hz[min(t + 1, len(time_s) - 1)]
         for unit in range(units):
-            before, after = bend(offset_hz, inner, t - 1, unit), bend(offset_hz, inner, t, unit)
+            before = a[unit] + c[unit] - 2 * b[unit] + has_before
+            after = b[unit] + d[unit] - 2 * c[unit] + has_after
             bends = (after if math.isnan(before) else before) + (
                 before if math.isnan(after) else after
             )
-            mean_hz = (offset_hz[t - 1, unit] + offset_hz[t, unit]) / 2
+            mean_hz = (b[unit] + c[unit]) / 2
             mean_hz -= 0.0 if math.isnan(bends) else bends / 24
             turn_degree[t, unit] = turn_degree[t - 1, unit] + per_hz * mean_hz
     for slack in range(units, turn_degree.shape[1]):

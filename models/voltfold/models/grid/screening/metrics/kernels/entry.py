@@ -98,7 +98,7 @@ def _keyed_on(digest: str) -> Callable[..., int]:
                 out.turn_at_widest_degree[k, supply] = turns[nearest, supply]
 
             middle_pu, half_width_pu = sites.band_middle_pu, sites.band_half_width_pu
-            note_outside_band(vm_pu, middle_pu, half_width_pu, row, out.outside_band_pu, k)
+            note_outside_band(vm_pu, middle_pu, half_width_pu, rows, out.outside_band_pu, k)
             note_from_last(vm_pu, timing.last_change, row, out.from_last_pu, k)
             note_from_last(offset_hz, timing.last_change, row, out.from_last_hz, k)
             if out.lowest_pu.value.shape[1]:

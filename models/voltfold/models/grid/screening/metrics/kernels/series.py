@@ -8,30 +8,39 @@ from voltfold.models.grid.screening.metrics.kernels.jit import portable
 from voltfold.models.grid.screening.metrics.kernels.records import Largest, Stencil
 
 
+CHUNK = 128
+
+
 @portable
 def note_largest(row: Reals, count: int, sign: float, out: Largest, k: int, t: int) -> None:
-    top, element = -math.inf, 0
-    for e in range(count):
-        if sign * row[e] > top:
-            top, element = sign * row[e], e
+    """It is mostly where it was a sample ago. Asking if a chunk has a larger takes vectors."""
+    element = out.element[k, t - 1] if t else 0
+    top = sign * row[element] if count else math.nan
+    top = -math.inf if math.isnan(top) else top
+    for first in range(0, count, CHUNK):
+        chunk, larger = row[first : min(first + CHUNK, count)], 0
+        for e in range(len(chunk)):
+            larger += sign * chunk[e] > top
+        for e in range(len(chunk) if larger else 0):
+            if sign * chunk[e] > top:
+                top, element = sign * chunk[e], first + e
     out.value[k, t], out.element[k, t] = top if top > -math.inf else math.nan, element
 
 
 @portable
 def note_outside_band(
-    vm_pu: Reals, middle_pu: Reals, half_width_pu: Reals, row: Reals, out: Largest, k: int
+    vm_pu: Reals, middle_pu: Reals, half_width_pu: Reals, rows: Reals, out: Largest, k: int
 ) -> None:
     """A bus that a fault finds outside stays so while it is exempt, unless it never returns."""
+    row, last_seen = rows[0], rows[1]
     for bus in range(len(middle_pu)):
-        row[bus] = math.nan
+        row[bus], last_seen[bus] = math.nan, len(vm_pu) - 1
+        while last_seen[bus] > 0 and math.isnan(vm_pu[int(last_seen[bus]), bus]):
+            last_seen[bus] -= 1
     for t in range(len(vm_pu)):
         for bus in range(len(middle_pu)):
-            is_held = False
-            if math.isnan(vm_pu[t, bus]) and row[bus] > 0:
-                for later in range(t, len(vm_pu)):
-                    is_held |= vm_pu[later, bus] >= 0
-            if not is_held:
-                row[bus] = abs(vm_pu[t, bus] - middle_pu[bus]) - half_width_pu[bus]
+            before, now = row[bus], abs(vm_pu[t, bus] - middle_pu[bus]) - half_width_pu[bus]
+            row[bus] = before if math.isnan(now) & (before > 0) & (t < last_seen[bus]) else now
         note_largest(row, len(middle_pu), 1.0, out, k, t)
 
 
