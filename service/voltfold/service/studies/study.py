@@ -4,7 +4,7 @@ import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -12,10 +12,18 @@ import numpy as np
 
 from voltfold.grid_cases.contingency_lists import read_contingency_list
 from voltfold.grid_cases.contingency_lists.entries import ContingencyList
+from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.scenario import Scenario
-from voltfold.models.grid.screening.contingencies import Contingency, Pairs, cleared_faults, outages
+from voltfold.models.grid.screening.contingencies import (
+    Contingency,
+    Elements,
+    FaultSettings,
+    Pairs,
+    cleared_faults,
+    outages,
+)
 from voltfold.models.grid.screening.criteria import Limits
 from voltfold.models.grid.screening.listed import Listed, listed_contingencies
 from voltfold.models.grid.screening.monte_carlo import BLOCK, draw_block
@@ -33,6 +41,7 @@ if TYPE_CHECKING:  # it loads torch
     from voltfold.models.grid.screening.gpu import ScreeningGpu
 
 USUAL_HORIZON_S = 10.0
+LISTS_KEPT = 2  # each row's scenario, as in a report, needs its study's whole list again
 CLEARING_COST = 16  # of a scenario with its critical clearing time, over one without
 
 
@@ -216,7 +225,9 @@ class Study:
         grid = self.operating_point(snapshot)
         key = grid.in_service.tobytes(), *(source.units_out for source in grid.sources)
         if key not in self._contingencies:
-            self._contingencies[key] = self._contingencies_of(grid)
+            settings, units = self.settings, (self.model or self.grid).units
+            asked = settings.contingencies, settings.elements, settings.fault
+            self._contingencies[key] = _contingencies_of(grid, units, *asked)
         return self._contingencies[key]
 
     @cached_property
@@ -232,9 +243,12 @@ class Study:
             self._listed_at[snapshot] = listed_contingencies(grid, units, entries, fault)
         return self._listed_at[snapshot]
 
-    def _contingencies_of(self, grid: Grid) -> Sequence[Contingency]:
-        settings, units = self.settings, (self.model or self.grid).units
-        if settings.contingencies == "faults":
-            return cleared_faults(grid, units.source_impedance_pu, settings.fault)
-        singles = outages(grid, settings.elements, units)
-        return Pairs(singles) if settings.contingencies == "n-2" else singles
+
+@lru_cache(LISTS_KEPT)
+def _contingencies_of(
+    grid: Grid, units: UnitSet, kind: str | None, elements: Elements, fault: FaultSettings
+) -> Sequence[Contingency]:
+    if kind == "faults":
+        return cleared_faults(grid, units.source_impedance_pu, fault)
+    singles = outages(grid, elements, units)
+    return Pairs(singles) if kind == "n-2" else singles

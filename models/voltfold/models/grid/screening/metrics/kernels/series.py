@@ -7,7 +7,6 @@ from voltfold.models.grid.screening.metrics.kernels.curves import bend, interpol
 from voltfold.models.grid.screening.metrics.kernels.jit import portable
 from voltfold.models.grid.screening.metrics.kernels.records import Largest, Stencil
 
-
 CHUNK = 128
 
 
