@@ -7,6 +7,7 @@ prior.
 
 import math
 from functools import cached_property, lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ from voltfold.models.grid.training.fitting.kind import size_of
 from voltfold.models.grid.training.fitting.selection import FOLLOWING_SUBSTEPS, MOST_SUBSTEPS
 from voltfold.models.grid.training.playback.data import SourceData
 from voltfold.models.grid.training.playback.kernel import CHANNELS
-from voltfold.models.grid.training.playback.replay import TIE_PU, Playback, Variants
+from voltfold.models.grid.training.playback.replay import TIE_PU, Playback, Variants, bounded
 from voltfold.models.grid.training.playback.segments import STEP_S
 from voltfold.models.threads import stop_if_abandoned
 
@@ -152,7 +153,8 @@ class SourceFit:
             setpoints, states = setpoints[:1], states[:0]
         others = np.zeros((0, len(model.parameters))) if others is None else others
         self._directions = block_diag(np.diag(model.spreads), setpoints, states, others)
-        self._ends = np.cumsum([len(model.names), 2, len(is_speed)])
+        ends = [0, *accumulate([len(model.names), 2, len(is_speed)]), None]
+        self._parts = list(map(slice, ends, ends[1:]))
         self.size = len(self._directions)
 
     def _playback_of(self, data: SourceData) -> Playback:
@@ -166,7 +168,8 @@ class SourceFit:
         """The error of the current in the frame of the voltage, (row, vector), and the final
         states, (state, vector)."""
         model = self.model
-        logs, setpoints, states, others = np.split((vectors @ self._directions).T, self._ends)
+        moves = (vectors @ self._directions).T
+        logs, setpoints, states, others = (moves[part] for part in self._parts)
         parameters = (model.parameters[:, None] + others) * np.exp(model.exponents.T @ logs)
         states, variants = states + self._start[:, None], []
         for unit, (equations, own, impedance_pu, *_) in zip(
@@ -177,9 +180,7 @@ class SourceFit:
             variants.append(Variants(equations, *lanes, setpoints * share))
             parameters, states = parameters[len(own) :], states[count:]
         residuals, final = (playback or self._playback).traced(variants)
-        residuals = np.nan_to_num(residuals.clip(-1e6, 1e6), nan=1e6).reshape(
-            -1, CHANNELS, len(vectors)
-        )
+        residuals = bounded(residuals).reshape(-1, CHANNELS, len(vectors))
         return (residuals[:, 0] + 1j * residuals[:, 1]) * self._turn[:, None], final
 
     def power_pu(self, vectors: Reals) -> Reals:
@@ -232,7 +233,7 @@ class SourceFit:
         stop_if_abandoned()
         terminal, count = self.terminal, len(self.model.names)
         steps = DIFFERENCE / np.abs(self._directions).max(axis=1).clip(max=1)
-        errors = self.played(vector + np.r_[np.zeros((1, self.size)), np.diag(steps)])[0]
+        errors = self.played(vector + np.eye(self.size + 1, self.size, -1) * steps)[0]
         if not np.abs(errors).max() < RUNAWAY * self.model.base_pu:
             return Linearised(
                 vector, Posterior(0 * vector, np.eye(self.size), math.inf, math.inf, 0, math.inf)

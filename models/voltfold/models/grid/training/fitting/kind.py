@@ -140,12 +140,12 @@ class Kind:
         low, high = ({name: prior[k] for name, prior in self.priors.items()} for k in (2, 3))
         return self._standardised(low), self._standardised(high)
 
-    def vector(self, values: Values) -> Reals:
-        """What is not given is typical."""
-        return self._standardised(values).clip(*self.bounds)
+    def vector(self, values: Values, others: Reals | None = None) -> Reals:
+        """What is not given is as in the vector `others`, or else typical."""
+        return self._standardised(values, others).clip(*self.bounds)
 
-    def _standardised(self, values: Values) -> Reals:
-        vector = np.zeros(self._columns.shape[1])
+    def _standardised(self, values: Values, others: Reals | None = None) -> Reals:
+        vector = np.zeros(self._columns.shape[1]) if others is None else others.copy()
         for name in values.keys() & self.priors.keys():
             vector[self.places[name]] = np.ravel(self.priors[name].standardised(values[name]))
         return vector
@@ -156,8 +156,10 @@ class Kind:
         offset = vectors * spread
         flat = np.where(is_logarithmic, typical * np.exp(offset * is_logarithmic), typical + offset)
         return {
-            name: flat[..., self.places[name]].reshape((*flat.shape[:-1], *prior.shape))
-            for name, prior in self.priors.items()
+            name: flat[..., place].reshape((*flat.shape[:-1], *prior.shape))
+            if prior.shape
+            else flat[..., place.start]
+            for (name, prior), place in zip(self.priors.items(), self.places.values(), strict=True)
         }
 
     def _parameters(self, vectors: Reals, site: Site) -> dict[tuple[str, ...], Any]:

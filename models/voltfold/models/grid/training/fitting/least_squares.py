@@ -13,7 +13,7 @@ import numpy as np
 from voltfold.grid_cases.arrays import Flags, Reals
 from voltfold.models.grid.simulation.cpu.kernels.lanes import WIDTH
 from voltfold.models.grid.training.fitting.kind import Kind, Site, Values
-from voltfold.models.grid.training.playback.replay import Playback
+from voltfold.models.grid.training.playback.replay import Playback, bounded
 from voltfold.models.threads import stop_if_abandoned
 
 # A run's errors are smooth, so it counts as only so many independent ones against the prior.
@@ -49,7 +49,7 @@ class Problem:
         return self.playback.squares(self.kind.variants(vectors, self.site))
 
     def floor(self, squares: Reals) -> float:
-        smallest = SMALLEST_SHARE * np.median(self.playback.movement) + 1e-30
+        smallest = SMALLEST_SHARE * self.playback.usual_movement + 1e-30
         return float(FLOOR_SHARE * np.quantile(squares, FLOOR_QUANTILE) + smallest)
 
     def costs(self, vectors: Reals, squares: Reals, floor: float) -> Reals:
@@ -73,9 +73,7 @@ class Problem:
         floor = self.floor(squares[:, 0])
         # A run that blows up tells nothing of the way to go.
         is_sound = squares.max(axis=1) < 2 * squares[:, 0] + floor
-        is_sound &= squares[:, 0] < 1e4 * (
-            self.playback.movement + np.median(self.playback.movement)
-        )
+        is_sound &= squares[:, 0] < 1e4 * (self.playback.movement + self.playback.usual_movement)
         rows = np.diff(self.playback.first_rows)
         weights = np.sqrt(SAMPLES_PER_RUN * is_sound / (squares[:, 0] + floor)).repeat(rows)
         table[~is_sound.repeat(rows)] = 0
@@ -100,11 +98,13 @@ class Problem:
     def fit(self, start: Reals, iterations: int, least_gain: float = 0.03) -> Fit:
         """It stops once a few iterations take less than `least_gain` off the squared error."""
         fit, damping, gains = Fit(self.kind, start.clip(*self.kind.bounds), np.zeros(0)), 0.0, []
+        linear = None
         for _ in range(iterations):
             stop_if_abandoned()
-            linear = self.linearised(fit.vector)
+            linear = linear or self.linearised(fit.vector)
             fit, gain, damping = self._step(fit._replace(squares=linear.squares), linear, damping)
             gains.append(gain / (SAMPLES_PER_RUN * len(linear.squares)))
+            linear = None if gain else linear  # a step that failed has left the vector as it was
             if len(gains) >= PATIENCE and sum(gains[-PATIENCE:]) < least_gain:
                 break
         return fit
@@ -168,7 +168,7 @@ class _Linearised(NamedTuple):
         return np.asarray(product / np.outer(self.steps, self.steps) + np.eye(len(self.steps)))
 
     def weighted(self, residuals: Reals) -> Reals:
-        return np.asarray(np.nan_to_num(residuals.clip(-1e6, 1e6), nan=1e6) * self.weights[:, None])
+        return np.asarray(bounded(residuals) * self.weights[:, None])
 
     def projected(self, residuals: Reals) -> Reals:
         """J^T times (row, case)."""

@@ -77,9 +77,8 @@ class Search:
         problem = self.problem(kind)
         if len(vectors) > 1:
             vectors = [problem.fit(vector, 2).vector for vector in vectors]
-        vector = problem.fit(
-            problem.best_of(np.array(vectors)).vector, iterations, least_gain
-        ).vector
+            vectors = [problem.best_of(np.array(vectors)).vector]
+        vector = problem.fit(vectors[0], iterations, least_gain).vector
         return self.played(kind, vector)
 
     def played(self, kind: Kind, vector: Reals, site: Site | None = None) -> Fit:
@@ -136,7 +135,8 @@ class Search:
         changes = [change for change in candidates if change.keys() <= fit.kind.priors.keys()]
         if not changes:
             return None
-        vectors = np.array([fit.vector, *(fit.kind.vector(fit.values | each) for each in changes)])
+        usual = fit.kind.vector(fit.values)
+        vectors = np.array([fit.vector, *(fit.kind.vector(each, usual) for each in changes)])
         promises = self.problem(fit.kind).promises(vectors)
         best = int(promises.argmin())
         # A limit may show in a single run, however many there are.

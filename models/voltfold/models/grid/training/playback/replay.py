@@ -1,5 +1,6 @@
 """Plays a source's runs back to a unit, for many sets of parameters at once."""
 
+import statistics
 from collections.abc import Sequence
 from copy import copy
 from functools import lru_cache
@@ -55,6 +56,8 @@ class Variants(NamedTuple):
 
     def in_lanes(self, count: int) -> Self:
         """The last one fills up the rest."""
+        if count == len(self.impedance_pu):
+            return self
         lanes = np.minimum(np.arange(count), len(self.impedance_pu) - 1)
         arrays: list[Any] = [None if each is None else each[..., lanes] for each in self[1:]]
         return type(self)(self.equations, *arrays)
@@ -125,6 +128,7 @@ class Playback:
         total = np.cumsum(np.r_[0, moved * data.weight_s[checked]])
         # (run,) the integral of the squared change of the current, in the frame of the voltage
         self.movement: Reals = total[ends] - total[firsts]
+        self.usual_movement = float(statistics.median(self.movement.tolist() or [0]))
         total = np.cumsum(np.r_[0, data.weight_s[checked]])
         self.duration_s: Reals = total[ends] - total[firsts]
 
@@ -190,7 +194,7 @@ class Playback:
             squares[runs] = own
         squares = squares.reshape(-1, vectors * WIDTH)[:, :count]
         residuals = residuals.reshape(rows, vectors * WIDTH)[:, :count]
-        return np.nan_to_num(squares, nan=1e50, posinf=1e50), residuals, work.state
+        return np.fmin(squares, 1e50), residuals, work.state
 
     def _initial_values(
         self,
@@ -217,11 +221,11 @@ class Playback:
             rows = len(parameters), OPERATING_POINT_ROWS
             figures = np.array(currents[k]), emfs[k], np.array(self._ratings_pu[k])
             point = operating_point_rows(voltage, *figures, self._frequency_hz)
-            inputs = _by_vector(np.vstack([parameters, *np.broadcast_arrays(*point)]))
+            inputs = _inputs(parameters, point)
             held = inputs
             if setpoint_offsets is not None:
                 point = self._moved_point(start, k, impedance_pu[k], *setpoint_offsets)
-                held = _by_vector(np.vstack([parameters, *np.broadcast_arrays(*point)]))
+                held = _inputs(parameters, point)
             constants.append(vectorised(equations.constants, rows)(held).reshape(-1, WIDTH))
             offsets = 0.0 if state_offsets is None else _by_vector(state_offsets).reshape(-1, WIDTH)
             if given is None:
@@ -233,7 +237,8 @@ class Playback:
             inputs = np.concatenate([np.broadcast_to(inputs, (len(emf), *inputs.shape)), more], 2)
             states = vectorised(equations.displaced, (*rows, 4))(inputs)
             starts.append(states.reshape(len(emf), -1, WIDTH) + offsets)
-        return np.concatenate(constants), np.concatenate(starts, axis=1)
+        aligned = aligned_zeros(sum(map(len, constants)))
+        return np.concatenate(constants, out=aligned), np.concatenate(starts, axis=1)
 
     def _moved_point(
         self, start: int, unit: int, impedance_pu: Complexes, power_pu: Reals, voltage_pu: Reals
@@ -245,6 +250,11 @@ class Playback:
         return operating_point_rows(voltage, current, emf, rating_pu, self._frequency_hz)
 
 
+def bounded(residuals: Reals) -> Reals:
+    """With a large number where a run blew up."""
+    return np.asarray(np.fmax(np.fmin(residuals, 1e6), -1e6))
+
+
 def _in_parallel(impedance_pu: Complexes) -> tuple[Complexes, Complexes, Complexes]:
     """From (unit, lane): their joint impedance, and `Lanes.shares` and `Lanes.circulating`."""
     if len(impedance_pu) == 1:  # it may be 0
@@ -254,8 +264,17 @@ def _in_parallel(impedance_pu: Complexes) -> tuple[Complexes, Complexes, Complex
     return total_pu, admittance_pu * total_pu, admittance_pu
 
 
+def _inputs(parameters: Reals, point: list[Reals]) -> Reals:
+    """Of a unit's programs, by vector. A row of `point` may be one number for all variants."""
+    inputs = np.empty((len(parameters) + len(point), parameters.shape[1]))
+    inputs[: len(parameters)] = parameters
+    for row, values in enumerate(point, len(parameters)):
+        inputs[row] = values
+    return _by_vector(inputs)
+
+
 def _complex_lanes(values: Complexes) -> Reals:
-    return _by_vector(np.stack([values.real.ravel(), values.imag.ravel()]))
+    return _by_vector(np.array([values.real.ravel(), values.imag.ravel()]))
 
 
 def _by_vector(values: Reals) -> Reals:

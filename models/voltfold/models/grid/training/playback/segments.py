@@ -1,5 +1,7 @@
 """Cuts a run at its events, and gives the sources' currents: as measured, or by the network."""
 
+import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -75,10 +77,15 @@ def interpolated(
 
 def _knots(times_s: Reals) -> Reals:
     """Long gaps are split evenly. Later, a sample is passed over where the steps allow that."""
-    kept = [times_s[0]]
-    for time_s, following_s in zip(times_s[1:], [*times_s[2:], np.inf], strict=True):
-        longest_s = FAST_STEP_S if kept[-1] - times_s[0] < FAST_S else STEP_S
+    first_s, *later_s = times_s.tolist()
+    kept = [first_s]
+    for time_s, following_s in pairwise([*later_s, math.inf]):
+        longest_s = FAST_STEP_S if kept[-1] - first_s < FAST_S else STEP_S
         if following_s - kept[-1] > longest_s:
-            steps = int(np.ceil((time_s - kept[-1]) / longest_s))
-            kept += np.linspace(kept[-1], time_s, steps + 1)[1:].tolist()
+            steps = math.ceil((time_s - kept[-1]) / longest_s)
+            kept += (
+                np.linspace(kept[-1], time_s, steps + 1)[1:].tolist()
+                if steps > 1
+                else [time_s] * steps
+            )
     return np.array(kept)
