@@ -73,7 +73,7 @@ def create_app(services: Services, access: Access | None = None) -> FastAPI:
         responses=PROBLEM_RESPONSES,
         redoc_url=None,
     )
-    app.state.services = services
+    app.state.services, app.state.needs_key = services, bool(access.keys)
     # A request meets these from the last to the first.
     app.add_middleware(Admission, services=services)
     app.add_middleware(BodyLimit)

@@ -46,8 +46,7 @@ export async function send(method, url, { body, accept, signal } = {}) {
 export const get = async (url, signal) => (await send("GET", url, { signal })).json();
 export const post = async (url, body, signal) => (await send("POST", url, { body, signal })).json();
 
-/** The API's own description says so, and can be read without one. */
-export const needsKey = async () => "security" in (await get("openapi.json"));
+export const needsKey = async () => (await get("dashboard/access.json")).needs_key;
 
 /** Gives signals, each of which ends the one before it, so that a late reply never wins. */
 export function latest(signal) {

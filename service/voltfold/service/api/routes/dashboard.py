@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 
 from voltfold.service.errors import NotFoundError
 
@@ -31,6 +31,12 @@ _HEADERS = {
 @router.api_route("/", methods=["GET", "HEAD"])
 def page() -> Response:
     return file("index.html")
+
+
+@router.get(PREFIX + "access.json")
+async def access(request: Request) -> dict[str, bool]:
+    """Any refusal tells as much, but browsers log those as errors."""
+    return {"needs_key": request.app.state.needs_key}
 
 
 @router.api_route(PREFIX + "{name:path}", methods=["GET", "HEAD"])

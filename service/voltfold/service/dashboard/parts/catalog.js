@@ -71,13 +71,14 @@ export const optionsOf = (choices) =>
 /** By reference: the bare name for production, `name@3` for each other version, then the grids. */
 export async function gridModels(signal) {
   const choices = new Map();
-  for (const { name, aliases, cards } of (await allModels(signal)).models) {
+  const [{ models }, { grids }] = await Promise.all([allModels(signal), get("v1/grids", signal)]);
+  for (const { name, aliases, cards } of models) {
     for (const [number, card] of Object.entries(cards).reverse()) {
       const [version, serving] = [`${name}@${number}`, aliases.production === Number(number)];
       if (card.grid) choices.set(serving ? name : version, { version, card });
     }
   }
-  for (const grid of (await get("v1/grids", signal)).grids) {
+  for (const grid of grids) {
     const version = gridReference(grid.name);
     choices.set(version, { version, card: gridCard(grid) });
   }

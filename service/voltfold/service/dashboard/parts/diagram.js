@@ -97,11 +97,9 @@ export class Diagram {
       return { id, name: names.bus(id), kind: grid.bus_kinds[row], ...parts, node };
     });
     const label = `Diagram of ${grid.name}. The Bus and Branch lists do the same by keyboard.`;
-    this.node = svg(
-      "svg",
-      { class: "diagram", role: "img", "aria-label": label },
-      [...this.branches, ...this.buses].map(({ node }) => node),
-    );
+    const nodes = [...this.branches, ...this.buses].map(({ node }) => node);
+    this.layer = svg("g", {}, nodes); // a pan moves it whole
+    this.node = svg("svg", { class: "diagram", role: "img", "aria-label": label }, this.layer);
     this.#listen();
     new ResizeObserver(() => {
       this.#place();
@@ -174,7 +172,7 @@ export class Diagram {
       title.textContent = `Bus ${name} (${kind}) ${reading && `${reading} pu`}`;
       node.classList.toggle("alarm", sign !== "");
       node.classList.toggle("chosen", id === shown.bus);
-      if (id === shown.bus && node.nextSibling) this.node.append(node); // its label on top
+      if (id === shown.bus && node.nextSibling) this.layer.append(node); // its label on top
       node.classList.toggle("faulted", shown.faulted.has(id));
     }
   }
@@ -189,7 +187,9 @@ export class Diagram {
     if (!width || !rows) return;
     const isCrowded = this.#hop_px < LABELLED_HOP_PX;
     if (isCrowded) this.#zoom((1.5 * LABELLED_HOP_PX) / this.#hop_px);
-    const places = rows.map((row) => this.places[row]);
+    const { x: panned_x, y: panned_y } = this.#view;
+    const panned = ([x, y]) => [x + panned_x, y + panned_y];
+    const places = rows.map((row) => panned(this.places[row]));
     const isInside = ([x, y]) => Math.min(x, y, width - x, height - y) > PADDING_PX / 3;
     const middle = (axis) => (places[0][axis] + places.at(-1)[axis]) / 2;
     if (isCrowded || !places.every(isInside))
@@ -198,7 +198,7 @@ export class Diagram {
   }
 
   #place() {
-    const { zoom, x, y } = this.#view;
+    const { zoom } = this.#view;
     const [across, down] = [this.node.clientWidth, this.node.clientHeight].map((size_px, axis) => {
       const values = this.points.map((point) => point[axis]);
       const [low, high] = [Math.min(...values), Math.max(...values)];
@@ -207,7 +207,7 @@ export class Diagram {
       return { hop_px, at: (value) => size_px / 2 + hop_px * (value - (low + high) / 2) };
     });
     this.#hop_px = Math.sqrt(across.hop_px * down.hop_px);
-    this.places = this.points.map(([px, py]) => [x + across.at(px), y + down.at(py)]);
+    this.places = this.points.map(([px, py]) => [across.at(px), down.at(py)]);
     const radius = Math.min(Math.max(this.#hop_px / 6, 3.5), 11);
     this.buses.forEach(({ kind, node, ring, shape, text }, row) => {
       node.setAttribute("transform", `translate(${this.places[row]})`);
@@ -222,13 +222,14 @@ export class Diagram {
       const d = `M${x0} ${y0}Q${(x0 + x1) / 2 - bow * (y1 - y0)} ${(y0 + y1) / 2 + bow * (x1 - x0)} ${x1} ${y1}`;
       for (const path of paths) path.setAttribute("d", d);
     }
+    this.#pan(0, 0);
     this.show(this.#shown);
   }
 
   #pan(dx, dy) {
     this.#view.x += dx;
     this.#view.y += dy;
-    this.#place();
+    this.layer.setAttribute("transform", `translate(${this.#view.x} ${this.#view.y})`);
   }
 
   /** About a point, counted from the middle. */

@@ -25,40 +25,53 @@ export function layOut(size, links) {
     neighbours[a].push(b);
     neighbours[b].push(a);
   }
-  const terms = [];
+  const listed = []; // three numbers a term: two rows, and their distance
   const every = Math.ceil(size / MOST_PIVOTS);
   for (let a = 0; a < size; a++) {
     const pivot = a % every === 0;
     const found = hops(neighbours, a, pivot ? Infinity : 3);
     for (const [b, distance] of found)
-      if (b > a || (pivot && b % every)) terms.push([a, b, distance]);
+      if (b > a || (pivot && b % every)) listed.push(a, b, distance);
     for (let b = 0; pivot && found.size < size && b < size; b++) {
-      if (!found.has(b)) terms.push([a, b, Math.sqrt(size) + 1]); // another island
+      if (!found.has(b)) listed.push(a, b, Math.sqrt(size) + 1); // another island
     }
   }
-  for (let k = terms.length - 1; k > 0; k--) {
-    const other = Math.floor(random() * (k + 1));
-    [terms[k], terms[other]] = [terms[other], terms[k]];
-  }
-  const points = neighbours.map(() => [random(), random()]);
-  const first = terms.reduce((most, term) => Math.max(most, term[2]), 1) ** 2;
-  for (let round = 0; round < ROUNDS; round++) {
-    const rate = first * (0.05 / first) ** (round / (ROUNDS - 1));
-    for (const [a, b, distance] of terms)
-      pull(points[a], points[b], distance, Math.min(rate / distance ** 2, 1));
-  }
-  return lyingFlat(points);
+  // A large grid has a million terms, so they and the points are kept in flat arrays.
+  const terms = shuffled(Float64Array.from(listed), random);
+  const points = Float64Array.from({ length: 2 * size }, random);
+  const first = terms.reduce((most, value, k) => (k % 3 === 2 && value > most ? value : most), 1);
+  for (let round = 0; round < ROUNDS; round++)
+    pull(points, terms, first ** 2 * (0.05 / first ** 2) ** (round / (ROUNDS - 1)));
+  return lyingFlat(neighbours.map((_, row) => [points[2 * row], points[2 * row + 1]]));
 }
 
-function pull(p, q, distance, share) {
-  const dx = p[0] - q[0];
-  const dy = p[1] - q[1];
-  const length = Math.sqrt(dx * dx + dy * dy) || 1e-6;
-  const move = (share * (length - distance)) / (2 * length);
-  p[0] -= move * dx;
-  p[1] -= move * dy;
-  q[0] += move * dx;
-  q[1] += move * dy;
+function shuffled(terms, random) {
+  for (let k = terms.length / 3 - 1; k > 0; k--) {
+    const other = Math.floor(random() * (k + 1));
+    for (let part = 0; part < 3; part++) {
+      const own = terms[3 * k + part];
+      terms[3 * k + part] = terms[3 * other + part];
+      terms[3 * other + part] = own;
+    }
+  }
+  return terms;
+}
+
+/** Moves each term's two points toward their distance. */
+function pull(points, terms, rate) {
+  for (let k = 0; k < terms.length; k += 3) {
+    const p = 2 * terms[k];
+    const q = 2 * terms[k + 1];
+    const distance = terms[k + 2];
+    const dx = points[p] - points[q];
+    const dy = points[p + 1] - points[q + 1];
+    const length = Math.sqrt(dx * dx + dy * dy) || 1e-6;
+    const move = (Math.min(rate / (distance * distance), 1) * (length - distance)) / (2 * length);
+    points[p] -= move * dx;
+    points[p + 1] -= move * dy;
+    points[q] += move * dx;
+    points[q + 1] += move * dy;
+  }
 }
 
 function lyingFlat(points) {

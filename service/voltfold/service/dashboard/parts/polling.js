@@ -4,6 +4,7 @@ import { announce, fill, h } from "./dom.js";
 
 const PASSING = [0, 502, 503, 504]; // the server restarts, or is busy
 const LONGEST_PRESS_MS = 5000; // a menu can swallow the release
+const [FIRST_PAUSE_MS, PAUSE_GROWTH, LONGEST_PAUSE_MS] = [25, 1.1, 1000];
 let released;
 
 addEventListener("pointerdown", () => {
@@ -13,8 +14,11 @@ addEventListener("pointerdown", () => {
   });
 });
 
+/** As `poll`, for a job's end. It sees that within a tenth of the time that it has waited. */
+export const pollJob = (signal, step) => poll(signal, LONGEST_PAUSE_MS, step, FIRST_PAUSE_MS);
+
 /** Calls `step` until it gives true or the view is left. It outlasts an outage, and says so. */
-export async function poll(signal, every_ms, step) {
+export async function poll(signal, every_ms, step, pause_ms = every_ms) {
   let outage;
   try {
     for (;;) {
@@ -28,7 +32,8 @@ export async function poll(signal, every_ms, step) {
           "The server does not answer, so this view may be out of date. Trying again…",
         );
       }
-      await new Promise((resolve) => setTimeout(resolve, every_ms));
+      await new Promise((resolve) => setTimeout(resolve, outage ? every_ms : pause_ms));
+      pause_ms = Math.min(PAUSE_GROWTH * pause_ms, every_ms);
       signal.throwIfAborted();
     }
   } finally {

@@ -16,7 +16,7 @@ import {
   select,
 } from "../parts/forms.js";
 import { plain } from "../parts/messages.js";
-import { poll, refresh } from "../parts/polling.js";
+import { pollJob, refresh } from "../parts/polling.js";
 import { NONE, percent, rounded } from "../parts/words.js";
 import { scaleFields } from "./augment_form.js";
 import { isUnfinished, progressOf } from "./jobs.js";
@@ -72,7 +72,7 @@ function following(id, signal) {
     }
     return !isUnfinished(job);
   };
-  load(node, signal, async () => (await poll(signal, 1000, step), [...node.childNodes]));
+  load(node, signal, async () => (await pollJob(signal, step), [...node.childNodes]));
   return node;
 }
 

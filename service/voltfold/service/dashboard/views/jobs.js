@@ -22,7 +22,7 @@ import {
 } from "../parts/dom.js";
 import { action } from "../parts/forms.js";
 import { plain } from "../parts/messages.js";
-import { poll, refresh } from "../parts/polling.js";
+import { poll, pollJob, refresh } from "../parts/polling.js";
 import { age, count, duration, jobWords, moment } from "../parts/words.js";
 
 const PAGE = 25;
@@ -49,7 +49,7 @@ export function progressOf(job) {
 export async function awaited(id, show, signal) {
   const [progress, outcome] = [stack(), stack()];
   let job;
-  await poll(signal, 500, async () => {
+  await pollJob(signal, async () => {
     job = await get(`${jobUrl(id)}?brief=true`, signal);
     if (!isUnfinished(job)) return true;
     if (!progress.children.length)
@@ -131,7 +131,7 @@ async function follow({ id, study }, node, signal) {
     remove,
   );
   let drawn;
-  await poll(signal, 1000, async () => {
+  await pollJob(signal, async () => {
     job = await get(`${jobUrl(id)}?brief=true`, signal);
     await refresh(status, jobFacts(job, study));
     cancel.hidden = !isUnfinished(job);
