@@ -13,11 +13,13 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from augmented_machines import as_csv
 from grid_cases.importers.samples import case
 from service.api import calls
 from service.api.calls import MODEL, NUDGE, admittance, event, islanding, load_mismatch_pu
 from service.jobs.deployment import QUICK
 from voltfold.client import Client, VoltfoldError, VoltfoldWarning, connection, jobs, transport
+from voltfold.grid_cases.scenarios.scenario import Window
 
 TRIP = event("trip_branch", branch="7")
 ENDLESS = {name: value for name, value in QUICK.items() if name != "kind"} | {"epochs": 100_000}
@@ -154,6 +156,19 @@ def test_an_estimate_finds_the_parameters_and_its_window_can_be_continued(client
     assert estimate.parameters["3"] == pytest.approx(true[3], rel=0.05)
     later = client.rollout("ieee14-fleet", history={"time_s": run.time_s, "voltages": run.voltages})
     np.testing.assert_allclose(later.voltages[0], run.voltages[-1], atol=1e-3)
+
+
+def test_a_window_in_a_file_is_read_with_its_events_and_its_column_map(client, tmp_path):
+    true = {bus: {"k_p": 7.5, "tau_p_s": 0.8} for bus in (1, 3, 6, 8)}
+    events = [{"type": "fault", "at_s": 0.21, "clear_s": 0.31, "bus": "4", "x_pu": 0.2}]
+    run = client.simulation(MODEL, events=events, parameters=true, t_end_s=2, dt_s=0.02)
+    text = as_csv(Window(run.time_s, run.voltages), run.bus_ids)
+    (file := tmp_path / "window.csv").write_bytes(text.replace(b"vm_pu_3,", b"NORTH,"))
+    given = {"events": events, "columns": {"NORTH": "vm_pu_3"}, "refine": True}
+    estimate = client.estimate_from_file("ieee14-fleet", file, **given)
+    assert estimate.parameters["3"] == pytest.approx(true[3], rel=0.05)
+    with pytest.raises(VoltfoldError, match=r"\b3\b"):
+        client.estimate_from_file("ieee14-fleet", file, events=events)
 
 
 def test_a_load_model_is_a_word_or_shares(client, tmp_path):
