@@ -7,7 +7,6 @@ PSSE has the RAW and DYR files of `kundur`, `nordic44` and `npcc140`, and MATPOW
 """
 
 import os
-import re
 import statistics
 import time
 import warnings
@@ -33,14 +32,14 @@ TITLES = "HTTP", "Client", "Command line", "Dashboard"
 TURNS, ENOUGH_S = 3, 1.0  # a cell is timed again only while it has taken less than this
 NOT_TIMED = "not timed"
 SMALL, MIDDLE, LARGE, LARGEST = "kundur", "nordic44", "npcc140", "case1354pegase"
-BRIEFLY = f"{SMALL}, 100 runs"  # by default, augmentation is as much work on a small grid
+BRIEFLY = SMALL, 100  # by default, augmentation is as much work on a small grid
 _names = (f"item-{number}" for number in count())
 
 
 class Feature(NamedTuple):
     method: str  # of the interfaces
-    inputs: tuple[str, ...]  # a small and a large one
-    fields: Callable[[Inputs, str], Fields]
+    inputs: tuple[str | tuple[str, int], ...]  # a small and a large one, perhaps with its runs
+    fields: Callable[..., Fields]
     is_long: bool = False  # every interface runs the same job, so one is timed on the large input
 
 
@@ -57,9 +56,7 @@ FEATURES = {
     "clearing-time": Feature("study", (SMALL, MIDDLE), Inputs.clearing, is_long=True),
     "transfer-limit": Feature("study", (SMALL, MIDDLE), Inputs.transfer, is_long=True),
     "report": Feature("report", (SMALL, LARGE), Inputs.finished_study),
-    "plugin-rollouts": Feature(
-        "plugin_rollouts", ("fput, 1 run", "fput, 32 runs"), Inputs.lattices
-    ),
+    "plugin-rollouts": Feature("plugin_rollouts", (("fput", 2), ("fput", 32)), Inputs.lattices),
     "first-answer": Feature("first_answer", ("ieee39-machines",), lambda *_: {}),
 }
 PARTS = [*FEATURES, "start", "checks"]
@@ -112,8 +109,13 @@ def _timed(features: list[str], folders: tuple[Path, ...]) -> Iterator[list[str]
             for name in features:
                 feature = FEATURES[name]
                 for is_large, given in enumerate(feature.inputs):
-                    fields, once = feature.fields(inputs, given), feature.is_long and is_large > 0
-                    line = [name.replace("-", " ").capitalize(), re.sub("^([^,]+)", r"`\1`", given)]
+                    subject, *runs = [given] if isinstance(given, str) else given
+                    fields = feature.fields(inputs, subject, *runs)
+                    words = ", ".join([f"`{subject}`", *(f"{each} runs" for each in runs)])
+                    line, once = (
+                        [name.replace("-", " ").capitalize(), words],
+                        feature.is_long and is_large > 0,
+                    )
                     line += [_cell(each, feature.method, fields, once) for each in interfaces]
                     report.note(" | ".join(line))
                     yield line

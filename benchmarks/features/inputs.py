@@ -53,9 +53,8 @@ class Inputs:
             self.client.add_dataset(name, runs["file"], grid=runs["grid"])
         return {"grid": runs["grid"], "dataset": name}
 
-    def augmentation(self, words: str) -> Fields:
-        grid, *runs = words.replace(",", "").split()[:2]
-        return {"grid": self.grid(grid)} | {"runs": int(count) for count in runs}
+    def augmentation(self, grid: str, runs: int | None = None) -> Fields:
+        return {"grid": self.grid(grid)} | ({"runs": runs} if runs else {})
 
     @cache  # noqa: B019 (there is one for the whole benchmark)
     def model(self, grid: str) -> str:
@@ -99,12 +98,12 @@ class Inputs:
         job.wait(progress=False)
         return {"grid": grid, "job": job.id}
 
-    def lattices(self, words: str) -> Fields:
+    def lattices(self, system: str, runs: int) -> Fields:
         """So many times the example of a briefly trained model."""
         if not any(model["name"] == "lattice" for model in self.client.models()):
-            self.client.train("lattice", system="fput", runs=8, epochs=2).wait(progress=False)
-        example = self.http.get("/v1/systems/fput/example?model=lattice@1").json()
-        return {"model": "lattice@1", "scenarios": example["scenarios"] * int(words.split()[1])}
+            self.client.train("lattice", system=system, runs=8, epochs=2).wait(progress=False)
+        example = self.http.get(f"/v1/systems/{system}/example?model=lattice@1").json()
+        return {"model": "lattice@1", "scenarios": example["scenarios"] * runs}
 
 
 def as_csv(time_s: np.ndarray, voltages: np.ndarray, bus_ids: Any) -> str:
