@@ -16,12 +16,7 @@ from voltfold.grid_cases.network.power_flow import solve_power_flow
 from voltfold.grid_cases.scenarios.events import Fault, LoadStep, SetpointStep, TripBranch
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario, sample_times
-from voltfold.models.grid.simulation.cpu.kernels.tsitouras import (
-    DENSE_OUTPUT_WEIGHTS,
-    ERROR_WEIGHTS,
-    NODES,
-    STAGE_WEIGHTS,
-)
+from voltfold.models.grid.simulation.cpu.runge_kutta import method_named, tableaus
 from voltfold.models.grid.simulation.cpu.workspace import LONGEST_WINDOW
 from voltfold.models.grid.simulation.engine import MODEL_TOLERANCE
 
@@ -110,17 +105,20 @@ def test_a_sample_is_the_same_wherever_it_falls_in_its_window():
     assert {o.status for o in dense.outcomes} == {"ok", "islanded", "no_solution"}
 
 
-def test_the_runge_kutta_pair_and_its_interpolant_have_their_orders():
+@pytest.mark.parametrize("name", tableaus())
+def test_each_runge_kutta_pair_and_its_interpolant_have_their_orders(name):
+    weights, error_weights, dense_output_weights, *_ = method_named(name)
+
     def errors(step):
         """On y' = -t y^2 from t = 1, whose solution is 2 / (1 + t^2)."""
-        slopes = np.zeros(len(NODES))
-        for stage, node in enumerate(NODES):
-            end = 1 + step * STAGE_WEIGHTS[stage] @ slopes[:-1]
+        slopes = np.zeros(len(weights))
+        for stage, node in enumerate(weights.sum(axis=1)):
+            end = 1 + step * weights[stage] @ slopes
             slopes[stage] = -(1 + node * step) * end**2
-        bulge = step * DENSE_OUTPUT_WEIGHTS @ slopes
+        bulge = step * dense_output_weights @ slopes
         middle = (1 + end) / 2 + step * (slopes[0] - slopes[-1]) / 8 + bulge / 16
         exact = 2 / (1 + (1 + step * np.array([1, 0.5])) ** 2)
-        return np.r_[[end, middle] - exact, step * ERROR_WEIGHTS @ slopes]
+        return np.r_[[end, middle] - exact, step * error_weights @ slopes]
 
     assert (np.log2(np.abs(errors(0.08) / errors(0.04))) > [5.5, 4.5, 4.5]).all()
 

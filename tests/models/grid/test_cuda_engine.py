@@ -101,7 +101,9 @@ def test_newton_finds_what_the_fixed_point_would_have(process):
     model, time_s = shipped("ieee14-droop"), np.zeros(1)
     scenarios = [happening(LoadStep(at_s=0, bus="9", dp_mw=dp_mw)) for dp_mw in (30, 150)]
     engines = Simulated(process, model.engine(), max_passes=1), model.engine()
-    assert_alike(*(model.plan(scenarios, time_s, engine, True).run() for engine in engines))
+    ours, cpu = (model.plan(scenarios, time_s, engine, True).run() for engine in engines)
+    assert (ours.traces.sweeps < cpu.traces.sweeps).all()
+    assert_alike(replace(ours, traces=ours.traces._replace(sweeps=cpu.traces.sweeps)), cpu)
 
 
 def test_a_load_near_the_nose_is_solved_and_each_stop_is_reported(twin):

@@ -16,7 +16,7 @@ from service.stored.kept_data import KEPT, LISTINGS, answers_of, ask, assert_as_
 from voltfold.grid_cases.stored import UnreadableError, digest
 from voltfold.service.jobs.checkpoint_files import dump_checkpoint, load_checkpoint
 from voltfold.service.jobs.child import run_attempt
-from voltfold.service.registry.store import ModelState
+from voltfold.service.registry.aliases import ModelState
 
 _SECONDS = itertools.count(1)
 

@@ -35,7 +35,7 @@ class Equations:
     parameters: dict[str, slice]  # by qualified name: its place among the flattened ones
     states: tuple[str, ...]  # qualified names
     angles: tuple[bool, ...]  # (state,)
-    sets_emf: tuple[bool, ...]  # (state,)
+    sets_emf: tuple[bool, ...]  # (state,) the speed counts as doing so, since it swings with it
     limited: tuple[tuple[str, str], ...]  # the role and the name of each limited signal
     # From (parameters, operating point):
     limits: Program  # of each of those: its value, and its lower and upper limit
@@ -113,7 +113,9 @@ def equations_of(structure: Structure) -> Equations:
         parameters=places,
         states=tuple(qualified(*key) for key in keys),
         angles=tuple(sizes[key] == ANGLE for key in keys),
-        sets_emf=tuple(state in behind_emf for state in own),
+        sets_emf=tuple(
+            states[key] in behind_emf or key == (GENERATOR, "speed_rad_s") for key in keys
+        ),
         limited=tuple(limited),
         limits=Program.of([n for _, *own in start.limited for n in own], [parameters, point]),
         constants=Program.of(constants, [parameters, point]),

@@ -46,6 +46,9 @@ class Value:
     def __mul__(self, other: "Number") -> "Number":
         if not isinstance(other, Value) and other in (0, 1):
             return self if other else 0.0
+        for moving, scale in (self, other), (other, self):
+            if not is_static(moving) and is_static(scale) and (scaled := _scaled(moving)):
+                return scaled[0] * (scaled[1] * scale)  # worked out once, before the rollout
         return Value("multiply", self, other)
 
     def __truediv__(self, other: "Number") -> "Number":
@@ -66,6 +69,15 @@ Number: TypeAlias = Value | float
 
 def is_static(a: Number) -> bool:
     return not isinstance(a, Value) or a.static
+
+
+def _scaled(a: Number) -> tuple[Number, Number] | None:
+    """If it is a product with a static factor: the other factor, and that one."""
+    if isinstance(a, Value) and a.operation == "multiply":
+        for moving, scale in a.arguments, a.arguments[::-1]:
+            if is_static(scale):
+                return moving, scale
+    return None
 
 
 def is_zero(a: Number) -> bool:

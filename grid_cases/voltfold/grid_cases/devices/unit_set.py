@@ -92,7 +92,7 @@ class InitialValues(NamedTuple):
 class UnitSet:
     """The state vector has the angles first, then the other states that set an emf, then the rest.
 
-    The kernels take states two at a time, so the angles and the whole are padded to even numbers.
+    The kernels take angles two at a time and states four at a time, so both are padded.
     """
 
     def __init__(
@@ -144,9 +144,9 @@ class UnitSet:
             dtype=np.int64,
         )
         angles, emf_states, others = np.bincount(kinds, minlength=3).tolist()
-        self.angle_count = _even(angles)
-        self.emf_state_count = _even(self.angle_count + emf_states)
-        self.state_count = _even(self.angle_count + emf_states + others)
+        self.angle_count = _padded(angles, 2)
+        self.emf_state_count = _padded(self.angle_count + emf_states, 4)
+        self.state_count = _padded(self.angle_count + emf_states + others, 4)
         self._state_rows = kinds.argsort(kind="stable").argsort() + (kinds > 0) * (angles % 2)
         self._first_state = _starts([len(each.states) for each in self.equations])
 
@@ -358,5 +358,5 @@ def _starts(counts: list[int]) -> Indices:
     return np.cumsum([0, *counts], dtype=np.int64)
 
 
-def _even(count: int) -> int:
-    return count + count % 2
+def _padded(count: int, multiple: int) -> int:
+    return count + -count % multiple

@@ -41,7 +41,7 @@ def _figures_kernel(_: str) -> Callable[..., None]:
     from voltfold.models.grid.simulation.cuda.thread_lanes import own_lanes  # needs the extra
 
     def read_scenarios(given: Given, curves: Curves, out: Figures) -> None:
-        for k in own_lanes():
+        for k in own_lanes(out.busiest):
             if k < len(out.busiest):
                 read_some(given, curves, out, k, k + 1, k)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 
@@ -18,6 +18,11 @@ FINE_TOLERANCE = 2e-5  # for judging a model, or a grid by it
 TRUTH_TOLERANCE = FINE_TOLERANCE / 100  # of the simulator that it is judged against
 SIMULATOR_TOLERANCE = 1e-8
 
+# Voltages that a user gets are `exact`: they meet the load equations to rounding. Those that are
+# only measured may be `as_steps`, which is to the steps' tolerance, and then have no residual. An
+# engine may also run them in `single` precision, if the disturbance is large beside its rounding.
+Precision = Literal["exact", "as_steps", "single"]
+
 
 @dataclass(frozen=True, eq=False)
 class Batch:
@@ -30,6 +35,8 @@ class Batch:
     signal_limits: Reals | None = None  # (signal, 2) to monitor
     own_constants: bool = False  # whether `initial` has other constants than the engine's units
     monitors_swing: bool = False
+    stops_at_pole_slip: bool = False  # if the engine can tell
+    precision: Precision = "exact"
 
     def part(self, members: slice | list[int]) -> "Batch":
         timelines = self.timelines

@@ -21,7 +21,7 @@ from voltfold.grid_cases.scenarios.scenario import Parameters, Scenario
 from voltfold.grid_cases.scenarios.timeline import Timeline, build_timelines, distinct
 from voltfold.grid_cases.wording import some_of
 from voltfold.models.grid.simulation import traces as endings
-from voltfold.models.grid.simulation.engine import Batch, Engine
+from voltfold.models.grid.simulation.engine import Batch, Engine, Precision
 from voltfold.models.grid.simulation.starts import Starts, consistent_starts
 from voltfold.models.grid.simulation.traces import Traces
 from voltfold.models.threads import stop_if_abandoned
@@ -141,21 +141,36 @@ class RolloutPlan:
         moved_states: Reals | None = None,
     ) -> "RolloutPlan":
         """Only these scenarios, which may repeat, each with its row of `parameters`."""
-        starts = Starts._make(values[members] for values in self.starts)
-        points = self.operating_points and self.operating_points.part(members)
         if moved_states is None and self.devices.moved_states is not None:
             moved_states = self.devices.moved_states[members]
         devices = ScenarioUnits(parameters, moved_states=moved_states)
+        starts = Starts._make(values[members] for values in self.starts)
+        points = self.operating_points and self.operating_points.part(members)
+        plan = self.with_values(
+            members, _initial_values(self.engine, starts, points, devices), time_s
+        )
+        return replace(plan, devices=devices)
+
+    def with_values(
+        self, members: list[int], initial: InitialValues, time_s: Reals
+    ) -> "RolloutPlan":
+        """The same, from what those parameters come to."""
         batch = replace(
-            self.batch.part(members),
-            initial=_initial_values(self.engine, starts, points, devices),
+            replace(self.batch, initial=initial.part(slice(1))).part(members),
+            initial=initial,
             time_s=time_s,
             unit_outputs=False,
             own_constants=True,
             monitors_swing=False,
+            stops_at_pole_slip=False,
         )
+        starts = Starts._make(values[members] for values in self.starts)
+        points = self.operating_points and self.operating_points.part(members)
         outcomes = [self.outcomes[k] for k in members]
-        return RolloutPlan(self.engine, batch, outcomes, starts, devices, points)
+        return RolloutPlan(self.engine, batch, outcomes, starts, ScenarioUnits(), points)
+
+    def in_precision(self, precision: Precision) -> "RolloutPlan":
+        return replace(self, batch=replace(self.batch, precision=precision))
 
     def try_networks(self) -> None:
         """Raises now what the engine would say against a matrix, so that no later part fails."""
@@ -185,7 +200,7 @@ class RolloutPlan:
                 traces.load_break_at_s[index] = np.inf
             if self.starts.solved[index] and not starts.solved[index]:
                 outcomes[index] = _NO_START
-            elif traces.ending[index] != endings.HALTED:
+            elif traces.ending[index] in _FAILURES:
                 status, detail = _FAILURES[traces.ending[index]]
                 outcomes[index] = Outcome(status, detail, float(traces.stopped_at_s[index]))
         return Rollouts(
@@ -212,6 +227,7 @@ def plan_rollouts(
     signal_limits: Reals | None = None,
     devices: ScenarioUnits | None = None,
     monitors_swing: bool = False,
+    stops_at_pole_slip: bool = False,
 ) -> RolloutPlan:
     devices = devices or given_parameters(engine.grid, engine.units, scenarios)
     timelines = build_timelines(engine.grid, scenarios, float(time_s[-1]))
@@ -237,6 +253,7 @@ def plan_rollouts(
         signal_limits,
         own_constants=points is not None or devices.parameters is not None,
         monitors_swing=monitors_swing,
+        stops_at_pole_slip=stops_at_pole_slip,
     )
     return RolloutPlan(engine, batch, outcomes, starts, devices, points)
 
@@ -291,6 +308,7 @@ def roll_out(
     unit_outputs: bool = False,
     signal_limits: Reals | None = None,
     devices: ScenarioUnits | None = None,
+    stops_at_pole_slip: bool = False,
 ) -> Rollouts:
     return plan_rollouts(
         engine,
@@ -299,6 +317,7 @@ def roll_out(
         unit_outputs=unit_outputs,
         signal_limits=signal_limits,
         devices=devices,
+        stops_at_pole_slip=stops_at_pole_slip,
     ).run()
 
 

@@ -46,16 +46,15 @@ class Errors(NamedTuple):
 def errors_between(ours: Complexes, true: Complexes, start: Complexes, counted: Flags) -> Errors:
     """Of (scenario, time, bus), from `start` (scenario, bus), at `counted` (scenario, time).
 
-    Samples that the truth lacks are left out. Those that ours lacks count as "nothing changes".
+    `ours` may have several rollouts in a row for each scenario. Samples that the truth lacks are
+    left out. Those that ours lacks count as "nothing changes".
     """
-    start, counted = start[:, None], counted & np.isfinite(true[..., 0])
-    ours, true = (np.where(np.isfinite(v[..., :1]), v, start) for v in (ours, true))
-    our_swing, true_swing = (_unturned(v, start) for v in (ours, true))
-    weights = counted / (2 * true.shape[2] * np.maximum(counted.sum(axis=1, keepdims=True), 1))
-    differences = our_swing - true_swing, true_swing - start, ours - true, true - start
-    return Errors._make(
-        ((d.real**2 + d.imag**2).sum(axis=2) * weights).sum(axis=1) for d in differences
-    )
+    from voltfold.models.grid.surrogate.mean_squares import mean_squares  # it brings Numba
+
+    found = np.zeros((len(ours), len(Errors._fields)))
+    voltages = (np.require(v, complex, ["C", "W"]) for v in (ours, true, start))
+    mean_squares(*voltages, np.require(counted, bool, ["C", "W"]), found)
+    return Errors._make(found.T)
 
 
 def outside_faults(timelines: Sequence[Timeline], time_s: Reals) -> Flags:
@@ -75,7 +74,3 @@ def common_turn(v: Complexes, start: Complexes) -> Reals:
     """(..., 1) in radians."""
     per_start = np.divide(1, start, out=np.zeros_like(start), where=start != 0)
     return np.asarray(np.angle((v * per_start).sum(axis=-1, keepdims=True)))
-
-
-def _unturned(v: Complexes, start: Complexes) -> Complexes:
-    return np.asarray(v * np.exp(-1j * common_turn(v, start)))

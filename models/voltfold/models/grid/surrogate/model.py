@@ -134,11 +134,18 @@ class Surrogate:
         engine: EngineName | None = None,
         device: str = "cpu",
         unit_outputs: bool = False,
+        stops_at_pole_slip: bool = False,
     ) -> Rollouts:
-        return self.plan(scenarios, time_s, self.engine(engine, device), unit_outputs).run()
+        chosen = self.engine(engine, device)
+        return self.plan(scenarios, time_s, chosen, unit_outputs, stops_at_pole_slip).run()
 
     def plan(
-        self, scenarios: Sequence[Scenario], time_s: Reals, engine: Engine, unit_outputs: bool
+        self,
+        scenarios: Sequence[Scenario],
+        time_s: Reals,
+        engine: Engine,
+        unit_outputs: bool,
+        stops_at_pole_slip: bool = False,
     ) -> RolloutPlan:
         if self.architecture == "dense":
             self._refuse_network_changes(scenarios)
@@ -151,6 +158,7 @@ class Surrogate:
             signal_limits=self._limits,
             devices=devices,
             monitors_swing=True,
+            stops_at_pole_slip=stops_at_pole_slip,
         )
 
     def _own_devices(

@@ -19,13 +19,6 @@ from numba.core.registry import cpu_target
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.devices.equations import TERMINAL_ROWS, Equations
 from voltfold.grid_cases.devices.program import Program
-from voltfold.models.grid.simulation.cpu.kernels.lanes import (
-    VECTOR,
-    WIDTH,
-    broadcast,
-    call_function,
-    root_estimate,
-)
 from voltfold.models.grid.simulation.cpu.kernels.records import (
     BY_STATE,
     FIRST_CONSTANT,
@@ -34,23 +27,31 @@ from voltfold.models.grid.simulation.cpu.kernels.records import (
     UNIT,
     program_of,
 )
+from voltfold.models.grid.simulation.cpu.kernels.vectors import (
+    DOUBLES,
+    Vector,
+    bits_of,
+    broadcast,
+    call_function,
+    llvm_function,
+    root_estimate,
+)
 from voltfold.models.grid.simulation.cpu.machine_code import FUNCTION, address_in
 
-_INTEGER, _SLOT, _DOUBLE = ir.IntType(64), ir.IntType(32), ir.DoubleType()
+_INTEGER, _SLOT, _POINTER = ir.IntType(64), ir.IntType(32), ir.IntType(8).as_pointer()
 # The number of units, their slots, the shared constants and the lanes' own, the states, the
 # terminals, the results and the signals.
-SIGNATURE = ir.FunctionType(
-    ir.VoidType(),
-    [_INTEGER, _SLOT.as_pointer(), _DOUBLE.as_pointer(), *[VECTOR.as_pointer()] * 5],
-)
+SIGNATURE = ir.FunctionType(ir.VoidType(), [_INTEGER, *[_POINTER] * 7])
 
 
 @cache
-def address_of(equations: Equations, which: int, *, own_constants: bool) -> int:
+def address_of(
+    equations: Equations, which: int, vector: Vector = DOUBLES, *, own_constants: bool
+) -> int:
     """Of the code of one of the `PROGRAMS`, for shared constants or the lanes' own."""
     with global_compiler_lock:
         return _compiled_loop(
-            SIGNATURE, lambda builder, k: _emit_unit(builder, k, equations, which, own_constants)
+            SIGNATURE, partial(_emit_unit, equations, which, vector, own_constants)
         )
 
 
@@ -69,18 +70,19 @@ def vectorised(program: Program, input_rows: tuple[int, ...]) -> Callable[[Reals
         values = _emit(
             builder,
             program,
+            DOUBLES,
             lambda k, j: builder.load(row(inputs, firsts[-1], firsts[k] + j), align=8),
         )
         for j, value in enumerate(values):
             builder.store(value, row(results, width, j), align=8)
 
     with global_compiler_lock:
-        signature = ir.FunctionType(ir.VoidType(), [_INTEGER, *[VECTOR.as_pointer()] * 2])
+        signature = ir.FunctionType(ir.VoidType(), [_INTEGER, *[DOUBLES.ir_type.as_pointer()] * 2])
         code = CFUNCTYPE(None, c_int64, c_void_p, c_void_p)(_compiled_loop(signature, emit))
 
     def run(inputs: Reals) -> Reals:
-        inputs = np.ascontiguousarray(inputs, dtype=float).reshape(-1, firsts[-1], WIDTH)
-        results = np.empty((len(inputs), width, WIDTH))
+        inputs = np.ascontiguousarray(inputs, dtype=float).reshape(-1, firsts[-1], DOUBLES.width)
+        results = np.empty((len(inputs), width, DOUBLES.width))
         code(len(inputs), inputs.ctypes.data, results.ctypes.data)
         return results
 
@@ -102,44 +104,85 @@ def _compiled_loop(signature: Any, emit: Callable[[Any, Any], None]) -> int:
     return address_in(module)
 
 
-def _emit_unit(builder: Any, member: Any, equations: Equations, which: int, own: bool) -> None:
-    _, slots, shared, constants, states, terminals, results, signals = builder.function.args
-    state_count = len(equations.states)
-    slots = builder.gep(slots, [builder.mul(member, _INTEGER(FIRST_STATE + state_count))])
-
-    def slot(j: int) -> Any:
-        return builder.zext(builder.load(builder.gep(slots, [_INTEGER(j)])), _INTEGER)
+def _emit_unit(
+    equations: Equations, which: int, vector: Vector, own: bool, builder: Any, member: Any
+) -> None:
+    _, slots, shared, *arrays = builder.function.args
+    constants, states, terminals, results, signals = (
+        builder.bitcast(array, vector.ir_type.as_pointer()) for array in arrays
+    )
+    state_count, kinds = (
+        len(equations.states),
+        [*zip(equations.angles, equations.sets_emf, strict=True)],
+    )
+    first_slot = builder.mul(member, _INTEGER(FIRST_STATE + state_count))
+    slots = builder.gep(builder.bitcast(slots, _SLOT.as_pointer()), [first_slot])
 
     def row(array: Any, j: int, first: int, stride: int = 1) -> Any:
-        return builder.gep(
-            array, [builder.add(builder.mul(slot(first), _INTEGER(stride)), _INTEGER(j))]
-        )
+        slot = builder.zext(builder.load(builder.gep(slots, [_INTEGER(first)])), _INTEGER)
+        return builder.gep(builder.gep(array, [builder.mul(slot, _INTEGER(stride))]), [_INTEGER(j)])
+
+    def state_row(array: Any, j: int) -> Any:
+        """Neighbouring states of one kind stand side by side, and so share an address."""
+        first = j
+        while first and kinds[first - 1] == kinds[j]:
+            first -= 1
+        return row(array, j - first, FIRST_STATE + first)
 
     def load(array: int, j: int) -> Any:
         if array == 0 and not own:
-            return broadcast(builder, builder.load(row(shared, j, FIRST_CONSTANT)))
+            numbers = builder.bitcast(shared, ir.DoubleType().as_pointer())
+            number = builder.fptrunc(builder.load(row(numbers, j, FIRST_CONSTANT)), vector.number)
+            return broadcast(builder, number, vector.width)
         places = [
             lambda: row(constants, j, FIRST_CONSTANT),
-            lambda: row(states, 0, FIRST_STATE + j),
+            lambda: state_row(states, j),
             lambda: row(terminals, j, UNIT, TERMINAL_ROWS),
         ]
-        return builder.load(places[array](), align=8)
+        return builder.load(places[array](), align=4)
 
-    program = program_of(equations, which)
-    for j, value in enumerate(_emit(builder, program, load)):
-        if which not in BY_STATE:
-            place = row(results, j, UNIT, len(program.results))
-        elif j < state_count:
-            place = row(results, 0, FIRST_STATE + j)
-        else:
-            place = row(signals, j - state_count, FIRST_SIGNAL)
-        builder.store(value, place, align=8)
+    values = _emit(builder, program_of(equations, which), vector, load)
+    if which not in BY_STATE:
+        for j, value in enumerate(values):
+            builder.store(value, row(results, j, UNIT, len(values)), align=4)
+        return
+    for j, value in enumerate(values[:state_count]):
+        builder.store(value, state_row(results, j), align=4)
+    with builder.if_then(cgutils.is_not_null(builder, signals)):  # LLVM moves their work here
+        for j, value in enumerate(values[state_count:]):
+            builder.store(value, row(signals, j, FIRST_SIGNAL), align=4)
 
 
-def _emit(builder: Any, program: Program, load: Callable[[int, int], Any]) -> list[Any]:
+def _literal_loader(builder: Any, program: Program, vector: Vector) -> Callable[[float], Any]:
+    """From a table that LLVM cannot see into, or it would copy all of it to the stack first."""
+    given = (
+        arguments[0] for operation, arguments in program.instructions if operation == "literal"
+    )
+    numbers = list(dict.fromkeys([*_SERIES, *given]))
+    content = ir.ArrayType(vector.number, len(numbers))(numbers)
+    table = cgutils.global_constant(builder, "literals", content)
+    table = builder.bitcast(table, vector.number.as_pointer())
+    hidden = builder.asm(ir.FunctionType(table.type, [table.type]), "", "=r,0", [table], True)
+
+    def literal(value: float) -> Any:
+        if value == 0:
+            return vector.ir_type(None)
+        place = builder.gep(hidden, [_INTEGER(numbers.index(value))])
+        (number := builder.load(place)).set_metadata(
+            "invariant.load", builder.module.add_metadata([])
+        )
+        return broadcast(builder, number, vector.width)
+
+    return literal
+
+
+def _emit(
+    builder: Any, program: Program, vector: Vector, load: Callable[[int, int], Any]
+) -> list[Any]:
     """Products are fused into sums here. Left to LLVM, that could differ between the code for
     shared constants and that for the lanes' own, and a result would depend on its batch."""
-    values: list[Any] = []
+    values, literal = list[Any](), _literal_loader(builder, program, vector)
+    operations = _OPERATIONS | {"inverse_sqrt": partial(_inverse_sqrt, literal)}
 
     def factors(k: int) -> list[Any]:
         operation, arguments = program.instructions[k]
@@ -147,7 +190,7 @@ def _emit(builder: Any, program: Program, load: Callable[[int, int], Any]) -> li
 
     for operation, arguments in program.instructions:
         if operation in ("input", "literal"):
-            values.append(load(*arguments) if operation == "input" else _literal(*arguments))
+            values.append(load(*arguments) if operation == "input" else literal(*arguments))
             continue
         operands = [values[k] for k in arguments]
         signed = builder.fneg if operation == "subtract" else lambda value: value
@@ -156,30 +199,28 @@ def _emit(builder: Any, program: Program, load: Callable[[int, int], Any]) -> li
         elif operation in ("add", "subtract") and (left := factors(arguments[0])):
             values.append(_multiply_add(builder, left[0], left[1], signed(operands[1])))
         else:
-            values.append(_OPERATIONS[operation](builder, *operands))
+            values.append(operations[operation](builder, *operands))
     return [values[k] for k in program.results]
 
 
-def _literal(value: float) -> Any:
-    return VECTOR([value] * WIDTH)
+_multiply_add = partial(llvm_function, "fmuladd")
+_SERIES = 1.0, 0.5, 0.375  # of (1 - x)^(-1/2)
 
 
-def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
-    return call_function(builder, f"llvm.fmuladd.v{WIDTH}f64", a, b, c)
-
-
-def _inverse_sqrt(builder: Any, a: Any) -> Any:
+def _inverse_sqrt(literal: Callable[[float], Any], builder: Any, a: Any) -> Any:
     """To 13 digits, by one step of third order from the processor's estimate."""
+    one, first, second = map(literal, _SERIES)
     estimate = root_estimate(cpu_target.target_context, builder, a)
-    error = _multiply_add(builder, builder.fneg(builder.fmul(a, estimate)), estimate, _literal(1))
-    series = _multiply_add(builder, error, _literal(0.375), _literal(0.5))
+    error = _multiply_add(builder, builder.fneg(builder.fmul(a, estimate)), estimate, one)
+    series = _multiply_add(builder, error, second, first)
     return _multiply_add(builder, builder.fmul(estimate, error), series, estimate)
 
 
 def _lane_by_lane(name: str, builder: Any, *arguments: Any) -> Any:
     """A function of the C library."""
     result = arguments[0]
-    for lane in map(_SLOT, range(WIDTH)):
+    name += "f" * (bits_of(result) == 32)
+    for lane in map(_SLOT, range(result.type.count)):
         value = call_function(builder, name, *(builder.extract_element(a, lane) for a in arguments))
         result = builder.insert_element(result, value, lane)
     return result
@@ -193,10 +234,9 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "minimum": lambda builder, a, b: builder.select(builder.fcmp_ordered("<", b, a), b, a),
     "maximum": lambda builder, a, b: builder.select(builder.fcmp_ordered(">", b, a), b, a),
     "where": lambda builder, sign, a, b: builder.select(
-        builder.fcmp_ordered(">", sign, _literal(0)), a, b
+        builder.fcmp_ordered(">", sign, sign.type(None)), a, b
     ),
-    "round": lambda builder, a: call_function(builder, f"llvm.rint.v{WIDTH}f64", a),
-    "inverse_sqrt": _inverse_sqrt,
+    "round": partial(llvm_function, "rint"),
     "tanh": partial(_lane_by_lane, "tanh"),
     "arctan2": partial(_lane_by_lane, "atan2"),
 }

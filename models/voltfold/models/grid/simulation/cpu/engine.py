@@ -20,7 +20,6 @@ from voltfold.models.grid.simulation.cpu.codegen import address_of
 from voltfold.models.grid.simulation.cpu.event_table import pack_scenarios
 from voltfold.models.grid.simulation.cpu.kernels.elimination import Layout, layout_for
 from voltfold.models.grid.simulation.cpu.kernels.entry import run_scenarios
-from voltfold.models.grid.simulation.cpu.kernels.lanes import WIDTH
 from voltfold.models.grid.simulation.cpu.kernels.records import (
     ALIGNING,
     OUTPUTS,
@@ -28,13 +27,22 @@ from voltfold.models.grid.simulation.cpu.kernels.records import (
     Fixed,
     UnitTable,
 )
-from voltfold.models.grid.simulation.cpu.packing import for_events, pack_grid, pack_units
+from voltfold.models.grid.simulation.cpu.kernels.vectors import DOUBLES, SCALAR, SINGLES, Vector
+from voltfold.models.grid.simulation.cpu.packing import (
+    for_events,
+    iterated_loads,
+    pack_grid,
+    pack_units,
+)
+from voltfold.models.grid.simulation.cpu.runge_kutta import method_for
 from voltfold.models.grid.simulation.cpu.workspace import threads_workspace
 from voltfold.models.grid.simulation.engine import MODEL_TOLERANCE, SIMULATOR_TOLERANCE, Batch
 from voltfold.models.grid.simulation.traces import Traces, new_traces
 from voltfold.models.threads import halted_if_abandoned, on_all_cores, usable_cores
 
 SHARES_PER_CORE = 8  # evens out scenarios of unequal cost
+# On a large grid, a vector waits for memory, and takes as long as so many scenarios one by one.
+LARGE_GRID_BUSES, SCENARIOS_PER_VECTOR = 1000, 3
 
 
 class Part(NamedTuple):
@@ -50,6 +58,7 @@ class CompiledEngine:
     grid: Grid
     units: UnitSet
     tolerance: float = MODEL_TOLERANCE
+    pair: str | None = None  # of Runge-Kutta methods; by default the quickest for these units
     solves_starts = True
 
     @classmethod
@@ -57,10 +66,18 @@ class CompiledEngine:
         return cls(grid, grid.units, tolerance)
 
     def run(self, batch: Batch) -> Traces:
-        out = self.blank_traces(batch)
-        parts = [self.pack(batch, *group) for group in self.groups(batch)]
-        self._run_parts(parts, self._unit_table(batch.own_constants, batch.unit_outputs), out)
+        out, vector = self.blank_traces(batch), self._vector_for(batch)
+        parts = [self.pack(batch, *group) for group in self.groups(batch, single=vector == SINGLES)]
+        units = self._unit_table(batch.own_constants, batch.unit_outputs, vector)
+        self._run_parts(parts, units, out, vector)
         return out
+
+    def _vector_for(self, batch: Batch) -> Vector:
+        """Its width changes no result."""
+        if batch.precision == "single":
+            return SINGLES
+        is_few = len(batch.timelines) < SCENARIOS_PER_VECTOR * usable_cores()
+        return SCALAR if is_few and self.grid.size >= LARGE_GRID_BUSES else DOUBLES
 
     def blank_traces(self, batch: Batch) -> Traces:
         shape = len(batch.timelines), len(batch.time_s), self.grid.size
@@ -73,26 +90,31 @@ class CompiledEngine:
         return Part(layout, for_events(fixed, layout, events, limits), events)
 
     @cached_property
-    def _unit_table(self) -> Callable[[bool, bool], UnitTable]:
+    def _unit_table(self) -> Callable[[bool, bool, Vector], UnitTable]:
         units = self.units
 
         @cache
-        def table(own_constants: bool, outputs: bool) -> UnitTable:
+        def table(own_constants: bool, outputs: bool, vector: Vector) -> UnitTable:
             def code_of(equations: Equations, which: int) -> int:
                 is_run = {OUTPUTS: outputs, ALIGNING: units.follows_grid.any()}.get(which, True)
-                return address_of(equations, which, own_constants=own_constants) if is_run else 0
+                return (
+                    address_of(equations, which, vector, own_constants=own_constants)
+                    if is_run
+                    else 0
+                )
 
             return pack_units(units, code_of)
 
         return table
 
-    def _run_parts(self, parts: list[Part], units: UnitTable, out: Traces) -> None:
+    def _run_parts(self, parts: list[Part], units: UnitTable, out: Traces, vector: Vector) -> None:
+        lanes = (0,) * vector.width
         latest = threading.local()  # each thread's part and its workspace
 
         def run_share(share: tuple[Part, int, int]) -> None:
             part, start, end = share
             if getattr(latest, "part", None) is not part:
-                latest.part, latest.workspace = part, threads_workspace(*part, out)
+                latest.part, latest.workspace = part, threads_workspace(*part, out, vector)
             net, work = latest.workspace
 
             def cancel_scenarios() -> None:
@@ -101,7 +123,7 @@ class CompiledEngine:
 
             with halted_if_abandoned(cancel_scenarios):
                 run_scenarios(
-                    part.layout, part.fixed, units, part.events, net, work, out, start, end
+                    part.layout, part.fixed, units, part.events, net, work, out, lanes, start, end
                 )
 
         # After each share a thread waits for the GIL, so one that works alone takes all at once.
@@ -109,23 +131,27 @@ class CompiledEngine:
         most_shares = SHARES_PER_CORE * cores if cores > 1 else 1
         for part in parts:
             count = len(part.events.scenario)
-            size = WIDTH * math.ceil(count / (WIDTH * most_shares))
+            size = len(lanes) * math.ceil(count / (len(lanes) * most_shares))
             shares += [(part, start, min(start + size, count)) for start in range(0, count, size)]
         on_all_cores(run_share, shares)
 
     @cached_property
-    def _packed(self) -> Callable[[Pattern, bool], tuple[Layout, Fixed]]:
+    def _packed(self) -> Callable[[Pattern, bool, bool], tuple[Layout, Fixed]]:
         grid, units = self.grid, self.units
+        method = method_for(grid, units, self.tolerance, self.pair)
+        acting = frozenset(
+            [*grid.source_rows.tolist(), *np.flatnonzero(iterated_loads(grid)).tolist()]
+        )
 
         @lru_cache(maxsize=8)
-        def packed(pattern: Pattern, hold_to_the_end: bool) -> tuple[Layout, Fixed]:
+        def packed(pattern: Pattern, hold_to_the_end: bool, single: bool) -> tuple[Layout, Fixed]:
             holding = grid.source_rows[(units.source_impedance_pu == 0) & hold_to_the_end]
-            layout = layout_for(pattern, (*grid.slack_rows.tolist(), *holding.tolist()))
-            return layout, pack_grid(grid, layout, units)
+            layout = layout_for(pattern, (*grid.slack_rows.tolist(), *holding.tolist()), acting)
+            return layout, pack_grid(grid, layout, units, method, single=single)
 
         return packed
 
-    def groups(self, batch: Batch) -> list[tuple[Layout, Fixed, Indices]]:
+    def groups(self, batch: Batch, *, single: bool = False) -> list[tuple[Layout, Fixed, Indices]]:
         """Scenarios by layout. A scenario's layout depends on nothing but itself."""
         timelines, which = distinct(batch.timelines)
         keys: dict[tuple[Pattern, bool], int] = {}
@@ -141,7 +167,7 @@ class CompiledEngine:
         groups = []
         for key, indices in zip(keys, members, strict=True):
             try:
-                groups.append((*self._packed(*key), indices))
+                groups.append((*self._packed(*key, single), indices))
             except InputError as error:
                 raise error.within(f"scenarios[{indices[0]}]") from None
         return groups

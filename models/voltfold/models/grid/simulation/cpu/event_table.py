@@ -15,6 +15,7 @@ from voltfold.grid_cases.scenarios.timeline import Timeline, distinct
 from voltfold.models.grid.simulation.cpu.kernels.elimination import Layout
 from voltfold.models.grid.simulation.cpu.kernels.records import EventTable
 from voltfold.models.grid.simulation.engine import Batch, max_steps_per_s
+from voltfold.models.grid.simulation.traces import is_one_island
 
 AS_BASE_CASE = complex(np.nan)  # stands for an item's value in the base case
 BY_BUS = 5  # parts of a table
@@ -66,9 +67,11 @@ def pack_scenarios(
         if own := items[id(first.before_events.state)]:
             tables[number, _slots(layout, state, list(own))] = list(own.values())
     initial = batch.initial.part(members)
+    stops = [batch.stops_at_pole_slip and is_one_island(grid) for grid in firsts]
     return EventTable(
         time_s=batch.time_s,
         tolerance=tolerance,
+        has_exact_samples=batch.precision == "exact",
         monitors_swing=batch.monitors_swing,
         max_steps=np.array(steps)[which],
         max_steps_per_s=max_steps_per_s(tolerance),
@@ -79,6 +82,7 @@ def pack_scenarios(
         equilibrium=initial.equilibrium,
         states=initial.states,
         halt_s=batch.halt_s[members],
+        stops_at_pole_slip=np.array(stops)[table_of[which]],
         span=np.array(first_events)[which[:, None] + np.arange(2)],
         event_time_s=np.array(times, dtype=float),
         event_edits=event_edits,

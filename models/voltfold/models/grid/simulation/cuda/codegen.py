@@ -32,7 +32,7 @@ from math import inf, nan
 from voltfold.models.grid.simulation.cuda.thread_lanes import (
     get, get_shared_or_own, inlined, inverse_sqrt, put, rint, tanh, where
 )"""
-_ARGUMENTS = "constants, states, terminals, results, first_result, signals"
+_ARGUMENTS = "constants, states, terminals, results, signals"
 
 
 def dispatch_source(units: UnitSet) -> str:
@@ -70,11 +70,12 @@ def _for_one_unit(equations: Equations, which: int) -> Iterator[str]:
             raise NotImplementedError(f"The CUDA kernel has no operation {operation!r}.")
     for j, k in enumerate(program.results):
         if which not in BY_STATE:
-            yield f"put(results, first_result + unit * {len(program.results)} + {j}, x{k})"
+            yield f"put(results, unit * {len(program.results)} + {j}, x{k})"
         elif j < state_count:
-            yield f"put(results, first_result + slots[{FIRST_STATE + j}], x{k})"
+            yield f"put(results, slots[{FIRST_STATE + j}], x{k})"
         else:
-            yield f"put(signals, slots[{FIRST_SIGNAL}] + {j - state_count}, x{k})"
+            yield "if len(signals):"
+            yield f"    put(signals, slots[{FIRST_SIGNAL}] + {j - state_count}, x{k})"
 
 
 def _load(array: int, row: int) -> str:

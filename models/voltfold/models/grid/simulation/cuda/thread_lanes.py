@@ -71,7 +71,7 @@ rint = np.rint if _SIMULATED else cuda.libdevice.rint
 
 
 @inlined
-def own_lanes() -> tuple[int]:
+def own_lanes(array: Any) -> tuple[int]:
     return (cuda.grid(1),)
 
 
@@ -87,8 +87,15 @@ def holds(mask: Lanes, lane: int) -> Lanes:
 
 
 @inlined
-def splat(a: Lanes) -> Lanes:
+def splat(array: Reals, a: Lanes) -> Lanes:
     return np.float64(a)
+
+
+@inlined
+def multiply_add(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    if isinstance(a, complex):
+        return pair(a.real * b + c.real, a.imag * b + c.imag)
+    return a * b + c
 
 
 @inlined
@@ -173,9 +180,9 @@ def absolute(a: Lanes) -> Lanes:
 
 @inlined
 def sqrt(a: Lanes) -> Lanes:
-    return splat(math.sqrt(a))
+    return np.float64(math.sqrt(a))
 
 
 @inlined
 def tanh(a: Lanes) -> Lanes:
-    return splat(math.tanh(a))
+    return np.float64(math.tanh(a))

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
 from voltfold.grid_cases.devices.equations import I_RE, ONLINE, TERMINAL_ROWS, V_RE
-from voltfold.models.grid.simulation.cpu.kernels.arithmetic import conj, squared
+from voltfold.models.grid.simulation.cpu.kernels.arithmetic import complex_zero, conj, squared
 from voltfold.models.grid.simulation.cpu.kernels.dispatch import run_program
 from voltfold.models.grid.simulation.cpu.kernels.jit import SOURCE_DIGEST, entry_point, inlined
-from voltfold.models.grid.simulation.cpu.kernels.lanes import get, get_pair, pair, put
+from voltfold.models.grid.simulation.cpu.kernels.lanes import get, get_pair, put
 from voltfold.models.grid.simulation.cpu.kernels.records import ALIGNING, EMF, RATES, UnitTable
 
 # A sample's residuals: the two parts of the current's error, and the integral of the power's.
@@ -49,7 +49,6 @@ class Lanes(NamedTuple):
     slopes: Reals  # (stage * state,)
     emf: Reals
     terminals: Reals
-    signals: Reals
     # These are of the whole source, by vector. All but the last are complex.
     impedance: Reals
     admittance: Reals  # with the virtual impedance in series
@@ -58,23 +57,22 @@ class Lanes(NamedTuple):
 
 
 @inlined
-def _run(units: UnitTable, which: int, work: Lanes, results: Reals, first: int) -> None:
-    run_program(
-        units, which, work.constants, work.trial, work.terminals, results, first, work.signals
-    )
+def _run(units: UnitTable, which: int, work: Lanes, results: Reals) -> None:
+    no_signals = results[:0]
+    run_program(units, which, work.constants, work.trial, work.terminals, results, no_signals)
 
 
 @inlined
 def _set_terminals(units: UnitTable, drive: Drive, work: Lanes, step: int, share: float) -> None:
     """For `work.trial`, at this share of the step. A parabola gives the voltage there."""
-    _run(units, EMF, work, work.emf, 0)
+    _run(units, EMF, work, work.emf)
     start, middle, end = drive.voltage[step, 0], drive.voltage[step, 1], drive.voltage[step, 2]
     behind = (end * share + start * (share - 1)) * (2 * share - 1) + middle * (
         4 * share * (1 - share)
     )
     vectors = len(work.energy)
     for k in range(vectors):
-        emf = pair(0.0, 0.0)
+        emf = complex_zero(work.emf)
         for j in range(k, len(work.shares), vectors):
             emf += get(work.shares, j) * get_pair(work.emf, 2 * j)
         current = (emf - behind) * get(work.admittance, k)
@@ -96,7 +94,7 @@ def _align(units: UnitTable, drive: Drive, work: Lanes, step: int) -> None:
     _set_terminals(units, drive, work, step, 0.0)
     for j in range(len(work.state)):
         put(work.slopes, j, 0.0)
-    _run(units, ALIGNING, work, work.slopes, 0)
+    _run(units, ALIGNING, work, work.slopes)
     for j in range(len(work.state)):
         put(work.state, j, get(work.state, j) + get(work.slopes, j))
         put(work.trial, j, get(work.state, j))
@@ -106,14 +104,14 @@ def _align(units: UnitTable, drive: Drive, work: Lanes, step: int) -> None:
 def _advance(units: UnitTable, drive: Drive, work: Lanes, step: int, part: int) -> None:
     """The classical Runge-Kutta method over one part of a step, from the terminals at its start."""
     step_s, size, slopes = drive.step_s[step] / drive.substeps[step], len(work.state), work.slopes
-    _run(units, RATES, work, slopes, 0)
+    _run(units, RATES, work, slopes)
     for stage in range(1, 4):
         reach = 1.0 if stage == 3 else 0.5
         for j in range(size):
             slope = get(slopes, (stage - 1) * size + j)
             put(work.trial, j, get(work.state, j) + slope * (reach * step_s))
         _set_terminals(units, drive, work, step, (part + reach) / drive.substeps[step])
-        _run(units, RATES, work, slopes, stage * size)
+        _run(units, RATES, work, slopes[stage * size :])
     for j in range(size):
         middle = (get(slopes, size + j) + get(slopes, 2 * size + j)) * 2.0
         state = get(work.state, j) + (get(slopes, j) + middle + get(slopes, 3 * size + j)) * (
@@ -134,7 +132,7 @@ def _play_run(
             put(work.admittance, k, conj(loop) * (1.0 / squared(loop)))
         for j, share in enumerate(work.rating_shares):
             setpoint_step_pu = share * drive.setpoint_step_pu[step]
-            put(work.terminals, j * TERMINAL_ROWS + ONLINE, pair(1.0, setpoint_step_pu))
+            put(work.terminals, j * TERMINAL_ROWS + ONLINE, complex(1.0, setpoint_step_pu))
         for _ in range(drive.aligning_passes * drive.follows_event[step]):
             _align(units, drive, work, step)
         for part in range(drive.substeps[step]):

@@ -175,7 +175,6 @@ class Playback:
             slopes=aligned_zeros(4 * states),
             emf=aligned_zeros(2 * vectors * len(units)),
             terminals=aligned_zeros(TERMINAL_ROWS * vectors * len(units)),
-            signals=aligned_zeros(vectors * sum(each.signals for each in equations)),
             impedance=_complex_lanes(total_pu),
             admittance=aligned_zeros(2 * vectors).reshape(vectors, 2, WIDTH),
             current=aligned_zeros(2 * vectors).reshape(vectors, 2, WIDTH),

@@ -5,10 +5,13 @@ from voltfold.models.grid.simulation.cpu.kernels.jit import inlined
 from voltfold.models.grid.simulation.cpu.kernels.lanes import (
     Lanes,
     above,
+    absolute,
     below,
     get,
+    multiply_add,
     pair,
     put,
+    splat,
     where,
 )
 
@@ -21,16 +24,18 @@ def conj(a: Lanes) -> Lanes:
 @inlined
 def squared(a: Lanes) -> Lanes:
     """|a|^2."""
-    return a.real * a.real + a.imag * a.imag
+    return multiply_add(a.real, a.real, a.imag * a.imag)
 
 
 @inlined
-def minus_product(total: Lanes, a: Lanes, b: Lanes) -> Lanes:
-    """total - a b, in the order that makes it four fused multiply-adds."""
-    return pair(
-        total.real - a.real * b.real + a.imag * b.imag,
-        total.imag - a.imag * b.real - a.real * b.imag,
-    )
+def complex_zero(array: Reals) -> Lanes:
+    """Of this array's width and precision."""
+    return pair(splat(array, 0.0), 0.0)
+
+
+@inlined
+def longer_part(a: Lanes) -> Lanes:
+    return larger(absolute(a.real), absolute(a.imag))
 
 
 @inlined

@@ -3,6 +3,7 @@
 from typing import Any
 
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from voltfold.grid_cases.arrays import Reals
@@ -12,23 +13,20 @@ from voltfold.models.grid.simulation.cpu.kernels.records import UnitTable
 
 
 def _generate_call(context: Any, builder: Any, signature: Any, values: Any) -> None:
-    address, count, first_slot, first_result, arrays = values
-    slots, shared, constants, states, terminals, results, signals = (
-        builder.bitcast(context.make_array(kind)(context, builder, array).data, pointer)
-        for kind, array, pointer in zip(
-            signature.args[-1],
-            [builder.extract_value(arrays, k) for k in range(len(signature.args[-1]))],
-            SIGNATURE.args[1:],
-            strict=True,
-        )
-    )
-    slots, results = builder.gep(slots, [first_slot]), builder.gep(results, [first_result])
-    function = builder.inttoptr(address, SIGNATURE.as_pointer())
-    builder.call(function, [count, slots, shared, constants, states, terminals, results, signals])
+    address, count, arrays = values
+
+    def pointer(kind: Any, array: Any) -> Any:
+        """Null for an empty one."""
+        own = context.make_array(kind)(context, builder, array)
+        data = builder.bitcast(own.data, SIGNATURE.args[1])
+        return builder.select(cgutils.is_null(builder, own.nitems), data.type(None), data)
+
+    pointers = map(pointer, signature.args[-1], cgutils.unpack_tuple(builder, arrays))
+    builder.call(builder.inttoptr(address, SIGNATURE.as_pointer()), [count, *pointers])
 
 
 _call = intrinsic(
-    lambda _, a, b, c, d, arrays: (types.void(*[types.intp] * 4, arrays), _generate_call)
+    lambda _, code, count, arrays: (types.void(types.intp, types.intp, arrays), _generate_call)
 )
 
 
@@ -40,14 +38,14 @@ def run_program(
     states: Reals,
     terminals: Reals,
     results: Reals,
-    first_result: int,
     signals: Reals,
 ) -> None:
-    """Results go from row `first_result` on: those of `BY_STATE` so, the others by unit.
+    """The results of `BY_STATE` go by state, and the others by unit.
 
-    `constants` are the lanes' own, if the table is for those. Only `RATES` writes `signals`.
+    `constants` are the lanes' own, if the table is for those. Only `RATES` writes `signals`, and
+    saves that work if they are empty.
     """
-    arrays = units.slots, units.constants, constants, states, terminals, results, signals
     for group in range(len(units.counts)):
-        code, count = units.code[group, which], units.counts[group]
-        _call(code, count, units.first_slot[group], first_result, arrays)
+        slots = units.slots[units.first_slot[group] :]
+        arrays = slots, units.constants, constants, states, terminals, results, signals
+        _call(units.code[group, which], units.counts[group], arrays)

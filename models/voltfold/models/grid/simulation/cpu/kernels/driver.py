@@ -29,6 +29,7 @@ from voltfold.models.grid.simulation.cpu.kernels.lanes import (
     where,
 )
 from voltfold.models.grid.simulation.cpu.kernels.records import (
+    START,
     EventTable,
     Fixed,
     Solver,
@@ -37,9 +38,9 @@ from voltfold.models.grid.simulation.cpu.kernels.records import (
 )
 from voltfold.models.grid.simulation.cpu.kernels.samples import buffer_sample, stop, write_samples
 from voltfold.models.grid.simulation.cpu.kernels.stepping import (
-    LAST,
     accept,
     distance_from_equilibrium,
+    fastest_rate,
     try_step,
 )
 from voltfold.models.grid.simulation.cpu.kernels.units import (
@@ -51,6 +52,10 @@ from voltfold.models.grid.simulation.cpu.kernels.units import (
 from voltfold.models.grid.simulation.traces import Traces
 from voltfold.models.ode import dormand_prince as rk
 
+# An event costs as much for one lane as for all, so a lane waits at its own for those this near.
+NEAR_STEPS = 6.0
+RESTING_PER_S = 100.0  # times the smallest error: with no rate above that, a grid is at rest
+
 
 @inlined
 def _load_rows(rows: Reals, array: Reals, first: int) -> None:
@@ -59,7 +64,7 @@ def _load_rows(rows: Reals, array: Reals, first: int) -> None:
         for j in range(len(array)):
             put(array, j, rows[0, j])
         return
-    for lane in own_lanes():
+    for lane in own_lanes(array):
         case = min(first + lane, len(rows) - 1)
         for j in range(len(array)):
             array[j, lane] = rows[case, j]
@@ -71,7 +76,7 @@ def _load_tables(events: EventTable, net: Solver, first: int) -> None:
         for slot in range(len(net.table)):
             put(net.table, slot, events.tables[0, slot])
         return
-    for lane in own_lanes():
+    for lane in own_lanes(net.table):
         own = events.table_of[min(first + lane, len(events.table_of) - 1)]
         for slot in range(len(net.table)):
             value = events.tables[own, slot]
@@ -95,30 +100,41 @@ def _begin(
     for unit in range(len(fixed.unit_position)):
         # A grid-following unit has no angle of its own to swing by.
         put(work.equilibrium_emf, unit, get(net.emf, unit) * (1.0 - fixed.follows_grid[unit]))
+        put(work.last_turn, unit, 1 + 0j)
+        put(work.turn_rad, unit, 0.0)
     put(work.swing_cosine, 0, 1.0)
     for j in range(len(work.lowest)):
         put(work.lowest, j, 0.0)
         put(work.highest, j, 0.0)
         put(work.left_range_s, j, math.inf)
-    for array in (work.time_s, work.next_event_s, work.amplitude, work.max_residual):
+    for array in (
+        work.time_s,
+        work.next_event_s,
+        work.amplitude,
+        work.max_residual,
+        work.spread_rad,
+    ):
         put(array, 0, 0.0)
-    for array in (work.running, work.buffered, work.written, work.steps):
+    for array in (work.running, work.buffered, work.written, work.steps, net.sweep_count):
         put(array, 0, 0.0)
     put(work.next_sample_s, 0, events.time_s[0])
     put(work.load_break_s, 0, math.inf)
+    put(work.slip_rad, 0, math.inf)
     put(work.ending, 0, traces.FINISHED)
     put(work.stopped_at_s, 0, math.nan)
-    for lane in own_lanes():
+    for lane in own_lanes(work.state):
         case = first + lane
         if case >= len(events.scenario):
             continue
         work.running[0, lane], work.next_event[0, lane] = 1, events.span[case, 0]
         work.max_steps[0, lane], work.halt_s[0, lane] = events.max_steps[case], events.halt_s[case]
+        if events.stops_at_pole_slip[case]:
+            work.slip_rad[0, lane] = traces.SLIPPED_RAD
 
 
 @inlined
 def _edit_tables(events: EventTable, net: Solver, work: Stepper, first: int, lanes: Lanes) -> None:
-    for lane in own_lanes():
+    for lane in own_lanes(work.state):
         if not holds(lanes, lane):
             continue
         case, event = first + lane, int(work.next_event[0, lane])
@@ -148,7 +164,7 @@ def _apply_events(
     """Changes these lanes' networks. The voltages jump, and only the states that track them."""
     time_s = get(work.time_s, 0)
     halting = but_not(lanes, below(time_s, get(work.halt_s, 0)))
-    stop(work, halting, splat(traces.HALTED), time_s)
+    stop(work, halting, traces.HALTED, time_s)
     lanes = but_not(lanes, halting)
     _edit_tables(events, net, work, first, lanes)
     refresh(layout, fixed, net)
@@ -163,16 +179,20 @@ def _apply_events(
             align(layout, fixed, units, net, work)
         set_emfs(units, work)
         failed, _ = solve_exactly(layout, fixed, net, lanes)
-        stop(work, failed, splat(traces.NO_SOLUTION), time_s)
+        stop(work, failed, traces.NO_SOLUTION, time_s)
         lanes = but_not(lanes, failed)
     # A step of no length: nothing that an earlier scenario left in the lane may leak into it.
     for slot in range(len(work.slopes)):
-        update(work.slopes, slot, lanes, splat(0.0))
+        update(work.slopes, slot, lanes, 0.0)
     for k in range(len(fixed.loaded)):
-        update(work.compensation_after, k, lanes, get(net.compensation, k))
-    set_rates(layout, fixed, units, net, work, LAST)
+        update(work.compensations, START * len(fixed.loaded) + k, lanes, get(net.compensation, k))
+    set_rates(layout, fixed, units, net, work, len(work.weights) - 1)
     update(work.amplitude, 0, lanes, distance_from_equilibrium(fixed, work))
-    accept(fixed, events, net, work, lanes, time_s, splat(0.0))
+    accept(fixed, events, net, work, lanes, time_s, splat(work.time_s, 0.0))
+    # Before its first disturbance, steps would only follow rounding errors.
+    moves = fastest_rate(work) / RESTING_PER_S + get(work.amplitude, 0)
+    resting = but_not(lanes, above(moves, fixed.smallest_error))
+    update(work.time_s, 0, resting, smaller(get(work.next_event_s, 0), events.time_s[-1]))
 
 
 @inlined
@@ -193,13 +213,15 @@ def _stop_failed(events: EventTable, work: Stepper, lanes: Lanes) -> None:
 
 
 @kernel
-def _write_summary(events: EventTable, work: Stepper, out: Traces, first: int) -> None:
-    for lane in own_lanes():
+def _write_summary(events: EventTable, net: Solver, work: Stepper, out: Traces, first: int) -> None:
+    for lane in own_lanes(work.state):
         if first + lane >= len(events.scenario):
             continue
         row = events.scenario[first + lane]
         out.ending[row], out.stopped_at_s[row] = work.ending[0, lane], work.stopped_at_s[0, lane]
         out.samples[row], out.steps[row] = work.written[0, lane], work.steps[0, lane]
+        out.evaluations[row] = work.steps[0, lane] * (len(work.weights) - 1)
+        out.sweeps[row] = net.sweep_count[0, lane]
         out.max_residual_pu[row] = work.max_residual[0, lane]
         out.load_break_at_s[row] = work.load_break_s[0, lane]
         out.swing_cosine[row] = work.swing_cosine[0, lane]
@@ -207,6 +229,11 @@ def _write_summary(events: EventTable, work: Stepper, out: Traces, first: int) -
             out.ranges[row, j, traces.LOWEST] = work.lowest[j, lane]
             out.ranges[row, j, traces.HIGHEST] = work.highest[j, lane]
             out.ranges[row, j, traces.LEFT_RANGE_S] = work.left_range_s[j, lane]
+
+
+@inlined
+def _is_near_an_event(work: Stepper) -> Lanes:
+    return below(get(work.next_event_s, 0) - get(work.time_s, 0), get(work.step_s, 0) * NEAR_STEPS)
 
 
 @inlined
@@ -232,21 +259,25 @@ def run_lanes(
             # A sample at an event's time shows the state just after it.
             buffering = both(but_not(lanes, below(time_s, sample_s)), below(sample_s, event_s))
             switching = but_not(lanes, below(time_s, event_s))
+            stepping = but_not(lanes, switching)
+            slipped = but_not(stepping, below(get(work.spread_rad, 0), get(work.slip_rad, 0)))
             if any_of(buffering):
                 buffer_sample(fixed, events, work, buffering, opening)
-            elif any_of(switching):
+            elif any_of(switching) and not any_of(both(stepping, _is_near_an_event(work))):
                 write_samples(
                     layout, fixed, units, events, net, work, out, first, switching, opening
                 )
                 switching = both(switching, is_set(work.running, 0))
                 _apply_events(layout, fixed, units, events, net, work, first, switching)
-            elif any_of(lanes):
-                try_step(layout, fixed, units, events, net, work, lanes)
-                _stop_failed(events, work, lanes)
+            elif any_of(slipped):
+                stop(work, slipped, traces.SLIPPED, time_s)
+            elif any_of(stepping):
+                try_step(layout, fixed, units, events, net, work, stepping)
+                _stop_failed(events, work, stepping)
             else:
                 break
         lanes = above(get(work.buffered, 0), get(work.written, 0))
         write_samples(layout, fixed, units, events, net, work, out, first, lanes, opening)
         if not any_of(is_set(work.running, 0)):
             break
-    _write_summary(events, work, out, first)
+    _write_summary(events, net, work, out, first)

@@ -14,7 +14,7 @@ Slots = NDArray[np.uint32]  # unsigned, so that kernels do not test for negative
 
 
 class Sweep(NamedTuple):
-    """A triangular solve: for each row in turn, v[row] -= the sum of its terms."""
+    """A triangular solve: for each row in turn, v[row] gains the sum of its terms."""
 
     row: Slots
     term_start: Slots  # (row + 1,)
@@ -40,8 +40,18 @@ class Layout(NamedTuple):
     link_start: Slots  # (solved + 1,)
     later: Slots  # (link,)
     update_factor: Slots  # for each pivot and each pair of its links, the entry that changes
-    forward: Sweep  # through all solved positions
-    backward: Sweep  # through those with links
+
+
+class Sweeps(NamedTuple):
+    """Sparse vector methods: a step needs only the elimination paths of the buses that act.
+
+    Those are the buses with a unit or with a load that is iterated. The forward sweep would leave
+    zeros at all others, and only a sample needs their voltages.
+    """
+
+    forward: Sweep  # along the paths
+    backward: Sweep  # back along them, and then through all other solved positions
+    on_paths: int  # so many of the backward sweep's rows
 
 
 def slots(indices: Indices) -> Slots:
@@ -49,8 +59,9 @@ def slots(indices: Indices) -> Slots:
 
 
 @lru_cache(maxsize=64)
-def layout_for(pattern: Pattern, held_rows: tuple[int, ...]) -> Layout:
-    order, neighbours = _by_level(*minimum_degree(pattern, set(held_rows)))
+def layout_for(pattern: Pattern, held_rows: tuple[int, ...], acting: frozenset[int]) -> Layout:
+    """The rows that are `acting` are eliminated late, which shortens their paths."""
+    order, neighbours = _by_level(*minimum_degree(pattern, set(held_rows), acting))
     solved, row = len(order), np.array([*order, *held_rows], dtype=np.int64)
     position = np.argsort(row)
     links = [np.sort(position[list(near)]) for near in neighbours]
@@ -62,11 +73,6 @@ def layout_for(pattern: Pattern, held_rows: tuple[int, ...]) -> Layout:
         link = np.searchsorted(link_keys, np.minimum(i, j) * pattern.size + np.maximum(i, j))
         return slots(np.where(i == j, i, solved + link + (i < j) * len(later)))
 
-    def sweep(rows: Indices, term_row: Indices, column: Indices) -> Sweep:
-        term_start = np.cumsum(np.r_[0, np.bincount(term_row, minlength=solved)[rows]])
-        return Sweep(slots(rows), slots(term_start), slots(column), factor_slot(term_row, column))
-
-    by_later = np.argsort(later, kind="stable")
     keys = position[pattern.rows] * pattern.size + position[pattern.cols]
     entry_order = np.argsort(keys)
     keys = keys[entry_order]
@@ -85,9 +91,28 @@ def layout_for(pattern: Pattern, held_rows: tuple[int, ...]) -> Layout:
             _joined([np.repeat(near, len(near)) for near in links]),
             _joined([np.tile(near, len(near)) for near in links]),
         ),
-        forward=sweep(np.arange(solved), later[by_later], earlier[by_later]),
-        backward=sweep(np.unique(earlier)[::-1], earlier[::-1], later[::-1]),
     )
+
+
+def sweeps_for(layout: Layout, acting: Indices) -> Sweeps:
+    """For these positions. More of them change no result, as the others' terms are exactly 0."""
+    solved, link_start, later = layout.solved, layout.link_start.tolist(), layout.later.tolist()
+    is_on_path = np.isin(np.arange(solved), acting).tolist()
+    for i in range(solved):
+        if is_on_path[i] and link_start[i] < link_start[i + 1]:
+            is_on_path[later[link_start[i]]] = True
+    on_path, counts = np.array(is_on_path, dtype=bool), np.diff(link_start)
+    earlier, path = np.repeat(np.arange(solved), counts), np.flatnonzero(on_path)
+
+    def sweep(rows: Indices, links: Indices, row: Indices, column: Indices, first: int) -> Sweep:
+        term_start = np.cumsum(np.r_[0, np.bincount(row[links], minlength=solved)[rows]])
+        return Sweep(slots(rows), slots(term_start), slots(column[links]), slots(first + links))
+
+    ends, links = layout.later.astype(np.int64), np.flatnonzero(on_path[earlier])
+    forward = sweep(path, links[ends[links].argsort(kind="stable")], ends, earlier, solved)
+    rows = np.r_[path[::-1], np.flatnonzero(~on_path)[::-1]]
+    links = np.r_[links[::-1], np.flatnonzero(~on_path[earlier])[::-1]]
+    return Sweeps(forward, sweep(rows, links, earlier, ends, solved + len(later)), len(path))
 
 
 def _joined(parts: list[Indices]) -> Indices:

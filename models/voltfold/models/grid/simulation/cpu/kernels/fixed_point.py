@@ -9,11 +9,12 @@ the whole grid turning.
 from voltfold.grid_cases.arrays import Reals
 from voltfold.grid_cases.network.loads import SMALLEST_VM_PU
 from voltfold.models.grid.simulation.cpu.kernels.arithmetic import (
+    complex_zero,
     conj,
     larger,
-    minus_product,
     smaller,
     squared,
+    update,
 )
 from voltfold.models.grid.simulation.cpu.kernels.elimination import Layout, Slots
 from voltfold.models.grid.simulation.cpu.kernels.jit import inlined, kernel
@@ -26,6 +27,7 @@ from voltfold.models.grid.simulation.cpu.kernels.lanes import (
     but_not,
     either,
     get,
+    multiply_add,
     pair,
     put,
     splat,
@@ -35,7 +37,6 @@ from voltfold.models.grid.simulation.cpu.kernels.lanes import (
 from voltfold.models.grid.simulation.cpu.kernels.newton import (
     compensation_at,
     factorise,
-    plus_norton_currents,
     solve_by_newton,
 )
 from voltfold.models.grid.simulation.cpu.kernels.records import Fixed, Solver
@@ -62,14 +63,16 @@ def refresh(layout: Layout, fixed: Fixed, net: Solver) -> None:
         else:
             put(net.unit_gain, unit, shunt * get(net.free, i))
     factorise(layout, fixed, net, 0.0)
-    forward, backward = layout.forward, layout.backward
+    forward, backward = fixed.sweeps.forward, fixed.sweeps.backward
     for k, i in enumerate(forward.row):
         per_pivot = get(net.blocks, 2 * i)
         put(net.per_pivot, i, per_pivot)
+        for unit in range(fixed.unit_span[i, 0], fixed.unit_span[i, 1]):
+            put(net.emf_gain, unit, per_pivot * get(net.unit_gain, unit))
         for term in range(forward.term_start[k], forward.term_start[k + 1]):
-            put(net.lower, term, per_pivot * get(net.blocks, 2 * forward.factor[term]))
+            put(net.lower, term, per_pivot * get(net.blocks, 2 * forward.factor[term]) * -1.0)
     for term, slot in enumerate(backward.factor):
-        put(net.upper, term, get(net.blocks, 2 * slot))
+        put(net.upper, term, get(net.blocks, 2 * slot) * -1.0)
     for k, i in enumerate(fixed.loaded):
         gain = get(net.per_pivot, i) * get(net.free, i)
         put(net.power_gain, k, gain * conj(get(net.load_power, i)))
@@ -80,20 +83,23 @@ def refresh(layout: Layout, fixed: Fixed, net: Solver) -> None:
 
 
 @inlined
-def _minus_terms(
+def _plus_terms(
     total: Lanes, gains: Reals, columns: Slots, v: Reals, first: int, last: int
 ) -> Lanes:
+    """In two sums, so that no term waits for more than one operation of the one before."""
+    turned = complex_zero(gains)
     while first < last:
-        total = minus_product(total, get(gains, first), get(v, columns[first]))
+        gain, own = get(gains, first), get(v, columns[first])
+        total, turned = multiply_add(own, gain.real, total), multiply_add(own, gain.imag, turned)
         first += 1
-    return total
+    return pair(total.real - turned.imag, total.imag + turned.real)
 
 
 @inlined
-def _inflow(layout: Layout, net: Solver, first: int, i: int) -> Lanes:
-    """The current from the network into position i, over its entries from `first`."""
-    last = layout.entry_start[i + 1]
-    return _minus_terms(pair(0.0, 0.0), net.admittance, layout.entry_column, net.v, first, last)
+def _into_network(layout: Layout, net: Solver, first: int, i: int) -> Lanes:
+    """The current from position i, over its entries from `first`."""
+    zero, last = complex_zero(net.admittance), layout.entry_start[i + 1]
+    return _plus_terms(zero, net.admittance, layout.entry_column, net.v, first, last)
 
 
 @inlined
@@ -104,23 +110,36 @@ def _set_drive(layout: Layout, fixed: Fixed, net: Solver) -> None:
             put(net.v, i, get(net.emf, unit))
     for k in range(len(fixed.driven)):
         i = fixed.driven[k]
-        inflow = _inflow(layout, net, layout.entry_held[i], i) * get(net.free, i)
-        inflow = plus_norton_currents(inflow, fixed, net, i)
-        put(net.drive, i, inflow * get(net.per_pivot, i))
+        drive = complex_zero(net.drive)
+        for unit in range(fixed.unit_span[i, 0], fixed.unit_span[i, 1]):
+            drive += get(net.emf_gain, unit) * get(net.emf, unit)
+        put(net.drive, i, drive)
+        if layout.entry_held[i] < layout.entry_start[i + 1]:
+            to_held = _into_network(layout, net, layout.entry_held[i], i) * get(net.free, i)
+            put(net.drive, i, drive - to_held * get(net.per_pivot, i))
 
 
 @inlined
-def _sweep(layout: Layout, net: Solver) -> None:
-    """Sets `net.v` for the applied compensation."""
-    v, sweep = net.v, layout.forward
+def _sweep(fixed: Fixed, net: Solver) -> None:
+    """Sets `net.v` along the paths, for the applied compensation."""
+    v, sweep = net.v, fixed.sweeps.forward
     for k in range(len(sweep.row)):
         i, first, last = sweep.row[k], sweep.term_start[k], sweep.term_start[k + 1]
         inflow = get(net.drive, i) - get(net.applied, i)
-        put(v, i, _minus_terms(inflow, net.lower, sweep.column, v, first, last))
-    sweep = layout.backward
-    for k in range(len(sweep.row)):
+        put(v, i, _plus_terms(inflow, net.lower, sweep.column, v, first, last))
+    sweep = fixed.sweeps.backward
+    for k in range(fixed.sweeps.on_paths):
         i, first, last = sweep.row[k], sweep.term_start[k], sweep.term_start[k + 1]
-        put(v, i, _minus_terms(get(v, i), net.upper, sweep.column, v, first, last))
+        put(v, i, _plus_terms(get(v, i), net.upper, sweep.column, v, first, last))
+
+
+@kernel
+def complete(fixed: Fixed, net: Solver) -> None:
+    """Sets the rest of `net.v` from the paths'."""
+    v, sweep = net.v, fixed.sweeps.backward
+    for k in range(fixed.sweeps.on_paths, len(sweep.row)):
+        i, first, last = sweep.row[k], sweep.term_start[k], sweep.term_start[k + 1]
+        put(v, i, _plus_terms(complex_zero(v), net.upper, sweep.column, v, first, last))
 
 
 @inlined
@@ -130,8 +149,9 @@ def _correct(fixed: Fixed, net: Solver, mismatch_pu: Lanes) -> tuple[Lanes, Lane
     Returns the lanes in which a current is off by more than `mismatch_pu`, the difference's squared
     length, and its product with the one before.
     """
-    limit = mismatch_pu * mismatch_pu
-    moving, size, overlap = below(limit, 0.0), splat(0.0), splat(0.0)
+    limit = splat(net.v, mismatch_pu * mismatch_pu)
+    size = overlap = splat(net.v, 0.0)
+    moving = below(limit, 0.0)
     for k in range(len(fixed.loaded)):
         i = fixed.loaded[k]
         compensation = compensation_at(fixed, net, k, get(net.v, i))
@@ -140,17 +160,21 @@ def _correct(fixed: Fixed, net: Solver, mismatch_pu: Lanes) -> tuple[Lanes, Lane
         put(net.residual, k, residual)
         moving = either(moving, above(squared(residual) * get(net.pivot_size, k), limit))
         size += squared(residual)
-        overlap += residual.real * earlier.real + residual.imag * earlier.imag
+        overlap += multiply_add(residual.real, earlier.real, residual.imag * earlier.imag)
     return moving, size, overlap
 
 
-@inlined
+@kernel
 def solve(layout: Layout, fixed: Fixed, net: Solver, lanes: Lanes, mismatch_pu: Lanes) -> Lanes:
-    """Sets `net.v` and `net.compensation`, from `net.applied`. Returns the lanes that failed."""
+    """Sets `net.compensation`, and `net.v` along the paths, from `net.applied`.
+
+    Returns the lanes that failed.
+    """
     _set_drive(layout, fixed, net)
-    relaxation, earlier_size = splat(1.0), splat(0.0)
+    relaxation, earlier_size = splat(net.v, 1.0), splat(net.v, 0.0)
     for done in range(MAX_PASSES):
-        _sweep(layout, net)
+        _sweep(fixed, net)
+        update(net.sweep_count, 0, lanes, get(net.sweep_count, 0) + 1.0)
         moving, size, overlap = _correct(fixed, net, mismatch_pu)
         lanes = both(lanes, moving)
         if not any_of(lanes):
@@ -165,15 +189,17 @@ def solve(layout: Layout, fixed: Fixed, net: Solver, lanes: Lanes, mismatch_pu: 
         # last bit however long its neighbours take.
         for k in range(len(fixed.loaded)):
             i = fixed.loaded[k]
-            applied = get(net.applied, i)
-            put(net.applied, i, where(lanes, applied + get(net.residual, k) * relaxation, applied))
+            relaxed = multiply_add(get(net.residual, k), relaxation, get(net.applied, i))
+            update(net.applied, i, lanes, relaxed)
+    complete(fixed, net)
     return solve_by_newton(layout, fixed, net, lanes)
 
 
-@inlined
+@kernel
 def solve_exactly(layout: Layout, fixed: Fixed, net: Solver, lanes: Lanes) -> tuple[Lanes, Lanes]:
-    """As `solve`, down to rounding. Returns the lanes that failed, and the residual."""
-    failed = solve(layout, fixed, net, lanes, splat(fixed.mismatch_pu))
+    """All of `net.v`, down to rounding. Returns the lanes that failed, and the residual."""
+    failed = solve(layout, fixed, net, lanes, splat(net.free, fixed.mismatch_pu))
+    complete(fixed, net)
     residual = _residual_pu(layout, fixed, net)
     rough = both(but_not(lanes, failed), above(residual, fixed.rounding_pu))
     if any_of(rough):
@@ -185,7 +211,7 @@ def solve_exactly(layout: Layout, fixed: Fixed, net: Solver, lanes: Lanes) -> tu
 @inlined
 def outflow(layout: Layout, fixed: Fixed, net: Solver, i: int) -> Lanes:
     """The current that position i passes into the network and into its load."""
-    current = _inflow(layout, net, layout.entry_start[i], i) * -1.0
+    current = _into_network(layout, net, layout.entry_start[i], i)
     if fixed.has_load[i]:
         v, lowest = get(net.v, i), max(fixed.load_break_pu, SMALLEST_VM_PU)
         per_square = 1.0 / larger(lowest * lowest, squared(v))
@@ -199,7 +225,7 @@ def outflow(layout: Layout, fixed: Fixed, net: Solver, i: int) -> Lanes:
 @inlined
 def _network_power(layout: Layout, fixed: Fixed, net: Solver, i: int) -> Lanes:
     """The same as a power. With no load break, a load at 0 V has no current but wants its power."""
-    v, power = get(net.v, i), pair(0.0, 0.0)
+    v, power = get(net.v, i), complex_zero(net.table)
     if fixed.has_load[i]:
         lowest, vm2 = fixed.load_break_pu * fixed.load_break_pu, squared(v)
         held = larger(lowest, vm2)
@@ -208,13 +234,13 @@ def _network_power(layout: Layout, fixed: Fixed, net: Solver, i: int) -> Lanes:
             power += get(net.load_current, i) * sqrt(held)
         if lowest > 0:
             power = power * where(below(vm2, lowest), vm2 * (1 / lowest), 1.0)
-    return minus_product(power, v, conj(_inflow(layout, net, layout.entry_start[i], i)))
+    return power + v * conj(_into_network(layout, net, layout.entry_start[i], i))
 
 
-@inlined
+@kernel
 def _residual_pu(layout: Layout, fixed: Fixed, net: Solver) -> Lanes:
     """The largest power mismatch of any load equation, from the voltages as they stand."""
-    worst, total = splat(0.0), splat(0.0)
+    worst = total = splat(net.free, 0.0)
     for i in range(layout.solved):
         mismatch, v = _network_power(layout, fixed, net, i), get(net.v, i)
         for unit in range(fixed.unit_span[i, 0], fixed.unit_span[i, 1]):

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from numba import njit
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
 from voltfold.grid_cases.devices import equations
 from voltfold.grid_cases.network import loads
@@ -27,18 +29,44 @@ _FILES = [*sorted(_FOLDER.glob("*.py")), _FOLDER.with_name("codegen.py"), *_CONS
 SOURCE_DIGEST = hashlib.sha256(b"".join(file.read_bytes() for file in _FILES)).hexdigest()
 
 
+class _OnlyLinked(JITCodeLibrary):  # type: ignore[misc]
+    """Numba would optimise each function with all that it calls, and make machine code of that.
+
+    Only an entry point's is ever run, so the others' are left out, with most of the compile time.
+    """
+
+    def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            is_own = not function.is_declaration and function.linkage.name == "external"
+            if is_own and not any(b"alwaysinline" in each for each in function.attributes):
+                function.add_function_attribute("noinline")
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()  # which keeps a copy
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"
+        super()._finalize_final_module()
+
+
+class _ForKernels(Compiler):  # type: ignore[misc]
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _OnlyLinked(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
+
+_INNER = {"no_cpython_wrapper": True, "pipeline_class": _ForKernels, **_OPTIONS}
+
+
 def kernel(function: F) -> F:
-    """For functions that only other kernels call."""
-    return cast(F, njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    """For functions that only other kernels call. They are never inlined."""
+    return cast(F, njit(forceinline=False, **_INNER)(function))
 
 
 def inlined(function: F) -> F:
-    """For small functions, and for all that a step calls.
-
-    A real call copies every field of every record, about 600 words, onto the stack. Depending on
-    the frame's size, that has taken as long as the step's own work.
-    """
-    return cast(F, njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+    """For small functions."""
+    return cast(F, njit(forceinline=True, **_INNER)(function))
 
 
 def entry_point(function: F) -> F:

@@ -1,133 +1,56 @@
 """Numbers that hold one value per scenario, and compile to vector instructions.
 
 Kernels use them like scalars: `put(v, i, get(y, k) * get(v, j) + 1.0)`. Real ones live in arrays of
-shape (n, WIDTH) and complex ones in (n, 2, WIDTH). No operation mixes lanes, except `any_of`, so a
-scenario's arithmetic is the same whatever runs beside it. What cannot be done for all lanes at once
-goes in a loop over `own_lanes()`.
+shape (n, lanes) and complex ones in (n, 2, lanes), whose types give their width and precision. No
+operation mixes lanes, except `any_of`, and none is fused unless it says so. So a scenario's
+arithmetic is the same whatever runs beside it, and in a vector of any width. What cannot be done
+for all lanes at once goes in a loop over `own_lanes`.
 """
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, make_attribute_wrapper, models, overload, register_model
+from numba.core.imputils import lower_builtin, lower_getattr_generic
+from numba.core.typing.templates import AttributeTemplate
+from numba.extending import infer_getattr, intrinsic, type_callable
 
+from voltfold.grid_cases.arrays import Reals
 from voltfold.models.grid.simulation.cpu.kernels.jit import inlined
+from voltfold.models.grid.simulation.cpu.kernels.vectors import (
+    DOUBLES,
+    LanesType,
+    Vector,
+    common_type,
+    converted,
+    halves,
+    is_complex,
+    joined,
+    llvm_function,
+)
 
-WIDTH = 8
+WIDTH = DOUBLES.width  # of an array that does not say
 Lanes = Any  # real, complex or mask lanes; these types exist only inside compiled code
 
-VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
-_BITS = ir.VectorType(ir.IntType(1), WIDTH)
-_INDEX = ir.IntType(32)
-_FUSE = ("contract",)  # fused multiply-add, but no reordering
+_Emit = Callable[..., Any]  # from a builder and the arguments' values
+_PARTS = "real", "imag"
+_BIT = ir.IntType(1)  # the mask of one lane
 
 
-class _VectorType(types.Type):  # type: ignore[misc]
-    pass
+@infer_getattr
+class _Parts(AttributeTemplate):  # type: ignore[misc]
+    key = LanesType
+
+    def generic_resolve(self, kind: LanesType, name: str) -> Any:
+        return LanesType("real", kind.vector) if name in _PARTS and is_complex(kind) else None
 
 
-class _PairType(types.Type):  # type: ignore[misc]
-    pass
-
-
-_real, _mask, _complex = _VectorType("reals"), _VectorType("mask"), _PairType("complexes")
-register_model(_VectorType)(
-    lambda manager, kind: models.PrimitiveModel(manager, kind, _BITS if kind == _mask else VECTOR)
+lower_getattr_generic(LanesType)(
+    lambda _, builder, kind, value, name: halves(builder, value)[_PARTS.index(name)]
 )
-register_model(_PairType)(
-    lambda manager, kind: models.StructModel(manager, kind, [("real", _real), ("imag", _real)])
-)
-make_attribute_wrapper(_PairType, "real", "real")
-make_attribute_wrapper(_PairType, "imag", "imag")
-
-
-def _is_complex(*kinds: Any) -> bool:
-    return any(kind == _complex or isinstance(kind, types.Complex) for kind in kinds)
-
-
-def _vector(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-    """A scalar is broadcast."""
-    if isinstance(kind, _VectorType):
-        return value
-    return broadcast(builder, context.cast(builder, value, kind, types.float64))
-
-
-def broadcast(builder: Any, scalar: Any) -> Any:
-    value = builder.insert_element(VECTOR(None), scalar, _INDEX(0))
-    return builder.shuffle_vector(value, value, ir.VectorType(_INDEX, WIDTH)(None))
-
-
-def _primitive(result: Any, emit: Callable[..., Any]) -> Callable[..., Any]:
-    """The typing and the code of an intrinsic on real lanes."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        _generate_rolled(context, builder)
-        arguments = zip(signature.args, values, strict=True)
-        return emit(builder, *(_vector(context, builder, *argument) for argument in arguments))
-
-    return lambda *kinds: (result(*kinds), generate)
-
-
-def _unary(result: Any, emit: Callable[..., Any]) -> Any:
-    return intrinsic(lambda _, a: _primitive(result, emit)(a))
-
-
-def _binary(result: Any, emit: Callable[..., Any]) -> Any:
-    return intrinsic(lambda _, a, b: _primitive(result, emit)(a, b))
-
-
-def call_function(builder: Any, name: str, *arguments: Any) -> Any:
-    """A function whose result has the type of its first argument."""
-    kind = ir.FunctionType(arguments[0].type, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
-
-
-def _llvm_function(name: str) -> Any:
-    return _unary(_real, lambda builder, a: call_function(builder, f"llvm.{name}.v{WIDTH}f64", a))
-
-
-def _any_bit(builder: Any, mask: Any) -> Any:
-    bits = ir.IntType(WIDTH)
-    return builder.icmp_unsigned("!=", builder.bitcast(mask, bits), ir.Constant(bits, 0))
-
-
-splat = _unary(_real, lambda builder, a: a)
-sqrt = _llvm_function("sqrt")
-absolute = _llvm_function("fabs")
-any_of = _unary(types.boolean, _any_bit)
-# Both are true where a value is NaN, so that NaN counts as "too large" and "too small".
-above = _binary(_mask, lambda builder, a, b: builder.fcmp_unordered(">", a, b))
-below = _binary(_mask, lambda builder, a, b: builder.fcmp_unordered("<", a, b))
-either = _binary(_mask, lambda builder, a, b: builder.or_(a, b))
-but_not = _binary(_mask, lambda builder, a, b: builder.and_(a, builder.not_(b)))
-both = _binary(_mask, lambda builder, a, b: builder.and_(a, b))
-_add = _binary(_real, lambda builder, a, b: builder.fadd(a, b, flags=_FUSE))
-_sub = _binary(_real, lambda builder, a, b: builder.fsub(a, b, flags=_FUSE))
-_mul = _binary(_real, lambda builder, a, b: builder.fmul(a, b, flags=_FUSE))
-_div = _binary(_real, lambda builder, a, b: builder.fdiv(a, b))
-_select = intrinsic(
-    lambda _, mask, a, b: _primitive(_real, lambda builder, *v: builder.select(*v))(mask, a, b)
-)
-pair = _binary(_complex, lambda builder, a, b: cgutils.make_anonymous_struct(builder, [a, b]))
-
-
-def root_estimate(context: Any, builder: Any, a: Any) -> Any:
-    """Of 1 / sqrt(a), to 14 bits or more. The exact way takes over twenty times as long."""
-    if "+avx512f" in context.codegen().magic_tuple()[2].split(","):
-        every_lane = ir.IntType(WIDTH)(-1)
-        return call_function(builder, "llvm.x86.avx512.rsqrt14.pd.512", a, a, every_lane)
-    singles = ir.VectorType(ir.FloatType(), WIDTH)
-    root = call_function(builder, f"llvm.sqrt.v{WIDTH}f32", builder.fptrunc(a, singles))
-    return builder.fpext(builder.fdiv(singles([1.0] * WIDTH), root), VECTOR)
-
-
-def _generate_holds(context: Any, builder: Any, _: Any, values: Any) -> Any:
-    bits = builder.zext(builder.bitcast(values[0], ir.IntType(WIDTH)), values[1].type)
-    return builder.trunc(builder.lshr(bits, values[1]), ir.IntType(1))
 
 
 def _generate_rolled(context: Any, builder: Any, *_: Any) -> None:
@@ -135,97 +58,148 @@ def _generate_rolled(context: Any, builder: Any, *_: Any) -> None:
     builder.function.attributes.add("optsize")
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _generator(emit: _Emit) -> Callable[..., Any]:
+    """`emit` gets vectors of one precision. Beside a complex one, a real one is doubled up."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        _generate_rolled(context, builder)
+        common, arguments = common_type(*signature.args), []
+        for kind, value in zip(signature.args, values, strict=True):
+            own = converted(context, builder, value, kind, common.vector)
+            is_half = is_complex(common) and not is_complex(kind) and own.type != _BIT
+            arguments.append(joined(builder, own, own) if is_half else own)
+        return emit(builder, *arguments)
+
+    return generate
+
+
+def _primitive(emit: _Emit, kind: Any, *arguments: Any) -> tuple[Any, Callable[..., Any]]:
+    """An intrinsic's signature and code. Its result is of this `kind`, or as its arguments are."""
+    result = common_type(*arguments)
+    return (LanesType(kind, result.vector) if kind else result)(*arguments), _generator(emit)
+
+
+def _unary(emit: _Emit) -> Any:
+    return intrinsic(lambda _, a: _primitive(emit, None, a))
+
+
+def _binary(emit: _Emit, kind: str) -> Any:
+    return intrinsic(lambda _, a, b: _primitive(emit, kind, a, b))
+
+
+def _ternary(emit: _Emit) -> Any:
+    return intrinsic(lambda _, a, b, c: _primitive(emit, None, a, b, c))
+
+
+def _as_integer(builder: Any, mask: Any) -> Any:
+    bits = mask if mask.type == _BIT else builder.bitcast(mask, ir.IntType(mask.type.count))
+    return builder.zext(bits, ir.IntType(64))
+
+
+def _compared(relation: str, builder: Any, *sides: Any) -> Any:
+    if sides[0].type.count == 1:
+        sides = tuple(builder.extract_element(side, _BIT(0)) for side in sides)
+    return builder.fcmp_unordered(relation, *sides)
+
+
+def _generate_any(context: Any, builder: Any, _: Any, values: Any) -> Any:
+    return builder.icmp_unsigned("!=", _as_integer(builder, values[0]), ir.IntType(64)(0))
+
+
+def _generate_holds(context: Any, builder: Any, _: Any, values: Any) -> Any:
+    return builder.trunc(builder.lshr(_as_integer(builder, values[0]), values[1]), _BIT)
+
+
+sqrt = _unary(partial(llvm_function, "sqrt"))
+absolute = _unary(partial(llvm_function, "fabs"))  # of each part
+multiply_add = _ternary(partial(llvm_function, "fmuladd"))  # a b + c, with a real b
+where = _ternary(ir.IRBuilder.select)
+pair = _binary(joined, "complex")
+# Both are true where a value is NaN, so that NaN counts as "too large" and "too small".
+above = _binary(partial(_compared, ">"), "mask")
+below = _binary(partial(_compared, "<"), "mask")
+either = _binary(ir.IRBuilder.or_, "mask")
+both = _binary(ir.IRBuilder.and_, "mask")
+but_not = _binary(lambda builder, a, b: builder.and_(a, builder.not_(b)), "mask")
+any_of = intrinsic(lambda _, mask: (types.boolean(mask), _generate_any))
+holds = intrinsic(lambda _, mask, lane: (types.boolean(mask, types.intp), _generate_holds))
+# For a function that has others inlined. One that works on lanes itself needs no call of this.
+keep_loops_rolled = intrinsic(lambda _: (types.void(), _generate_rolled))
+
+
+def _held_in(array: Any, kind: Any = None) -> LanesType:
+    vector = Vector(getattr(array, "width", WIDTH), array.dtype.bitwidth)
+    return LanesType(kind or ("real" if array.ndim == 2 else "complex"), vector)
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any, kind: LanesType) -> Any:
     _generate_rolled(context, builder)
-    data = context.make_array(signature.args[0])(context, builder, values[0]).data
-    rows = ir.ArrayType(VECTOR, signature.args[0].ndim - 1)
+    array, row = signature.args[0], _held_in(signature.args[0])
+    data = context.make_array(array)(context, builder, values[0]).data
     index = context.cast(builder, values[1], signature.args[1], types.intp)
-    return builder.bitcast(
-        builder.gep(builder.bitcast(data, rows.as_pointer()), [index]), VECTOR.as_pointer()
-    )
+    place = builder.gep(builder.bitcast(data, row.ir_type.as_pointer()), [index], inbounds=True)
+    return builder.bitcast(place, kind.ir_type.as_pointer())
 
 
 def _generate_load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    address = _address(context, builder, signature, values)
-    real = builder.load(address, align=8)
-    if signature.return_type == _real:
-        return real
-    imag = builder.load(builder.gep(address, [_INDEX(1)]), align=8)
-    return cgutils.make_anonymous_struct(builder, [real, imag])
+    address = _address(context, builder, signature, values, signature.return_type)
+    return builder.load(address, align=4)
 
 
 def _generate_store(context: Any, builder: Any, signature: Any, values: Any) -> None:
-    address, kind = _address(context, builder, signature, values), signature.args[2]
-    parts, part_kind = [values[2]], kind
-    if _is_complex(kind):
-        parts = cgutils.unpack_tuple(builder, values[2], 2)
-        part_kind = _real if kind == _complex else kind.underlying_float
-    for k, part in enumerate(parts):
-        vector = _vector(context, builder, part_kind, part)
-        builder.store(vector, builder.gep(address, [_INDEX(k)]), align=8)
+    array, _, given = signature.args
+    kind = _held_in(array, "complex" if is_complex(given) else "real")
+    value = converted(context, builder, values[2], given, kind.vector)
+    builder.store(value, _address(context, builder, signature, values, kind), align=4)
 
 
-# For a function that has others inlined. One that works on lanes itself needs no call of this.
-keep_loops_rolled = intrinsic(lambda _: (types.void(), _generate_rolled))
-holds = intrinsic(lambda _, mask, lane: (types.boolean(mask, types.intp), _generate_holds))
-get = intrinsic(lambda _, a, i: ((_real if a.ndim == 2 else _complex)(a, i), _generate_load))
+def _generate_splat(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return converted(context, builder, values[1], signature.args[1], signature.return_type.vector)
+
+
+get = intrinsic(lambda _, a, i: (_held_in(a)(a, i), _generate_load))
 get_fresh = get  # of what another thread may write meanwhile
 # Rows i and i + 1 of a real array, which `put` also takes as one complex value.
-get_pair = intrinsic(lambda _, a, i: (_complex(a, i), _generate_load))
+get_pair = intrinsic(lambda _, a, i: (_held_in(a, "complex")(a, i), _generate_load))
 put = intrinsic(lambda _, a, i, value: (types.void(a, i, value), _generate_store))
+# A real value as lanes of this array's width and precision.
+splat = intrinsic(lambda _, a, value: (_held_in(a, "real")(a, value), _generate_splat))
 
 
-def _chosen_by_type(choose: Callable[..., Any], target: Any = None) -> Any:
-    """Compiles calls of `target` to what `choose` returns for the arguments' types."""
-    target = target or (lambda *arguments: None)
-    overload(target, jit_options={"forceinline": True, "_nrt": False}, strict=False)(choose)
-    return target
+def _complex_product(builder: Any, a: Any, b: Any) -> Any:
+    (a_real, a_imag), (b_real, b_imag) = halves(builder, a), halves(builder, b)
+    turned = builder.fmul(
+        joined(builder, a_imag, a_imag), joined(builder, builder.fneg(b_imag), b_real)
+    )
+    return llvm_function("fmuladd", builder, joined(builder, a_real, a_real), b, turned)
 
 
-@_chosen_by_type
-def where(mask: Any, a: Any, b: Any) -> Any:
-    if not _is_complex(a, b):
-        return lambda mask, a, b: _select(mask, a, b)
-    return lambda mask, a, b: pair(_select(mask, a.real, b.real), _select(mask, a.imag, b.imag))
+def _operator(target: Any, emit: _Emit, *complex_sides: tuple[bool, bool]) -> None:
+    def result(a: Any, b: Any) -> LanesType | None:
+        sides = is_complex(a), is_complex(b)
+        has_lanes = isinstance(a, LanesType) or isinstance(b, LanesType)
+        return (
+            common_type(a, b) if has_lanes and sides in ((False, False), *complex_sides) else None
+        )
 
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        is_product = target is operator.mul and all(map(is_complex, signature.args))
+        own = _generator(_complex_product if is_product else emit)
+        return own(context, builder, signature, values)
 
-def _operator(target: Any, *, reals: Any, complexes: Any, complex_real: Any = None) -> None:
-    def choose(a: Any, b: Any) -> Any:
-        if not any(kind in (_real, _complex) for kind in (a, b)):
-            return None
-        if not _is_complex(a, b):
-            return reals
-        if _is_complex(a):
-            return complexes if _is_complex(b) else complex_real
-        return None  # real times complex: write the complex factor first
-
-    _chosen_by_type(choose, target)
+    type_callable(target)(lambda _: result)
+    for kinds in (LanesType, LanesType), (LanesType, types.Number), (types.Number, LanesType):
+        lower_builtin(target, *kinds)(generate)
 
 
 for _target in (operator.add, operator.iadd):
-    _operator(
-        _target,
-        reals=lambda a, b: _add(a, b),
-        complexes=lambda a, b: pair(_add(a.real, b.real), _add(a.imag, b.imag)),
-    )
+    _operator(_target, ir.IRBuilder.fadd, (True, True))
 for _target in (operator.sub, operator.isub):
-    _operator(
-        _target,
-        reals=lambda a, b: _sub(a, b),
-        complexes=lambda a, b: pair(_sub(a.real, b.real), _sub(a.imag, b.imag)),
-    )
-_operator(
-    operator.mul,
-    reals=lambda a, b: _mul(a, b),
-    complexes=lambda a, b: pair(
-        _sub(_mul(a.real, b.real), _mul(a.imag, b.imag)),
-        _add(_mul(a.real, b.imag), _mul(a.imag, b.real)),
-    ),
-    complex_real=lambda a, b: pair(_mul(a.real, b), _mul(a.imag, b)),
-)
-_operator(operator.truediv, reals=lambda a, b: _div(a, b), complexes=None)
+    _operator(_target, ir.IRBuilder.fsub, (True, True))
+_operator(operator.mul, ir.IRBuilder.fmul, (True, True), (True, False))
+_operator(operator.truediv, ir.IRBuilder.fdiv)
 
 
 @inlined
-def own_lanes() -> range:
-    return range(WIDTH)
+def own_lanes(array: Reals) -> range:
+    return range(array.shape[-1])

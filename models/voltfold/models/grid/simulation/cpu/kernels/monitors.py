@@ -1,8 +1,9 @@
-"""Monitors of the units' signals, the angle swing and the load break, for the trust report."""
+"""Monitors of the units' signals, their angles and the load break."""
 
 import math
 
 from voltfold.models.grid.simulation.cpu.kernels.arithmetic import (
+    complex_zero,
     conj,
     larger,
     smaller,
@@ -16,9 +17,9 @@ from voltfold.models.grid.simulation.cpu.kernels.lanes import (
     any_of,
     below,
     both,
+    but_not,
     either,
     get,
-    pair,
     put,
     splat,
     sqrt,
@@ -56,12 +57,12 @@ def monitor_swing(fixed: Fixed, net: Solver, work: Stepper, lanes: Lanes) -> Non
 
     Two like halves that oppose each other leave no mean, which counts as half a turn.
     """
-    mean = pair(1.0, 0.0)
+    mean = complex_zero(net.table) + (1 + 0j)
     if not fixed.has_slack:
-        mean = pair(0.0, 0.0)
+        mean = complex_zero(net.table)
         for unit in range(len(fixed.unit_position)):
             mean += _turn(net, work, unit)
-    cosine, total = splat(1.0), splat(0.0)
+    cosine, total = splat(net.table, 1.0), splat(net.table, 0.0)
     for unit in range(len(fixed.unit_position)):
         relative = _turn(net, work, unit) * conj(mean)
         size = sqrt(squared(relative))
@@ -73,11 +74,40 @@ def monitor_swing(fixed: Fixed, net: Solver, work: Stepper, lanes: Lanes) -> Non
 
 
 @inlined
+def _advance(net: Solver, work: Stepper, unit: int) -> Lanes:
+    """Its turn over the last step, as a phasor; 0 if it has tripped or follows the grid."""
+    return _turn(net, work, unit) * conj(get(work.last_turn, unit))
+
+
+@inlined
+def monitor_spread(fixed: Fixed, net: Solver, work: Stepper, lanes: Lanes) -> None:
+    """How far the units have turned apart, past half a turn too. An infinite bus stays at 0."""
+    common = complex_zero(net.table) + (1 + 0j)
+    lead = lag = splat(net.table, 0.0)
+    if not fixed.has_slack:
+        common, lead, lag = complex_zero(net.table), lead - math.inf, lag + math.inf
+        for unit in range(len(fixed.unit_position)):
+            common += _advance(net, work, unit)
+    for unit in range(len(fixed.unit_position)):
+        own = _advance(net, work, unit) * conj(common)
+        size = sqrt(squared(own))
+        counts = but_not(lanes, below(size, 1e-30))
+        # A Pade approximant of the angle, which is a little too small.
+        angle_rad = own.imag * 3.0 / (size * 2.0 + own.real)
+        turn_rad = get(work.turn_rad, unit) + where(counts, angle_rad, 0.0)
+        put(work.turn_rad, unit, turn_rad)
+        update(work.last_turn, unit, lanes, _turn(net, work, unit))
+        lead = where(counts, larger(lead, turn_rad), lead)
+        lag = where(counts, smaller(lag, turn_rad), lag)
+    update(work.spread_rad, 0, lanes, lead - lag)
+
+
+@inlined
 def monitor_load_break(
     fixed: Fixed, net: Solver, work: Stepper, lanes: Lanes, time_s: Lanes
 ) -> None:
     first_s, lowest = get(work.load_break_s, 0), fixed.load_break_pu * fixed.load_break_pu
-    for i in range(len(net.v)):
+    for i in fixed.breaking:
         low = both(lanes, below(squared(get(net.v, i)), lowest))
         if any_of(low):
             size = squared(get(net.load_power, i)) + squared(get(net.load_current, i))

@@ -9,7 +9,6 @@ from voltfold.models.grid.simulation.cpu.kernels.arithmetic import (
     conj,
     is_set,
     larger,
-    minus_product,
     smaller,
     squared,
     update,
@@ -24,6 +23,7 @@ from voltfold.models.grid.simulation.cpu.kernels.lanes import (
     but_not,
     either,
     get,
+    multiply_add,
     put,
     splat,
     sqrt,
@@ -57,14 +57,6 @@ def _load_admittance(fixed: Fixed, net: Solver, i: int, vm: Lanes) -> tuple[Lane
     current = conj(get(net.load_current, i)) * per_vm
     derivative = (power * -2.0 - current) * where(above(vm, fixed.load_break_pu), per_vm, 0.0)
     return power + current + conj(get(net.load_impedance, i)), derivative
-
-
-@inlined
-def plus_norton_currents(inflow: Lanes, fixed: Fixed, net: Solver, i: int) -> Lanes:
-    """With what the units at position i add to its row's right-hand side."""
-    for unit in range(fixed.unit_span[i, 0], fixed.unit_span[i, 1]):
-        inflow += get(net.unit_gain, unit) * get(net.emf, unit)
-    return inflow
 
 
 @kernel
@@ -119,16 +111,18 @@ def _improve(layout: Layout, fixed: Fixed, net: Solver, derivative_share: float)
         inflow = (admittance + get(net.source_shunt, i)) * v * -1.0
         for entry in range(layout.entry_start[i], layout.entry_start[i + 1]):
             neighbour = get(net.point, layout.entry_column[entry])
-            inflow = minus_product(inflow, get(net.admittance, entry), neighbour)
+            inflow -= get(net.admittance, entry) * neighbour
         inflow = where(is_set(net.free, i), inflow, v * -1.0)
-        put(change, i, plus_norton_currents(inflow, fixed, net, i))
+        for unit in range(fixed.unit_span[i, 0], fixed.unit_span[i, 1]):
+            inflow += get(net.unit_gain, unit) * get(net.emf, unit)
+        put(change, i, inflow)
     for i in range(solved):
         value = _times(net, i, get(change, i))
         put(change, i, value)
         for link in range(layout.link_start[i], layout.link_start[i + 1]):
             j = layout.later[link]
             put(change, j, get(change, j) - _times(net, solved + link, value))
-    longest, total = splat(0.0), splat(0.0)
+    longest = total = splat(change, 0.0)
     for i in range(solved - 1, -1, -1):
         value = get(change, i)
         for link in range(layout.link_start[i], layout.link_start[i + 1]):
@@ -150,10 +144,10 @@ def solve_by_newton(layout: Layout, fixed: Fixed, net: Solver, lanes: Lanes) -> 
     follow the voltage, as real loads do, then slides down towards the one that is left.
     """
     for i in range(len(net.v)):
-        v = get(net.v, i)
+        put(net.point, i, get(net.v, i))
         if i < layout.solved:
-            v = where(above(squared(v), 100.0), get(net.equilibrium_voltage, i), v)
-        put(net.point, i, v)
+            astray = above(squared(get(net.v, i)), 100.0)
+            update(net.point, i, astray, get(net.equilibrium_voltage, i))
     trying, lost = lanes, but_not(lanes, lanes)
     for _ in range(ROUNDS):
         for i in range(layout.solved):
@@ -184,7 +178,7 @@ def _keep_solution(layout: Layout, fixed: Fixed, net: Solver, lanes: Lanes) -> N
             net.compensation,
             k,
             lanes,
-            compensation_at(fixed, net, k, get(net.point, fixed.loaded[k])),
+            compensation_at(fixed, net, k, get(net.v, fixed.loaded[k])),
         )
 
 
@@ -193,7 +187,7 @@ def compensation_at(fixed: Fixed, net: Solver, k: int, v: Lanes) -> Lanes:
     """What load k draws at `v` beyond its admittance in equilibrium, divided by its pivot."""
     lowest = max(fixed.load_break_pu, SMALLEST_VM_PU)
     now, in_equilibrium = 1.0 / larger(lowest * lowest, squared(v)), get(net.equilibrium_per_vm, k)
-    compensation = get(net.power_gain, k) * v * (now - in_equilibrium * in_equilibrium)
+    admittance = get(net.power_gain, k) * (now - in_equilibrium * in_equilibrium)
     if fixed.has_current_loads:
-        compensation += get(net.current_gain, k) * v * (sqrt(now) - in_equilibrium)
-    return compensation
+        admittance = multiply_add(get(net.current_gain, k), sqrt(now) - in_equilibrium, admittance)
+    return admittance * v

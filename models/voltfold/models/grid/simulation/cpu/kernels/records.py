@@ -8,10 +8,11 @@ from typing import NamedTuple
 from voltfold.grid_cases.arrays import Complexes, Flags, Indices, Reals
 from voltfold.grid_cases.devices.equations import Equations
 from voltfold.grid_cases.devices.program import Program
-from voltfold.models.grid.simulation.cpu.kernels.elimination import Slots
+from voltfold.models.grid.simulation.cpu.kernels.elimination import Slots, Sweeps
 
-STAGES = 7  # of the Runge-Kutta method
-INTERPOLANT_TERMS = 5  # of its interpolant
+INTERPOLANT_TERMS = 5  # of a Runge-Kutta step's interpolant
+GUESS_TERMS = 4
+EARLIER, START = range(2)  # in `Stepper.compensations`; each further stage's follows
 EMF, RATES, OUTPUTS, ALIGNING = PROGRAMS = range(4)  # of `Equations`
 BY_STATE = RATES, ALIGNING  # the results of the others go unit by unit
 UNIT, FIRST_CONSTANT, FIRST_SIGNAL, FIRST_STATE = range(4)  # a unit's slots; one for each state
@@ -21,13 +22,29 @@ def program_of(equations: Equations, which: int) -> Program:
     return (equations.emf, equations.rates, equations.outputs, equations.aligning)[which]
 
 
+class Method(NamedTuple):
+    """An explicit Runge-Kutta pair of orders 5 and 4. Its last stage is the next step's first."""
+
+    stage_weights: Reals  # (stage, stage) of the earlier stages' slopes; the last gives the result
+    error_weights: Reals  # (stage,)
+    # The interpolant is the cubic through both ends' values and slopes, plus this s^2 (1 - s)^2.
+    dense_output_weights: Reals  # (stage,)
+    # Each stage's first guess of the compensation, from some of `Stepper.compensations`.
+    guess_rows: Slots  # (stage, term)
+    guess_weights: Reals
+    longest_step_s: float  # that is stable, as far as is known
+    is_stabilised: bool
+
+
 class Fixed(NamedTuple):
     """What all scenarios of a grid share. Buses go by position, as in `Layout`."""
 
+    method: Method
     load_break_pu: float
     has_current_loads: bool
     has_slack: bool
-    mismatch_pu: float  # the load currents' tolerance at outputs
+    mismatch_pu: float  # the load currents' tolerance at events, and at exact samples
+    smallest_error: float  # that a step is held to
     rounding_pu: float  # a residual up to this is put down to rounding
     power_scale: float  # turns a tolerance on the states into one on the load currents
     angles: int  # so many states come first that may grow without bound
@@ -37,12 +54,15 @@ class Fixed(NamedTuple):
     unit_span: Slots  # (position, 2) its first unit, and one past its last
     unit_position: Slots  # (unit,)
     holds_bus: Flags  # (unit,) it has no impedance
+    by_outflow: Flags  # (unit,) its current is taken from the network's side
     follows_grid: Flags  # (unit,)
     unit_admittance: Complexes  # (unit,) 1/z; 0 where the unit holds its bus's voltage
     signal_limits: Reals  # (signal, 2)
     # Buses that have no load in any scenario are passed over, which changes no result.
     has_load: Flags  # (position,)
     loaded: Slots  # the solved positions whose load is not all impedance
+    breaking: Slots  # those, and the held ones with such a load
+    sweeps: Sweeps
 
 
 class UnitTable(NamedTuple):
@@ -60,6 +80,7 @@ class EventTable(NamedTuple):
 
     time_s: Reals
     tolerance: float
+    has_exact_samples: bool
     monitors_swing: bool
     tables: Complexes  # (snapshot, slot) as `Solver.table`
     table_of: Indices  # (scenario,)
@@ -69,6 +90,7 @@ class EventTable(NamedTuple):
     equilibrium: Reals
     states: Reals
     halt_s: Reals  # (scenario,)
+    stops_at_pole_slip: Flags  # (scenario,)
     max_steps: Indices  # (scenario,)
     max_steps_per_s: float
     span: Indices  # (scenario, 2) first, and one past the last
@@ -94,10 +116,11 @@ class Solver(NamedTuple):
     unit_state: Reals  # (unit,) real part: online; imaginary part: the set point's shift
     free: Reals  # (position,) 1 where the bus has a load equation
     unit_gain: Reals  # (unit,) what e adds to its row's right-hand side
+    emf_gain: Reals  # (unit,) the same, divided by the pivot
     source_shunt: Reals  # (position,) 1/z of the units that are online
     per_pivot: Reals  # (solved,)
-    lower: Reals  # (term,) of `Layout.forward`
-    upper: Reals  # (term,) of `Layout.backward`
+    lower: Reals  # (term,) of `Sweeps.forward`
+    upper: Reals  # (term,) of `Sweeps.backward`
     power_gain: Reals  # (loaded,) this and the next turn |v| and v into the compensation
     current_gain: Reals
     equilibrium_per_vm: Reals  # (loaded,) 1 / |v|, with |v| held at the load break or above
@@ -112,6 +135,7 @@ class Solver(NamedTuple):
     point: Reals  # (position,)
     change: Reals  # (solved,)
     saved: Reals
+    sweep_count: Reals  # (1,)
 
 
 class Stepper(NamedTuple):
@@ -119,15 +143,19 @@ class Stepper(NamedTuple):
     equilibrium: Reals
     trial: Reals  # where the rates are evaluated
     slopes: Reals  # (stage * state,)
+    weights: Reals  # (stage,) of those, times the step
     interpolant: Reals  # (followed / 2 * term,) complex: the interpolant of the last accepted step
-    compensation_after: Reals  # (loaded,) at that step's end
-    compensation_before: Reals  # (loaded,) at its start
+    compensation_before: Reals  # (loaded,) at that step's start
+    # (row * loaded,) as extrapolated to a step before this one's start, and then at each stage
+    compensations: Reals
     constants: Reals  # (constant,) none if all lanes share them
     emf: Reals  # (unit * 2,) at `trial`, like the next three
     terminals: Reals  # (unit * row,)
     signals: Reals  # (signal,)
     outputs: Reals  # (unit * output,)
     equilibrium_emf: Reals  # (unit,) complex
+    last_turn: Reals  # (unit,) complex: from that, at the last step's end
+    turn_rad: Reals  # (unit,) so far, less what all units have in common
     # What a sample is solved from: the states that it needs, and a guess of the compensation.
     dense_output: Reals  # (followed + 2 * loaded,)
     buffer: Reals  # (window * dense_output,)
@@ -156,3 +184,5 @@ class Stepper(NamedTuple):
     max_residual: Reals
     load_break_s: Reals
     swing_cosine: Reals
+    spread_rad: Reals  # of `turn_rad`
+    slip_rad: Reals  # the spread at which the run ends
