@@ -1,90 +1,92 @@
-"""This machine's arithmetic peak in float64, and the share of it that the engine reaches."""
+"""This machine's arithmetic peak in float64, and the share of it that real machines' runs reach."""
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
 import numpy as np
+from benchmarks.speed import black_box
 from benchmarks.speed.harness import report
+from benchmarks.speed.harness.client import staggered
 from benchmarks.speed.harness.report import Verdict, figure, spread
-from benchmarks.speed.harness.setup import GRIDS, SEED, TIME_S, Setup
+from benchmarks.speed.harness.setup import Setup
+from benchmarks.speed.reference_runs import CASE_FILES, TIME_S, scenario_of
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
-from scipy.sparse.linalg import splu
 
-from voltfold.grid_cases.scenarios.sampling import Sampler
-from voltfold.grid_cases.scenarios.scenario import Scenario
-from voltfold.grid_cases.scenarios.timeline import build_timelines
+from voltfold.grid_cases.devices.program import Program
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.engine import Batch
 from voltfold.models.grid.simulation.traces import FINISHED, Traces
 from voltfold.models.model_file import read_model
 from voltfold.models.threads import core_count
-from voltfold.service.registry.store import PRETRAINED
 
 # Vector width and independent chains. Which of them fits the registers depends on the machine.
 SHAPES = (2, 12), (2, 24), (4, 12), (8, 12), (8, 24)
-STAGES = 6
-# The engine does not count its passes of the fixed point, so these are low guesses.
-PASSES_IN_A_STAGE, PASSES_AT_A_SAMPLE = 1, 5
+BATCH, COMPLEX_MULTIPLY_ADD = 384, 8
 
 
 def run(setup: Setup) -> list[Verdict]:
+    engines = {case: _engine_and_batch(setup, case) for case in CASE_FILES}
+    work = {case: _work_of_a_rollout(*pair) for case, pair in engines.items()}
     peaks = {shape: partial(_peak_gflops, fma_chains(*shape), *shape) for shape in SHAPES}
     for peak in peaks.values():
         peak(threads=1)
     best = max(SHAPES, key=lambda shape: peaks[shape](threads=1))
-    engines = {grid: _engine_and_batch(grid, setup.size(2048, 256)) for grid in GRIDS}
-    work = {grid: _flops_each(*pair) for grid, pair in engines.items()}
-    alone, together, cpu_us = [], [], {grid: [] for grid in GRIDS}
+    alone, together, cpu_us = [], [], {case: [] for case in engines}
     for _ in range(setup.repeats):
         alone.append(peaks[best](threads=1))
         together.append(peaks[best](threads=core_count()))
-        for grid, (engine, batch) in engines.items():
+        for case, (engine, batch) in engines.items():
             before_s = time.process_time()
             engine.run(batch)
-            cpu_us[grid].append(1e6 * (time.process_time() - before_s) / len(batch.timelines))
+            cpu_us[case].append(1e6 * (time.process_time() - before_s) / len(batch.timelines))
     report.paragraph(
         f"Fused multiply-adds on {best[0]} numbers at a time reach {spread(alone)} GFLOP/s on one"
         f" core, and {spread(together)} on each when all are busy. The shares are of the latter."
+        " The rows are for one held-out run, without its error estimate."
     )
     rows = []
-    for grid, times_us in cpu_us.items():
-        reached = work[grid] / statistics.median(times_us) / 1000
+    for case, (*counted, operations) in work.items():
+        reached = operations / statistics.median(cpu_us[case]) / 1000
         share = f"{reached / statistics.median(together):.0%}"
-        rows.append(
-            [f"`{grid}`", figure(work[grid] / 1e6), spread(times_us), figure(reached), share]
-        )
-    titles = ["Model", "MFLOP a rollout, estimated", "CPU µs in the engine", "GFLOP/s a core"]
-    report.table([*titles, "Of the peak"], rows)
+        counts = map(figure, (*counted, operations / 1e6))
+        rows.append([f"`{case}`", *counts, spread(cpu_us[case]), figure(reached), share])
+    titles = ["Model", "Steps", "Evaluations", "Network solves", "MFLOP", "CPU µs in the engine"]
+    report.table([*titles, "GFLOP/s a core", "Of the peak"], rows)
     return []
 
 
-def flops(engine: CompiledEngine, traces: Traces) -> float:
-    """Of the whole batch. A division or a root counts as one, and an idle lane's work as none."""
-    grid, loads = engine.grid, engine.grid.load_rows
-    states, matrix = engine.units.state_count, grid.admittance
-    factors = splu(matrix[loads][:, loads].tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0)
-    links = factors.L.nnz + factors.U.nnz - 2 * len(loads)
-    # A complex multiply-add is 8 operations.
-    drive = 8 * (matrix[loads].nnz - matrix[loads][:, loads].nnz)
-    one_pass = 8 * links + 27 * len(loads)
-    currents = 8 * matrix[grid.source_rows].nnz
-    units = sum(
-        instruction.operation not in ("input", "literal")
-        for equations in engine.units.equations
-        for instruction in (*equations.emf.instructions, *equations.rates.instructions)
-    )
-    stage = drive + PASSES_IN_A_STAGE * one_pass + currents + units
-    step = STAGES * stage + 90 * states
-    residual = 8 * matrix[loads].nnz + 12 * len(loads)
-    sample = 8 * states + drive + PASSES_AT_A_SAMPLE * one_pass + residual
-    return float(step * traces.steps.sum() + sample * traces.samples.sum())
+def flops(engine: CompiledEngine, batch: Batch, traces: Traces) -> float:
+    """A lower bound for the whole batch: the units' programs, the sweeps and the residuals.
+
+    The Runge-Kutta sums, step control, factorisations and an idle lane's work count as nothing.
+    """
+    [group], equations = engine.groups(batch), engine.units.equations
+    layout, sweeps = group[0], engine.pack(batch, *group).fixed.sweeps
+    emfs = sum(operations_for(each.emf, each.emf.results) for each in equations)
+    rates = sum(operations_for(e.rates, e.rates.results[: len(e.states)]) for e in equations)
+    on_paths = int(sweeps.backward.term_start[sweeps.on_paths])
+    sweep = COMPLEX_MULTIPLY_ADD * (len(sweeps.forward.column) + on_paths)
+    other_terms = len(sweeps.backward.column) - on_paths + int(layout.entry_start[layout.solved])
+    sample = emfs + COMPLEX_MULTIPLY_ADD * other_terms
+    counts = traces.evaluations, traces.sweeps, traces.samples
+    return float(np.dot((emfs + rates, sweep, sample), np.sum(counts, axis=1)))
+
+
+def operations_for(program: Program, results: Iterable[int]) -> int:
+    """That these of its results need. A division, a root or a limit counts as one."""
+    needed, count = set(results), 0
+    for place, (operation, arguments) in reversed(list(enumerate(program.instructions))):
+        if place in needed and operation not in ("input", "literal"):
+            needed.update(arguments)
+            count += 1
+    return count
 
 
 def fma_chains(width: int, chains: int) -> Callable[[int, float], float]:
@@ -132,18 +134,17 @@ def _peak_gflops(
         return statistics.mean(pool.map(one, range(threads)))
 
 
-def _engine_and_batch(name: str, count: int) -> tuple[CompiledEngine, Batch]:
-    """The shipped models' sources hold their buses, so a start gives their voltages."""
-    model = read_model(PRETRAINED / name)
-    starts = Sampler(model.grid, SEED).starts(count)
-    timelines = build_timelines(model.grid, list(map(Scenario, starts)), float(TIME_S[-1]))
-    emf, never_s = np.ascontiguousarray(starts[:, model.grid.source_rows]), np.full(count, np.inf)
-    batch = Batch(timelines, starts, model.units.initial_values(thevenin_emf=emf), never_s, TIME_S)
-    return CompiledEngine(model.grid, model.units), batch
+def _engine_and_batch(setup: Setup, case: str) -> tuple[CompiledEngine, Batch]:
+    model = read_model(black_box.learned(setup, case).folder)
+    _, test = black_box.seen_and_held_out(setup, case)
+    scenarios = list(map(scenario_of, staggered(test.events, setup.size(BATCH, 48))))
+    return model.engine(), model.plan(scenarios, TIME_S, model.engine(), False).batch
 
 
-def _flops_each(engine: CompiledEngine, batch: Batch) -> float:
+def _work_of_a_rollout(engine: CompiledEngine, batch: Batch) -> list[float]:
+    """The means of its steps, evaluations, sweeps and operations."""
     traces = engine.run(batch)
     if (traces.ending != FINISHED).any():
         raise RuntimeError("A rollout did not run to its end.")
-    return flops(engine, traces) / len(batch.timelines)
+    means = np.mean([traces.steps, traces.evaluations, traces.sweeps], axis=1)
+    return [*means, flops(engine, batch, traces) / len(batch.timelines)]

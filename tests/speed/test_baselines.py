@@ -8,11 +8,12 @@ from benchmarks.machine_sets import RecordedSet
 from benchmarks.speed.andes_process import resampled
 from benchmarks.speed.harness.cache import Entry
 from benchmarks.speed.harness.setup import GRIDS, TIME_S
-from benchmarks.speed.peak import fma_chains
+from benchmarks.speed.peak import fma_chains, operations_for
 from benchmarks.speed.reference_runs import draw_runs
 
 from skipping import skip_unless_in_ci
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
+from voltfold.grid_cases.devices.program import Instruction, Program
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.training.simulated import simulate
@@ -79,6 +80,13 @@ def test_the_peak_kernel_does_every_operation_that_it_is_credited_with():
     for _ in range(rounds):
         expected = expected * 0.5 + 1
     assert fma_chains(width, chains)(rounds, 0.5) == width * expected.sum()
+
+
+def test_the_engine_is_credited_only_with_the_operations_that_the_rates_need():
+    inputs = Instruction("input", (1, 3)), Instruction("literal", (2.0,))
+    product, signal = Instruction("multiply", (0, 1)), Instruction("tanh", (2,))
+    program = Program((*inputs, product, signal, Instruction("add", (2, 2))), (4, 3))
+    assert [operations_for(program, results) for results in ([0], [4], [4, 3])] == [0, 2, 3]
 
 
 def test_the_cache_keeps_nothing_half_made_and_nothing_under_another_key(tmp_path):
