@@ -1,6 +1,7 @@
 """The one pool of threads on which compiled code, which releases the GIL, uses all cores."""
 
 import logging
+import math
 import os
 import sys
 import threading
@@ -120,3 +121,10 @@ def on_all_cores(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     while helpers:
         helpers.pop().result()  # not kept, or an error's traceback would form a cycle with it
     return [results[index] for index in range(len(items))]
+
+
+def side_by_side(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """`on_all_cores` for work that would itself use them all. Each item keeps to its share."""
+    context = copy_context()
+    context.run(MOST_CORES.set, math.ceil(usable_cores() / max(len(items), 1)))
+    return on_all_cores(lambda item: context.copy().run(work, item), items)

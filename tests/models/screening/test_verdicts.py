@@ -106,6 +106,22 @@ def test_a_pole_slip_is_insecure_whatever_the_limits():
     assert "pole_slip" in one(Scenario(events=steps), simulate_unsure=True).broken
 
 
+@pytest.mark.parametrize("subject", [three_machines, lambda: stated_model(three_machines())])
+def test_a_pole_slip_ends_the_run_and_the_time_that_its_metrics_cover(subject):
+    slipping = Scenario(events=(Fault(at_s=0, clear_s=0.95, bus="16"),))
+    stopping = Screener(subject(), Limits(recovery_s=2), Measures(), 4.0)
+    (short, mild), (whole, also_mild) = (
+        each.screen([slipping, Scenario(events=HARD_FAULT)])
+        for each in (stopping, replace(stopping, stops_at_pole_slip=False))
+    )
+    assert (short.status, short.broken, whole.broken[0]) == ("ok", ["pole_slip"], "pole_slip")
+    assert "The run was stopped at" in short.breaches[0]
+    assert short.lasts_s == whole.lasts_s
+    assert 360 < short.swing_degree < 720 < whole.swing_degree
+    assert np.isnan(short.readings["recovery_s"].value)
+    assert repr(mild) == repr(also_mild)
+
+
 def test_islands_that_are_joined_are_never_called_secure():
     """Tied by a very weak line, they slip past each other once their frequencies differ."""
     lines = [(1, 2, 0.01, 0.1), (3, 4, 0.01, 0.1), (2, 4, 0, 50)]

@@ -134,7 +134,7 @@ def _compared_run(
     trust = model.fine.trust(ours)
     trust = trust.of_assumed_devices() if model.dynamics_assumed else trust
     estimate = _known(trust.error.item())
-    screener = Screener(model, Limits(), measures, t_end_s)
+    screener = Screener(model, Limits(), measures, t_end_s, stops_at_pole_slip=False)
     [finding], true = screener.screen([scenario]), recorded_metrics(screener, scenario, run, ours)
     return ComparedRun(
         name=run.name,

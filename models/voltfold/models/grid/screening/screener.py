@@ -35,17 +35,18 @@ from voltfold.models.grid.screening.verdicts import (
     judge_length,
     judge_limit,
     judge_spread,
+    judge_swing,
     judge_switching,
     note_mode,
 )
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
 from voltfold.models.grid.simulation.engine import FINE_TOLERANCE, TRUTH_TOLERANCE, Engine
 from voltfold.models.grid.simulation.rollouts import Rollouts
-from voltfold.models.grid.simulation.traces import HALTED
+from voltfold.models.grid.simulation.traces import HALTED, SLIPPED
 from voltfold.models.grid.surrogate.ensemble import MOST_SAMPLES
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.grid.surrogate.trust import ASSUMED
-from voltfold.models.threads import on_all_cores
+from voltfold.models.threads import side_by_side
 
 if TYPE_CHECKING:  # it loads torch
     from voltfold.models.grid.screening.gpu import ScreeningGpu
@@ -69,6 +70,8 @@ class Screener:
     """After each scenario, even without a limit on them."""
     gpu: "ScreeningGpu | None" = None
     """For the batches that are large enough. Findings there differ by rounding."""
+    stops_at_pole_slip: bool = True
+    """Which decides a scenario. Its metrics then cover only the time until that."""
     only_limited: bool = False
     """Leaves out the slower metrics that no limit is on."""
 
@@ -179,7 +182,7 @@ class Screener:
             work = batches(pending, grid, self.t_end_s, spacing_s, window_s, gpu)
             # One at a time there, as each may take all of its memory.
             results = [run(batch) for batch in work if batch.on_gpu]
-            results += on_all_cores(run, [batch for batch in work if not batch.on_gpu])
+            results += side_by_side(run, [batch for batch in work if not batch.on_gpu])
             for number, finding, own_s in chain.from_iterable(results):
                 found[number], too_coarse_s[number] = finding, round(own_s, 6)
                 if own_s == math.inf:
@@ -205,7 +208,9 @@ class Screener:
             engine, for_members = (self.gpu.engine(solver.engine, keeps) for keeps in (True, False))
             read = self.gpu.read
         try:
-            rollouts = solver.roll_out(scenarios, samples.time_s, engine)
+            rollouts = solver.roll_out(
+                scenarios, samples.time_s, engine, stops_at_pole_slip=self.stops_at_pole_slip
+            )
         except InputError as error:
             raise error.among(numbers) from None
         if voltages_of:
@@ -278,7 +283,12 @@ class Screener:
             )
             judge_switching(finding, timeline)
             judge_joining(finding, supplies, timeline)
-            judge_ending(finding, outcome, ran=rollouts.traces.ending.item(k) != HALTED)
+            ending, stopped_at_s = (
+                rollouts.traces.ending.item(k),
+                rollouts.traces.stopped_at_s.item(k),
+            )
+            judge_ending(finding, outcome, ran=ending != HALTED)
+            judge_swing(finding, stopped_at_s if ending == SLIPPED else None)
             if self.finds_modes or "mode_damping_percent" in general:
                 is_own = scenarios[k].parameters or scenarios[k].history
                 note_mode(finding, None if is_own else solver.modes_after(timeline))

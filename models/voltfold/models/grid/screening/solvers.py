@@ -34,7 +34,7 @@ KEPT_FOR_LATER = 12  # engines, supplies and modes, which is enough for a few mo
 @dataclass(frozen=True, eq=False)
 class Solver:
     engine: Engine  # on the CPU
-    plan: Callable[[Sequence[Scenario], Reals, Engine], RolloutPlan]
+    plan: Callable[..., RolloutPlan]
     fits: Sequence[UnitSet]  # its own units, and then those of its ensemble
     tolerance: float
     error_share_at: Callable[[Grid], float]  # the least, for any scenario at a snapshot
@@ -45,14 +45,13 @@ class Solver:
     def of_model(cls, model: Surrogate) -> Self:
         fits = [model.units, *(fit.units for fit in model.fits[1:])]
         share_at = partial(least_error_share, model)
-        return cls(model.engine(), _planner(model), fits, model.tolerance, share_at, model)
+        return cls(model.engine(), model.plan, fits, model.tolerance, share_at, model)
 
     @classmethod
     def of_fits(cls, model: Surrogate) -> list[Self]:
         share_at = partial(least_error_share, model)
         return [
-            cls(fit.engine(), _planner(fit), [fit.units], fit.tolerance, share_at)
-            for fit in model.fits
+            cls(fit.engine(), fit.plan, [fit.units], fit.tolerance, share_at) for fit in model.fits
         ]
 
     @classmethod
@@ -61,13 +60,22 @@ class Solver:
             _kept(CompiledEngine.simulator, grid, tolerance),
             integration_error_share(tolerance),
         )
-        return cls(engine, _plan_on_grid, [engine.units], tolerance, lambda _: share, None, True)
+        return cls(engine, plan_rollouts, [engine.units], tolerance, lambda _: share, None, True)
 
     def roll_out(
-        self, scenarios: Sequence[Scenario], time_s: Reals, engine: Engine | None = None
+        self,
+        scenarios: Sequence[Scenario],
+        time_s: Reals,
+        engine: Engine | None = None,
+        *,
+        stops_at_pole_slip: bool = True,
     ) -> Rollouts:
-        """With the units' outputs."""
-        return self.plan(scenarios, time_s, engine or self.engine).run()
+        """With the units' outputs. Its voltages are only measured, so they need not be exact."""
+        options = {"unit_outputs": True, "stops_at_pole_slip": stops_at_pole_slip}
+        plan = self.plan(
+            scenarios=scenarios, time_s=time_s, engine=engine or self.engine, **options
+        )
+        return plan.in_precision("as_steps").run()
 
     @cached_property
     def supplies_at(self) -> Callable[[Grid], Supplies]:
@@ -107,11 +115,3 @@ def _kept(find: Callable[..., T], *arguments: Any) -> T:
 @lru_cache(KEPT_FOR_LATER)
 def _found(find: Callable[..., object], arguments: tuple[Any, ...]) -> object:
     return find(*arguments)
-
-
-def _planner(model: Surrogate) -> Callable[[Sequence[Scenario], Reals, Engine], RolloutPlan]:
-    return partial(model.plan, unit_outputs=True)
-
-
-def _plan_on_grid(scenarios: Sequence[Scenario], time_s: Reals, engine: Engine) -> RolloutPlan:
-    return plan_rollouts(engine, scenarios, time_s, unit_outputs=True)
