@@ -14,7 +14,7 @@ from voltfold.grid_cases.devices.equations import SPEED
 from voltfold.grid_cases.scenarios.events import Fault, LoadStep, TripBranch, TripSource
 from voltfold.grid_cases.scenarios.sampling import Sampler
 from voltfold.grid_cases.scenarios.scenario import Scenario
-from voltfold.models.grid.screening.batches import batches
+from voltfold.models.grid.screening.batches import batches, spacings_for
 from voltfold.models.grid.screening.contingencies import FaultSettings, cleared_faults
 from voltfold.models.grid.screening.criteria import Limits, Measures
 from voltfold.models.grid.screening.metrics.kernels.entry import read_some_on_cpu
@@ -159,6 +159,15 @@ def test_a_batch_is_whole_vectors(buses):
     scenarios, grid = dict(enumerate([Scenario()] * 2000)), SimpleNamespace(size=buses)
     *full, _ = batches(scenarios, grid, 5.0, 0.05, 0.5)
     assert {len(batch.numbers) % WIDTH for batch in full} == {0}
+
+
+@pytest.mark.parametrize(
+    ("copies", "buses", "expected_s"),
+    [(1, 39, SPACINGS_S), (50, 2000, SPACINGS_S[1:]), (50, 25_000, SPACINGS_S[:2])],
+)
+def test_many_exciters_start_with_finer_samples_if_those_fit(copies, buses, expected_s):
+    units = SimpleNamespace(units=shipped("ieee39-machines").grid.units.units * copies)
+    assert spacings_for(units, SimpleNamespace(size=buses), 5.0, SPACINGS_S) == list(expected_s)
 
 
 def scenarios_on_the_ring():

@@ -2,9 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.screening.metrics.samples import Samples, change_times
@@ -16,6 +17,9 @@ if TYPE_CHECKING:  # it loads torch
 # Voltages in a batch. Small ones stay in the cache. Empty lanes take as long as full ones, so a
 # large grid's batch is one whole vector, unless that is more than the most.
 USUAL_VALUES, MOST_VALUES = 2**20, 2**24
+# Among so many, a third of all faults drive one between its limits, faster than coarse samples
+# show. Finer ones from the start then cost less than running those again.
+MANY_EXCITERS = 200
 
 
 class Batch(NamedTuple):
@@ -54,6 +58,18 @@ def batches(
             some = numbers[first : first + size]
             found.append(Batch(some, [scenarios[number] for number in some], samples, on_gpu))
     return found
+
+
+def spacings_for(
+    units: UnitSet, grid: Grid, t_end_s: float, spacings_s: Sequence[float]
+) -> list[float]:
+    """Those of them, from the coarsest on, that are worth trying and that fit in memory."""
+    coarsest, *finer = spacings_s
+    finer = [each for each in finer if t_end_s / each * grid.size <= MOST_VALUES]
+    fills_a_vector = finer and t_end_s / finer[0] * grid.size * WIDTH <= MOST_VALUES
+    if fills_a_vector and sum("exciter" in unit.models for unit in units.units) >= MANY_EXCITERS:
+        return finer
+    return [coarsest, *finer]
 
 
 def _batch_size(values_each: int) -> int:

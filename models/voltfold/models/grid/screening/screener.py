@@ -14,7 +14,7 @@ from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.names import with_names
 from voltfold.grid_cases.scenarios.scenario import Scenario
-from voltfold.models.grid.screening.batches import MOST_VALUES, Batch, batches
+from voltfold.models.grid.screening.batches import Batch, batches, spacings_for
 from voltfold.models.grid.screening.criteria import Limits, Measures
 from voltfold.models.grid.screening.metrics.figures import Read, read_on_cpu
 from voltfold.models.grid.screening.metrics.margins import (
@@ -175,9 +175,7 @@ class Screener:
         grid, window_s = self.grid, self.measures.rocof_window_s
         gpu = self.gpu if isinstance(solver.engine, CompiledEngine) and not voltages_of else None
         run = partial(self._batch, solver, sharpen, voltages_of)
-        for spacing_s in self.spacings_s:
-            if found and self.t_end_s / spacing_s * grid.size > MOST_VALUES:
-                break
+        for spacing_s in spacings_for(solver.engine.units, grid, self.t_end_s, self.spacings_s):
             pending = {k: scenarios[k] for k, own_s in too_coarse_s.items() if spacing_s < own_s}
             work = batches(pending, grid, self.t_end_s, spacing_s, window_s, gpu)
             # One at a time there, as each may take all of its memory.
