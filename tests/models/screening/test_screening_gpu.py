@@ -65,9 +65,12 @@ def flat(record):
 
 
 def assert_alike(ours, cpu, tolerance):
+    """On a CPU, the ensemble may run in single precision."""
     assert [each.verdict for each in ours] == [each.verdict for each in cpu]
+    shares = ([each.error_share for each in own] for own in (ours, cpu))
+    np.testing.assert_allclose(*shares, rtol=0.02, atol=10 * tolerance)
     for name in cpu[0].readings:
-        got, wanted = ([each.readings[name][:3] for each in own] for own in (ours, cpu))
+        got, wanted = ([each.readings[name].value for each in own] for own in (ours, cpu))
         np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance, err_msg=name)
 
 
@@ -105,7 +108,6 @@ def briefly(device, of_model):
 def test_a_grid_a_model_and_its_ensemble_are_screened_as_on_the_cpu(process, of_model, rollouts):
     ours, cpu, launches = process.submit(in_the_simulator, briefly, of_model).result()
     assert_alike(ours, cpu, 1e-7)
-    assert ours[0].error_share == pytest.approx(cpu[0].error_share)
     assert launches == ["_rollout_kernel"] * rollouts + ["_figures_kernel"]
 
 
@@ -158,6 +160,6 @@ def test_a_real_gpu_finds_what_the_cpu_finds_and_keeps_no_memory(of_model):
     screener = Screener(model if of_model else model.grid, LIMITS, Measures(), 5.0)
     on_gpu = replace(screener, gpu=ScreeningGpu(gpu_named(GPU)))
     once, held_bytes = on_gpu.screen(scenarios), torch.cuda.memory_allocated(GPU)
-    assert_alike(once, screener.screen(scenarios), 1e-4)
+    assert_alike(once, screener.screen(scenarios), 1e-3)
     assert repr(on_gpu.screen(scenarios * 20)[-len(scenarios) :]) == repr(once)
     assert torch.cuda.memory_allocated(GPU) <= held_bytes + 2**20

@@ -64,7 +64,7 @@ def test_auto_does_without_a_gpu_that_is_slower(gpu):
     ("fault", "words"),
     [
         ({"check": GpuCheck("it is broken")}, "it is broken"),
-        ({"off_pu": 1e-3}, "vm_min_pu differs"),
+        ({"off_pu": 2e-3}, "vm_min_pu differs"),
     ],
 )
 def test_a_gpu_with_other_rollouts_or_other_figures_gets_no_study(gpu, fault, words):

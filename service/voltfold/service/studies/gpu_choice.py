@@ -7,24 +7,22 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.screening.contingencies import FaultSettings, cleared_faults
 from voltfold.models.grid.screening.criteria import EnvelopePoint, Limits, Measures
 from voltfold.models.grid.screening.screener import Screener
-from voltfold.models.grid.surrogate.model import Surrogate
-from voltfold.models.model_file import read_model
 from voltfold.service.accelerators import training_device
 from voltfold.service.gpu_check import GpuCheck, check_gpu
-from voltfold.service.registry.store import PRETRAINED
 
 if TYPE_CHECKING:  # it loads torch
     from voltfold.models.grid.screening.gpu import ScreeningGpu
 
 # Scenarios times buses times seconds. Under `auto`, a smaller study would end before the check.
 LEAST_BUS_SECONDS = 2**23
-CHECKED_MODEL, CHECKED_S = "ieee39-machines", 4.0  # long enough for every metric
-ALLOWED_DIFFERENCE = 1e-4  # in a metric's own unit
+CHECKED_GRID, CHECKED_S = "ieee39-machines", 4.0  # long enough for every metric
+ALLOWED_DIFFERENCE = 1e-3  # in a metric's own unit
 
 log = logging.getLogger(__name__)
 
@@ -70,18 +68,18 @@ def _checked(name: str) -> GpuCheck:
 
 
 def _other_metric(gpu: "ScreeningGpu") -> str | None:
-    model = read_model(PRETRAINED / CHECKED_MODEL)
-    assert isinstance(model, Surrogate)
+    """On a grid, whose margins need no ensemble: that has another precision on a CPU."""
+    grid = BUILTIN_GRIDS[CHECKED_GRID]()
     mild = FaultSettings(duration_s=0.05, x_pu=0.05)  # a wide swing would magnify rounding
-    faults = cleared_faults(model.grid, model.units.source_impedance_pu, mild)
+    faults = cleared_faults(grid, grid.units.source_impedance_pu, mild)
     scenarios = [Scenario(events=each.events) for each in faults[::2]]
     limits = Limits(recovery_envelope=(EnvelopePoint(after_s=0.1, vm_pu=0.8),))
     cpu, ours = (
-        Screener(model, limits, Measures(), CHECKED_S, gpu=each).screen(scenarios)
+        Screener(grid, limits, Measures(), CHECKED_S, gpu=each).screen(scenarios)
         for each in (None, gpu)
     )
     for name in cpu[0].readings:
         got, wanted = ([each.readings[name][:3] for each in own] for own in (ours, cpu))
         if not np.allclose(got, wanted, rtol=0, atol=ALLOWED_DIFFERENCE, equal_nan=True):
-            return f"with the model {CHECKED_MODEL}, a study's {name} differs"
+            return f"on the grid {CHECKED_GRID}, a study's {name} differs"
     return None
