@@ -33,6 +33,8 @@ from voltfold.models.grid.screening.criteria import Limits, Measures
 from voltfold.models.grid.screening.metrics.margins import mild_error_share
 from voltfold.models.grid.screening.monte_carlo import MonteCarlo, Probability, draw_block
 from voltfold.models.grid.screening.screener import Screener
+from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
+from voltfold.models.grid.simulation.traces import SLIPPED
 from voltfold.models.grid.surrogate.trust import Envelope
 from voltfold.models.model_file import read_card
 
@@ -120,6 +122,21 @@ def test_a_pole_slip_ends_the_run_and_the_time_that_its_metrics_cover(subject):
     assert 360 < short.swing_degree < 720 < whole.swing_degree
     assert np.isnan(short.readings["recovery_s"].value)
     assert repr(mild) == repr(also_mild)
+
+
+def test_a_run_that_was_stopped_although_no_rotor_slipped_is_run_to_its_end(monkeypatch):
+    screener = Screener(three_machines(), Limits(), Measures(), 2.0)
+    scenarios = [Scenario(events=HARD_FAULT)] * 2
+    expected, run = screener.screen(scenarios), CompiledEngine.run
+
+    def too_eager(engine, batch):
+        traces = run(engine, batch)
+        if batch.stops_at_pole_slip:
+            traces.ending[-1], traces.samples[-1], traces.stopped_at_s[-1] = SLIPPED, 2, 0.001
+        return traces
+
+    monkeypatch.setattr(CompiledEngine, "run", too_eager)
+    assert repr(screener.screen(scenarios)) == repr(expected)
 
 
 def test_islands_that_are_joined_are_never_called_secure():

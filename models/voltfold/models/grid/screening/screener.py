@@ -27,6 +27,7 @@ from voltfold.models.grid.screening.metrics.samples import Samples
 from voltfold.models.grid.screening.modes import Mode
 from voltfold.models.grid.screening.solvers import Solver
 from voltfold.models.grid.screening.verdicts import (
+    POLE_SLIP,
     Finding,
     Reading,
     headrooms_of,
@@ -181,7 +182,7 @@ class Screener:
             # One at a time there, as each may take all of its memory.
             results = [run(batch) for batch in work if batch.on_gpu]
             results += side_by_side(run, [batch for batch in work if not batch.on_gpu])
-            for number, finding, own_s in chain.from_iterable(results):
+            for number, (finding, own_s) in chain.from_iterable(map(dict.items, results)):
                 found[number], too_coarse_s[number] = finding, round(own_s, 6)
                 if own_s == math.inf:
                     del too_coarse_s[number]
@@ -197,8 +198,8 @@ class Screener:
         sharpen: bool,
         voltages_of: Callable[[Rollouts], Complexes] | None,
         batch: Batch,
-    ) -> list[tuple[int, Finding, float]]:
-        """Each scenario's number, its finding, and any spacing that is too coarse for it."""
+    ) -> dict[int, tuple[Finding, float]]:
+        """By number, each scenario's finding, and any spacing that is too coarse for it."""
         numbers, scenarios, samples, on_gpu = batch
         engine, for_members, read = solver.engine, solver.engine, read_on_cpu
         if on_gpu and self.gpu:
@@ -237,7 +238,14 @@ class Screener:
             judge_length(finding, scenarios[k], samples.changes_s[-1], self.t_end_s)
             for reasons in (finding.breaches, finding.unsure_reasons):
                 reasons[:] = [with_names(self.grid, reason) for reason in reasons]
-        return [(number, *result) for number, result in zip(numbers, results, strict=True)]
+        found = dict(zip(numbers, results, strict=True))
+        # The engine goes by the emfs, and a fault at its terminals can spin one without its rotor.
+        stopped = np.flatnonzero(rollouts.traces.ending == SLIPPED).tolist()
+        if again := [k for k in stopped if POLE_SLIP not in results[k][0].broken]:
+            some = Batch([numbers[k] for k in again], [scenarios[k] for k in again], *batch[2:])
+            whole = replace(self, stops_at_pole_slip=False)
+            found |= whole._batch(solver, sharpen, voltages_of, some)
+        return found
 
     def _judged(
         self,

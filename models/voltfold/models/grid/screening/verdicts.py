@@ -140,15 +140,14 @@ def judge_ending(finding: Finding, outcome: Outcome, *, ran: bool) -> None:
 
 
 def judge_swing(finding: Finding, stopped_at_s: float | None) -> None:
-    """`stopped_at_s` is when the engine stopped it for a pole slip, which goes by the emfs."""
-    swing_degree, is_stopped = finding.swing_degree, stopped_at_s is not None
-    end = f" The run was stopped at {stopped_at_s:.3g} s." if is_stopped else ""
-    if swing_degree > (POSSIBLE_SLIP_DEGREE if is_stopped else POLE_SLIP_DEGREE):
+    """`stopped_at_s` is when the engine stopped it for a pole slip, if it did."""
+    if (swing_degree := finding.swing_degree) > POLE_SLIP_DEGREE:
+        end = "" if stopped_at_s is None else f" The run was stopped at {stopped_at_s:.3g} s."
         words = "Synchronism is lost: sources turn apart by more than a full turn."
         finding.fail(POLE_SLIP, words + end)
-    elif swing_degree > POSSIBLE_SLIP_DEGREE or is_stopped:
+    elif swing_degree > POSSIBLE_SLIP_DEGREE:
         finding.unsure_reasons.append(
-            f"Sources turn apart by {swing_degree:.0f} degrees, and may slip.{end}"
+            f"Sources turn apart by {swing_degree:.0f} degrees, and may slip."
         )
 
 

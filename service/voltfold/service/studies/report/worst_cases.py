@@ -18,6 +18,7 @@ from voltfold.models.grid.screening.metrics.peaks import largest, place_of_large
 from voltfold.models.grid.screening.metrics.samples import Samples
 from voltfold.models.grid.screening.metrics.supplies import Supplies
 from voltfold.models.grid.screening.solvers import Solver
+from voltfold.models.grid.screening.verdicts import POLE_SLIP
 from voltfold.models.grid.simulation.engine import FINE_TOLERANCE
 from voltfold.models.grid.simulation.rollouts import Rollouts
 from voltfold.models.grid.surrogate.model import Surrogate
@@ -61,14 +62,15 @@ def worst_cases(
             except ConflictError:
                 gone.append(rows[k]["snapshot"])
     found, spacing_s = {}, max(summary.t_end_s / SAMPLES, CLOSEST_S)
-    for judge in {rows[k]["judged_by"] for k in scenarios}:
+    kinds = {k: (rows[k]["judged_by"], POLE_SLIP in rows[k]["broken"]) for k in scenarios}
+    for judge, slips in set(kinds.values()):
         if isinstance(subject, Surrogate) and judge == "model":
             solver = Solver.of_model(subject.fine)
         else:
             solver = Solver.of_grid(grid, FINE_TOLERANCE)
-        own = {k: each for k, each in scenarios.items() if rows[k]["judged_by"] == judge}
+        own = {k: each for k, each in scenarios.items() if kinds[k] == (judge, slips)}
         for numbers, some, samples, _ in batches(own, grid, summary.t_end_s, spacing_s, 0):
-            rollouts = solver.roll_out(some, samples.time_s)
+            rollouts = solver.roll_out(some, samples.time_s, stops_at_pole_slip=slips)
             for place, k in enumerate(numbers):
                 plan = rollouts.plan and rollouts.plan.part(place, place + 1)
                 one = replace(rollouts.part(place, place + 1), plan=plan)
