@@ -32,7 +32,7 @@ TITLES = "HTTP", "Client", "Command line", "Dashboard"
 TURNS, ENOUGH_S = 3, 1.0  # a cell is timed again only while it has taken less than this
 NOT_TIMED = "not timed"
 SMALL, MIDDLE, LARGE, LARGEST = "kundur", "nordic44", "npcc140", "case1354pegase"
-BRIEFLY = SMALL, 100  # by default, augmentation is as much work on a small grid
+BRIEFLY = (SMALL, 100), (LARGE, 30)  # by default, augmentation takes a minute on any grid
 _names = (f"item-{number}" for number in count())
 
 
@@ -48,7 +48,7 @@ FEATURES = {
     "snapshot": Feature("snapshot", (SMALL, LARGEST), Inputs.snapshot),
     "upload": Feature("upload", (SMALL, LARGE), Inputs.runs),
     "training": Feature("training", (SMALL, "wecc179"), Inputs.dataset, is_long=True),
-    "augmentation": Feature("augmentation", (BRIEFLY, MIDDLE), Inputs.augmentation, is_long=True),
+    "augmentation": Feature("augmentation", BRIEFLY, Inputs.augmentation, is_long=True),
     "estimate": Feature("estimate", (SMALL, LARGE), Inputs.window),
     "rollout": Feature("rollout", (SMALL, LARGE), Inputs.rollout),
     "simulation": Feature("simulation", (SMALL, LARGEST), Inputs.simulation),

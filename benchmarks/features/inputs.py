@@ -87,10 +87,10 @@ class Inputs:
         return {"grid": self.grid(grid), "critical_clearing": True}
 
     def transfer(self, grid: str) -> Fields:
-        """Up to 100 MW between the two largest units that are alone on their buses."""
+        """Up to 100 MW between the buses of the two largest units."""
         units = self.client.grid(self.grid(grid)).units
         buses = [unit["bus"] for unit in sorted(units, key=lambda unit: -unit["rating_mva"])]
-        raised, lowered, *_ = (bus for bus in buses if buses.count(bus) == 1)
+        raised, lowered, *_ = dict.fromkeys(buses)
         return {"grid": grid, "transfer": {"from": [raised], "to": [lowered], "max_mw": 100}}
 
     def finished_study(self, grid: str) -> Fields:
