@@ -54,7 +54,7 @@ FEATURES = {
     "simulation": Feature("simulation", (SMALL, LARGEST), Inputs.simulation),
     "study": Feature("study", (SMALL, LARGE), Inputs.study),
     "clearing-time": Feature("study", (SMALL, MIDDLE), Inputs.clearing, is_long=True),
-    "transfer-limit": Feature("study", (SMALL, MIDDLE), Inputs.transfer, is_long=True),
+    "transfer-limit": Feature("study", (SMALL, LARGE), Inputs.transfer, is_long=True),
     "report": Feature("report", (SMALL, LARGE), Inputs.finished_study),
     "plugin-rollouts": Feature("plugin_rollouts", (("fput", 2), ("fput", 32)), Inputs.lattices),
     "first-answer": Feature("first_answer", ("ieee39-machines",), lambda *_: {}),

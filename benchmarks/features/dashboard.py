@@ -84,18 +84,16 @@ class Dashboard:
     def simulation(self, name: str, grid: str, events: list[Fields]) -> None:
         self.rollout(name, f"grid:{grid}", events)
 
-    def study(
-        self, _: str, grid: str, critical_clearing: bool = False, transfer: Fields | None = None
-    ) -> None:
-        page = self._open("screening", grid=grid)
-        page.get_by_role("combobox", name="Scenarios").select_option("faults")
-        page.get_by_label("Find critical clearing times").set_checked(critical_clearing)
-        if transfer:
+    def study(self, _: str, grid: str, **fields: Any) -> None:
+        page, chosen = self._open("screening", grid=grid), fields.get("contingencies", "scenarios")
+        page.get_by_role("combobox", name="Scenarios").select_option(chosen)
+        page.get_by_label("Find critical clearing times").set_checked("critical_clearing" in fields)
+        if transfer := fields.get("transfer"):
+            page.locator("textarea").first.fill(json.dumps(fields["scenarios"]))
             page.get_by_label("Find transfer limit").check()
             for side, words in (("from", "Units that raise"), ("to", "Units that lower")):
                 group = page.get_by_role("group", name=words)
                 group.get_by_label(re.compile(rf"^{transfer[side][0]}:")).check()
-            self._fill({"Try up to (MW)": str(transfer["max_mw"])})
         self._press("Run study", _TABLE)
 
     def report(self, _: str, job: str, grid: str) -> None:

@@ -81,21 +81,26 @@ class Inputs:
         return {"grid": grid, "events": self.fault(grid)}
 
     def study(self, grid: str) -> Fields:
-        return {"grid": self.grid(grid)}
+        return {"grid": self.grid(grid), "contingencies": "faults"}
 
     def clearing(self, grid: str) -> Fields:
-        return {"grid": self.grid(grid), "critical_clearing": True}
+        return self.study(grid) | {"critical_clearing": True}
 
     def transfer(self, grid: str) -> Fields:
-        """Up to 100 MW between the buses of the two largest units."""
-        units = self.client.grid(self.grid(grid)).units
-        buses = [unit["bus"] for unit in sorted(units, key=lambda unit: -unit["rating_mva"])]
-        raised, lowered, *_ = dict.fromkeys(buses)
-        return {"grid": grid, "transfer": {"from": [raised], "to": [lowered], "max_mw": 100}}
+        """Between the buses of the two largest units, under the 20 mildest outages. With one that
+        is not secure to begin with, there would be nothing to search."""
+        units = sorted(self.client.grid(self.grid(grid)).units, key=lambda u: -u["rating_mva"])
+        raised, lowered, *_ = dict.fromkeys(unit["bus"] for unit in units)
+        (job := self.client.study(grid=grid)).wait(progress=False)
+        scenarios = [{"events": row["events"]} for row in job.rows("secure")[-20:]]
+        return {
+            "grid": grid,
+            "scenarios": scenarios,
+            "transfer": {"from": [raised], "to": [lowered]},
+        }
 
     def finished_study(self, grid: str) -> Fields:
-        job = self.client.study(grid=self.grid(grid), contingencies="faults")
-        job.wait(progress=False)
+        (job := self.client.study(**self.study(grid))).wait(progress=False)
         return {"grid": grid, "job": job.id}
 
     def lattices(self, system: str, runs: int) -> Fields:

@@ -54,8 +54,10 @@ class Http:
         self._arrays("simulations", grid=grid, scenarios=[{"events": events}], **RUN)
 
     def study(self, _: str, **fields: Any) -> None:
-        job = self._job(kind="study", contingencies="faults", **fields)
-        self._get(f"jobs/{job}/results?limit=10000").json()
+        job = self._job(kind="study", **fields)
+        self._get(f"jobs/{job['id']}/results?limit=10000").json()
+        if "transfer" in fields and not job["result"]["transfer_limit_mw"]:
+            raise RuntimeError(f"No search was timed. {job['result']['notes']}")
 
     def report(self, _: str, job: str, grid: str) -> None:
         self._get(f"jobs/{job}/report")
@@ -74,14 +76,14 @@ class Http:
         reply = self._client.post(f"/v1/{path}", json=body, headers={"Accept": "application/x-npz"})
         np.load(io.BytesIO(reply.raise_for_status().content))[wanted]
 
-    def _job(self, **request: Any) -> str:
+    def _job(self, **request: Any) -> Fields:
         job = self._client.post("/v1/jobs", json=request).raise_for_status().json()
         while job["status"] in ("queued", "running"):
             time.sleep(POLL_S)
             job = self._get(f"jobs/{job['id']}?brief=true").json()
         if job["status"] != "succeeded":
             raise RuntimeError(job["error"])
-        return str(job["id"])
+        return job
 
 
 class Python:
@@ -113,7 +115,7 @@ class Python:
         self._client.simulation(grid, events=events, **RUN)
 
     def study(self, _: str, **fields: Any) -> None:
-        job = self._client.study(contingencies="faults", **fields)
+        job = self._client.study(**fields)
         job.wait(progress=False)
         job.rows()
 
@@ -157,11 +159,13 @@ class CommandLine:
 
     def study(self, name: str, *more: object, **fields: Any) -> None:
         settings, out = self._json(fields), self._scratch / f"{name}.csv"
-        self._run("study", *more, contingencies="faults", settings=settings, out=out)
+        self._run("study", *more, settings=settings, out=out)
 
     def report(self, name: str, job: str, grid: str) -> None:
         """The command keeps no study, so it runs that too."""
-        self.study(name, "--report", self._scratch / f"{name}.html", grid=grid)
+        self.study(
+            name, "--report", self._scratch / f"{name}.html", grid=grid, contingencies="faults"
+        )
 
     def first_answer(self, _: str) -> None:
         self._run("rollout", model="ieee39-machines")
