@@ -94,7 +94,9 @@ def _cache(scratch: Path, times_starts: bool) -> Iterator[list[list[str]]]:
         rows = []
         for words in ("Nothing compiled", "Compiled") * times_starts:
             with started_server(device="auto") as server:
-                rows.append(["Server ready", words, report.figure(server.ready_s), *[""] * 3])
+                rows.append(
+                    ["Server ready", words, report.figure(server.ready_s), *[NOT_TIMED] * 3]
+                )
                 report.note(" | ".join(rows[-1]))
         yield rows
 

@@ -65,6 +65,11 @@ class Http:
     def plugin_rollouts(self, _: str, model: str, scenarios: list[Fields]) -> None:
         self._arrays("systems/fput/rollouts", "states", model=model, scenarios=scenarios)
 
+    def first_answer(self, _: str) -> None:
+        """On a new connection."""
+        with httpx.Client(base_url=self._client.base_url, trust_env=False) as client:
+            Http(client).rollout("", "ieee39-machines", [])
+
     def _get(self, path: str) -> httpx.Response:
         return self._client.get(f"/v1/{path}").raise_for_status()
 

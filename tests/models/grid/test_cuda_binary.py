@@ -111,7 +111,7 @@ def test_a_damaged_binary_is_compiled_again(damage, tmp_path, monkeypatch):
     monkeypatch.setattr(binary, "compile_ptx", lambda *given: compiled.append(given))
     monkeypatch.setattr(binary, "assemble", lambda *_: b"whole")
     binary.binary_for(Kernel(print, ""), (), H100)
-    [file] = tmp_path.iterdir()
+    [file] = tmp_path.rglob("*.cubin")
     file.write_bytes(damage(file.read_bytes()))
     assert [binary.binary_for(Kernel(print, ""), (), H100) for _ in range(2)] == [b"whole"] * 2
     assert len(compiled) == 2

@@ -239,7 +239,9 @@ def _completed(frames: Frames, notes: list[str]) -> Frames:
 
 def _shortcomings(frames: Frames, allowance: Allowance) -> Iterator[str]:
     """What makes a sound run less useful than it looks."""
-    if allowance.violation(or_zero(frames.voltages - frames.grid.operating_point)) is None:
+    moves_pu = or_zero(frames.voltages - frames.grid.operating_point)
+    ends_at_rest = np.abs(moves_pu[-1]).max() <= allowance.limit_pu()  # most runs need no more
+    if ends_at_rest and allowance.violation(moves_pu) is None:
         yield "Nothing moves beyond the noise, so there is nothing to learn."
     steps_s = np.diff(frames.time_s)
     if steps_s.max() > max(LONG_GAP_S, 5 * np.median(steps_s)):

@@ -19,12 +19,13 @@ def check_clock(recording: Recording) -> None:
     kept = np.flatnonzero(complete.all(axis=1))
     if len(kept) < 2:
         return
-    clock_s, v = recording.clock_s[kept], or_zero(recording.voltages[kept])
-    steps_s, moves = np.diff(clock_s), np.linalg.norm(np.diff(v, axis=0), axis=1)
+    clock_s = recording.clock_s[kept]
+    steps_s = np.diff(clock_s)
     step_s = float(np.median(steps_s))
     gaps = np.flatnonzero(steps_s > GAP_OVER_STEP * step_s)
     if len(gaps) < 2 or np.abs(np.diff(clock_s[gaps + 1]) - 1).max() > 2 * step_s:
         return
+    moves = np.linalg.norm(np.diff(or_zero(recording.voltages[kept]), axis=0), axis=1)
     beside = np.maximum(moves[np.maximum(gaps - 1, 0)], moves[np.minimum(gaps + 1, len(moves) - 1)])
     if np.mean(moves[gaps] <= MOVE_OVER_STEP * beside) > 0.5:
         raise InputError(

@@ -21,6 +21,8 @@ def last_at_each_time(frames: Frames) -> Flags:
 def check_shared_times(frames: Frames, allowance: Allowance) -> None:
     """Rows that differ can share a time only at an event."""
     shared = ~last_at_each_time(frames) & ~near_event(frames)
+    if not shared.any():
+        return
     gaps_pu = np.abs(np.diff(frames.filled, axis=0)).max(axis=1)
     clashes = np.flatnonzero(shared[:-1] & (gaps_pu > 2 * allowance.limit_pu()))
     if len(clashes):

@@ -129,11 +129,12 @@ def clock_decimals(clock_s: Reals) -> int:
 def in_order(recording: Recording, notes: list[str]) -> Recording:
     """Without rows that lack a time or repeat another, and with a clock that never runs back."""
     timed = np.flatnonzero(np.isfinite(recording.clock_s))
-    recorded = np.isfinite(recording.voltages).any(axis=0)
-    content = np.c_[recording.clock_s, recording.voltages[:, recorded]][timed]
-    kept = timed[
-        sorted({row.tobytes(): i for i, row in reversed(list(enumerate(content)))}.values())
-    ]
+    kept = timed
+    if not (np.diff(recording.clock_s[timed]) > 0).all():  # else no row can repeat another
+        recorded = np.isfinite(recording.voltages).any(axis=0)
+        content = np.c_[recording.clock_s, recording.voltages[:, recorded]][timed]
+        firsts = {row.tobytes(): i for i, row in reversed(list(enumerate(content)))}
+        kept = timed[sorted(firsts.values())]
     if len(timed) < len(recording.clock_s):
         notes.append("Rows without a time are dropped.")
     if len(kept) < len(timed):

@@ -206,4 +206,6 @@ def _phasor(name: str, pair: Pair, scaled: Mapping[Column, Reals]) -> Complexes:
             f"column {pair[0].title!r} swings below 0, so it holds a waveform and no magnitude."
             " Export positive-sequence phasors.",
         )
-    return np.asarray(first * np.exp(1j * np.where(first == 0, 0, second)))  # 0 has no angle
+    angle, phasor = np.where(first == 0, 0, second), np.empty(len(first), complex)  # 0 has no angle
+    phasor.real, phasor.imag = first * np.cos(angle), first * np.sin(angle)
+    return phasor

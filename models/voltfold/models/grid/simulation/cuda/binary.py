@@ -4,7 +4,6 @@ Numba's own launch and cache work only with a GPU at hand. This way the very bin
 and the parameters that it is given, can be checked on any machine.
 """
 
-import contextlib
 import hashlib
 import re
 from collections.abc import Iterator
@@ -14,7 +13,6 @@ from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
-import numba
 import torch
 from cuda.core import Linker, LinkerOptions, ObjectCode
 from numba import cuda, types
@@ -22,7 +20,7 @@ from numba import cuda, types
 from voltfold.models.grid.simulation.cpu.kernels.jit import SOURCE_DIGEST
 from voltfold.models.grid.simulation.cuda import WARP
 from voltfold.models.grid.simulation.cuda.device import Kernel
-from voltfold.models.grid.simulation.kernel_cache import checked, with_checksum
+from voltfold.models.grid.simulation.kernel_cache import kept
 
 Capability = tuple[int, int]  # (9, 0) is an H100's
 KERNEL_NAME = "run_scenarios"
@@ -86,20 +84,9 @@ def _arch(capability: Capability) -> str:
 
 
 def binary_for(kernel: Kernel, signature: tuple[Any, ...], capability: Capability) -> bytes:
-    file = _cache_file(kernel, signature, capability)
-    with contextlib.suppress(OSError, ValueError):  # missing, or damaged
-        return checked(file.read_bytes())
-    binary = assemble(compile_ptx(kernel, signature, capability), capability)
-    with contextlib.suppress(OSError):  # where nothing can be written, each start compiles
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(with_checksum(binary))  # whoever reads half of it compiles too
-    return binary
-
-
-def _cache_file(kernel: Kernel, signature: tuple[Any, ...], capability: Capability) -> Path:
     here = Path(__file__).parent
     sources = [file.read_bytes() for file in sorted(here.glob("*.py"))]
     compilers = version("numba"), version("numba-cuda")
     key = repr((SOURCE_DIGEST, sources, kernel.source, compilers, signature, capability))
-    folder = Path(numba.config.CACHE_DIR or here / "__pycache__")
-    return folder / f"cuda-{hashlib.sha256(key.encode()).hexdigest()[:32]}.cubin"
+    name = f"cuda-{hashlib.sha256(key.encode()).hexdigest()[:32]}.cubin"
+    return kept(name, lambda: assemble(compile_ptx(kernel, signature, capability), capability))
