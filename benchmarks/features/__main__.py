@@ -94,9 +94,8 @@ def _cache(scratch: Path, times_starts: bool) -> Iterator[list[list[str]]]:
         rows = []
         for words in ("Nothing compiled", "Compiled") * times_starts:
             with started_server(device="auto") as server:
-                rows.append(
-                    ["Server ready", words, report.figure(server.ready_s), *[NOT_TIMED] * 3]
-                )
+                ready = report.figure(server.ready_s)
+                rows.append(["Server ready", words, ready, *[NOT_TIMED] * 3])
                 report.note(" | ".join(rows[-1]))
         yield rows
 
@@ -114,10 +113,8 @@ def _timed(features: list[str], folders: tuple[Path, ...]) -> Iterator[list[str]
                     subject, *runs = [given] if isinstance(given, str) else given
                     fields = feature.fields(inputs, subject, *runs)
                     words = ", ".join([f"`{subject}`", *(f"{each} runs" for each in runs)])
-                    line, once = (
-                        [name.replace("-", " ").capitalize(), words],
-                        feature.is_long and is_large > 0,
-                    )
+                    line = [name.replace("-", " ").capitalize(), words]
+                    once = feature.is_long and is_large > 0
                     line += [_cell(each, feature.method, fields, once) for each in interfaces]
                     report.note(" | ".join(line))
                     yield line
