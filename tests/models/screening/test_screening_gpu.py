@@ -120,7 +120,10 @@ def test_the_curves_stay_on_the_device():
         "units",
     ]
     assert isinstance(traces.voltages[1:], OnDevice)
-    assert traces.voltages[:, [0, 3]].shape == (3, 2, 14)
+    traces.voltages[:], traces.units[np.int64(1), np.int64(2) :] = 1, np.nan
+    traces.voltages[np.int64(1), np.int64(2) :] = complex(np.nan, np.nan)
+    stopped = np.isnan(traces.voltages[:, np.array([0, 3])]).all(axis=2)
+    assert stopped.tolist() == [[False, False], [False, True], [False, False]]
 
 
 def test_the_figures_compile_for_an_h100(given_and_figures):

@@ -64,7 +64,7 @@ class StudySettings(AtSnapshot):
     """They are 0.8 to 1.2 pu, recovery within 2 s, 1 Hz either way, and 2 Hz/s."""
     measures: Measures = Measures()
     critical_clearing: bool = False
-    """Also find how long each fault may last. This takes about 15 times as long."""
+    """Also find how long each fault may last. This tries about 15 durations of each."""
     simulate_unsure: bool = False
     """Let the simulator judge, in its smallest steps, what is unsure or outside."""
     accept_assumed: bool = False

@@ -9,6 +9,7 @@ from voltfold.grid_cases.arrays import Reals
 
 WIDTH, HEIGHT = 240, 150
 LEFT, RIGHT, TOP, BOTTOM = 38, 234, 6, 132
+MOST_INTERVALS = 5  # between ticks, within the values' own range
 
 
 class Tick(NamedTuple):
@@ -58,9 +59,11 @@ def chart_of(
 
 
 def _ticks(low: float, high: float) -> Reals:
-    from matplotlib.ticker import MaxNLocator  # slow to import, and a server may never need it
-
-    return np.asarray(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]).tick_values(low, high))
+    """Round values that span both. Matplotlib's take longer to import than a report takes."""
+    least = (high - low) / MOST_INTERVALS
+    steps = np.array([1, 2, 2.5, 5, 10]) * 10 ** np.floor(np.log10(least))
+    step = steps[(steps >= least * (1 - 1e-9)).argmax()]
+    return np.asarray(step * np.arange(np.floor(low / step), np.ceil(high / step - 1e-9) + 1))
 
 
 def _labelled(places: Reals, values: Reals) -> list[Tick]:

@@ -56,7 +56,7 @@ class OnDevice:
         return OnDevice(part) if isinstance(key, slice) else part.cpu().numpy()
 
     def __setitem__(self, key: Any, value: complex) -> None:
-        self.tensor[key] = value
+        self.tensor[key] = self.tensor.new_tensor(value)
 
 
 def copied(device: Device, array: NDArray[Any] | OnDevice) -> torch.Tensor:
