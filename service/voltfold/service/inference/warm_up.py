@@ -10,6 +10,7 @@ from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.grid_cases.stored import UnreadableError
 from voltfold.models.grid.simulation.cpu.codegen import address_of
 from voltfold.models.grid.simulation.cpu.kernels.records import PROGRAMS
+from voltfold.models.grid.simulation.cpu.kernels.vectors import DOUBLES
 from voltfold.models.grid.simulation.starts import holding_units
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.model_file import Model
@@ -41,7 +42,7 @@ def warm_up(workers: Workers, models: ModelStore) -> None:
 def compile_units(units: UnitSet) -> None:
     """All that a request may need. Units of one structure share their code."""
     for group, which, own in product(units.groups, PROGRAMS, (False, True)):
-        address_of(group.equations, which, own_constants=own)
+        address_of(group.equations, which, DOUBLES, own_constants=own)  # as the engine asks for it
 
 
 def compile_model(model: Model) -> None:
