@@ -15,6 +15,7 @@ from voltfold.grid_cases.devices.machine import Machine
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.network import Network
+from voltfold.grid_cases.network.switching_state import SwitchingState
 from voltfold.grid_cases.scenarios.timeline import by_snapshot
 from voltfold.grid_cases.wording import some_of
 from voltfold.models.grid.simulation.rollouts import Rollouts
@@ -127,7 +128,7 @@ class Envelope:
         inside = (
             ended_well & ~left[:, binding].any(axis=1) & (rollouts.time_s[-1] <= self.horizon_s)
         )
-        reclosed = _recloses_in_a_swing(rollouts) & (not self.covers_reclosings)
+        reclosed = np.zeros_like(inside) if self.covers_reclosings else _recloses_in_a_swing(rollouts)
         unchecked = {
             _SLIPPED: slips_poles(rollouts),
             _COLLAPSED: _collapses(rollouts),
@@ -301,9 +302,18 @@ def slips_poles(rollouts: Rollouts) -> Flags:
 def _recloses_in_a_swing(rollouts: Rollouts) -> Flags:
     swings = _turns_over(rollouts, RECLOSING_SWING_DEGREE)
     for k in swings.nonzero()[0].tolist():
-        closed = (each.branch_pu[:, 1] != 0 for each in rollouts.timelines[k].networks)
-        swings[k] = any((after > before).any() for before, after in pairwise(closed))
+        states = [each.state for each in rollouts.timelines[k].networks]
+        swings[k] = any(
+            _is_closed(after, branch) and not _is_closed(before, branch)
+            for before, after in pairwise(states)
+            for branch in {*before.branch_pu, *after.branch_pu}
+        )
     return swings
+
+
+def _is_closed(state: SwitchingState, branch: int) -> bool:
+    switched = state.branch_pu.get(branch)
+    return bool((state.base.branch_pu[branch] if switched is None else switched)[1])
 
 
 def _collapses(rollouts: Rollouts) -> Flags:

@@ -27,6 +27,7 @@ PAIRS_FILE = Path(__file__).with_name("stabilised_pairs.json")  # `benchmarks.ru
 USUAL = "tsitouras"
 # An electromechanical swing allows steps of this length, at a tolerance of 1.
 ACCURATE_STEP_S = 0.4
+SWING_STEP_S = 0.06  # where there are fast modes, it is those that make a step shorter
 LIMIT_STEPS_PER_S = 6  # that any pair adds, as controls meet their limits
 STEPS_S = np.geomspace(1e-4, 0.3, 200)  # that are tried for stability
 STABLE_SHARE = 0.9  # of the shortest that fails; the last may be 5% longer, to reach an event
@@ -59,7 +60,7 @@ def method_named(name: str) -> Method:
     rows, shares = zip(*(_best_guess(weights, k) for k in range(len(weights))), strict=True)
     error, dense_output = (np.array(tableau[key], dtype=float) for key in ("error", "dense_output"))
     guesses = slots(np.array(rows)), np.array(shares)
-    return Method(weights, error, dense_output, *guesses, math.inf, name != USUAL)
+    return Method(weights, error, dense_output, *guesses, math.inf, 0.0, name != USUAL)
 
 
 def _best_guess(weights: Reals, stage: int) -> tuple[Indices, Reals]:
@@ -102,7 +103,7 @@ def method_for(grid: Grid, units: UnitSet, tolerance: float, pair: str | None = 
         ),
     )
     # At the edge of stability, error control would keep a ripple alive in the controls.
-    return method_named(pair)._replace(longest_step_s=steps_s[pair])
+    return method_named(pair)._replace(longest_step_s=steps_s[pair], swing_step_s=SWING_STEP_S if len(modes) else 0.0)
 
 
 def _fastest_modes(grid: Grid, units: UnitSet, step_s: float) -> Complexes:

@@ -33,6 +33,7 @@ class Method(NamedTuple):
     guess_rows: Slots  # (stage, term)
     guess_weights: Reals
     longest_step_s: float  # that is stable, as far as is known
+    swing_step_s: float  # in a shorter step, the swing counts for less; see `step_size`
     is_stabilised: bool
 
 

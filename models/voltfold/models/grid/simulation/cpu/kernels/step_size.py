@@ -15,8 +15,8 @@ SWING_SHARE = 5e-3
 SWING_MEMORY = 0.7  # from step to step; it bridges the phases at which the difference is zero
 QUIETEST_SHARE = 5e-3  # of the error that the disturbance allows: no swing asks for less
 # A stabilised pair's estimate overstates the error of a fast lag, and a short step comes from one.
-# So the swing counts fully only in steps of the first length, and a control in those of the second.
-SWING_STEP_S, CONTROL_STEP_S = 0.06, 0.1
+# So a control counts fully only in steps of this length.
+CONTROL_STEP_S = 0.1
 MOST_LEEWAY = 4.0  # for a control, as a factor: its field voltage is an output too
 LIMIT_SHARE = 0.5  # the usual pair's estimate understates the error where a control meets its limit
 SURE_SHARE = 0.75  # of the step that the last error allows; phases move that by less
@@ -32,10 +32,8 @@ def allowed_emf_error(
     fixed: Fixed, events: EventTable, amplitude: Lanes, swing: Lanes, step_s: Lanes
 ) -> Lanes:
     """Of the states that set an emf."""
-    most = _tolerated(events, amplitude)
-    if fixed.method.is_stabilised:
-        shortness = larger(1.0, SWING_STEP_S / step_s)
-        swing = swing * (shortness * shortness) * (shortness * shortness)
+    most, shortness = _tolerated(events, amplitude), larger(1.0, fixed.method.swing_step_s / step_s)
+    swing = swing * (shortness * shortness) * (shortness * shortness)
     wanted = larger(most * QUIETEST_SHARE, smaller(most, swing * SWING_SHARE))
     return larger(fixed.smallest_error, wanted)
 
