@@ -9,7 +9,8 @@ from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.screening.metrics.samples import Samples, change_times
-from voltfold.models.grid.simulation.cpu.kernels.lanes import WIDTH
+from voltfold.models.grid.simulation.cpu.kernels.vectors import DOUBLES, SINGLES
+from voltfold.models.grid.simulation.engine import Precision
 
 if TYPE_CHECKING:  # it loads torch
     from voltfold.models.grid.screening.gpu import ScreeningGpu
@@ -36,10 +37,12 @@ def batches(
     spacing_s: float,
     window_s: float,
     gpu: "ScreeningGpu | None" = None,
+    precision: Precision = "as_steps",
 ) -> list[Batch]:
     """Those whose events come at the same times go together. `scenarios` is by number.
 
-    Within a batch, those of one snapshot stand side by side.
+    Within a batch, those of one snapshot stand side by side. So do the faults at one bus, which
+    take about as many steps as each other.
     """
     snapshots = {s: k for k, s in enumerate(dict.fromkeys(s.snapshot for s in scenarios.values()))}
     groups: dict[tuple[float, ...], list[int]] = defaultdict(list)
@@ -48,8 +51,10 @@ def batches(
     found = []
     for changes_s, numbers in groups.items():
         samples = Samples.between(changes_s, t_end_s, spacing_s, window_s)
-        numbers.sort(key=lambda number: snapshots[scenarios[number].snapshot])
-        size, on_gpu = _batch_size(len(samples.time_s) * grid.size), False
+        numbers.sort(
+            key=lambda number: (snapshots[scenarios[number].snapshot], _place(scenarios[number]))
+        )
+        size, on_gpu = _batch_size(len(samples.time_s) * grid.size, precision), False
         if gpu and (most := gpu.largest_batch(len(samples.time_s), grid)):
             equal = math.ceil(len(numbers) / math.ceil(len(numbers) / most))
             if equal >= gpu.least_batch:
@@ -66,12 +71,17 @@ def spacings_for(
     """Those of them, from the coarsest on, that are worth trying and that fit in memory."""
     coarsest, *finer = spacings_s
     finer = [each for each in finer if t_end_s / each * grid.size <= MOST_VALUES]
-    fills_a_vector = finer and t_end_s / finer[0] * grid.size * WIDTH <= MOST_VALUES
+    fills_a_vector = finer and t_end_s / finer[0] * grid.size * DOUBLES.width <= MOST_VALUES
     if fills_a_vector and sum("exciter" in unit.models for unit in units.units) >= MANY_EXCITERS:
         return finer
     return [coarsest, *finer]
 
 
-def _batch_size(values_each: int) -> int:
-    vectors = max(1, USUAL_VALUES // values_each // WIDTH)
-    return max(1, min(vectors * WIDTH, MOST_VALUES // values_each))
+def _place(scenario: Scenario) -> str:
+    return getattr(scenario.events[0], "bus", "") if scenario.events else ""
+
+
+def _batch_size(values_each: int, precision: Precision) -> int:
+    width = (SINGLES if precision == "single" else DOUBLES).width
+    vectors = max(1, USUAL_VALUES // values_each // width)
+    return max(1, min(vectors * width, MOST_VALUES * width // DOUBLES.width // values_each))

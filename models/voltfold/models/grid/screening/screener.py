@@ -13,6 +13,7 @@ from voltfold.grid_cases.arrays import Complexes, Reals
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.network.grid import Grid
 from voltfold.grid_cases.network.names import with_names
+from voltfold.grid_cases.scenarios.events import Fault
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.models.grid.screening.batches import Batch, batches, spacings_for
 from voltfold.models.grid.screening.criteria import Limits, Measures
@@ -54,6 +55,7 @@ if TYPE_CHECKING:  # it loads torch
 
 # A scenario goes on to the next spacing while its samples do not resolve its curves.
 SPACINGS_S = (0.05, 0.01, 0.005)
+MANY_STATES, LARGE_SWING_DEGREE = 1000, 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +106,10 @@ class Screener:
 
     def screen(self, scenarios: Sequence[Scenario]) -> list[Finding]:
         """A scenario's finding does not depend on the others."""
-        findings = self._findings(self._solver, dict(enumerate(scenarios)))
+        numbered = dict(enumerate(scenarios))
+        decided = self._decided_in_single_precision(numbered)
+        left = {number: each for number, each in numbered.items() if number not in decided}
+        findings = dict(sorted((decided | self._findings(self._solver, left)).items()))
         if self.model and len(self.model.ensemble):
             # All mild scenarios share one margin. Where that leaves one unsure, each gets its own.
             # At a snapshot none is mild, so each has its own already.
@@ -130,6 +135,23 @@ class Screener:
                 finding.inside = finding.has_estimate = False
                 finding.unsure_reasons.append(ASSUMED)
         return list(findings.values())
+
+    def _decided_in_single_precision(self, scenarios: dict[int, Scenario]) -> dict[int, Finding]:
+        """Faults on a large grid's own devices, whose swings are large beside the rounding."""
+        if self.model or self.grid.units.state_count < MANY_STATES:
+            return {}
+        faults = {
+            number: each
+            for number, each in scenarios.items()
+            if any(isinstance(event, Fault) for event in each.events)
+        }
+        return {
+            number: finding
+            for number, finding in self._findings(self._solver.in_single_precision, faults).items()
+            if finding.verdict != "unsure"
+            and finding.status in ("ok", "islanded")
+            and finding.swing_degree > LARGE_SWING_DEGREE
+        }
 
     def modes_at(self, snapshot: Grid, count: int) -> list[Mode]:
         return self._solver.modes_at(snapshot, count)
@@ -178,7 +200,7 @@ class Screener:
         run = partial(self._batch, solver, sharpen, voltages_of)
         for spacing_s in spacings_for(solver.engine.units, grid, self.t_end_s, self.spacings_s):
             pending = {k: scenarios[k] for k, own_s in too_coarse_s.items() if spacing_s < own_s}
-            work = batches(pending, grid, self.t_end_s, spacing_s, window_s, gpu)
+            work = batches(pending, grid, self.t_end_s, spacing_s, window_s, gpu, solver.precision)
             # One at a time there, as each may take all of its memory.
             results = [run(batch) for batch in work if batch.on_gpu]
             results += side_by_side(run, [batch for batch in work if not batch.on_gpu])

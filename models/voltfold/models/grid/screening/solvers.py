@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any, Self, TypeVar, cast
 
@@ -21,7 +21,7 @@ from voltfold.models.grid.screening.metrics.margins import (
 from voltfold.models.grid.screening.metrics.supplies import Supplies
 from voltfold.models.grid.screening.modes import Mode, dispatch_after, least_damped
 from voltfold.models.grid.simulation.cpu.engine import CompiledEngine
-from voltfold.models.grid.simulation.engine import Engine
+from voltfold.models.grid.simulation.engine import SINGLE_TOLERANCE, Engine, Precision
 from voltfold.models.grid.simulation.rollouts import RolloutPlan, Rollouts, plan_rollouts
 from voltfold.models.grid.surrogate.model import Surrogate
 
@@ -40,6 +40,7 @@ class Solver:
     error_share_at: Callable[[Grid], float]  # the least, for any scenario at a snapshot
     model: Surrogate | None = None  # that estimates each scenario's own error
     is_simulator: bool = False
+    precision: Precision = "as_steps"
 
     @classmethod
     def of_model(cls, model: Surrogate) -> Self:
@@ -62,6 +63,14 @@ class Solver:
         )
         return cls(engine, plan_rollouts, [engine.units], tolerance, lambda _: share, None, True)
 
+    @cached_property
+    def in_single_precision(self) -> Self:
+        """Twice as fast, and with wider margins."""
+        share = integration_error_share(SINGLE_TOLERANCE)
+        return replace(
+            self, tolerance=SINGLE_TOLERANCE, error_share_at=lambda _: share, precision="single"
+        )
+
     def roll_out(
         self,
         scenarios: Sequence[Scenario],
@@ -75,7 +84,7 @@ class Solver:
         plan = self.plan(
             scenarios=scenarios, time_s=time_s, engine=engine or self.engine, **options
         )
-        return plan.in_precision("as_steps").run()
+        return plan.in_precision(self.precision).run()
 
     @cached_property
     def supplies_at(self) -> Callable[[Grid], Supplies]:

@@ -15,6 +15,7 @@ from voltfold.models.grid.simulation.traces import Traces
 # Of a step's error, as a share of the furthest that a state has been from equilibrium.
 MODEL_TOLERANCE = 5e-4
 FINE_TOLERANCE = 2e-5  # for judging a model, or a grid by it
+SINGLE_TOLERANCE = 4e-4  # what a fine one is worth in single precision, after a fault
 TRUTH_TOLERANCE = FINE_TOLERANCE / 100  # of the simulator that it is judged against
 SIMULATOR_TOLERANCE = 1e-8
 

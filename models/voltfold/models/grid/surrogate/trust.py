@@ -128,7 +128,9 @@ class Envelope:
         inside = (
             ended_well & ~left[:, binding].any(axis=1) & (rollouts.time_s[-1] <= self.horizon_s)
         )
-        reclosed = np.zeros_like(inside) if self.covers_reclosings else _recloses_in_a_swing(rollouts)
+        reclosed = (
+            np.zeros_like(inside) if self.covers_reclosings else _recloses_in_a_swing(rollouts)
+        )
         unchecked = {
             _SLIPPED: slips_poles(rollouts),
             _COLLAPSED: _collapses(rollouts),

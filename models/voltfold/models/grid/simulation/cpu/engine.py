@@ -27,7 +27,7 @@ from voltfold.models.grid.simulation.cpu.kernels.records import (
     Fixed,
     UnitTable,
 )
-from voltfold.models.grid.simulation.cpu.kernels.vectors import DOUBLES, SCALAR, SINGLES, Vector
+from voltfold.models.grid.simulation.cpu.kernels.vectors import DOUBLES, SINGLES, Vector
 from voltfold.models.grid.simulation.cpu.packing import (
     for_events,
     iterated_loads,
@@ -67,17 +67,16 @@ class CompiledEngine:
 
     def run(self, batch: Batch) -> Traces:
         out, vector = self.blank_traces(batch), self._vector_for(batch)
-        parts = [self.pack(batch, *group) for group in self.groups(batch, single=vector == SINGLES)]
+        parts = [self.pack(batch, *group) for group in self.groups(batch, single=vector.bits == 32)]
         units = self._unit_table(batch.own_constants, batch.unit_outputs, vector)
         self._run_parts(parts, units, out, vector)
         return out
 
     def _vector_for(self, batch: Batch) -> Vector:
         """Its width changes no result."""
-        if batch.precision == "single":
-            return SINGLES
+        vector = SINGLES if batch.precision == "single" else DOUBLES
         is_few = len(batch.timelines) < SCENARIOS_PER_VECTOR * usable_cores()
-        return SCALAR if is_few and self.grid.size >= LARGE_GRID_BUSES else DOUBLES
+        return vector._replace(width=1) if is_few and self.grid.size >= LARGE_GRID_BUSES else vector
 
     def blank_traces(self, batch: Batch) -> Traces:
         shape = len(batch.timelines), len(batch.time_s), self.grid.size

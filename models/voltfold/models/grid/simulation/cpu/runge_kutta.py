@@ -103,7 +103,9 @@ def method_for(grid: Grid, units: UnitSet, tolerance: float, pair: str | None = 
         ),
     )
     # At the edge of stability, error control would keep a ripple alive in the controls.
-    return method_named(pair)._replace(longest_step_s=steps_s[pair], swing_step_s=SWING_STEP_S if len(modes) else 0.0)
+    return method_named(pair)._replace(
+        longest_step_s=steps_s[pair], swing_step_s=SWING_STEP_S if len(modes) else 0.0
+    )
 
 
 def _fastest_modes(grid: Grid, units: UnitSet, step_s: float) -> Complexes:

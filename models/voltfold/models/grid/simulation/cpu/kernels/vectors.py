@@ -24,7 +24,7 @@ class Vector(NamedTuple):
         return ir.VectorType(self.number, self.width)
 
 
-DOUBLES, SINGLES, SCALAR = Vector(8, 64), Vector(16, 32), Vector(1, 64)
+DOUBLES, SINGLES = Vector(8, 64), Vector(16, 32)
 
 
 class LanesType(types.Type):  # type: ignore[misc]
