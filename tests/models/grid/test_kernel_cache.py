@@ -79,7 +79,7 @@ def test_a_programs_code_is_loaded_unless_it_is_damaged_or_another_programs(fold
         module = cpu_target.target_context.create_module("test")
         function = ir.Function(module, ir.FunctionType(ir.IntType(64), []), machine_code.FUNCTION)
         ir.IRBuilder(function.append_basic_block()).ret(ir.IntType(64)(number))
-        answer = ctypes.CFUNCTYPE(ctypes.c_int64)(machine_code.address_in(module))()
+        answer = ctypes.CFUNCTYPE(ctypes.c_int64)(machine_code.address_in(number, lambda: module))()
         return answer, {file: file.stat().st_mtime_ns for file in folder.rglob("*.bin")}
 
     first = answer_and_files(7)

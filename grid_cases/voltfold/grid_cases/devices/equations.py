@@ -19,7 +19,8 @@ from voltfold.grid_cases.devices.program import Program, needed_for
 from voltfold.grid_cases.devices.unit import GENERATOR, Structure, parameter_fields, qualified
 
 # The rows of a terminal. The current and the set point's step are on the grid's base.
-V_RE, V_IM, I_RE, I_IM, ONLINE, SETPOINT_STEP = range(TERMINAL_ROWS := 6)
+# In the last two, compiled code carries values from `Equations.emf` over to `Equations.rates`.
+V_RE, V_IM, I_RE, I_IM, ONLINE, SETPOINT_STEP, *CARRIED = range(TERMINAL_ROWS := 8)
 # The rows of an operating point: the first four of a terminal, and then these.
 E_RE, E_IM, RATING, NOMINAL_RAD_S = range(4, OPERATING_POINT_ROWS := 8)
 # A unit's outputs. Powers are on the grid's base, and the speed is in rad/s less the nominal one.

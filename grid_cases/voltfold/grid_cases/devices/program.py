@@ -84,6 +84,32 @@ class Program:
         return results
 
 
+def in_common(first: Program, second: Program, least_depth: int) -> list[tuple[int, int]]:
+    """The values that both work out, and that the second goes on from: their places in each.
+
+    Only those at the end of a chain of at least so many operations.
+    """
+    numbers: dict[tuple[Any, ...], int] = {}  # one for each distinct value
+
+    def numbered(program: Program) -> list[tuple[int, int]]:
+        """Each instruction's number and depth."""
+        found: list[tuple[int, int]] = []
+        for operation, arguments in program.instructions:
+            before = [] if operation in ("input", "literal") else [found[k] for k in arguments]
+            number = numbers.setdefault((operation, *(before or arguments)), len(numbers))
+            found.append((number, 1 + max((depth for _, depth in before), default=-1)))
+        return found
+
+    places, values = {value: k for k, value in enumerate(numbered(first))}, numbered(second)
+    own = (each for each, v in zip(second.instructions, values, strict=True) if v not in places)
+    used = {k for each in own if each.operation not in ("input", "literal") for k in each.arguments}
+    return [
+        (places[value], k)
+        for k, value in enumerate(values)
+        if k in used and value in places and value[1] >= least_depth
+    ]
+
+
 def needed_for(results: Iterable[Number], is_given: Callable[[Value], bool]) -> list[Value]:
     """The results and all that they follow from, back to the given values, in order of making."""
     found: set[Value] = set()

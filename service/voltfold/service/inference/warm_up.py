@@ -4,14 +4,14 @@ import logging
 from functools import partial
 from itertools import product
 
+import numpy as np
+
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
-from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.scenarios.scenario import Scenario
 from voltfold.grid_cases.stored import UnreadableError
-from voltfold.models.grid.simulation.cpu.codegen import address_of
-from voltfold.models.grid.simulation.cpu.kernels.records import PROGRAMS
-from voltfold.models.grid.simulation.cpu.kernels.vectors import DOUBLES
+from voltfold.models.grid.simulation.cpu.compiling import compile_units
 from voltfold.models.grid.simulation.starts import holding_units
+from voltfold.models.grid.surrogate.errors import errors_between
 from voltfold.models.grid.surrogate.model import Surrogate
 from voltfold.models.model_file import Model
 from voltfold.models.systems.model import SystemModel, try_out
@@ -39,17 +39,15 @@ def warm_up(workers: Workers, models: ModelStore) -> None:
     _roll_out_once(Predictor.of_grid(next(iter(BUILTIN_GRIDS.values()))()))
 
 
-def compile_units(units: UnitSet) -> None:
-    """All that a request may need. Units of one structure share their code."""
-    for group, which, own in product(units.groups, PROGRAMS, (False, True)):
-        address_of(group.equations, which, DOUBLES, own_constants=own)  # as the engine asks for it
-
-
 def compile_model(model: Model) -> None:
     """With its grid's simulator, which the dashboard asks beside it, and what solves a start."""
     if isinstance(model, Surrogate):
-        for units in (model.units, model.grid.units, holding_units(model.grid)):
-            compile_units(units)
+        compile_units(model.grid, model.units, has_ensemble=bool(len(model.ensemble)))
+        for units in (model.grid.units, holding_units(model.grid)):
+            compile_units(model.grid, units)
+        if len(model.ensemble):
+            at_rest = model.grid.operating_point[None]
+            errors_between(at_rest[None], at_rest[None], at_rest, np.ones((1, 1), dtype=bool))
         if model.encoder:
             model.estimator.warm_up()
 

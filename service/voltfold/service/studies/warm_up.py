@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from voltfold.grid_cases.builtin import BUILTIN_GRIDS
 from voltfold.models.grid.screening.metrics.figures import compile_figures
+from voltfold.models.grid.simulation.cpu.compiling import compile_units
 from voltfold.models.progress import NO_PROGRESS
-from voltfold.service.inference.warm_up import compile_units
 from voltfold.service.registry.versions import PRETRAINED, ModelVersion
 from voltfold.service.stores import Stores
 from voltfold.service.studies.settings import StudySettings
@@ -50,6 +50,6 @@ class WarmUp:
         if len(self._stores.models.card(version).source_kinds) <= MOST_SOURCES:
             settings = StudySettings(model=str(version), contingencies="faults", t_end_s=1.0)
             study = Study.of(settings, self._stores)
-            compile_units((study.model or study.grid).units)
+            compile_units(study.grid, (study.model or study.grid).units)
             shard_content(study, range(min(study.size, 8)))  # hard ones also run the ensemble
             study_modes(study, NO_PROGRESS)

@@ -43,7 +43,7 @@ def new_traces(
     ranges[..., LEFT_RANGE_S] = np.inf
     return Traces(
         voltages=recycled_empty((scenarios, times, buses), complex),
-        units=np.empty((scenarios, times * unit_outputs, len(units.units), OUTPUTS)),
+        units=recycled_empty((scenarios, times * unit_outputs, len(units.units), OUTPUTS), float),
         ending=np.full(scenarios, FINISHED),
         stopped_at_s=np.full(scenarios, np.nan),
         samples=np.zeros(scenarios, dtype=np.int64),

@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter
 
 from voltfold.grid_cases.importers.dynamics import with_dynamics
+from voltfold.models.grid.simulation.cpu.compiling import compile_units
 from voltfold.service.api.dependencies import ServicesDep
 from voltfold.service.api.json_body import LargeJsonRoute
 from voltfold.service.api.schemas.grids import (
@@ -16,7 +17,6 @@ from voltfold.service.api.schemas.grids import (
 )
 from voltfold.service.api.schemas.listings import readable
 from voltfold.service.api.uploads import MULTIPART, content_of, text_of
-from voltfold.service.inference.warm_up import compile_units
 from voltfold.service.limits import limits
 from voltfold.service.storage.grids import add_grid_file
 
@@ -49,7 +49,7 @@ def upload_grid(form: Annotated[GridUpload, MULTIPART], services: ServicesDep) -
         load_break_pu=form.load_break_pu,
         load_model=text_of(form.load_model),
     )
-    compile_units(grid.units)
+    compile_units(grid, grid.units)
     return GridOut.of(grid)
 
 
@@ -59,7 +59,7 @@ def add_variant(name: str, body: Variant, services: ServicesDep) -> GridOut:
     services.grids.check_free(body.name)
     grid = with_dynamics(replace(services.grids.get(name), name=body.name), body.dynamics)
     services.grids.add(grid)
-    compile_units(grid.units)
+    compile_units(grid, grid.units)
     return GridOut.of(grid)
 
 

@@ -13,17 +13,19 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
-from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from voltfold.grid_cases.arrays import Reals
-from voltfold.grid_cases.devices.equations import TERMINAL_ROWS, Equations
-from voltfold.grid_cases.devices.program import Program
+from voltfold.grid_cases.devices.equations import CARRIED, TERMINAL_ROWS, Equations
+from voltfold.grid_cases.devices.program import Instruction, Program, in_common
+from voltfold.models.grid.simulation.cpu.kernels.jit import SOURCE_DIGEST
 from voltfold.models.grid.simulation.cpu.kernels.records import (
     BY_STATE,
+    EMF,
     FIRST_CONSTANT,
     FIRST_SIGNAL,
     FIRST_STATE,
+    RATES,
     UNIT,
     program_of,
 )
@@ -42,17 +44,22 @@ _INTEGER, _SLOT, _POINTER = ir.IntType(64), ir.IntType(32), ir.IntType(8).as_poi
 # The number of units, their slots, the shared constants and the lanes' own, the states, the
 # terminals, the results and the signals.
 SIGNATURE = ir.FunctionType(ir.VoidType(), [_INTEGER, *[_POINTER] * 7])
+LONG_CHAIN = 10  # operations
 
 
 @cache
 def address_of(
     equations: Equations, which: int, vector: Vector = DOUBLES, *, own_constants: bool
 ) -> int:
-    """Of the code of one of the `PROGRAMS`, for shared constants or the lanes' own."""
-    with global_compiler_lock:
-        return _compiled_loop(
-            SIGNATURE, partial(_emit_unit, equations, which, vector, own_constants)
-        )
+    """Of the code of one of the `PROGRAMS`, for shared constants or the lanes' own.
+
+    `RATES` must follow `EMF` at the same states.
+    """
+    programs = program_of(equations, which), equations.emf, equations.rates
+    key = programs, equations.angles, equations.sets_emf, which, vector, own_constants
+    return _compiled_loop(
+        key, SIGNATURE, partial(_emit_unit, equations, which, vector, own_constants)
+    )
 
 
 @cache
@@ -76,9 +83,9 @@ def vectorised(program: Program, input_rows: tuple[int, ...]) -> Callable[[Reals
         for j, value in enumerate(values):
             builder.store(value, row(results, width, j), align=8)
 
-    with global_compiler_lock:
-        signature = ir.FunctionType(ir.VoidType(), [_INTEGER, *[DOUBLES.ir_type.as_pointer()] * 2])
-        code = CFUNCTYPE(None, c_int64, c_void_p, c_void_p)(_compiled_loop(signature, emit))
+    signature = ir.FunctionType(ir.VoidType(), [_INTEGER, *[DOUBLES.ir_type.as_pointer()] * 2])
+    address = _compiled_loop((program, input_rows), signature, emit)
+    code = CFUNCTYPE(None, c_int64, c_void_p, c_void_p)(address)
 
     def run(inputs: Reals) -> Reals:
         inputs = np.ascontiguousarray(inputs, dtype=float).reshape(-1, firsts[-1], DOUBLES.width)
@@ -89,19 +96,25 @@ def vectorised(program: Program, input_rows: tuple[int, ...]) -> Callable[[Reals
     return run
 
 
-def _compiled_loop(signature: Any, emit: Callable[[Any, Any], None]) -> int:
-    """The address of a loop over what `emit` writes. Its first argument is the count."""
-    function = ir.Function(
-        module := cpu_target.target_context.create_module(FUNCTION), signature, FUNCTION
-    )
-    for argument in function.args[1:]:
-        argument.add_attribute("noalias")
-    function.attributes.add("optsize")  # unrolling the loop would gain nothing
-    builder = ir.IRBuilder(function.append_basic_block())
-    with cgutils.for_range(builder, function.args[0]) as loop:
-        emit(builder, loop.index)
-    builder.ret_void()
-    return address_in(module)
+def _compiled_loop(key: object, signature: Any, emit: Callable[[Any, Any], None]) -> int:
+    """The address of a loop over what `emit` writes. Its first argument is the count.
+
+    The `key` has all that it depends on, but for the kernels' source.
+    """
+
+    def written() -> ir.Module:
+        module = cpu_target.target_context.create_module(FUNCTION)
+        function = ir.Function(module, signature, FUNCTION)
+        for argument in function.args[1:]:
+            argument.add_attribute("noalias")
+        function.attributes.add("optsize")  # unrolling the loop would gain nothing
+        builder = ir.IRBuilder(function.append_basic_block())
+        with cgutils.for_range(builder, function.args[0]) as loop:
+            emit(builder, loop.index)
+        builder.ret_void()
+        return module
+
+    return address_in((SOURCE_DIGEST, key), written)
 
 
 def _emit_unit(
@@ -141,7 +154,21 @@ def _emit_unit(
         ]
         return builder.load(places[array](), align=4)
 
-    values = _emit(builder, program_of(equations, which), vector, load)
+    # A rotor's sine and cosine end a long chain, which the rates would have to wait for.
+    shared_values = (
+        in_common(equations.emf, equations.rates, LONG_CHAIN) if which in (EMF, RATES) else []
+    )
+    program, carried = program_of(equations, which), [*zip(CARRIED, shared_values, strict=False)]
+    if which == RATES:
+        steps = list(program.instructions)
+        for j, (_, place) in carried:
+            steps[place] = Instruction("input", (2, j))
+        values = _emit(builder, Program(tuple(steps), program.results), vector, load)
+    else:
+        ends = (*program.results, *(place for _, (place, _) in carried))
+        values = _emit(builder, Program(program.instructions, ends), vector, load)
+        for j, _ in reversed(carried):
+            builder.store(values.pop(), row(terminals, j, UNIT, TERMINAL_ROWS), align=4)
     if which not in BY_STATE:
         for j, value in enumerate(values):
             builder.store(value, row(results, j, UNIT, len(values)), align=4)

@@ -65,8 +65,8 @@ class CompiledEngine:
     def simulator(cls, grid: Grid, tolerance: float = SIMULATOR_TOLERANCE) -> Self:
         return cls(grid, grid.units, tolerance)
 
-    def run(self, batch: Batch) -> Traces:
-        out, vector = self.blank_traces(batch), self._vector_for(batch)
+    def run(self, batch: Batch, vector: Vector | None = None) -> Traces:
+        out, vector = self.blank_traces(batch), vector or self._vector_for(batch)
         parts = [self.pack(batch, *group) for group in self.groups(batch, single=vector.bits == 32)]
         units = self._unit_table(batch.own_constants, batch.unit_outputs, vector)
         self._run_parts(parts, units, out, vector)

@@ -2,6 +2,7 @@
 
 import hashlib
 import pickle
+from collections.abc import Callable
 from typing import Any
 
 import llvmlite
@@ -16,16 +17,16 @@ FUNCTION = "voltfold_program"  # the name of a module's one function
 _libraries: dict[str, Any] = {}  # kept for good: a kernel may hold an address
 
 
-def address_in(module: ir.Module) -> int:
-    """Of its `FUNCTION`."""
-    codegen, text = cpu_target.target_context.codegen(), str(module)
+def address_in(key: object, module: Callable[[], ir.Module]) -> int:
+    """Of its `FUNCTION`. The `key`'s repr stands for the module, which takes long to write."""
+    codegen = cpu_target.target_context.codegen()
     compiler = numba.__version__, llvmlite.__version__, int(numba.config.OPT), codegen.magic_tuple()
-    name = f"{FUNCTION}_{hashlib.sha256(repr((text, compiler)).encode()).hexdigest()[:32]}"
+    name = f"{FUNCTION}_{hashlib.sha256(repr((key, compiler)).encode()).hexdigest()[:32]}"
 
     def compiled() -> bytes:
         library = codegen.create_library(name)
         library.enable_object_caching()
-        (parsed := binding.parse_assembly(text.replace(FUNCTION, name))).verify()
+        (parsed := binding.parse_assembly(str(module()).replace(FUNCTION, name))).verify()
         library.add_llvm_module(parsed)
         library.finalize()
         _libraries[name] = library

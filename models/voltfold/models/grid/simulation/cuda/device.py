@@ -55,7 +55,7 @@ class OnDevice:
         part = self.tensor[key]
         return OnDevice(part) if isinstance(key, slice) else part.cpu().numpy()
 
-    def __setitem__(self, key: Any, value: complex) -> None:
+    def __setitem__(self, key: Any, value: Any) -> None:
         self.tensor[key] = self.tensor.new_tensor(value)
 
 

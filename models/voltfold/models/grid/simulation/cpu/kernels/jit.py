@@ -9,7 +9,7 @@ from numba import njit
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
-from voltfold.grid_cases.devices import equations
+from voltfold.grid_cases.devices import equations, program
 from voltfold.grid_cases.network import loads
 from voltfold.models.grid.simulation import traces
 from voltfold.models.grid.simulation.kernel_cache import keep_on_disk
@@ -23,7 +23,9 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 # Numba's cache watches only the file of the function that is called, not those of its callees. An
 # entry point closes over this digest, which then is part of its cache key.
-_CONSTANTS = [Path(str(module.__file__)) for module in (equations, loads, dormand_prince, traces)]
+_CONSTANTS = [
+    Path(str(module.__file__)) for module in (equations, program, loads, dormand_prince, traces)
+]
 _FOLDER = Path(__file__).parent
 _FILES = [*sorted(_FOLDER.glob("*.py")), _FOLDER.with_name("codegen.py"), *_CONSTANTS]
 SOURCE_DIGEST = hashlib.sha256(b"".join(file.read_bytes() for file in _FILES)).hexdigest()

@@ -28,6 +28,8 @@ from voltfold.models.grid.simulation.cpu.kernels.lanes import (
 from voltfold.models.grid.simulation.cpu.kernels.records import Fixed, Solver, Stepper
 from voltfold.models.grid.simulation.traces import LEAST_COHERENCE
 
+LEAST_EMF_SHARE = 0.5  # of that in equilibrium
+
 
 @inlined
 def monitor_signals(fixed: Fixed, work: Stepper, lanes: Lanes) -> None:
@@ -74,9 +76,16 @@ def monitor_swing(fixed: Fixed, net: Solver, work: Stepper, lanes: Lanes) -> Non
 
 
 @inlined
+def _rotor_turn(net: Solver, work: Stepper, unit: int) -> Lanes:
+    """0 too while its emf has collapsed, as a close fault can then spin that without the rotor."""
+    turn, at_rest = _turn(net, work, unit), squared(get(work.equilibrium_emf, unit))
+    return where(below(squared(turn), at_rest * at_rest * LEAST_EMF_SHARE**2), 0j, turn)
+
+
+@inlined
 def _advance(net: Solver, work: Stepper, unit: int) -> Lanes:
-    """Its turn over the last step, as a phasor; 0 if it has tripped or follows the grid."""
-    return _turn(net, work, unit) * conj(get(work.last_turn, unit))
+    """Its turn over the last step, as a phasor."""
+    return _rotor_turn(net, work, unit) * conj(get(work.last_turn, unit))
 
 
 @inlined
@@ -96,7 +105,7 @@ def monitor_spread(fixed: Fixed, net: Solver, work: Stepper, lanes: Lanes) -> No
         angle_rad = own.imag * 3.0 / (size * 2.0 + own.real)
         turn_rad = get(work.turn_rad, unit) + where(counts, angle_rad, 0.0)
         put(work.turn_rad, unit, turn_rad)
-        update(work.last_turn, unit, lanes, _turn(net, work, unit))
+        update(work.last_turn, unit, lanes, _rotor_turn(net, work, unit))
         lead = where(counts, larger(lead, turn_rad), lead)
         lag = where(counts, smaller(lag, turn_rad), lag)
     update(work.spread_rad, 0, lanes, lead - lag)
