@@ -90,6 +90,13 @@ def test_a_grid_at_rest_takes_no_steps_until_its_first_event():
     np.testing.assert_allclose(late.voltages, early.voltages, rtol=0, atol=1e-9)
 
 
+def test_a_slow_drift_is_not_taken_for_rest():
+    events = LoadStep(at_s=0, bus="4", dp_mw=0.05), *bolted_fault(4.5, 4.6)
+    plan = plan_rollouts(CompiledEngine(stiff(), stiff().units), [Scenario(events=events)], TIME_S)
+    single, double = (plan.in_precision(p).run().voltages[0, :80] for p in ("single", "exact"))
+    assert np.abs(single - double).max() < 0.1 * np.abs(double[-1] - double[0]).max()
+
+
 @pytest.mark.parametrize("grid", [stiff(), with_impedance_loads(stiff())])
 def test_one_by_one_gives_the_same_bits_as_a_vector(grid):
     events = bolted_fault(0.1, 0.2), (LoadStep(at_s=1, bus="1", dp_mw=9),), ()

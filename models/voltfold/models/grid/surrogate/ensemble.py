@@ -20,7 +20,7 @@ from voltfold.models.grid.surrogate.errors import errors_between, outside_faults
 MOST_SAMPLES = 32  # of a rollout's own, at which the members are compared with it
 VALUES_AT_ONCE = 2**21
 DRAWS = 4  # for each scenario whose parameters are uncertain
-# From a swing of this RMS size, rounding in single precision adds under 0.05% to a spread.
+# From a swing of this RMS size, single precision puts a member off by about 0.1% of it at most.
 LARGE_SWING_PU = 0.01
 
 # From some scenarios and the times, to the plan of their members, which stand side by side.

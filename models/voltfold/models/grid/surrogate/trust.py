@@ -14,12 +14,11 @@ from voltfold.grid_cases.devices.learned.neural_droop import MEASURED_SIGNALS
 from voltfold.grid_cases.devices.machine import Machine
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.grid import Grid
-from voltfold.grid_cases.network.network import Network
 from voltfold.grid_cases.network.switching_state import SwitchingState
 from voltfold.grid_cases.scenarios.timeline import by_snapshot
 from voltfold.grid_cases.wording import some_of
 from voltfold.models.grid.simulation.rollouts import Rollouts
-from voltfold.models.grid.simulation.traces import HIGHEST, LEFT_RANGE_S, LOWEST
+from voltfold.models.grid.simulation.traces import HIGHEST, LEFT_RANGE_S, LOWEST, is_one_island
 from voltfold.models.grid.surrogate.card import RECLOSINGS, Calibration, OperatingRange, Validation
 from voltfold.models.grid.surrogate.dispatches import Departure, departure
 from voltfold.models.grid.surrogate.ensemble import draws_spread, ensemble_spread
@@ -293,12 +292,8 @@ def slips_poles(rollouts: Rollouts) -> Flags:
 
     None does on a grid of several islands, which turn apart in any case.
     """
-    grid = rollouts.grid
     slipped = _turns_over(rollouts, OUT_OF_STEP_DEGREE)
-    if slipped.any():
-        labels = Network.base_case(grid).islands[np.r_[grid.source_rows, grid.slack_rows]]
-        slipped &= (labels == labels[0]).all()
-    return slipped
+    return slipped & is_one_island(rollouts.grid) if slipped.any() else slipped
 
 
 def _recloses_in_a_swing(rollouts: Rollouts) -> Flags:

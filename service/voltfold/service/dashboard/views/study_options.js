@@ -71,7 +71,7 @@ export function transferFields({ transfer }) {
         "div",
         { class: "grow" },
         quiet(
-          "The transfer limit is the largest shift from one group to the other up to which every scenario is secure. Each group shares the shift by rating. The search takes about 20 times as long as the table.",
+          "The transfer limit is the largest shift from one group to the other up to which every scenario is secure. Each group shares the shift by rating. The search takes many times as long as the table.",
         ),
       ),
     ),

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import diags_array
 from scipy.sparse.linalg import splu
 
+from voltfold.grid_cases.analysis.short_circuit import short_circuit_matrix
 from voltfold.grid_cases.arrays import Complexes, Reals
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.grid import Grid
@@ -17,7 +18,6 @@ from voltfold.grid_cases.scenarios.timeline import Timeline
 
 # Constant-power loads and the machines' answer deepen a dip beyond that of a short-circuit study.
 DIP_FACTOR = 4.0
-LEAKAGE_PU = 1e-9  # to ground, without which a dead bus would make the matrix singular
 DIPS_KEPT = 16  # a study's faults at one bus come close together
 
 _Faults = tuple[tuple[int, complex], ...]  # each one's row and impedance
@@ -64,17 +64,12 @@ class FaultDips:
         return lru_cache(DIPS_KEPT)(partial(_allowed_pu, solve, self.grid.size))
 
     def _solver(self, network: Network, faults: _Faults) -> _Solve:
-        """Without these faults. Loads are admittances, and sources are shorted behind theirs."""
-        grid, units = self.grid, self.units
-        vm_pu = np.abs(grid.live_voltages)
-        shunts_pu = np.conj(grid.loads.consumption_pu(vm_pu)) / vm_pu**2 + LEAKAGE_PU
-        shunts_pu[grid.source_rows] += units.by_source(
-            network.of_units(units)[0] / (units.impedance_pu + LEAKAGE_PU)
-        )
-        shunts_pu[grid.slack_rows] += 1 / LEAKAGE_PU
+        """Without these faults. A bolted one is not in the matrix anyway."""
+        faults_pu = np.zeros(self.grid.size, dtype=complex)
         for row, fault_pu in faults:
-            shunts_pu[row] -= 1 / fault_pu if fault_pu else 0  # a bolted one is not in the matrix
-        solve: _Solve = splu((network.admittance + diags_array(shunts_pu)).tocsc()).solve
+            faults_pu[row] += 1 / fault_pu if fault_pu else 0
+        matrix = short_circuit_matrix(self.grid, self.units, network) - diags_array(faults_pu)
+        solve: _Solve = splu(matrix.tocsc()).solve
         return solve
 
 

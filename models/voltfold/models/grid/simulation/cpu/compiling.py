@@ -18,13 +18,11 @@ from voltfold.models.grid.simulation.rollouts import plan_rollouts
 
 def compile_units(grid: Grid, units: UnitSet, *, has_ensemble: bool = False) -> None:
     """For their rollouts. Units of one structure share their code."""
-    wanted = [*product([DOUBLES], PROGRAMS, (False, True))]
+    is_large = grid.size >= LARGE_GRID_BUSES  # its first question is mostly one scenario
+    doubles, singles = (v._replace(width=1) if is_large else v for v in (DOUBLES, SINGLES))
+    wanted = [*product([doubles], PROGRAMS, [False] if is_large else [False, True])]
     if has_ensemble:
-        wanted += [(SINGLES, which, True) for which in PROGRAMS if which != OUTPUTS]
-    if grid.size >= LARGE_GRID_BUSES:  # a first question is mostly one scenario of the grid's own
-        wanted = [
-            (v._replace(width=1), which, own) for v, which, own in wanted if own == (v == SINGLES)
-        ]
+        wanted += [(singles, which, True) for which in PROGRAMS if which != OUTPUTS]
     for vector, which, own in wanted:
         _compile_kernel(vector)
         for group in units.groups:

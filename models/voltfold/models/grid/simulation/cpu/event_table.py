@@ -82,6 +82,7 @@ def pack_scenarios(
         equilibrium=initial.equilibrium,
         states=initial.states,
         halt_s=batch.halt_s[members],
+        first_change_s=np.array([timeline.first_change_s for timeline in timelines])[which],
         stops_at_pole_slip=np.array(stops)[table_of[which]],
         span=np.array(first_events)[which[:, None] + np.arange(2)],
         event_time_s=np.array(times, dtype=float),

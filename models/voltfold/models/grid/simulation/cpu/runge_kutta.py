@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.sparse import diags_array
 from scipy.sparse.linalg import splu
 
+from voltfold.grid_cases.analysis.short_circuit import short_circuit_matrix, unit_admittances_pu
 from voltfold.grid_cases.arrays import Complexes, Indices, Reals
 from voltfold.grid_cases.devices.unit_set import UnitSet
 from voltfold.grid_cases.network.grid import Grid
+from voltfold.grid_cases.network.network import Network
 from voltfold.models.grid.simulation.cpu import tsitouras
 from voltfold.models.grid.simulation.cpu.kernels.elimination import slots
 from voltfold.models.grid.simulation.cpu.kernels.records import GUESS_TERMS, START, Method
@@ -31,8 +32,8 @@ SWING_STEP_S = 0.06  # where there are fast modes, it is those that make a step 
 LIMIT_STEPS_PER_S = 6  # that any pair adds, as controls meet their limits
 STEPS_S = np.geomspace(1e-4, 0.3, 200)  # that are tried for stability
 STABLE_SHARE = 0.9  # of the shortest that fails; the last may be 5% longer, to reach an event
+LEAST_LIMIT_S = 0.002  # or a mode that is overestimated could use up the steps that are allowed
 STIFFEST_UNITS = 64
-LEAKAGE_PU = 1e-9  # to ground, without which a dead bus would make the matrix singular
 GUESS_NOISE = 0.003  # of the known compensations, as a share of their swing
 
 
@@ -104,7 +105,8 @@ def method_for(grid: Grid, units: UnitSet, tolerance: float, pair: str | None = 
     )
     # At the edge of stability, error control would keep a ripple alive in the controls.
     return method_named(pair)._replace(
-        longest_step_s=steps_s[pair], swing_step_s=SWING_STEP_S if len(modes) else 0.0
+        longest_step_s=max(steps_s[pair], LEAST_LIMIT_S),
+        swing_step_s=SWING_STEP_S if len(modes) else 0.0,
     )
 
 
@@ -115,21 +117,16 @@ def _fastest_modes(grid: Grid, units: UnitSet, step_s: float) -> Complexes:
         return np.unique(np.round(modes[modes.imag >= 0]))
 
     # With its neighbours' voltages held, a unit is stiffer than on the real grid.
-    rows, own_pu = grid.source_rows[units.source], units.admittance_pu
-    shunts_pu = np.conj(grid.loads.consumption_pu(np.abs(grid.live_voltages))) + LEAKAGE_PU
-    shunts_pu[grid.source_rows] += units.by_source(own_pu)
-    matrix = (grid.admittance + diags_array(shunts_pu)).tocsc()
+    rows, network = grid.source_rows[units.source], Network.base_case(grid)
+    matrix, own_pu = short_circuit_matrix(grid, units, network), unit_admittances_pu(units, network)
     outer_pu = matrix.diagonal()[rows] - own_pu
     jacobians = [units.jacobians(group) for group in units.groups]
     modes = _local_modes(units, jacobians, outer_pu)
     if stable_step_s(USUAL, distinct(modes)) > step_s:
         return np.zeros(0, dtype=complex)
     stiffest = np.argsort(-np.abs(modes).max(axis=1))[:STIFFEST_UNITS]
-    held = np.isin(np.arange(grid.size), np.r_[grid.slack_rows, rows[units.holds_bus]])
-    matrix += diags_array(held / LEAKAGE_PU)
-    stiffest = stiffest[~held[rows[stiffest]]]
     injected = (np.arange(grid.size)[:, None] == rows[stiffest]).astype(complex)
-    driving_point_pu = splu(matrix.tocsc()).solve(injected)[rows[stiffest], range(len(stiffest))]
+    driving_point_pu = splu(matrix).solve(injected)[rows[stiffest], range(len(stiffest))]
     outer_pu[stiffest] = 1 / driving_point_pu - own_pu[stiffest]
     return distinct(_local_modes(units, jacobians, outer_pu))
 

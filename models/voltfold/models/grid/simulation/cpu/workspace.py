@@ -20,6 +20,7 @@ from voltfold.models.grid.simulation.cpu.kernels.records import (
     Stepper,
 )
 from voltfold.models.grid.simulation.cpu.kernels.vectors import DOUBLES, Vector
+from voltfold.models.grid.simulation.recycling import recycled_empty
 from voltfold.models.grid.simulation.traces import Traces
 
 # Lanes wait for each other once in a window of samples. On a large grid, a short one saves memory.
@@ -36,7 +37,7 @@ _kept = threading.local()
 
 def aligned_zeros(rows: int, width: int = DOUBLES.width) -> Reals:
     """(rows, width), starting on a cache line."""
-    raw = np.zeros(rows * width + 8)
+    (raw := recycled_empty((rows * width + 8,), float)).fill(0)
     skip = -raw.ctypes.data % 64 // 8
     return raw[skip : skip + rows * width].reshape(rows, width)
 

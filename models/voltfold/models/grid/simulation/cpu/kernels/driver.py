@@ -128,6 +128,7 @@ def _begin(
             continue
         work.running[0, lane], work.next_event[0, lane] = 1, events.span[case, 0]
         work.max_steps[0, lane], work.halt_s[0, lane] = events.max_steps[case], events.halt_s[case]
+        work.first_change_s[0, lane] = events.first_change_s[case]
         if events.stops_at_pole_slip[case]:
             work.slip_rad[0, lane] = traces.SLIPPED_RAD
 
@@ -191,7 +192,8 @@ def _apply_events(
     accept(fixed, events, net, work, lanes, time_s, splat(work.time_s, 0.0))
     # Before its first disturbance, steps would only follow rounding errors.
     moves = fastest_rate(work) / RESTING_PER_S + get(work.amplitude, 0)
-    resting = but_not(lanes, above(moves, fixed.smallest_error))
+    unchanged = but_not(lanes, above(get(work.next_event_s, 0), get(work.first_change_s, 0)))
+    resting = but_not(unchanged, above(moves, fixed.smallest_error))
     update(work.time_s, 0, resting, smaller(get(work.next_event_s, 0), events.time_s[-1]))
 
 

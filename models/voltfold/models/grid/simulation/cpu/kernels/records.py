@@ -91,6 +91,7 @@ class EventTable(NamedTuple):
     equilibrium: Reals
     states: Reals
     halt_s: Reals  # (scenario,)
+    first_change_s: Reals  # (scenario,) of its network
     stops_at_pole_slip: Flags  # (scenario,)
     max_steps: Indices  # (scenario,)
     max_steps_per_s: float
@@ -179,6 +180,7 @@ class Stepper(NamedTuple):
     steps: Reals
     max_steps: Reals
     halt_s: Reals
+    first_change_s: Reals
     running: Reals
     ending: Reals
     stopped_at_s: Reals
