@@ -92,7 +92,8 @@ def test_the_linear_rollout_is_the_matrix_exponential(monkeypatch, most_dense, s
     grid = mixed_grid(rng)
     linear = linearise_devices(grid)
     states = np.zeros((linear.system.states, 3))
-    states[: 2 * len(grid.sources)] = rng.normal(0, 0.01, (2 * len(grid.sources), 3))
+    of_emfs = np.concatenate([group.states[:2].ravel() for group in grid.units.groups])
+    states[np.sort(of_emfs)] = rng.normal(0, 0.01, (2 * len(grid.sources), 3))
     time_s = step_s * np.arange(4)
     exact = [linear.voltages(linalg.expm(linear.rates * t) @ states).T for t in time_s]
     exact = grid.operating_point + np.stack(exact, axis=1)

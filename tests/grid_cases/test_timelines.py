@@ -164,7 +164,7 @@ def test_networks_islands_and_dead_buses_are_those_of_the_full_matrix(seed):
 
 def packed(grid, timelines):
     count, pattern = len(timelines), timelines[0].before_events.pattern
-    layout, nothing = layout_for(pattern, (0,)), np.zeros((count, 0), dtype=complex)
+    layout, nothing = layout_for(pattern, (0,), frozenset()), np.zeros((count, 0), dtype=complex)
     batch = Batch(
         timelines, nothing, grid.units.initial_values(), np.full(count, np.inf), np.arange(6.0)
     )
