@@ -92,7 +92,14 @@ def test_the_linear_rollout_is_the_matrix_exponential(monkeypatch, most_dense, s
     grid = mixed_grid(rng)
     linear = linearise_devices(grid)
     states = np.zeros((linear.system.states, 3))
-    of_emfs = np.concatenate([group.states[:2].ravel() for group in grid.units.groups])
+    of_emfs = np.concatenate(
+        [
+            places
+            for group in grid.units.groups
+            for name, places in zip(group.equations.states, group.states, strict=True)
+            if name.rpartition(".")[2] in ("angle_rad", "emf", "emf_re", "emf_im")
+        ]
+    )
     states[np.sort(of_emfs)] = rng.normal(0, 0.01, (2 * len(grid.sources), 3))
     time_s = step_s * np.arange(4)
     exact = [linear.voltages(linalg.expm(linear.rates * t) @ states).T for t in time_s]

@@ -59,6 +59,7 @@ class Limits(NamedTuple):
     json_values: Limit = Limit(2**26, "numbers in a JSON reply", _FEWER_VALUES)  # about 1.3 GB
     npz_values: Limit = Limit(2**28, "numbers in an npz reply", _FEWER_VALUES)  # 2 GB
     rollout_values: Limit = Limit(2**28, "numbers in a rollout of all buses", "raise dt_s")  # 2 GB
+    computed_values: Limit = Limit(2**34, "numbers in the rollouts of all buses", _FEWER)
     scenario_buses: Limit = Limit(2**26, "buses over all scenarios", _FEWER)  # 1 GB of starts
     system_scenarios: Limit = Limit(10_000, "scenarios", "send fewer at a time")
     system_samples: Limit = Limit(100_001, "samples", "space them further apart")

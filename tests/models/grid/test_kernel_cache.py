@@ -4,6 +4,7 @@ import ast
 import ctypes
 import errno
 import inspect
+import subprocess
 import sys
 from pathlib import Path
 
@@ -151,3 +152,36 @@ def test_the_training_kernels_key_changes_with_the_code_that_it_calls(monkeypatc
     assert key_after_import() == before
     monkeypatch.setattr(jit, "SOURCE_DIGEST", "of other sources")
     assert key_after_import() != before
+
+
+ADDS_ONE = """
+import sys
+from typing import NamedTuple
+import numpy as np
+from voltfold.models.grid.simulation.cpu.kernels.jit import entry_point, kernel
+from voltfold.models.grid.simulation.cpu.kernels.lanes import get, put
+from voltfold.models.grid.simulation.cpu.kernels.references import by_reference
+
+class Record(NamedTuple):
+    values: np.ndarray
+
+@kernel
+def add_one(record):
+    for row in range(2):
+        put(record.values, row, get(record.values, row) + 1.0)
+
+@entry_point
+def run(record, lanes):
+    add_one(by_reference(record, lanes))
+
+for kind in sys.argv[1:]:
+    values = np.ones((8, 1), kind)
+    run(Record(values), (0,))
+    assert values.ravel().tolist() == [2, 2, 1, 1, 1, 1, 1, 1], (kind, values)
+"""
+
+
+def test_precisions_that_other_processes_compiled_keep_their_own_code(tmp_path):
+    (tmp_path / "adds_one.py").write_text(ADDS_ONE)
+    for kinds in (["float64"], ["float32", "float64"]):
+        subprocess.run([sys.executable, "-m", "adds_one", *kinds], cwd=tmp_path, check=True)

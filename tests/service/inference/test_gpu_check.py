@@ -253,6 +253,24 @@ def test_units_that_a_gpu_cannot_run_stay_on_the_cpu(
     assert caplog.text.count("which stay on the CPU") == 1
 
 
+@pytest.mark.parametrize("device", ["auto"])
+@pytest.mark.parametrize("target", [{"model": MODEL}, {"grid": MODEL}])
+def test_auto_answers_from_the_cpu_when_its_gpu_fails_later(
+    client, services, altered, gpu_batches, caplog, target
+):
+    def answer():
+        return as_json(client, *[NUDGE] * 64, t_end_s=0.2, **target)
+
+    failures, sound = [], altered["cuda"]
+    altered["cuda"] = lambda *given: (crashing if failures else sound)(*given)
+    expected = answer()
+    after_compiling(services)
+    assert (expected["engine"], answer()["engine"]) == ("compiled", "cuda")
+    failures.append(True)
+    assert answer() == expected
+    assert "A batch failed on the cuda engine" in caplog.text
+
+
 @pytest.mark.parametrize("device", ["cpu"])
 def test_a_simulation_refuses_an_engine_that_it_cannot_have(client, monkeypatch):
     monkeypatch.undo()

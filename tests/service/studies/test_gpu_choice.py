@@ -20,6 +20,7 @@ class StandIn:
     batches: list
     off_pu: float = 0.0
     least_batch: int = 1
+    is_optional: bool = False
     device = SimpleNamespace(memory=GPU)
 
     def largest_batch(self, samples, grid):
@@ -80,6 +81,23 @@ def test_a_job_follows_its_workers_device(gpu, client, services):
     assert rows_of(client, f"/v1/jobs/{job_id}") == expected
     assert len(expected) in gpu.batches
     assert f"run on {GPU}" in services.jobs.log_tail(job_id)
+
+
+def test_auto_finishes_a_study_on_the_cpu_when_its_gpu_fails(gpu, client, services, monkeypatch):
+    def out_of_memory(*_):
+        gpu.batches.append("failed")
+        raise RuntimeError("CUDA out of memory")
+
+    gpu.check = GpuCheck(None, 1)
+    expected = rows_of(client, run(client))
+    monkeypatch.setattr(gpu_choice, "LEAST_BUS_SECONDS", 0)
+    assert screening_gpu("auto", 1)  # it passes its check first
+    monkeypatch.setattr(StandIn, "read", out_of_memory)
+    job_id = submit(client).json()["id"]
+    finish(services, job_id, "auto")
+    assert rows_of(client, f"/v1/jobs/{job_id}") == expected
+    assert "failed" in gpu.batches
+    assert not screening_gpu("cuda", 1).is_optional
 
 
 @needs_gpu

@@ -150,7 +150,7 @@ class Dispatcher:
         )
         if policy is None:
             return None
-        predictor = usual.predictor.on("cuda", gpu.device)
+        predictor = usual.predictor.trying("cuda", gpu.device)
         return _Resolved(predictor, gpu, policy) if gpu.has_compiled(predictor.engine) else None
 
     async def _run_whole(self, resolved: _Resolved, job: _Job) -> _Encoded:

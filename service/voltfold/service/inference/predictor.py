@@ -1,5 +1,6 @@
 """Runs a request's scenarios. The HTTP routes and the command line both come through here."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -34,6 +35,8 @@ from voltfold.service.inference.requests import InferenceRequest
 from voltfold.service.registry.store import ModelVersion
 
 _OF_THE_GRID = {"sources": source_outputs, "units": unit_outputs, "branches": branch_flows}
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +82,7 @@ class Predictor:
     engine: Engine
     engine_name: EngineName
     model: Surrogate | None = None
+    fallback: "Predictor | None" = None  # takes over a batch that fails on the device
 
     @classmethod
     def of_model(
@@ -95,10 +99,11 @@ class Predictor:
     def of_grid(cls, grid: Grid, engine: EngineName = "compiled", device: str = "cpu") -> Self:
         return cls({"grid": grid.name}, _simulator(grid, engine, device), engine)
 
-    def on(self, engine: EngineName, device: str) -> "Predictor":
-        if self.model is None:
-            return self.of_grid(self.grid, engine, device)
-        return replace(self, engine=self.model.engine(engine, device), engine_name=engine)
+    def trying(self, name: EngineName, device: str) -> "Predictor":
+        """On another engine where that works, and else as before."""
+        model = self.model
+        engine = model.engine(name, device) if model else _simulator(self.grid, name, device)
+        return replace(self, engine=engine, engine_name=name, fallback=self)
 
     @property
     def grid(self) -> Grid:
@@ -125,6 +130,15 @@ class Predictor:
         return plan
 
     def predict(self, plan: RolloutPlan, request: InferenceRequest) -> Result:
+        try:
+            return self._predict(plan, request)
+        except RuntimeError:  # such as memory that another program has taken
+            if self.fallback is None:
+                raise
+            log.exception("A batch failed on the %s engine, and runs on the CPU.", self.engine_name)
+        return self.fallback.predict(replace(plan, engine=self.fallback.engine), request)
+
+    def _predict(self, plan: RolloutPlan, request: InferenceRequest) -> Result:
         rollouts, outputs = plan.run(), request.outputs
         trust = self.model.trust(rollouts) if self.model else Trust.of_simulator(len(plan.outcomes))
         if (self.model or self.grid).dynamics_assumed and not request.accept_assumed:

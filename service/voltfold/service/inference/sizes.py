@@ -37,8 +37,9 @@ def check_size(request: InferenceRequest, grid: Grid, *, as_json: bool) -> None:
         most.json_values.check(values, "scenarios", "ask for npz (Accept: application/x-npz)")
     (most.json_values if as_json else most.npz_values).check(values, "scenarios")
     most.samples.check(sample_count(request.t_end_s, request.dt_s), "dt_s")
+    most.rollout_values.check(voltage_values(request, grid), "dt_s")
     if request.buses is not None:  # else the reply's size bounds these too
-        most.rollout_values.check(voltage_values(request, grid), "dt_s")
+        most.computed_values.check(count * voltage_values(request, grid), "scenarios")
         most.scenario_buses.check(count * grid.size, "scenarios")
     devices = count * grid.unit_count
     if devices > most.own_devices.most and request.has_own_devices:

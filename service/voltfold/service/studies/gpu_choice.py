@@ -45,7 +45,9 @@ def screening_gpu(device: str, bus_seconds: float) -> "ScreeningGpu | None":
         log.warning("The study runs on the CPU, because %s", words)
         return None
     least_batch = break_even_batch if is_auto else 1
-    return None if least_batch is None else replace(_gpu_named(name), least_batch=least_batch)
+    if least_batch is None:
+        return None
+    return replace(_gpu_named(name), least_batch=least_batch, is_optional=is_auto)
 
 
 def _gpu_named(name: str) -> "ScreeningGpu":

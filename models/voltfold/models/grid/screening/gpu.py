@@ -21,6 +21,7 @@ BUS_BYTES, UNIT_BYTES = 24, 64
 class ScreeningGpu:
     device: Device
     least_batch: int = 1  # smaller ones stay on the CPU
+    is_optional: bool = False  # then a batch that fails there runs on the CPU
 
     def largest_batch(self, samples: int, grid: Grid) -> int:
         each_bytes = samples * (BUS_BYTES * grid.size + UNIT_BYTES * grid.unit_count)

@@ -1,5 +1,6 @@
 """Rolls scenarios out in bounded batches, and keeps only what was found."""
 
+import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -56,6 +57,8 @@ if TYPE_CHECKING:  # it loads torch
 # A scenario goes on to the next spacing while its samples do not resolve its curves.
 SPACINGS_S = (0.05, 0.01, 0.005)
 MANY_STATES, LARGE_SWING_DEGREE = 1000, 1.0
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +141,7 @@ class Screener:
 
     def _decided_in_single_precision(self, scenarios: dict[int, Scenario]) -> dict[int, Finding]:
         """Faults on a large grid's own devices, whose swings are large beside the rounding."""
-        if self.model or self.grid.units.state_count < MANY_STATES:
+        if self.model or self.gpu or self.grid.units.state_count < MANY_STATES:
             return {}
         faults = {
             number: each
@@ -200,10 +203,20 @@ class Screener:
         run = partial(self._batch, solver, sharpen, voltages_of)
         for spacing_s in spacings_for(solver.engine.units, grid, self.t_end_s, self.spacings_s):
             pending = {k: scenarios[k] for k, own_s in too_coarse_s.items() if spacing_s < own_s}
-            work = batches(pending, grid, self.t_end_s, spacing_s, window_s, gpu, solver.precision)
-            # One at a time there, as each may take all of its memory.
-            results = [run(batch) for batch in work if batch.on_gpu]
-            results += side_by_side(run, [batch for batch in work if not batch.on_gpu])
+            sizes = grid, self.t_end_s, spacing_s, window_s
+            results, on_cpu = [], []
+            for batch in batches(pending, *sizes, gpu, solver.precision):
+                if not batch.on_gpu:
+                    on_cpu.append(batch)
+                    continue
+                try:  # one at a time, as each may take all of its memory
+                    results.append(run(batch))
+                except RuntimeError:  # such as memory that another program has taken
+                    if not (gpu and gpu.is_optional):
+                        raise
+                    log.exception("A batch failed on the GPU, and runs on the CPU.")
+                    on_cpu += batches({k: pending[k] for k in batch.numbers}, *sizes)
+            results += side_by_side(run, on_cpu)
             for number, (finding, own_s) in chain.from_iterable(map(dict.items, results)):
                 found[number], too_coarse_s[number] = finding, round(own_s, 6)
                 if own_s == math.inf:

@@ -36,7 +36,7 @@ def _judged(body: VerdictRequest, stores: Stores, claim: Claim) -> bytes:
     check_study(study)
     screener = study.screener
     voltages = study.size * study.grid.size * screener.t_end_s / min(SPACINGS_S)
-    claim.add(_BYTES_PER_VOLTAGE * int(min(voltages, MOST_VALUES)))
+    claim.add(_BYTES_PER_VOLTAGE * int(min(voltages, 2 * MOST_VALUES)))
     _, *rows = shard_content(study, range(study.size)).splitlines()
     return orjson.dumps(
         {

@@ -112,7 +112,8 @@ def _laid_out(
 ) -> tuple[Reals, tuple[Solver, Stepper]]:
     buses, solved, links, entries, loaded, units, states, followed, *_ = sizes
     dense_output = max(1, followed + 2 * loaded)  # the kernel divides by it
-    window = max(SHORTEST_WINDOW, min(LONGEST_WINDOW, WINDOW_ROWS // dense_output))
+    # From the buses, since the loaded ones depend on the batch and a result must not.
+    window = max(SHORTEST_WINDOW, min(LONGEST_WINDOW, WINDOW_ROWS // (followed + 2 * buses)))
     table = {
         "admittance": entries,
         **dict.fromkeys(("load_power", "load_current", "load_impedance", "at_zero_volts"), buses),

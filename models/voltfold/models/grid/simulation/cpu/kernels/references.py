@@ -4,6 +4,7 @@ Numba would copy every field, about a thousand words in all, at each call. That 
 step's own work, and makes the compilation several times as long.
 """
 
+from hashlib import sha256
 from typing import Any
 
 from llvmlite import ir
@@ -33,7 +34,10 @@ class LaneArray(types.Array):  # type: ignore[misc]
 class _Reference(types.Type):  # type: ignore[misc]
     def __init__(self, record: Any, width: int) -> None:
         self.record, self.width = record, width
-        super().__init__(f"{record.instance_class.__name__}&{width}")
+        # Cached functions are linked by a symbol made from this name, so it must tell precisions
+        # apart, and be the same in every process.
+        fields = sha256(record.name.encode()).hexdigest()[:16]
+        super().__init__(f"{record.instance_class.__name__}_{fields}&{width}")
 
     @property
     def key(self) -> tuple[Any, ...]:
