@@ -56,7 +56,8 @@ if TYPE_CHECKING:  # it loads torch
 
 # A scenario goes on to the next spacing while its samples do not resolve its curves.
 SPACINGS_S = (0.05, 0.01, 0.005)
-MANY_STATES, LARGE_SWING_DEGREE = 1000, 1.0
+MANY_STATES = 1000
+LARGE_SWING_DEGREE = 3.0  # from there, single precision's margin exceeds a step's least error
 
 log = logging.getLogger(__name__)
 

@@ -37,11 +37,15 @@ class _OnlyLinked(JITCodeLibrary):  # type: ignore[misc]
     Only an entry point's is ever run, so the others' are left out, with most of the compile time.
     """
 
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            is_own = not function.is_declaration and function.linkage in ("", "external")
+            if is_own and "alwaysinline" not in function.attributes:
+                function.attributes.add("noinline")
+        super().add_ir_module(module)
+
     def _optimize_final_module(self) -> None:
-        for function in self._final_module.functions:
-            is_own = not function.is_declaration and function.linkage.name == "external"
-            if is_own and not any(b"alwaysinline" in each for each in function.attributes):
-                function.add_function_attribute("noinline")
+        """The entry point's library does."""
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
