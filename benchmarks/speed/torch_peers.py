@@ -7,7 +7,6 @@ from functools import cache, partial
 from pathlib import Path
 
 import safetensors.numpy
-import safetensors.torch
 import torch
 from benchmarks.speed.harness.cache import Entry, training_code
 from benchmarks.speed.harness.setup import TIME_S, Setup
@@ -58,7 +57,7 @@ def trained_dense(grid: str, setup: Setup) -> Path:
 
 def _train(grid: str, settings: TrainingSettings, folder: Path) -> None:
     weights, _ = train_dense(BUILTIN_GRIDS[grid](), settings, Progress(), "cpu", NO_CHECKPOINTS)
-    safetensors.torch.save_file(weights, folder / WEIGHTS)
+    safetensors.numpy.save_file(weights, folder / WEIGHTS)
 
 
 @torch.inference_mode()

@@ -7,6 +7,7 @@ from pathlib import Path
 from types import MappingProxyType
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from voltfold.grid_cases.errors import InputError
 from voltfold.grid_cases.limit import ArchiveLimits
@@ -104,11 +105,14 @@ def read_upload(
     try:
         given = None if events is None else read_events(events)
         recordings = recordings_in(source, given, columns, grid, report, limits)
-        runs, failures = _check_each(recordings, grid, snapshots, tolerance_pu, leave_out_failed)
-        runs, repeats = without_repeats(runs)
-        if leave_out_failed or not failures:
-            check_drift(grid, runs)
-            runs = _with_sound_jumps(grid, runs, failures)
+        with threadpool_limits(1, "blas"):  # on these small matrices, threads only wait and spin
+            runs, failures = _check_each(
+                recordings, grid, snapshots, tolerance_pu, leave_out_failed
+            )
+            runs, repeats = without_repeats(runs)
+            if leave_out_failed or not failures:
+                check_drift(grid, runs)
+                runs = _with_sound_jumps(grid, runs, failures)
         _check_failures(len(runs), failures, leave_out_failed)
     except InputError as error:
         raise type(error)(quotable(error.field), quotable(error.problem)) from None
